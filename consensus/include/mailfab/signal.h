@@ -1,0 +1,23 @@
+/* The record by which an observer scores tiles. */
+#ifndef MAILFAB_SIGNAL_H
+#define MAILFAB_SIGNAL_H
+
+#include <mailfab/status.h>
+
+#define MFAB_MAX_OBSERVERS 16
+#define MFAB_SIGNAL_SCORES 28
+
+/* Scores a run of one producer's tiles for a run of observers: the score of observer `first_observer + o`
+ * for tile `first_tile + t` is scores[t * observers + o]. Scores run from 0 to 1. A NaN or out-of-range
+ * score, or an unknown tile or observer, is counted and ignored. */
+typedef struct __attribute__((aligned(16))) mfab_signal {
+  uint32_t round; /* its low 32 bits */
+  uint32_t producer;
+  uint32_t first_tile;
+  uint16_t tiles; /* tiles * observers is at most MFAB_SIGNAL_SCORES */
+  uint8_t first_observer;
+  uint8_t observers;
+  float scores[MFAB_SIGNAL_SCORES];
+} mfab_signal_t;
+
+#endif

@@ -1,0 +1,107 @@
+/* A fabric joins the mailboxes of all ranks. One thread at a time may call it; its mailboxes take any.
+ * Every rank makes the collective calls, in the same order. */
+#ifndef MAILFAB_FABRIC_H
+#define MAILFAB_FABRIC_H
+
+#include <mailfab/ftm.h>
+#include <mailfab/link.h>
+#include <mailfab/pool.h>
+
+MFAB_BEGIN_DECLS
+
+typedef struct mfab_fabric mfab_fabric_t;
+
+typedef struct mfab_fabric_options {
+  size_t size;
+  mfab_backend_t backend;     /* default: MAILFAB_BACKEND */
+  int gpu;                    /* MFAB_GPU(ordinal); default: the least used GPU near this rank's cores */
+  double timeout_s;           /* default: MAILFAB_TIMEOUT */
+  mfab_link_kind_t transport; /* default: MAILFAB_TRANSPORT. A named kind that cannot be had is an error */
+  uint32_t record_bytes;      /* of the outbox and the inbox: 128 (default) or 256 */
+  uint64_t mailbox_records;   /* their capacity; default 65,536 */
+  uint64_t lane_bytes;        /* records in flight to each peer; default: MAILFAB_LANE_BYTES */
+  uint64_t staging_bytes;     /* copied tensors in flight to each peer; default: MAILFAB_STAGING_BYTES */
+  uint32_t focus_capacity;    /* also the tensors in flight to each peer; default 1,024 */
+  uint32_t focus_producer_cap;
+  mfab_overflow_t focus_overflow; /* demoted items go to the inbox */
+  bool copy_tensors;              /* gather tensors into a p2p or shm peer's memory, rather than lend them */
+  bool bind_cores;                /* bind this thread near its GPU, unless the launcher bound it */
+  const char *abstain; /* why this rank cannot start: the open then fails with it on every rank */
+} mfab_fabric_options_t;
+
+typedef struct mfab_rank_info {
+  size_t size;
+  mfab_backend_t backend;
+  int ordinal; /* of its GPU, as that rank numbers it; -1 for none */
+  char host[64];
+  char device[64];
+  char cores[64];   /* where it may run */
+  char advice[160]; /* what would make it faster, or empty */
+} mfab_rank_info_t;
+
+/* Collective over the launcher's ranks, or this process alone. It fails on every rank or on none. */
+MFAB_API mfab_status_t mfab_fabric_open(const mfab_fabric_options_t *options, mfab_fabric_t **fabric);
+/* Collective. Waits for leases up to the deadline; tensors that were never popped return to their owners.
+ * The handle is gone whatever the status. */
+MFAB_API mfab_status_t mfab_fabric_close(mfab_fabric_t *fabric);
+
+/* The rank that mpirun or srun gave this process, or 0. Needs no fabric. */
+MFAB_API int mfab_launcher_rank(void);
+
+MFAB_API int mfab_fabric_rank(const mfab_fabric_t *fabric);
+MFAB_API int mfab_fabric_ranks(const mfab_fabric_t *fabric);
+MFAB_API mfab_device_t *mfab_fabric_device(mfab_fabric_t *fabric);
+MFAB_API mfab_status_t mfab_fabric_get_rank(const mfab_fabric_t *fabric, int rank, mfab_rank_info_t *info);
+MFAB_API mfab_status_t mfab_fabric_get_link(const mfab_fabric_t *fabric, int from, int to,
+                                            mfab_link_info_t *info);
+MFAB_API mfab_status_t mfab_fabric_get_traffic(const mfab_fabric_t *fabric, mfab_traffic_stats_t *stats);
+
+/* Drives the links and the rounds, runs owners' callbacks, and notices failures. Does not wait. */
+MFAB_API mfab_status_t mfab_progress(mfab_fabric_t *fabric);
+
+/* Records pushed to the outbox reach every other rank's inbox, in order. A rank reads its own by
+ * subscribing to its outbox. Records for an inbox that has no subscription wait in their lanes. */
+MFAB_API mfab_pbm_t *mfab_fabric_outbox(mfab_fabric_t *fabric);
+MFAB_API mfab_pbm_t *mfab_fabric_inbox(mfab_fabric_t *fabric);
+MFAB_API mfab_ftm_t *mfab_fabric_focus(mfab_fabric_t *fabric);
+
+/* Sends the first whole records that the lane has room for to one rank's inbox, and stores their number in
+ * `*sent` at once. `records` is read in stream order. */
+MFAB_API mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int rank, const void *records,
+                                                    uint64_t count, uint64_t *sent, mfab_stream_t stream);
+
+/* As mfab_ftm_try_push_bulk, into the focus mailbox of `rank`, which may be this one. The owner hears the
+ * reader's outcome and insight within mfab_progress. A tensor that is copied arrives dense. */
+MFAB_API mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, const mfab_item_t *items,
+                                                    uint32_t count, const mfab_owner_t *owner, uint32_t *sent,
+                                                    mfab_stream_t stream);
+
+/* Makes progress until the focus mailbox has an item waiting. */
+MFAB_API mfab_status_t mfab_fabric_wait_focus(mfab_fabric_t *fabric);
+/* Makes progress until the records pushed and sent so far are in their inboxes, and every tensor sent has
+ * returned to its owner. */
+MFAB_API mfab_status_t mfab_fabric_flush(mfab_fabric_t *fabric);
+
+/* p2p and shm peers read tensors in a fabric's pool or a registered region without a copy.
+ * The fabric destroys its pools when it closes. */
+MFAB_API mfab_status_t mfab_fabric_create_pool(mfab_fabric_t *fabric, size_t block_bytes, uint32_t blocks,
+                                               mfab_pool_t **pool);
+/* Memory that cannot be shared is accepted, and its tensors are copied. */
+MFAB_API mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t bytes);
+/* Waits until the region's tensors have returned and the peers have unmapped it. Call it before the free. */
+MFAB_API mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory);
+
+/* The kernel lanes to and from a p2p peer. Pass MFAB_LANE_LAYOUT as `layout`. */
+MFAB_API mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t layout,
+                                               mfab_lane_view_t *view);
+
+/* Collective, for set-up and results. `all` receives `bytes` from each rank, in rank order. */
+MFAB_API mfab_status_t mfab_fabric_allgather(mfab_fabric_t *fabric, const void *mine, size_t bytes,
+                                             void *all);
+/* Collective. Returns the error of the lowest rank that brings one, with its text, on every rank. */
+MFAB_API mfab_status_t mfab_fabric_agree(mfab_fabric_t *fabric, mfab_status_t status);
+/* Stops the fabric on every rank with this thread's last error, and returns `status`. */
+MFAB_API mfab_status_t mfab_fabric_abort(mfab_fabric_t *fabric, mfab_status_t status);
+
+MFAB_END_DECLS
+#endif

@@ -1,0 +1,9 @@
+/* mailfab: mailboxes for GPUs, the fabric that joins them, and rounds of consensus. */
+#ifndef MAILFAB_MAILFAB_H
+#define MAILFAB_MAILFAB_H
+
+#include <mailfab/fabric.h>
+#include <mailfab/rounds.h>
+#include <mailfab/settings.h>
+
+#endif

@@ -1,0 +1,135 @@
+/* Rounds: all ranks agree on the best K tiles, and on the rank that gets each.
+ *
+ * For each round, every rank pushes its signals, closes the round, takes the decision, and hands over the
+ * chosen tiles that it is home to. Workers pop them from the focus mailbox and release them with insight.
+ * The threading rule is the fabric's. */
+#ifndef MAILFAB_ROUNDS_H
+#define MAILFAB_ROUNDS_H
+
+#include <mailfab/fabric.h>
+#include <mailfab/signal.h>
+
+MFAB_BEGIN_DECLS
+
+#define MFAB_MAX_FOCUS (1U << 17)
+#define MFAB_MAX_TILES (1U << 23) /* on one rank */
+
+/* Rounds that may be signalled beyond the last decision taken. */
+#define MFAB_OPEN_ROUNDS 2
+/* In a lossless run, the insight of round r takes effect in the decision of round r + MFAB_INSIGHT_LAG,
+ * which waits for it. So the focus mailbox needs room for that many rounds of tiles. */
+#define MFAB_INSIGHT_LAG 4
+
+typedef struct mfab_rounds mfab_rounds_t;
+
+typedef struct mfab_producer {
+  uint32_t id; /* unique in the job, and below MFAB_MAX_PRODUCERS */
+  uint32_t tiles;
+} mfab_producer_t;
+
+/* All ranks give the same values, but for their producers. */
+typedef struct mfab_rounds_options {
+  size_t size;
+  const mfab_producer_t *producers; /* those whose home is this rank */
+  uint32_t producer_count;
+  uint32_t focus;                /* K, the most tiles chosen in a round */
+  uint32_t observers;            /* default 1 */
+  const float *observer_weights; /* one each; default: equal */
+  float min_score;               /* a tile is chosen for its score only above this */
+  uint32_t cap;                  /* the most slots for one producer; 0 is no cap */
+  uint32_t floor;                /* the slots kept for each producer that has tiles above min_score */
+  uint32_t pin;                  /* rounds for which a chosen tile is favoured, and stays with its rank */
+  uint32_t ttl;                  /* rounds that a tile may wait for its worker, when live */
+  uint32_t revisit;              /* the longest gap between looks at a tile; 0 is off */
+  bool live;                     /* never wait for a worker: shed the lowest tiles instead */
+} mfab_rounds_options_t;
+
+typedef enum mfab_reason {
+  MFAB_REASON_SCORE,
+  MFAB_REASON_PIN,
+  MFAB_REASON_FLOOR,
+  MFAB_REASON_REVISIT,
+  MFAB_REASON_EXPLORE,
+} mfab_reason_t;
+
+MFAB_API const char *mfab_reason_name(mfab_reason_t reason);
+
+typedef struct mfab_choice {
+  uint32_t producer;
+  uint32_t tile;
+  float score;
+  int32_t home;
+  int32_t rank; /* its worker; -1 when the tile is demoted because no rank has a free slot */
+  mfab_reason_t reason;
+} mfab_choice_t;
+
+/* The same on every rank. Valid until the next decision is taken. */
+typedef struct mfab_decision {
+  uint64_t round;
+  uint32_t flags; /* the OR of the flags with which the ranks closed the round */
+  uint32_t count;
+  const mfab_choice_t *choices; /* best first */
+} mfab_decision_t;
+
+/* The tile counts are for the whole job, and the same on every rank.
+ * chosen = analysed + expired + demoted + lost + in_flight */
+typedef struct mfab_rounds_stats {
+  size_t size;
+  uint64_t rounds;
+  uint64_t chosen;
+  uint64_t analysed;
+  uint64_t expired;
+  uint64_t demoted;
+  uint64_t lost;
+  uint64_t in_flight;
+  uint64_t churn;           /* chosen tiles that the round before had not chosen */
+  uint64_t signals_pushed;  /* records, on this rank */
+  uint64_t signals_heard;   /* records from any rank, on this rank */
+  uint64_t signals_ignored; /* bad scores and records, on this rank */
+  uint64_t ballot_bytes;    /* received by this rank */
+} mfab_rounds_stats_t;
+
+typedef enum mfab_trust_kind { MFAB_TRUST_OBSERVER, MFAB_TRUST_PRODUCER, MFAB_TRUST_RANK } mfab_trust_kind_t;
+
+/* Collective. A fabric has one at a time, and destroys it when it closes. */
+MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
+                                          mfab_rounds_t **rounds);
+/* Collective. */
+MFAB_API mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds);
+
+/* Where this rank's observers push mfab_signal_t records. It has room for the open rounds' signals for this
+ * rank's tiles; an observer of other ranks' tiles may meet MFAB_FULL, and retries after mfab_progress. */
+MFAB_API mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds);
+
+/* Closes this rank's next round; they count from 0. `signals` records were pushed for it, by the end of the
+ * work now on `stream`. MFAB_FULL while MFAB_OPEN_ROUNDS closed rounds await their decisions. */
+MFAB_API mfab_status_t mfab_round_close(mfab_rounds_t *rounds, uint64_t signals, uint32_t flags,
+                                        mfab_stream_t stream);
+/* The same with a trust map in place of signals: a score in device memory for each of this rank's tiles, in
+ * the order of its producers. It must stay unchanged until the round's decision is taken. */
+MFAB_API mfab_status_t mfab_round_close_scores(mfab_rounds_t *rounds, const float *scores, uint32_t flags,
+                                               mfab_stream_t stream);
+
+/* Makes progress, and takes the next decision; MFAB_EMPTY while it is not agreed. A thread that is also the
+ * worker uses this, and works in between. The deadline runs while it is polled. */
+MFAB_API mfab_status_t mfab_round_try_decide(mfab_rounds_t *rounds, const mfab_decision_t **decision);
+/* Waits for it. */
+MFAB_API mfab_status_t mfab_round_decide(mfab_rounds_t *rounds, const mfab_decision_t **decision);
+
+/* Sends the last decision's tiles whose home is this rank: one item for each, in the decision's order, with
+ * its tensor and tags. They are ready after the work now on `stream`. `owner` is as for a push, and may be
+ * NULL. Due before the next decision is taken, unless this rank is home to none. */
+MFAB_API mfab_status_t mfab_round_hand_over(mfab_rounds_t *rounds, const mfab_item_t *items, uint32_t count,
+                                            const mfab_owner_t *owner, mfab_stream_t stream);
+
+/* Collective, after the last handover. Makes progress, and returns MFAB_EMPTY until every tile of the job
+ * has ended and is counted on every rank; work in between. The deadline runs while no tile ends. */
+MFAB_API mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds);
+
+MFAB_API mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats);
+/* Trust runs from 0 to 1, and is the same on every rank. */
+MFAB_API mfab_status_t mfab_rounds_get_trust(const mfab_rounds_t *rounds, mfab_trust_kind_t kind, uint32_t id,
+                                             float *trust);
+
+MFAB_END_DECLS
+#endif

@@ -1,0 +1,28 @@
+# How the project's targets are declared. Files after CUDA are built only with the CUDA backend.
+
+function(mailfab_fill_target target)
+  cmake_parse_arguments(ARG "" "" "SOURCES;CUDA;DEPENDS" ${ARGN})
+  target_sources(${target} PRIVATE ${ARG_SOURCES})
+  target_link_libraries(${target} PUBLIC ${ARG_DEPENDS} Threads::Threads m)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  if(MAILFAB_HAS_CUDA AND ARG_CUDA)
+    target_sources(${target} PRIVATE ${ARG_CUDA})
+    target_link_libraries(${target} PRIVATE mailfab_cudart)
+  endif()
+endfunction()
+
+# mailfab_library(NAME SOURCES ... CUDA ... DEPENDS ...): the static library mailfab_NAME.
+# The folder's include/ holds its installed headers.
+function(mailfab_library name)
+  add_library(mailfab_${name} STATIC)
+  mailfab_fill_target(mailfab_${name} ${ARGN})
+  if(IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/include)
+    target_include_directories(mailfab_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  endif()
+endfunction()
+
+# mailfab_program(TARGET SOURCES ... CUDA ... DEPENDS ...)
+function(mailfab_program target)
+  add_executable(${target})
+  mailfab_fill_target(${target} ${ARGN})
+endfunction()

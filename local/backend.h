@@ -1,0 +1,85 @@
+/* The table that a backend fills, and the device that holds it. Tests inject faults by replacing entries. */
+#ifndef MFAB_LOCAL_BACKEND_H
+#define MFAB_LOCAL_BACKEND_H
+
+#include <mailfab/device.h>
+
+#include <pthread.h>
+
+MFAB_BEGIN_DECLS
+
+typedef enum mfab_location {
+  MFAB_AT_DEVICE,   /* this device's memory; on the CPU backend, any memory */
+  MFAB_AT_PINNED,   /* host or managed memory that kernels can reach */
+  MFAB_AT_PAGEABLE, /* host memory that they cannot */
+  MFAB_AT_OTHER_GPU,
+} mfab_location_t;
+
+/* Names an allocation to another process on this host. */
+typedef struct mfab_share {
+  unsigned char handle[64];
+  uint64_t offset; /* of the shared bytes within the allocation */
+  uint64_t allocation_bytes;
+} mfab_share_t;
+
+/* What mfab_device_enter changed in the calling thread. */
+typedef struct mfab_scope {
+  int previous_gpu;
+  int previous_capture_mode;
+} mfab_scope_t;
+
+/* Every entry but `enter` runs between `enter` and `leave`. Queries return MFAB_OK or MFAB_QUEUED. */
+typedef struct mfab_backend_ops {
+  mfab_status_t (*enter)(mfab_device_t *device, mfab_scope_t *scope);
+  mfab_status_t (*leave)(mfab_device_t *device, const mfab_scope_t *scope);
+
+  mfab_status_t (*alloc)(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory);
+  mfab_status_t (*free)(mfab_device_t *device, mfab_memory_t kind, void *memory);
+  mfab_status_t (*copy)(void *to, const void *from, size_t bytes, mfab_stream_t stream);
+  mfab_status_t (*fill)(void *to, int byte, size_t bytes, mfab_stream_t stream);
+  mfab_status_t (*locate)(mfab_device_t *device, const void *memory, mfab_location_t *location);
+
+  mfab_status_t (*share)(mfab_device_t *device, const void *memory, size_t bytes, mfab_share_t *share);
+  /* A number that differs for a new allocation at the same address; 0 where there is none. */
+  uint64_t (*allocation_id)(mfab_device_t *device, const void *memory);
+  mfab_status_t (*map)(const mfab_share_t *share, void **memory);
+  mfab_status_t (*unmap)(const mfab_share_t *share, void *memory);
+
+  mfab_status_t (*stream_create)(mfab_stream_class_t kind, mfab_stream_t *stream);
+  mfab_status_t (*stream_destroy)(mfab_stream_t stream);
+  mfab_status_t (*stream_query)(mfab_stream_t stream);
+  mfab_status_t (*stream_capturing)(mfab_stream_t stream, bool *capturing);
+  mfab_status_t (*stream_wait)(mfab_stream_t stream, mfab_event_t event);
+
+  mfab_status_t (*event_create)(mfab_event_t *event);
+  mfab_status_t (*event_destroy)(mfab_event_t event);
+  mfab_status_t (*event_record)(mfab_event_t event, mfab_stream_t stream);
+  mfab_status_t (*event_query)(mfab_event_t event);
+} mfab_backend_ops_t;
+
+struct mfab_device {
+  mfab_backend_ops_t ops;
+  mfab_device_info_t info;
+  mfab_stream_t setup_stream; /* for work that set-up calls wait for */
+  pthread_mutex_t lock;       /* guards the two lists */
+  struct mfab_pool *pools;
+  struct mfab_cpu_file *files;
+};
+
+static inline bool mfab_device_is_gpu(const mfab_device_t *device) {
+  return device->info.backend == MFAB_BACKEND_CUDA;
+}
+
+/* Makes the device current, and keeps our calls from breaking another thread's graph capture.
+ * Launch kernels and call `ops` between the two. `leave` passes `status` on, unless it fails itself. */
+mfab_status_t mfab_device_enter(mfab_device_t *device, mfab_scope_t *scope);
+mfab_status_t mfab_device_leave(mfab_device_t *device, const mfab_scope_t *scope, mfab_status_t status);
+
+/* An error that names `what` when `stream` is being captured. Call within a scope. */
+mfab_status_t mfab_refuse_capture(mfab_device_t *device, mfab_stream_t stream, const char *what);
+
+mfab_status_t mfab_cpu_open(mfab_device_t *device);
+mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu);
+
+MFAB_END_DECLS
+#endif

@@ -1,0 +1,18 @@
+/* Turns a CUDA result into a status. For files that are built only with CUDA. */
+#ifndef MFAB_LOCAL_CUDA_CHECK_H
+#define MFAB_LOCAL_CUDA_CHECK_H
+
+#include <mailfab/status.h>
+
+#include <cuda_runtime_api.h>
+
+static inline mfab_status_t mfab_cuda_check(cudaError_t result, const char *call) {
+  if (result == cudaSuccess)
+    return MFAB_OK;
+  (void)cudaGetLastError(); /* or the next launch would report it again */
+  mfab_status_t status = result == cudaErrorMemoryAllocation ? MFAB_ERR_MEMORY : MFAB_ERR_CUDA;
+  mfab_fail(status, "%s failed: %s", call, cudaGetErrorString(result));
+  return status;
+}
+
+#endif

@@ -1,0 +1,82 @@
+/* A device: one GPU, or the CPU backend, with its memory, streams and events. */
+#ifndef MAILFAB_DEVICE_H
+#define MAILFAB_DEVICE_H
+
+#include <mailfab/status.h>
+
+MFAB_BEGIN_DECLS
+
+typedef struct mfab_device mfab_device_t;
+
+/* A cudaStream_t and a cudaEvent_t. The CPU backend does each job within the call, and ignores them. */
+typedef void *mfab_stream_t;
+typedef void *mfab_event_t;
+
+typedef enum mfab_backend { MFAB_BACKEND_AUTO, MFAB_BACKEND_CUDA, MFAB_BACKEND_CPU } mfab_backend_t;
+
+typedef enum mfab_memory {
+  MFAB_MEMORY_DEVICE, /* GPU memory */
+  MFAB_MEMORY_PINNED, /* host memory that kernels can reach */
+} mfab_memory_t;
+
+/* Focus streams have the GPU's highest priority, and peripheral streams its lowest. */
+typedef enum mfab_stream_class { MFAB_STREAM_PERIPHERAL, MFAB_STREAM_FOCUS } mfab_stream_class_t;
+
+/* Zero means "choose", so a particular GPU is named through this. */
+#define MFAB_GPU(ordinal) ((ordinal) + 1)
+
+typedef struct mfab_device_options {
+  size_t size;
+  mfab_backend_t backend; /* default: MAILFAB_BACKEND, else CUDA where there is a GPU */
+  int gpu;                /* MFAB_GPU(ordinal); default: the thread's current GPU */
+  double timeout_s;       /* the deadline of every wait; default: MAILFAB_TIMEOUT */
+} mfab_device_options_t;
+
+typedef struct mfab_device_info {
+  size_t size;
+  mfab_backend_t backend;
+  int ordinal; /* -1 on the CPU backend */
+  int multiprocessors;
+  int compute_capability; /* 90 for sm_90 */
+  uint64_t memory_bytes;
+  double timeout_s;
+  uint8_t uuid[16];
+  char pci_bus_id[16];
+  char name[64];
+  char fallback[160]; /* why MFAB_BACKEND_AUTO chose the CPU, or empty */
+} mfab_device_info_t;
+
+/* A device may be used from any thread, and no call changes the caller's current GPU.
+ * Close it after everything that was made on it. */
+MFAB_API mfab_status_t mfab_device_open(const mfab_device_options_t *options, mfab_device_t **device);
+MFAB_API mfab_status_t mfab_device_close(mfab_device_t *device);
+MFAB_API mfab_status_t mfab_device_get_info(const mfab_device_t *device, mfab_device_info_t *info);
+
+/* Zeroed memory, aligned to 256 bytes. These two are set-up calls, and may synchronise the GPU. */
+MFAB_API mfab_status_t mfab_memory_alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes,
+                                         void **memory);
+MFAB_API mfab_status_t mfab_memory_free(mfab_device_t *device, mfab_memory_t kind, void *memory);
+
+/* Copies between any two kinds of memory, or fills GPU memory, in stream order. */
+MFAB_API mfab_status_t mfab_memory_copy(mfab_device_t *device, void *to, const void *from, size_t bytes,
+                                        mfab_stream_t stream);
+MFAB_API mfab_status_t mfab_memory_fill(mfab_device_t *device, void *to, int byte, size_t bytes,
+                                        mfab_stream_t stream);
+
+MFAB_API mfab_status_t mfab_stream_create(mfab_device_t *device, mfab_stream_class_t kind,
+                                          mfab_stream_t *stream);
+MFAB_API mfab_status_t mfab_stream_destroy(mfab_device_t *device, mfab_stream_t stream);
+/* Blocks until the stream's work is done, or the deadline passes. */
+MFAB_API mfab_status_t mfab_stream_finish(mfab_device_t *device, mfab_stream_t stream);
+/* Later work on `stream` waits for the event. The host does not. */
+MFAB_API mfab_status_t mfab_stream_wait_event(mfab_device_t *device, mfab_stream_t stream,
+                                              mfab_event_t event);
+
+MFAB_API mfab_status_t mfab_event_create(mfab_device_t *device, mfab_event_t *event);
+MFAB_API mfab_status_t mfab_event_destroy(mfab_device_t *device, mfab_event_t event);
+MFAB_API mfab_status_t mfab_event_record(mfab_device_t *device, mfab_event_t event, mfab_stream_t stream);
+/* MFAB_OK once the work before the event is done, and MFAB_QUEUED until then. */
+MFAB_API mfab_status_t mfab_event_query(mfab_device_t *device, mfab_event_t event);
+
+MFAB_END_DECLS
+#endif

@@ -1,0 +1,144 @@
+/* The focus mailbox: a bounded queue of tensor descriptors. It never holds or copies a tensor's bytes.
+ * Any thread may call. Host calls are refused under graph capture. */
+#ifndef MAILFAB_FTM_H
+#define MAILFAB_FTM_H
+
+#include <mailfab/pbm.h>
+#include <mailfab/tensor.h>
+
+MFAB_BEGIN_DECLS
+
+#define MFAB_FTM_MAX_CAPACITY (1U << 20)
+#define MFAB_MAX_PRODUCERS 16384
+
+/* Insight runs from 0 (nothing found) to 1. This value says nothing, and moves no trust. */
+#define MFAB_NO_INSIGHT (-1.0F)
+
+typedef struct mfab_ftm mfab_ftm_t;
+
+typedef struct mfab_item {
+  mfab_tensor_t tensor;
+  uint64_t tag;       /* for the reader */
+  uint64_t owner_tag; /* for the owner's callback; it does not cross a link */
+  uint64_t round;     /* set by a round's handover, as is `tile` */
+  uint32_t tile;
+  uint32_t producer; /* below MFAB_MAX_PRODUCERS */
+  float score;       /* the trust in it: a full mailbox sheds the lowest first */
+  uint32_t ttl;      /* ticks that it may wait to be popped; 0 is for ever */
+  int32_t origin;    /* set by the fabric: the rank that sent it */
+  uint32_t reserved;
+} mfab_item_t;
+
+/* The right to read `item.tensor`, until it is released. */
+typedef struct mfab_lease {
+  mfab_item_t item;
+  uint64_t id;
+} mfab_lease_t;
+
+typedef enum mfab_outcome {
+  MFAB_OUTCOME_RELEASED, /* popped, read and released */
+  MFAB_OUTCOME_REFUSED,  /* the push returned MFAB_FULL, and this item was not taken */
+  MFAB_OUTCOME_EXPIRED,
+  MFAB_OUTCOME_DROPPED,
+  MFAB_OUTCOME_DEMOTED,
+  MFAB_OUTCOME_CLOSED, /* the mailbox was destroyed first */
+  MFAB_OUTCOME_LOST,   /* its reader's rank failed */
+} mfab_outcome_t;
+
+/* `release` runs exactly once for each item of a push that did not return an error. For a refused item it
+ * runs within the push. For any other it runs once no queued work needs the tensor, within some later call
+ * on the mailbox and with no lock held. */
+typedef struct mfab_owner {
+  void (*release)(void *context, const mfab_item_t *item, mfab_outcome_t outcome, float insight);
+  void *context;
+} mfab_owner_t;
+
+typedef enum mfab_overflow {
+  MFAB_OVERFLOW_REFUSE,
+  MFAB_OVERFLOW_DROP,   /* drop the lowest score among the waiting items and the new one */
+  MFAB_OVERFLOW_DEMOTE, /* the same, and push an mfab_demoted_t for it to `demote_to` */
+} mfab_overflow_t;
+
+typedef struct mfab_demoted {
+  uint64_t tag;
+  uint64_t round;
+  uint32_t tile;
+  uint32_t producer;
+  float score;
+  int32_t origin;
+} mfab_demoted_t;
+
+typedef enum mfab_placement {
+  MFAB_PLACE_HOST, /* a handoff launches no kernel */
+  MFAB_PLACE_GPU,  /* kernels push and pop too; a host push or pop waits for its stream */
+} mfab_placement_t;
+
+typedef struct mfab_ftm_options {
+  size_t size;
+  uint32_t capacity;     /* items waiting or leased; default 1,024 */
+  uint32_t producer_cap; /* the most of them from one producer; more are refused. 0 is no cap */
+  mfab_overflow_t overflow;
+  mfab_placement_t placement; /* MFAB_PLACE_GPU takes MFAB_OVERFLOW_REFUSE only */
+  mfab_pbm_t *demote_to;
+} mfab_ftm_options_t;
+
+/* offered = refused + depth + leased + released + expired + dropped + demoted */
+typedef struct mfab_ftm_stats {
+  size_t size;
+  uint64_t capacity;
+  uint64_t offered;
+  uint64_t refused;
+  uint64_t depth;
+  uint64_t leased;
+  uint64_t released;
+  uint64_t expired;
+  uint64_t dropped;
+  uint64_t demoted;
+  double latency_p50_us; /* from push to pop, within 7% */
+  double latency_p95_us;
+  double latency_p99_us;
+} mfab_ftm_stats_t;
+
+MFAB_API mfab_status_t mfab_ftm_create(mfab_device_t *device, const mfab_ftm_options_t *options,
+                                       mfab_ftm_t **ftm);
+/* Waits for leases and their queued work, then ends the waiting items as MFAB_OUTCOME_CLOSED.
+ * If a lease outlasts the deadline, it fails and the mailbox stays open. */
+MFAB_API mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm);
+
+/* The tensors are ready once the work now on `stream` is done. `owner` may be NULL.
+ * A bulk push takes the first items that fit. */
+MFAB_API mfab_status_t mfab_ftm_try_push(mfab_ftm_t *ftm, const mfab_item_t *item, const mfab_owner_t *owner,
+                                         mfab_stream_t stream);
+MFAB_API mfab_status_t mfab_ftm_try_push_bulk(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count,
+                                              const mfab_owner_t *owner, uint32_t *pushed,
+                                              mfab_stream_t stream);
+
+/* Pops the oldest items. Later work on `stream` may read their tensors. */
+MFAB_API mfab_status_t mfab_ftm_try_pop(mfab_ftm_t *ftm, mfab_lease_t *lease, mfab_stream_t stream);
+MFAB_API mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most,
+                                             uint32_t *popped, mfab_stream_t stream);
+
+/* The lease ends after the work now on `stream`. `insights` may be NULL. */
+MFAB_API mfab_status_t mfab_ftm_release(mfab_ftm_t *ftm, const mfab_lease_t *lease, float insight,
+                                        mfab_stream_t stream);
+MFAB_API mfab_status_t mfab_ftm_release_bulk(mfab_ftm_t *ftm, const mfab_lease_t *leases, uint32_t count,
+                                             const float *insights, mfab_stream_t stream);
+
+/* Advances the clock that TTLs count in. A fabric ticks once a round. Leased items never expire. */
+MFAB_API mfab_status_t mfab_ftm_tick(mfab_ftm_t *ftm, uint32_t ticks);
+/* Runs the owners' callbacks that are due. Does not wait. */
+MFAB_API mfab_status_t mfab_ftm_progress(mfab_ftm_t *ftm);
+MFAB_API mfab_status_t mfab_ftm_get_stats(mfab_ftm_t *ftm, mfab_ftm_stats_t *stats);
+
+/* What a kernel needs to reach a mailbox placed on the GPU; see <mailfab/device.cuh>. */
+typedef struct mfab_ftm_view {
+  mfab_pbm_view_t push;
+  mfab_pbm_view_t pop;
+  struct mfab_ftm_control *control;
+  uint32_t producer_cap;
+} mfab_ftm_view_t;
+
+MFAB_API mfab_status_t mfab_ftm_attach(mfab_ftm_t *ftm, uint32_t layout, mfab_ftm_view_t *view);
+
+MFAB_END_DECLS
+#endif

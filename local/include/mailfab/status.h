@@ -1,0 +1,61 @@
+/* Statuses, error texts and the version. */
+#ifndef MAILFAB_STATUS_H
+#define MAILFAB_STATUS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MFAB_VERSION "0.1.0"
+
+#define MFAB_API __attribute__((visibility("default")))
+#ifdef __cplusplus
+#define MFAB_BEGIN_DECLS extern "C" {
+#define MFAB_END_DECLS }
+#else
+#define MFAB_BEGIN_DECLS
+#define MFAB_END_DECLS
+#endif
+
+MFAB_BEGIN_DECLS
+
+/* Errors are negative. Zero and above are ordinary results. */
+typedef enum mfab_status {
+  MFAB_OK = 0,
+  MFAB_FULL = 1,   /* not everything went in */
+  MFAB_EMPTY = 2,  /* nothing is ready */
+  MFAB_QUEUED = 3, /* the work is on the stream, and its count arrives in stream order */
+
+  MFAB_ERR_ARGUMENT = -1,    /* bad input; nothing was changed */
+  MFAB_ERR_LIMIT = -2,       /* past a stated limit; nothing was changed */
+  MFAB_ERR_UNAVAILABLE = -3, /* a backend, transport or library cannot be had */
+  MFAB_ERR_STATE = -4,       /* the call is not allowed now */
+  MFAB_ERR_MEMORY = -5,
+  MFAB_ERR_TIMEOUT = -6,
+  MFAB_ERR_PEER = -7, /* a peer failed, disagreed or sent something malformed */
+  MFAB_ERR_SYSTEM = -8,
+  MFAB_ERR_CUDA = -9,
+  MFAB_ERR_NCCL = -10,
+  MFAB_ERR_MPI = -11,
+} mfab_status_t;
+
+/* The cause and remedy of this thread's last error. Valid until the thread's next error. */
+MFAB_API const char *mfab_last_error(void);
+
+/* Sets this thread's error text and returns `status`, for code that builds on the library.
+ * The arguments may include mfab_last_error(). */
+MFAB_API mfab_status_t mfab_fail(mfab_status_t status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+MFAB_API const char *mfab_status_name(mfab_status_t status);
+
+/* The version of the loaded library, and one line on how it was built. */
+MFAB_API const char *mfab_version(void);
+MFAB_API const char *mfab_build_info(void);
+
+/* Option and statistics structs start with their size, so that they can grow. Copies the caller's struct
+ * (NULL for all defaults) into one of `size` bytes, with zeros for the fields that it lacks. */
+MFAB_API mfab_status_t mfab_options_read(void *options, size_t size, const void *given);
+
+MFAB_END_DECLS
+#endif

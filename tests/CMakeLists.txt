@@ -1,0 +1,47 @@
+pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+mailfab_library(test_support SOURCES support/harness.c DEPENDS mailfab_local PkgConfig::CHECK)
+
+# mailfab_test(NAME LABELS COMMAND...): exit status 77 is a skip.
+function(mailfab_test name labels)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS "${labels}")
+  set_property(TEST ${name} PROPERTY ENVIRONMENT MAILFAB_MPIRUN=${MPIEXEC_EXECUTABLE}
+               MAILFAB_BUILD_DIR=${PROJECT_BINARY_DIR})
+endfunction()
+
+# mailfab_suite(NAME [BACKENDS cpu cuda] [RANKS 1 2 4] SOURCES ... CUDA ... DEPENDS ...)
+# Builds the Check suite test_NAME, and runs it for each backend (default: cpu) and number of ranks.
+# A suite with no SOURCES needs the CUDA build.
+function(mailfab_suite name)
+  cmake_parse_arguments(ARG "" "" "BACKENDS;RANKS;SOURCES;CUDA;DEPENDS" ${ARGN})
+  set(program $<TARGET_FILE:test_${name}>)
+  if(ARG_SOURCES OR MAILFAB_HAS_CUDA)
+    mailfab_program(test_${name} SOURCES ${ARG_SOURCES} CUDA ${ARG_CUDA}
+                    DEPENDS mailfab_test_support ${ARG_DEPENDS})
+  else()
+    set(program ${PROJECT_SOURCE_DIR}/tests/support/no-gpu "this build has no CUDA")
+  endif()
+  if(NOT ARG_BACKENDS)
+    set(ARG_BACKENDS cpu)
+  endif()
+  if(NOT ARG_RANKS)
+    set(ARG_RANKS 1)
+  endif()
+  foreach(backend ${ARG_BACKENDS})
+    foreach(ranks ${ARG_RANKS})
+      if(ranks EQUAL 1)
+        mailfab_test(${name}.${backend} ${backend} ${program} ${backend})
+      else()
+        mailfab_test(${name}.${backend}.np${ranks} "${backend};mpi"
+                     ${PROJECT_SOURCE_DIR}/tests/support/ranks ${ranks} ${program} ${backend})
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
+
+foreach(folder local transport consensus vision video command peers)
+  add_subdirectory(${folder})
+endforeach()
