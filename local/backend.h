@@ -24,7 +24,7 @@ typedef struct mfab_share {
 
 /* What mfab_device_enter changed in the calling thread. */
 typedef struct mfab_scope {
-  int previous_gpu;
+  void *previous_context;
   int previous_capture_mode;
 } mfab_scope_t;
 
@@ -60,6 +60,7 @@ typedef struct mfab_backend_ops {
 struct mfab_device {
   mfab_backend_ops_t ops;
   mfab_device_info_t info;
+  void *context;
   mfab_stream_t setup_stream; /* for work that set-up calls wait for */
   pthread_mutex_t lock;       /* guards the two lists */
   struct mfab_pool *pools;
@@ -77,6 +78,13 @@ mfab_status_t mfab_device_leave(mfab_device_t *device, const mfab_scope_t *scope
 
 /* An error that names `what` when `stream` is being captured. Call within a scope. */
 mfab_status_t mfab_refuse_capture(mfab_device_t *device, mfab_stream_t stream, const char *what);
+
+/* mfab_stream_finish for a caller that is within a scope. */
+mfab_status_t mfab_stream_drain(mfab_device_t *device, mfab_stream_t stream);
+
+/* Refuses memory of another GPU, naming it as `what`. Call within a scope. */
+mfab_status_t mfab_locate(mfab_device_t *device, const void *memory, const char *what,
+                          mfab_location_t *location);
 
 mfab_status_t mfab_cpu_open(mfab_device_t *device);
 mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu);

@@ -15,4 +15,16 @@ static inline mfab_status_t mfab_cuda_check(cudaError_t result, const char *call
   return status;
 }
 
+#ifdef __CUDACC__
+/* Loads kernels at set-up. A load at the first launch can wait for the GPU, and so deadlock with a user's
+ * polling kernel. */
+template <class... Kernels>
+mfab_status_t mfab_cuda_load(Kernels... kernels) {
+  cudaFuncAttributes attributes;
+  cudaError_t result = cudaSuccess;
+  (void)(... && ((result = cudaFuncGetAttributes(&attributes, kernels)) == cudaSuccess));
+  return mfab_cuda_check(result, "loading the kernels");
+}
+#endif
+
 #endif

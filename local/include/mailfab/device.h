@@ -17,6 +17,7 @@ typedef enum mfab_backend { MFAB_BACKEND_AUTO, MFAB_BACKEND_CUDA, MFAB_BACKEND_C
 typedef enum mfab_memory {
   MFAB_MEMORY_DEVICE, /* GPU memory */
   MFAB_MEMORY_PINNED, /* host memory that kernels can reach */
+  MFAB_MEMORY_SHAREABLE, /* device memory that a fabric can lend to a peer, on either backend */
 } mfab_memory_t;
 
 /* Focus streams have the GPU's highest priority, and peripheral streams its lowest. */
@@ -77,6 +78,8 @@ MFAB_API mfab_status_t mfab_event_destroy(mfab_device_t *device, mfab_event_t ev
 MFAB_API mfab_status_t mfab_event_record(mfab_device_t *device, mfab_event_t event, mfab_stream_t stream);
 /* MFAB_OK once the work before the event is done, and MFAB_QUEUED until then. */
 MFAB_API mfab_status_t mfab_event_query(mfab_device_t *device, mfab_event_t event);
+/* Blocks until then, or until the deadline passes. */
+MFAB_API mfab_status_t mfab_event_finish(mfab_device_t *device, mfab_event_t event);
 
 MFAB_END_DECLS
 #endif

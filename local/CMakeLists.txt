@@ -1,0 +1,13 @@
+mailfab_library(local
+  SOURCES status.c clock.c settings.c device.c backend_cpu.c
+          pbm.c pbm_stats.c pbm_transfer.c pbm_writer.c ring_cpu.c
+  CUDA backend_cuda.c cuda_driver.c ring_cuda.cu)
+
+set(build_info "${CMAKE_BUILD_TYPE}, ${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}")
+if(MAILFAB_HAS_CUDA)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  string(APPEND build_info ", CUDA ${CMAKE_CUDA_COMPILER_VERSION} for ${architectures}")
+else()
+  string(APPEND build_info ", no CUDA")
+endif()
+set_source_files_properties(status.c PROPERTIES COMPILE_DEFINITIONS "MAILFAB_BUILD_INFO=\"${build_info}\"")

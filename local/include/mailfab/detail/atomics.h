@@ -1,0 +1,134 @@
+/* Every ordering primitive that the rings use, for host C and for CUDA. Not a stable interface. */
+#ifndef MAILFAB_DETAIL_ATOMICS_H
+#define MAILFAB_DETAIL_ATOMICS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __CUDACC__
+
+#define MFAB_INLINE __device__ __forceinline__
+
+#define MFAB_DEFINE_LOAD(name, how)                                                                          \
+  MFAB_INLINE uint64_t name(const uint64_t *at) {                                                            \
+    uint64_t value;                                                                                          \
+    asm volatile("ld." how ".global.u64 %0, [%1];" : "=l"(value) : "l"(at) : "memory");                      \
+    return value;                                                                                            \
+  }
+#define MFAB_DEFINE_WRITE(name, instruction)                                                                 \
+  MFAB_INLINE void name(uint64_t *at, uint64_t value) {                                                      \
+    asm volatile(instruction ".u64 [%0], %1;" : : "l"(at), "l"(value) : "memory");                           \
+  }
+#define MFAB_DEFINE_FETCH(name, instruction)                                                                 \
+  MFAB_INLINE uint64_t name(uint64_t *at, uint64_t value) {                                                  \
+    uint64_t old;                                                                                            \
+    asm volatile(instruction ".u64 %0, [%1], %2;" : "=l"(old) : "l"(at), "l"(value) : "memory");             \
+    return old;                                                                                              \
+  }
+
+MFAB_DEFINE_LOAD(mfab_load, "relaxed.gpu")
+MFAB_DEFINE_LOAD(mfab_load_acquire, "acquire.gpu")
+MFAB_DEFINE_WRITE(mfab_add, "red.relaxed.gpu.global.add")
+MFAB_DEFINE_WRITE(mfab_max_release, "red.release.gpu.global.max")
+MFAB_DEFINE_WRITE(mfab_add_after_release_fence, "red.relaxed.gpu.global.add")
+MFAB_DEFINE_FETCH(mfab_fetch_add, "atom.relaxed.gpu.global.add")
+MFAB_DEFINE_FETCH(mfab_fetch_add_acq_rel, "atom.acq_rel.gpu.global.add")
+MFAB_DEFINE_FETCH(mfab_fetch_max, "atom.relaxed.gpu.global.max")
+
+/* Only plain loads and stores reach the host or another GPU: PCIe has no atomics. */
+MFAB_DEFINE_LOAD(mfab_load_system, "relaxed.sys")
+MFAB_DEFINE_LOAD(mfab_load_acquire_system, "acquire.sys")
+MFAB_DEFINE_WRITE(mfab_store_system, "st.relaxed.sys.global")
+MFAB_DEFINE_WRITE(mfab_store_release_system, "st.release.sys.global")
+
+MFAB_INLINE void mfab_fence(void) {
+  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+}
+
+MFAB_INLINE uint64_t mfab_multiply_high(uint64_t a, uint64_t b) {
+  return __umul64hi(a, b);
+}
+
+MFAB_INLINE unsigned mfab_lowest_bit(uint64_t bits) {
+  return __ffsll((long long)bits) - 1;
+}
+
+MFAB_INLINE unsigned mfab_highest_bit(uint64_t bits) {
+  return 63 - __clzll((long long)bits);
+}
+
+#else
+
+#define MFAB_INLINE static inline __attribute__((always_inline))
+
+MFAB_INLINE uint64_t mfab_load(const uint64_t *at) {
+  return __atomic_load_n(at, __ATOMIC_RELAXED);
+}
+
+MFAB_INLINE uint64_t mfab_load_acquire(const uint64_t *at) {
+  return __atomic_load_n(at, __ATOMIC_ACQUIRE);
+}
+
+MFAB_INLINE void mfab_store_release(uint64_t *at, uint64_t value) {
+  __atomic_store_n(at, value, __ATOMIC_RELEASE);
+}
+
+MFAB_INLINE uint64_t mfab_fetch_add(uint64_t *at, uint64_t value) {
+  return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+}
+
+MFAB_INLINE void mfab_add(uint64_t *at, uint64_t value) {
+  mfab_fetch_add(at, value);
+}
+
+MFAB_INLINE uint64_t mfab_fetch_add_acq_rel(uint64_t *at, uint64_t value) {
+  return __atomic_fetch_add(at, value, __ATOMIC_ACQ_REL);
+}
+
+MFAB_INLINE uint64_t mfab_fetch_max(uint64_t *at, uint64_t value) {
+  uint64_t old = mfab_load(at);
+  while (old < value &&
+         !__atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+  }
+  return old;
+}
+
+MFAB_INLINE void mfab_max_release(uint64_t *at, uint64_t value) {
+  mfab_fetch_max(at, value);
+}
+
+/* ThreadSanitizer cannot follow fences, so on the host each access beside one carries the order itself. */
+MFAB_INLINE void mfab_fence(void) {}
+
+MFAB_INLINE void mfab_add_after_release_fence(uint64_t *at, uint64_t value) {
+  __atomic_fetch_add(at, value, __ATOMIC_RELEASE);
+}
+
+MFAB_INLINE uint64_t mfab_multiply_high(uint64_t a, uint64_t b) {
+  return (uint64_t)(__extension__((unsigned __int128)a * b) >> 64);
+}
+
+MFAB_INLINE unsigned mfab_lowest_bit(uint64_t bits) {
+  return (unsigned)__builtin_ctzll(bits);
+}
+
+MFAB_INLINE unsigned mfab_highest_bit(uint64_t bits) {
+  return 63 - (unsigned)__builtin_clzll(bits);
+}
+
+#endif
+
+MFAB_INLINE uint64_t mfab_min(uint64_t a, uint64_t b) {
+  return a < b ? a : b;
+}
+
+MFAB_INLINE uint64_t mfab_max(uint64_t a, uint64_t b) {
+  return a > b ? a : b;
+}
+
+/* a - b, or 0 when b is the larger. */
+MFAB_INLINE uint64_t mfab_excess(uint64_t a, uint64_t b) {
+  return a > b ? a - b : 0;
+}
+
+#endif

@@ -1,0 +1,134 @@
+/* The groups of threads that can push or pop together, and how they copy. */
+#ifndef MAILFAB_DETAIL_GROUPS_CUH
+#define MAILFAB_DETAIL_GROUPS_CUH
+
+#include <mailfab/detail/team.h>
+
+#include <stddef.h>
+
+namespace mfab {
+namespace detail {
+
+MFAB_INLINE unsigned block_rank() {
+  return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+
+MFAB_INLINE unsigned block_size() {
+  return blockDim.x * blockDim.y * blockDim.z;
+}
+
+/* A block's last warp may be short. */
+MFAB_INLINE mfab_team_t whole_warp() {
+  unsigned size = min(block_size() - (block_rank() & ~31U), 32U);
+  return {~0U >> (32 - size), block_rank() & 31, size};
+}
+
+/* A group offers rank, size and sync; `lead` runs a function in one team of it, and `decide` also gives
+ * the result to all. */
+struct lanes {
+  mfab_team_t team;
+
+  MFAB_INLINE unsigned rank() const { return team.rank; }
+  MFAB_INLINE unsigned size() const { return team.size; }
+  MFAB_INLINE void sync() const { mfab_team_sync(team); }
+  template <class Job>
+  MFAB_INLINE void lead(Job job) const {
+    job(team);
+  }
+  template <class Job>
+  MFAB_INLINE auto decide(Job job) const {
+    return job(team);
+  }
+};
+
+} // namespace detail
+
+/* One thread, which may be in divergent code. */
+struct thread : detail::lanes {
+  MFAB_INLINE thread() : lanes{{1U << mfab_lane(), 0, 1}} {}
+};
+
+/* Every thread of the warp makes the same call. */
+struct warp : detail::lanes {
+  MFAB_INLINE warp() : lanes{detail::whole_warp()} {}
+};
+
+/* Every thread of the block makes the same call. */
+struct block {
+  MFAB_INLINE unsigned rank() const { return detail::block_rank(); }
+  MFAB_INLINE unsigned size() const { return detail::block_size(); }
+  MFAB_INLINE void sync() const { __syncthreads(); }
+  template <class Job>
+  MFAB_INLINE void lead(Job job) const {
+    if (rank() < 32)
+      job(detail::whole_warp());
+  }
+  template <class Job>
+  MFAB_INLINE auto decide(Job job) const {
+    __shared__ decltype(job(mfab_team_t{})) shared;
+    lead([&](mfab_team_t team) {
+      auto result = job(team);
+      if (team.rank == 0)
+        shared = result;
+    });
+    sync();
+    auto result = shared;
+    sync();
+    return result;
+  }
+};
+
+namespace detail {
+
+/* Slots are read and written at L2, where a lossy reader may meet a writer without undefined results. */
+MFAB_INLINE uint4 load_slot(const uint4 *at) {
+  uint4 word;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+               : "l"(at)
+               : "memory");
+  return word;
+}
+
+MFAB_INLINE void store_slot(uint4 *at, uint4 word) {
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(at), "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w)
+               : "memory");
+}
+
+/* The 16 bytes at `offset` of a payload of any length and alignment, padded with zeros. */
+MFAB_INLINE uint4 padded_word(const void *payload, uint32_t bytes, uint32_t offset) {
+  const unsigned char *from = static_cast<const unsigned char *>(payload) + offset;
+  if (offset >= bytes)
+    return uint4{};
+  if (offset + 16 <= bytes && reinterpret_cast<uintptr_t>(from) % 16 == 0)
+    return *reinterpret_cast<const uint4 *>(from);
+  uint32_t parts[4] = {};
+#pragma unroll
+  for (uint32_t i = 0; i < 16; i++)
+    if (offset + i < bytes)
+      parts[i / 4] |= uint32_t{from[i]} << (i % 4 * 8);
+  return uint4{parts[0], parts[1], parts[2], parts[3]};
+}
+
+/* Calls store(i, load(i)) for this thread's share of `words`, with several loads in flight. */
+template <int Depth = 4, class Load, class Store>
+MFAB_INLINE void copy_words(size_t words, size_t rank, size_t size, Load load, Store store) {
+  size_t at = rank;
+  for (; at + (Depth - 1) * size < words; at += Depth * size) {
+    uint4 held[Depth];
+#pragma unroll
+    for (int i = 0; i < Depth; i++)
+      held[i] = load(at + i * size);
+#pragma unroll
+    for (int i = 0; i < Depth; i++)
+      store(at + i * size, held[i]);
+  }
+  for (; at < words; at += size)
+    store(at, load(at));
+}
+
+} // namespace detail
+} // namespace mfab
+#endif

@@ -1,0 +1,63 @@
+/* A team makes one claim together: some lanes of a warp, or one host thread. Not a stable interface. */
+#ifndef MAILFAB_DETAIL_TEAM_H
+#define MAILFAB_DETAIL_TEAM_H
+
+#include <mailfab/detail/atomics.h>
+
+typedef struct mfab_team {
+  unsigned lanes; /* as a mask */
+  unsigned rank;  /* 0 leads */
+  unsigned size;
+} mfab_team_t;
+
+#ifdef __CUDACC__
+
+MFAB_INLINE unsigned mfab_lane(void) {
+  unsigned lane;
+  asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
+MFAB_INLINE mfab_team_t mfab_team_of(unsigned lanes) {
+  return {lanes, (unsigned)__popc(lanes & ((1U << mfab_lane()) - 1)), (unsigned)__popc(lanes)};
+}
+
+MFAB_INLINE void mfab_team_sync(mfab_team_t team) {
+  __syncwarp(team.lanes);
+}
+
+MFAB_INLINE uint64_t mfab_team_leaders(mfab_team_t team, uint64_t value) {
+  return __shfl_sync(team.lanes, value, __ffs((int)team.lanes) - 1);
+}
+
+/* Sets `*value` to that of the first member that stops, or else of the last. True if one stops. */
+MFAB_INLINE bool mfab_team_first_stop(mfab_team_t team, bool stops, uint64_t *value) {
+  unsigned stopped = __ballot_sync(team.lanes, stops);
+  *value = __shfl_sync(team.lanes, *value, stopped ? __ffs((int)stopped) - 1 : 31 - __clz((int)team.lanes));
+  return stopped != 0;
+}
+
+#else
+
+MFAB_INLINE mfab_team_t mfab_team_alone(void) {
+  mfab_team_t team = {1, 0, 1};
+  return team;
+}
+
+MFAB_INLINE void mfab_team_sync(mfab_team_t team) {
+  (void)team;
+}
+
+MFAB_INLINE uint64_t mfab_team_leaders(mfab_team_t team, uint64_t value) {
+  (void)team;
+  return value;
+}
+
+MFAB_INLINE bool mfab_team_first_stop(mfab_team_t team, bool stops, uint64_t *value) {
+  (void)team;
+  (void)value;
+  return stops;
+}
+
+#endif
+#endif
