@@ -1,0 +1,23 @@
+/* What the transport needs of a focus mailbox beyond the public calls. */
+#ifndef MFAB_LOCAL_FTM_LINK_H
+#define MFAB_LOCAL_FTM_LINK_H
+
+#include "local/pool_holds.h"
+
+#include <mailfab/ftm.h>
+
+/* Checks an item's fields and tensor, and finds its pool block. It does not look at where the memory is. */
+mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
+                              mfab_block_t *block);
+/* Refuses memory that this device's kernels cannot read. Call within the device's scope. */
+mfab_status_t mfab_item_check_location(mfab_device_t *device, const mfab_item_t *item);
+
+/* Pushes checked items whose tensors are ready. The owner hears nothing of those that are not taken. */
+mfab_status_t mfab_ftm_admit(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count, mfab_owner_t owner,
+                             uint32_t *taken);
+/* For a mailbox placed on the host. */
+uint64_t mfab_ftm_depth(mfab_ftm_t *ftm);
+/* Ends the waiting items as MFAB_OUTCOME_CLOSED. */
+mfab_status_t mfab_ftm_close_waiting(mfab_ftm_t *ftm);
+
+#endif
