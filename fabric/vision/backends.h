@@ -26,7 +26,7 @@ mfab_status_t mfab_vision_cuda_observe(mfab_vision_t *vision, const mfab_frame_t
                                        const mfab_pbm_view_t *signals, mfab_stream_t stream);
 
 /* A kernel that loads at its first launch can wait for the whole GPU, so this loads it at set-up. */
-mfab_status_t mfab_vision_cuda_load(int gpu);
+mfab_status_t mfab_vision_cuda_load(const mfab_vision_t *vision);
 
 MFAB_END_DECLS
 #endif

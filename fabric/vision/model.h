@@ -135,7 +135,7 @@ VISION_INLINE void survey_cell(survey_t *survey, cell_t cell, sight_t sight) {
 }
 
 /* Least squares for level = gain * mean + offset, drawn towards a pure gain where the background is flat.
- * True when that explains four fifths of the squared change. */
+ * True when that explains four fifths of the squared change. Where no light can, `*light` stays as it is. */
 VISION_INLINE bool fit_light(const survey_t *survey, light_t *light) {
   int64_t count = survey->count;
   int64_t mean = survey->mean;
@@ -145,6 +145,9 @@ VISION_INLINE bool fit_light(const survey_t *survey, light_t *light) {
   int64_t level_variance = count * survey->level_level - level * level;
   int64_t covariance = count * survey->mean_level - mean * level;
   int64_t flat = count * count * FLAT_VARIANCE;
+  /* Light keeps a texture, where an object that fills the patch covers it. */
+  if (3 * covariance + flat / 4 < mean_variance)
+    return false;
 
   uint32_t dark = survey->count * (GREY / LEVELS_PER_SUM);
   int64_t pure_gain = (survey->level + dark) * ONE / (survey->mean + dark);
@@ -234,8 +237,8 @@ VISION_INLINE patch_history_t conclude_patch(uint32_t *totals, const evidence_t 
   next.age = next_age(history.age);
   next.motion = (uint32_t)greatest((int32_t)evidence->moved, (int32_t)(history.motion * 3 / 4));
   /* A change that lies still and has wiped out edges is what an object left behind, or a new view. */
-  next.absorbing =
-      16 * evidence->moved <= evidence->novel && 8 * evidence->edges_lost >= evidence->edges_gained;
+  bool still = 16 * evidence->moved <= evidence->novel;
+  next.absorbing = still && (history.absorbing || 8 * evidence->edges_lost >= evidence->edges_gained);
   int32_t conflict = greatest((int32_t)evidence->edges_gained - (int32_t)(evidence->edges_lost / 4), 0);
   totals[MFAB_VISION_MOTION] += 2 * next.motion;
   totals[MFAB_VISION_LIGHT] += 3 * evidence->unexplained / 2;

@@ -24,8 +24,16 @@ struct launch_t {
 };
 static_assert(sizeof(launch_t) <= 4096, "the parameters fit any driver's limit");
 
+/* Four 16-bit cells in two registers; as an array they would take four. */
 struct alignas(8) quad_t {
-  uint16_t cells[QUAD_CELLS];
+  uint32_t low;
+  uint32_t high;
+
+  __device__ int32_t get(int i) const { return __byte_perm(i < 2 ? low : high, 0, i % 2 ? 0x4432 : 0x4410); }
+  __device__ void set(int i, int32_t cell) {
+    uint32_t &pair = i < 2 ? low : high;
+    pair = __byte_perm(pair, cell, i % 2 ? 0x5410 : 0x3254);
+  }
 };
 
 struct alignas(16) workspace_t {
@@ -76,7 +84,7 @@ VISION_INLINE quad_t read_aligned_quad(picture_t picture, const camera_t &camera
     sums = {__dp4a(pixels.x, weights, sums.x), __dp4a(pixels.y, weights, sums.y),
             __dp4a(pixels.z, weights, sums.z), __dp4a(pixels.w, weights, sums.w)};
   }
-  return {{uint16_t(sums.x), uint16_t(sums.y), uint16_t(sums.z), uint16_t(sums.w)}};
+  return {sums.x | sums.y << 16, sums.z | sums.w << 16};
 }
 
 VISION_INLINE quad_t read_quad(picture_t picture, const camera_t &camera, const patch_t &patch,
@@ -92,25 +100,25 @@ VISION_INLINE quad_t read_quad(picture_t picture, const camera_t &camera, const 
 #pragma unroll 1
   for (int32_t i = 0; i < least(QUAD_CELLS, patch.columns - column); i++)
     packed |= uint64_t{sum_cell(picture, &camera, x + i, y) * LEVELS_PER_SUM} << (16 * i);
-  return {{uint16_t(packed), uint16_t(packed >> 16), uint16_t(packed >> 32), uint16_t(packed >> 48)}};
+  return {uint32_t(packed), uint32_t(packed >> 32)};
 }
 
 VISION_INLINE cell_t get_cell(const held_quad_t &quad, int i) {
-  return {quad.means.cells[i], quad.spreads.cells[i], quad.recents.cells[i]};
+  return {quad.means.get(i), quad.spreads.get(i), quad.recents.get(i)};
 }
 
 VISION_INLINE void set_cell(held_quad_t &quad, int i, cell_t cell) {
-  quad.means.cells[i] = uint16_t(cell.mean);
-  quad.spreads.cells[i] = uint16_t(cell.spread);
-  quad.recents.cells[i] = uint16_t(cell.recent);
+  quad.means.set(i, cell.mean);
+  quad.spreads.set(i, cell.spread);
+  quad.recents.set(i, cell.recent);
 }
 
 VISION_INLINE survey_t survey_cells(const patch_t &patch, held_quad_t *held, workspace_t &work) {
   __syncwarp(); /* the patch before has been read */
   for_quads(patch, held, [&](held_quad_t &quad, int32_t first) {
-    quad_t background;
+    quad_t background = {};
     for (int i = 0; i < QUAD_CELLS; i++)
-      background.cells[i] = uint16_t(visible(quad.means.cells[i]));
+      background.set(i, visible(quad.means.get(i)));
     quad_at(work.background + HALO, first) = background;
     quad_at(work.levels + HALO, first) = quad.levels;
   });
@@ -120,8 +128,8 @@ VISION_INLINE survey_t survey_cells(const patch_t &patch, held_quad_t *held, wor
 #pragma unroll
     for (int i = 0; i < QUAD_CELLS; i++) {
       int32_t edge = edge_at(work.background + HALO, &patch, first + i);
-      quad.background_edges.cells[i] = uint16_t(edge);
-      survey_cell(&mine, get_cell(quad, i), {quad.levels.cells[i], 0, edge, inside_mask(&patch, first + i)});
+      quad.background_edges.set(i, edge);
+      survey_cell(&mine, get_cell(quad, i), {quad.levels.get(i), 0, edge, inside_mask(&patch, first + i)});
     }
   });
   return {warp_sum(mine.count),     warp_sum(mine.mean),           warp_sum(mine.level),
@@ -135,8 +143,8 @@ VISION_INLINE evidence_t judge_cells(const patch_t &patch, const plan_t &plan, h
   for_quads(patch, held, [&](held_quad_t &quad, int32_t first) {
 #pragma unroll
     for (int i = 0; i < QUAD_CELLS; i++) {
-      sight_t sight = {quad.levels.cells[i], edge_at(work.levels + HALO, &patch, first + i),
-                       quad.background_edges.cells[i], inside_mask(&patch, first + i)};
+      sight_t sight = {quad.levels.get(i), edge_at(work.levels + HALO, &patch, first + i),
+                       quad.background_edges.get(i), inside_mask(&patch, first + i)};
       set_cell(quad, i, judge_cell(&mine, &plan, get_cell(quad, i), sight));
     }
   });
@@ -160,7 +168,7 @@ VISION_INLINE void observe_patch(uint32_t *totals, const layout_t &layout, const
   if (history.age == 0) {
     for_quads(patch, held, [&](held_quad_t &quad, int32_t first) {
       for (int i = 0; i < QUAD_CELLS; i++)
-        set_cell(quad, i, first_cell(quad.levels.cells[i], inside_mask(&patch, first + i)));
+        set_cell(quad, i, first_cell(quad.levels.get(i), inside_mask(&patch, first + i)));
     });
     history.age = next_age(0);
   } else {
@@ -178,10 +186,12 @@ VISION_INLINE void observe_patch(uint32_t *totals, const layout_t &layout, const
     layout.histories[patch.index] = history;
 }
 
+template <bool Split>
 VISION_INLINE void observe_tile(uint32_t *totals, const layout_t &layout, const camera_t &camera,
                                 picture_t picture, uint32_t tile, workspace_t &work) {
-  for (uint32_t down = 0; down < layout.tile_patches; down++) {
-    for (uint32_t across = 0; across < layout.tile_patches; across++) {
+  uint32_t patches = Split ? layout.tile_patches : 1;
+  for (uint32_t down = 0; down < patches; down++) {
+    for (uint32_t across = 0; across < patches; across++) {
       patch_t patch = patch_of_tile(&layout, &camera, tile, across, down);
       if (patch.columns == PATCH_SIDE && patch.rows == PATCH_SIDE) {
         /* With its shape as constants, the usual patch sheds most masks. */
@@ -194,7 +204,10 @@ VISION_INLINE void observe_tile(uint32_t *totals, const layout_t &layout, const 
   }
 }
 
-__global__ void __launch_bounds__(BLOCK_THREADS, 4) observe(const __grid_constant__ launch_t launch) {
+/* The loop over a split tile's patches costs registers, so tiles of one patch get a copy without it. */
+template <bool Split>
+__global__ void __launch_bounds__(BLOCK_THREADS, Split ? 2 : 4)
+    observe(const __grid_constant__ launch_t launch) {
   __shared__ workspace_t work[TILES_PER_RECORD];
   __shared__ uint32_t record_totals[MFAB_SIGNAL_SCORES];
   __shared__ mfab_signal_t record;
@@ -206,7 +219,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 4) observe(const __grid_constan
 
   uint32_t totals[MFAB_VISION_OBSERVERS] = {};
   if (first_tile + threadIdx.y < camera.tiles)
-    observe_tile(totals, launch.layout, camera, picture, first_tile + threadIdx.y, work[threadIdx.y]);
+    observe_tile<Split>(totals, launch.layout, camera, picture, first_tile + threadIdx.y, work[threadIdx.y]);
   if (threadIdx.x == 0)
     for (int observer = 0; observer < MFAB_VISION_OBSERVERS; observer++)
       record_totals[threadIdx.y * MFAB_VISION_OBSERVERS + observer] = totals[observer];
@@ -221,6 +234,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 4) observe(const __grid_constan
   __syncwarp();
   if (!mfab::producer(launch.signals).try_push(mfab::warp(), &record, sizeof record))
     *launch.overflowed = 1;
+}
+
+const void *kernel_for(const layout_t &layout) {
+  return reinterpret_cast<const void *>(layout.tile_patches > 1 ? observe<true> : observe<false>);
 }
 
 mfab_status_t check(cudaError_t result, const char *action) {
@@ -257,16 +274,18 @@ mfab_status_t launch_cameras(launch_t &launch, const mfab_vision_t *vision, cons
   launch.cameras = vision->device_cameras + first;
   void *arguments[] = {&launch};
   dim3 grid((most_tiles + TILES_PER_RECORD - 1) / TILES_PER_RECORD, count);
-  return check(cudaLaunchKernel(observe, grid, dim3(WARP_LANES, TILES_PER_RECORD), arguments, 0, stream),
+  return check(cudaLaunchKernel(kernel_for(vision->layout), grid, dim3(WARP_LANES, TILES_PER_RECORD),
+                                arguments, 0, stream),
                "launching the kernel");
 }
 
 } // namespace
 
-mfab_status_t mfab_vision_cuda_load(int gpu) {
+mfab_status_t mfab_vision_cuda_load(const mfab_vision_t *vision) {
   cudaFuncAttributes attributes;
-  return on_gpu(gpu,
-                [&] { return check(cudaFuncGetAttributes(&attributes, observe), "loading the kernel"); });
+  return on_gpu(vision->gpu, [&] {
+    return check(cudaFuncGetAttributes(&attributes, kernel_for(vision->layout)), "loading the kernel");
+  });
 }
 
 mfab_status_t mfab_vision_cuda_observe(mfab_vision_t *vision, const mfab_frame_t *frames, uint32_t round,

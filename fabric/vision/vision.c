@@ -104,7 +104,7 @@ static mfab_status_t set_up(mfab_vision_t *vision, const mfab_vision_options_t *
   status = upload_cameras(vision);
 #if MAILFAB_HAS_CUDA
   if (status >= 0)
-    status = mfab_vision_cuda_load(vision->gpu);
+    status = mfab_vision_cuda_load(vision);
 #endif
   return status;
 }

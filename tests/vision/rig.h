@@ -1,0 +1,49 @@
+/* Cameras, a vision object and a mailbox on one device, with frames that a test paints on the host. */
+#ifndef MFAB_TESTS_VISION_RIG_H
+#define MFAB_TESTS_VISION_RIG_H
+
+#include "tests/support/harness.h"
+
+#include <mailfab/vision.h>
+
+typedef struct rig_camera {
+  mfab_camera_t shape;
+  uint32_t tiles;
+  uint32_t pitch;
+  bool absent;     /* it gives no frame */
+  uint8_t *canvas; /* width x height, dense */
+  uint8_t *memory; /* on the device; the frame is at its very end */
+  size_t offset;
+  float (*scores)[MFAB_VISION_OBSERVERS];
+} rig_camera_t;
+
+typedef struct rig {
+  mfab_device_t *device;
+  mfab_stream_t stream;
+  mfab_vision_t *vision;
+  mfab_pbm_t *signals;
+  mfab_subscription_t *subscription;
+  uint64_t round;
+  uint32_t count;
+  rig_camera_t *cameras;
+} rig_t;
+
+/* Rows are aligned to 16 bytes, and then the address and the pitch both grow by `skew`. */
+rig_t rig_open(mfab_device_t *device, const mfab_camera_t *cameras, uint32_t count, uint32_t tile,
+               uint32_t skew);
+void rig_close(rig_t *rig);
+
+/* Observes the canvases, checks that the records cover each tile once, and keeps their scores. */
+void rig_observe(rig_t *rig);
+
+/* The lower median under the default weights. */
+float tile_score(const rig_camera_t *camera, uint32_t tile);
+uint32_t count_active_tiles(const rig_camera_t *camera);
+
+/* A fixed texture from 60 to 155, seen from (x, y), with noise of up to `noise` either way. */
+void paint_ground(rig_camera_t *camera, uint32_t x, uint32_t y, uint32_t noise, uint64_t *seed);
+/* These are cut to the frame. */
+void paint_box(rig_camera_t *camera, mfab_rect_t box, uint8_t shade);
+void paint_light(rig_camera_t *camera, mfab_rect_t box, int gain_percent, int offset);
+
+#endif
