@@ -71,6 +71,11 @@ START_TEST(the_longest_sides_match) {
 }
 END_TEST
 
+START_TEST(a_4k_frame_matches) {
+  compare(&(mfab_camera_t){0, 3840, 2160}, 1, (trial_t){64, 0, 4});
+}
+END_TEST
+
 START_TEST(more_cameras_than_one_launch_takes_match) {
   enum { CAMERAS = 500 };
   mfab_camera_t cameras[CAMERAS];
@@ -92,6 +97,7 @@ Suite *test_suite(void) {
   TCase *cases = tcase_create("twin");
   tcase_add_loop_test(cases, cameras_of_any_size_match, 0, sizeof trials / sizeof *trials);
   tcase_add_test(cases, the_longest_sides_match);
+  tcase_add_test(cases, a_4k_frame_matches);
   tcase_add_test(cases, more_cameras_than_one_launch_takes_match);
   tcase_add_test(cases, a_run_past_the_wrap_of_the_age_matches);
   suite_add_tcase(suite, cases);
