@@ -72,7 +72,7 @@ START_TEST(the_longest_sides_match) {
 END_TEST
 
 START_TEST(a_4k_frame_matches) {
-  compare(&(mfab_camera_t){0, 3840, 2160}, 1, (trial_t){64, 0, 4});
+  compare(&(mfab_camera_t){0, 3840, 2160}, 1, (trial_t){64, 0, 7});
 }
 END_TEST
 
