@@ -6,19 +6,14 @@
 #ifndef MAILFAB_ROUNDS_H
 #define MAILFAB_ROUNDS_H
 
+#include <mailfab/decision.h>
 #include <mailfab/fabric.h>
 #include <mailfab/signal.h>
 
 MFAB_BEGIN_DECLS
 
-#define MFAB_MAX_FOCUS (1U << 17)
-#define MFAB_MAX_TILES (1U << 23) /* on one rank */
-
 /* Rounds that may be signalled beyond the last decision taken. */
 #define MFAB_OPEN_ROUNDS 2
-/* In a lossless run, the insight of round r takes effect in the decision of round r + MFAB_INSIGHT_LAG,
- * which waits for it. So the focus mailbox needs room for that many rounds of tiles. */
-#define MFAB_INSIGHT_LAG 4
 
 typedef struct mfab_rounds mfab_rounds_t;
 
@@ -43,33 +38,6 @@ typedef struct mfab_rounds_options {
   uint32_t revisit;              /* the longest gap between looks at a tile; 0 is off */
   bool live;                     /* never wait for a worker: shed the lowest tiles instead */
 } mfab_rounds_options_t;
-
-typedef enum mfab_reason {
-  MFAB_REASON_SCORE,
-  MFAB_REASON_PIN,
-  MFAB_REASON_FLOOR,
-  MFAB_REASON_REVISIT,
-  MFAB_REASON_EXPLORE,
-} mfab_reason_t;
-
-MFAB_API const char *mfab_reason_name(mfab_reason_t reason);
-
-typedef struct mfab_choice {
-  uint32_t producer;
-  uint32_t tile;
-  float score;
-  int32_t home;
-  int32_t rank; /* its worker; -1 when the tile is demoted because no rank has a free slot */
-  mfab_reason_t reason;
-} mfab_choice_t;
-
-/* The same on every rank. Valid until the next decision is taken. */
-typedef struct mfab_decision {
-  uint64_t round;
-  uint32_t flags; /* the OR of the flags with which the ranks closed the round */
-  uint32_t count;
-  const mfab_choice_t *choices; /* best first */
-} mfab_decision_t;
 
 /* The tile counts are for the whole job, and the same on every rank.
  * chosen = analysed + expired + demoted + lost + in_flight */
@@ -118,7 +86,8 @@ MFAB_API mfab_status_t mfab_round_decide(mfab_rounds_t *rounds, const mfab_decis
 
 /* Sends the last decision's tiles whose home is this rank: one item for each, in the decision's order, with
  * its tensor and tags. They are ready after the work now on `stream`. `owner` is as for a push, and may be
- * NULL. Due before the next decision is taken, unless this rank is home to none. */
+ * NULL; it hears of a demoted tile within the call. The next decision waits for this, unless this rank is
+ * home to none. */
 MFAB_API mfab_status_t mfab_round_hand_over(mfab_rounds_t *rounds, const mfab_item_t *items, uint32_t count,
                                             const mfab_owner_t *owner, mfab_stream_t stream);
 

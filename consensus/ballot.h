@@ -1,0 +1,119 @@
+/* A ballot: the best candidates of some ranks, and a ledger of what became of their earlier tiles.
+ * Merging is commutative and associative, so the order of arrival never matters. The ballot of all ranks is
+ * the tally. */
+#ifndef MFAB_CONSENSUS_BALLOT_H
+#define MFAB_CONSENSUS_BALLOT_H
+
+#include "consensus/charter.h"
+
+MFAB_BEGIN_DECLS
+
+enum {
+  MFAB_INSIGHT_ONE = 255,
+  MFAB_PANEL_SEATS = 7, /* the most ratings of one worker that count */
+  MFAB_AGE_LOST = 32,   /* a tile's age is the decisions taken while it was away, up to this */
+};
+
+/*                           id        count                        sum */
+typedef enum mfab_account {
+  MFAB_ACCOUNT_ENDED,    /* ending     tiles */
+  MFAB_ACCOUNT_OBSERVER, /* observer   insight of tiles it scored   the same, times 0, 1 or 2 by its vote */
+  MFAB_ACCOUNT_DULL,     /* producer   1                            its highest score that gave no insight */
+  MFAB_ACCOUNT_PRODUCER, /* producer   tiles with insight           their insight */
+  MFAB_ACCOUNT_LOAD,     /* worker     tiles that it holds */
+  MFAB_ACCOUNT_RATING,   /* see below  tiles returned               their ages */
+  MFAB_ACCOUNTS,
+} mfab_account_t;
+
+/* Tiles that are in none of these, and in no load, are lost. So a dead home need report nothing. */
+typedef enum mfab_ending { MFAB_ANALYSED, MFAB_EXPIRED, MFAB_DEMOTED, MFAB_ENDINGS } mfab_ending_t;
+
+typedef struct mfab_entry {
+  uint32_t key;
+  uint32_t count;
+  uint64_t sum;
+} mfab_entry_t;
+
+enum { MFAB_ACCOUNT_SHIFT = 24 };
+
+static inline uint32_t mfab_entry_key(mfab_account_t account, uint32_t id) {
+  return (uint32_t)account << MFAB_ACCOUNT_SHIFT | id;
+}
+
+static inline mfab_account_t mfab_entry_account(const mfab_entry_t *entry) {
+  return (mfab_account_t)(entry->key >> MFAB_ACCOUNT_SHIFT);
+}
+
+static inline uint32_t mfab_entry_id(const mfab_entry_t *entry) {
+  return entry->key & ((1U << MFAB_ACCOUNT_SHIFT) - 1);
+}
+
+/* A merge keeps a worker's first MFAB_PANEL_SEATS ratings. Raters are numbered from a rank that moves with
+ * the step, so that all are heard in turn. */
+static inline uint32_t mfab_rating_id(uint32_t ranks, uint64_t step, uint32_t worker, uint32_t rater) {
+  return worker * MFAB_MAX_RANKS + (uint32_t)((rater + step) % ranks);
+}
+
+static inline uint32_t mfab_rating_worker(uint32_t id) {
+  return id / MFAB_MAX_RANKS;
+}
+
+static inline uint32_t mfab_rating_rater(uint32_t ranks, uint64_t step, uint32_t id) {
+  return (id % MFAB_MAX_RANKS + ranks - (uint32_t)(step % ranks)) % ranks;
+}
+
+typedef enum mfab_motion {
+  MFAB_MOTION_ROUND,
+  MFAB_MOTION_SETTLE, /* only counts tiles */
+} mfab_motion_t;
+
+/* On the wire it is followed by the candidates and the entries, all in the host's byte order. */
+typedef struct mfab_ballot_head {
+  uint64_t step;   /* counts the tallies before it */
+  uint64_t digest; /* of the decisions before it */
+  uint32_t epoch;  /* of the membership that cast it */
+  uint32_t sent_in_epoch;
+  uint32_t motion;
+  uint32_t flags;
+  uint32_t candidates;
+  uint32_t entries;
+} mfab_ballot_head_t;
+
+/* A view: it owns nothing. */
+typedef struct mfab_ballot {
+  mfab_ballot_head_t head;
+  const mfab_candidate_t *candidates; /* by falling key */
+  const mfab_entry_t *entries;        /* by rising key */
+} mfab_ballot_t;
+
+/* A ballot that has room for any merge. */
+typedef struct mfab_ballot_box {
+  mfab_ballot_t ballot;
+  mfab_candidate_t *candidates;
+  mfab_entry_t *entries;
+} mfab_ballot_box_t;
+
+uint32_t mfab_ballot_most_entries(const mfab_charter_t *charter);
+
+/* Free it also after a failure. */
+mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_charter_t *charter);
+void mfab_ballot_box_free(mfab_ballot_box_t *box);
+void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot);
+
+/* `box` holds neither. Fails, naming `peer`, when `theirs` does not follow the same history as `ours`. */
+mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot_t *ours,
+                                const mfab_ballot_t *theirs, uint32_t peer, mfab_ballot_box_t *box);
+mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
+                                               const mfab_ballot_head_t *theirs, uint32_t peer);
+
+size_t mfab_ballot_bytes(const mfab_ballot_t *ballot);
+void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body);
+/* Checks every field. `ballot` points into `body`, which is aligned to 8 bytes. */
+mfab_status_t mfab_ballot_parse(const mfab_charter_t *charter, uint32_t peer, const void *body, size_t bytes,
+                                mfab_ballot_t *ballot);
+
+/* The error for a ballot that fails a check. */
+mfab_status_t mfab_ballot_malformed(uint32_t peer, const char *why);
+
+MFAB_END_DECLS
+#endif

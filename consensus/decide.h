@@ -1,0 +1,48 @@
+/* The state that every rank derives from the tallies alone, and so holds bit for bit alike. */
+#ifndef MFAB_CONSENSUS_DECIDE_H
+#define MFAB_CONSENSUS_DECIDE_H
+
+#include "consensus/place.h"
+#include "consensus/rank_trust.h"
+#include "consensus/select.h"
+
+MFAB_BEGIN_DECLS
+
+typedef struct mfab_totals {
+  uint64_t chosen;
+  uint64_t ended[MFAB_ENDINGS];
+  uint64_t in_flight;
+  uint64_t lost;
+  uint64_t churn;
+} mfab_totals_t;
+
+typedef struct mfab_decider {
+  const mfab_charter_t *charter;
+  mfab_selector_t selector;
+  mfab_placer_t placer;
+  mfab_rank_trust_t *ranks;
+  mfab_totals_t totals;
+  uint64_t digest;
+
+  mfab_decision_t decision;
+  mfab_choice_t *choices;
+  const mfab_candidate_t *chosen; /* the choices' candidates; may point into the tally */
+
+  uint64_t *seen[2]; /* hash sets of the tiles of odd and even rounds */
+  uint32_t seen_bits;
+} mfab_decider_t;
+
+/* Free it also after a failure. */
+mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *charter);
+void mfab_decider_free(mfab_decider_t *decider);
+
+/* Counts the tally's tiles and, if it is a round's, decides it. `present` marks the ranks that cast it. */
+mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, const bool *present);
+
+/* The rounds decided so far. */
+static inline uint64_t mfab_decider_rounds(const mfab_decider_t *decider) {
+  return decider->selector.rules.round;
+}
+
+MFAB_END_DECLS
+#endif

@@ -1,0 +1,45 @@
+/* What the ranks agree on in a round. */
+#ifndef MAILFAB_DECISION_H
+#define MAILFAB_DECISION_H
+
+#include <mailfab/status.h>
+
+MFAB_BEGIN_DECLS
+
+#define MFAB_MAX_FOCUS (1U << 17)
+#define MFAB_MAX_TILES (1U << 23) /* on one rank */
+
+/* In a lossless run, the decision of round r + MFAB_INSIGHT_LAG waits for the insight of round r, which
+ * moves trust from then on. So the focus mailbox needs room for that many rounds of tiles. */
+#define MFAB_INSIGHT_LAG 4
+
+/* A tile that its score alone would have put in focus has MFAB_REASON_SCORE, whatever else favours it. */
+typedef enum mfab_reason {
+  MFAB_REASON_SCORE,
+  MFAB_REASON_PIN,
+  MFAB_REASON_FLOOR,
+  MFAB_REASON_REVISIT,
+  MFAB_REASON_EXPLORE,
+} mfab_reason_t;
+
+MFAB_API const char *mfab_reason_name(mfab_reason_t reason);
+
+typedef struct mfab_choice {
+  uint32_t producer;
+  uint32_t tile;
+  float score; /* the fused score, weighed by the trust in its producer */
+  int32_t home;
+  int32_t rank; /* its worker; -1 when the tile is demoted because no rank has a free slot */
+  mfab_reason_t reason;
+} mfab_choice_t;
+
+/* The same on every rank. Valid until the next decision is taken. */
+typedef struct mfab_decision {
+  uint64_t round;
+  uint32_t flags; /* the OR of the flags with which the ranks closed the round */
+  uint32_t count;
+  const mfab_choice_t *choices; /* best first */
+} mfab_decision_t;
+
+MFAB_END_DECLS
+#endif

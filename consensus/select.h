@@ -1,0 +1,33 @@
+/* Which tiles are chosen, and why. Nothing here reads slots, time or the trust in ranks. */
+#ifndef MFAB_CONSENSUS_SELECT_H
+#define MFAB_CONSENSUS_SELECT_H
+
+#include "consensus/trust.h"
+
+MFAB_BEGIN_DECLS
+
+typedef struct mfab_selector {
+  const mfab_charter_t *charter;
+  mfab_rules_t rules; /* for the next round */
+  mfab_observer_trust_t observers;
+  mfab_producer_trust_t *producers; /* in the charter's order */
+  uint64_t producer_version;        /* rises when any of them changes */
+  uint32_t next_explorer;
+  mfab_candidate_t *sorted;
+} mfab_selector_t;
+
+/* Free it also after a failure. */
+mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t *charter);
+void mfab_selector_free(mfab_selector_t *selector);
+
+/* Brings the trust in `plots` up to date. */
+void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count);
+
+/* Fills a choice, with no rank yet, for each of the tally's candidates, best first. Returns the candidates
+ * in that order: the tally's own, or a copy that lasts until the next call. Then learns from the tally's
+ * insight, and moves on to the next round. */
+const mfab_candidate_t *mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
+                                    mfab_choice_t *choices);
+
+MFAB_END_DECLS
+#endif

@@ -1,0 +1,267 @@
+/* The arithmetic of one tile, from its observers' scores to its key. Kernels and their CPU twins share it. */
+#ifndef MFAB_CONSENSUS_TILE_H
+#define MFAB_CONSENSUS_TILE_H
+
+#include <mailfab/decision.h>
+#include <mailfab/signal.h>
+
+#ifdef __CUDACC__
+#define MFAB_TILE_MATH static __host__ __device__ __forceinline__
+#else
+#define MFAB_TILE_MATH static inline __attribute__((always_inline))
+#endif
+#ifdef __CUDA_ARCH__
+#define MFAB_EACH_OBSERVER _Pragma("unroll")
+#else
+#define MFAB_EACH_OBSERVER
+#endif
+
+enum {
+  MFAB_SCORE_ONE = 1 << 24, /* scores lie below this */
+  MFAB_TRUST_ONE = 1 << 16,
+  MFAB_TILE_BITS = 23,
+  MFAB_PRODUCER_BITS = 14,
+  MFAB_MERIT_BITS = 25, /* a pin can raise a merit past MFAB_SCORE_ONE */
+  MFAB_CLASS_SHIFT = MFAB_TILE_BITS + MFAB_PRODUCER_BITS + MFAB_MERIT_BITS,
+  MFAB_TILE_MASK = (1 << MFAB_TILE_BITS) - 1,
+  MFAB_PRODUCER_MASK = (1 << MFAB_PRODUCER_BITS) - 1,
+  MFAB_MERIT_MASK = (1 << MFAB_MERIT_BITS) - 1,
+};
+
+/* A higher class wins, whatever the merit. */
+typedef enum mfab_class {
+  MFAB_CLASS_SCORE,
+  MFAB_CLASS_EXPLORE,
+  MFAB_CLASS_FLOOR,
+  MFAB_CLASS_REVISIT,
+} mfab_class_t;
+
+/* How an observer's score for a tile compares with its score for an arbitrary tile of the same producer. */
+enum { MFAB_VOTE_NONE, MFAB_VOTE_BELOW, MFAB_VOTE_LEVEL, MFAB_VOTE_ABOVE, MFAB_VOTE_BITS = 2 };
+
+/* In place of a producer's index at this home. */
+enum { MFAB_ELSEWHERE = -1, MFAB_UNKNOWN_PRODUCER = -2 };
+
+/* What a round's keys depend on, beside the tiles. The same on every rank. */
+typedef struct mfab_rules {
+  uint64_t round;
+  uint32_t focus;
+  uint32_t observers;
+  uint32_t min_score;
+  uint32_t cap;
+  uint32_t floor;
+  uint32_t floor_turn; /* the producer id whose floor is served first */
+  uint32_t revisit;
+  uint32_t revisit_phase;
+  uint32_t explore_first; /* of the `explore_ids` producer ids from here, cyclically, */
+  uint32_t explore_ids;
+  uint32_t explore_below; /* those with less trust than this get a slot */
+  uint32_t weights[MFAB_MAX_OBSERVERS];
+} mfab_rules_t;
+
+/* A producer, as its home sees it. */
+typedef struct mfab_plot {
+  uint32_t producer;
+  uint32_t first; /* the index of its tile 0 among the home's tiles */
+  uint32_t tiles;
+  uint32_t revisit_phase;
+  uint32_t trust;
+  uint32_t dull; /* how high its tiles have lately scored without giving insight */
+} mfab_plot_t;
+
+typedef struct mfab_pin {
+  uint64_t until : 48; /* the first round in which it no longer holds */
+  uint64_t rank : 16;
+} mfab_pin_t;
+
+/* A home's tiles in one round. A reading is a score plus one, and 0 where there is none. */
+typedef struct mfab_field {
+  uint32_t tiles;
+  uint32_t plot_count;
+  const mfab_plot_t *plots; /* by `first` */
+  const int16_t *plot_of;   /* by producer id */
+  const float *map;         /* a score for each tile, or else */
+  const uint32_t *readings; /* [observer][tile] */
+  const mfab_pin_t *pins;   /* NULL without pinning */
+} mfab_field_t;
+
+/* A shortlisted tile. */
+typedef struct mfab_candidate {
+  uint64_t key;
+  uint32_t score;
+  uint32_t merit; /* without its pin */
+  uint32_t votes; /* MFAB_VOTE_BITS for each observer */
+  uint16_t producer;
+  int16_t pinned_to; /* a rank, or -1 */
+} mfab_candidate_t;
+
+MFAB_TILE_MATH uint32_t mfab_reading(float score) {
+  if (!(score >= 0.0F && score <= 1.0F))
+    return 0;
+  uint32_t scaled = (uint32_t)(score * (float)MFAB_SCORE_ONE);
+  return scaled < MFAB_SCORE_ONE ? scaled + 1 : (uint32_t)MFAB_SCORE_ONE;
+}
+
+/* The least reading that, with those below it, holds half of the weight. A constant `width`, at least the
+ * number of observers, lets a kernel keep them all in registers. */
+MFAB_TILE_MATH uint32_t mfab_median(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index,
+                                    uint32_t width) {
+  uint32_t readings[MFAB_MAX_OBSERVERS];
+  uint32_t weights[MFAB_MAX_OBSERVERS];
+  uint32_t total = 0;
+  MFAB_EACH_OBSERVER
+  for (uint32_t o = 0; o < width; o++) {
+    readings[o] = o < rules->observers ? field->readings[(size_t)o * field->tiles + index] : 0;
+    weights[o] = readings[o] ? rules->weights[o] : 0;
+    total += weights[o];
+  }
+  uint32_t median = UINT32_MAX;
+  MFAB_EACH_OBSERVER
+  for (uint32_t o = 0; o < width; o++) {
+    uint32_t below = 0;
+    MFAB_EACH_OBSERVER
+    for (uint32_t other = 0; other < width; other++)
+      below += readings[other] <= readings[o] ? weights[other] : 0;
+    if (2 * below >= total && readings[o] < median)
+      median = readings[o];
+  }
+  return total ? median : 0;
+}
+
+MFAB_TILE_MATH uint32_t mfab_fuse(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index) {
+  if (field->map)
+    return mfab_reading(field->map[index]);
+  if (rules->observers <= 4)
+    return mfab_median(rules, field, index, 4);
+  if (rules->observers <= 8)
+    return mfab_median(rules, field, index, 8);
+  return mfab_median(rules, field, index, MFAB_MAX_OBSERVERS);
+}
+
+MFAB_TILE_MATH const mfab_plot_t *mfab_plot_at(const mfab_field_t *field, uint32_t index) {
+  uint32_t low = 0;
+  uint32_t high = field->plot_count;
+  while (high - low > 1) {
+    uint32_t middle = (low + high) / 2;
+    if (field->plots[middle].first <= index)
+      low = middle;
+    else
+      high = middle;
+  }
+  return &field->plots[low];
+}
+
+/* Distrust does not discount the part of a score that the producer's false alarms have not reached. */
+MFAB_TILE_MATH uint32_t mfab_merit(const mfab_plot_t *plot, uint32_t score) {
+  uint32_t trusted = (uint32_t)((uint64_t)score * plot->trust / MFAB_TRUST_ONE);
+  uint32_t surprise = score > plot->dull ? score - plot->dull : 0;
+  return trusted > surprise ? trusted : surprise;
+}
+
+/* class | merit + 1 | ~producer | ~tile. Keys are unique, a higher one wins, and 0 is no key. */
+MFAB_TILE_MATH uint64_t mfab_key(mfab_class_t kind, uint32_t merit, uint32_t producer, uint32_t tile) {
+  return (uint64_t)kind << MFAB_CLASS_SHIFT | (uint64_t)(merit + 1) << (MFAB_PRODUCER_BITS + MFAB_TILE_BITS) |
+         (uint64_t)(MFAB_PRODUCER_MASK - producer) << MFAB_TILE_BITS | (MFAB_TILE_MASK - tile);
+}
+
+MFAB_TILE_MATH mfab_class_t mfab_key_class(uint64_t key) {
+  return (mfab_class_t)(key >> MFAB_CLASS_SHIFT);
+}
+
+MFAB_TILE_MATH uint32_t mfab_key_tile(uint64_t key) {
+  return ~(uint32_t)key & MFAB_TILE_MASK;
+}
+
+/* In a floor's key the producer's place in the turn comes before the merit: class | ~turn | merit | ~tile. */
+MFAB_TILE_MATH uint32_t mfab_key_producer(const mfab_rules_t *rules, uint64_t key) {
+  if (mfab_key_class(key) != MFAB_CLASS_FLOOR)
+    return ~(uint32_t)(key >> MFAB_TILE_BITS) & MFAB_PRODUCER_MASK;
+  return (~(uint32_t)(key >> (MFAB_MERIT_BITS + MFAB_TILE_BITS)) + rules->floor_turn) & MFAB_PRODUCER_MASK;
+}
+
+MFAB_TILE_MATH bool mfab_is_pinned(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index) {
+  return field->pins && rules->round < field->pins[index].until;
+}
+
+/* The key of a tile before caps, floors and exploration. */
+MFAB_TILE_MATH uint64_t mfab_tile_key(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index,
+                                      uint32_t reading) {
+  const mfab_plot_t *plot = mfab_plot_at(field, index);
+  uint32_t tile = index - plot->first;
+  bool due =
+      rules->revisit && ((uint64_t)rules->revisit_phase + plot->revisit_phase + tile) % rules->revisit == 0;
+  if (!reading || (!due && reading - 1 <= rules->min_score))
+    return 0;
+  uint32_t merit = mfab_merit(plot, reading - 1);
+  if (mfab_is_pinned(rules, field, index))
+    merit += merit / 4;
+  return mfab_key(due ? MFAB_CLASS_REVISIT : MFAB_CLASS_SCORE, merit, plot->producer, tile);
+}
+
+MFAB_TILE_MATH bool mfab_rules_limit_producers(const mfab_rules_t *rules) {
+  return rules->cap || rules->floor || rules->explore_ids;
+}
+
+/* How many of a producer's best keys are promoted. */
+MFAB_TILE_MATH uint32_t mfab_promotions(const mfab_rules_t *rules, const mfab_plot_t *plot) {
+  if (rules->floor)
+    return rules->floor;
+  return ((plot->producer - rules->explore_first) & MFAB_PRODUCER_MASK) < rules->explore_ids &&
+         plot->trust < rules->explore_below;
+}
+
+/* Drops a key below the producer's `kept`, and promotes one from its `promoted` up. Neither bound is 0. */
+MFAB_TILE_MATH uint64_t mfab_limit_key(const mfab_rules_t *rules, uint64_t key, uint64_t kept,
+                                       uint64_t promoted) {
+  if (key < kept)
+    return 0;
+  if (key < promoted || mfab_key_class(key) != MFAB_CLASS_SCORE)
+    return key;
+  if (!rules->floor)
+    return key | (uint64_t)MFAB_CLASS_EXPLORE << MFAB_CLASS_SHIFT;
+  uint64_t turn = ~(mfab_key_producer(rules, key) - rules->floor_turn) & MFAB_PRODUCER_MASK;
+  uint64_t merit = key >> (MFAB_PRODUCER_BITS + MFAB_TILE_BITS);
+  return (uint64_t)MFAB_CLASS_FLOOR << MFAB_CLASS_SHIFT | turn << (MFAB_MERIT_BITS + MFAB_TILE_BITS) |
+         merit << MFAB_TILE_BITS | (key & MFAB_TILE_MASK);
+}
+
+MFAB_TILE_MATH uint64_t mfab_scramble(uint64_t bits) {
+  bits = (bits ^ bits >> 31) * 0x9e3779b97f4a7c15U;
+  bits = (bits ^ bits >> 29) * 0xd1342543de82ef95U;
+  return bits ^ bits >> 32;
+}
+
+/* Only chosen tiles give insight, so an observer that scored everything 1 would seem to predict it.
+ * Comparing with a control tile shows whether the observer tells tiles apart. */
+MFAB_TILE_MATH uint32_t mfab_votes(const mfab_rules_t *rules, const mfab_field_t *field,
+                                   const mfab_plot_t *plot, uint32_t tile) {
+  uint64_t draw = mfab_scramble(rules->round << (MFAB_PRODUCER_BITS + MFAB_TILE_BITS) |
+                                (uint64_t)plot->producer << MFAB_TILE_BITS | tile);
+  uint32_t control = (uint32_t)((draw >> 32) * plot->tiles >> 32);
+  uint32_t votes = 0;
+  for (uint32_t o = 0; o < rules->observers; o++) {
+    const uint32_t *readings = field->readings + (size_t)o * field->tiles + plot->first;
+    uint32_t mine = readings[tile];
+    uint32_t other = readings[control];
+    uint32_t vote = MFAB_VOTE_BELOW + (mine >= other) + (mine > other);
+    votes |= (mine ? vote : (uint32_t)MFAB_VOTE_NONE) << (MFAB_VOTE_BITS * o);
+  }
+  return votes;
+}
+
+MFAB_TILE_MATH mfab_candidate_t mfab_candidate(const mfab_rules_t *rules, const mfab_field_t *field,
+                                               uint64_t key) {
+  const mfab_plot_t *plot = &field->plots[field->plot_of[mfab_key_producer(rules, key)]];
+  uint32_t tile = mfab_key_tile(key);
+  uint32_t index = plot->first + tile;
+  mfab_candidate_t candidate;
+  candidate.key = key;
+  candidate.score = mfab_fuse(rules, field, index) - 1;
+  candidate.merit = mfab_merit(plot, candidate.score);
+  candidate.votes = field->map ? 0 : mfab_votes(rules, field, plot, tile);
+  candidate.producer = (uint16_t)plot->producer;
+  candidate.pinned_to = (int16_t)(mfab_is_pinned(rules, field, index) ? (int)field->pins[index].rank : -1);
+  return candidate;
+}
+
+#endif

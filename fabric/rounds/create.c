@@ -1,0 +1,247 @@
+/* Sets the rounds up on every rank or on none, and takes them down. */
+#include "fabric/rounds/rounds_state.h"
+
+#include "local/backend.h"
+#include "local/error.h"
+#include "local/settings.h"
+
+#include <stdlib.h>
+
+enum { COSTLIEST_LINK = 255 };
+
+static const char creating[] = "to create its rounds";
+
+typedef struct introduction {
+  uint32_t producers;
+  uint32_t listens;
+} introduction_t;
+
+/* What the ranks learn of each other. */
+typedef struct census {
+  introduction_t *ranks;
+  bool *listeners;
+  mfab_holding_t *own; /* padded to the longest list */
+  mfab_holding_t *holdings;
+  size_t holding_count;
+} census_t;
+
+static uint32_t link_cost(const void *fabric, uint32_t from, uint32_t to) {
+  mfab_link_info_t link = {.size = sizeof link};
+  return mfab_fabric_get_link(fabric, (int)from, (int)to, &link) == MFAB_OK ? link.cost : COSTLIEST_LINK;
+}
+
+static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_options_t *given,
+                                mfab_rounds_options_t *options, mfab_terms_t *terms) {
+  mfab_status_t status = mfab_options_read(options, sizeof *options, given);
+  if (status != MFAB_OK)
+    return status;
+  if (options->producer_count && !options->producers)
+    return mfab_fail_null("mfab_rounds_create", "the list of producers");
+  if (options->producer_count > MFAB_MAX_PRODUCERS)
+    return mfab_fail(MFAB_ERR_LIMIT, "%u producers is past the limit of %d", options->producer_count,
+                     MFAB_MAX_PRODUCERS);
+  if (!mfab_reading(options->min_score))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "min_score is %g; it runs from 0 to 1", (double)options->min_score);
+  *terms = (mfab_terms_t){.ranks = (uint32_t)mfab_fabric_ranks(fabric),
+                          .slots = fabric->options.focus_capacity,
+                          .focus = options->focus,
+                          .min_score = mfab_reading(options->min_score) - 1,
+                          .cap = options->cap,
+                          .floor = options->floor,
+                          .pin = options->pin,
+                          .revisit = options->revisit,
+                          .live = options->live,
+                          .link_cost = link_cost,
+                          .link_context = fabric};
+  return mfab_terms_weigh(terms, options->observers ? options->observers : 1, options->observer_weights);
+}
+
+static mfab_status_t require_same_terms(mfab_group_t *group, const mfab_terms_t *terms, uint32_t ttl) {
+  uint64_t weights = 0;
+  for (uint32_t o = 0; o < terms->observers; o++)
+    weights = mfab_scramble(weights + terms->weights[o]);
+  const mfab_shared_value_t values[] = {{"focus", terms->focus},
+                                        {"observers", terms->observers},
+                                        {"the checksum of observer_weights", (uint32_t)weights},
+                                        {"min_score times 2^24", terms->min_score},
+                                        {"cap", terms->cap},
+                                        {"floor", terms->floor},
+                                        {"pin", terms->pin},
+                                        {"ttl", ttl},
+                                        {"revisit", terms->revisit},
+                                        {"live", terms->live},
+                                        {"focus_capacity", terms->slots}};
+  return mfab_group_require_same(group, values, sizeof values / sizeof values[0]);
+}
+
+static mfab_status_t agree(mfab_group_t *group, mfab_status_t status) {
+  return mfab_first_error(mfab_group_agree(group, status, creating), status);
+}
+
+static mfab_status_t gather_holdings(mfab_group_t *group, const mfab_rounds_options_t *options,
+                                     census_t *census) {
+  uint32_t ranks = (uint32_t)mfab_group_size(group);
+  size_t longest = 1;
+  for (uint32_t rank = 0; rank < ranks; rank++)
+    longest = census->ranks[rank].producers > longest ? census->ranks[rank].producers : longest;
+  census->own = calloc(longest, sizeof *census->own);
+  census->holdings = calloc(longest * ranks, sizeof *census->holdings);
+  mfab_status_t status =
+      agree(group, census->own && census->holdings ? MFAB_OK : mfab_fail_memory("producers"));
+  if (status != MFAB_OK)
+    return status;
+  for (uint32_t i = 0; i < options->producer_count; i++)
+    census->own[i] = (mfab_holding_t){options->producers[i].id, options->producers[i].tiles, 0};
+  status =
+      mfab_group_allgather(group, census->own, longest * sizeof *census->own, census->holdings, creating);
+  for (uint32_t rank = 0; status == MFAB_OK && rank < ranks; rank++) {
+    for (uint32_t i = 0; i < census->ranks[rank].producers; i++) {
+      mfab_holding_t holding = census->holdings[rank * longest + i];
+      holding.home = rank;
+      census->holdings[census->holding_count++] = holding;
+    }
+  }
+  return status;
+}
+
+static mfab_status_t take_census(mfab_group_t *group, const mfab_rounds_options_t *options,
+                                 census_t *census) {
+  size_t ranks = (size_t)mfab_group_size(group);
+  introduction_t own = {options->producer_count, mfab_setting_flag(MFAB_SETTING_REMOTE_SIGNALS)};
+  census->ranks = calloc(ranks, sizeof *census->ranks);
+  census->listeners = calloc(ranks, sizeof *census->listeners);
+  mfab_status_t status =
+      agree(group, census->ranks && census->listeners ? MFAB_OK : mfab_fail_memory("ranks"));
+  if (status != MFAB_OK ||
+      (status = mfab_group_allgather(group, &own, sizeof own, census->ranks, creating)) != MFAB_OK)
+    return status;
+  for (size_t rank = 0; rank < ranks; rank++)
+    census->listeners[rank] = census->ranks[rank].listens;
+  return gather_holdings(group, options, census);
+}
+
+static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
+                           const census_t *census) {
+  mfab_fabric_t *fabric = rounds->fabric;
+  mfab_device_t *device = fabric->device;
+  for (uint32_t i = 0; i < options->producer_count; i++)
+    rounds->tiles += options->producers[i].tiles;
+  /* Observers need not fill their records. */
+  uint64_t scores = (uint64_t)rounds->tiles * rounds->charter->terms.observers;
+  uint64_t records = 2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) +
+                     (uint64_t)options->producer_count * rounds->charter->terms.observers;
+
+  mfab_status_t status = mfab_member_create(rounds->charter, (uint32_t)mfab_fabric_rank(fabric),
+                                            mfab_rounds_send, rounds, &rounds->member);
+  if (status != MFAB_OK ||
+      (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rounds->stream)) != MFAB_OK)
+    return status;
+  rounds->decider = mfab_member_decider(rounds->member);
+  for (uint32_t i = 0; status == MFAB_OK && i < MFAB_OPEN_ROUNDS; i++)
+    status = mfab_event_create(device, &rounds->open[i].ready);
+  if (status == MFAB_OK)
+    status = mfab_signals_open(&rounds->signals, fabric, census->listeners, records, rounds->stream);
+  if (status == MFAB_OK)
+    status = mfab_board_create(device, rounds->charter, census->own, options->producer_count,
+                               rounds->signals.sources, &rounds->board);
+  if (status == MFAB_OK)
+    status = mfab_handover_create(fabric, rounds->member, rounds->tiles, options->ttl, rounds->stream,
+                                  &rounds->handover);
+  return status;
+}
+
+/* Leaves the rounds in the fabric, unless it fails. */
+static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
+                           const mfab_terms_t *terms, const census_t *census) {
+  mfab_rounds_t *rounds = calloc(1, sizeof *rounds);
+  if (!rounds)
+    return mfab_fail_memory("the rounds");
+  rounds->fabric = fabric;
+  mfab_scope_t scope;
+  mfab_status_t status =
+      mfab_charter_create(terms, census->holdings, census->holding_count, &rounds->charter);
+  if (status == MFAB_OK && (status = mfab_device_enter(fabric->device, &scope)) == MFAB_OK)
+    status = mfab_device_leave(fabric->device, &scope, equip(rounds, options, census));
+  if (status != MFAB_OK)
+    return mfab_first_error(status, mfab_rounds_free(rounds));
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_BALLOT, mfab_rounds_on_ballot, rounds);
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_TALLY, mfab_rounds_on_tally, rounds);
+  fabric->rounds = rounds;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
+                                 mfab_rounds_t **rounds) {
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  if (fabric->rounds)
+    return mfab_fail(MFAB_ERR_STATE, "the fabric has rounds already; destroy them first");
+  mfab_rounds_options_t chosen = {0};
+  mfab_terms_t terms = {0};
+  census_t census = {0};
+  mfab_status_t status = agree(fabric->group, rounds ? read_terms(fabric, options, &chosen, &terms)
+                                                     : mfab_fail_null(__func__, "the place for the rounds"));
+  if (status == MFAB_OK)
+    status = require_same_terms(fabric->group, &terms, chosen.ttl);
+  if (status == MFAB_OK)
+    status = take_census(fabric->group, &chosen, &census);
+  if (status == MFAB_OK)
+    status = agree(fabric->group, build(fabric, &chosen, &terms, &census));
+  free(census.ranks);
+  free(census.listeners);
+  free(census.own);
+  free(census.holdings);
+  if (status != MFAB_OK)
+    return fabric->rounds ? mfab_first_error(status, mfab_rounds_free(fabric->rounds)) : status;
+  *rounds = fabric->rounds;
+  return MFAB_OK;
+}
+
+static mfab_status_t free_in_scope(mfab_rounds_t *rounds) {
+  mfab_device_t *device = rounds->fabric->device;
+  mfab_status_t status = mfab_handover_destroy(rounds->handover);
+  status = mfab_first_error(status, mfab_board_destroy(rounds->board));
+  status = mfab_first_error(status, mfab_signals_close(&rounds->signals));
+  for (uint32_t i = 0; i < MFAB_OPEN_ROUNDS; i++)
+    if (rounds->open[i].ready)
+      status = mfab_first_error(status, mfab_event_destroy(device, rounds->open[i].ready));
+  return rounds->stream ? mfab_first_error(status, mfab_stream_destroy(device, rounds->stream)) : status;
+}
+
+mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
+  mfab_fabric_t *fabric = rounds->fabric;
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_BALLOT, NULL, NULL);
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_TALLY, NULL, NULL);
+  fabric->rounds = NULL;
+  mfab_scope_t scope;
+  mfab_status_t entered = mfab_device_enter(fabric->device, &scope);
+  mfab_status_t status = mfab_first_error(entered, free_in_scope(rounds));
+  if (entered == MFAB_OK)
+    status = mfab_device_leave(fabric->device, &scope, status);
+  mfab_member_destroy(rounds->member);
+  mfab_charter_destroy(rounds->charter);
+  free(rounds);
+  return status;
+}
+
+/* Afterwards no message or record of these rounds can reach the next ones. */
+static mfab_status_t take_leave(mfab_rounds_t *rounds) {
+  mfab_group_t *group = rounds->fabric->group;
+  mfab_wait_t wait = mfab_wait_begin(group, "to destroy its rounds");
+  mfab_status_t status = mfab_group_health(group);
+  if (status == MFAB_OK)
+    status = mfab_signals_leave(&rounds->signals);
+  for (int awaited = -1; status >= 0 && !mfab_signals_all_left(&rounds->signals, &awaited);)
+    if ((status = mfab_progress(rounds->fabric)) >= 0)
+      status = mfab_wait_pause(group, &wait, awaited);
+  return status < 0 ? status : mfab_group_agree(group, MFAB_OK, wait.step);
+}
+
+mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds) {
+  if (!rounds)
+    return mfab_fail_null(__func__, "the rounds' handle");
+  if (rounds->fabric->progressing || rounds->handing_over)
+    return mfab_fail(MFAB_ERR_STATE, "%s cannot be called from an owner's callback", __func__);
+  mfab_status_t status = take_leave(rounds);
+  return mfab_first_error(status, mfab_rounds_free(rounds));
+}

@@ -1,0 +1,163 @@
+#include "fabric/rounds/signals.h"
+
+#include "local/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SPARE_RECORDS = 4096 };
+
+typedef enum count_kind {
+  COUNT_AND_ASK, /* its sender waits for the counts of this round */
+  COUNT_ONLY,
+  FAREWELL, /* `records` is all that its sender has forwarded */
+} count_kind_t;
+
+/* The rounds that a peer skips had no records. */
+typedef struct count_message {
+  uint64_t kind;
+  uint64_t round;
+  uint64_t records;
+} count_message_t;
+
+static const uint64_t has_left = UINT64_MAX;
+
+static bool is_peer(const mfab_signals_t *signals, int rank) {
+  return rank != mfab_group_rank(signals->group) && mfab_group_is_member(signals->group, rank);
+}
+
+static mfab_status_t tell(mfab_signals_t *signals, count_kind_t kind, uint64_t round, uint64_t records) {
+  count_message_t message = {kind, round, records};
+  mfab_status_t status = MFAB_OK;
+  signals->told = round + 1;
+  for (int rank = 0; status == MFAB_OK && rank < mfab_group_size(signals->group); rank++)
+    if (is_peer(signals, rank) && (kind == FAREWELL || signals->listeners[rank]))
+      status = mfab_group_send(signals->group, rank, MFAB_MESSAGE_SIGNAL_COUNT, &message, sizeof message);
+  return status;
+}
+
+/* A listener that closes its rounds with maps gives its count of 0 only when a peer waits for it. */
+static mfab_status_t answer(mfab_signals_t *signals) {
+  uint64_t owed = signals->asked < signals->closed ? signals->asked : signals->closed;
+  return owed > signals->told && !signals->leaving ? tell(signals, COUNT_ONLY, owed - 1, 0) : MFAB_OK;
+}
+
+static mfab_status_t receive_count(void *context, int peer, const void *body, size_t bytes) {
+  mfab_signals_t *signals = context;
+  const count_message_t *message = body;
+  if (bytes != sizeof *message || message->kind > FAREWELL)
+    return mfab_fail_malformed(peer, "count of signals");
+  if (message->kind == FAREWELL) {
+    signals->counted[peer] = has_left;
+    signals->farewell_records += signals->listening ? message->records : 0;
+    return MFAB_OK;
+  }
+  if (message->round < signals->counted[peer] || message->round >= signals->round + MFAB_HEARD_ROUNDS)
+    return mfab_fail_malformed(peer, "count of signals");
+  signals->counted[peer] = message->round + 1;
+  if (message->round < signals->round)
+    signals->earlier += message->records;
+  else
+    signals->coming[message->round % MFAB_SHEETS] += message->records;
+  if (message->kind == COUNT_AND_ASK && message->round >= signals->asked)
+    signals->asked = message->round + 1;
+  return answer(signals);
+}
+
+static mfab_status_t open_source(mfab_device_t *device, uint64_t records, mfab_pbm_t **mailbox,
+                                 mfab_subscription_t **source, mfab_stream_t stream) {
+  mfab_pbm_options_t options = {
+      .size = sizeof options, .capacity = records, .record_bytes = sizeof(mfab_signal_t)};
+  mfab_status_t status = mfab_pbm_create(device, &options, mailbox);
+  return status == MFAB_OK ? mfab_pbm_subscribe(*mailbox, MFAB_RELIABLE, source, stream) : status;
+}
+
+mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
+                                uint64_t records_per_round, mfab_stream_t stream) {
+  size_t ranks = (size_t)mfab_group_size(fabric->group);
+  *signals = (mfab_signals_t){.group = fabric->group,
+                              .inbox_records = fabric->options.mailbox_records,
+                              .listening = listeners[mfab_group_rank(fabric->group)]};
+  signals->listeners = malloc(ranks * sizeof *signals->listeners);
+  signals->counted = calloc(ranks, sizeof *signals->counted);
+  if (!signals->listeners || !signals->counted)
+    return mfab_fail_memory("the counts of signals");
+  memcpy(signals->listeners, listeners, ranks * sizeof *listeners);
+  mfab_status_t status = open_source(fabric->device, MFAB_OPEN_ROUNDS * records_per_round + SPARE_RECORDS,
+                                     &signals->outbox, &signals->sources[MFAB_SOURCE_OWN], stream);
+  if (status != MFAB_OK || ranks == 1)
+    return status;
+  status = open_source(fabric->device, signals->inbox_records, &signals->inbox,
+                       &signals->sources[MFAB_SOURCE_PEERS], stream);
+  if (status != MFAB_OK)
+    return status;
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_SIGNAL_COUNT, receive_count, signals);
+  mfab_channel_options_t options = {.flow = MFAB_FLOW_SIGNALS,
+                                    .outbox = signals->outbox,
+                                    .inbox = signals->inbox,
+                                    .listeners = signals->listeners,
+                                    .announced = true};
+  return mfab_channel_open(fabric->mesh, &options, &signals->channel);
+}
+
+mfab_status_t mfab_signals_close(mfab_signals_t *signals) {
+  if (signals->group)
+    mfab_group_listen(signals->group, MFAB_MESSAGE_SIGNAL_COUNT, NULL, NULL);
+  mfab_status_t status = signals->channel ? mfab_channel_close(signals->channel) : MFAB_OK;
+  if (signals->inbox)
+    status = mfab_first_error(status, mfab_pbm_destroy(signals->inbox));
+  if (signals->outbox)
+    status = mfab_first_error(status, mfab_pbm_destroy(signals->outbox));
+  free(signals->listeners);
+  free(signals->counted);
+  return status;
+}
+
+void mfab_signals_forward(mfab_signals_t *signals, uint64_t records) {
+  if (!signals->channel || signals->leaving || records <= signals->announced)
+    return;
+  signals->announced = records;
+  mfab_channel_announce(signals->channel, records);
+}
+
+mfab_status_t mfab_signals_close_round(mfab_signals_t *signals, bool by_map, uint64_t records) {
+  uint64_t round = signals->closed++;
+  signals->pushed += records;
+  mfab_signals_forward(signals, signals->pushed);
+  if (!signals->listening) /* it hears no question */
+    return tell(signals, COUNT_ONLY, round, records);
+  return by_map ? answer(signals) : tell(signals, COUNT_AND_ASK, round, records);
+}
+
+int mfab_signals_uncounted(const mfab_signals_t *signals) {
+  for (int rank = 0; signals->listening && rank < mfab_group_size(signals->group); rank++)
+    if (signals->counted[rank] <= signals->round && is_peer(signals, rank))
+      return rank;
+  return -1;
+}
+
+uint64_t mfab_signals_due(const mfab_signals_t *signals) {
+  return signals->earlier + signals->coming[signals->round % MFAB_SHEETS];
+}
+
+uint64_t mfab_signals_delivered(const mfab_signals_t *signals) {
+  return signals->channel ? mfab_channel_delivered(signals->channel) : 0;
+}
+
+void mfab_signals_next_round(mfab_signals_t *signals) {
+  signals->earlier = mfab_signals_due(signals);
+  signals->coming[signals->round++ % MFAB_SHEETS] = 0;
+}
+
+mfab_status_t mfab_signals_leave(mfab_signals_t *signals) {
+  signals->leaving = true;
+  return tell(signals, FAREWELL, signals->closed, signals->announced);
+}
+
+bool mfab_signals_all_left(const mfab_signals_t *signals, int *awaited) {
+  *awaited = signals->channel ? mfab_channel_laggard(signals->channel) : -1;
+  for (int rank = 0; rank < mfab_group_size(signals->group); rank++)
+    if (signals->counted[rank] != has_left && is_peer(signals, rank))
+      *awaited = rank;
+  return *awaited < 0 && mfab_signals_delivered(signals) >= signals->farewell_records;
+}

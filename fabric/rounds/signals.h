@@ -1,0 +1,54 @@
+/* The mailboxes that signals travel through, and the counts by which a home knows that it has them all. */
+#ifndef MFAB_ROUNDS_SIGNALS_H
+#define MFAB_ROUNDS_SIGNALS_H
+
+#include "consensus/pass.h"
+#include "fabric/fabric_state.h"
+
+typedef struct mfab_signals {
+  mfab_group_t *group;
+  mfab_pbm_t *outbox;
+  mfab_pbm_t *inbox; /* NULL for a rank alone, as is the channel */
+  mfab_channel_t *channel;
+  mfab_subscription_t *sources[MFAB_SOURCES];
+  uint64_t inbox_records;
+  bool *listeners;
+  bool listening;
+
+  uint64_t pushed;    /* the sum of this rank's counts */
+  uint64_t announced; /* to the channel */
+  uint64_t closed;    /* rounds */
+  uint64_t told;      /* rounds whose count the listeners have */
+  uint64_t asked;     /* rounds whose count one of them waits for */
+
+  uint64_t round;               /* the next that this home fuses */
+  uint64_t *counted;            /* by peer: rounds whose count is here */
+  uint64_t earlier;             /* the peers' records for the rounds before `round`, */
+  uint64_t coming[MFAB_SHEETS]; /* and for those from it on */
+  uint64_t farewell_records;
+  bool leaving;
+} mfab_signals_t;
+
+/* Agree with the peers before the first push. Close it also after a failure. */
+mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
+                                uint64_t records_per_round, mfab_stream_t stream);
+mfab_status_t mfab_signals_close(mfab_signals_t *signals);
+
+/* A round that is closed with a map has no records, and does not wait for the peers'. */
+mfab_status_t mfab_signals_close_round(mfab_signals_t *signals, bool by_map, uint64_t records);
+/* Has the channel forward this many records in all, whether or not their round is closed. */
+void mfab_signals_forward(mfab_signals_t *signals, uint64_t records);
+
+/* A peer that has yet to give its count for `round`, or -1. */
+int mfab_signals_uncounted(const mfab_signals_t *signals);
+/* The peers' records up to and including `round`. */
+uint64_t mfab_signals_due(const mfab_signals_t *signals);
+/* The peers' records that have reached the inbox. */
+uint64_t mfab_signals_delivered(const mfab_signals_t *signals);
+void mfab_signals_next_round(mfab_signals_t *signals);
+
+/* Sends every peer a last message. Once none is left to wait for, nothing of these rounds is in flight. */
+mfab_status_t mfab_signals_leave(mfab_signals_t *signals);
+bool mfab_signals_all_left(const mfab_signals_t *signals, int *awaited);
+
+#endif
