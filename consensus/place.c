@@ -117,7 +117,8 @@ static void try_give(mfab_placer_t *placer, mfab_choice_t *choice, int32_t rank)
 static uint32_t use_links(mfab_placer_t *placer, mfab_choice_t *choices, uint32_t cost, uint32_t *open) {
   const mfab_terms_t *terms = placer->terms;
   uint32_t next_cost = UINT32_MAX;
-  for (uint32_t from = 0; from < terms->ranks; from++) {
+  for (uint32_t turn = 0; turn < terms->ranks; turn++) {
+    uint32_t from = (placer->first_home + turn) % terms->ranks;
     mfab_worker_t *home = &placer->workers[from];
     for (uint32_t i = *open; home->waiting && i-- > 0;) {
       uint32_t to = (uint32_t)placer->order[i];
@@ -163,5 +164,6 @@ uint32_t mfab_place(mfab_placer_t *placer, const mfab_candidate_t *chosen, mfab_
       placer->order[open++] = rank;
   for (uint32_t cost = 0; open;)
     cost = use_links(placer, choices, cost, &open);
+  placer->first_home = (placer->first_home + 1) % placer->terms->ranks;
   return placed;
 }

@@ -22,6 +22,7 @@ typedef struct mfab_placer {
   mfab_worker_t *workers;
   uint32_t *next_waiting;
   uint64_t *order;
+  uint32_t first_home; /* homes take turns to pick first, so that a worker has many raters */
 } mfab_placer_t;
 
 /* Free it also after a failure. */

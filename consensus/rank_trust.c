@@ -9,9 +9,9 @@ enum {
   AGE_ONE = 256,
   ON_TIME_AGE = AGE_ONE,                       /* the trip itself may take this long */
   LATE_AGE = (MFAB_INSIGHT_LAG - 1) * AGE_ONE, /* a lossless decision waits for a tile this old */
-  SEAT_ROUNDS = 256,                           /* for which a rating counts */
+  SEAT_SITTINGS = 5,                           /* for which a rating counts */
   VERDICT_ROUNDS = 8,                          /* for which trust moves after the newest rating */
-  STANDING_ROUNDS = 24,                        /* over which it would move all the way */
+  STANDING_ROUNDS = 12,                        /* over which it would move all the way */
   LEAST_STANDING = MFAB_TRUST_ONE / 32,
 };
 
@@ -22,12 +22,16 @@ void mfab_rank_trust_init(mfab_rank_trust_t *ranks, uint32_t count) {
 
 void mfab_rank_trust_rate(mfab_rank_trust_t *worker, uint32_t rater, const mfab_entry_t *entry,
                           uint64_t round) {
+  worker->sittings += worker->rated_in != round;
+  worker->rated_in = round;
+  while (worker->seated && worker->sittings - worker->panel[worker->seated - 1].sitting >= SEAT_SITTINGS)
+    worker->seated--;
   uint32_t seat = 0;
   while (seat < worker->seated && seat < MFAB_PANEL_SEATS - 1 && worker->panel[seat].rater != rater)
     seat++;
   worker->seated += seat == worker->seated;
   memmove(&worker->panel[1], &worker->panel[0], seat * sizeof worker->panel[0]);
-  worker->panel[0] = (mfab_rating_t){.round = (uint32_t)round,
+  worker->panel[0] = (mfab_rating_t){.sitting = worker->sittings,
                                      .rater = (uint16_t)rater,
                                      .age = (uint16_t)(entry->sum * AGE_ONE / entry->count)};
 }
@@ -52,21 +56,19 @@ static uint32_t median_age(const mfab_rank_trust_t *ranks, const mfab_rank_trust
   return median;
 }
 
-static bool newly_rated(const mfab_rank_trust_t *worker, uint32_t round) {
-  return worker->seated && round - worker->panel[0].round < VERDICT_ROUNDS;
+static bool newly_rated(const mfab_rank_trust_t *worker, uint64_t round) {
+  return worker->seated && round - worker->rated_in < VERDICT_ROUNDS;
 }
 
 /* Returns the age that counts as wholly late: in an overloaded live run, that of the latest worker. */
 static uint32_t reach_verdicts(mfab_rank_trust_t *ranks, const bool *present, uint32_t count,
-                               uint32_t round) {
+                               uint64_t round) {
   uint32_t late_age = LATE_AGE;
   for (uint32_t rank = 0; rank < count; rank++) {
     mfab_rank_trust_t *worker = &ranks[rank];
-    while (worker->seated && round - worker->panel[worker->seated - 1].round >= SEAT_ROUNDS)
-      worker->seated--;
     if (!present[rank] || !newly_rated(worker, round))
       continue;
-    if (worker->panel[0].round == round)
+    if (worker->rated_in == round)
       worker->age = median_age(ranks, worker);
     late_age = worker->age > late_age ? worker->age : late_age;
   }
@@ -89,7 +91,7 @@ static uint32_t clamp(uint64_t value, uint32_t least) {
 }
 
 void mfab_rank_trust_update(mfab_rank_trust_t *ranks, const bool *present, uint32_t count, uint64_t round) {
-  uint32_t late_age = reach_verdicts(ranks, present, count, (uint32_t)round);
+  uint32_t late_age = reach_verdicts(ranks, present, count, round);
   uint64_t best_standing = 1;
   uint64_t best_trust = 1;
   for (uint32_t rank = 0; rank < count; rank++) {
@@ -100,10 +102,10 @@ void mfab_rank_trust_update(mfab_rank_trust_t *ranks, const bool *present, uint3
     }
     uint64_t late = lateness(worker, late_age);
     uint64_t standing = worker->standing;
-    if (newly_rated(worker, (uint32_t)round))
+    if (newly_rated(worker, round))
       standing += standing / 2 / STANDING_ROUNDS - standing * late / MFAB_TRUST_ONE / STANDING_ROUNDS;
     worker->standing = clamp(standing, LEAST_STANDING);
-    worker->trust = (uint32_t)(worker->standing - worker->standing * late / MFAB_TRUST_ONE / 3);
+    worker->trust = (uint32_t)(worker->standing - worker->standing * late / MFAB_TRUST_ONE / 2);
     best_standing = worker->standing > best_standing ? worker->standing : best_standing;
     best_trust = worker->trust > best_trust ? worker->trust : best_trust;
   }

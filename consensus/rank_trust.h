@@ -7,7 +7,7 @@
 MFAB_BEGIN_DECLS
 
 typedef struct mfab_rating {
-  uint32_t round; /* its low bits */
+  uint32_t sitting;
   uint16_t rater;
   uint16_t age; /* the mean age of the tiles, in 256ths of a round */
 } mfab_rating_t;
@@ -16,6 +16,8 @@ typedef struct mfab_rank_trust {
   uint32_t trust;
   uint32_t standing; /* the slow-moving part of it */
   uint32_t age;      /* the panel's verdict */
+  uint64_t rated_in; /* the round of the newest rating */
+  uint32_t sittings; /* the rounds in which it was rated */
   uint32_t seated;
   mfab_rating_t panel[MFAB_PANEL_SEATS]; /* of different raters, the newest first */
 } mfab_rank_trust_t;

@@ -1,0 +1,26 @@
+/* The choice of tiles by brute force, as docs/consensus.md words it. It shares no code with the product. */
+#ifndef MFAB_TESTS_CONSENSUS_REFERENCE_H
+#define MFAB_TESTS_CONSENSUS_REFERENCE_H
+
+#include "consensus/select.h"
+
+typedef struct reference_tile {
+  uint32_t producer;
+  uint32_t tile;
+  float scores[MFAB_MAX_OBSERVERS];
+  bool absent; /* its home has left */
+  bool pinned;
+  mfab_producer_trust_t trust;
+
+  int64_t merit; /* without its pin; filled in, as are the rest */
+  int64_t favoured;
+  int tier;
+  uint32_t turn;
+} reference_tile_t;
+
+/* `tiles` are all of the job's, by producer id and then by tile. Moves the chosen ones to the front, best
+ * first, and returns their number. `rules` gives the round, the weights and whose turn it is. */
+uint32_t reference_choose(const mfab_terms_t *terms, const mfab_rules_t *rules, reference_tile_t *tiles,
+                          uint32_t count);
+
+#endif

@@ -1,0 +1,503 @@
+#include "tests/consensus/simulation.h"
+
+#include "consensus/shortlist.h"
+#include "tests/consensus/reference.h"
+#include "tests/support/harness.h"
+
+#include <stdlib.h>
+#include <sys/queue.h>
+
+enum { STALL_TICKS = 1000000, RANKS_PER_HOST = 8 };
+
+typedef enum kind { BALLOT = MFAB_POST_BALLOT, TALLY = MFAB_POST_TALLY, TILE, ANALYSED, LOST } kind_t;
+
+typedef struct message {
+  TAILQ_ENTRY(message) link;
+  kind_t kind;
+  uint32_t from;
+  uint32_t epoch;
+  uint64_t due;
+  mfab_errand_t errand;
+  size_t bytes;
+  uint64_t body[];
+} message_t;
+
+typedef TAILQ_HEAD(queue, message) queue_t;
+
+typedef struct rank {
+  simulation_t *simulation;
+  uint32_t id;
+  mfab_member_t *member;
+  queue_t inbox;
+  queue_t tiles;
+  uint32_t epoch;
+  uint64_t regroup_at;
+  uint64_t sending_until;
+  uint64_t working_until;
+  message_t *in_hand;
+  uint64_t analysed;
+  uint64_t bytes;
+  uint32_t held;
+
+  mfab_field_t field;
+  mfab_plot_t *plots;
+  uint32_t *readings;
+  mfab_pin_t *pins;
+  mfab_candidate_t *shortlist;
+} rank_t;
+
+struct simulation {
+  scenario_t scenario;
+  mfab_charter_t *charter;
+  rank_t *ranks;
+  bool *alive;
+  uint32_t epoch;
+  uint64_t now;
+  uint64_t random;
+  uint32_t doomed;
+  uint64_t doom_at;
+  bool settling;
+
+  uint32_t most_rounds;
+  uint32_t prepared;
+  uint32_t recorded;
+  round_record_t *records;
+  uint32_t tile_count;
+  uint32_t *first_tile; /* by index in the charter */
+  int16_t plot_of[MFAB_MAX_PRODUCERS];
+  uint64_t *pinned_until; /* by tile; its second half is as it was before the last decision */
+  uint64_t *scratch;
+  mfab_rules_t rules; /* of the round that is prepared */
+  reference_tile_t *reference;
+};
+
+static void *zeroed(size_t count, size_t size) {
+  void *memory = calloc(count + 1, size);
+  if (!memory)
+    abort();
+  return memory;
+}
+
+/* Check's own assertions write to a pipe each time that they pass. */
+#define require(condition)                                                                                   \
+  ((condition) ? (void)0                                                                                     \
+               : ck_abort_msg("seed %llu, tick %llu: %s is false (%s)",                                      \
+                              (unsigned long long)simulation->scenario.seed,                                 \
+                              (unsigned long long)simulation->now, #condition, mfab_last_error()))
+
+float scenario_noise(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
+                     uint32_t stream) {
+  uint64_t state = scenario->seed << 32 ^ round << 8 ^ stream;
+  state = test_random(&state) ^ ((uint64_t)producer << 32 | tile);
+  return (float)(test_random(&state) >> 40) / (float)(1 << 24);
+}
+
+static uint32_t cost_by_host(const void *context, uint32_t from, uint32_t to) {
+  (void)context;
+  return from == to ? 0 : from / RANKS_PER_HOST == to / RANKS_PER_HOST ? 1 : 8;
+}
+
+static void post(simulation_t *simulation, uint32_t from, uint32_t to, message_t *message) {
+  const scenario_t *scenario = &simulation->scenario;
+  rank_t *sender = &simulation->ranks[from];
+  if (!simulation->alive[to] && message->kind == TILE) {
+    message->kind = LOST;
+    to = from;
+  }
+  if (!simulation->alive[to]) {
+    free(message);
+    return;
+  }
+  if (sender->sending_until < simulation->now)
+    sender->sending_until = simulation->now;
+  sender->sending_until += scenario->bytes_per_tick ? message->bytes / scenario->bytes_per_tick : 0;
+  message->from = from;
+  message->epoch = sender->epoch;
+  message->due =
+      sender->sending_until + scenario->latency + test_random(&simulation->random) % (scenario->jitter + 1);
+  message_t *earlier;
+  TAILQ_FOREACH(earlier, &simulation->ranks[to].inbox, link) {
+    if (earlier->from == from && earlier->due > message->due)
+      message->due = earlier->due;
+  }
+  TAILQ_INSERT_TAIL(&simulation->ranks[to].inbox, message, link);
+}
+
+static mfab_status_t send_ballot(void *context, uint32_t peer, mfab_post_t kind,
+                                 const mfab_ballot_t *ballot) {
+  rank_t *rank = context;
+  message_t *message = zeroed(sizeof *message + mfab_ballot_bytes(ballot), 1);
+  message->kind = (kind_t)kind;
+  message->bytes = mfab_ballot_bytes(ballot);
+  mfab_ballot_encode(ballot, message->body);
+  post(rank->simulation, rank->id, peer, message);
+  return MFAB_OK;
+}
+
+static void create_rank(simulation_t *simulation, rank_t *rank) {
+  const mfab_charter_t *charter = simulation->charter;
+  TAILQ_INIT(&rank->inbox);
+  TAILQ_INIT(&rank->tiles);
+  require(mfab_member_create(charter, rank->id, send_ballot, rank, &rank->member) == MFAB_OK);
+  mfab_field_t *field = &rank->field;
+  rank->plots = zeroed(charter->producers / simulation->scenario.homes + 1, sizeof *rank->plots);
+  for (uint32_t i = charter->producers; i-- > 0;) {
+    const mfab_holding_t *holding = &charter->holdings[i];
+    if (holding->home != rank->id)
+      continue;
+    simulation->plot_of[holding->producer] = (int16_t)field->plot_count;
+    rank->plots[field->plot_count++] = mfab_charter_plot(charter, holding->producer, field->tiles);
+    field->tiles += holding->tiles;
+  }
+  field->plots = rank->plots;
+  field->plot_of = simulation->plot_of;
+  field->readings = rank->readings =
+      zeroed((size_t)field->tiles * charter->terms.observers, sizeof(uint32_t));
+  field->pins = rank->pins = zeroed(field->tiles, sizeof *rank->pins);
+  rank->shortlist = zeroed(field->tiles, sizeof *rank->shortlist);
+}
+
+static void fill_defaults(scenario_t *scenario) {
+  mfab_terms_t *terms = &scenario->terms;
+  if (!terms->observers)
+    assert_ok(mfab_terms_weigh(terms, 1, NULL));
+  terms->slots = terms->slots ? terms->slots : terms->focus * MFAB_INSIGHT_LAG;
+  terms->link_cost = terms->link_cost ? terms->link_cost : cost_by_host;
+  scenario->id_step = scenario->id_step ? scenario->id_step : 1;
+  scenario->homes = scenario->homes ? scenario->homes : terms->ranks;
+  scenario->score = scenario->score ? scenario->score : scenario_noise;
+}
+
+simulation_t *simulation_create(const scenario_t *given, uint32_t most_rounds) {
+  simulation_t *simulation = zeroed(0, sizeof *simulation);
+  scenario_t *scenario = &simulation->scenario;
+  *scenario = *given;
+  fill_defaults(scenario);
+  simulation->random = scenario->seed;
+  simulation->most_rounds = most_rounds;
+  simulation->records = zeroed(most_rounds, sizeof *simulation->records);
+  simulation->first_tile = zeroed(scenario->producers, sizeof *simulation->first_tile);
+  mfab_holding_t *holdings = zeroed(scenario->producers, sizeof *holdings);
+  for (uint32_t i = 0; i < scenario->producers; i++) {
+    float share = scenario->uneven ? scenario_noise(scenario, 0, i, 0, UINT8_MAX) : 1;
+    holdings[i] = (mfab_holding_t){i * scenario->id_step, (uint32_t)(share * (float)scenario->tiles),
+                                   i % scenario->homes};
+    simulation->first_tile[i] = simulation->tile_count;
+    simulation->tile_count += holdings[i].tiles;
+  }
+  require(mfab_charter_create(&scenario->terms, holdings, scenario->producers, &simulation->charter) ==
+          MFAB_OK);
+  free(holdings);
+  simulation->pinned_until = zeroed(2 * (size_t)simulation->tile_count, sizeof(uint64_t));
+  simulation->scratch = zeroed(2 * (size_t)simulation->tile_count, sizeof(uint64_t));
+  simulation->reference = zeroed(simulation->tile_count, sizeof *simulation->reference);
+  simulation->alive = zeroed(scenario->terms.ranks, sizeof(bool));
+  simulation->ranks = zeroed(scenario->terms.ranks, sizeof(rank_t));
+  for (uint32_t id = 0; id < scenario->terms.ranks; id++) {
+    simulation->alive[id] = true;
+    simulation->ranks[id] = (rank_t){.simulation = simulation, .id = id};
+    create_rank(simulation, &simulation->ranks[id]);
+  }
+  return simulation;
+}
+
+static void discard_all(queue_t *queue) {
+  for (message_t *next, *message = TAILQ_FIRST(queue); message; message = next) {
+    next = TAILQ_NEXT(message, link);
+    free(message);
+  }
+}
+
+void simulation_destroy(simulation_t *simulation) {
+  for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++) {
+    rank_t *rank = &simulation->ranks[id];
+    discard_all(&rank->inbox);
+    discard_all(&rank->tiles);
+    mfab_member_destroy(rank->member);
+    void *parts[] = {rank->in_hand, rank->plots, rank->readings, rank->pins, rank->shortlist};
+    for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
+      free(parts[i]);
+  }
+  for (uint32_t round = 0; round < simulation->recorded; round++)
+    free((void *)simulation->records[round].decision.choices);
+  mfab_charter_destroy(simulation->charter);
+  void *parts[] = {
+      simulation->ranks,        simulation->alive,   simulation->records,   simulation->first_tile,
+      simulation->pinned_until, simulation->scratch, simulation->reference, simulation};
+  for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
+    free(parts[i]);
+}
+
+/* The first rank to reach a round draws its scores. */
+static void prepare_round(simulation_t *simulation, const mfab_selector_t *selector) {
+  const scenario_t *scenario = &simulation->scenario;
+  uint64_t round = simulation->prepared++;
+  simulation->rules = selector->rules;
+  for (uint32_t i = 0; i < scenario->producers; i++) {
+    const mfab_holding_t *holding = &simulation->charter->holdings[i];
+    for (uint32_t tile = 0; tile < holding->tiles; tile++) {
+      uint32_t number = simulation->first_tile[i] + tile;
+      reference_tile_t *entry = &simulation->reference[number];
+      *entry = (reference_tile_t){.producer = holding->producer,
+                                  .tile = tile,
+                                  .pinned = round < simulation->pinned_until[number],
+                                  .trust = selector->producers[i]};
+      for (uint32_t o = 0; o < scenario->terms.observers; o++)
+        entry->scores[o] = scenario->score(scenario, round, holding->producer, tile, o);
+    }
+  }
+}
+
+static uint32_t tile_number(const simulation_t *simulation, uint32_t producer, uint32_t tile) {
+  return simulation->first_tile[simulation->charter->index_of[producer]] + tile;
+}
+
+static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_selector_t *selector) {
+  mfab_field_t *field = &rank->field;
+  uint64_t round = selector->rules.round;
+  if (round == simulation->prepared)
+    prepare_round(simulation, selector);
+  for (const mfab_plot_t *plot = rank->plots; plot < rank->plots + field->plot_count; plot++)
+    for (uint32_t tile = 0; tile < plot->tiles; tile++)
+      for (uint32_t o = 0; o < selector->rules.observers; o++)
+        rank->readings[o * field->tiles + plot->first + tile] =
+            mfab_reading(simulation->reference[tile_number(simulation, plot->producer, tile)].scores[o]);
+  mfab_selector_weigh(selector, rank->plots, field->plot_count);
+  uint64_t ignored = 0;
+  uint32_t count = mfab_shortlist(&selector->rules, field, simulation->scratch,
+                                  simulation->scratch + field->tiles, rank->shortlist, &ignored);
+  simulation->records[round].last_cast = simulation->now;
+  require(mfab_member_cast(rank->member, MFAB_MOTION_ROUND, 0, rank->shortlist, count) == MFAB_OK);
+}
+
+/* The first rank to take a decision checks it against the reference. */
+static void record_round(simulation_t *simulation, const mfab_decider_t *decider) {
+  const mfab_terms_t *terms = &simulation->scenario.terms;
+  const mfab_decision_t *decision = &decider->decision;
+  for (reference_tile_t *tile = simulation->reference; tile < simulation->reference + simulation->tile_count;
+       tile++) {
+    uint32_t home = mfab_charter_holding(simulation->charter, tile->producer)->home;
+    tile->absent = !decider->ranks[home].trust;
+    require(!tile->absent || !simulation->alive[home]);
+  }
+  require(decision->count ==
+          reference_choose(terms, &simulation->rules, simulation->reference, simulation->tile_count));
+  memcpy(simulation->pinned_until + simulation->tile_count, simulation->pinned_until,
+         simulation->tile_count * sizeof(uint64_t));
+  for (uint32_t i = 0; i < decision->count; i++) {
+    const mfab_choice_t *choice = &decision->choices[i];
+    const reference_tile_t *expected = &simulation->reference[i];
+    require(choice->producer == expected->producer && choice->tile == expected->tile);
+    require(choice->score == (float)expected->merit / (1 << 24));
+    require(choice->rank < 0 ? terms->live : i == 0 || choice[-1].rank >= 0);
+    if (choice->rank < 0)
+      continue;
+    require(decider->ranks[choice->rank].trust > 0);
+    /* A dead home's tiles are forgotten while workers may still hold them. */
+    require(++simulation->ranks[choice->rank].held <= terms->slots || simulation->epoch > 0);
+    if (choice->reason == MFAB_REASON_SCORE)
+      simulation->pinned_until[tile_number(simulation, choice->producer, choice->tile)] =
+          decision->round + 1 + terms->pin;
+  }
+  round_record_t *record = &simulation->records[simulation->recorded++];
+  record->decision = *decision;
+  record->decision.choices = memcpy(zeroed(decision->count, sizeof(mfab_choice_t)), decision->choices,
+                                    decision->count * sizeof(mfab_choice_t));
+  record->digest = decider->digest;
+  record->totals = decider->totals;
+}
+
+static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider) {
+  const mfab_decision_t *decision = &decider->decision;
+  if (decision->round == simulation->recorded)
+    record_round(simulation, decider);
+  round_record_t *record = &simulation->records[decision->round];
+  require(decider->digest == record->digest && decision->count == record->decision.count);
+  require(memcmp(&decider->totals, &record->totals, sizeof record->totals) == 0);
+  require(memcmp((const char *)decision->choices, (const char *)record->decision.choices,
+                 decision->count * sizeof(mfab_choice_t)) == 0);
+  record->last_taken = simulation->now;
+  record->most_bytes = rank->bytes > record->most_bytes ? rank->bytes : record->most_bytes;
+  rank->bytes = 0;
+  for (uint32_t i = 0; i < decision->count; i++) {
+    const mfab_choice_t *choice = &decision->choices[i];
+    if (choice->home != (int)rank->id || choice->rank < 0)
+      continue;
+    rank->pins[rank->plots[simulation->plot_of[choice->producer]].first + choice->tile] =
+        (mfab_pin_t){simulation->pinned_until[tile_number(simulation, choice->producer, choice->tile)],
+                     (uint16_t)choice->rank};
+    message_t *message = zeroed(0, sizeof *message + sizeof message->body[0]);
+    message->kind = TILE;
+    message->errand = mfab_errand_for(decider, i);
+    message->body[0] = choice->tile;
+    mfab_books_sent(mfab_member_books(rank->member), &message->errand);
+    post(simulation, rank->id, (uint32_t)choice->rank, message);
+  }
+}
+
+static void end_tile(simulation_t *simulation, rank_t *home, const message_t *message) {
+  const scenario_t *scenario = &simulation->scenario;
+  const mfab_errand_t *errand = &message->errand;
+  uint64_t age = mfab_decider_rounds(mfab_member_decider(home->member)) - 1 - errand->round;
+  float insight = scenario->insight ? scenario->insight(scenario, errand->round, errand->producer,
+                                                        (uint32_t)message->body[0])
+                                    : MFAB_NO_INSIGHT;
+  mfab_books_ended(mfab_member_books(home->member), errand,
+                   message->kind == LOST ? MFAB_OUTCOME_LOST : MFAB_OUTCOME_RELEASED, insight,
+                   scenario->rating ? scenario->rating(scenario, home->id, errand->worker, age) : age);
+}
+
+static void read_inbox(simulation_t *simulation, rank_t *rank) {
+  for (message_t *next, *message = TAILQ_FIRST(&rank->inbox); message; message = next) {
+    next = TAILQ_NEXT(message, link);
+    if (message->due > simulation->now || message->epoch > rank->epoch)
+      continue;
+    TAILQ_REMOVE(&rank->inbox, message, link);
+    rank->bytes += message->bytes;
+    if (message->kind == TILE) {
+      TAILQ_INSERT_TAIL(&rank->tiles, message, link);
+      continue;
+    }
+    if (message->kind > TILE)
+      end_tile(simulation, rank, message);
+    else if (simulation->alive[message->from])
+      require(mfab_member_receive(rank->member, message->from, (mfab_post_t)message->kind, message->body,
+                                  message->bytes) == MFAB_OK);
+    free(message);
+  }
+}
+
+static void return_tile(simulation_t *simulation, rank_t *worker, message_t *message, kind_t kind) {
+  message->kind = kind;
+  worker->held--;
+  worker->analysed += kind == ANALYSED;
+  post(simulation, worker->id, mfab_charter_holding(simulation->charter, message->errand.producer)->home,
+       message);
+}
+
+static void vote(simulation_t *simulation, rank_t *rank) {
+  const mfab_decider_t *decider = mfab_member_decider(rank->member);
+  const mfab_books_t *books = mfab_member_books(rank->member);
+  if (rank->epoch < simulation->epoch && simulation->now >= rank->regroup_at)
+    require(mfab_member_regroup(rank->member, rank->epoch = simulation->epoch, simulation->alive) == MFAB_OK);
+  read_inbox(simulation, rank);
+  uint64_t round = mfab_decider_rounds(decider);
+  require(mfab_member_take(rank->member) >= 0);
+  if (mfab_decider_rounds(decider) > round)
+    hand_over(simulation, rank, decider);
+  round = mfab_decider_rounds(decider);
+  if (mfab_member_has_cast(rank->member))
+    return;
+  if (round < simulation->most_rounds && mfab_books_ready(books, round) &&
+      simulation->now >= round * simulation->scenario.round_ticks)
+    cast_round(simulation, rank, &decider->selector);
+  else if (simulation->settling && decider->totals.in_flight && !mfab_books_open(books))
+    require(mfab_member_cast(rank->member, MFAB_MOTION_SETTLE, 0, NULL, 0) == MFAB_OK);
+}
+
+static void act(simulation_t *simulation, rank_t *rank) {
+  const scenario_t *scenario = &simulation->scenario;
+  if (rank->in_hand && simulation->now >= rank->working_until) {
+    return_tile(simulation, rank, rank->in_hand, ANALYSED);
+    rank->in_hand = NULL;
+  }
+  if (!rank->in_hand || !scenario->deaf_at_work)
+    vote(simulation, rank);
+  while (!rank->in_hand && !TAILQ_EMPTY(&rank->tiles)) {
+    message_t *message = TAILQ_FIRST(&rank->tiles);
+    TAILQ_REMOVE(&rank->tiles, message, link);
+    uint32_t work = scenario->work ? scenario->work(scenario, rank->id, message->errand.round) : 0;
+    rank->working_until = simulation->now + work;
+    if (work)
+      rank->in_hand = message;
+    else
+      return_tile(simulation, rank, message, ANALYSED);
+  }
+}
+
+/* A decision that only the dead have taken is voted again. */
+static void forget_unshared_decision(simulation_t *simulation) {
+  const mfab_decider_t *foremost = simulation_decider(simulation);
+  for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++) {
+    const mfab_decider_t *decider = mfab_member_decider(simulation->ranks[id].member);
+    if (simulation->alive[id] && mfab_decider_rounds(decider) > mfab_decider_rounds(foremost))
+      foremost = decider;
+  }
+  if (mfab_decider_rounds(foremost) == simulation->recorded)
+    return;
+  simulation->prepared = --simulation->recorded;
+  free((void *)simulation->records[simulation->recorded].decision.choices);
+  memcpy(simulation->pinned_until, simulation->pinned_until + simulation->tile_count,
+         simulation->tile_count * sizeof(uint64_t));
+  prepare_round(simulation, &foremost->selector);
+}
+
+static void die(simulation_t *simulation, rank_t *rank) {
+  simulation->alive[rank->id] = false;
+  simulation->epoch++;
+  forget_unshared_decision(simulation);
+  if (rank->in_hand)
+    TAILQ_INSERT_TAIL(&rank->tiles, rank->in_hand, link);
+  rank->in_hand = NULL;
+  TAILQ_CONCAT(&rank->tiles, &rank->inbox, link);
+  for (message_t *next, *message = TAILQ_FIRST(&rank->tiles); message; message = next) {
+    next = TAILQ_NEXT(message, link);
+    if (message->kind == TILE)
+      return_tile(simulation, rank, message, LOST);
+    else
+      free(message);
+  }
+  TAILQ_INIT(&rank->tiles);
+  uint32_t spread = 4 * (simulation->scenario.latency + simulation->scenario.jitter) + 1;
+  for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++)
+    simulation->ranks[id].regroup_at = simulation->now + test_random(&simulation->random) % spread;
+}
+
+void simulation_kill(simulation_t *simulation, uint32_t rank, uint64_t ticks) {
+  simulation->doomed = rank;
+  simulation->doom_at = simulation->now + ticks + 1;
+}
+
+void simulation_run(simulation_t *simulation, uint32_t rounds) {
+  uint64_t stall_at = simulation->now + STALL_TICKS;
+  for (bool done = false; !done;) {
+    uint32_t recorded = simulation->recorded;
+    if (++simulation->now == simulation->doom_at && simulation->alive[simulation->doomed])
+      die(simulation, &simulation->ranks[simulation->doomed]);
+    done = true;
+    for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++) {
+      if (!simulation->alive[id])
+        continue;
+      act(simulation, &simulation->ranks[id]);
+      const mfab_decider_t *decider = mfab_member_decider(simulation->ranks[id].member);
+      done &= mfab_decider_rounds(decider) >= rounds && !(simulation->settling && decider->totals.in_flight);
+    }
+    stall_at = recorded == simulation->recorded ? stall_at : simulation->now + STALL_TICKS;
+    require(simulation->now < stall_at);
+  }
+}
+
+void simulation_settle(simulation_t *simulation) {
+  simulation_run(simulation, simulation->most_rounds);
+  simulation->settling = true;
+  simulation_run(simulation, simulation->most_rounds);
+}
+
+const round_record_t *simulation_round(const simulation_t *simulation, uint32_t round) {
+  return &simulation->records[round];
+}
+
+const mfab_decider_t *simulation_decider(const simulation_t *simulation) {
+  uint32_t id = 0;
+  while (!simulation->alive[id])
+    id++;
+  return mfab_member_decider(simulation->ranks[id].member);
+}
+
+uint64_t simulation_now(const simulation_t *simulation) {
+  return simulation->now;
+}
+
+uint64_t simulation_analysed(const simulation_t *simulation, uint32_t rank) {
+  return simulation->ranks[rank].analysed;
+}

@@ -1,0 +1,67 @@
+/* A seeded simulation of a job. Each rank runs the product's member, shortlist and books; the network, the
+ * workers and the clock are simulated. It fails the test as soon as a round breaks an invariant:
+ * the tiles are the reference's, all ranks hold the same bits, and no rank is above its slots. */
+#ifndef MFAB_TESTS_CONSENSUS_SIMULATION_H
+#define MFAB_TESTS_CONSENSUS_SIMULATION_H
+
+#include "consensus/member.h"
+
+typedef struct simulation simulation_t;
+
+/* A function that is NULL gives the default. Time is in ticks. */
+typedef struct scenario {
+  uint64_t seed;
+  mfab_terms_t terms; /* by default one observer, room for a lossless run, and hosts of 8 ranks */
+  uint32_t producers; /* producer i has the id i * id_step, and its home on rank i mod `homes` */
+  uint32_t id_step;
+  uint32_t homes;
+  uint32_t tiles;
+  bool uneven; /* producers have from 0 to `tiles` tiles */
+
+  uint32_t latency;
+  uint32_t jitter;
+  uint32_t bytes_per_tick; /* that a rank can send; 0 is no limit */
+  uint32_t round_ticks;    /* the least time between rounds */
+  bool deaf_at_work;       /* a rank does nothing else while it works on a tile */
+
+  const void *context;
+  float (*score)(const struct scenario *, uint64_t round, uint32_t producer, uint32_t tile,
+                 uint32_t observer);
+  float (*insight)(const struct scenario *, uint64_t round, uint32_t producer, uint32_t tile);
+  uint32_t (*work)(const struct scenario *, uint32_t rank, uint64_t round);
+  /* The age that `home` reports for a tile. */
+  uint64_t (*rating)(const struct scenario *, uint32_t home, uint32_t worker, uint64_t age);
+} scenario_t;
+
+typedef struct round_record {
+  mfab_decision_t decision;
+  uint64_t digest;
+  mfab_totals_t totals;
+  uint64_t last_cast;
+  uint64_t last_taken;
+  uint64_t most_bytes; /* that one rank received */
+} round_record_t;
+
+/* A number from 0 up to 1 that depends on the seed and the arguments alone. */
+float scenario_noise(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
+                     uint32_t stream);
+
+simulation_t *simulation_create(const scenario_t *scenario, uint32_t most_rounds);
+void simulation_destroy(simulation_t *simulation);
+
+/* The rank dies after `ticks`, and what it has sent but not delivered is lost. The others learn of it one
+ * by one. One death at a time may be pending. */
+void simulation_kill(simulation_t *simulation, uint32_t rank, uint64_t ticks);
+/* Runs until every living rank has taken this many decisions. Ranks go no further than `most_rounds`. */
+void simulation_run(simulation_t *simulation, uint32_t rounds);
+/* After the last round, runs until no tile is in flight. */
+void simulation_settle(simulation_t *simulation);
+
+const round_record_t *simulation_round(const simulation_t *simulation, uint32_t round);
+/* That of the first living rank. */
+const mfab_decider_t *simulation_decider(const simulation_t *simulation);
+uint64_t simulation_now(const simulation_t *simulation);
+/* The tiles that a rank has finished. */
+uint64_t simulation_analysed(const simulation_t *simulation, uint32_t rank);
+
+#endif
