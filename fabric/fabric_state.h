@@ -19,11 +19,20 @@ struct mfab_fabric {
   mfab_channel_t *records;
   struct mfab_regions *regions;
   struct mfab_courier *courier;
+  struct mfab_reception *reception;
   mfab_pool_t **pools;
   size_t pool_count;
   mfab_rounds_t *rounds; /* set and cleared by the rounds */
   bool progressing;      /* an owner's callback must not start progress again */
+  bool closed;           /* and none may send while the fabric is taken apart */
 };
+
+/* `comm` is as for mfab_group_open. Tests pass `tamper` to inject faults into the device before its use. */
+mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t *options,
+                                  void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric);
+
+/* The checks that start a public call: the handle, the fabric's health, and with `rank`, that one. */
+mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, const char *function);
 
 /* mfab_progress calls this last, within the device's scope. */
 mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds);

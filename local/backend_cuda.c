@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define CUDA(call, ...) mfab_cuda_check(call(__VA_ARGS__), #call)
 #define DRIVER(call, ...) mfab_cuda_driver_check(mfab_cuda_driver.call(__VA_ARGS__), "the driver's " #call)
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == sizeof((mfab_share_t *)0)->handle, "a share holds a handle");
@@ -20,36 +19,36 @@ static mfab_status_t enter(mfab_device_t *device, mfab_scope_t *scope) {
   if (status >= 0 && previous != device->context)
     status = DRIVER(set_context, device->context);
   if (status >= 0)
-    status = CUDA(cudaThreadExchangeStreamCaptureMode, &mode);
+    status = MFAB_CUDA(cudaThreadExchangeStreamCaptureMode, &mode);
   *scope = (mfab_scope_t){previous, (int)mode};
   return status;
 }
 
 static mfab_status_t leave(mfab_device_t *device, const mfab_scope_t *scope) {
   enum cudaStreamCaptureMode mode = (enum cudaStreamCaptureMode)scope->previous_capture_mode;
-  mfab_status_t status = CUDA(cudaThreadExchangeStreamCaptureMode, &mode);
+  mfab_status_t status = MFAB_CUDA(cudaThreadExchangeStreamCaptureMode, &mode);
   if (scope->previous_context != device->context)
     status = mfab_first_error(status, DRIVER(set_context, scope->previous_context));
   return status;
 }
 
 static mfab_status_t copy(void *to, const void *from, size_t bytes, mfab_stream_t stream) {
-  return CUDA(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, stream);
+  return MFAB_CUDA(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, stream);
 }
 
 static mfab_status_t fill(void *to, int byte, size_t bytes, mfab_stream_t stream) {
-  return CUDA(cudaMemsetAsync, to, byte, bytes, stream);
+  return MFAB_CUDA(cudaMemsetAsync, to, byte, bytes, stream);
 }
 
 static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_t kind, void *memory) {
   (void)device;
-  return kind == MFAB_MEMORY_PINNED ? CUDA(cudaFreeHost, memory) : CUDA(cudaFree, memory);
+  return kind == MFAB_MEMORY_PINNED ? MFAB_CUDA(cudaFreeHost, memory) : MFAB_CUDA(cudaFree, memory);
 }
 
 static mfab_status_t alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory) {
   void *made = NULL;
-  mfab_status_t status = kind == MFAB_MEMORY_PINNED ? CUDA(cudaHostAlloc, &made, bytes, cudaHostAllocMapped)
-                                                    : CUDA(cudaMalloc, &made, bytes);
+  mfab_status_t status = kind == MFAB_MEMORY_PINNED ? MFAB_CUDA(cudaHostAlloc, &made, bytes, cudaHostAllocMapped)
+                                                    : MFAB_CUDA(cudaMalloc, &made, bytes);
   if (status < 0)
     return mfab_fail(status, "cannot allocate %zu bytes: %s", bytes, mfab_last_error());
   if (kind == MFAB_MEMORY_PINNED)
@@ -64,7 +63,7 @@ static mfab_status_t alloc(mfab_device_t *device, mfab_memory_t kind, size_t byt
 
 static mfab_status_t locate(mfab_device_t *device, const void *memory, mfab_location_t *location) {
   struct cudaPointerAttributes facts;
-  mfab_status_t status = CUDA(cudaPointerGetAttributes, &facts, memory);
+  mfab_status_t status = MFAB_CUDA(cudaPointerGetAttributes, &facts, memory);
   if (status < 0)
     return status;
   if (facts.type == cudaMemoryTypeDevice)
@@ -87,7 +86,7 @@ static mfab_status_t share_memory(mfab_device_t *device, const void *memory, siz
   size_t offset = (uintptr_t)memory - base;
   if (bytes > allocation_bytes - offset)
     return mfab_fail(MFAB_ERR_UNAVAILABLE, "the memory spans several allocations");
-  status = CUDA(cudaIpcGetMemHandle, &handle, (char *)memory - offset);
+  status = MFAB_CUDA(cudaIpcGetMemHandle, &handle, (char *)memory - offset);
   if (status < 0)
     return status;
   *share = (mfab_share_t){.offset = offset, .allocation_bytes = allocation_bytes};
@@ -107,28 +106,28 @@ static mfab_status_t map(const mfab_share_t *share, void **memory) {
   cudaIpcMemHandle_t handle;
   void *base = NULL;
   memcpy(&handle, share->handle, sizeof handle);
-  mfab_status_t status = CUDA(cudaIpcOpenMemHandle, &base, handle, cudaIpcMemLazyEnablePeerAccess);
+  mfab_status_t status = MFAB_CUDA(cudaIpcOpenMemHandle, &base, handle, cudaIpcMemLazyEnablePeerAccess);
   if (status >= 0)
     *memory = (char *)base + share->offset;
   return status;
 }
 
 static mfab_status_t unmap(const mfab_share_t *share, void *memory) {
-  return CUDA(cudaIpcCloseMemHandle, (char *)memory - share->offset);
+  return MFAB_CUDA(cudaIpcCloseMemHandle, (char *)memory - share->offset);
 }
 
 static mfab_status_t stream_create(mfab_stream_class_t kind, mfab_stream_t *stream) {
   int lowest = 0;
   int highest = 0;
-  mfab_status_t status = CUDA(cudaDeviceGetStreamPriorityRange, &lowest, &highest);
+  mfab_status_t status = MFAB_CUDA(cudaDeviceGetStreamPriorityRange, &lowest, &highest);
   if (status < 0)
     return status;
-  return CUDA(cudaStreamCreateWithPriority, (cudaStream_t *)stream, cudaStreamNonBlocking,
+  return MFAB_CUDA(cudaStreamCreateWithPriority, (cudaStream_t *)stream, cudaStreamNonBlocking,
               kind == MFAB_STREAM_FOCUS ? highest : lowest);
 }
 
 static mfab_status_t stream_destroy(mfab_stream_t stream) {
-  return CUDA(cudaStreamDestroy, stream);
+  return MFAB_CUDA(cudaStreamDestroy, stream);
 }
 
 static mfab_status_t stream_query(mfab_stream_t stream) {
@@ -138,25 +137,25 @@ static mfab_status_t stream_query(mfab_stream_t stream) {
 
 static mfab_status_t stream_capturing(mfab_stream_t stream, bool *capturing) {
   enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  mfab_status_t status = CUDA(cudaStreamIsCapturing, stream, &capture);
+  mfab_status_t status = MFAB_CUDA(cudaStreamIsCapturing, stream, &capture);
   *capturing = capture != cudaStreamCaptureStatusNone;
   return status;
 }
 
 static mfab_status_t stream_wait(mfab_stream_t stream, mfab_event_t event) {
-  return CUDA(cudaStreamWaitEvent, stream, event, 0);
+  return MFAB_CUDA(cudaStreamWaitEvent, stream, event, 0);
 }
 
 static mfab_status_t event_create(mfab_event_t *event) {
-  return CUDA(cudaEventCreateWithFlags, (cudaEvent_t *)event, cudaEventDisableTiming);
+  return MFAB_CUDA(cudaEventCreateWithFlags, (cudaEvent_t *)event, cudaEventDisableTiming);
 }
 
 static mfab_status_t event_destroy(mfab_event_t event) {
-  return CUDA(cudaEventDestroy, event);
+  return MFAB_CUDA(cudaEventDestroy, event);
 }
 
 static mfab_status_t event_record(mfab_event_t event, mfab_stream_t stream) {
-  return CUDA(cudaEventRecord, event, stream);
+  return MFAB_CUDA(cudaEventRecord, event, stream);
 }
 
 static mfab_status_t event_query(mfab_event_t event) {
@@ -189,7 +188,7 @@ static const mfab_backend_ops_t ops = {
 
 static mfab_status_t describe(mfab_device_info_t *info, int ordinal) {
   struct cudaDeviceProp facts;
-  mfab_status_t status = CUDA(cudaGetDeviceProperties, &facts, ordinal);
+  mfab_status_t status = MFAB_CUDA(cudaGetDeviceProperties, &facts, ordinal);
   if (status < 0)
     return status;
   info->backend = MFAB_BACKEND_CUDA;
@@ -199,7 +198,7 @@ static mfab_status_t describe(mfab_device_info_t *info, int ordinal) {
   info->memory_bytes = facts.totalGlobalMem;
   memcpy(info->uuid, &facts.uuid, sizeof info->uuid);
   (void)snprintf(info->name, sizeof info->name, "%.63s", facts.name);
-  return CUDA(cudaDeviceGetPCIBusId, info->pci_bus_id, sizeof info->pci_bus_id, ordinal);
+  return MFAB_CUDA(cudaDeviceGetPCIBusId, info->pci_bus_id, sizeof info->pci_bus_id, ordinal);
 }
 
 mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
@@ -212,8 +211,8 @@ mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
   if (gpu < 0 || gpu > gpus)
     return mfab_fail(MFAB_ERR_ARGUMENT, "there is no GPU %d; %d are visible", ordinal, gpus);
   if ((status = DRIVER(get_context, &previous)) < 0 ||
-      (gpu == 0 && (status = CUDA(cudaGetDevice, &ordinal)) < 0) ||
-      (status = describe(&device->info, ordinal)) < 0 || (status = CUDA(cudaSetDevice, ordinal)) < 0)
+      (gpu == 0 && (status = MFAB_CUDA(cudaGetDevice, &ordinal)) < 0) ||
+      (status = describe(&device->info, ordinal)) < 0 || (status = MFAB_CUDA(cudaSetDevice, ordinal)) < 0)
     return status;
   device->ops = ops;
   status = DRIVER(get_context, (CUcontext *)&device->context);

@@ -15,6 +15,8 @@ static inline mfab_status_t mfab_cuda_check(cudaError_t result, const char *call
   return status;
 }
 
+#define MFAB_CUDA(call, ...) mfab_cuda_check(call(__VA_ARGS__), #call)
+
 #ifdef __CUDACC__
 /* Loads kernels at set-up. A load at the first launch can wait for the GPU, and so deadlock with a user's
  * polling kernel. */

@@ -107,6 +107,12 @@ static mfab_status_t try_empty(mfab_ftm_t *ftm, uint64_t *leased) {
   return mfab_ftm_unlock(ftm, &scope, status);
 }
 
+mfab_status_t mfab_ftm_abandon(mfab_ftm_t *ftm) {
+  ftm->ops->close_waiting(ftm);
+  mfab_entries_abandon(ftm);
+  return free_mailbox(ftm);
+}
+
 mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm) {
   if (!ftm)
     return mfab_fail_null(__func__, "the mailbox");
@@ -119,11 +125,11 @@ mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm) {
       return mfab_fail(MFAB_ERR_TIMEOUT,
                        "the focus mailbox stays open: after %g s, %llu leases or work on their tensors remain",
                        timeout_s, (unsigned long long)leased);
-  return status == MFAB_ERR_TIMEOUT ? status : mfab_first_error(status, free_mailbox(ftm));
+  /* After any other error the GPU runs no more work, so nothing is left to wait for. */
+  return status == MFAB_ERR_TIMEOUT ? status : mfab_first_error(status, mfab_ftm_abandon(ftm));
 }
 
-mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
-                              mfab_block_t *block) {
+mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent) {
   mfab_status_t status = mfab_tensor_measure(&item->tensor, extent);
   if (status < 0)
     return status;
@@ -132,7 +138,13 @@ mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mf
                      MFAB_MAX_PRODUCERS);
   if (isnan(item->score))
     return mfab_fail(MFAB_ERR_ARGUMENT, "the item's score is NaN");
-  return mfab_block_find(device, extent, block);
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
+                              mfab_block_t *block) {
+  mfab_status_t status = mfab_item_check_fields(item, extent);
+  return status < 0 ? status : mfab_block_find(device, extent, block);
 }
 
 mfab_status_t mfab_item_check_location(mfab_device_t *device, const mfab_item_t *item) {
@@ -173,6 +185,12 @@ static mfab_status_t offer(mfab_ftm_t *ftm, mfab_push_t *push, uint32_t *pushed)
   return mfab_ftm_unlock(ftm, &scope, status);
 }
 
+mfab_status_t mfab_refuse_rest(const mfab_item_t *items, uint32_t count, uint32_t taken, mfab_owner_t owner) {
+  for (uint32_t i = taken; owner.release && i < count; i++)
+    owner.release(owner.context, &items[i], MFAB_OUTCOME_REFUSED, MFAB_NO_INSIGHT);
+  return taken == count ? MFAB_OK : MFAB_FULL;
+}
+
 mfab_status_t mfab_ftm_try_push_bulk(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count,
                                      const mfab_owner_t *owner, uint32_t *pushed, mfab_stream_t stream) {
   if (!ftm || !items || !pushed)
@@ -183,11 +201,7 @@ mfab_status_t mfab_ftm_try_push_bulk(mfab_ftm_t *ftm, const mfab_item_t *items, 
   push.owner = owner ? *owner : push.owner;
   *pushed = 0;
   mfab_status_t status = offer(ftm, &push, pushed);
-  if (status < 0)
-    return status;
-  for (uint32_t i = *pushed; push.owner.release && i < count; i++)
-    push.owner.release(push.owner.context, &items[i], MFAB_OUTCOME_REFUSED, MFAB_NO_INSIGHT);
-  return *pushed == count ? MFAB_OK : MFAB_FULL;
+  return status < 0 ? status : mfab_refuse_rest(items, count, *pushed, push.owner);
 }
 
 mfab_status_t mfab_ftm_try_push(mfab_ftm_t *ftm, const mfab_item_t *item, const mfab_owner_t *owner,

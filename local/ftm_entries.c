@@ -65,6 +65,27 @@ mfab_status_t mfab_entries_sweep(mfab_ftm_t *ftm, bool thorough) {
   return MFAB_OK;
 }
 
+static uint32_t call_owners(const mfab_entries_t *due) {
+  const mfab_entry_t *entry;
+  uint32_t count = 0;
+  TAILQ_FOREACH(entry, due, link) {
+    entry->owner.release(entry->owner.context, &entry->item, entry->outcome, entry->insight);
+    count++;
+  }
+  return count;
+}
+
+void mfab_entries_abandon(mfab_ftm_t *ftm) {
+  for (uint32_t i = 0; i < ftm->entry_count; i++)
+    if (ftm->entries[i].lease != 0)
+      mfab_entry_end(ftm, &ftm->entries[i], MFAB_OUTCOME_CLOSED, MFAB_NO_INSIGHT);
+  for (mfab_entry_t *entry; (entry = TAILQ_FIRST(&ftm->ending));) {
+    TAILQ_REMOVE(&ftm->ending, entry, link);
+    make_due(ftm, entry);
+  }
+  call_owners(&ftm->due);
+}
+
 mfab_status_t mfab_ftm_unlock(mfab_ftm_t *ftm, const mfab_scope_t *scope, mfab_status_t status) {
   mfab_entries_t due = TAILQ_HEAD_INITIALIZER(due);
   /* A callback could overwrite the text of an error, so those that are due then wait for the next call. */
@@ -75,12 +96,7 @@ mfab_status_t mfab_ftm_unlock(mfab_ftm_t *ftm, const mfab_scope_t *scope, mfab_s
   if (TAILQ_EMPTY(&due))
     return status;
 
-  mfab_entry_t *entry;
-  uint32_t count = 0;
-  TAILQ_FOREACH(entry, &due, link) {
-    entry->owner.release(entry->owner.context, &entry->item, entry->outcome, entry->insight);
-    count++;
-  }
+  uint32_t count = call_owners(&due);
   pthread_mutex_lock(&ftm->lock);
   TAILQ_CONCAT(&due, &ftm->free, link); /* the warm entries go first */
   TAILQ_CONCAT(&ftm->free, &due, link);

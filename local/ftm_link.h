@@ -6,11 +6,16 @@
 
 #include <mailfab/ftm.h>
 
-/* Checks an item's fields and tensor, and finds its pool block. It does not look at where the memory is. */
+/* Checks an item's fields and tensor. It does not look at where the memory is. */
+mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent);
+/* The same, and finds its pool block. */
 mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
                               mfab_block_t *block);
 /* Refuses memory that this device's kernels cannot read. Call within the device's scope. */
 mfab_status_t mfab_item_check_location(mfab_device_t *device, const mfab_item_t *item);
+
+/* Tells the owner of the items that were not taken, and returns MFAB_OK or MFAB_FULL. */
+mfab_status_t mfab_refuse_rest(const mfab_item_t *items, uint32_t count, uint32_t taken, mfab_owner_t owner);
 
 /* Pushes checked items whose tensors are ready. The owner hears nothing of those that are not taken. */
 mfab_status_t mfab_ftm_admit(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count, mfab_owner_t owner,
@@ -19,5 +24,7 @@ mfab_status_t mfab_ftm_admit(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t
 uint64_t mfab_ftm_depth(mfab_ftm_t *ftm);
 /* Ends the waiting items as MFAB_OUTCOME_CLOSED. */
 mfab_status_t mfab_ftm_close_waiting(mfab_ftm_t *ftm);
+/* Destroys the mailbox without waiting, after a failure. Every owner hears at once. */
+mfab_status_t mfab_ftm_abandon(mfab_ftm_t *ftm);
 
 #endif

@@ -89,6 +89,8 @@ mfab_entry_t *mfab_entry_begin(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_
 void mfab_entry_end(mfab_ftm_t *ftm, mfab_entry_t *entry, mfab_outcome_t outcome, float insight);
 /* Makes the ending entries whose marks are reached due. Unless `thorough`, it stops at a busy one. */
 mfab_status_t mfab_entries_sweep(mfab_ftm_t *ftm, bool thorough);
+/* Ends the leased entries too, and runs every callback. Nobody else is using the mailbox. */
+void mfab_entries_abandon(mfab_ftm_t *ftm);
 /* Unlocks the mailbox, leaves the scope, and runs the callbacks that are due. Passes `status` on. */
 mfab_status_t mfab_ftm_unlock(mfab_ftm_t *ftm, const mfab_scope_t *scope, mfab_status_t status);
 

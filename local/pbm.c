@@ -202,6 +202,7 @@ mfab_status_t mfab_pbm_attach(mfab_pbm_t *pbm, uint32_t layout, mfab_pbm_view_t 
     return mfab_fail_null(__func__, pbm ? "the place for the view" : "the mailbox");
   if (mfab_check_layout(layout) < 0)
     return MFAB_ERR_ARGUMENT;
+  mfab_pbm_stir(pbm);
   *view = pbm->ring;
   return MFAB_OK;
 }

@@ -76,6 +76,7 @@ struct mfab_pbm {
   uint64_t transfers;
   pthread_mutex_t lock; /* guards joining and leaving */
   uint32_t subscribers;
+  bool stirred; /* the host has pushed, or handed out a view, since a channel last asked */
   mfab_subscription_t subscriptions[MFAB_PBM_MAX_SUBSCRIPTIONS];
 };
 
@@ -95,6 +96,16 @@ mfab_status_t mfab_pbm_enter_porch(mfab_pbm_t *pbm, const char *what, mfab_strea
 
 static inline bool mfab_pbm_has_subscribers(const mfab_pbm_t *pbm) {
   return __atomic_load_n(&pbm->subscribers, __ATOMIC_ACQUIRE) > 0;
+}
+
+static inline void mfab_pbm_stir(mfab_pbm_t *pbm) {
+  if (!__atomic_load_n(&pbm->stirred, __ATOMIC_RELAXED))
+    __atomic_store_n(&pbm->stirred, true, __ATOMIC_RELAXED);
+}
+
+static inline bool mfab_pbm_take_stirred(mfab_pbm_t *pbm) {
+  return __atomic_load_n(&pbm->stirred, __ATOMIC_RELAXED) &&
+         __atomic_exchange_n(&pbm->stirred, false, __ATOMIC_RELAXED);
 }
 
 mfab_status_t mfab_subscription_check(const mfab_subscription_t *subscription, const char *function);

@@ -91,6 +91,7 @@ MFAB_INLINE mfab_status_t push(const char *function, mfab_pbm_t *pbm, const void
     return mfab_fail_null(function, "the mailbox");
   if (!is_good_transfer(pbm->ring.record_bytes, payloads, bytes, count, pushed))
     return explain_bad_transfer(function, pbm->ring.record_bytes, payloads, bytes, count, pushed);
+  mfab_pbm_stir(pbm);
   if (pbm->ops != &mfab_ring_ops_cpu)
     return transfer_on_gpu(pbm, &pbm->ring, payloads, bytes, count, pushed, stream);
   *pushed = mfab_ring_push_cpu(&pbm->ring, payloads, bytes, count);

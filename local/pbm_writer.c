@@ -84,6 +84,7 @@ static mfab_status_t flush(mfab_pbm_writer_t *writer, mfab_stream_t stream) {
   mfab_status_t status = mfab_refuse_capture(device, stream, "a writer's flush");
   if (status < 0 || mfab_pbm_writer_pending(writer) == 0)
     return status;
+  mfab_pbm_stir(writer->pbm);
   /* Flushes on different streams must take turns. */
   if ((status = device->ops.stream_wait(stream, writer->flushed)) < 0 ||
       (status = writer->pbm->ops->flush(&writer->backlog, stream)) < 0)

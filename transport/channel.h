@@ -34,6 +34,9 @@ uint64_t mfab_channel_delivered(const mfab_channel_t *channel);
 /* A peer that has yet to take records that were announced or sent, or -1. */
 int mfab_channel_laggard(const mfab_channel_t *channel);
 
+/* From now on, arriving records are discarded, so that their senders can finish. */
+void mfab_channel_stop_delivery(mfab_channel_t *channel);
+
 mfab_status_t mfab_channel_try_send(mfab_channel_t *channel, int peer, const void *records, uint64_t count,
                                     uint64_t *sent, mfab_stream_t stream);
 

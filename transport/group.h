@@ -15,8 +15,8 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_ABORT,
   MFAB_MESSAGE_GATHER,
   MFAB_MESSAGE_REGION,
-  MFAB_MESSAGE_RECORDS,
-  MFAB_MESSAGE_CREDIT,
+  MFAB_MESSAGE_RECORDS, /* these two are in the order of their flows */
+  MFAB_MESSAGE_SIGNALS,
   MFAB_MESSAGE_TENSORS,
   MFAB_MESSAGE_RETURNS,
   MFAB_MESSAGE_NCCL,
@@ -75,6 +75,8 @@ mfab_wait_t mfab_wait_begin(const mfab_group_t *group, const char *step);
 /* Call between polls. At the deadline it stops the group, naming the ranks that did not answer a ping, or
  * else `suspect` (negative for none). */
 mfab_status_t mfab_wait_pause(mfab_group_t *group, mfab_wait_t *wait, int suspect);
+/* The same without the pause, for a call that must not sleep. */
+mfab_status_t mfab_wait_check(mfab_group_t *group, mfab_wait_t *wait, int suspect);
 
 /* Collective waits keep calling this, so that the layers above move too. */
 void mfab_group_on_wait(mfab_group_t *group, mfab_status_t (*progress)(void *context), void *context);

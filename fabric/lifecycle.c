@@ -1,0 +1,219 @@
+/* Opening and closing a fabric. */
+#include "fabric/fabric_state.h"
+#include "local/error.h"
+#include "local/ftm_link.h"
+#include "local/settings.h"
+#include "transport/courier.h"
+#include "transport/placement.h"
+#include "transport/reception.h"
+
+#include <mailfab/mpi.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { DEFAULT_FOCUS_CAPACITY = 1024, FALLBACK_TIMEOUT_S = 60 };
+
+static mfab_status_t read_options(mfab_fabric_options_t *options, const mfab_fabric_options_t *given) {
+  if (mfab_options_read(options, sizeof *options, given) < 0)
+    return MFAB_ERR_ARGUMENT;
+  if (options->abstain)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s", options->abstain);
+  if (mfab_settings_check() < 0 || mfab_settle_timeout(&options->timeout_s) < 0)
+    return MFAB_ERR_ARGUMENT;
+  if ((unsigned)options->transport > MFAB_LINK_MPI)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "there is no transport %d", (int)options->transport);
+  if (options->lane_bytes > 1ULL << 36 || options->staging_bytes > 1ULL << 38)
+    return mfab_fail(MFAB_ERR_LIMIT, "a lane has at most 64 GiB, and the staging space 256 GiB");
+  if (options->backend == MFAB_BACKEND_AUTO)
+    options->backend = (mfab_backend_t)mfab_setting_choice(MFAB_SETTING_BACKEND);
+  if (options->transport == MFAB_LINK_AUTO)
+    options->transport = (mfab_link_kind_t)mfab_setting_choice(MFAB_SETTING_TRANSPORT);
+  if (options->lane_bytes == 0)
+    options->lane_bytes = (uint64_t)mfab_setting_number(MFAB_SETTING_LANE_BYTES);
+  if (options->staging_bytes == 0)
+    options->staging_bytes = (uint64_t)mfab_setting_number(MFAB_SETTING_STAGING_BYTES);
+  options->lane_bytes = (options->lane_bytes + 255) & ~(uint64_t)255;
+  options->record_bytes = options->record_bytes ? options->record_bytes : 128;
+  options->focus_capacity = options->focus_capacity ? options->focus_capacity : DEFAULT_FOCUS_CAPACITY;
+  options->copy_tensors |= mfab_setting_flag(MFAB_SETTING_COPY_TENSORS);
+  return MFAB_OK;
+}
+
+/* 1.2.3 gives 1002003. */
+static int64_t version_number(void) {
+  int64_t number = 0;
+  char *at = MFAB_VERSION;
+  for (int part = 0; part < 3; part++, at++)
+    number = number * 1000 + strtol(at, &at, 10);
+  return number;
+}
+
+static mfab_status_t require_same_options(const mfab_fabric_t *fabric) {
+  const mfab_fabric_options_t *options = &fabric->options;
+  const mfab_shared_value_t values[] = {
+      {"the version of mailfab", version_number()},
+      {"the transport (MAILFAB_TRANSPORT; 0 auto, 1 p2p, 2 nccl, 3 shm, 4 mpi)", options->transport},
+      {"record_bytes", options->record_bytes},
+      {"lane_bytes (MAILFAB_LANE_BYTES)", (int64_t)options->lane_bytes},
+      {"focus_capacity", options->focus_capacity},
+      {"staging_bytes (MAILFAB_STAGING_BYTES)", (int64_t)options->staging_bytes},
+  };
+  return mfab_group_require_same(fabric->group, values, sizeof values / sizeof *values);
+}
+
+static mfab_status_t make_mailboxes(mfab_fabric_t *fabric) {
+  const mfab_fabric_options_t *options = &fabric->options;
+  mfab_pbm_options_t records = {sizeof records, options->mailbox_records, options->record_bytes};
+  mfab_status_t status = mfab_pbm_create(fabric->device, &records, &fabric->outbox);
+  if (status < 0 || (status = mfab_pbm_create(fabric->device, &records, &fabric->inbox)) < 0)
+    return status;
+  mfab_ftm_options_t focus = {.size = sizeof focus,
+                              .capacity = options->focus_capacity,
+                              .producer_cap = options->focus_producer_cap,
+                              .overflow = options->focus_overflow,
+                              .demote_to = fabric->inbox};
+  return mfab_ftm_create(fabric->device, &focus, &fabric->focus);
+}
+
+static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
+  uint32_t credits = fabric->options.focus_capacity;
+  mfab_channel_options_t records = {.flow = MFAB_FLOW_RECORDS, .outbox = fabric->outbox, .inbox = fabric->inbox};
+  mfab_status_t status = mfab_channel_open(fabric->mesh, &records, &fabric->records);
+  if (status < 0 || (status = mfab_regions_open(fabric->mesh, &fabric->regions)) < 0 ||
+      (status = mfab_courier_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
+                                  &fabric->courier)) < 0)
+    return status;
+  return mfab_reception_open(fabric->mesh, fabric->regions, fabric->focus, credits, &fabric->reception);
+}
+
+static mfab_status_t connect_ranks(mfab_fabric_t *fabric) {
+  const mfab_fabric_options_t *options = &fabric->options;
+  mfab_mesh_options_t links = {options->transport, options->lane_bytes, options->staging_bytes};
+  mfab_status_t status = mfab_group_agree(fabric->group, make_mailboxes(fabric), "to make its mailboxes");
+  if (status < 0 ||
+      (status = mfab_mesh_open(fabric->group, fabric->device, fabric->topology, &links, &fabric->mesh)) < 0)
+    return status;
+  return mfab_group_agree(fabric->group, join_mailboxes(fabric), "to join its mailboxes");
+}
+
+static mfab_status_t keep_moving(void *fabric) {
+  return mfab_progress(fabric);
+}
+
+static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *)) {
+  const mfab_fabric_options_t *options = &fabric->options;
+  mfab_device_options_t device = {sizeof device, options->backend, options->gpu, options->timeout_s};
+  mfab_scope_t scope;
+  mfab_status_t status = require_same_options(fabric);
+  if (status < 0 ||
+      (status = mfab_place_ranks(fabric->group, device, options->bind_cores, &fabric->device, &fabric->topology)) < 0)
+    return status;
+  if (tamper)
+    tamper(fabric->device);
+  if ((status = mfab_device_enter(fabric->device, &scope)) < 0)
+    return mfab_group_abort(fabric->group, status);
+  return mfab_device_leave(fabric->device, &scope, connect_ranks(fabric));
+}
+
+/* Frees what uses the links, and lets go of the peers' memory. */
+static mfab_status_t disconnect(mfab_fabric_t *fabric) {
+  mfab_status_t status = MFAB_OK;
+  if (fabric->mesh) /* first, because a free would wait for an NCCL kernel whose peer is gone */
+    status = mfab_mesh_disconnect(fabric->mesh);
+  if (fabric->focus)
+    status = mfab_first_error(status, mfab_ftm_abandon(fabric->focus));
+  if (fabric->reception)
+    mfab_reception_close(fabric->reception);
+  if (fabric->courier)
+    status = mfab_first_error(status, mfab_courier_close(fabric->courier));
+  if (fabric->rounds)
+    status = mfab_first_error(status, mfab_rounds_free(fabric->rounds));
+  if (fabric->records)
+    status = mfab_first_error(status, mfab_channel_close(fabric->records));
+  if (fabric->regions)
+    status = mfab_first_error(status, mfab_regions_close(fabric->regions));
+  return status;
+}
+
+static mfab_status_t free_memory(mfab_fabric_t *fabric) {
+  mfab_status_t status = fabric->mesh ? mfab_mesh_close(fabric->mesh) : MFAB_OK;
+  for (size_t i = 0; i < fabric->pool_count; i++)
+    status = mfab_first_error(status, mfab_pool_destroy(fabric->pools[i]));
+  if (fabric->outbox)
+    status = mfab_first_error(status, mfab_pbm_destroy(fabric->outbox));
+  if (fabric->inbox)
+    status = mfab_first_error(status, mfab_pbm_destroy(fabric->inbox));
+  return fabric->device ? mfab_first_error(status, mfab_device_close(fabric->device)) : status;
+}
+
+/* `so_far` and its text outlive any error in here. All ranks come here together, or the group has failed. */
+static mfab_status_t dismantle(mfab_fabric_t *fabric, mfab_status_t so_far) {
+  char text[MFAB_ERROR_TEXT_BYTES];
+  (void)snprintf(text, sizeof text, "%s", mfab_last_error());
+  mfab_scope_t scope;
+  mfab_status_t status = MFAB_OK;
+  mfab_group_on_wait(fabric->group, NULL, NULL);
+  fabric->closed = true;
+  if (fabric->device && (status = mfab_device_enter(fabric->device, &scope)) >= 0)
+    status = mfab_device_leave(fabric->device, &scope, disconnect(fabric));
+  status = mfab_group_agree(fabric->group, status, "to let go of its peers");
+  status = mfab_first_error(status, free_memory(fabric));
+  status = mfab_first_error(status, mfab_group_close(fabric->group));
+  mfab_topology_free(fabric->topology);
+  free(fabric->pools);
+  free(fabric);
+  return so_far < 0 ? mfab_fail(so_far, "%s", text) : status;
+}
+
+mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t *options,
+                                  void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric) {
+  mfab_fabric_t *made = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail_memory("a fabric");
+  /* A rank with bad options still joins, so that the others learn why it fails. */
+  mfab_status_t own = fabric ? read_options(&made->options, options)
+                             : mfab_fail_null("mfab_fabric_open", "the place for the fabric");
+  mfab_status_t status =
+      mfab_group_open(comm, own < 0 ? FALLBACK_TIMEOUT_S : made->options.timeout_s, &made->group);
+  if (status < 0) {
+    free(made);
+    return status;
+  }
+  if ((status = mfab_group_agree(made->group, own, "to open the fabric")) < 0 ||
+      (status = mfab_first_error(own, start(made, tamper))) < 0)
+    return dismantle(made, status);
+  mfab_group_on_wait(made->group, keep_moving, made);
+  *fabric = made;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_fabric_open(const mfab_fabric_options_t *options, mfab_fabric_t **fabric) {
+  return mfab_fabric_open_on(NULL, options, NULL, fabric);
+}
+
+mfab_status_t mfab_fabric_open_mpi(MPI_Comm comm, const mfab_fabric_options_t *options,
+                                   mfab_fabric_t **fabric) {
+  return mfab_fabric_open_on(&comm, options, NULL, fabric);
+}
+
+static mfab_status_t wind_down(mfab_fabric_t *fabric) {
+  mfab_channel_stop_delivery(fabric->records);
+  mfab_reception_turn_away(fabric->reception);
+  mfab_status_t status = mfab_fabric_flush(fabric, fabric->device->setup_stream);
+  if (status < 0 || (status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric")) < 0)
+    return mfab_group_abort(fabric->group, status);
+  /* What is left in the focus mailbox was pushed there directly. */
+  if ((status = mfab_ftm_destroy(fabric->focus)) != MFAB_ERR_TIMEOUT)
+    fabric->focus = NULL;
+  return status;
+}
+
+mfab_status_t mfab_fabric_close(mfab_fabric_t *fabric) {
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  if (fabric->progressing)
+    return mfab_fail(MFAB_ERR_STATE, "an owner's callback cannot close the fabric");
+  mfab_status_t status = mfab_group_health(fabric->group);
+  return dismantle(fabric, status < 0 ? status : wind_down(fabric));
+}

@@ -1,0 +1,375 @@
+/* A channel forwards runs of its outbox into the peers' windows, and pushes landed parcels into its inbox.
+ * It never reads a ring that it fills, so nothing echoes, and two full ranks cannot block each other. */
+#include "local/error.h"
+#include "local/marks.h"
+#include "local/pbm_state.h"
+#include "transport/fifo.h"
+#include "transport/mesh.h"
+#include "transport/wire.h"
+
+#include <mailfab/detail/atomics.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A kernel's push is invisible to the host, so an outbox in use is polled, ever more slowly while empty. */
+enum { FIRST_PAUSE_NS = 2000, LONGEST_PAUSE_NS = 200000, LONGEST_ANNOUNCED_PAUSE_NS = 20000000 };
+enum { DIRECT_SENDS = 1024 };
+
+typedef struct arrival {
+  mfab_range_t parcel; /* what is left of it */
+  uint64_t ticket;
+} arrival_t;
+
+typedef struct direct_send {
+  int peer;
+  mfab_range_t parcel;
+  mfab_mark_t *written;
+} direct_send_t;
+
+typedef struct peer {
+  bool listens;
+  uint64_t forward_offset;
+  mfab_fifo_t unanswered; /* the offsets of parcels sent */
+  mfab_fifo_t arrivals;
+  bool delivering;
+} peer_t;
+
+struct mfab_channel {
+  mfab_mesh_t *mesh;
+  mfab_channel_options_t options;
+  uint64_t record_bytes;
+  peer_t *peers;
+  int listeners;
+  mfab_marks_t marks;
+
+  uint64_t *counts;               /* pinned: one for each peer's delivery, then the forward's */
+  unsigned char **mirrors;        /* pinned, after them */
+  unsigned char **device_mirrors; /* their copy */
+
+  mfab_subscription_t *subscription;
+  bool forwarding;
+  mfab_mark_t *forward_done;
+  uint64_t announced;
+  uint64_t forwarded;
+  uint64_t pause_ns; /* 0 until the outbox is first used */
+  uint64_t polled_ns;
+  mfab_fifo_t direct_sends;
+
+  bool delivering;
+  bool discards;
+  mfab_mark_t *delivery_done;
+  size_t arrivals;
+  int first_served;
+  uint64_t delivered;
+};
+
+static mfab_status_t tell(mfab_channel_t *channel, int peer, mfab_wire_records_t message) {
+  return mfab_group_send(channel->mesh->group, peer, MFAB_MESSAGE_RECORDS + channel->options.flow, &message,
+                         sizeof message);
+}
+
+static mfab_arena_t *arena_at(const mfab_channel_t *channel, int peer) {
+  return &channel->mesh->links[peer].arenas[channel->options.flow];
+}
+
+static mfab_status_t hear(void *context, int rank, const void *body, size_t bytes) {
+  mfab_channel_t *channel = context;
+  const mfab_wire_records_t *message = body;
+  peer_t *peer = &channel->peers[rank];
+  if (bytes != sizeof *message || message->answered > peer->unanswered.count ||
+      message->parcel.bytes % channel->record_bytes != 0 ||
+      peer->arrivals.count > arena_at(channel, rank)->space.bytes / channel->record_bytes)
+    return mfab_fail_malformed(rank, "its records or credits do not fit the lane");
+  for (uint64_t i = 0; i < message->answered; i++)
+    mfab_arena_release(arena_at(channel, rank), *(uint64_t *)mfab_fifo_at(&peer->unanswered, i));
+  mfab_fifo_drop(&peer->unanswered, message->answered);
+  if (message->parcel.bytes == 0)
+    return MFAB_OK;
+  arrival_t arrival = {.parcel = message->parcel};
+  mfab_status_t status = mfab_link_expect(channel->mesh, &channel->mesh->links[rank], channel->options.flow,
+                                          arrival.parcel, &arrival.ticket);
+  if (status >= 0 && (status = mfab_fifo_push(&peer->arrivals, &arrival)) >= 0)
+    channel->arrivals++;
+  return status;
+}
+
+static mfab_status_t fill_channel(mfab_channel_t *channel) {
+  mfab_mesh_t *mesh = channel->mesh;
+  size_t size = (size_t)mesh->size;
+  if (!(channel->peers = calloc(size, sizeof *channel->peers)))
+    return mfab_fail_memory("a channel");
+  for (int rank = 0; rank < mesh->size; rank++) {
+    peer_t *peer = &channel->peers[rank];
+    peer->listens = rank != mesh->rank && (!channel->options.listeners || channel->options.listeners[rank]);
+    peer->unanswered = MFAB_FIFO_OF(uint64_t);
+    peer->arrivals = MFAB_FIFO_OF(arrival_t);
+    channel->listeners += peer->listens;
+  }
+  size_t pointers = size * sizeof *channel->mirrors;
+  mfab_status_t status = mfab_marks_init(&channel->marks, mesh->device, DIRECT_SENDS + 2);
+  if (status < 0 ||
+      (status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED, (size + 1) * sizeof(uint64_t) + pointers,
+                                  (void **)&channel->counts)) < 0 ||
+      (status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_DEVICE, pointers,
+                                  (void **)&channel->device_mirrors)) < 0)
+    return status;
+  channel->mirrors = (unsigned char **)(channel->counts + size + 1);
+  if (channel->listeners == 0)
+    return MFAB_OK;
+  return mfab_pbm_subscribe(channel->options.outbox, MFAB_RELIABLE, &channel->subscription,
+                            mesh->peripheral_stream);
+}
+
+mfab_status_t mfab_channel_open(mfab_mesh_t *mesh, const mfab_channel_options_t *options,
+                                mfab_channel_t **channel) {
+  mfab_channel_t *made = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail_memory("a channel");
+  *made = (mfab_channel_t){.mesh = mesh,
+                           .options = *options,
+                           .record_bytes = options->outbox->ring.record_bytes,
+                           .direct_sends = MFAB_FIFO_OF(direct_send_t)};
+  mfab_status_t status = fill_channel(made);
+  if (status < 0)
+    return mfab_first_error(status, mfab_channel_close(made));
+  mfab_group_listen(mesh->group, MFAB_MESSAGE_RECORDS + options->flow, hear, made);
+  *channel = made;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_channel_close(mfab_channel_t *channel) {
+  mfab_mesh_t *mesh = channel->mesh;
+  mfab_group_listen(mesh->group, MFAB_MESSAGE_RECORDS + channel->options.flow, NULL, NULL);
+  mfab_status_t status = mfab_stream_finish(mesh->device, mesh->peripheral_stream);
+  status = mfab_first_error(status, mfab_marks_free(&channel->marks));
+  status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, channel->counts));
+  status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_DEVICE, channel->device_mirrors));
+  for (int rank = 0; channel->peers && rank < mesh->size; rank++) {
+    mfab_arena_free(arena_at(channel, rank));
+    mfab_fifo_free(&channel->peers[rank].unanswered);
+    mfab_fifo_free(&channel->peers[rank].arrivals);
+  }
+  mfab_fifo_free(&channel->direct_sends);
+  free(channel->peers);
+  free(channel);
+  return status;
+}
+
+/* The parcel is written, and holds its room. */
+static mfab_status_t dispatch(mfab_channel_t *channel, int peer, mfab_range_t parcel) {
+  mfab_link_t *link = &channel->mesh->links[peer];
+  mfab_status_t status = mfab_fifo_push(&channel->peers[peer].unanswered, &parcel.offset);
+  if (status < 0 || (status = link->ops->ship(channel->mesh, link, link->outgoing + parcel.offset, parcel.bytes)) < 0)
+    return status;
+  channel->mesh->traffic.records_sent += parcel.bytes / channel->record_bytes;
+  return tell(channel, peer, (mfab_wire_records_t){.parcel = parcel});
+}
+
+static bool should_poll(mfab_channel_t *channel) {
+  if (mfab_pbm_take_stirred(channel->options.outbox))
+    channel->pause_ns = 1;
+  if (channel->forwarded < channel->announced)
+    return true;
+  return channel->pause_ns > 0 && mfab_clock_ns() - channel->polled_ns >= channel->pause_ns;
+}
+
+static mfab_status_t start_forward(mfab_channel_t *channel) {
+  mfab_mesh_t *mesh = channel->mesh;
+  /* Half a lane at most, so that the peer reads one parcel while the next is written. */
+  uint64_t bytes = mfab_max(mesh->flows[channel->options.flow].bytes / 2, channel->record_bytes);
+  for (int rank = 0; rank < mesh->size; rank++) {
+    if (!channel->peers[rank].listens)
+      continue;
+    mfab_range_t room = mfab_arena_room(arena_at(channel, rank), bytes);
+    channel->peers[rank].forward_offset = room.offset;
+    bytes = mfab_min(bytes, room.bytes);
+  }
+  mfab_transfer_t job = {.ring = channel->subscription->ring,
+                         .payload_bytes = (uint32_t)channel->record_bytes,
+                         .mirrors = channel->device_mirrors,
+                         .count = bytes / channel->record_bytes,
+                         .moved = &channel->counts[mesh->size]};
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && job.count > 0 && rank < mesh->size; rank++) {
+    const peer_t *peer = &channel->peers[rank];
+    if (!peer->listens)
+      continue;
+    *(job.buffer ? &channel->mirrors[job.mirror_count++] : &job.buffer) =
+        mesh->links[rank].outgoing + peer->forward_offset;
+    status = mfab_arena_take(arena_at(channel, rank), (mfab_range_t){peer->forward_offset, bytes}, 1);
+  }
+  if (status >= 0 && job.mirror_count > 0)
+    status = mesh->device->ops.copy(channel->device_mirrors, channel->mirrors,
+                                    job.mirror_count * sizeof *job.mirrors, mesh->peripheral_stream);
+  mfab_pbm_t *outbox = channel->options.outbox;
+  if (status < 0 || job.count == 0 || (status = outbox->ops->transfer(outbox, &job, mesh->peripheral_stream)) < 0)
+    return status;
+  channel->forwarding = true;
+  return mfab_mark_place(&channel->marks, mesh->peripheral_stream, &channel->forward_done);
+}
+
+static mfab_status_t finish_forward(mfab_channel_t *channel) {
+  uint64_t records = channel->counts[channel->mesh->size];
+  uint64_t longest_ns = channel->options.announced ? LONGEST_ANNOUNCED_PAUSE_NS : LONGEST_PAUSE_NS;
+  bool expected = channel->forwarded + records <= channel->announced;
+  mfab_mark_drop(&channel->marks, channel->forward_done);
+  channel->forwarding = false;
+  channel->forwarded += records;
+  channel->polled_ns = mfab_clock_ns();
+  if (!expected)
+    channel->pause_ns = 1;
+  else
+    channel->pause_ns = channel->options.announced ? longest_ns
+                                                   : mfab_min(2 * channel->pause_ns + FIRST_PAUSE_NS, longest_ns);
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < channel->mesh->size; rank++) {
+    mfab_range_t parcel = {channel->peers[rank].forward_offset, records * channel->record_bytes};
+    if (!channel->peers[rank].listens)
+      continue;
+    mfab_arena_release(arena_at(channel, rank), parcel.offset);
+    if (records > 0 && (status = mfab_arena_take(arena_at(channel, rank), parcel, 1)) >= 0)
+      status = dispatch(channel, rank, parcel);
+  }
+  return status;
+}
+
+static mfab_status_t forward(mfab_channel_t *channel) {
+  mfab_status_t status = MFAB_OK;
+  if (channel->subscription && !channel->forwarding && should_poll(channel))
+    status = start_forward(channel);
+  if (status >= 0 && channel->forwarding && (status = mfab_mark_query(&channel->marks, channel->forward_done)) == MFAB_OK)
+    status = finish_forward(channel);
+  return status;
+}
+
+static mfab_status_t dispatch_direct_sends(mfab_channel_t *channel) {
+  for (direct_send_t *send; (send = mfab_fifo_front(&channel->direct_sends));) {
+    mfab_status_t status = mfab_mark_query(&channel->marks, send->written);
+    if (status != MFAB_OK || (status = dispatch(channel, send->peer, send->parcel)) < 0)
+      return status;
+    mfab_mark_drop(&channel->marks, send->written);
+    mfab_fifo_drop(&channel->direct_sends, 1);
+  }
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_channel_try_send(mfab_channel_t *channel, int peer, const void *records, uint64_t count,
+                                    uint64_t *sent, mfab_stream_t stream) {
+  mfab_mesh_t *mesh = channel->mesh;
+  mfab_range_t room = mfab_arena_room(arena_at(channel, peer), count * channel->record_bytes);
+  uint64_t fit = mfab_min(count, room.bytes / channel->record_bytes);
+  direct_send_t send = {peer, {room.offset, fit * channel->record_bytes}, NULL};
+  *sent = 0;
+  if (fit == 0 || channel->direct_sends.count == DIRECT_SENDS)
+    return MFAB_FULL;
+  mfab_status_t status =
+      mesh->device->ops.copy(mesh->links[peer].outgoing + room.offset, records, send.parcel.bytes, stream);
+  if (status < 0 || (status = mfab_mark_place(&channel->marks, stream, &send.written)) < 0)
+    return status;
+  if ((status = mfab_arena_take(arena_at(channel, peer), send.parcel, 1)) < 0 ||
+      (status = mfab_fifo_push(&channel->direct_sends, &send)) < 0 || (status = dispatch_direct_sends(channel)) < 0)
+    return mfab_group_abort(mesh->group, status);
+  *sent = fit;
+  return fit == count ? MFAB_OK : MFAB_FULL;
+}
+
+/* The oldest landed parcels, as far as they lie side by side. */
+static mfab_range_t landed_run(const mfab_channel_t *channel, int rank) {
+  const mfab_fifo_t *arrivals = &channel->peers[rank].arrivals;
+  mfab_range_t run = {0};
+  for (size_t i = 0; i < arrivals->count; i++) {
+    const arrival_t *arrival = mfab_fifo_at(arrivals, i);
+    run.offset = i == 0 ? arrival->parcel.offset : run.offset;
+    if (arrival->ticket > channel->mesh->links[rank].landed || arrival->parcel.offset != run.offset + run.bytes)
+      break;
+    run.bytes += arrival->parcel.bytes;
+  }
+  return run;
+}
+
+static mfab_status_t start_delivery(mfab_channel_t *channel) {
+  mfab_mesh_t *mesh = channel->mesh;
+  mfab_pbm_t *inbox = channel->options.inbox;
+  channel->first_served = (channel->first_served + 1) % mesh->size;
+  for (int turn = 0; turn < mesh->size; turn++) {
+    int rank = (channel->first_served + turn) % mesh->size;
+    mfab_range_t run = landed_run(channel, rank);
+    if (run.bytes == 0)
+      continue;
+    mfab_transfer_t job = {.ring = inbox->ring,
+                           .buffer = mesh->links[rank].incoming + run.offset,
+                           .payload_bytes = (uint32_t)channel->record_bytes,
+                           .count = run.bytes / channel->record_bytes,
+                           .moved = &channel->counts[rank]};
+    *job.moved = job.count;
+    mfab_status_t status = channel->discards ? MFAB_OK : inbox->ops->transfer(inbox, &job, mesh->peripheral_stream);
+    if (status < 0)
+      return status;
+    channel->delivering = channel->peers[rank].delivering = true;
+  }
+  if (!channel->delivering)
+    return MFAB_OK;
+  return mfab_mark_place(&channel->marks, mesh->peripheral_stream, &channel->delivery_done);
+}
+
+static mfab_status_t finish_delivery(mfab_channel_t *channel, int rank) {
+  peer_t *peer = &channel->peers[rank];
+  uint64_t emptied = 0;
+  peer->delivering = false;
+  channel->delivered += channel->counts[rank];
+  channel->mesh->traffic.records_received += channel->counts[rank];
+  for (uint64_t bytes = channel->counts[rank] * channel->record_bytes; bytes > 0;) {
+    mfab_range_t *parcel = &((arrival_t *)mfab_fifo_at(&peer->arrivals, emptied))->parcel;
+    uint64_t taken = mfab_min(bytes, parcel->bytes);
+    *parcel = (mfab_range_t){parcel->offset + taken, parcel->bytes - taken};
+    bytes -= taken;
+    emptied += parcel->bytes == 0;
+  }
+  mfab_fifo_drop(&peer->arrivals, emptied);
+  channel->arrivals -= emptied;
+  return emptied > 0 ? tell(channel, rank, (mfab_wire_records_t){.answered = emptied}) : MFAB_OK;
+}
+
+static mfab_status_t deliver(mfab_channel_t *channel) {
+  mfab_status_t status = MFAB_OK;
+  if (!channel->delivering && channel->arrivals > 0 &&
+      (channel->discards || mfab_pbm_has_subscribers(channel->options.inbox)))
+    status = start_delivery(channel);
+  if (status < 0 || !channel->delivering ||
+      (status = mfab_mark_query(&channel->marks, channel->delivery_done)) != MFAB_OK)
+    return status;
+  mfab_mark_drop(&channel->marks, channel->delivery_done);
+  channel->delivering = false;
+  for (int rank = 0; status >= 0 && rank < channel->mesh->size; rank++)
+    if (channel->peers[rank].delivering)
+      status = finish_delivery(channel, rank);
+  return status;
+}
+
+mfab_status_t mfab_channel_progress(mfab_channel_t *channel) {
+  mfab_status_t status = forward(channel);
+  if (status >= 0 && (status = dispatch_direct_sends(channel)) >= 0)
+    status = deliver(channel);
+  return status < 0 ? status : MFAB_OK;
+}
+
+void mfab_channel_announce(mfab_channel_t *channel, uint64_t total) {
+  channel->announced = mfab_max(channel->announced, total);
+}
+
+uint64_t mfab_channel_delivered(const mfab_channel_t *channel) {
+  return channel->delivered;
+}
+
+void mfab_channel_stop_delivery(mfab_channel_t *channel) {
+  channel->discards = true;
+}
+
+int mfab_channel_laggard(const mfab_channel_t *channel) {
+  for (int rank = 0; rank < channel->mesh->size; rank++)
+    if (channel->peers[rank].unanswered.count > 0)
+      return rank;
+  bool unsent = channel->direct_sends.count > 0 || (channel->subscription && channel->forwarded < channel->announced);
+  return unsent ? channel->mesh->rank : -1;
+}

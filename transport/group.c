@@ -1,0 +1,301 @@
+/* Opening a group, and its messages. */
+#include "transport/group_state.h"
+#include "transport/launcher.h"
+
+#include <mailfab/link.h>
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ARRIVALS_PER_CALL = 256 };
+
+static void free_messages(mfab_messages_t *list) {
+  for (mfab_message_t *next, *message = TAILQ_FIRST(list); message; message = next) {
+    next = TAILQ_NEXT(message, link);
+    if (message->request == MPI_REQUEST_NULL) /* or MPI may still touch it, after a failure */
+      free(message->header);
+    free(message);
+  }
+}
+
+static void free_group(mfab_group_t *group) {
+  if (group->draft)
+    TAILQ_INSERT_HEAD(&group->spare, group->draft, link);
+  free_messages(&group->sending);
+  free_messages(&group->arriving);
+  free_messages(&group->spare);
+  for (int rank = 0; group->members && rank < group->size; rank++) {
+    free(group->members[rank].gathered[0]);
+    free(group->members[rank].gathered[1]);
+  }
+  free(group->members);
+  free(group);
+}
+
+static mfab_status_t duplicate(mfab_group_t *group, MPI_Comm comm) {
+  MPI_Request request;
+  int done = 0;
+  mfab_status_t status = MFAB_MPI(MPI_Comm_idup, comm, &group->comm, &request);
+  mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
+  while (status >= 0 && (status = MFAB_MPI(MPI_Test, &request, &done, MPI_STATUS_IGNORE)) >= 0 && !done)
+    if (!mfab_deadline_pause(&deadline))
+      return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for every rank to open the fabric",
+                       group->timeout_s);
+  return status < 0 ? status : MFAB_MPI(MPI_Comm_set_errhandler, group->comm, MPI_ERRORS_RETURN);
+}
+
+static mfab_status_t join(mfab_group_t *group, MPI_Comm comm) {
+  mfab_status_t status = mfab_mpi_acquire();
+  if (status < 0)
+    return status;
+  if (comm == MPI_COMM_NULL)
+    status = mfab_fail(MFAB_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
+  else if ((status = MFAB_MPI(MPI_Comm_rank, comm, &group->rank)) >= 0 &&
+           (status = MFAB_MPI(MPI_Comm_size, comm, &group->size)) >= 0 && group->size > MFAB_MAX_RANKS)
+    status = mfab_fail(MFAB_ERR_LIMIT, "there are %d ranks; the most is %d", group->size, MFAB_MAX_RANKS);
+  if (status < 0 || group->size == 1) {
+    mfab_mpi_release(true);
+    return status;
+  }
+  return duplicate(group, comm);
+}
+
+static mfab_status_t hear_abort(void *context, int peer, const void *body, size_t bytes) {
+  mfab_group_t *group = context;
+  int length = bytes < MFAB_ERROR_TEXT_BYTES ? (int)bytes : MFAB_ERROR_TEXT_BYTES;
+  group->failure = mfab_fail(MFAB_ERR_PEER, "rank %d failed: %.*s", peer, length, (const char *)body);
+  (void)snprintf(group->failure_text, sizeof group->failure_text, "%s", mfab_last_error());
+  return group->failure;
+}
+
+mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t **group) {
+  mfab_group_t *made = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail_memory("a group");
+  made->comm = MPI_COMM_NULL;
+  made->size = 1;
+  made->timeout_s = timeout_s;
+  TAILQ_INIT(&made->sending);
+  TAILQ_INIT(&made->arriving);
+  TAILQ_INIT(&made->spare);
+  mfab_status_t status = MFAB_OK;
+  if (comm || mfab_launched_ranks() > 1)
+    status = join(made, comm ? *(const MPI_Comm *)comm : MPI_COMM_WORLD);
+  if (status >= 0 && !(made->members = calloc((size_t)made->size, sizeof *made->members)))
+    status = mfab_fail_memory("a group");
+  if (status < 0) {
+    free_group(made);
+    return status;
+  }
+  mfab_group_listen(made, MFAB_MESSAGE_ABORT, hear_abort, made);
+  mfab_collectives_listen(made);
+  *group = made;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_group_close(mfab_group_t *group) {
+  mfab_status_t status = MFAB_OK;
+  mfab_wait_t wait = {.deadline = mfab_deadline_after(group->timeout_s), .step = "to close", .pinged = true};
+  for (int rank = 0; rank < group->size; rank++)
+    group->members[rank].answered = true;
+  memset(group->listeners, 0, sizeof group->listeners);
+  while (group->failure == MFAB_OK && (status = mfab_group_progress(group)) >= 0 &&
+         !TAILQ_EMPTY(&group->sending))
+    status = mfab_wait_pause(group, &wait, TAILQ_FIRST(&group->sending)->peer);
+  if (group->comm != MPI_COMM_NULL && group->failure == MFAB_OK) {
+    status = MFAB_MPI(MPI_Comm_free, &group->comm);
+    mfab_mpi_release(status >= 0);
+  }
+  free_group(group);
+  return status;
+}
+
+int mfab_group_rank(const mfab_group_t *group) {
+  return group->rank;
+}
+
+int mfab_group_size(const mfab_group_t *group) {
+  return group->size;
+}
+
+uint32_t mfab_group_epoch(const mfab_group_t *group) {
+  return group->epoch;
+}
+
+bool mfab_group_is_member(const mfab_group_t *group, int rank) {
+  return rank >= 0 && rank < group->size;
+}
+
+void mfab_group_listen(mfab_group_t *group, mfab_message_kind_t kind, mfab_listener_t listener,
+                       void *context) {
+  group->listeners[kind].call = listener;
+  group->listeners[kind].context = context;
+}
+
+/* NULL when out of memory. */
+static mfab_message_t *fit_message(mfab_group_t *group, mfab_message_t *message, size_t bytes) {
+  if (!message && (message = TAILQ_FIRST(&group->spare)))
+    TAILQ_REMOVE(&group->spare, message, link);
+  if (!message && !(message = calloc(1, sizeof *message)))
+    return NULL;
+  message->request = MPI_REQUEST_NULL;
+  if (message->capacity < bytes || !message->header) {
+    free(message->header);
+    message->capacity = bytes + bytes / 2 + 256;
+    if (!(message->header = malloc(message->capacity))) {
+      free(message);
+      return NULL;
+    }
+  }
+  return message;
+}
+
+mfab_status_t mfab_group_draft(mfab_group_t *group, size_t most_bytes, void **body) {
+  if (most_bytes > INT_MAX / 2)
+    return mfab_fail(MFAB_ERR_LIMIT, "a message of %zu bytes is too long", most_bytes);
+  group->draft = fit_message(group, group->draft, sizeof(mfab_wire_header_t) + most_bytes);
+  if (!group->draft)
+    return mfab_fail_memory("a message");
+  *body = group->draft->header + 1;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
+  mfab_message_t *message = group->draft;
+  *message->header = (mfab_wire_header_t){MFAB_WIRE_MAGIC, MFAB_WIRE_VERSION, (uint8_t)kind, group->epoch};
+  message->peer = peer;
+  message->bytes = sizeof *message->header + bytes;
+  if (peer != group->rank) {
+    mfab_status_t status = MFAB_MPI(MPI_Isend, message->header, (int)message->bytes, MPI_BYTE, peer,
+                                    MFAB_TAG_MESSAGE, group->comm, &message->request);
+    if (status < 0)
+      return status;
+  }
+  mfab_messages_t *list = peer == group->rank ? &group->arriving : &group->sending;
+  TAILQ_INSERT_TAIL(list, message, link);
+  group->draft = NULL;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_group_send(mfab_group_t *group, int peer, mfab_message_kind_t kind, const void *body,
+                              size_t bytes) {
+  void *draft = NULL;
+  mfab_status_t status = mfab_group_draft(group, bytes, &draft);
+  if (status < 0)
+    return status;
+  if (bytes > 0 && draft)
+    memcpy(draft, body, bytes);
+  return mfab_group_post(group, peer, kind, bytes);
+}
+
+mfab_status_t mfab_fail_malformed(int peer, const char *what) {
+  return mfab_fail(MFAB_ERR_PEER, "rank %d sent a malformed message: %s", peer, what);
+}
+
+mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_header_t *header,
+                                 size_t bytes) {
+  if (bytes < sizeof *header || header->magic != MFAB_WIRE_MAGIC)
+    return mfab_fail_malformed(peer, "it has no header");
+  if (header->version != MFAB_WIRE_VERSION)
+    return mfab_fail(MFAB_ERR_PEER, "rank %d speaks wire version %u, and this rank %u; use one mailfab on all",
+                     peer, header->version, MFAB_WIRE_VERSION);
+  if (header->kind >= MFAB_MESSAGE_KINDS || header->epoch > group->epoch)
+    return mfab_fail_malformed(peer, "its kind or epoch is unknown");
+  if (header->epoch < group->epoch || !group->listeners[header->kind].call)
+    return MFAB_OK;
+  return group->listeners[header->kind].call(group->listeners[header->kind].context, peer, header + 1,
+                                             bytes - sizeof *header);
+}
+
+static mfab_status_t test(mfab_message_t *message, int *done) {
+  *done = message->request == MPI_REQUEST_NULL;
+  return *done ? MFAB_OK : MFAB_MPI(MPI_Test, &message->request, done, MPI_STATUS_IGNORE);
+}
+
+static mfab_status_t reap_sent(mfab_group_t *group) {
+  for (mfab_message_t *next, *message = TAILQ_FIRST(&group->sending); message; message = next) {
+    int done = 0;
+    next = TAILQ_NEXT(message, link);
+    mfab_status_t status = test(message, &done);
+    if (status < 0)
+      return status;
+    if (done) {
+      TAILQ_REMOVE(&group->sending, message, link);
+      TAILQ_INSERT_HEAD(&group->spare, message, link);
+    }
+  }
+  return MFAB_OK;
+}
+
+static mfab_status_t start_arrivals(mfab_group_t *group) {
+  for (int started = 0; started < ARRIVALS_PER_CALL; started++) {
+    MPI_Message match;
+    MPI_Status facts;
+    int found = 0;
+    int bytes = 0;
+    mfab_status_t status =
+        MFAB_MPI(MPI_Improbe, MPI_ANY_SOURCE, MFAB_TAG_MESSAGE, group->comm, &found, &match, &facts);
+    if (status < 0 || !found || (status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes)) < 0)
+      return status;
+    mfab_message_t *message = fit_message(group, NULL, (size_t)bytes);
+    if (!message)
+      return mfab_fail_memory("a message");
+    message->peer = facts.MPI_SOURCE;
+    message->bytes = (size_t)bytes;
+    TAILQ_INSERT_TAIL(&group->arriving, message, link);
+    if ((status = MFAB_MPI(MPI_Imrecv, message->header, bytes, MPI_BYTE, &match, &message->request)) < 0)
+      return status;
+  }
+  return MFAB_OK;
+}
+
+static mfab_status_t deliver_arrivals(mfab_group_t *group) {
+  group->pass++;
+  for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
+    mfab_member_t *sender = &group->members[message->peer];
+    int done = 0;
+    mfab_status_t status = sender->stalled_in_pass == group->pass ? MFAB_OK : test(message, &done);
+    if (status >= 0 && done)
+      status = mfab_group_deliver(group, message->peer, message->header, message->bytes);
+    if (status < 0)
+      return status;
+    next = TAILQ_NEXT(message, link);
+    if (!done) {
+      sender->stalled_in_pass = group->pass;
+      continue;
+    }
+    sender->answered = true;
+    TAILQ_REMOVE(&group->arriving, message, link);
+    TAILQ_INSERT_HEAD(&group->spare, message, link);
+  }
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_group_progress(mfab_group_t *group) {
+  mfab_status_t status = mfab_group_health(group);
+  if (status < 0 || group->delivering)
+    return status;
+  group->delivering = true;
+  if (group->size == 1 || ((status = reap_sent(group)) >= 0 && (status = start_arrivals(group)) >= 0))
+    status = deliver_arrivals(group);
+  group->delivering = false;
+  return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
+}
+
+mfab_status_t mfab_group_health(const mfab_group_t *group) {
+  return group->failure < 0 ? mfab_fail(group->failure, "%s", group->failure_text) : MFAB_OK;
+}
+
+mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status) {
+  if (group->failure == MFAB_OK) {
+    group->failure = status < 0 ? status : MFAB_ERR_STATE;
+    (void)snprintf(group->failure_text, sizeof group->failure_text, "%s", mfab_last_error());
+    for (int peer = 0; peer < group->size; peer++)
+      if (peer != group->rank) /* a peer that cannot be told meets its deadline instead */
+        (void)mfab_group_send(group, peer, MFAB_MESSAGE_ABORT, group->failure_text,
+                              strlen(group->failure_text));
+  }
+  return mfab_group_health(group);
+}

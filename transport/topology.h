@@ -1,0 +1,69 @@
+/* Descriptions of ranks, and the choices that follow from them. The choices are pure functions, so every
+ * rank makes the same ones, and tests can describe machines that nobody owns. */
+#ifndef MFAB_TRANSPORT_TOPOLOGY_H
+#define MFAB_TRANSPORT_TOPOLOGY_H
+
+#include <mailfab/device.h>
+#include <mailfab/link.h>
+
+enum { MFAB_MAX_VISIBLE_GPUS = 32 };
+
+/* What lies between two GPUs, nearest first. */
+typedef enum mfab_path {
+  MFAB_PATH_NVLINK,
+  MFAB_PATH_PCIE_SWITCH,
+  MFAB_PATH_PCIE_HOST,
+  MFAB_PATH_SOCKETS,
+  MFAB_PATH_UNKNOWN,
+} mfab_path_t;
+
+/* A GPU as one rank sees it. Ordinals differ between processes, so only the UUID names it. */
+typedef struct mfab_gpu_sight {
+  uint8_t uuid[16];
+  uint8_t near_cores;  /* to those that the rank may run on */
+  uint8_t peer_access; /* this and the rest: from the rank's own GPU */
+  uint8_t native_atomics;
+  uint8_t path;
+} mfab_gpu_sight_t;
+
+typedef struct mfab_rank_facts {
+  char host[64];    /* as MAILFAB_HOST_ID has it */
+  char machine[64]; /* the real host name */
+  char device[64];
+  char cores[64];
+  int32_t backend;
+  int32_t ordinal; /* into `gpus`; -1 for none, or none yet */
+  int32_t gpu_count;
+  uint8_t shares_memory;
+  uint8_t lacks_nccl;
+  uint8_t bound_to_one_core;
+  mfab_gpu_sight_t gpus[MFAB_MAX_VISIBLE_GPUS];
+} mfab_rank_facts_t;
+
+typedef struct mfab_topology {
+  int size;
+  mfab_link_kind_t wanted;
+  mfab_rank_facts_t *ranks;
+  uint8_t *unproven; /* a row of bits for each rank: mapped memory failed between it and that peer */
+} mfab_topology_t;
+
+static inline size_t mfab_topology_row_bytes(const mfab_topology_t *topology) {
+  return ((size_t)topology->size + 7) / 8;
+}
+
+/* Refuses facts from a peer that would lead outside their arrays, and ends their texts. */
+mfab_status_t mfab_topology_check(mfab_topology_t *topology);
+
+/* The ordinal for `rank`: its own choice if it has one, else the least used GPU, near its cores if it can. */
+int mfab_choose_gpu(const mfab_topology_t *topology, int rank);
+
+/* The same for both directions. The kind is MFAB_LINK_AUTO when the wanted one cannot be had. */
+mfab_link_info_t mfab_choose_link(const mfab_topology_t *topology, int from, int to);
+
+/* An error for the first rank or pair that cannot have the wanted link. */
+mfab_status_t mfab_require_links(const mfab_topology_t *topology);
+
+bool mfab_has_link(const mfab_topology_t *topology, int rank, mfab_link_kind_t kind);
+bool mfab_share_a_gpu(const mfab_rank_facts_t *a, const mfab_rank_facts_t *b);
+
+#endif
