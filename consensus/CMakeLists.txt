@@ -2,6 +2,4 @@ mailfab_library(consensus
   SOURCES charter.c ballot.c trust.c rank_trust.c select.c place.c decide.c books.c member.c
           shortlist.c board.c pass_cpu.c
   CUDA pass_cuda.cu
-  DEPENDS mailfab_local)
-# Of the transport it needs only the limit on ranks.
-target_include_directories(mailfab_consensus PUBLIC ${PROJECT_SOURCE_DIR}/transport/include)
+  DEPENDS mailfab_transport)

@@ -230,8 +230,8 @@ static mfab_status_t take_leave(mfab_rounds_t *rounds) {
   mfab_wait_t wait = mfab_wait_begin(group, "to destroy its rounds");
   mfab_status_t status = mfab_group_health(group);
   if (status == MFAB_OK)
-    status = mfab_signals_leave(&rounds->signals);
-  for (int awaited = -1; status >= 0 && !mfab_signals_all_left(&rounds->signals, &awaited);)
+    status = mfab_signals_leave(&rounds->signals, rounds->stream);
+  for (int awaited; status >= 0 && (awaited = mfab_signals_straggler(&rounds->signals)) >= 0;)
     if ((status = mfab_progress(rounds->fabric)) >= 0)
       status = mfab_wait_pause(group, &wait, awaited);
   return status < 0 ? status : mfab_group_agree(group, MFAB_OK, wait.step);

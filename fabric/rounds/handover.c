@@ -53,14 +53,14 @@ mfab_status_t mfab_handover_create(mfab_fabric_t *fabric, mfab_member_t *member,
   mfab_handover_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the handover of tiles");
-  /* The fabric keeps one focus capacity in flight to this rank, and two to all its peers together. */
+  /* The fabric keeps at most two focus capacities in flight. */
   *made = (mfab_handover_t){.fabric = fabric,
                             .member = member,
                             .terms = terms,
                             .ttl = terms->live ? ttl : 0,
                             .per_round = per_round,
                             .stream = stream,
-                            .ticket_count = most_waiting + (terms->live ? 3 * terms->slots : 0)};
+                            .ticket_count = most_waiting + (terms->live ? 2 * terms->slots : 0)};
   made->tickets = calloc(made->ticket_count + 1, sizeof *made->tickets);
   made->waiting = calloc(most_waiting + 1, sizeof *made->waiting);
   made->next_place = calloc(terms->ranks, sizeof *made->next_place);

@@ -125,11 +125,11 @@ static mfab_status_t keep_waiting(mfab_rounds_t *rounds, bool may_sleep) {
   rounds->waiting = true;
   rounds->ended_at_poll = ended;
   rounds->polled_ns = now_ns;
-  uint64_t spin_ns = rounds->running ? SHORTLIST_SPIN_NS : 0;
-  if (now_ns - deadline->start_ns < (may_sleep ? spin_ns : deadline->span_ns / 2))
+  if (rounds->running && now_ns - deadline->start_ns < SHORTLIST_SPIN_NS)
     return MFAB_EMPTY;
   int suspect = explain_wait(rounds, &rounds->wait.step);
-  mfab_status_t status = mfab_wait_pause(rounds->fabric->group, &rounds->wait, suspect);
+  mfab_status_t status =
+      (may_sleep ? mfab_wait_pause : mfab_wait_check)(rounds->fabric->group, &rounds->wait, suspect);
   return status < 0 ? status : MFAB_EMPTY;
 }
 

@@ -10,7 +10,7 @@ enum { SPARE_RECORDS = 4096 };
 typedef enum count_kind {
   COUNT_AND_ASK, /* its sender waits for the counts of this round */
   COUNT_ONLY,
-  FAREWELL, /* `records` is all that its sender has forwarded */
+  FAREWELL,
 } count_kind_t;
 
 /* The rounds that a peer skips had no records. */
@@ -49,7 +49,6 @@ static mfab_status_t receive_count(void *context, int peer, const void *body, si
     return mfab_fail_malformed(peer, "count of signals");
   if (message->kind == FAREWELL) {
     signals->counted[peer] = has_left;
-    signals->farewell_records += signals->listening ? message->records : 0;
     return MFAB_OK;
   }
   if (message->round < signals->counted[peer] || message->round >= signals->round + MFAB_HEARD_ROUNDS)
@@ -114,7 +113,7 @@ mfab_status_t mfab_signals_close(mfab_signals_t *signals) {
 }
 
 void mfab_signals_forward(mfab_signals_t *signals, uint64_t records) {
-  if (!signals->channel || signals->leaving || records <= signals->announced)
+  if (!signals->channel || records <= signals->announced)
     return;
   signals->announced = records;
   mfab_channel_announce(signals->channel, records);
@@ -149,15 +148,19 @@ void mfab_signals_next_round(mfab_signals_t *signals) {
   signals->coming[signals->round++ % MFAB_SHEETS] = 0;
 }
 
-mfab_status_t mfab_signals_leave(mfab_signals_t *signals) {
+mfab_status_t mfab_signals_leave(mfab_signals_t *signals, mfab_stream_t stream) {
+  mfab_pbm_stats_t outbox = {.size = sizeof outbox};
+  mfab_status_t status = mfab_pbm_get_stats(signals->outbox, &outbox, stream);
+  if (status != MFAB_OK)
+    return status;
+  mfab_signals_forward(signals, outbox.pushed);
   signals->leaving = true;
-  return tell(signals, FAREWELL, signals->closed, signals->announced);
+  return tell(signals, FAREWELL, signals->closed, 0);
 }
 
-bool mfab_signals_all_left(const mfab_signals_t *signals, int *awaited) {
-  *awaited = signals->channel ? mfab_channel_laggard(signals->channel) : -1;
+int mfab_signals_straggler(const mfab_signals_t *signals) {
   for (int rank = 0; rank < mfab_group_size(signals->group); rank++)
     if (signals->counted[rank] != has_left && is_peer(signals, rank))
-      *awaited = rank;
-  return *awaited < 0 && mfab_signals_delivered(signals) >= signals->farewell_records;
+      return rank;
+  return signals->channel ? mfab_channel_laggard(signals->channel) : -1;
 }

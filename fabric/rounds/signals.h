@@ -25,7 +25,6 @@ typedef struct mfab_signals {
   uint64_t *counted;            /* by peer: rounds whose count is here */
   uint64_t earlier;             /* the peers' records for the rounds before `round`, */
   uint64_t coming[MFAB_SHEETS]; /* and for those from it on */
-  uint64_t farewell_records;
   bool leaving;
 } mfab_signals_t;
 
@@ -47,8 +46,9 @@ uint64_t mfab_signals_due(const mfab_signals_t *signals);
 uint64_t mfab_signals_delivered(const mfab_signals_t *signals);
 void mfab_signals_next_round(mfab_signals_t *signals);
 
-/* Sends every peer a last message. Once none is left to wait for, nothing of these rounds is in flight. */
-mfab_status_t mfab_signals_leave(mfab_signals_t *signals);
-bool mfab_signals_all_left(const mfab_signals_t *signals, int *awaited);
+/* Sends every peer a last message. Once no rank has a straggler, nothing of these rounds is in flight. */
+mfab_status_t mfab_signals_leave(mfab_signals_t *signals, mfab_stream_t stream);
+/* A peer that has yet to leave, or to take this rank's records; or -1. */
+int mfab_signals_straggler(const mfab_signals_t *signals);
 
 #endif
