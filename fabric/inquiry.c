@@ -73,8 +73,10 @@ mfab_status_t mfab_fabric_get_traffic(const mfab_fabric_t *fabric, mfab_traffic_
   return mfab_sized_write(stats, &fabric->mesh->traffic, sizeof fabric->mesh->traffic);
 }
 
-mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t layout, mfab_lane_view_t *view) {
-  mfab_status_t status = view ? mfab_fabric_check(fabric, &peer, __func__) : mfab_fail_null(__func__, "the view");
+mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t layout,
+                                      mfab_lane_view_t *view) {
+  mfab_status_t status =
+      view ? mfab_fabric_check(fabric, &peer, __func__) : mfab_fail_null(__func__, "the view");
   if (status < 0)
     return status;
   const mfab_link_t *link = &fabric->mesh->links[peer];
@@ -82,8 +84,8 @@ mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t 
     return mfab_fail(MFAB_ERR_ARGUMENT, "the kernel was built for lane layout %#x, and this library has %#x",
                      layout, MFAB_LANE_LAYOUT);
   if (link->kind != MFAB_LINK_P2P)
-    return mfab_fail(MFAB_ERR_UNAVAILABLE, "a kernel lane needs a p2p link, and the link to rank %d is %s", peer,
-                     mfab_link_name(link->kind));
+    return mfab_fail(MFAB_ERR_UNAVAILABLE, "a kernel lane needs a p2p link, and the link to rank %d is %s",
+                     peer, mfab_link_name(link->kind));
   uint64_t offset = fabric->mesh->kernel_lane.offset;
   *view = (mfab_lane_view_t){
       .layout = MFAB_LANE_LAYOUT,

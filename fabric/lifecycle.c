@@ -78,7 +78,8 @@ static mfab_status_t make_mailboxes(mfab_fabric_t *fabric) {
 
 static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   uint32_t credits = fabric->options.focus_capacity;
-  mfab_channel_options_t records = {.flow = MFAB_FLOW_RECORDS, .outbox = fabric->outbox, .inbox = fabric->inbox};
+  mfab_channel_options_t records = {
+      .flow = MFAB_FLOW_RECORDS, .outbox = fabric->outbox, .inbox = fabric->inbox};
   mfab_status_t status = mfab_channel_open(fabric->mesh, &records, &fabric->records);
   if (status < 0 || (status = mfab_regions_open(fabric->mesh, &fabric->regions)) < 0 ||
       (status = mfab_courier_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
@@ -106,8 +107,8 @@ static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *
   mfab_device_options_t device = {sizeof device, options->backend, options->gpu, options->timeout_s};
   mfab_scope_t scope;
   mfab_status_t status = require_same_options(fabric);
-  if (status < 0 ||
-      (status = mfab_place_ranks(fabric->group, device, options->bind_cores, &fabric->device, &fabric->topology)) < 0)
+  if (status < 0 || (status = mfab_place_ranks(fabric->group, device, options->bind_cores, &fabric->device,
+                                               &fabric->topology)) < 0)
     return status;
   if (tamper)
     tamper(fabric->device);

@@ -19,7 +19,8 @@ mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, co
   return mfab_group_health(fabric->group);
 }
 
-static mfab_status_t enter(mfab_fabric_t *fabric, const int *rank, const char *function, mfab_scope_t *scope) {
+static mfab_status_t enter(mfab_fabric_t *fabric, const int *rank, const char *function,
+                           mfab_scope_t *scope) {
   mfab_status_t status = mfab_fabric_check(fabric, rank, function);
   return status < 0 ? status : mfab_device_enter(fabric->device, scope);
 }
@@ -28,7 +29,8 @@ static mfab_status_t enter(mfab_fabric_t *fabric, const int *rank, const char *f
 static mfab_status_t step(mfab_fabric_t *fabric) {
   mfab_status_t status = mfab_courier_progress(fabric->courier);
   if (status < 0 || (status = mfab_group_progress(fabric->group)) < 0 ||
-      (status = mfab_mesh_progress(fabric->mesh)) < 0 || (status = mfab_channel_progress(fabric->records)) < 0 ||
+      (status = mfab_mesh_progress(fabric->mesh)) < 0 ||
+      (status = mfab_channel_progress(fabric->records)) < 0 ||
       (status = mfab_reception_progress(fabric->reception)) < 0 || !fabric->rounds)
     return status;
   return mfab_rounds_progress(fabric->rounds);
@@ -87,7 +89,8 @@ mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, cons
 enum { NOBODY = -1, ANYBODY = -2 };
 typedef mfab_status_t (*look_t)(mfab_fabric_t *fabric, void *subject, int *laggard);
 
-static mfab_status_t progress_until(mfab_fabric_t *fabric, look_t look, void *subject, const char *step_name) {
+static mfab_status_t progress_until(mfab_fabric_t *fabric, look_t look, void *subject,
+                                    const char *step_name) {
   if (fabric->progressing)
     return mfab_fail(MFAB_ERR_STATE, "an owner's callback cannot wait on the fabric");
   mfab_wait_t wait = mfab_wait_begin(fabric->group, step_name);
@@ -141,9 +144,10 @@ mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t b
   if (status < 0)
     return status;
   if ((status = mfab_locate(fabric->device, memory, "the region", &location)) >= 0)
-    status = location == MFAB_AT_PAGEABLE
-                 ? mfab_fail(MFAB_ERR_ARGUMENT, "the region is on the wrong device: it is pageable host memory")
-                 : mfab_region_add(fabric->regions, memory, bytes);
+    status =
+        location == MFAB_AT_PAGEABLE
+            ? mfab_fail(MFAB_ERR_ARGUMENT, "the region is on the wrong device: it is pageable host memory")
+            : mfab_region_add(fabric->regions, memory, bytes);
   return mfab_device_leave(fabric->device, &scope, status);
 }
 

@@ -47,8 +47,9 @@ static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_t kind, void
 
 static mfab_status_t alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory) {
   void *made = NULL;
-  mfab_status_t status = kind == MFAB_MEMORY_PINNED ? MFAB_CUDA(cudaHostAlloc, &made, bytes, cudaHostAllocMapped)
-                                                    : MFAB_CUDA(cudaMalloc, &made, bytes);
+  mfab_status_t status = kind == MFAB_MEMORY_PINNED
+                             ? MFAB_CUDA(cudaHostAlloc, &made, bytes, cudaHostAllocMapped)
+                             : MFAB_CUDA(cudaMalloc, &made, bytes);
   if (status < 0)
     return mfab_fail(status, "cannot allocate %zu bytes: %s", bytes, mfab_last_error());
   if (kind == MFAB_MEMORY_PINNED)
@@ -123,7 +124,7 @@ static mfab_status_t stream_create(mfab_stream_class_t kind, mfab_stream_t *stre
   if (status < 0)
     return status;
   return MFAB_CUDA(cudaStreamCreateWithPriority, (cudaStream_t *)stream, cudaStreamNonBlocking,
-              kind == MFAB_STREAM_FOCUS ? highest : lowest);
+                   kind == MFAB_STREAM_FOCUS ? highest : lowest);
 }
 
 static mfab_status_t stream_destroy(mfab_stream_t stream) {

@@ -110,7 +110,8 @@ static mfab_status_t poll(mfab_device_t *device, mfab_status_t (*query)(void *),
   mfab_deadline_t deadline = mfab_deadline_after(device->info.timeout_s);
   while ((status = query(stream_or_event)) == MFAB_QUEUED)
     if (!mfab_deadline_pause(&deadline))
-      return mfab_fail(MFAB_ERR_TIMEOUT, "a stream's work did not finish within %g s", device->info.timeout_s);
+      return mfab_fail(MFAB_ERR_TIMEOUT, "a stream's work did not finish within %g s",
+                       device->info.timeout_s);
   return status;
 }
 

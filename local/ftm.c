@@ -122,9 +122,10 @@ mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm) {
   mfab_status_t status;
   while ((status = try_empty(ftm, &leased)) == MFAB_QUEUED)
     if (!mfab_deadline_pause(&deadline))
-      return mfab_fail(MFAB_ERR_TIMEOUT,
-                       "the focus mailbox stays open: after %g s, %llu leases or work on their tensors remain",
-                       timeout_s, (unsigned long long)leased);
+      return mfab_fail(
+          MFAB_ERR_TIMEOUT,
+          "the focus mailbox stays open: after %g s, %llu leases or work on their tensors remain", timeout_s,
+          (unsigned long long)leased);
   /* After any other error the GPU runs no more work, so nothing is left to wait for. */
   return status == MFAB_ERR_TIMEOUT ? status : mfab_first_error(status, mfab_ftm_abandon(ftm));
 }
@@ -246,7 +247,8 @@ static mfab_status_t strike_leases(mfab_ftm_t *ftm, const mfab_lease_t *leases, 
     uint64_t *cell = ftm->ops->lease_cell(ftm, id);
     float insight = insights ? insights[*struck] : MFAB_NO_INSIGHT;
     if (id == 0 || *cell != id)
-      return mfab_fail(MFAB_ERR_STATE, "the lease is stale: it was released already, or is not this mailbox's");
+      return mfab_fail(MFAB_ERR_STATE,
+                       "the lease is stale: it was released already, or is not this mailbox's");
     if (insight != MFAB_NO_INSIGHT && !(insight >= 0 && insight <= 1))
       return mfab_fail(MFAB_ERR_ARGUMENT, "the insight is %g; it runs from 0 to 1", insight);
     *cell = 0;

@@ -23,7 +23,8 @@ static mfab_status_t create(mfab_ftm_t *ftm) {
   ring_t *ring = ftm->placement = calloc(1, sizeof *ring);
   if (!ring)
     return mfab_fail_memory("a focus mailbox");
-  mfab_pbm_options_t options = {.size = sizeof options, .capacity = ftm->options.capacity, .record_bytes = 256};
+  mfab_pbm_options_t options = {
+      .size = sizeof options, .capacity = ftm->options.capacity, .record_bytes = 256};
   mfab_subscription_t *subscription = NULL;
   mfab_status_t status =
       mfab_pbm_create_shaped(device, &options, (mfab_ring_shape_t){.single_slot_segments = true}, &ring->pbm);
@@ -82,7 +83,8 @@ static mfab_status_t push_batch(mfab_ftm_t *ftm, const mfab_push_t *push, uint32
     ring->desk->notices[i] = mfab_entry_owes(entries[i]) ? notice : NULL;
   }
   ring->desk->moved = 0;
-  mfab_status_t status = mfab_ftm_launch_push(&ring->view, ring->desk, count, push->count - first, push->stream);
+  mfab_status_t status =
+      mfab_ftm_launch_push(&ring->view, ring->desk, count, push->count - first, push->stream);
   if (status >= 0)
     status = mfab_stream_drain(ftm->device, push->stream);
   for (uint32_t i = 0; i < count; i++) {
@@ -155,7 +157,8 @@ static mfab_status_t copy_now(mfab_device_t *device, void *to, const void *from,
 static mfab_status_t tick(mfab_ftm_t *ftm) {
   const ring_t *ring = ftm->placement;
   ring->desk->counters.tick = ftm->tick;
-  return copy_now(ftm->device, &ring->view.control->counters.tick, &ring->desk->counters.tick, sizeof ftm->tick);
+  return copy_now(ftm->device, &ring->view.control->counters.tick, &ring->desk->counters.tick,
+                  sizeof ftm->tick);
 }
 
 static mfab_status_t refresh_stats(mfab_ftm_t *ftm) {

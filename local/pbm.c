@@ -57,7 +57,8 @@ static mfab_status_t allocate(mfab_pbm_t *pbm) {
   ring->tallies = (uint64_t *)(ring->control + 1);
   for (size_t i = 0; i < MFAB_PORCHES; i++) {
     unsigned char *bytes = (unsigned char *)pbm->pinned + i * PORCH_STRIDE;
-    pbm->porches[i] = (mfab_porch_t){PTHREAD_MUTEX_INITIALIZER, (uint64_t *)(bytes + MFAB_PORCH_BYTES), bytes};
+    pbm->porches[i] =
+        (mfab_porch_t){PTHREAD_MUTEX_INITIALIZER, (uint64_t *)(bytes + MFAB_PORCH_BYTES), bytes};
   }
   return MFAB_OK;
 }

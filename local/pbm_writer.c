@@ -30,7 +30,8 @@ mfab_status_t mfab_pbm_writer_create(mfab_pbm_t *pbm, uint64_t capacity, mfab_pb
   made->backlog = (mfab_backlog_t){.ring = pbm->ring, .capacity = capacity ? capacity : DEFAULT_CAPACITY};
   size_t bytes = made->backlog.capacity * pbm->ring.record_bytes;
   void *records = NULL;
-  mfab_status_t status = mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, bytes + sizeof(uint64_t), &records);
+  mfab_status_t status =
+      mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, bytes + sizeof(uint64_t), &records);
   if (status < 0 || (status = mfab_event_create(pbm->device, &made->flushed)) < 0) {
     free(made);
     return mfab_first_error(status, mfab_memory_free(pbm->device, MFAB_MEMORY_PINNED, records));

@@ -39,8 +39,8 @@ static mfab_status_t fill_pool(mfab_pool_t *pool) {
   pool->free_blocks = calloc(pool->blocks, sizeof *pool->free_blocks);
   if (!pool->states || !pool->free_blocks)
     return mfab_fail_memory("a pool");
-  mfab_status_t status = mfab_memory_alloc(pool->device, MFAB_MEMORY_SHAREABLE, pool->block_bytes * pool->blocks,
-                                           (void **)&pool->memory);
+  mfab_status_t status = mfab_memory_alloc(pool->device, MFAB_MEMORY_SHAREABLE,
+                                           pool->block_bytes * pool->blocks, (void **)&pool->memory);
   for (uint32_t i = 0; status >= 0 && i < pool->blocks; i++) {
     pool->free_blocks[pool->free_count++] = i;
     status = mfab_event_create(pool->device, &pool->states[i].released);
@@ -60,7 +60,8 @@ mfab_status_t mfab_pool_create(mfab_device_t *device, size_t block_bytes, uint32
   mfab_pool_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("a pool");
-  *made = (mfab_pool_t){.device = device, .block_bytes = (block_bytes + 255) & ~(size_t)255, .blocks = blocks};
+  *made =
+      (mfab_pool_t){.device = device, .block_bytes = (block_bytes + 255) & ~(size_t)255, .blocks = blocks};
   mfab_status_t status = fill_pool(made);
   if (status < 0)
     return mfab_first_error(status, free_pool(made));

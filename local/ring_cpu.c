@@ -3,8 +3,8 @@
 
 enum { MOST_WORDS = 256 / sizeof(uint64_t) };
 
-void mfab_ring_store_watched(const mfab_pbm_view_t *ring, mfab_ring_span_t span, const unsigned char *payloads,
-                             size_t bytes) {
+void mfab_ring_store_watched(const mfab_pbm_view_t *ring, mfab_ring_span_t span,
+                             const unsigned char *payloads, size_t bytes) {
   uint64_t words[MOST_WORDS] = {0};
   for (uint32_t i = 0; i < span.count; i++) {
     uint64_t *slot = (uint64_t *)mfab_ring_record(ring, span, i);

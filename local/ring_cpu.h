@@ -7,8 +7,8 @@
 #include <string.h>
 
 /* Word by word, each with its own order: [overrun]. */
-void mfab_ring_store_watched(const mfab_pbm_view_t *ring, mfab_ring_span_t span, const unsigned char *payloads,
-                             size_t bytes);
+void mfab_ring_store_watched(const mfab_pbm_view_t *ring, mfab_ring_span_t span,
+                             const unsigned char *payloads, size_t bytes);
 uint64_t mfab_ring_pop_lossy(const mfab_pbm_view_t *ring, mfab_ring_span_t span, unsigned char *records);
 
 MFAB_INLINE void mfab_copy_records(unsigned char *to, const unsigned char *from, size_t bytes) {

@@ -28,7 +28,8 @@ struct long_claim {
 struct pusher : mfab::producer {
   using producer::producer;
 
-  __device__ static void move(const mfab_transfer_t &job, const span_words &ring, size_t first, size_t words) {
+  __device__ static void move(const mfab_transfer_t &job, const span_words &ring, size_t first,
+                              size_t words) {
     auto store = [&](size_t i, uint4 word) { mfab::detail::store_slot(ring + (first + i), word); };
     if (job.payload_bytes == job.ring.record_bytes) {
       const uint4 *from = reinterpret_cast<const uint4 *>(job.buffer) + first;
@@ -53,7 +54,8 @@ struct pusher : mfab::producer {
 struct popper : mfab::consumer {
   using consumer::consumer;
 
-  __device__ static void move(const mfab_transfer_t &job, const span_words &ring, size_t first, size_t words) {
+  __device__ static void move(const mfab_transfer_t &job, const span_words &ring, size_t first,
+                              size_t words) {
     copy_words(
         words, threadIdx.x, blockDim.x, [&](size_t i) { return mfab::detail::load_slot(ring + (first + i)); },
         [&](size_t i, uint4 word) {
@@ -82,8 +84,8 @@ __global__ void __launch_bounds__(BLOCK) begin_transfer(mfab_transfer_t job, lon
   End side(job.ring);
   mfab::span slots = side.claim(mfab::block(), job.count);
   span_words ring(job.ring, slots);
-  bool hands_on = threadIdx.x == 0 && claim && ring.count * 16 > ONE_BLOCK_BYTES &&
-                  atomicCAS(&claim->owner, 0, id) == 0;
+  bool hands_on =
+      threadIdx.x == 0 && claim && ring.count * 16 > ONE_BLOCK_BYTES && atomicCAS(&claim->owner, 0, id) == 0;
   if (hands_on)
     claim->slots = slots;
   if (__syncthreads_or(hands_on))

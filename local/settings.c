@@ -24,16 +24,19 @@ static const row_t rows[MFAB_SETTINGS] = {
                                   "Bytes of records in flight to each peer (K, M and G are powers of 1,024)"},
                                  256,
                                  0x1p36},
-    [MFAB_SETTING_STAGING_BYTES] = {{"MAILFAB_STAGING_BYTES", "16M", NULL,
-                                     "Bytes of copied tensors in flight to each peer, and so the largest one"},
-                                    256,
-                                    0x1p38},
-    [MFAB_SETTING_COPY_TENSORS] = {.setting = {"MAILFAB_COPY_TENSORS", "0", "0|1",
-                                               "Gather tensors into a p2p or shm peer, rather than lend them"}},
+    [MFAB_SETTING_STAGING_BYTES] =
+        {{"MAILFAB_STAGING_BYTES", "16M", NULL,
+          "Bytes of copied tensors in flight to each peer, and so the largest one"},
+         256,
+         0x1p38},
+    [MFAB_SETTING_COPY_TENSORS] =
+        {.setting = {"MAILFAB_COPY_TENSORS", "0", "0|1",
+                     "Gather tensors into a p2p or shm peer, rather than lend them"}},
     [MFAB_SETTING_REMOTE_SIGNALS] = {.setting = {"MAILFAB_REMOTE_SIGNALS", "1", "0|1",
                                                  "Whether this rank hears observers on other ranks"}},
-    [MFAB_SETTING_HOST_ID] = {.setting = {"MAILFAB_HOST_ID", "", NULL,
-                                          "The name by which ranks tell hosts apart; default: the host name"}},
+    [MFAB_SETTING_HOST_ID] =
+        {.setting = {"MAILFAB_HOST_ID", "", NULL,
+                     "The name by which ranks tell hosts apart; default: the host name"}},
     [MFAB_SETTING_NCCL_LIBRARY] = {.setting = {"MAILFAB_NCCL_LIBRARY", "libnccl.so.2", NULL,
                                                "The NCCL library, opened when first needed"}},
 };

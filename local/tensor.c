@@ -65,7 +65,8 @@ mfab_status_t mfab_tensor_measure(const mfab_tensor_t *tensor, mfab_extent_t *ex
   unsigned scalar_bytes = tensor->dtype.bits / (tensor->dtype.code == MFAB_COMPLEX ? 16U : 8U);
   unsigned alignment = scalar_bytes & (0 - scalar_bytes);
   if (alignment > 1 && (data & (alignment - 1)) != 0)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the tensor's data is misaligned: its dtype needs %u bytes", alignment);
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the tensor's data is misaligned: its dtype needs %u bytes",
+                     alignment);
 
   uint64_t bits = (uint64_t)tensor->dtype.bits * tensor->dtype.lanes;
   extent->dense_bytes = (elements * bits + 7) / 8;

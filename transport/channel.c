@@ -144,7 +144,8 @@ mfab_status_t mfab_channel_close(mfab_channel_t *channel) {
   mfab_status_t status = mfab_stream_finish(mesh->device, mesh->peripheral_stream);
   status = mfab_first_error(status, mfab_marks_free(&channel->marks));
   status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, channel->counts));
-  status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_DEVICE, channel->device_mirrors));
+  status =
+      mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_DEVICE, channel->device_mirrors));
   for (int rank = 0; channel->peers && rank < mesh->size; rank++) {
     mfab_arena_free(arena_at(channel, rank));
     mfab_fifo_free(&channel->peers[rank].unanswered);
@@ -160,7 +161,8 @@ mfab_status_t mfab_channel_close(mfab_channel_t *channel) {
 static mfab_status_t dispatch(mfab_channel_t *channel, int peer, mfab_range_t parcel) {
   mfab_link_t *link = &channel->mesh->links[peer];
   mfab_status_t status = mfab_fifo_push(&channel->peers[peer].unanswered, &parcel.offset);
-  if (status < 0 || (status = link->ops->ship(channel->mesh, link, link->outgoing + parcel.offset, parcel.bytes)) < 0)
+  if (status < 0 ||
+      (status = link->ops->ship(channel->mesh, link, link->outgoing + parcel.offset, parcel.bytes)) < 0)
     return status;
   channel->mesh->traffic.records_sent += parcel.bytes / channel->record_bytes;
   return tell(channel, peer, (mfab_wire_records_t){.parcel = parcel});
@@ -203,7 +205,8 @@ static mfab_status_t start_forward(mfab_channel_t *channel) {
     status = mesh->device->ops.copy(channel->device_mirrors, channel->mirrors,
                                     job.mirror_count * sizeof *job.mirrors, mesh->peripheral_stream);
   mfab_pbm_t *outbox = channel->options.outbox;
-  if (status < 0 || job.count == 0 || (status = outbox->ops->transfer(outbox, &job, mesh->peripheral_stream)) < 0)
+  if (status < 0 || job.count == 0 ||
+      (status = outbox->ops->transfer(outbox, &job, mesh->peripheral_stream)) < 0)
     return status;
   channel->forwarding = true;
   return mfab_mark_place(&channel->marks, mesh->peripheral_stream, &channel->forward_done);
@@ -220,8 +223,9 @@ static mfab_status_t finish_forward(mfab_channel_t *channel) {
   if (!expected)
     channel->pause_ns = 1;
   else
-    channel->pause_ns = channel->options.announced ? longest_ns
-                                                   : mfab_min(2 * channel->pause_ns + FIRST_PAUSE_NS, longest_ns);
+    channel->pause_ns = channel->options.announced
+                            ? longest_ns
+                            : mfab_min(2 * channel->pause_ns + FIRST_PAUSE_NS, longest_ns);
   mfab_status_t status = MFAB_OK;
   for (int rank = 0; status >= 0 && rank < channel->mesh->size; rank++) {
     mfab_range_t parcel = {channel->peers[rank].forward_offset, records * channel->record_bytes};
@@ -238,7 +242,8 @@ static mfab_status_t forward(mfab_channel_t *channel) {
   mfab_status_t status = MFAB_OK;
   if (channel->subscription && !channel->forwarding && should_poll(channel))
     status = start_forward(channel);
-  if (status >= 0 && channel->forwarding && (status = mfab_mark_query(&channel->marks, channel->forward_done)) == MFAB_OK)
+  if (status >= 0 && channel->forwarding &&
+      (status = mfab_mark_query(&channel->marks, channel->forward_done)) == MFAB_OK)
     status = finish_forward(channel);
   return status;
 }
@@ -268,7 +273,8 @@ mfab_status_t mfab_channel_try_send(mfab_channel_t *channel, int peer, const voi
   if (status < 0 || (status = mfab_mark_place(&channel->marks, stream, &send.written)) < 0)
     return status;
   if ((status = mfab_arena_take(arena_at(channel, peer), send.parcel, 1)) < 0 ||
-      (status = mfab_fifo_push(&channel->direct_sends, &send)) < 0 || (status = dispatch_direct_sends(channel)) < 0)
+      (status = mfab_fifo_push(&channel->direct_sends, &send)) < 0 ||
+      (status = dispatch_direct_sends(channel)) < 0)
     return mfab_group_abort(mesh->group, status);
   *sent = fit;
   return fit == count ? MFAB_OK : MFAB_FULL;
@@ -281,7 +287,8 @@ static mfab_range_t landed_run(const mfab_channel_t *channel, int rank) {
   for (size_t i = 0; i < arrivals->count; i++) {
     const arrival_t *arrival = mfab_fifo_at(arrivals, i);
     run.offset = i == 0 ? arrival->parcel.offset : run.offset;
-    if (arrival->ticket > channel->mesh->links[rank].landed || arrival->parcel.offset != run.offset + run.bytes)
+    if (arrival->ticket > channel->mesh->links[rank].landed ||
+        arrival->parcel.offset != run.offset + run.bytes)
       break;
     run.bytes += arrival->parcel.bytes;
   }
@@ -303,7 +310,8 @@ static mfab_status_t start_delivery(mfab_channel_t *channel) {
                            .count = run.bytes / channel->record_bytes,
                            .moved = &channel->counts[rank]};
     *job.moved = job.count;
-    mfab_status_t status = channel->discards ? MFAB_OK : inbox->ops->transfer(inbox, &job, mesh->peripheral_stream);
+    mfab_status_t status =
+        channel->discards ? MFAB_OK : inbox->ops->transfer(inbox, &job, mesh->peripheral_stream);
     if (status < 0)
       return status;
     channel->delivering = channel->peers[rank].delivering = true;
@@ -370,6 +378,7 @@ int mfab_channel_laggard(const mfab_channel_t *channel) {
   for (int rank = 0; rank < channel->mesh->size; rank++)
     if (channel->peers[rank].unanswered.count > 0)
       return rank;
-  bool unsent = channel->direct_sends.count > 0 || (channel->subscription && channel->forwarded < channel->announced);
+  bool unsent =
+      channel->direct_sends.count > 0 || (channel->subscription && channel->forwarded < channel->announced);
   return unsent ? channel->mesh->rank : -1;
 }

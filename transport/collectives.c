@@ -113,7 +113,8 @@ mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t
     if ((status = await_member(group, &wait, peer)) < 0)
       break;
     if (member->gathered_bytes[parity] != bytes)
-      status = mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call, and was expected %s", peer, step);
+      status =
+          mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call, and was expected %s", peer, step);
     else if (bytes > 0)
       memcpy((char *)all + (size_t)peer * bytes, member->gathered[parity], bytes);
   }

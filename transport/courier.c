@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-enum { INDEX_BITS = 22, PACK_ALIGNMENT = 16 };
+enum { INDEX_BITS = 22, PACK_ALIGNMENT = 16, AMPLE_SENDS = 1 << 16 };
 _Static_assert(2 * MFAB_FTM_MAX_CAPACITY <= 1U << INDEX_BITS, "an id holds its send's index");
 
 typedef struct send {
@@ -94,18 +94,19 @@ static mfab_status_t hear_returns(void *context, int peer, const void *body, siz
   return MFAB_OK;
 }
 
-mfab_status_t mfab_courier_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits, bool always_copy,
-                                mfab_courier_t **courier) {
+mfab_status_t mfab_courier_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits,
+                                bool always_copy, mfab_courier_t **courier) {
   mfab_courier_t *made = *courier = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the courier");
   *made = (mfab_courier_t){.mesh = mesh, .regions = regions, .credits = credits, .always_copy = always_copy};
   STAILQ_INIT(&made->free);
   made->peers = calloc((size_t)mesh->size, sizeof *made->peers);
-  made->sends = calloc(2 * (size_t)credits, sizeof *made->sends);
+  size_t sends = mfab_max(2 * (uint64_t)credits, mfab_min((uint64_t)mesh->size * credits, AMPLE_SENDS));
+  made->sends = calloc(sends, sizeof *made->sends);
   if (!made->peers || !made->sends)
     return mfab_fail_memory("the courier");
-  made->free_count = made->send_count = 2 * credits;
+  made->free_count = made->send_count = (uint32_t)sends;
   for (uint32_t i = 0; i < made->send_count; i++)
     STAILQ_INSERT_TAIL(&made->free, &made->sends[i], link);
   for (int peer = 0; peer < mesh->size; peer++)
@@ -124,7 +125,8 @@ mfab_status_t mfab_courier_close(mfab_courier_t *courier) {
     if (courier->sends[i].id != 0)
       end_send(courier, &courier->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
   mfab_status_t status = mfab_marks_free(&courier->marks);
-  status = mfab_first_error(status, mfab_memory_free(courier->mesh->device, MFAB_MEMORY_PINNED, courier->jobs));
+  status =
+      mfab_first_error(status, mfab_memory_free(courier->mesh->device, MFAB_MEMORY_PINNED, courier->jobs));
   free(courier->peers);
   free(courier->sends);
   free(courier);
@@ -166,9 +168,9 @@ static mfab_wire_tensor_t describe(const mfab_courier_t *courier, const send_t *
 static mfab_status_t announce(mfab_courier_t *courier, int rank, uint32_t count, const mfab_range_t *parcel) {
   mfab_mesh_t *mesh = courier->mesh;
   mfab_traffic_stats_t *traffic = &mesh->traffic;
-  uint64_t *path_bytes = !parcel                           ? &traffic->bytes_zero_copy
+  uint64_t *path_bytes = !parcel                          ? &traffic->bytes_zero_copy
                          : mesh->links[rank].through_host ? &traffic->bytes_through_host
-                                                           : &traffic->bytes_device_copy;
+                                                          : &traffic->bytes_device_copy;
   mfab_wire_tensors_t *message = NULL;
   size_t bytes = sizeof *message + count * sizeof *message->tensors;
   mfab_status_t status = mfab_group_draft(mesh->group, bytes, (void **)&message);
@@ -248,7 +250,8 @@ static mfab_status_t start_parcel(mfab_courier_t *courier, int rank) {
   peer->parcel = (mfab_range_t){room.offset, bytes};
   if (bytes == 0)
     return announce(courier, rank, count, &peer->parcel);
-  if ((status = mfab_arena_take(arena, (mfab_range_t){room.offset, (bytes + 255) & ~(uint64_t)255}, count)) < 0)
+  if ((status = mfab_arena_take(arena, (mfab_range_t){room.offset, (bytes + 255) & ~(uint64_t)255}, count)) <
+      0)
     return status;
 
   /* Tensors that already lie as the parcel would have them need no gather. */
@@ -319,7 +322,8 @@ static mfab_status_t examine(mfab_courier_t *courier, int peer, const mfab_item_
     return status;
   send->bytes = extent.dense_bytes;
   send->dense = extent.dense;
-  send->region = peer != mesh->rank && send->bytes > 0 ? mfab_region_holding(courier->regions, &extent) : NULL;
+  send->region =
+      peer != mesh->rank && send->bytes > 0 ? mfab_region_holding(courier->regions, &extent) : NULL;
   if (send->region && send->region != *trusted && !send->block.pool &&
       !mfab_region_is_current(courier->regions, send->region))
     send->region = NULL;
@@ -335,7 +339,8 @@ static mfab_status_t examine(mfab_courier_t *courier, int peer, const mfab_item_
   return fits ? MFAB_OK : fail_too_large(courier, send);
 }
 
-static void enqueue(mfab_courier_t *courier, const mfab_item_t *item, mfab_owner_t owner, mfab_mark_t *ready) {
+static void enqueue(mfab_courier_t *courier, const mfab_item_t *item, mfab_owner_t owner,
+                    mfab_mark_t *ready) {
   send_t *send = STAILQ_FIRST(&courier->free);
   STAILQ_REMOVE_HEAD(&courier->free, link);
   STAILQ_INSERT_TAIL(&courier->peers[send->peer].queued, send, link);
@@ -352,10 +357,11 @@ static void enqueue(mfab_courier_t *courier, const mfab_item_t *item, mfab_owner
     send->region->tensors++;
 }
 
-mfab_status_t mfab_courier_try_send(mfab_courier_t *courier, int peer, const mfab_item_t *items, uint32_t count,
-                                    mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
-  uint32_t room =
-      (uint32_t)mfab_min(count, mfab_min(courier->free_count, courier->credits - courier->peers[peer].in_flight));
+mfab_status_t mfab_courier_try_send(mfab_courier_t *courier, int peer, const mfab_item_t *items,
+                                    uint32_t count, mfab_owner_t owner, uint32_t *sent,
+                                    mfab_stream_t stream) {
+  uint32_t room = (uint32_t)mfab_min(
+      count, mfab_min(courier->free_count, courier->credits - courier->peers[peer].in_flight));
   const mfab_region_t *trusted = NULL;
   mfab_mark_t *ready = NULL;
   mfab_status_t status = MFAB_OK;

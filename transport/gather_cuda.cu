@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(BLOCK) gather(const mfab_gather_job_t *jobs) {
 
 mfab_status_t mfab_gather_cuda(const mfab_gather_job_t *jobs, uint32_t count, uint64_t largest_bytes,
                                mfab_stream_t stream) {
-  uint64_t blocks = std::clamp<uint64_t>(largest_bytes / BLOCK_BYTES, 1, std::max<uint64_t>(MOST_BLOCKS / count, 32));
+  uint64_t blocks =
+      std::clamp<uint64_t>(largest_bytes / BLOCK_BYTES, 1, std::max<uint64_t>(MOST_BLOCKS / count, 32));
   gather<<<dim3(count, blocks), BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(jobs);
   return mfab_cuda_check(cudaGetLastError(), "launching the gather kernel");
 }

@@ -17,7 +17,8 @@ mfab_status_t mfab_survey_gpus(mfab_rank_facts_t *facts, mfab_bus_ids_t *bus_ids
   for (int gpu = 0; gpu < gpus; gpu++) {
     struct cudaDeviceProp properties;
     mfab_status_t status = MFAB_CUDA(cudaGetDeviceProperties, &properties, gpu);
-    if (status < 0 || (status = MFAB_CUDA(cudaDeviceGetPCIBusId, bus_ids->of[gpu], sizeof *bus_ids->of, gpu)) < 0)
+    if (status < 0 ||
+        (status = MFAB_CUDA(cudaDeviceGetPCIBusId, bus_ids->of[gpu], sizeof *bus_ids->of, gpu)) < 0)
       return status;
     memcpy(facts->gpus[gpu].uuid, &properties.uuid, sizeof facts->gpus->uuid);
   }

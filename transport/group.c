@@ -199,8 +199,9 @@ mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_
   if (bytes < sizeof *header || header->magic != MFAB_WIRE_MAGIC)
     return mfab_fail_malformed(peer, "it has no header");
   if (header->version != MFAB_WIRE_VERSION)
-    return mfab_fail(MFAB_ERR_PEER, "rank %d speaks wire version %u, and this rank %u; use one mailfab on all",
-                     peer, header->version, MFAB_WIRE_VERSION);
+    return mfab_fail(MFAB_ERR_PEER,
+                     "rank %d speaks wire version %u, and this rank %u; use one mailfab on all", peer,
+                     header->version, MFAB_WIRE_VERSION);
   if (header->kind >= MFAB_MESSAGE_KINDS || header->epoch > group->epoch)
     return mfab_fail_malformed(peer, "its kind or epoch is unknown");
   if (header->epoch < group->epoch || !group->listeners[header->kind].call)

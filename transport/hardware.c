@@ -32,8 +32,8 @@ static bool is_switch(hwloc_obj_t object) {
 /* Whether the matrix gives `gpu` bandwidth to `peer`, or with no peer, to an NVSwitch. */
 static bool has_bandwidth(const struct hwloc_distances_s *matrix, hwloc_obj_t gpu, hwloc_obj_t peer) {
   for (unsigned row = 0; row < matrix->nbobjs; row++)
-    for (unsigned column = 0; matrix->objs[row] && matrix->objs[row]->parent == gpu && column < matrix->nbobjs;
-         column++) {
+    for (unsigned column = 0;
+         matrix->objs[row] && matrix->objs[row]->parent == gpu && column < matrix->nbobjs; column++) {
       hwloc_obj_t other = matrix->objs[column];
       if (matrix->values[row * matrix->nbobjs + column] > 0 &&
           (peer ? other && other->parent == peer : is_switch(other)))
@@ -47,7 +47,8 @@ static bool joined_by_nvlink(hwloc_topology_t hardware, hwloc_obj_t a, hwloc_obj
   unsigned count = 1;
   if (hwloc_distances_get_by_name(hardware, "NVLinkBandwidth", &count, &matrix, 0) != 0 || count == 0)
     return false;
-  bool joined = has_bandwidth(matrix, a, b) || (has_bandwidth(matrix, a, NULL) && has_bandwidth(matrix, b, NULL));
+  bool joined =
+      has_bandwidth(matrix, a, b) || (has_bandwidth(matrix, a, NULL) && has_bandwidth(matrix, b, NULL));
   hwloc_distances_release(hardware, matrix);
   return joined;
 }

@@ -47,8 +47,9 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
     }
   }
   mfab_status_t status = mfab_event_create(mesh->device, &state->uploaded);
-  return status < 0 ? status
-                    : mfab_mesh_give_outgoing(mesh, MFAB_LINK_MPI, MFAB_MEMORY_PINNED, on_gpu, &state->memory);
+  return status < 0
+             ? status
+             : mfab_mesh_give_outgoing(mesh, MFAB_LINK_MPI, MFAB_MEMORY_PINNED, on_gpu, &state->memory);
 }
 
 /* Sends that the peer has answered are done, and only need freeing. Receives remain only after a failure. */
@@ -80,7 +81,8 @@ static mfab_status_t close_links(mfab_mesh_t *mesh) {
   return status;
 }
 
-static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, unsigned char *base, mfab_range_t parcel) {
+static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, unsigned char *base,
+                           mfab_range_t parcel) {
   mfab_fifo_t *pieces = sends ? &mesh->mpi->peers[peer].sends : &mesh->mpi->peers[peer].receives;
   MPI_Comm comm = mesh->group->comm;
   mfab_status_t status = mfab_fifo_reserve(pieces, parcel.bytes / PIECE_BYTES + 1);
@@ -139,7 +141,8 @@ static mfab_status_t receive(mfab_mesh_t *mesh, mfab_link_t *link) {
     peer->received += piece.ends_parcel;
     mesh->mpi->unmarked = true;
   }
-  return status < 0 ? mfab_fail(status, "receiving from rank %d: %s", link->peer, mfab_last_error()) : MFAB_OK;
+  return status < 0 ? mfab_fail(status, "receiving from rank %d: %s", link->peer, mfab_last_error())
+                    : MFAB_OK;
 }
 
 static mfab_status_t land_uploads(mfab_mesh_t *mesh) {

@@ -116,8 +116,8 @@ static mfab_status_t start_communicator(mfab_mesh_t *mesh, ncclUniqueId id, int 
   state_t *state = mesh->nccl;
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0; /* so that every wait has a deadline, and an abort is safe */
-  mfab_status_t status =
-      MFAB_NCCL(ncclCommInitRankConfig, &state->comm, members, id, state->peers[mesh->rank].nccl_rank, &config);
+  mfab_status_t status = MFAB_NCCL(ncclCommInitRankConfig, &state->comm, members, id,
+                                   state->peers[mesh->rank].nccl_rank, &config);
   mfab_wait_t wait = mfab_wait_begin(mesh->group, "to start NCCL");
   while (status >= 0 && (status = query(state)) == MFAB_QUEUED)
     if ((status = mfab_group_progress(mesh->group)) >= 0)
@@ -181,7 +181,8 @@ static mfab_status_t start_exchange(state_t *state, int rank, uint64_t sends) {
     return status;
   for (size_t i = 0; status >= 0 && i < sends; i++) {
     const transfer_t *send = mfab_fifo_at(&peer->sends, i);
-    status = MFAB_NCCL(ncclSend, send->memory, send->bytes, ncclUint8, peer->nccl_rank, state->comm, state->stream);
+    status = MFAB_NCCL(ncclSend, send->memory, send->bytes, ncclUint8, peer->nccl_rank, state->comm,
+                       state->stream);
   }
   for (size_t i = 0; status >= 0 && i < peer->its_parcels; i++) {
     const transfer_t *receive = mfab_fifo_at(&peer->receives, i);

@@ -28,7 +28,8 @@ static void lay_out_window(mfab_mesh_t *mesh, const mfab_mesh_options_t *options
   mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, options->lane_bytes);
   mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, has_peers ? options->lane_bytes : 0);
   mesh->flows[MFAB_FLOW_TENSORS] = next_part(&used, has_peers ? options->staging_bytes : 0);
-  mesh->kernel_lane = next_part(&used, has_peers && any_gpu ? sizeof(mfab_lane_end_t) + options->lane_bytes : 0);
+  mesh->kernel_lane =
+      next_part(&used, has_peers && any_gpu ? sizeof(mfab_lane_end_t) + options->lane_bytes : 0);
   mesh->window_bytes = used;
 }
 
@@ -58,7 +59,8 @@ static mfab_status_t allocate(mfab_mesh_t *mesh) {
 static mfab_status_t look_for_nccl(mfab_mesh_t *mesh) {
   mfab_topology_t *topology = mesh->topology;
   bool asked = topology->wanted == MFAB_LINK_NCCL && mfab_device_is_gpu(mesh->device);
-  mfab_status_t loaded = asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL) ? mfab_nccl_load() : MFAB_OK;
+  mfab_status_t loaded =
+      asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL) ? mfab_nccl_load() : MFAB_OK;
   topology->ranks[mesh->rank].lacks_nccl = loaded < 0;
   if (loaded < 0 && asked)
     loaded = mfab_fail(loaded, "the nccl transport cannot be had: %s", mfab_last_error());

@@ -13,13 +13,15 @@ mfab_status_t mfab_nccl_load(void) {
   if (!library && !getenv("MAILFAB_NCCL_LIBRARY"))
     library = dlopen(MAILFAB_NCCL_AT_BUILD, RTLD_NOW);
   if (!library)
-    return mfab_fail(MFAB_ERR_UNAVAILABLE, "%s cannot be loaded; install NCCL, or set MAILFAB_NCCL_LIBRARY", name);
+    return mfab_fail(MFAB_ERR_UNAVAILABLE, "%s cannot be loaded; install NCCL, or set MAILFAB_NCCL_LIBRARY",
+                     name);
   mfab_nccl_library_t found;
   bool complete = true;
 #define FIND(call) complete &= (found.call = dlsym(library, #call)) != NULL;
   MFAB_NCCL_CALLS(FIND)
   if (!complete)
-    return mfab_fail(MFAB_ERR_UNAVAILABLE, "%s lacks calls that mailfab needs; it takes NCCL 2.14 or later", name);
+    return mfab_fail(MFAB_ERR_UNAVAILABLE, "%s lacks calls that mailfab needs; it takes NCCL 2.14 or later",
+                     name);
   mfab_nccl = found;
   return MFAB_OK;
 }

@@ -18,7 +18,8 @@ typedef struct survey {
 
 mfab_status_t mfab_topology_exchange(mfab_topology_t *topology, mfab_group_t *group) {
   mfab_rank_facts_t mine = topology->ranks[mfab_group_rank(group)];
-  mfab_status_t status = mfab_group_allgather(group, &mine, sizeof mine, topology->ranks, "to describe itself");
+  mfab_status_t status =
+      mfab_group_allgather(group, &mine, sizeof mine, topology->ranks, "to describe itself");
   if (status >= 0 && (status = mfab_topology_check(topology)) < 0)
     return mfab_group_abort(group, status);
   return status;
@@ -52,7 +53,8 @@ static mfab_status_t look_around(survey_t *survey, const mfab_device_options_t *
   (void)snprintf(facts->host, sizeof facts->host, "%.63s", *host_id ? host_id : name);
 
   hwloc_topology_t hardware = NULL;
-  mfab_status_t status = options->backend == MFAB_BACKEND_CPU ? MFAB_OK : mfab_survey_gpus(facts, &survey->bus_ids);
+  mfab_status_t status =
+      options->backend == MFAB_BACKEND_CPU ? MFAB_OK : mfab_survey_gpus(facts, &survey->bus_ids);
   if (status < 0 || (status = mfab_hardware_load(NULL, facts->gpu_count > 0, &hardware)) < 0)
     return status;
   survey->hardware = hardware;

@@ -51,7 +51,8 @@ static mfab_status_t exchange_shares(mfab_mesh_t *mesh) {
   if (!all)
     return mfab_group_abort(mesh->group, mfab_fail_memory("the peers' windows"));
   mesh->topology->ranks[mesh->rank].shares_memory =
-      mesh->device->ops.share(mesh->device, mesh->windows, mesh->window_bytes * (size_t)mesh->size, &mine) >= 0;
+      mesh->device->ops.share(mesh->device, mesh->windows, mesh->window_bytes * (size_t)mesh->size, &mine) >=
+      0;
   mfab_status_t status = mfab_group_allgather(mesh->group, &mine, sizeof mine, all, "to share its windows");
   for (int peer = 0; peer < mesh->size; peer++)
     mesh->links[peer].share = all[peer];
@@ -65,9 +66,11 @@ static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, desk_t *desk) {
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
     mfab_range_t windows = {link->share.offset, mesh->window_bytes * (size_t)mesh->size};
-    if (is_candidate(mesh, peer) && mfab_range_holds((mfab_range_t){0, link->share.allocation_bytes}, windows) &&
+    if (is_candidate(mesh, peer) &&
+        mfab_range_holds((mfab_range_t){0, link->share.allocation_bytes}, windows) &&
         mesh->device->ops.map(&link->share, &link->mapping) >= 0)
-      status = write_pattern(mesh, desk, peer, 0, (char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes);
+      status =
+          write_pattern(mesh, desk, peer, 0, (char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes);
   }
   return status;
 }
@@ -75,8 +78,8 @@ static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, desk_t *desk) {
 static mfab_status_t try_mappings(mfab_mesh_t *mesh, desk_t *desk) {
   uint8_t unproven[MFAB_MAX_RANKS / 8] = {0};
   mfab_status_t status = exchange_shares(mesh);
-  if (status < 0 ||
-      (status = mfab_group_agree(mesh->group, write_through_mappings(mesh, desk), "to test its mappings")) < 0)
+  if (status < 0 || (status = mfab_group_agree(mesh->group, write_through_mappings(mesh, desk),
+                                               "to test its mappings")) < 0)
     return status;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     bool intact = true;
@@ -123,8 +126,8 @@ static mfab_status_t try_packed_links(mfab_mesh_t *mesh, desk_t *desk) {
         return mfab_group_abort(mesh->group, status);
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     bool intact = true;
-    if (!mfab_link_is_mapped(&mesh->links[peer]) && (status = read_pattern(mesh, desk, peer, 1, &intact)) >= 0 &&
-        !intact)
+    if (!mfab_link_is_mapped(&mesh->links[peer]) &&
+        (status = read_pattern(mesh, desk, peer, 1, &intact)) >= 0 && !intact)
       status = mfab_fail(MFAB_ERR_PEER, "the %s link from rank %d delivered wrong data in its test",
                          mfab_link_name(mesh->links[peer].kind), peer);
   }

@@ -69,8 +69,8 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
     return mfab_fail_malformed(rank, "it sends more tensors than it has credit for");
   mfab_status_t status = MFAB_OK;
   if (message->parcel.bytes > 0)
-    status = mfab_link_expect(reception->mesh, &reception->mesh->links[rank], MFAB_FLOW_TENSORS, message->parcel,
-                              &batch.ticket);
+    status = mfab_link_expect(reception->mesh, &reception->mesh->links[rank], MFAB_FLOW_TENSORS,
+                              message->parcel, &batch.ticket);
   if (status < 0 || (status = mfab_fifo_reserve(&peer->items, batch.tensors)) < 0)
     return status;
   for (size_t i = 0; status >= 0 && i < batch.tensors; i++)
@@ -93,13 +93,16 @@ mfab_status_t mfab_reception_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mf
   mfab_reception_t *made = *reception = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the reception");
-  *made = (mfab_reception_t){
-      .mesh = mesh, .regions = regions, .focus = focus, .credits = credits, .lock = PTHREAD_MUTEX_INITIALIZER};
+  *made = (mfab_reception_t){.mesh = mesh,
+                             .regions = regions,
+                             .focus = focus,
+                             .credits = credits,
+                             .lock = PTHREAD_MUTEX_INITIALIZER};
   if (!(made->peers = calloc((size_t)mesh->size, sizeof *made->peers)))
     return mfab_fail_memory("the reception");
   for (int rank = 0; rank < mesh->size; rank++)
-    made->peers[rank] = (peer_t){made, MFAB_FIFO_OF(mfab_item_t), MFAB_FIFO_OF(batch_t), 0,
-                                 MFAB_FIFO_OF(mfab_wire_return_t)};
+    made->peers[rank] =
+        (peer_t){made, MFAB_FIFO_OF(mfab_item_t), MFAB_FIFO_OF(batch_t), 0, MFAB_FIFO_OF(mfab_wire_return_t)};
   mfab_group_listen(mesh->group, MFAB_MESSAGE_TENSORS, hear, made);
   return MFAB_OK;
 }
@@ -130,7 +133,8 @@ static mfab_status_t admit(mfab_reception_t *reception, int rank) {
   batch_t *batch = mfab_fifo_front(&peer->batches);
   if (!batch || batch->ticket > reception->mesh->links[rank].landed)
     return MFAB_EMPTY;
-  uint32_t count = (uint32_t)mfab_min(mfab_min(batch->tensors, mfab_fifo_run(&peer->items)), ADMISSIONS_PER_TURN);
+  uint32_t count =
+      (uint32_t)mfab_min(mfab_min(batch->tensors, mfab_fifo_run(&peer->items)), ADMISSIONS_PER_TURN);
   uint32_t taken = 0;
   mfab_status_t status = MFAB_OK;
   if (!reception->turns_away)
@@ -168,8 +172,8 @@ static mfab_status_t send_returns(mfab_reception_t *reception) {
     size_t count = peer->returns.count; /* it is always emptied whole, so it never wraps */
     if (count == 0)
       continue;
-    status = mfab_group_send(reception->mesh->group, rank, MFAB_MESSAGE_RETURNS, mfab_fifo_front(&peer->returns),
-                             count * sizeof(mfab_wire_return_t));
+    status = mfab_group_send(reception->mesh->group, rank, MFAB_MESSAGE_RETURNS,
+                             mfab_fifo_front(&peer->returns), count * sizeof(mfab_wire_return_t));
     mfab_fifo_drop(&peer->returns, count);
     peer->held -= count;
     reception->returns -= count;

@@ -24,7 +24,8 @@ struct mfab_regions {
   lender_t *lenders;
 };
 
-static mfab_status_t tell(mfab_regions_t *regions, int peer, mfab_wire_region_t message, mfab_region_word_t word) {
+static mfab_status_t tell(mfab_regions_t *regions, int peer, mfab_wire_region_t message,
+                          mfab_region_word_t word) {
   message.word = word;
   return mfab_group_send(regions->mesh->group, peer, MFAB_MESSAGE_REGION, &message, sizeof message);
 }
@@ -57,8 +58,8 @@ static mfab_status_t hear_offer(mfab_regions_t *regions, int peer, const mfab_wi
 static mfab_status_t hear(void *context, int peer, const void *body, size_t bytes) {
   mfab_regions_t *regions = context;
   const mfab_wire_region_t *message = body;
-  if (bytes != sizeof *message || message->region >= MFAB_MAX_REGIONS || message->word > MFAB_REGION_UNMAPPED ||
-      !mfab_link_is_mapped(&regions->mesh->links[peer]))
+  if (bytes != sizeof *message || message->region >= MFAB_MAX_REGIONS ||
+      message->word > MFAB_REGION_UNMAPPED || !mfab_link_is_mapped(&regions->mesh->links[peer]))
     return mfab_fail_malformed(peer, "a region is out of range");
   if (message->word == MFAB_REGION_OFFER)
     return hear_offer(regions, peer, message);
@@ -187,8 +188,8 @@ bool mfab_region_is_current(const mfab_regions_t *regions, const mfab_region_t *
   return device->ops.allocation_id(device, region->memory) == region->allocation_id;
 }
 
-unsigned char *mfab_region_mapped(const mfab_regions_t *regions, int peer, uint32_t index, uint64_t generation,
-                                  size_t *bytes) {
+unsigned char *mfab_region_mapped(const mfab_regions_t *regions, int peer, uint32_t index,
+                                  uint64_t generation, size_t *bytes) {
   const lender_t *lender = &regions->lenders[peer];
   if (index >= lender->count || lender->regions[index].offer.generation != generation)
     return NULL;

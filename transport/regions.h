@@ -37,8 +37,8 @@ mfab_region_t *mfab_region_holding(mfab_regions_t *regions, const mfab_extent_t 
 bool mfab_region_is_current(const mfab_regions_t *regions, const mfab_region_t *region);
 
 /* Where a peer's region is mapped here, or NULL. */
-unsigned char *mfab_region_mapped(const mfab_regions_t *regions, int peer, uint32_t index, uint64_t generation,
-                                  size_t *bytes);
+unsigned char *mfab_region_mapped(const mfab_regions_t *regions, int peer, uint32_t index,
+                                  uint64_t generation, size_t *bytes);
 bool mfab_regions_have_mapped(const mfab_regions_t *regions, const mfab_extent_t *extent);
 
 #endif

@@ -149,7 +149,8 @@ mfab_link_info_t mfab_choose_link(const mfab_topology_t *topology, int from, int
   bool both_gpus = a->backend == MFAB_BACKEND_CUDA && b->backend == MFAB_BACKEND_CUDA;
   if (both_gpus && wanted != MFAB_LINK_MPI) {
     if (!a->lacks_nccl && !b->lacks_nccl)
-      return link_of(MFAB_LINK_NCCL, strcmp(a->host, b->host) == 0 ? COST_NCCL_IN_HOST : COST_NETWORK, reason);
+      return link_of(MFAB_LINK_NCCL, strcmp(a->host, b->host) == 0 ? COST_NCCL_IN_HOST : COST_NETWORK,
+                     reason);
     reason = "there is no p2p, and NCCL cannot be loaded";
   }
   return link_of(MFAB_LINK_MPI, both_gpus ? COST_THROUGH_HOST : COST_NETWORK, reason);
@@ -160,7 +161,8 @@ mfab_status_t mfab_require_links(const mfab_topology_t *topology) {
   for (int rank = 0; topology->wanted != MFAB_LINK_AUTO && rank < topology->size; rank++) {
     const char *lack = rank_lacks(&topology->ranks[rank], topology->wanted);
     if (lack)
-      return mfab_fail(MFAB_ERR_UNAVAILABLE, "the %s transport cannot be had on rank %d: %s", name, rank, lack);
+      return mfab_fail(MFAB_ERR_UNAVAILABLE, "the %s transport cannot be had on rank %d: %s", name, rank,
+                       lack);
     for (int peer = 0; peer < rank; peer++) {
       mfab_link_info_t link = mfab_choose_link(topology, peer, rank);
       if (link.kind == MFAB_LINK_AUTO)

@@ -30,6 +30,9 @@ typedef struct bench {
 /* Adds a row, and prints it. Every rank may call it; only rank 0's rows count. */
 mfab_status_t bench_report(bench_t *bench, const bench_row_t *row);
 
+/* Above 1 when mailfab is the faster. */
+double bench_ratio(const bench_row_t *row);
+
 mfab_status_t bench_use_gpu(mfab_device_t *device);
 double bench_now_us(void);
 /* Sorts the samples, and returns the one at `share` of them: 0.5 is the median. */

@@ -1,3 +1,4 @@
 mailfab_library(video
-  SOURCES decoder.c input.c scene.c secret.c source.c y4m.c y4m_header.c
-  DEPENDS mailfab_local)
+  SOURCES decoder.c input.c scene.c secret.c source.c y4m.c y4m_header.c)
+# Headers only: its user links the library, so that there is one copy of the error text.
+target_include_directories(mailfab_video PUBLIC ${PROJECT_SOURCE_DIR}/local/include)

@@ -26,7 +26,7 @@ typedef struct mfab_fabric_options {
   mfab_overflow_t focus_overflow; /* demoted items go to the inbox */
   bool copy_tensors;              /* gather tensors into a p2p or shm peer's memory, rather than lend them */
   bool bind_cores;                /* bind this thread near its GPU, unless the launcher bound it */
-  const char *abstain; /* why this rank cannot start: the open then fails with it on every rank */
+  const char *abstain;            /* why this rank cannot start: the open then fails with it on every rank */
 } mfab_fabric_options_t;
 
 typedef struct mfab_rank_info {

@@ -15,8 +15,8 @@ typedef void *mfab_event_t;
 typedef enum mfab_backend { MFAB_BACKEND_AUTO, MFAB_BACKEND_CUDA, MFAB_BACKEND_CPU } mfab_backend_t;
 
 typedef enum mfab_memory {
-  MFAB_MEMORY_DEVICE, /* GPU memory */
-  MFAB_MEMORY_PINNED, /* host memory that kernels can reach */
+  MFAB_MEMORY_DEVICE,    /* GPU memory */
+  MFAB_MEMORY_PINNED,    /* host memory that kernels can reach */
   MFAB_MEMORY_SHAREABLE, /* device memory that a fabric can lend to a peer, on either backend */
 } mfab_memory_t;
 

@@ -111,7 +111,8 @@ private:
     let_go(record_at(slot)->item.producer);
     out_.release(thread(), slot);
     if (notice)
-      mfab_store_release_system(notice, uint64_t(outcome + 1) << MFAB_NOTICE_SHIFT | __float_as_uint(insight));
+      mfab_store_release_system(notice,
+                                uint64_t(outcome + 1) << MFAB_NOTICE_SHIFT | __float_as_uint(insight));
     mfab_add(counter, 1);
   }
 

@@ -161,7 +161,8 @@ public:
     span slots = claim(group, count);
     detail::span_words to(ring_, slots);
     detail::copy_words(
-        to.count, group.rank(), group.size(), [&](size_t i) { return static_cast<const uint4 *>(records)[i]; },
+        to.count, group.rank(), group.size(),
+        [&](size_t i) { return static_cast<const uint4 *>(records)[i]; },
         [&](size_t i, uint4 word) { detail::store_slot(to + i, word); });
     publish(group, slots);
     return slots.count;

@@ -237,9 +237,9 @@ MFAB_INLINE void mfab_ring_finish(const mfab_pbm_view_t *ring, mfab_team_t team,
     uint32_t index = (span.slot + base) >> ring->log_segment;
     uint64_t amount = mfab_tally_of_first((uint32_t)mfab_min(end - base, size)) -
                       mfab_tally_of_first(base == 0 ? begin : 0);
-    mfab_add_after_release_fence(
-        mfab_ring_tallies(ring, ring->side) + (index < ring->segments ? index : index - ring->segments),
-        amount);
+    mfab_add_after_release_fence(mfab_ring_tallies(ring, ring->side) +
+                                     (index < ring->segments ? index : index - ring->segments),
+                                 amount);
   }
 }
 

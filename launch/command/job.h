@@ -1,0 +1,89 @@
+/* The state of `mailfab run` on one rank. */
+#ifndef MAILFAB_COMMAND_JOB_H
+#define MAILFAB_COMMAND_JOB_H
+
+#include "launch/command/feed.h"
+#include "launch/command/measure.h"
+#include "launch/command/options.h"
+#include "launch/command/output.h"
+#include "launch/command/truth.h"
+
+/* Every rank knows every source's size. Only its home has the rest, until the totals are gathered. */
+typedef struct camera_facts {
+  uint32_t width;
+  uint32_t height;
+  uint64_t frames;
+  uint64_t dropped; /* of those, for want of a block */
+} camera_facts_t;
+
+typedef struct camera {
+  camera_facts_t facts;
+  uint32_t tiles;
+  uint64_t chosen;
+  feed_t *feed;
+  void *blocks[MFAB_OPEN_ROUNDS]; /* the frames of the open rounds */
+} camera_t;
+
+typedef struct worker worker_t;
+
+typedef struct work_totals {
+  uint64_t analysed;
+  uint64_t wrong;
+  uint64_t edges;
+} work_totals_t;
+
+typedef struct job {
+  const options_t *options;
+  mfab_fabric_t *fabric;
+  mfab_device_t *device;
+  mfab_device_info_t device_info;
+  int rank;
+  int ranks;
+
+  camera_t *cameras;
+  uint32_t camera_count;
+  truth_t truth;
+  mfab_vision_t *vision;
+  mfab_frame_t *frames; /* of this rank's cameras */
+  mfab_rounds_t *rounds;
+  mfab_stream_t signal_stream;
+  mfab_stream_t handover_stream;
+  worker_t *worker;
+
+  /* Room for one round's handover. The first two are pinned. */
+  mfab_tile_t *tiles;
+  measure_t *measures;
+  mfab_item_t *items;
+
+  output_t decisions;
+  output_t summary;
+  double seconds;
+  uint64_t rounds_played;
+  bool interrupted;
+} job_t;
+
+/* Collective. Close the job after an error too, before its fabric. */
+mfab_status_t job_open(job_t *job);
+void job_close(job_t *job);
+
+/* Collective. Plays the sources to their end, and waits until every tile has ended. */
+mfab_status_t job_play(job_t *job);
+
+/* Collective. Rank 0 prints and writes the totals. A tile that failed --verify is an error. */
+mfab_status_t job_summarise(job_t *job);
+
+/* Collective. Gives every rank the facts that the homes have. */
+mfab_status_t job_share_cameras(job_t *job);
+/* The tile, without its pixels. */
+mfab_status_t job_locate_tile(const job_t *job, uint32_t source, uint32_t index, uint64_t round,
+                              mfab_tile_t *tile);
+
+/* Close it after an error too. */
+mfab_status_t worker_open(job_t *job, worker_t **worker);
+void worker_close(worker_t *worker);
+/* Pops, analyses and releases without waiting. MFAB_OK if it did something, MFAB_QUEUED while simulated work
+ * runs, and MFAB_EMPTY otherwise. */
+mfab_status_t worker_step(worker_t *worker);
+work_totals_t worker_totals(const worker_t *worker);
+
+#endif

@@ -1,0 +1,52 @@
+#include "launch/command/commands.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+enum { EXIT_BAD_INPUT = 2 };
+
+static bool fabric_broke;
+
+mfab_status_t command_close(mfab_fabric_t *fabric, mfab_status_t status) {
+  char text[1024];
+  (void)snprintf(text, sizeof text, "%s", mfab_last_error());
+  mfab_status_t closed = mfab_fabric_close(fabric);
+  fabric_broke = closed < 0;
+  return status < 0 ? mfab_fail(status, "%s", text) : closed;
+}
+
+/* Ranks may be given different words, so a rank with bad ones still joins the others, to tell them. */
+static mfab_status_t refuse_usage(void) {
+  char text[1024];
+  (void)snprintf(text, sizeof text, "%s", mfab_last_error());
+  mfab_fabric_t *never = NULL;
+  return mfab_fabric_open(&(mfab_fabric_options_t){.size = sizeof(mfab_fabric_options_t), .abstain = text},
+                          &never);
+}
+
+static mfab_status_t dispatch(const options_t *options) {
+  if (options->help || options->version) {
+    if (mfab_launcher_rank() == 0 && options->help)
+      options_print_help(stdout);
+    else if (mfab_launcher_rank() == 0)
+      printf("mailfab %s\n", mfab_version());
+    return MFAB_OK;
+  }
+  if (options->command == COMMAND_RUN)
+    return command_run(options);
+  return options->command == COMMAND_INFO ? command_info(options) : command_bench(options);
+}
+
+int main(int argc, char **argv) {
+  options_t options;
+  (void)signal(SIGPIPE, SIG_IGN); /* a closed output is then an error with a message */
+  mfab_status_t status = options_parse(argc, argv, &options) < 0 ? refuse_usage() : dispatch(&options);
+  if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
+    status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write to standard output");
+  if (status >= 0)
+    return EXIT_SUCCESS;
+  /* The ranks agree on an error, so one tells it. A broken fabric may have lost that one. */
+  if (mfab_launcher_rank() == 0 || fabric_broke || status == MFAB_ERR_TIMEOUT || status == MFAB_ERR_PEER)
+    (void)fprintf(stderr, "mailfab: %s\n", mfab_last_error());
+  return status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_LIMIT ? EXIT_BAD_INPUT : EXIT_FAILURE;
+}

@@ -1,0 +1,228 @@
+#include "launch/command/options.h"
+
+#include <mailfab/vision.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum kind { FLAG, COUNT, SECONDS, CHOICE, TEXT } kind_t;
+
+typedef struct option {
+  const char *name;
+  const char *value; /* its name in the help, or the choices in the order of their enum */
+  kind_t kind;
+  size_t offset;
+  unsigned commands;
+  bool shared; /* every rank must give the same */
+  uint64_t least;
+  uint64_t most;
+  const char *help;
+} option_t;
+
+enum { DEFAULT_FOCUS = 16, MOST_ROUNDS = 1000000 };
+#define ALL (COMMAND_RUN | COMMAND_INFO | COMMAND_BENCH)
+#define AT(field) offsetof(options_t, field)
+
+static const option_t table[] = {
+    {"--tile", "N", COUNT, AT(tile), COMMAND_RUN, true, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
+     "tile side in pixels, a multiple of 4 (64)"},
+    {"--focus", "K", COUNT, AT(focus), COMMAND_RUN, true, 0, MFAB_MAX_FOCUS,
+     "tiles a round, over all sources and ranks (16)"},
+    {"--frames", "N", COUNT, AT(frames), COMMAND_RUN, true, 1, INT64_MAX, "stop each source after N frames"},
+    {"--pin", "N", COUNT, AT(pin), COMMAND_RUN, true, 0, MOST_ROUNDS,
+     "rounds for which a chosen tile is favoured"},
+    {"--ttl", "N", COUNT, AT(ttl), COMMAND_RUN, true, 0, MOST_ROUNDS,
+     "rounds that a tile may wait for its worker, with --live"},
+    {"--cap", "N", COUNT, AT(cap), COMMAND_RUN, true, 0, MFAB_MAX_FOCUS,
+     "the most tiles a round from one source"},
+    {"--floor", "N", COUNT, AT(floor), COMMAND_RUN, true, 0, MFAB_MAX_FOCUS,
+     "tiles a round that are kept for each active source"},
+    {"--revisit", "N", COUNT, AT(revisit), COMMAND_RUN, true, 0, MOST_ROUNDS,
+     "the longest gap between looks at a tile, in rounds"},
+    {"--weights", "M,L,N,C", TEXT, AT(weights), COMMAND_RUN, false, 0, 0,
+     "weights of motion, light, novelty and conflict"},
+    {"--live", NULL, FLAG, AT(live), COMMAND_RUN, true, 0, 0, "shed load rather than wait for workers"},
+    {"--analyser", "edges|truth|FILE.so", TEXT, AT(analyser), COMMAND_RUN, false, 0, 0,
+     "the deep analysis (edges); truth is simulated"},
+    {"--truth", "FILE", TEXT, AT(truth), COMMAND_RUN, false, 0, 0, "boxes as CSV: frame,x,y,w,h[,source]"},
+    {"--work", "US", COUNT, AT(work_us), COMMAND_RUN, false, 0, 60000000,
+     "simulated microseconds for each tile"},
+    {"--verify", NULL, FLAG, AT(verify), COMMAND_RUN, true, 0, 0,
+     "checksum each tile at home and at its worker"},
+    {"--decisions", "FILE", TEXT, AT(decisions), COMMAND_RUN, false, 0, 0, "write a JSON line for each tile"},
+    {"--summary", "FILE", TEXT, AT(summary), COMMAND_RUN, false, 0, 0, "write the totals as JSON"},
+    {"--quick", NULL, FLAG, AT(quick), COMMAND_BENCH, true, 0, 0, "small sizes and few repeats"},
+    {"--json", "FILE", TEXT, AT(json), COMMAND_BENCH, false, 0, 0, "write the rows as JSON"},
+    {"--backend", "auto|cuda|cpu", CHOICE, AT(backend), ALL, false, 0, 0,
+     "a named one is had, or is an error"},
+    {"--transport", "auto|p2p|nccl|shm|mpi", CHOICE, AT(transport), ALL, false, 0, 0,
+     "the same for the links"},
+    {"--timeout", "S", SECONDS, AT(timeout_s), ALL, false, 0, 0, "the deadline of every wait (60)"},
+    {"--help", NULL, FLAG, AT(help), ALL, false, 0, 0, "print this"},
+    {"--version", NULL, FLAG, AT(version), ALL, false, 0, 0, "print the version"},
+};
+enum { OPTIONS = sizeof table / sizeof *table };
+
+static bool read_count(const option_t *option, const char *text, uint64_t *count) {
+  char *end = NULL;
+  errno = 0;
+  *count = strtoull(text, &end, 10);
+  return *text >= '0' && *text <= '9' && !*end && errno == 0 && *count >= option->least &&
+         *count <= option->most;
+}
+
+static bool read_choice(const option_t *option, const char *text, uint64_t *index) {
+  *index = 0;
+  for (const char *choice = option->value; *choice; ++*index) {
+    size_t length = strcspn(choice, "|");
+    if (length == strlen(text) && strncmp(choice, text, length) == 0)
+      return true;
+    choice += length + (choice[length] == '|');
+  }
+  return false;
+}
+
+static mfab_status_t store(const option_t *option, const char *text, void *field) {
+  char *end = NULL;
+  if (option->kind == COUNT && !read_count(option, text, field))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a whole number from %llu to %llu, not '%s'", option->name,
+                     (unsigned long long)option->least, (unsigned long long)option->most, text);
+  if (option->kind == CHOICE && !read_choice(option, text, field))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes %s, not '%s'", option->name, option->value, text);
+  if (option->kind == SECONDS &&
+      (!((*(double *)field = strtod(text, &end)) > 0) || *end || *(double *)field > 1e9))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a number of seconds above 0, not '%s'", option->name, text);
+  if (option->kind == TEXT && !*(*(const char **)field = text))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s needs a value: %s", option->name, option->value);
+  return MFAB_OK;
+}
+
+/* Reads the option at `*at`, and moves past its value. */
+static mfab_status_t parse_option(char ***at, options_t *options) {
+  const char *word = strcmp(**at, "-h") == 0 ? "--help" : **at;
+  size_t length = strcspn(word, "=");
+  const option_t *option = table;
+  while (option < table + OPTIONS &&
+         (strlen(option->name) != length || strncmp(option->name, word, length) != 0 ||
+          !(option->commands & options->command)))
+    option++;
+  if (option == table + OPTIONS)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "unknown option %.*s; see mailfab --help", (int)length, word);
+  void *field = (char *)options + option->offset;
+  if (option->kind == FLAG) {
+    *(bool *)field = true;
+    return word[length] ? mfab_fail(MFAB_ERR_ARGUMENT, "%s takes no value", option->name) : MFAB_OK;
+  }
+  if (!word[length] && !(*at)[1])
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s needs a value: %s", option->name, option->value);
+  return store(option, word[length] ? word + length + 1 : *++*at, field);
+}
+
+mfab_status_t options_read_weights(const options_t *options, float *weights) {
+  const char *at = options->weights;
+  memcpy(weights, mfab_vision_weights(), MFAB_VISION_OBSERVERS * sizeof *weights);
+  for (int i = 0; options->weights && i < MFAB_VISION_OBSERVERS; i++) {
+    char *end = NULL;
+    weights[i] = strtof(at, &end);
+    if (end == at || !(weights[i] >= 0 && weights[i] <= 1e6) ||
+        *end != (i + 1 < MFAB_VISION_OBSERVERS ? ',' : '\0'))
+      return mfab_fail(MFAB_ERR_ARGUMENT, "--weights takes four numbers such as 1,2,2,1, not '%s'",
+                       options->weights);
+    at = end + 1;
+  }
+  return MFAB_OK;
+}
+
+static mfab_status_t check_together(const options_t *options) {
+  float weights[MFAB_VISION_OBSERVERS];
+  if (options->tile % MFAB_VISION_CELL != 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--tile takes a multiple of %d, not %llu", MFAB_VISION_CELL,
+                     (unsigned long long)options->tile);
+  if (strcmp(options->analyser, "truth") == 0 && !options->truth)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--analyser truth needs --truth FILE");
+  if (options->command == COMMAND_INFO && options->operand_count > 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "info takes no '%s'", options->operands[0]);
+  if (options->operand_count > MFAB_MAX_PRODUCERS)
+    return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %d", options->operand_count,
+                     MFAB_MAX_PRODUCERS);
+  return options_read_weights(options, weights);
+}
+
+mfab_status_t options_parse(int argc, char **argv, options_t *options) {
+  static const char *const commands[] = {"run", "info", "bench"};
+  *options = (options_t){
+      .tile = MFAB_VISION_DEFAULT_TILE, .focus = DEFAULT_FOCUS, .analyser = "edges", .operands = argv};
+  if (argc < 2)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "name a command: run, info or bench; see mailfab --help");
+  for (unsigned i = 0; i < sizeof commands / sizeof *commands; i++)
+    options->command |= strcmp(argv[1], commands[i]) == 0 ? 1U << i : 0;
+  options->help =
+      strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0;
+  options->version = strcmp(argv[1], "--version") == 0;
+  if (options->help || options->version)
+    return MFAB_OK;
+  if (!options->command)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "unknown command '%s'; there are run, info and bench", argv[1]);
+  bool operands_only = false;
+  for (char **at = argv + 2; *at; at++) {
+    if (!operands_only && strcmp(*at, "--") == 0)
+      operands_only = true;
+    else if (operands_only || (*at)[0] != '-' || !(*at)[1])
+      options->operands[options->operand_count++] = *at;
+    else if (parse_option(&at, options) < 0)
+      return MFAB_ERR_ARGUMENT;
+  }
+  return options->help ? MFAB_OK : check_together(options);
+}
+
+void options_print_help(FILE *to) {
+  static const struct {
+    unsigned commands;
+    const char *title;
+  } sections[] = {{COMMAND_RUN, "run"}, {COMMAND_BENCH, "bench"}, {ALL, "every command"}};
+  (void)fputs(
+      "usage: mailfab run [options] [--] [SOURCE...]   choose and analyse the tiles that matter\n"
+      "       mailfab info                             show the build, devices, links and settings\n"
+      "       mailfab bench local|link|consensus       measure, beside a baseline\n\n"
+      "Each works alone or under mpirun. A source is a video, or - for Y4M on standard input;\n"
+      "with none, run plays a built-in scene. Exit status: 0 done, 2 bad usage or input, 1 failure.\n",
+      to);
+  for (size_t i = 0; i < sizeof sections / sizeof *sections; i++) {
+    (void)fprintf(to, "\nOptions of %s:\n", sections[i].title);
+    for (const option_t *option = table; option < table + OPTIONS; option++)
+      if (option->commands == sections[i].commands)
+        (void)fprintf(to, "  %s %-*s %s\n", option->name, 33 - (int)strlen(option->name),
+                      option->value ? option->value : "", option->help);
+  }
+}
+
+mfab_fabric_options_t options_for_fabric(const options_t *options) {
+  return (mfab_fabric_options_t){.size = sizeof(mfab_fabric_options_t),
+                                 .backend = (mfab_backend_t)options->backend,
+                                 .transport = (mfab_link_kind_t)options->transport,
+                                 .timeout_s = options->timeout_s,
+                                 .bind_cores = true};
+}
+
+mfab_status_t options_require_same(const options_t *options, mfab_fabric_t *fabric) {
+  enum { VALUES = OPTIONS + 1 };
+  uint64_t mine[VALUES] = {[OPTIONS] = options->operand_count};
+  for (size_t i = 0; i < OPTIONS; i++) {
+    const void *field = (const char *)options + table[i].offset;
+    if (table[i].shared)
+      mine[i] = table[i].kind == FLAG ? *(const bool *)field : *(const uint64_t *)field;
+  }
+  size_t ranks = (size_t)mfab_fabric_ranks(fabric);
+  uint64_t *all = calloc(ranks, sizeof mine);
+  if (!all)
+    return mfab_fabric_abort(fabric, mfab_fail(MFAB_ERR_MEMORY, "out of memory"));
+  mfab_status_t status = mfab_fabric_allgather(fabric, mine, sizeof mine, all);
+  for (size_t at = VALUES; status >= 0 && at < ranks * VALUES; at++)
+    if (all[at] != all[at % VALUES])
+      status = mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %llu, and rank %zu has %llu",
+                         at % VALUES < OPTIONS ? table[at % VALUES].name : "the number of sources",
+                         (unsigned long long)all[at % VALUES], at / VALUES, (unsigned long long)all[at]);
+  free(all);
+  return status;
+}

@@ -1,0 +1,55 @@
+/* The command line. */
+#ifndef MAILFAB_COMMAND_OPTIONS_H
+#define MAILFAB_COMMAND_OPTIONS_H
+
+#include <mailfab/mailfab.h>
+
+#include <stdio.h>
+
+typedef enum command { COMMAND_RUN = 1, COMMAND_INFO = 2, COMMAND_BENCH = 4 } command_t;
+
+typedef struct options {
+  command_t command;
+  bool help;
+  bool version;
+  char **operands; /* the sources, or the benchmark suite */
+  uint32_t operand_count;
+
+  uint64_t backend;
+  uint64_t transport;
+  double timeout_s;
+
+  uint64_t tile;
+  uint64_t focus;
+  uint64_t frames;
+  uint64_t pin;
+  uint64_t ttl;
+  uint64_t cap;
+  uint64_t floor;
+  uint64_t revisit;
+  uint64_t work_us;
+  bool live;
+  bool verify;
+  const char *analyser;
+  const char *truth;
+  const char *weights;
+  const char *decisions;
+  const char *summary;
+
+  bool quick;
+  const char *json;
+} options_t;
+
+/* Moves the operands to the front of `argv`. */
+mfab_status_t options_parse(int argc, char **argv, options_t *options);
+void options_print_help(FILE *to);
+
+mfab_fabric_options_t options_for_fabric(const options_t *options);
+
+/* Collective. Fails on every rank if an option that they share differs, and names it. */
+mfab_status_t options_require_same(const options_t *options, mfab_fabric_t *fabric);
+
+/* The observers' weights: those of --weights, or the defaults. */
+mfab_status_t options_read_weights(const options_t *options, float *weights);
+
+#endif

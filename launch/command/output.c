@@ -1,0 +1,98 @@
+#include "launch/command/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+mfab_status_t output_open(output_t *output, const char *path) {
+  *output = (output_t){0};
+  if (path && (output->descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "cannot write %s: %s", path, strerror(errno));
+  output->path = path;
+  return MFAB_OK;
+}
+
+void output_print(output_t *output, const char *format, ...) {
+  while (output->path && !output->out_of_memory) {
+    size_t room = output->capacity - output->length;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(room > 0 ? output->text + output->length : NULL, room, format, arguments);
+    va_end(arguments);
+    if (length >= 0 && (size_t)length < room) {
+      output->length += (size_t)length;
+      return;
+    }
+    size_t capacity = 2 * output->capacity + (size_t)length + 4096;
+    char *text = length < 0 ? NULL : realloc(output->text, capacity);
+    output->out_of_memory = !text;
+    output->text = text ? text : output->text;
+    output->capacity = text ? capacity : output->capacity;
+  }
+}
+
+/* The length of the well-formed UTF-8 sequence at `at`, or 0. */
+static int sequence_length(const unsigned char *at) {
+  static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+  int length = *at < 0x80 ? 1 : *at < 0xc0 ? 0 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : *at < 0xf8 ? 4 : 0;
+  uint32_t code = *at & 0xffU >> (length + 1);
+  for (int i = 1; i < length; i++) {
+    if ((at[i] & 0xc0) != 0x80)
+      return 0;
+    code = code << 6 | (at[i] & 0x3fU);
+  }
+  return code < least[length] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length;
+}
+
+void output_print_string(output_t *output, const char *text) {
+  output_print(output, "\"");
+  for (const unsigned char *at = (const unsigned char *)text; *at;) {
+    int length = sequence_length(at);
+    if (length == 0 || *at < 0x20 || *at == '"' || *at == '\\')
+      output_print(output, "\\u%04x", length == 0 ? 0xfffdU : *at);
+    else
+      output_print(output, "%.*s", length, (const char *)at);
+    at += length > 0 ? length : 1;
+  }
+  output_print(output, "\"");
+}
+
+mfab_status_t output_flush(output_t *output) {
+  size_t length = output->length;
+  output->length = 0;
+  if (output->out_of_memory)
+    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", output->path);
+  for (size_t done = 0; done < length;) {
+    ssize_t wrote = write(output->descriptor, output->text + done, length - done);
+    if (wrote < 0 && errno != EINTR) {
+      int cause = errno;
+      bool cut = done == 0 || ftruncate(output->descriptor, (off_t)output->written) == 0;
+      return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s%s", output->path, strerror(cause),
+                       cut ? "" : "; its last line is cut short");
+    }
+    done += wrote > 0 ? (size_t)wrote : 0;
+  }
+  output->written += length;
+  return MFAB_OK;
+}
+
+mfab_status_t output_close(output_t *output) {
+  mfab_status_t status = output_flush(output);
+  if (output->path && close(output->descriptor) != 0 && status >= 0)
+    status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", output->path, strerror(errno));
+  free(output->text);
+  *output = (output_t){0};
+  return status;
+}
+
+bool same_file(const char *a, const char *b) {
+  struct stat first;
+  struct stat second;
+  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}

@@ -1,0 +1,28 @@
+/* A text file that only ever holds whole lines. */
+#ifndef MAILFAB_COMMAND_OUTPUT_H
+#define MAILFAB_COMMAND_OUTPUT_H
+
+#include <mailfab/status.h>
+
+typedef struct output {
+  const char *path; /* null for one that was not asked for, which takes everything and writes nothing */
+  int descriptor;
+  char *text;
+  size_t length;
+  size_t capacity;
+  uint64_t written;
+  bool out_of_memory;
+} output_t;
+
+mfab_status_t output_open(output_t *output, const char *path);
+/* An error shows in the next flush. */
+void output_print(output_t *output, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* As a JSON string, with its quotes. Bytes that are not UTF-8 become U+FFFD. */
+void output_print_string(output_t *output, const char *text);
+/* Call at the end of a line. */
+mfab_status_t output_flush(output_t *output);
+mfab_status_t output_close(output_t *output);
+
+bool same_file(const char *a, const char *b);
+
+#endif

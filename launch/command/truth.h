@@ -1,0 +1,30 @@
+/* Ground truth: boxes by source and frame. */
+#ifndef MAILFAB_COMMAND_TRUTH_H
+#define MAILFAB_COMMAND_TRUTH_H
+
+#include <mailfab/vision.h>
+
+typedef struct box {
+  uint32_t source;
+  uint64_t frame;
+  double centre_x;
+  double centre_y;
+  bool covered;
+} box_t;
+
+typedef struct truth {
+  box_t *boxes; /* by source, then frame */
+  size_t count;
+  size_t capacity;
+} truth_t;
+
+/* Free it after an error too. */
+mfab_status_t truth_load(const char *path, truth_t *truth);
+/* The same for a file's bytes. `name` is for messages. */
+mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth);
+void truth_free(truth_t *truth);
+
+/* Counts the boxes whose centre lies in the rectangle. With `covers`, it marks them as covered. */
+size_t truth_find(truth_t *truth, uint32_t source, uint64_t frame, mfab_rect_t rect, bool covers);
+
+#endif

@@ -1,0 +1,13 @@
+#ifndef MAILFAB_LAUNCH_NOW_H
+#define MAILFAB_LAUNCH_NOW_H
+
+#include <time.h>
+
+/* The monotonic clock, in microseconds. */
+static inline double now_us(void) {
+  struct timespec now = {0, 0};
+  (void)clock_gettime(CLOCK_MONOTONIC, &now); /* cannot fail for this clock */
+  return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+#endif
