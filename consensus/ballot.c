@@ -6,8 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert(sizeof(mfab_ballot_head_t) == 40 && sizeof(mfab_candidate_t) == 24 &&
-                   sizeof(mfab_entry_t) == 16,
+_Static_assert(sizeof(mfab_ballot_head_t) == 40 && sizeof(mfab_entry_t) == 16,
                "the wire format has no padding");
 
 uint32_t mfab_ballot_most_entries(const mfab_charter_t *charter) {
@@ -16,21 +15,29 @@ uint32_t mfab_ballot_most_entries(const mfab_charter_t *charter) {
 }
 
 mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_charter_t *charter) {
-  box->candidates = malloc((charter->terms.focus + 1) * sizeof *box->candidates);
+  box->keys = malloc((charter->terms.focus + 1) * sizeof *box->keys);
+  box->tags = malloc((charter->terms.focus + 1) * sizeof *box->tags);
   box->entries = malloc(mfab_ballot_most_entries(charter) * sizeof *box->entries);
-  box->ballot = (mfab_ballot_t){.candidates = box->candidates, .entries = box->entries};
-  return box->candidates && box->entries ? MFAB_OK : mfab_fail_memory("ballots");
+  box->ballot = (mfab_ballot_t){.keys = box->keys, .tags = box->tags, .entries = box->entries};
+  return box->keys && box->tags && box->entries ? MFAB_OK : mfab_fail_memory("ballots");
 }
 
 void mfab_ballot_box_free(mfab_ballot_box_t *box) {
-  free(box->candidates);
+  free(box->keys);
+  free(box->tags);
   free(box->entries);
+}
+
+/* Returns the end of the copy. An empty array may be NULL. */
+static void *put(void *to, const void *from, size_t bytes) {
+  return bytes ? (char *)memcpy(to, from, bytes) + bytes : to;
 }
 
 void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot) {
   box->ballot.head = ballot->head;
-  memcpy(box->candidates, ballot->candidates, ballot->head.candidates * sizeof *box->candidates);
-  memcpy(box->entries, ballot->entries, ballot->head.entries * sizeof *box->entries);
+  put(box->keys, ballot->keys, ballot->head.candidates * sizeof *box->keys);
+  put(box->tags, ballot->tags, ballot->head.candidates * sizeof *box->tags);
+  put(box->entries, ballot->entries, ballot->head.entries * sizeof *box->entries);
 }
 
 mfab_status_t mfab_ballot_malformed(uint32_t peer, const char *why) {
@@ -40,7 +47,7 @@ mfab_status_t mfab_ballot_malformed(uint32_t peer, const char *why) {
 
 mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
                                                const mfab_ballot_head_t *theirs, uint32_t peer) {
-  if (theirs->digest != ours->digest)
+  if (theirs->digest != ours->digest || theirs->floor_turn != ours->floor_turn)
     return mfab_fail(MFAB_ERR_PEER,
                      "rank %u took a different decision before ballot %" PRIu64
                      "; check that all ranks run the same build",
@@ -52,20 +59,27 @@ mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
   return MFAB_OK;
 }
 
-/* False when a tile is in both. */
+/* False when a tile is in both. Which list wins cannot be predicted, so the loop has no branch on it. */
 static bool merge_candidates(uint32_t most, const mfab_ballot_t *a, const mfab_ballot_t *b,
                              mfab_ballot_box_t *box) {
   uint32_t in_a = 0;
   uint32_t in_b = 0;
   uint32_t count = 0;
-  for (; count < most; count++) {
-    uint64_t key_a = in_a < a->head.candidates ? a->candidates[in_a].key : 0;
-    uint64_t key_b = in_b < b->head.candidates ? b->candidates[in_b].key : 0;
-    if (key_a == key_b && key_a)
-      return false;
+  for (; count < most && in_a < a->head.candidates && in_b < b->head.candidates; count++) {
+    uint64_t key_a = a->keys[in_a];
+    uint64_t key_b = b->keys[in_b];
     if (key_a == key_b)
-      break;
-    box->candidates[count] = key_a > key_b ? a->candidates[in_a++] : b->candidates[in_b++];
+      return false;
+    uint32_t from_b = key_b > key_a;
+    box->keys[count] = key_b > key_a ? key_b : key_a;
+    box->tags[count] = (uint16_t)((a->tags[in_a] & (from_b - 1)) | (b->tags[in_b] & -from_b));
+    in_a += 1 - from_b;
+    in_b += from_b;
+  }
+  const mfab_ballot_t *rest = in_a < a->head.candidates ? a : b;
+  for (uint32_t i = rest == a ? in_a : in_b; count < most && i < rest->head.candidates; i++, count++) {
+    box->keys[count] = rest->keys[i];
+    box->tags[count] = rest->tags[i];
   }
   box->ballot.head.candidates = count;
   return true;
@@ -114,30 +128,32 @@ mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot
 }
 
 size_t mfab_ballot_bytes(const mfab_ballot_t *ballot) {
-  return sizeof ballot->head + ballot->head.candidates * sizeof *ballot->candidates +
+  return sizeof ballot->head + ballot->head.candidates * (sizeof *ballot->keys + sizeof *ballot->tags) +
          ballot->head.entries * sizeof *ballot->entries;
 }
 
 void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
-  size_t candidate_bytes = ballot->head.candidates * sizeof *ballot->candidates;
-  unsigned char *candidates = (unsigned char *)body + sizeof ballot->head;
-  memcpy(body, &ballot->head, sizeof ballot->head);
-  memcpy(candidates, ballot->candidates, candidate_bytes);
-  memcpy(candidates + candidate_bytes, ballot->entries, ballot->head.entries * sizeof *ballot->entries);
+  body = put(body, &ballot->head, sizeof ballot->head);
+  body = put(body, ballot->keys, ballot->head.candidates * sizeof *ballot->keys);
+  body = put(body, ballot->entries, ballot->head.entries * sizeof *ballot->entries);
+  put(body, ballot->tags, ballot->head.candidates * sizeof *ballot->tags);
 }
 
 static const char *fault_in_candidates(const mfab_charter_t *charter, const mfab_ballot_t *ballot) {
+  uint64_t previous = UINT64_MAX;
   for (uint32_t i = 0; i < ballot->head.candidates; i++) {
-    const mfab_candidate_t *candidate = &ballot->candidates[i];
-    if (!candidate->key || (i && candidate->key >= ballot->candidates[i - 1].key))
+    uint64_t key = ballot->keys[i];
+    uint32_t producer = mfab_key_producer(key, ballot->head.floor_turn);
+    if (key >= previous)
       return "its tiles are out of order";
-    if (!mfab_charter_knows(charter, candidate->producer) ||
-        mfab_key_tile(candidate->key) >= mfab_charter_holding(charter, candidate->producer)->tiles)
+    if (!mfab_charter_knows(charter, producer) ||
+        mfab_key_tile(key) >= mfab_charter_holding(charter, producer)->tiles)
       return "it names an unknown tile";
-    if (candidate->score >= MFAB_SCORE_ONE || candidate->merit > candidate->score)
+    if (mfab_key_merit(key, ballot->tags[i]) >= MFAB_SCORE_ONE)
       return "a score is out of range";
-    if (candidate->pinned_to < -1 || candidate->pinned_to >= (int)charter->terms.ranks)
+    if (mfab_tag_rank(ballot->tags[i]) >= (int)charter->terms.ranks)
       return "a tile is pinned to an unknown rank";
+    previous = key;
   }
   return NULL;
 }
@@ -187,8 +203,9 @@ mfab_status_t mfab_ballot_parse(const mfab_charter_t *charter, uint32_t peer, co
   if (head->candidates > (head->motion == MFAB_MOTION_ROUND ? charter->terms.focus : 0) ||
       head->entries > mfab_ballot_most_entries(charter) || bytes != mfab_ballot_bytes(ballot))
     return mfab_ballot_malformed(peer, "its size is wrong");
-  ballot->candidates = (const mfab_candidate_t *)((const mfab_ballot_head_t *)body + 1);
-  ballot->entries = (const mfab_entry_t *)(ballot->candidates + head->candidates);
+  ballot->keys = (const uint64_t *)((const mfab_ballot_head_t *)body + 1);
+  ballot->entries = (const mfab_entry_t *)(ballot->keys + head->candidates);
+  ballot->tags = (const uint16_t *)(ballot->entries + head->entries);
   const char *fault = fault_in_candidates(charter, ballot);
   if (!fault)
     fault = fault_in_entries(charter, ballot);

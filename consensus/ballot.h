@@ -67,13 +67,14 @@ typedef enum mfab_motion {
   MFAB_MOTION_SETTLE, /* only counts tiles */
 } mfab_motion_t;
 
-/* On the wire it is followed by the candidates and the entries, all in the host's byte order. */
+/* On the wire it is followed by the keys, the entries and the tags, all in the host's byte order. */
 typedef struct mfab_ballot_head {
   uint64_t step;   /* counts the tallies before it */
   uint64_t digest; /* of the decisions before it */
   uint32_t epoch;  /* of the membership that cast it */
   uint32_t sent_in_epoch;
-  uint32_t motion;
+  uint16_t motion;
+  uint16_t floor_turn; /* which its keys depend on */
   uint32_t flags;
   uint32_t candidates;
   uint32_t entries;
@@ -82,14 +83,16 @@ typedef struct mfab_ballot_head {
 /* A view: it owns nothing. */
 typedef struct mfab_ballot {
   mfab_ballot_head_t head;
-  const mfab_candidate_t *candidates; /* by falling key */
-  const mfab_entry_t *entries;        /* by rising key */
+  const uint64_t *keys; /* falling */
+  const uint16_t *tags;
+  const mfab_entry_t *entries; /* by rising key */
 } mfab_ballot_t;
 
 /* A ballot that has room for any merge. */
 typedef struct mfab_ballot_box {
   mfab_ballot_t ballot;
-  mfab_candidate_t *candidates;
+  uint64_t *keys;
+  uint16_t *tags;
   mfab_entry_t *entries;
 } mfab_ballot_box_t;
 

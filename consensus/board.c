@@ -25,7 +25,7 @@ struct mfab_board {
   mfab_plot_t *plots; /* pinned, as are the next three */
   int16_t *plot_of;
   mfab_pin_change_t *pin_changes;
-  mfab_candidate_t *shortlists[2];
+  uint64_t *shortlists[2];
   mfab_plot_t *device_plots;
   int16_t *device_plot_of;
   mfab_pin_t *pins;
@@ -65,7 +65,7 @@ static void lay_out(mfab_board_t *board, carver_t *on_device, carver_t *pinned) 
   pass->survivors = carve(on_device, tiles, sizeof *pass->survivors);
   pass->maxima =
       carve(on_device, (size_t)mfab_maxima_sets(listed, listed) * MFAB_MAXIMA_PER_SET, sizeof *pass->maxima);
-  pass->staged = carve(on_device, listed, sizeof *pass->staged);
+  pass->staged = carve(on_device, listed, MFAB_LIST_BYTES_PER_TILE);
   board->device_plots = carve(on_device, pass->field.plot_count, sizeof *board->plots);
   board->device_plot_of = carve(on_device, MFAB_MAX_PRODUCERS, sizeof *board->plot_of);
   board->pins = terms->pin ? carve(on_device, tiles, sizeof *board->pins) : NULL;
@@ -74,8 +74,8 @@ static void lay_out(mfab_board_t *board, carver_t *on_device, carver_t *pinned) 
   board->plots = carve(pinned, pass->field.plot_count, sizeof *board->plots);
   board->plot_of = carve(pinned, MFAB_MAX_PRODUCERS, sizeof *board->plot_of);
   board->pin_changes = carve(pinned, terms->pin ? listed : 0, sizeof *board->pin_changes);
-  board->shortlists[0] = carve(pinned, listed, sizeof(mfab_candidate_t));
-  board->shortlists[1] = carve(pinned, listed, sizeof(mfab_candidate_t));
+  board->shortlists[0] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
+  board->shortlists[1] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
 
   pass->field.plots = board->device_plots;
   pass->field.plot_of = board->device_plot_of;
@@ -292,7 +292,6 @@ uint64_t mfab_board_heard_through(const mfab_board_t *board, uint64_t round) {
   return heard;
 }
 
-const mfab_candidate_t *mfab_board_shortlist(const mfab_board_t *board, uint32_t *count) {
-  *count = board->shortlisted;
-  return board->pass.shortlist;
+mfab_list_t mfab_board_shortlist(const mfab_board_t *board) {
+  return mfab_list_in(board->pass.shortlist, board->shortlisted);
 }

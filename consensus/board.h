@@ -38,7 +38,7 @@ const mfab_counts_t *mfab_board_counts(const mfab_board_t *board);
 /* The records heard that were not for a round after `round`, the last pass's or a later one. */
 uint64_t mfab_board_heard_through(const mfab_board_t *board, uint64_t round);
 /* Lasts while the next round is shortlisted. */
-const mfab_candidate_t *mfab_board_shortlist(const mfab_board_t *board, uint32_t *count);
+mfab_list_t mfab_board_shortlist(const mfab_board_t *board);
 
 MFAB_END_DECLS
 #endif

@@ -95,10 +95,10 @@ static void note_insight(mfab_books_t *books, page_t *page, const mfab_errand_t 
   page->written = true;
   harvest->insight.count++;
   harvest->insight.sum += found;
-  if (found <= MFAB_INSIGHT_ONE / 2 && errand->score >= harvest->dull)
-    harvest->dull = errand->score + 1;
+  if (found <= MFAB_INSIGHT_ONE / 2 && errand->note.score >= harvest->dull)
+    harvest->dull = errand->note.score + 1;
   for (uint32_t o = 0; o < books->charter->terms.observers; o++) {
-    uint32_t vote = errand->votes >> (MFAB_VOTE_BITS * o) & ((1U << MFAB_VOTE_BITS) - 1);
+    uint32_t vote = errand->note.votes >> (MFAB_VOTE_BITS * o) & ((1U << MFAB_VOTE_BITS) - 1);
     if (vote == MFAB_VOTE_NONE)
       continue;
     page->observers[o].count += found;

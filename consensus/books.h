@@ -9,8 +9,7 @@ MFAB_BEGIN_DECLS
 /* What a home remembers of a tile until it ends. */
 typedef struct mfab_errand {
   uint64_t round;
-  uint32_t score;
-  uint32_t votes;
+  mfab_note_t note;
   uint16_t producer;
   uint16_t worker;
 } mfab_errand_t;

@@ -6,18 +6,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { CHAINS_PER_TILE = 8 }; /* so that a look-up seldom meets a stranger */
+
 static const uint64_t odd_multiplier = 0x9e3779b97f4a7c15U;
 
 mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *charter) {
   const mfab_terms_t *terms = &charter->terms;
-  *decider = (mfab_decider_t){.charter = charter, .seen_bits = 1};
-  while (1U << decider->seen_bits < 4 * terms->focus)
-    decider->seen_bits++;
+  *decider = (mfab_decider_t){.charter = charter, .chain_bits = 1};
+  while (1U << decider->chain_bits < CHAINS_PER_TILE * terms->focus)
+    decider->chain_bits++;
   decider->ranks = malloc(terms->ranks * sizeof *decider->ranks);
   decider->choices = malloc((terms->focus + 1) * sizeof *decider->choices);
-  decider->seen[0] = calloc((size_t)1 << decider->seen_bits, sizeof(uint64_t));
-  decider->seen[1] = calloc((size_t)1 << decider->seen_bits, sizeof(uint64_t));
-  if (!decider->ranks || !decider->choices || !decider->seen[0] || !decider->seen[1])
+  decider->seen = malloc((terms->focus + 1) * sizeof *decider->seen);
+  decider->chains = calloc((size_t)1 << decider->chain_bits, sizeof *decider->chains);
+  if (!decider->ranks || !decider->choices || !decider->seen || !decider->chains)
     return mfab_fail_memory("decisions");
   mfab_rank_trust_init(decider->ranks, terms->ranks);
   mfab_status_t status = mfab_selector_init(&decider->selector, charter);
@@ -29,8 +31,8 @@ void mfab_decider_free(mfab_decider_t *decider) {
   mfab_placer_free(&decider->placer);
   free(decider->ranks);
   free(decider->choices);
-  free(decider->seen[0]);
-  free(decider->seen[1]);
+  free(decider->seen);
+  free(decider->chains);
 }
 
 /* Reads the part of the ledger that depends on timing. */
@@ -67,28 +69,32 @@ static mfab_status_t count_tiles(mfab_decider_t *decider, const mfab_ballot_t *t
   return MFAB_OK;
 }
 
-/* Returns the slot that holds `name`, or else the empty one where it belongs. */
-static uint64_t *find(uint64_t *set, uint32_t bits, uint64_t name) {
-  uint64_t slot = name * odd_multiplier >> (64 - bits);
-  while (set[slot] && set[slot] != name)
-    slot = (slot + 1) & (((uint64_t)1 << bits) - 1);
-  return &set[slot];
+static uint64_t name_of(const mfab_choice_t *choice) {
+  return (uint64_t)choice->producer << MFAB_TILE_BITS | choice->tile;
 }
 
 /* Adds the decision to the digest, and its newcomers to the churn. */
 static void remember(mfab_decider_t *decider) {
-  const mfab_decision_t *decision = &decider->decision;
-  uint32_t bits = decider->seen_bits;
-  uint64_t *before = decider->seen[~decision->round & 1];
-  uint64_t *now = memset(decider->seen[decision->round & 1], 0, sizeof *now << bits);
-  uint64_t digest = decider->digest + decision->flags + 1;
+  const mfab_choice_t *choices = decider->choices;
+  uint32_t count = decider->decision.count;
+  uint32_t shift = 64 - decider->chain_bits;
+  uint32_t *chains = decider->chains;
+  struct mfab_seen *seen = decider->seen;
+  uint64_t digest = decider->digest + decider->decision.flags + 1;
   uint64_t churn = 0;
-  for (uint32_t i = 0; i < decision->count; i++) {
-    const mfab_choice_t *choice = &decision->choices[i];
-    uint64_t name = ((uint64_t)choice->producer << MFAB_TILE_BITS | choice->tile) + 1;
-    churn += !*find(before, bits, name);
-    *find(now, bits, name) = name;
-    digest = (digest ^ decider->chosen[i].key) * odd_multiplier + (uint32_t)choice->rank;
+  for (uint32_t i = 0; i < count; i++) {
+    uint64_t name = name_of(&choices[i]);
+    uint32_t entry = chains[name * odd_multiplier >> shift];
+    while (entry && seen[entry].name != name)
+      entry = seen[entry].next;
+    churn += !entry;
+    digest = (digest ^ decider->chosen.keys[i]) * odd_multiplier + (uint32_t)choices[i].rank;
+  }
+  memset(chains, 0, sizeof *chains << decider->chain_bits);
+  for (uint32_t i = 0; i < count; i++) {
+    uint32_t *chain = &chains[name_of(&choices[i]) * odd_multiplier >> shift];
+    seen[i + 1] = (struct mfab_seen){name_of(&choices[i]), *chain};
+    *chain = i + 1;
   }
   decider->totals.churn += churn;
   decider->digest = mfab_scramble(digest);
@@ -107,7 +113,7 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   mfab_rank_trust_update(decider->ranks, present, ranks, round);
   for (uint32_t rank = 0; rank < ranks; rank++)
     decider->placer.workers[rank].trust = decider->ranks[rank].trust;
-  uint32_t placed = mfab_place(&decider->placer, decider->chosen, decider->choices, count);
+  uint32_t placed = mfab_place(&decider->placer, decider->chosen.tags, decider->choices, count);
 
   decider->totals.chosen += count;
   decider->totals.in_flight += placed;

@@ -26,10 +26,15 @@ typedef struct mfab_decider {
 
   mfab_decision_t decision;
   mfab_choice_t *choices;
-  const mfab_candidate_t *chosen; /* the choices' candidates; may point into the tally */
+  mfab_ballot_t chosen; /* the choices' keys and tags; may point into the tally */
 
-  uint64_t *seen[2]; /* hash sets of the tiles of odd and even rounds */
-  uint32_t seen_bits;
+  /* The last decision's tiles, as a hash set with chains. Entry 0 ends a chain. */
+  struct mfab_seen {
+    uint64_t name : 40;
+    uint64_t next : 24;
+  } * seen;
+  uint32_t *chains;
+  uint32_t chain_bits;
 } mfab_decider_t;
 
 /* Free it also after a failure. */

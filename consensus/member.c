@@ -24,6 +24,7 @@ struct mfab_member {
   uint64_t step; /* the one being voted: the tallies received so far */
   bool cast;
   mfab_ballot_t own;
+  const mfab_note_t *notes;
   mfab_entry_t *own_entries;
   uint32_t heard; /* a bit for each child that is in `gathered` */
   mfab_ballot_box_t *gathered;
@@ -164,17 +165,20 @@ static mfab_status_t pass_on(mfab_member_t *member) {
 }
 
 mfab_status_t mfab_member_cast(mfab_member_t *member, mfab_motion_t motion, uint32_t flags,
-                               const mfab_candidate_t *shortlist, uint32_t count) {
+                               mfab_list_t shortlist) {
   mfab_ballot_t *own = &member->own;
   own->head = (mfab_ballot_head_t){.step = member->step,
                                    .digest = member->decider.digest,
                                    .epoch = member->epoch,
-                                   .motion = motion,
+                                   .motion = (uint16_t)motion,
+                                   .floor_turn = (uint16_t)member->decider.selector.rules.floor_turn,
                                    .flags = flags,
-                                   .candidates = count};
+                                   .candidates = shortlist.count};
   own->head.entries = mfab_books_report(member->books, &own->head, mfab_decider_rounds(&member->decider),
                                         member->own_entries);
-  own->candidates = count ? shortlist : member->spare->candidates;
+  own->keys = shortlist.keys;
+  own->tags = shortlist.tags;
+  member->notes = shortlist.notes;
   own->entries = member->own_entries;
   member->cast = true;
   return pass_on(member);
@@ -256,4 +260,23 @@ int mfab_member_awaited(const mfab_member_t *member, mfab_post_t *post) {
       return (int)member->children[child];
   *post = MFAB_POST_TALLY;
   return member->parent;
+}
+
+mfab_errand_t mfab_member_errand(const mfab_member_t *member, uint32_t choice) {
+  const mfab_decider_t *decider = &member->decider;
+  uint64_t key = decider->chosen.keys[choice];
+  uint32_t listed = member->own.head.candidates;
+  uint32_t place = 0;
+  for (uint32_t end = listed; place < end;) {
+    uint32_t middle = (place + end) / 2;
+    if (member->own.keys[middle] > key)
+      place = middle + 1;
+    else
+      end = middle;
+  }
+  /* Only a faulty peer could have put a tile of this home in the tally that is not on its list. */
+  return (mfab_errand_t){.round = decider->decision.round,
+                         .note = place < listed ? member->notes[place] : (mfab_note_t){0},
+                         .producer = (uint16_t)decider->choices[choice].producer,
+                         .worker = (uint16_t)decider->choices[choice].rank};
 }

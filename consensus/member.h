@@ -33,11 +33,10 @@ bool mfab_member_has_cast(const mfab_member_t *member);
 /* Casts its next ballot: for a round, once mfab_books_ready, with the shortlist made under the decider's
  * present rules. The shortlist must stay unchanged while the decision that follows is in use. */
 mfab_status_t mfab_member_cast(mfab_member_t *member, mfab_motion_t motion, uint32_t flags,
-                               const mfab_candidate_t *shortlist, uint32_t count);
+                               mfab_list_t shortlist);
 mfab_status_t mfab_member_receive(mfab_member_t *member, uint32_t peer, mfab_post_t post, const void *body,
                                   size_t bytes);
-/* Applies the tally to the decider; MFAB_EMPTY while there is none. The decider's `chosen` then lasts until
- * the next ballot is cast. */
+/* Applies the tally to the decider; MFAB_EMPTY while there is none. */
 mfab_status_t mfab_member_take(mfab_member_t *member);
 
 /* Only the ranks in `present`, this one among them, remain. Call it before passing on any message of
@@ -47,15 +46,8 @@ mfab_status_t mfab_member_regroup(mfab_member_t *member, uint32_t epoch, const b
 /* The peer whose ballot or tally it awaits, or -1. */
 int mfab_member_awaited(const mfab_member_t *member, mfab_post_t *post);
 
-/* For a placed choice of the decider's last decision. */
-static inline mfab_errand_t mfab_errand_for(const mfab_decider_t *decider, uint32_t choice) {
-  const mfab_candidate_t *candidate = &decider->chosen[choice];
-  return (mfab_errand_t){.round = decider->decision.round,
-                         .score = candidate->score,
-                         .votes = candidate->votes,
-                         .producer = candidate->producer,
-                         .worker = (uint16_t)decider->choices[choice].rank};
-}
+/* For a placed choice of the last decision whose home is this rank, until the next ballot is cast. */
+mfab_errand_t mfab_member_errand(const mfab_member_t *member, uint32_t choice);
 
 MFAB_END_DECLS
 #endif

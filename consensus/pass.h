@@ -57,8 +57,8 @@ typedef struct mfab_pass {
   uint64_t *keys;      /* for each tile */
   uint64_t *survivors; /* the same */
   uint64_t *maxima;
-  mfab_candidate_t *staged;    /* as long as the shortlist, which has room for one more than the focus */
-  mfab_candidate_t *shortlist; /* pinned, as is the receipt */
+  uint64_t *staged;    /* for a list, as is the next; both have room for a tile more */
+  uint64_t *shortlist; /* pinned, as is the receipt */
   mfab_receipt_t *receipt;
   uint64_t number;
   uint32_t multiprocessors;

@@ -61,7 +61,8 @@ static mfab_status_t report(const mfab_pass_t *pass, mfab_stream_t stream) {
 
 static mfab_status_t shortlist(const mfab_pass_t *pass, mfab_stream_t stream) {
   uint32_t count = mfab_shortlist(&pass->rules, &pass->field, pass->keys, pass->survivors, pass->shortlist,
-                                  &pass->workspace->counts.ignored);
+                                  &pass->workspace->counts.ignored)
+                       .count;
   mfab_status_t status = report(pass, stream);
   pass->receipt->shortlisted = count;
   return status;

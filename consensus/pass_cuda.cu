@@ -24,8 +24,8 @@ constexpr unsigned RECORD_WORDS = sizeof(mfab_signal_t) / sizeof(uint4);
 constexpr unsigned DEPTH = 4; /* loads that a thread keeps in flight */
 
 static_assert(CLAIM_RECORDS * RECORD_WORDS == NARROW_BLOCK, "a thread loads one word of a claim");
-static_assert(BLOCK * sizeof(mfab_candidate_t) <= SMALL_FIELD * sizeof(uint64_t),
-              "candidates reuse the keys");
+static_assert(BLOCK * MFAB_LIST_BYTES_PER_TILE <= SMALL_FIELD * sizeof(uint64_t),
+              "the list reuses the keys' room");
 
 #define PASS const __grid_constant__ mfab_pass_t pass
 
@@ -165,11 +165,10 @@ __global__ void __launch_bounds__(BLOCK) shortlist_small(PASS, bool stored) {
 
   /* Staged, so that the bus carries whole lines. */
   if (threadIdx.x < count)
-    reinterpret_cast<mfab_candidate_t *>(scratch)[threadIdx.x] =
-        mfab_candidate(&pass.rules, &pass.field, key);
+    mfab_enlist(&pass.rules, &pass.field, mfab_list_in(scratch, count), threadIdx.x, key);
   __syncthreads();
-  for (uint32_t i = threadIdx.x; i < count * sizeof(mfab_candidate_t) / sizeof(uint64_t); i += BLOCK)
-    reinterpret_cast<uint64_t *>(pass.shortlist)[i] = scratch[i];
+  for (uint32_t i = threadIdx.x; i * sizeof(uint64_t) < count * MFAB_LIST_BYTES_PER_TILE; i += BLOCK)
+    pass.shortlist[i] = scratch[i];
   write_receipt(pass, count);
 }
 
@@ -285,7 +284,7 @@ __global__ void __launch_bounds__(NARROW_BLOCK) write_shortlist(PASS) {
   for (uint32_t i = blockIdx.x * NARROW_BLOCK + threadIdx.x; i < survivors; i += gridDim.x * NARROW_BLOCK) {
     uint32_t place = place_of(pass.survivors, survivors, i, count);
     if (place < count)
-      pass.staged[place] = mfab_candidate(&pass.rules, &pass.field, pass.survivors[i]);
+      mfab_enlist(&pass.rules, &pass.field, mfab_list_in(pass.staged, count), place, pass.survivors[i]);
   }
   __threadfence();
   __syncthreads();
@@ -293,7 +292,7 @@ __global__ void __launch_bounds__(NARROW_BLOCK) write_shortlist(PASS) {
     return;
   __threadfence();
   mfab::detail::copy_words<8>(
-      (count * sizeof(mfab_candidate_t) + sizeof(uint4) - 1) / sizeof(uint4), threadIdx.x, NARROW_BLOCK,
+      (count * MFAB_LIST_BYTES_PER_TILE + sizeof(uint4) - 1) / sizeof(uint4), threadIdx.x, NARROW_BLOCK,
       [&](size_t i) { return __ldcg(reinterpret_cast<const uint4 *>(pass.staged) + i); },
       [&](size_t i, uint4 word) { reinterpret_cast<uint4 *>(pass.shortlist)[i] = word; });
   if (threadIdx.x == 0)

@@ -139,8 +139,7 @@ static uint32_t use_links(mfab_placer_t *placer, mfab_choice_t *choices, uint32_
   return next_cost;
 }
 
-uint32_t mfab_place(mfab_placer_t *placer, const mfab_candidate_t *chosen, mfab_choice_t *choices,
-                    uint32_t count) {
+uint32_t mfab_place(mfab_placer_t *placer, const uint16_t *tags, mfab_choice_t *choices, uint32_t count) {
   uint32_t placed = set_quotas(placer, count);
   if (placer->terms->ranks == 1) {
     for (uint32_t i = 0; i < placed; i++)
@@ -148,7 +147,7 @@ uint32_t mfab_place(mfab_placer_t *placer, const mfab_candidate_t *chosen, mfab_
     return placed;
   }
   for (uint32_t i = 0; placer->terms->pin && i < placed; i++)
-    try_give(placer, &choices[i], chosen[i].pinned_to);
+    try_give(placer, &choices[i], mfab_tag_rank(tags[i]));
   for (uint32_t i = 0; i < placed; i++) {
     try_give(placer, &choices[i], choices[i].home);
     if (choices[i].rank < 0) {

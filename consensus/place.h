@@ -30,9 +30,8 @@ mfab_status_t mfab_placer_init(mfab_placer_t *placer, const mfab_terms_t *terms)
 void mfab_placer_free(mfab_placer_t *placer);
 
 /* Gives a rank to as many of the first choices as there are free slots, and returns their number.
- * The choices come with rank -1. `chosen` are their candidates. */
-uint32_t mfab_place(mfab_placer_t *placer, const mfab_candidate_t *chosen, mfab_choice_t *choices,
-                    uint32_t count);
+ * The choices come with rank -1, and with a tag each. */
+uint32_t mfab_place(mfab_placer_t *placer, const uint16_t *tags, mfab_choice_t *choices, uint32_t count);
 
 MFAB_END_DECLS
 #endif

@@ -3,13 +3,17 @@
 #include "local/error.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
   EXPLORE_ROUNDS = 8,  /* between explorations */
   EXPLORE_SHARE = 8,   /* one takes at most this part of the focus, or a single slot */
   DISTRUST_FACTOR = 4, /* it is for producers with this many times less trust than the best */
 };
+
+typedef struct mfab_pick {
+  uint64_t plain_key;
+  uint32_t place; /* in the tally */
+} pick_t;
 
 const char *mfab_reason_name(mfab_reason_t reason) {
   static const char *const names[] = {"score", "pin", "floor", "revisit", "explore"};
@@ -59,8 +63,10 @@ mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t
                                           .floor = terms->floor < terms->focus ? terms->floor : terms->focus,
                                           .revisit = terms->revisit}};
   selector->producers = calloc(charter->producers + 1, sizeof *selector->producers);
-  selector->sorted = malloc((terms->focus + 1) * sizeof *selector->sorted);
-  if (!selector->producers || !selector->sorted)
+  selector->picks = malloc((terms->focus + 1) * sizeof *selector->picks);
+  selector->sorted_keys = malloc((terms->focus + 1) * sizeof *selector->sorted_keys);
+  selector->sorted_tags = malloc((terms->focus + 1) * sizeof *selector->sorted_tags);
+  if (!selector->producers || !selector->picks || !selector->sorted_keys || !selector->sorted_tags)
     return mfab_fail_memory("the trust in producers");
   for (uint32_t i = 0; i < charter->producers; i++)
     selector->producers[i].trust = MFAB_TRUST_ONE;
@@ -71,7 +77,9 @@ mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t
 
 void mfab_selector_free(mfab_selector_t *selector) {
   free(selector->producers);
-  free(selector->sorted);
+  free(selector->picks);
+  free(selector->sorted_keys);
+  free(selector->sorted_tags);
 }
 
 void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count) {
@@ -83,61 +91,73 @@ void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, ui
   }
 }
 
-/* The key that the candidate would have if nothing favoured it. */
-static uint64_t plain_key(const mfab_candidate_t *candidate) {
-  return mfab_key(MFAB_CLASS_SCORE, candidate->merit, candidate->producer, mfab_key_tile(candidate->key));
+/* The key that the tile would have if nothing favoured it. */
+static uint64_t plain_key(uint64_t key, uint16_t tag, uint32_t floor_turn) {
+  if (mfab_key_class(key) == MFAB_CLASS_SCORE && !tag)
+    return key;
+  return mfab_key(MFAB_CLASS_SCORE, mfab_key_merit(key, tag), mfab_key_producer(key, floor_turn),
+                  mfab_key_tile(key));
 }
 
-/* Keys break ties, since a faulty peer could list a tile under two of them. */
+/* Places break ties, since a faulty peer could list a tile under two keys. */
 static int by_falling_merit(const void *left, const void *right) {
-  const mfab_candidate_t *a = left;
-  const mfab_candidate_t *b = right;
-  if (plain_key(a) != plain_key(b))
-    return plain_key(a) < plain_key(b) ? 1 : -1;
-  return (a->key < b->key) - (a->key > b->key);
+  const pick_t *a = left;
+  const pick_t *b = right;
+  if (a->plain_key != b->plain_key)
+    return a->plain_key < b->plain_key ? 1 : -1;
+  return (a->place > b->place) - (a->place < b->place);
 }
 
-/* `bar` is the least key that was enough to be chosen. */
-static mfab_reason_t reason_for(const mfab_rules_t *rules, const mfab_candidate_t *candidate, uint64_t bar) {
+static void sort_by_merit(mfab_selector_t *selector, mfab_ballot_t *chosen) {
+  uint32_t count = chosen->head.candidates;
+  for (uint32_t i = 0; i < count; i++)
+    selector->picks[i] = (pick_t){plain_key(chosen->keys[i], chosen->tags[i], chosen->head.floor_turn), i};
+  qsort(selector->picks, count, sizeof *selector->picks, by_falling_merit);
+  for (uint32_t i = 0; i < count; i++) {
+    selector->sorted_keys[i] = chosen->keys[selector->picks[i].place];
+    selector->sorted_tags[i] = chosen->tags[selector->picks[i].place];
+  }
+  chosen->keys = selector->sorted_keys;
+  chosen->tags = selector->sorted_tags;
+}
+
+/* `bar` is the least key that was enough to be chosen. False when the candidates are not best first. */
+static bool write_choices(const mfab_charter_t *charter, mfab_ballot_t chosen, uint64_t bar,
+                          mfab_choice_t *choices) {
   static const mfab_reason_t by_class[] = {[MFAB_CLASS_SCORE] = MFAB_REASON_PIN,
                                            [MFAB_CLASS_EXPLORE] = MFAB_REASON_EXPLORE,
                                            [MFAB_CLASS_FLOOR] = MFAB_REASON_FLOOR,
                                            [MFAB_CLASS_REVISIT] = MFAB_REASON_REVISIT};
-  if (candidate->score > rules->min_score && plain_key(candidate) >= bar)
-    return MFAB_REASON_SCORE;
-  return by_class[mfab_key_class(candidate->key)];
-}
-
-/* False when the candidates turn out not to be best first. */
-static bool write_choices(const mfab_selector_t *selector, const mfab_candidate_t *candidates, uint32_t count,
-                          uint64_t bar, mfab_choice_t *choices) {
   uint64_t previous = UINT64_MAX;
-  for (uint32_t i = 0; i < count; i++) {
-    const mfab_candidate_t *candidate = &candidates[i];
-    if (plain_key(candidate) > previous)
+  for (uint32_t i = 0; i < chosen.head.candidates; i++) {
+    uint64_t plain = plain_key(chosen.keys[i], chosen.tags[i], chosen.head.floor_turn);
+    uint32_t producer = mfab_key_producer(plain, 0);
+    bool earned = plain >= bar && !(chosen.tags[i] & MFAB_TAG_FAINT);
+    if (plain > previous)
       return false;
-    previous = plain_key(candidate);
+    previous = plain;
     choices[i] =
-        (mfab_choice_t){.producer = candidate->producer,
-                        .tile = mfab_key_tile(candidate->key),
-                        .score = (float)candidate->merit / (float)MFAB_SCORE_ONE,
-                        .home = (int32_t)mfab_charter_holding(selector->charter, candidate->producer)->home,
+        (mfab_choice_t){.producer = producer,
+                        .tile = mfab_key_tile(plain),
+                        .score = (float)mfab_key_merit(plain, 0) / (float)MFAB_SCORE_ONE,
+                        .home = (int32_t)mfab_charter_holding(charter, producer)->home,
                         .rank = -1,
-                        .reason = reason_for(&selector->rules, candidate, bar)};
+                        .reason = earned ? MFAB_REASON_SCORE : by_class[mfab_key_class(chosen.keys[i])]};
   }
   return true;
 }
 
 /* When the floors ran out of slots, the next turn starts with the first producer that went short. */
-static void pass_floor_turn(mfab_rules_t *rules, const mfab_candidate_t *candidates, uint32_t count) {
-  if (!count || count < rules->focus || mfab_key_class(candidates[count - 1].key) != MFAB_CLASS_FLOOR)
+static void pass_floor_turn(mfab_rules_t *rules, const uint64_t *keys, uint32_t count) {
+  if (!count || count < rules->focus || mfab_key_class(keys[count - 1]) != MFAB_CLASS_FLOOR)
     return;
-  uint32_t last = candidates[count - 1].producer;
+  uint32_t last = mfab_key_producer(keys[count - 1], rules->floor_turn);
   uint32_t served = 0;
   bool others_served = false;
   for (uint32_t i = 0; i < count; i++) {
-    served += candidates[i].producer == last;
-    others_served |= candidates[i].producer != last && mfab_key_class(candidates[i].key) == MFAB_CLASS_FLOOR;
+    bool its_own = mfab_key_producer(keys[i], rules->floor_turn) == last;
+    served += its_own;
+    others_served |= !its_own && mfab_key_class(keys[i]) == MFAB_CLASS_FLOOR;
   }
   rules->floor_turn = served < rules->floor && others_served ? last : (last + 1) & MFAB_PRODUCER_MASK;
 }
@@ -157,17 +177,15 @@ static void learn(mfab_selector_t *selector, const mfab_ballot_t *tally) {
   mfab_observer_trust_update(&selector->observers, &selector->charter->terms);
 }
 
-const mfab_candidate_t *mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
-                                    mfab_choice_t *choices) {
-  const mfab_candidate_t *chosen = tally->candidates;
+mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally, mfab_choice_t *choices) {
+  mfab_ballot_t chosen = *tally;
   uint32_t count = tally->head.candidates;
-  uint64_t bar = count && count == selector->rules.focus ? chosen[count - 1].key : 0;
-  if (!write_choices(selector, chosen, count, bar, choices)) {
-    chosen = memcpy(selector->sorted, chosen, count * sizeof *chosen);
-    qsort(selector->sorted, count, sizeof *chosen, by_falling_merit);
-    write_choices(selector, chosen, count, bar, choices);
+  uint64_t bar = count && count == selector->rules.focus ? tally->keys[count - 1] : 0;
+  if (!write_choices(selector->charter, chosen, bar, choices)) {
+    sort_by_merit(selector, &chosen);
+    write_choices(selector->charter, chosen, bar, choices);
   }
-  pass_floor_turn(&selector->rules, tally->candidates, count);
+  pass_floor_turn(&selector->rules, tally->keys, count);
   learn(selector, tally);
   plan_round(selector, selector->rules.round + 1);
   return chosen;

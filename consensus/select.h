@@ -13,7 +13,11 @@ typedef struct mfab_selector {
   mfab_producer_trust_t *producers; /* in the charter's order */
   uint64_t producer_version;        /* rises when any of them changes */
   uint32_t next_explorer;
-  mfab_candidate_t *sorted;
+
+  /* For when something favours a tile, so that the keys are not best first. */
+  struct mfab_pick *picks;
+  uint64_t *sorted_keys;
+  uint16_t *sorted_tags;
 } mfab_selector_t;
 
 /* Free it also after a failure. */
@@ -23,11 +27,10 @@ void mfab_selector_free(mfab_selector_t *selector);
 /* Brings the trust in `plots` up to date. */
 void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count);
 
-/* Fills a choice, with no rank yet, for each of the tally's candidates, best first. Returns the candidates
- * in that order: the tally's own, or a copy that lasts until the next call. Then learns from the tally's
- * insight, and moves on to the next round. */
-const mfab_candidate_t *mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
-                                    mfab_choice_t *choices);
+/* Fills a choice, with no rank yet, for each of the tally's candidates, best first. Returns the tally with
+ * its candidates in that order, which lasts until the next call. Then learns from the tally's insight, and
+ * moves on to the next round. */
+mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally, mfab_choice_t *choices);
 
 MFAB_END_DECLS
 #endif

@@ -39,8 +39,8 @@ static void limit_producer(const mfab_rules_t *rules, const mfab_plot_t *plot, u
     keys[tile] = mfab_limit_key(rules, keys[tile], kept, promoted);
 }
 
-uint32_t mfab_shortlist(const mfab_rules_t *rules, const mfab_field_t *field, uint64_t *keys, uint64_t *heap,
-                        mfab_candidate_t *shortlist, uint64_t *ignored) {
+mfab_list_t mfab_shortlist(const mfab_rules_t *rules, const mfab_field_t *field, uint64_t *keys,
+                           uint64_t *heap, uint64_t *memory, uint64_t *ignored) {
   uint64_t unscored = 0;
   for (uint32_t index = 0; index < field->tiles; index++) {
     uint32_t reading = mfab_fuse(rules, field, index);
@@ -55,12 +55,13 @@ uint32_t mfab_shortlist(const mfab_rules_t *rules, const mfab_field_t *field, ui
   if (size)
     keep_highest(keys, field->tiles, size, heap);
   uint32_t count = 0;
+  for (uint32_t i = 0; i < size; i++)
+    count += heap[i] != 0;
+  mfab_list_t list = mfab_list_in(memory, count);
   for (; size; size--) {
-    if (heap[0]) {
-      shortlist[size - 1] = mfab_candidate(rules, field, heap[0]);
-      count++;
-    }
+    if (heap[0])
+      mfab_enlist(rules, field, list, size - 1, heap[0]);
     replace_least(heap, size - 1, heap[size - 1]);
   }
-  return count;
+  return list;
 }

@@ -6,10 +6,10 @@
 
 MFAB_BEGIN_DECLS
 
-/* Writes the best candidates by falling key, and returns their number. `keys` and `heap` are scratch, each
- * for the field's tiles. Adds the bad scores of a map to `*ignored`. */
-uint32_t mfab_shortlist(const mfab_rules_t *rules, const mfab_field_t *field, uint64_t *keys, uint64_t *heap,
-                        mfab_candidate_t *shortlist, uint64_t *ignored);
+/* Returns the list, which lies in `memory`. `keys` and `heap` are scratch, each for the field's tiles.
+ * Adds the bad scores of a map to `*ignored`. */
+mfab_list_t mfab_shortlist(const mfab_rules_t *rules, const mfab_field_t *field, uint64_t *keys,
+                           uint64_t *heap, uint64_t *memory, uint64_t *ignored);
 
 MFAB_END_DECLS
 #endif

@@ -85,15 +85,34 @@ typedef struct mfab_field {
   const mfab_pin_t *pins;   /* NULL without pinning */
 } mfab_field_t;
 
-/* A shortlisted tile. */
-typedef struct mfab_candidate {
-  uint64_t key;
+/* A tag is the rank that a tile is pinned to plus one, or 0, and this flag if its score is too low. */
+enum { MFAB_TAG_FAINT = 1 << 15 };
+
+/* What only its home needs to know of a shortlisted tile. */
+typedef struct mfab_note {
   uint32_t score;
-  uint32_t merit; /* without its pin */
   uint32_t votes; /* MFAB_VOTE_BITS for each observer */
-  uint16_t producer;
-  int16_t pinned_to; /* a rank, or -1 */
-} mfab_candidate_t;
+} mfab_note_t;
+
+/* A view of a shortlist, by falling key. Its three arrays lie one after another. */
+typedef struct mfab_list {
+  uint32_t count;
+  uint64_t *keys;
+  mfab_note_t *notes;
+  uint16_t *tags;
+} mfab_list_t;
+
+enum { MFAB_LIST_BYTES_PER_TILE = sizeof(uint64_t) + sizeof(mfab_note_t) + sizeof(uint16_t) };
+
+MFAB_TILE_MATH mfab_list_t mfab_list_in(uint64_t *memory, uint32_t count) {
+  mfab_list_t list = {count, memory, (mfab_note_t *)(memory + count),
+                      (uint16_t *)(memory + 2 * (size_t)count)};
+  return list;
+}
+
+MFAB_TILE_MATH int32_t mfab_tag_rank(uint16_t tag) {
+  return (tag & ~MFAB_TAG_FAINT) - 1;
+}
 
 MFAB_TILE_MATH uint32_t mfab_reading(float score) {
   if (!(score >= 0.0F && score <= 1.0F))
@@ -173,10 +192,17 @@ MFAB_TILE_MATH uint32_t mfab_key_tile(uint64_t key) {
 }
 
 /* In a floor's key the producer's place in the turn comes before the merit: class | ~turn | merit | ~tile. */
-MFAB_TILE_MATH uint32_t mfab_key_producer(const mfab_rules_t *rules, uint64_t key) {
+MFAB_TILE_MATH uint32_t mfab_key_producer(uint64_t key, uint32_t floor_turn) {
   if (mfab_key_class(key) != MFAB_CLASS_FLOOR)
     return ~(uint32_t)(key >> MFAB_TILE_BITS) & MFAB_PRODUCER_MASK;
-  return (~(uint32_t)(key >> (MFAB_MERIT_BITS + MFAB_TILE_BITS)) + rules->floor_turn) & MFAB_PRODUCER_MASK;
+  return (~(uint32_t)(key >> (MFAB_MERIT_BITS + MFAB_TILE_BITS)) + floor_turn) & MFAB_PRODUCER_MASK;
+}
+
+/* Without the quarter that a pin adds. */
+MFAB_TILE_MATH uint32_t mfab_key_merit(uint64_t key, uint16_t tag) {
+  uint32_t shift = MFAB_TILE_BITS + (mfab_key_class(key) == MFAB_CLASS_FLOOR ? 0 : MFAB_PRODUCER_BITS);
+  uint32_t merit = ((uint32_t)(key >> shift) - 1) & MFAB_MERIT_MASK;
+  return mfab_tag_rank(tag) < 0 ? merit : 4 * (merit + 1) / 5;
 }
 
 MFAB_TILE_MATH bool mfab_is_pinned(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index) {
@@ -219,7 +245,7 @@ MFAB_TILE_MATH uint64_t mfab_limit_key(const mfab_rules_t *rules, uint64_t key, 
     return key;
   if (!rules->floor)
     return key | (uint64_t)MFAB_CLASS_EXPLORE << MFAB_CLASS_SHIFT;
-  uint64_t turn = ~(mfab_key_producer(rules, key) - rules->floor_turn) & MFAB_PRODUCER_MASK;
+  uint64_t turn = ~(mfab_key_producer(key, rules->floor_turn) - rules->floor_turn) & MFAB_PRODUCER_MASK;
   uint64_t merit = key >> (MFAB_PRODUCER_BITS + MFAB_TILE_BITS);
   return (uint64_t)MFAB_CLASS_FLOOR << MFAB_CLASS_SHIFT | turn << (MFAB_MERIT_BITS + MFAB_TILE_BITS) |
          merit << MFAB_TILE_BITS | (key & MFAB_TILE_MASK);
@@ -249,19 +275,17 @@ MFAB_TILE_MATH uint32_t mfab_votes(const mfab_rules_t *rules, const mfab_field_t
   return votes;
 }
 
-MFAB_TILE_MATH mfab_candidate_t mfab_candidate(const mfab_rules_t *rules, const mfab_field_t *field,
-                                               uint64_t key) {
-  const mfab_plot_t *plot = &field->plots[field->plot_of[mfab_key_producer(rules, key)]];
+MFAB_TILE_MATH void mfab_enlist(const mfab_rules_t *rules, const mfab_field_t *field, mfab_list_t list,
+                                uint32_t place, uint64_t key) {
+  const mfab_plot_t *plot = &field->plots[field->plot_of[mfab_key_producer(key, rules->floor_turn)]];
   uint32_t tile = mfab_key_tile(key);
   uint32_t index = plot->first + tile;
-  mfab_candidate_t candidate;
-  candidate.key = key;
-  candidate.score = mfab_fuse(rules, field, index) - 1;
-  candidate.merit = mfab_merit(plot, candidate.score);
-  candidate.votes = field->map ? 0 : mfab_votes(rules, field, plot, tile);
-  candidate.producer = (uint16_t)plot->producer;
-  candidate.pinned_to = (int16_t)(mfab_is_pinned(rules, field, index) ? (int)field->pins[index].rank : -1);
-  return candidate;
+  mfab_note_t note = {mfab_fuse(rules, field, index) - 1,
+                      field->map ? 0 : mfab_votes(rules, field, plot, tile)};
+  uint32_t pin = mfab_is_pinned(rules, field, index) ? (uint32_t)field->pins[index].rank + 1 : 0;
+  list.keys[place] = key;
+  list.notes[place] = note;
+  list.tags[place] = (uint16_t)(note.score > rules->min_score ? pin : pin | MFAB_TAG_FAINT);
 }
 
 #endif

@@ -132,11 +132,12 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
                      (uint64_t)options->producer_count * rounds->charter->terms.observers;
 
   mfab_status_t status = mfab_member_create(rounds->charter, (uint32_t)mfab_fabric_rank(fabric),
-                                            mfab_rounds_send, rounds, &rounds->member);
+                                            mfab_postbox_send, &rounds->postbox, &rounds->member);
   if (status != MFAB_OK ||
       (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rounds->stream)) != MFAB_OK)
     return status;
   rounds->decider = mfab_member_decider(rounds->member);
+  status = mfab_postbox_open(&rounds->postbox, fabric->group, rounds->member);
   for (uint32_t i = 0; status == MFAB_OK && i < MFAB_OPEN_ROUNDS; i++)
     status = mfab_event_create(device, &rounds->open[i].ready);
   if (status == MFAB_OK)
@@ -164,8 +165,6 @@ static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *o
     status = mfab_device_leave(fabric->device, &scope, equip(rounds, options, census));
   if (status != MFAB_OK)
     return mfab_first_error(status, mfab_rounds_free(rounds));
-  mfab_group_listen(fabric->group, MFAB_MESSAGE_BALLOT, mfab_rounds_on_ballot, rounds);
-  mfab_group_listen(fabric->group, MFAB_MESSAGE_TALLY, mfab_rounds_on_tally, rounds);
   fabric->rounds = rounds;
   return MFAB_OK;
 }
@@ -210,8 +209,7 @@ static mfab_status_t free_in_scope(mfab_rounds_t *rounds) {
 
 mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
   mfab_fabric_t *fabric = rounds->fabric;
-  mfab_group_listen(fabric->group, MFAB_MESSAGE_BALLOT, NULL, NULL);
-  mfab_group_listen(fabric->group, MFAB_MESSAGE_TALLY, NULL, NULL);
+  mfab_postbox_close(&rounds->postbox);
   fabric->rounds = NULL;
   mfab_scope_t scope;
   mfab_status_t entered = mfab_device_enter(fabric->device, &scope);
@@ -228,6 +226,7 @@ mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
 static mfab_status_t take_leave(mfab_rounds_t *rounds) {
   mfab_group_t *group = rounds->fabric->group;
   mfab_wait_t wait = mfab_wait_begin(group, "to destroy its rounds");
+  mfab_postbox_close(&rounds->postbox);
   mfab_status_t status = mfab_group_health(group);
   if (status == MFAB_OK)
     status = mfab_signals_leave(&rounds->signals, rounds->stream);

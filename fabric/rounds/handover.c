@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_OUT = 4 * MFAB_FTM_MAX_CAPACITY }; /* more than the fabric keeps in flight */
+
 /* A tile that is out. Its index replaces the user's owner_tag meanwhile. */
 typedef struct ticket {
   mfab_errand_t errand;
@@ -50,17 +52,20 @@ mfab_status_t mfab_handover_create(mfab_fabric_t *fabric, mfab_member_t *member,
   const mfab_terms_t *terms = &mfab_member_decider(member)->charter->terms;
   uint32_t per_round = tiles < terms->focus ? tiles : terms->focus;
   uint32_t most_waiting = terms->live ? per_round : per_round * MFAB_INSIGHT_LAG;
+  /* Placement keeps every worker within its slots. Tickets are touched only as they are needed. */
+  uint64_t most_out = terms->live ? (uint64_t)terms->ranks * terms->slots : 0;
   mfab_handover_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the handover of tiles");
-  /* The fabric keeps at most two focus capacities in flight. */
-  *made = (mfab_handover_t){.fabric = fabric,
-                            .member = member,
-                            .terms = terms,
-                            .ttl = terms->live ? ttl : 0,
-                            .per_round = per_round,
-                            .stream = stream,
-                            .ticket_count = most_waiting + (terms->live ? 2 * terms->slots : 0)};
+
+  *made =
+      (mfab_handover_t){.fabric = fabric,
+                        .member = member,
+                        .terms = terms,
+                        .ttl = terms->live ? ttl : 0,
+                        .per_round = per_round,
+                        .stream = stream,
+                        .ticket_count = most_waiting + (uint32_t)(most_out < MOST_OUT ? most_out : MOST_OUT)};
   made->tickets = calloc(made->ticket_count + 1, sizeof *made->tickets);
   made->waiting = calloc(most_waiting + 1, sizeof *made->waiting);
   made->next_place = calloc(terms->ranks, sizeof *made->next_place);
@@ -215,8 +220,7 @@ static void plan_runs(mfab_handover_t *handover, const mfab_decision_t *decision
 }
 
 static void line_up(mfab_handover_t *handover, const mfab_item_t *items, mfab_owner_t owner) {
-  const mfab_decider_t *decider = mfab_member_decider(handover->member);
-  const mfab_decision_t *decision = &decider->decision;
+  const mfab_decision_t *decision = &mfab_member_decider(handover->member)->decision;
   int home = mfab_fabric_rank(handover->fabric);
   plan_runs(handover, decision, home);
   for (uint32_t i = 0; i < decision->count; i++) {
@@ -235,8 +239,8 @@ static void line_up(mfab_handover_t *handover, const mfab_item_t *items, mfab_ow
       continue;
     }
     uint32_t index = issue_ticket(handover);
-    handover->tickets[index] =
-        (ticket_t){.errand = mfab_errand_for(decider, i), .owner = owner, .owner_tag = item.owner_tag};
+    handover->tickets[index] = (ticket_t){
+        .errand = mfab_member_errand(handover->member, i), .owner = owner, .owner_tag = item.owner_tag};
     mfab_books_sent(mfab_member_books(handover->member), &handover->tickets[index].errand);
     item.owner_tag = index;
     handover->waiting[handover->next_place[choice->rank]++] = item;

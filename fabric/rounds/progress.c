@@ -1,49 +1,9 @@
-/* Moves the open rounds on: passes over the board, and ballots between the member and the group. */
+/* Moves the open rounds on: passes over the board, and then the ballot. */
 #include "fabric/rounds/rounds_state.h"
 
 #include "local/backend.h"
 
 enum { LEAST_IDLE_NS = 1000000, MOST_IDLE_NS = 64000000 };
-
-mfab_status_t mfab_rounds_send(void *context, uint32_t peer, mfab_post_t post, const mfab_ballot_t *ballot) {
-  mfab_group_t *group = ((mfab_rounds_t *)context)->fabric->group;
-  size_t bytes = mfab_ballot_bytes(ballot);
-  void *body = NULL;
-  mfab_status_t status = mfab_group_draft(group, bytes, &body);
-  if (status != MFAB_OK)
-    return status;
-  mfab_ballot_encode(ballot, body);
-  return mfab_group_post(group, (int)peer,
-                         post == MFAB_POST_BALLOT ? MFAB_MESSAGE_BALLOT : MFAB_MESSAGE_TALLY, bytes);
-}
-
-static mfab_status_t follow_membership(mfab_rounds_t *rounds) {
-  const mfab_group_t *group = rounds->fabric->group;
-  if (rounds->epoch == mfab_group_epoch(group))
-    return MFAB_OK;
-  bool present[MFAB_MAX_RANKS];
-  for (int rank = 0; rank < mfab_group_size(group); rank++)
-    present[rank] = mfab_group_is_member(group, rank);
-  rounds->epoch = mfab_group_epoch(group);
-  return mfab_member_regroup(rounds->member, rounds->epoch, present);
-}
-
-static mfab_status_t receive(mfab_rounds_t *rounds, int peer, mfab_post_t post, const void *body,
-                             size_t bytes) {
-  if (rounds->signals.leaving)
-    return MFAB_OK;
-  rounds->ballot_bytes += bytes;
-  mfab_status_t status = follow_membership(rounds);
-  return status == MFAB_OK ? mfab_member_receive(rounds->member, (uint32_t)peer, post, body, bytes) : status;
-}
-
-mfab_status_t mfab_rounds_on_ballot(void *context, int peer, const void *body, size_t bytes) {
-  return receive(context, peer, MFAB_POST_BALLOT, body, bytes);
-}
-
-mfab_status_t mfab_rounds_on_tally(void *context, int peer, const void *body, size_t bytes) {
-  return receive(context, peer, MFAB_POST_TALLY, body, bytes);
-}
 
 static mfab_open_round_t *next_to_shortlist(mfab_rounds_t *rounds) {
   return &rounds->open[rounds->signals.round % MFAB_OPEN_ROUNDS];
@@ -118,7 +78,7 @@ static mfab_status_t end_pass(mfab_rounds_t *rounds) {
   if (rounds->running == MFAB_PASS_SHORTLIST &&
       (round->by_map || mfab_board_heard_through(rounds->board, signals->round) >=
                             round->pushed + mfab_signals_due(signals))) {
-    rounds->shortlist = mfab_board_shortlist(rounds->board, &rounds->shortlisted);
+    rounds->shortlist = mfab_board_shortlist(rounds->board);
     mfab_signals_next_round(signals);
   }
   rounds->running = MFAB_PASS_NONE;
@@ -164,12 +124,12 @@ static mfab_status_t cast_ballot(mfab_rounds_t *rounds) {
       !mfab_books_ready(mfab_member_books(rounds->member), round))
     return MFAB_OK;
   return mfab_member_cast(rounds->member, MFAB_MOTION_ROUND, rounds->open[round % MFAB_OPEN_ROUNDS].flags,
-                          rounds->shortlist, rounds->shortlisted);
+                          rounds->shortlist);
 }
 
 mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds) {
   bool leaving = rounds->signals.leaving;
-  mfab_status_t status = leaving ? MFAB_OK : follow_membership(rounds);
+  mfab_status_t status = leaving ? MFAB_OK : mfab_postbox_follow_membership(&rounds->postbox);
   if (status == MFAB_OK)
     status = mfab_handover_progress(rounds->handover);
   if (status == MFAB_OK && rounds->signals.channel)

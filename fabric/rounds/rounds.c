@@ -223,7 +223,7 @@ static mfab_status_t cast_to_settle(mfab_rounds_t *rounds) {
                                                (double)(now_ns - rounds->settle_cast_ns) < patience_ns))
     return MFAB_OK;
   rounds->settle_cast_ns = now_ns;
-  return stop_on_error(rounds, mfab_member_cast(rounds->member, MFAB_MOTION_SETTLE, 0, NULL, 0));
+  return stop_on_error(rounds, mfab_member_cast(rounds->member, MFAB_MOTION_SETTLE, 0, (mfab_list_t){0}));
 }
 
 mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds) {
@@ -264,7 +264,7 @@ mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_sta
                               .signals_heard =
                                   counts->heard[MFAB_SOURCE_OWN] + counts->heard[MFAB_SOURCE_PEERS],
                               .signals_ignored = counts->ignored,
-                              .ballot_bytes = rounds->ballot_bytes};
+                              .ballot_bytes = rounds->postbox.bytes_received};
   return mfab_sized_write(stats, &ours, sizeof ours);
 }
 

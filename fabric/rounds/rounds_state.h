@@ -4,6 +4,7 @@
 
 #include "consensus/board.h"
 #include "fabric/rounds/handover.h"
+#include "fabric/rounds/postbox.h"
 #include "fabric/rounds/signals.h"
 
 typedef struct mfab_open_round {
@@ -28,16 +29,14 @@ struct mfab_rounds {
   mfab_board_t *board;
   mfab_handover_t *handover;
   mfab_signals_t signals; /* counts the rounds closed, and those shortlisted */
-  uint32_t epoch;
-  uint64_t ballot_bytes;
+  mfab_postbox_t postbox;
 
   mfab_open_round_t open[MFAB_OPEN_ROUNDS];
   mfab_pass_kind_t running;
   uint64_t pass_ended_ns;
   uint64_t idle_ns; /* between looks for records that no closed round accounts for */
   bool outbox_in_use;
-  const mfab_candidate_t *shortlist;
-  uint32_t shortlisted;
+  mfab_list_t shortlist;
   uint32_t tiles_due; /* to be handed over */
   bool handing_over;
 
@@ -49,11 +48,6 @@ struct mfab_rounds {
   uint64_t ended_at_poll;
   uint64_t settle_cast_ns;
 };
-
-/* The group's listeners, and the member's way to it. */
-mfab_status_t mfab_rounds_on_ballot(void *context, int peer, const void *body, size_t bytes);
-mfab_status_t mfab_rounds_on_tally(void *context, int peer, const void *body, size_t bytes);
-mfab_status_t mfab_rounds_send(void *context, uint32_t peer, mfab_post_t post, const mfab_ballot_t *ballot);
 
 /* Within the device's scope. Orders the newest open round after `stream`, where it may start at once. */
 mfab_status_t mfab_rounds_admit(mfab_rounds_t *rounds, mfab_stream_t stream);

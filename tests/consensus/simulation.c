@@ -43,7 +43,7 @@ typedef struct rank {
   mfab_plot_t *plots;
   uint32_t *readings;
   mfab_pin_t *pins;
-  mfab_candidate_t *shortlist;
+  uint64_t *shortlist;
 } rank_t;
 
 struct simulation {
@@ -154,7 +154,7 @@ static void create_rank(simulation_t *simulation, rank_t *rank) {
   field->readings = rank->readings =
       zeroed((size_t)field->tiles * charter->terms.observers, sizeof(uint32_t));
   field->pins = rank->pins = zeroed(field->tiles, sizeof *rank->pins);
-  rank->shortlist = zeroed(field->tiles, sizeof *rank->shortlist);
+  rank->shortlist = zeroed(field->tiles, MFAB_LIST_BYTES_PER_TILE);
 }
 
 static void fill_defaults(scenario_t *scenario) {
@@ -264,10 +264,10 @@ static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_select
             mfab_reading(simulation->reference[tile_number(simulation, plot->producer, tile)].scores[o]);
   mfab_selector_weigh(selector, rank->plots, field->plot_count);
   uint64_t ignored = 0;
-  uint32_t count = mfab_shortlist(&selector->rules, field, simulation->scratch,
-                                  simulation->scratch + field->tiles, rank->shortlist, &ignored);
+  mfab_list_t list = mfab_shortlist(&selector->rules, field, simulation->scratch,
+                                    simulation->scratch + field->tiles, rank->shortlist, &ignored);
   simulation->records[round].last_cast = simulation->now;
-  require(mfab_member_cast(rank->member, MFAB_MOTION_ROUND, 0, rank->shortlist, count) == MFAB_OK);
+  require(mfab_member_cast(rank->member, MFAB_MOTION_ROUND, 0, list) == MFAB_OK);
 }
 
 /* The first rank to take a decision checks it against the reference. */
@@ -328,7 +328,7 @@ static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider
                      (uint16_t)choice->rank};
     message_t *message = zeroed(0, sizeof *message + sizeof message->body[0]);
     message->kind = TILE;
-    message->errand = mfab_errand_for(decider, i);
+    message->errand = mfab_member_errand(rank->member, i);
     message->body[0] = choice->tile;
     mfab_books_sent(mfab_member_books(rank->member), &message->errand);
     post(simulation, rank->id, (uint32_t)choice->rank, message);
@@ -392,7 +392,7 @@ static void vote(simulation_t *simulation, rank_t *rank) {
       simulation->now >= round * simulation->scenario.round_ticks)
     cast_round(simulation, rank, &decider->selector);
   else if (simulation->settling && decider->totals.in_flight && !mfab_books_open(books))
-    require(mfab_member_cast(rank->member, MFAB_MOTION_SETTLE, 0, NULL, 0) == MFAB_OK);
+    require(mfab_member_cast(rank->member, MFAB_MOTION_SETTLE, 0, (mfab_list_t){0}) == MFAB_OK);
 }
 
 static void act(simulation_t *simulation, rank_t *rank) {

@@ -191,7 +191,7 @@ static uint64_t measure_traffic(uint32_t ranks, uint32_t focus, uint32_t tiles) 
 }
 
 START_TEST(bytes_are_bounded_by_the_focus_and_the_ranks) {
-  enum { FOCUS = 64, TILE_BYTES = sizeof(mfab_candidate_t) + 4 * sizeof(mfab_entry_t) };
+  enum { FOCUS = 64, TILE_BYTES = 10 + 4 * sizeof(mfab_entry_t) };
   uint64_t bound = (uint64_t)(MFAB_TREE_FAN_OUT + 1) * FOCUS * TILE_BYTES;
   for (uint32_t ranks = 4; ranks <= 1024; ranks *= 4)
     ck_assert_uint_le(measure_traffic(ranks, FOCUS, FOCUS), bound);

@@ -8,8 +8,9 @@ enum { RANKS = 12, FOCUS = 4, TILES = 8, PEER = 1 };
 
 typedef struct wire {
   mfab_ballot_head_t head;
-  mfab_candidate_t candidates[2];
+  uint64_t keys[FOCUS];
   mfab_entry_t entries[3];
+  uint16_t tags[FOCUS];
 } wire_t;
 
 static mfab_charter_t *charter;
@@ -38,7 +39,7 @@ static void open_charter(uint32_t ranks) {
 static void restart_root(void) {
   mfab_member_destroy(root);
   assert_ok(mfab_member_create(charter, 0, discard, NULL, &root));
-  assert_ok(mfab_member_cast(root, MFAB_MOTION_ROUND, 0, NULL, 0));
+  assert_ok(mfab_member_cast(root, MFAB_MOTION_ROUND, 0, (mfab_list_t){0}));
 }
 
 static void set_up(void) {
@@ -53,9 +54,10 @@ static void tear_down(void) {
 }
 
 static wire_t sound_ballot(void) {
-  return (wire_t){.head = {.candidates = 2, .entries = 3},
-                  .candidates = {{mfab_key(MFAB_CLASS_SCORE, 900, 5, 7), 900, 900, 0, 5, -1},
-                                 {mfab_key(MFAB_CLASS_SCORE, 800, 5, 2), 800, 800, 0, 5, 1}},
+  return (wire_t){.head = {.candidates = FOCUS, .entries = 3},
+                  .keys = {mfab_key(MFAB_CLASS_SCORE, 900, 5, 7), mfab_key(MFAB_CLASS_SCORE, 800, 5, 2),
+                           mfab_key(MFAB_CLASS_SCORE, 700, 5, 3), mfab_key(MFAB_CLASS_SCORE, 600, 5, 4)},
+                  .tags = {0, 0, 0, 2},
                   .entries = {{mfab_entry_key(MFAB_ACCOUNT_OBSERVER, 1), 255, 510},
                               {mfab_entry_key(MFAB_ACCOUNT_PRODUCER, 5), 1, 255},
                               {mfab_entry_key(MFAB_ACCOUNT_RATING, mfab_rating_id(2, 0, 0, PEER)), 1, 3}}};
@@ -85,12 +87,12 @@ START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   assert_refused(head.motion = 2, "head");
   assert_refused(head.candidates = UINT32_MAX, "size");
   assert_refused(head.entries = 4, "size");
-  assert_refused(candidates[1].key = sound.candidates[0].key, "out of order");
-  assert_refused(candidates[0].key -= 1, "unknown tile");
-  assert_refused(candidates[0].producer = 4, "unknown tile");
-  assert_refused(candidates[0].producer = UINT16_MAX, "unknown tile");
-  assert_refused(candidates[0].score = MFAB_SCORE_ONE, "score");
-  assert_refused(candidates[0].pinned_to = 2, "unknown rank");
+  assert_refused(keys[1] = sound.keys[0], "out of order");
+  assert_refused(keys[0] = mfab_key(MFAB_CLASS_SCORE, 900, 5, TILES), "unknown tile");
+  assert_refused(keys[0] = mfab_key(MFAB_CLASS_SCORE, 900, 4, 0), "unknown tile");
+  assert_refused(keys[3] = 0, "unknown tile");
+  assert_refused(keys[0] = mfab_key(MFAB_CLASS_SCORE, MFAB_SCORE_ONE, 5, 0), "score");
+  assert_refused(tags[0] = 3, "unknown rank");
   assert_refused(entries[0].key += 1, "ledger");
   assert_refused(entries[1].count = 0, "ledger");
   assert_refused(entries[1].sum = 256, "ledger");
@@ -157,11 +159,12 @@ START_TEST(merging_gives_the_same_bytes_in_any_order) {
     boxes[0].ballot.head = (mfab_ballot_head_t){0};
     for (uint32_t i = 0; i < RANKS; i++) {
       uint32_t rank = (i + 1) * stride % RANKS;
-      mfab_candidate_t candidate = {mfab_key(MFAB_CLASS_SCORE, rank % 3, 5, rank), 2, rank % 3, 0, 5, -1};
+      uint64_t key = mfab_key(MFAB_CLASS_SCORE, rank % 3, 5, rank);
+      uint16_t tag = (uint16_t)rank;
       mfab_entry_t entries[] = {
           {mfab_entry_key(MFAB_ACCOUNT_LOAD, rank % 2), rank + 1, 0},
           {mfab_entry_key(MFAB_ACCOUNT_RATING, mfab_rating_id(RANKS, 0, 3, rank)), 1, rank}};
-      mfab_ballot_t ballot = {{.flags = 1U << rank, .candidates = 1, .entries = 2}, &candidate, entries};
+      mfab_ballot_t ballot = {{.flags = 1U << rank, .candidates = 1, .entries = 2}, &key, &tag, entries};
       assert_ok(mfab_ballot_merge(charter, &boxes[i % 2].ballot, &ballot, rank, &boxes[~i % 2]));
     }
     const mfab_ballot_t *tally = &boxes[RANKS % 2].ballot;

@@ -58,7 +58,7 @@ typedef struct rig {
   uint32_t *readings;
   mfab_pin_t *pins;
   uint64_t *scratch;
-  mfab_candidate_t *expected;
+  uint64_t *expected;
   mfab_choice_t *choices;
   mfab_signal_t *records;
 } rig_t;
@@ -95,7 +95,7 @@ static void open_rig(shape_t shape) {
   rig.readings = calloc((size_t)tiles * terms.observers + 1, sizeof *rig.readings);
   rig.pins = calloc(tiles + 1, sizeof *rig.pins);
   rig.scratch = calloc(2 * (size_t)tiles + 1, sizeof *rig.scratch);
-  rig.expected = calloc(shape.focus + 1, sizeof *rig.expected);
+  rig.expected = calloc(shape.focus + 1, MFAB_LIST_BYTES_PER_TILE);
   rig.choices = calloc(shape.focus + 1, sizeof *rig.choices);
   ck_assert(rig.readings && rig.pins && rig.scratch && rig.expected && rig.choices);
   rig.field = (mfab_field_t){
@@ -175,7 +175,7 @@ static void push_signals(pattern_t pattern, uint64_t round) {
   push(count);
 }
 
-static const mfab_candidate_t *run_pass(uint32_t *count) {
+static mfab_list_t run_pass(void) {
   mfab_pass_plan_t plan = {.round = rig.selector.rules.round,
                            .hears = {rig.shape.observers > 0},
                            .expected = rig.field.tiles / 8,
@@ -184,14 +184,15 @@ static const mfab_candidate_t *run_pass(uint32_t *count) {
   assert_ok(mfab_board_begin(rig.board, &plan, test_stream));
   assert_ok(mfab_stream_finish(test_device, test_stream));
   assert_ok(mfab_board_poll(rig.board));
-  return mfab_board_shortlist(rig.board, count);
+  return mfab_board_shortlist(rig.board);
 }
 
 /* Takes the shortlist for the tally, pins it, and stirs the trust in producers. */
-static void next_round(uint32_t count) {
+static void next_round(mfab_list_t list) {
+  uint32_t count = list.count;
+  mfab_ballot_head_t head = {.floor_turn = (uint16_t)rig.selector.rules.floor_turn, .candidates = count};
   mfab_decision_t decision = {.round = rig.selector.rules.round, .count = count, .choices = rig.choices};
-  mfab_select(&rig.selector, &(mfab_ballot_t){.head.candidates = count, .candidates = rig.expected},
-              rig.choices);
+  mfab_select(&rig.selector, &(mfab_ballot_t){head, list.keys, list.tags, NULL}, rig.choices);
   for (uint32_t i = 0; i < count; i++) {
     mfab_choice_t *choice = &rig.choices[i];
     mfab_pin_t *pin = &rig.pins[rig.plots[rig.plot_of[choice->producer]].first + choice->tile];
@@ -218,16 +219,14 @@ START_TEST(the_shortlist_is_the_pure_one_bit_for_bit) {
       push_signals(pattern, round);
     for (uint32_t index = 0; rig.field.map && index < rig.field.tiles; index++)
       rig.scores[index] = draw_score(pattern, index);
-    uint32_t expected = mfab_shortlist(&rig.selector.rules, &rig.field, rig.scratch,
-                                       rig.scratch + rig.field.tiles, rig.expected, &rig.ignored);
-    uint32_t count = 0;
-    const mfab_candidate_t *shortlist = run_pass(&count);
-    ck_assert_uint_eq(count, expected);
-    for (uint32_t i = 0; i < count; i++)
-      if (memcmp(&shortlist[i], &rig.expected[i], sizeof *shortlist) != 0)
-        ck_abort_msg("round %d differs at %u of %u", (int)round, i, count);
+    mfab_list_t expected = mfab_shortlist(&rig.selector.rules, &rig.field, rig.scratch,
+                                          rig.scratch + rig.field.tiles, rig.expected, &rig.ignored);
+    mfab_list_t list = run_pass();
+    ck_assert_uint_eq(list.count, expected.count);
+    ck_assert_msg(memcmp(list.keys, expected.keys, (size_t)list.count * MFAB_LIST_BYTES_PER_TILE) == 0,
+                  "round %d differs", (int)round);
     ck_assert_uint_eq(mfab_board_counts(rig.board)->ignored, rig.ignored);
-    next_round(count);
+    next_round(list);
   }
   close_rig();
 }
@@ -257,13 +256,12 @@ START_TEST(bad_records_are_counted_and_early_ones_kept) {
   memcpy(rig.records, records, sizeof records);
   push(sizeof records / sizeof records[0]);
   for (uint32_t round = 0; round < 2 * MFAB_SHEETS; round++) {
-    uint32_t count = 0;
-    const mfab_candidate_t *shortlist = run_pass(&count);
-    ck_assert_uint_eq(count, round < 3);
-    ck_assert(!count || shortlist->key == mfab_key(MFAB_CLASS_SCORE, MFAB_SCORE_ONE / 2, own, round + 1));
+    mfab_list_t list = run_pass();
+    ck_assert_uint_eq(list.count, round < 3);
+    ck_assert(!list.count || list.keys[0] == mfab_key(MFAB_CLASS_SCORE, MFAB_SCORE_ONE / 2, own, round + 1));
     ck_assert_uint_eq(mfab_board_heard_through(rig.board, round), round < 2 ? 13 + round : 15);
     ck_assert_uint_eq(mfab_board_counts(rig.board)->ignored, 9);
-    next_round(0);
+    next_round(list);
   }
   close_rig();
 }

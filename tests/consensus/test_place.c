@@ -7,7 +7,7 @@ typedef struct job {
   uint32_t boards[MOST_RANKS]; /* two boards make a host */
   mfab_terms_t terms;
   mfab_placer_t placer;
-  mfab_candidate_t chosen[MOST_TILES];
+  uint16_t tags[MOST_TILES];
   mfab_choice_t choices[MOST_TILES];
   uint32_t given[MOST_RANKS];
 } job_t;
@@ -26,8 +26,7 @@ static void open_job(job_t *job, uint32_t ranks) {
                            .link_cost = link_cost,
                            .link_context = job->boards}};
   assert_ok(mfab_placer_init(&job->placer, &job->terms));
-  for (uint32_t i = 0; i < MOST_TILES; i++)
-    job->chosen[i].pinned_to = -1;
+
   for (uint32_t rank = 0; rank < ranks; rank++)
     job->placer.workers[rank] = (mfab_worker_t){.trust = MFAB_TRUST_ONE, .free_slots = MOST_TILES};
 }
@@ -36,7 +35,7 @@ static void open_job(job_t *job, uint32_t ranks) {
 static uint32_t place(job_t *job, uint32_t count) {
   for (uint32_t i = 0; i < count; i++)
     job->choices[i].rank = -1;
-  uint32_t placed = mfab_place(&job->placer, job->chosen, job->choices, count);
+  uint32_t placed = mfab_place(&job->placer, job->tags, job->choices, count);
   for (uint32_t i = 0; i < count; i++) {
     if ((job->choices[i].rank >= 0) != (i < placed))
       ck_abort_msg("tile %u has rank %d, and %u were placed", i, job->choices[i].rank, placed);
@@ -116,7 +115,7 @@ END_TEST
 START_TEST(a_pin_comes_before_the_home_but_within_the_quota) {
   job_t job;
   open_job(&job, 2);
-  job.chosen[0].pinned_to = job.chosen[1].pinned_to = job.chosen[3].pinned_to = 1;
+  job.tags[0] = job.tags[1] = job.tags[3] = 2; /* rank 1 */
   place(&job, 4);
   static const int32_t expected[] = {1, 1, 0, 0};
   for (uint32_t i = 0; i < 4; i++)

@@ -56,7 +56,7 @@ static void check_decision(const job_t *job, const mfab_decision_t *decision, co
     const mfab_choice_t *ours = &decision->choices[i];
     const mfab_choice_t *theirs = &simulated->choices[i];
     if (ours->producer != theirs->producer || ours->tile != theirs->tile || ours->score != theirs->score ||
-        ours->reason != theirs->reason || ours->rank < 0)
+        ours->reason != theirs->reason || (ours->rank < 0 && !job->scenario.terms.live))
       ck_abort_msg("choice %u of round %u differs from the simulation's", i, round);
   }
 }
@@ -124,6 +124,25 @@ START_TEST(observers_on_other_ranks_choose_the_tiles_of_one_rank) {
 }
 END_TEST
 
+/* The larger ballots travel in pieces, and the largest whole again. Live, with no room for most tiles. */
+START_TEST(long_ballots_arrive_intact) {
+  scenario_t scenario = scenario_with(1, 4, 8000);
+  scenario.terms.focus = _i ? 8000 : 1000;
+  scenario.terms.live = true;
+  simulation_t *expected = simulation_create(&scenario, 1);
+  simulation_run(expected, 1);
+  job_t job;
+  job_open(&job, fabric, &scenario, 0);
+  close_round(&job, BY_MAP);
+  const mfab_decision_t *decision = job_decide(&job);
+  check_decision(&job, decision, expected, 0);
+  ck_assert_int_ge(decision->choices[ranks * CAPACITY - 1].rank, 0);
+  ck_assert_int_eq(decision->choices[ranks * CAPACITY].rank, -1);
+  job_close(&job);
+  simulation_destroy(expected);
+}
+END_TEST
+
 START_TEST(maps_send_no_signals) {
   job_t job;
   mfab_traffic_stats_t before = {.size = sizeof before};
@@ -176,7 +195,7 @@ START_TEST(a_live_run_sheds_what_idle_workers_have_no_room_for) {
   mfab_rounds_stats_t stats = job_settle(&job);
   ck_assert_uint_eq(stats.chosen, ROUNDS * FOCUS);
   ck_assert_uint_eq(stats.expired, 0);
-  /* A home has only twice the capacity in flight. */
+  /* The fabric may keep no more than twice the capacity in flight from one home. */
   ck_assert_uint_ge(stats.analysed, (ranks < 2 ? 1 : 2) * CAPACITY);
   ck_assert_uint_le(stats.analysed, ranks * CAPACITY);
   job_close(&job);
@@ -336,6 +355,7 @@ Suite *test_suite(void) {
   TCase *tests = tcase_create("rounds");
   tcase_add_unchecked_fixture(tests, open_fabric, close_fabric);
   tcase_add_loop_test(tests, observers_on_other_ranks_choose_the_tiles_of_one_rank, 0, 2);
+  tcase_add_loop_test(tests, long_ballots_arrive_intact, 0, 2);
   tcase_add_test(tests, maps_send_no_signals);
   tcase_add_loop_test(tests, ranks_may_mix_maps_and_signals, 0, 2);
   tcase_add_test(tests, more_signals_than_the_mailboxes_hold_get_through);
