@@ -14,7 +14,8 @@ typedef struct mfab_transfer {
   unsigned char *buffer;
   uint32_t payload_bytes;
   uint32_t mirror_count;
-  unsigned char *const *mirrors; /* more buffers that a reliable pop fills */
+  unsigned char *const *mirrors;  /* more buffers that a reliable pop fills; the list is pinned */
+  unsigned char **nearer_mirrors; /* device memory for a copy of the list */
   uint64_t count;
   uint64_t unoffered; /* later records of the same push, which are refused with any of these */
   uint64_t *moved;

@@ -61,7 +61,7 @@ struct popper : mfab::consumer {
         [&](size_t i, uint4 word) {
           reinterpret_cast<uint4 *>(job.buffer)[first + i] = word;
           for (uint32_t mirror = 0; mirror < job.mirror_count; mirror++)
-            reinterpret_cast<uint4 *>(job.mirrors[mirror])[first + i] = word;
+            reinterpret_cast<uint4 *>(job.nearer_mirrors[mirror])[first + i] = word;
         });
   }
 
@@ -82,6 +82,8 @@ __device__ void conclude(End &side, const mfab_transfer_t &job, mfab::span slots
 template <class End>
 __global__ void __launch_bounds__(BLOCK) begin_transfer(mfab_transfer_t job, long_claim *claim, uint64_t id) {
   End side(job.ring);
+  for (uint32_t mirror = threadIdx.x; mirror < job.mirror_count; mirror += BLOCK)
+    job.nearer_mirrors[mirror] = job.mirrors[mirror];
   mfab::span slots = side.claim(mfab::block(), job.count);
   span_words ring(job.ring, slots);
   bool hands_on =

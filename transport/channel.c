@@ -189,7 +189,8 @@ static mfab_status_t start_forward(mfab_channel_t *channel) {
   }
   mfab_transfer_t job = {.ring = channel->subscription->ring,
                          .payload_bytes = (uint32_t)channel->record_bytes,
-                         .mirrors = channel->device_mirrors,
+                         .mirrors = channel->mirrors,
+                         .nearer_mirrors = channel->device_mirrors,
                          .count = bytes / channel->record_bytes,
                          .moved = &channel->counts[mesh->size]};
   mfab_status_t status = MFAB_OK;
@@ -201,9 +202,6 @@ static mfab_status_t start_forward(mfab_channel_t *channel) {
         mesh->links[rank].outgoing + peer->forward_offset;
     status = mfab_arena_take(arena_at(channel, rank), (mfab_range_t){peer->forward_offset, bytes}, 1);
   }
-  if (status >= 0 && job.mirror_count > 0)
-    status = mesh->device->ops.copy(channel->device_mirrors, channel->mirrors,
-                                    job.mirror_count * sizeof *job.mirrors, mesh->peripheral_stream);
   mfab_pbm_t *outbox = channel->options.outbox;
   if (status < 0 || job.count == 0 ||
       (status = outbox->ops->transfer(outbox, &job, mesh->peripheral_stream)) < 0)
