@@ -94,15 +94,16 @@ __device__ __forceinline__ uint64_t sort_falling(uint64_t key, uint32_t count, u
   return key;
 }
 
-/* Every lane of the warp calls. Those that `add` append their key to `list`, in no order. */
-__device__ __forceinline__ void append(uint64_t *list, uint32_t *count, uint64_t key, bool add) {
+/* Every lane of the warp calls. Those that `add` append their value to `list`, in no order. */
+template <class Value>
+__device__ __forceinline__ void append(Value *list, uint32_t *count, Value value, bool add) {
   unsigned adders = __ballot_sync(ALL_LANES, add);
   if (!adders)
     return;
   unsigned lane = threadIdx.x % WARP;
   uint32_t first = __shfl_sync(ALL_LANES, lane == 0 ? atomicAdd(count, __popc(adders)) : 0, 0);
   if (add)
-    list[first + __popc(adders & ((1U << lane) - 1))] = key;
+    list[first + __popc(adders & ((1U << lane) - 1))] = value;
 }
 
 } // namespace mfab::select

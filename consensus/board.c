@@ -59,12 +59,12 @@ static void lay_out(mfab_board_t *board, carver_t *on_device, carver_t *pinned) 
   mfab_pass_t *pass = &board->pass;
   uint32_t tiles = pass->field.tiles;
   uint32_t listed = (terms->focus < tiles ? terms->focus : tiles) + 1;
+  uint32_t groups = mfab_group_sets(listed - 1) * MFAB_GROUPS_PER_SET;
   pass->workspace = carve(on_device, 1, sizeof *pass->workspace);
   pass->sheets = carve(on_device, MFAB_SHEETS * mfab_sheet_words(pass), sizeof *pass->sheets);
   pass->keys = carve(on_device, tiles, sizeof *pass->keys);
   pass->survivors = carve(on_device, tiles, sizeof *pass->survivors);
-  pass->maxima =
-      carve(on_device, (size_t)mfab_maxima_sets(listed, listed) * MFAB_MAXIMA_PER_SET, sizeof *pass->maxima);
+  pass->maxima = carve(on_device, groups + mfab_strands(groups, tiles), sizeof *pass->maxima);
   pass->staged = carve(on_device, listed, MFAB_LIST_BYTES_PER_TILE);
   board->device_plots = carve(on_device, pass->field.plot_count, sizeof *board->plots);
   board->device_plot_of = carve(on_device, MFAB_MAX_PRODUCERS, sizeof *board->plot_of);

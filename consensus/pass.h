@@ -15,8 +15,9 @@ enum {
   MFAB_HEARD_ROUNDS = 3,
   MFAB_SHEETS = 4,
 
-  /* The kernels' scratch holds this many maxima for each so many tiles of the focus. */
-  MFAB_MAXIMA_PER_SET = 4096,
+  /* The kernels deal the tiles into sets of groups of strands, and keep their maxima. */
+  MFAB_STRANDS_PER_GROUP = 32,
+  MFAB_GROUPS_PER_SET = 4096,
   MFAB_FOCUS_PER_SET = 1024,
 };
 
@@ -85,8 +86,13 @@ typedef struct mfab_pass_ops {
 extern const mfab_pass_ops_t mfab_pass_ops_cpu;
 extern const mfab_pass_ops_t mfab_pass_ops_cuda;
 
-MFAB_TILE_MATH uint32_t mfab_maxima_sets(uint32_t focus, uint32_t tiles) {
-  return ((focus < tiles ? focus : tiles) + MFAB_FOCUS_PER_SET - 1) / MFAB_FOCUS_PER_SET;
+MFAB_TILE_MATH uint32_t mfab_group_sets(uint32_t wanted) {
+  return wanted ? (wanted + MFAB_FOCUS_PER_SET - 1) / MFAB_FOCUS_PER_SET : 1;
+}
+
+MFAB_TILE_MATH uint32_t mfab_strands(uint32_t groups, uint32_t tiles) {
+  uint32_t rows = (tiles + groups - 1) / groups;
+  return groups * (rows < MFAB_STRANDS_PER_GROUP ? rows : (uint32_t)MFAB_STRANDS_PER_GROUP);
 }
 
 MFAB_TILE_MATH size_t mfab_sheet_words(const mfab_pass_t *pass) {

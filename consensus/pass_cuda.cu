@@ -172,31 +172,40 @@ __global__ void __launch_bounds__(BLOCK) shortlist_small(PASS, bool stored) {
   write_receipt(pass, count);
 }
 
-/* Stores the keys, and each group's maximum. A block takes a group for each lane. Each row of tiles is
- * turned by its own amount, so that a column of an image does not fall into one group. */
-__global__ void __launch_bounds__(BLOCK) find_maxima(PASS, bool stored) {
+/* The tiles lie in rows of one for each group. Each row is turned by its own amount, so that a column of an
+ * image does not fall into one group. Every 32nd row of a group makes a strand. */
+__device__ __forceinline__ uint32_t tile_in(uint32_t groups, uint32_t group, uint32_t row) {
+  uint32_t column = group + __umulhi(row * 0x9e3779b9U, groups);
+  return row * groups + (column < groups ? column : column - groups);
+}
+
+enum class key_source { computed, computed_and_kept, stored };
+
+/* Stores the maximum of each group, and after those of each strand. A thread takes a strand. */
+__global__ void __launch_bounds__(BLOCK) find_maxima(PASS, key_source source) {
+  static_assert(MFAB_STRANDS_PER_GROUP == BLOCK / WARP, "each warp takes a strand of the block's groups");
   __shared__ uint64_t maxima[WARP][WARP + 1];
   uint32_t groups = gridDim.x * WARP;
   unsigned lane = threadIdx.x % WARP;
   unsigned warp = threadIdx.x / WARP;
+  uint32_t group = blockIdx.x * WARP + lane;
   uint64_t highest = 0;
   for (uint32_t first_row = warp; first_row * groups < pass.field.tiles; first_row += DEPTH * WARP) {
     uint32_t indices[DEPTH];
     uint64_t keys[DEPTH];
 #pragma unroll
-    for (unsigned i = 0; i < DEPTH; i++) {
-      uint32_t row = first_row + i * WARP;
-      uint32_t column = blockIdx.x * WARP + lane + __umulhi(row * 0x9e3779b9U, groups);
-      indices[i] = row * groups + (column < groups ? column : column - groups);
-    }
-    load_keys(pass, stored, indices, keys);
+    for (unsigned i = 0; i < DEPTH; i++)
+      indices[i] = tile_in(groups, group, first_row + i * WARP);
+    load_keys(pass, source == key_source::stored, indices, keys);
 #pragma unroll
     for (unsigned i = 0; i < DEPTH; i++) {
-      if (!stored && indices[i] < pass.field.tiles)
+      if (source == key_source::computed_and_kept && indices[i] < pass.field.tiles)
         pass.keys[indices[i]] = keys[i];
       highest = max(highest, keys[i]);
     }
   }
+  if (warp * groups < pass.field.tiles)
+    pass.maxima[(1 + warp) * groups + group] = highest;
   maxima[lane][warp] = highest;
   __syncthreads();
   highest = maxima[warp][lane];
@@ -222,29 +231,49 @@ __global__ void __launch_bounds__(BLOCK) limit_producers(PASS) {
     keys[tile] = mfab_limit_key(&pass.rules, keys[tile], kept, promoted);
 }
 
-/* Every block works the bound out for itself, which is quicker than another launch. */
-__global__ void __launch_bounds__(BLOCK) gather_survivors(PASS, uint32_t sets) {
-  uint32_t tiles = pass.field.tiles;
-  uint32_t wanted = (min(pass.rules.focus, tiles) + sets - 1) / sets;
+/* Reads again only the strands whose maximum reaches the bound. Every block works the bound out for itself,
+ * which is quicker than another launch. */
+__global__ void __launch_bounds__(BLOCK) gather_survivors(PASS, uint32_t sets, bool stored) {
+  __shared__ uint32_t hits[DEPTH * BLOCK];
+  __shared__ uint32_t hit_count;
+  const mfab_field_t &field = pass.field;
+  uint32_t groups = sets * MFAB_GROUPS_PER_SET;
+  uint32_t strands = mfab_strands(groups, field.tiles);
+  uint32_t strand_rows =
+      (field.tiles + MFAB_STRANDS_PER_GROUP * groups - 1) / (MFAB_STRANDS_PER_GROUP * groups);
+  uint32_t wanted = (min(pass.rules.focus, field.tiles) + sets - 1) / sets;
   uint64_t bound = UINT64_MAX;
   for (uint32_t set = 0; set < sets; set++)
     bound =
-        min(bound, find_bound(pass.maxima + set * MFAB_MAXIMA_PER_SET, MFAB_MAXIMA_PER_SET, wanted, SLACK));
-  constexpr unsigned LOADS = 2 * DEPTH;
-  for (uint32_t first = blockIdx.x * LOADS * BLOCK; first < tiles; first += gridDim.x * LOADS * BLOCK) {
-    uint64_t keys[LOADS];
-    uint32_t mine = 0;
+        min(bound, find_bound(pass.maxima + set * MFAB_GROUPS_PER_SET, MFAB_GROUPS_PER_SET, wanted, SLACK));
+
+  static_assert(MFAB_GROUPS_PER_SET % (DEPTH * BLOCK) == 0, "a block's share of the strands is whole");
+  for (uint32_t first = blockIdx.x * DEPTH * BLOCK; first < strands; first += gridDim.x * DEPTH * BLOCK) {
+    uint64_t maxima[DEPTH];
 #pragma unroll
-    for (unsigned i = 0; i < LOADS; i++) {
-      uint32_t index = first + i * BLOCK + threadIdx.x;
-      keys[i] = index < tiles ? pass.keys[index] : 0;
-      mine += keys[i] >= bound;
+    for (unsigned i = 0; i < DEPTH; i++)
+      maxima[i] = pass.maxima[groups + first + i * BLOCK + threadIdx.x];
+    if (threadIdx.x == 0)
+      hit_count = 0;
+    __syncthreads();
+#pragma unroll
+    for (unsigned i = 0; i < DEPTH; i++)
+      append(hits, &hit_count, first + i * BLOCK + threadIdx.x, maxima[i] >= bound);
+    __syncthreads();
+    uint32_t suspects = hit_count * strand_rows;
+    for (uint32_t i = threadIdx.x; i / WARP * WARP < suspects; i += BLOCK) {
+      uint32_t index = UINT32_MAX;
+      if (i < suspects) {
+        uint32_t strand = hits[i / strand_rows];
+        index = tile_in(groups, strand % groups, strand / groups + i % strand_rows * MFAB_STRANDS_PER_GROUP);
+      }
+      uint64_t key = 0;
+      if (index < field.tiles)
+        key = stored ? pass.keys[index]
+                     : mfab_tile_key(&pass.rules, &field, index, mfab_fuse(&pass.rules, &field, index));
+      append(pass.survivors, &pass.workspace->survivors, key, key >= bound);
     }
-    uint32_t at = mine ? atomicAdd(&pass.workspace->survivors, mine) : 0;
-#pragma unroll
-    for (unsigned i = 0; i < LOADS; i++)
-      if (keys[i] >= bound)
-        pass.survivors[at++] = keys[i];
+    __syncthreads();
   }
 }
 
@@ -336,12 +365,11 @@ mfab_status_t shortlist(const mfab_pass_t *pass, mfab_stream_t on) {
   cudaStream_t stream = static_cast<cudaStream_t>(on);
   uint32_t tiles = pass->field.tiles;
   uint32_t wanted = std::min(pass->rules.focus, tiles);
-  uint32_t sets = std::max(mfab_maxima_sets(wanted, tiles), 1U);
-  unsigned maxima_blocks = sets * MFAB_MAXIMA_PER_SET / WARP;
+  uint32_t sets = mfab_group_sets(wanted);
+  unsigned maxima_blocks = sets * MFAB_GROUPS_PER_SET / WARP;
   bool stored = mfab_rules_limit_producers(&pass->rules);
-  if (tiles && (stored || !wanted))
-    find_maxima<<<maxima_blocks, BLOCK, 0, stream>>>(*pass,
-                                                     false); /* for its keys and its count of bad scores */
+  if (tiles && (stored || !wanted)) /* for the keys, or just for the count of bad scores */
+    find_maxima<<<maxima_blocks, BLOCK, 0, stream>>>(*pass, key_source::computed_and_kept);
   if (!wanted)
     return report(pass, on);
   if (stored)
@@ -352,8 +380,10 @@ mfab_status_t shortlist(const mfab_pass_t *pass, mfab_stream_t on) {
   }
   unsigned most_blocks = pass->multiprocessors;
   uint32_t likely = std::min(2 * wanted + 2 * BLOCK, tiles);
-  find_maxima<<<maxima_blocks, BLOCK, 0, stream>>>(*pass, stored);
-  gather_survivors<<<blocks_for(tiles, 2 * DEPTH * BLOCK, most_blocks), BLOCK, 0, stream>>>(*pass, sets);
+  uint32_t strands = mfab_strands(sets * MFAB_GROUPS_PER_SET, tiles);
+  find_maxima<<<maxima_blocks, BLOCK, 0, stream>>>(*pass, stored ? key_source::stored : key_source::computed);
+  gather_survivors<<<blocks_for(strands, DEPTH * BLOCK, most_blocks), BLOCK, 0, stream>>>(*pass, sets,
+                                                                                          stored);
   sort_chunks<<<blocks_for(likely, BLOCK, most_blocks), BLOCK, 0, stream>>>(*pass);
   write_shortlist<<<blocks_for(likely, NARROW_BLOCK, 4 * most_blocks), NARROW_BLOCK, 0, stream>>>(*pass);
   return launched();

@@ -38,6 +38,7 @@ static const shape_t shapes[] = {
      .revisit = 150},
     {.tiles = 20000, .producers = 3, .focus = 5000, .cap = 2100},
     {.tiles = 1 << 20, .producers = 1, .focus = 1024},
+    {.tiles = 70000, .producers = 3, .observers = 3, .focus = 300},
     {.tiles = 150000, .producers = 2, .focus = MFAB_MAX_FOCUS},
 };
 
@@ -267,10 +268,23 @@ START_TEST(bad_records_are_counted_and_early_ones_kept) {
 }
 END_TEST
 
+START_TEST(the_most_tiles_of_a_rank_fit_a_key) {
+  open_rig((shape_t){.tiles = MFAB_MAX_TILES, .producers = 1, .focus = 2000});
+  for (uint32_t index = 0; index < MFAB_MAX_TILES; index++)
+    rig.scores[index] = index >= MFAB_MAX_TILES - 1000 ? 1 : 0.5F;
+  mfab_list_t list = run_pass();
+  ck_assert_uint_eq(list.count, 2000);
+  for (uint32_t i = 0; i < list.count; i++)
+    ck_assert_uint_eq(mfab_key_tile(list.keys[i]), (MFAB_MAX_TILES - 1000 + i) % MFAB_MAX_TILES);
+  close_rig();
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("board");
   TCase *tests = tcase_create("board");
   tcase_add_loop_test(tests, the_shortlist_is_the_pure_one_bit_for_bit, 0, sizeof shapes / sizeof shapes[0]);
+  tcase_add_test(tests, the_most_tiles_of_a_rank_fit_a_key);
   tcase_add_test(tests, bad_records_are_counted_and_early_ones_kept);
   suite_add_tcase(suite, tests);
   return suite;
