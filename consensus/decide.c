@@ -41,8 +41,10 @@ static mfab_status_t count_tiles(mfab_decider_t *decider, const mfab_ballot_t *t
   mfab_worker_t *workers = decider->placer.workers;
   mfab_totals_t *totals = &decider->totals;
   totals->in_flight = 0;
-  for (uint32_t rank = 0; rank < terms->ranks; rank++)
+  uint32_t rank = 0;
+  do
     workers[rank].free_slots = terms->slots;
+  while (++rank < terms->ranks);
   for (uint32_t i = 0; i < tally->head.entries; i++) {
     const mfab_entry_t *entry = &tally->entries[i];
     mfab_account_t account = mfab_entry_account(entry);

@@ -10,14 +10,18 @@ mfab_status_t mfab_placer_init(mfab_placer_t *placer, const mfab_terms_t *terms)
   placer->terms = terms;
   placer->workers = calloc(terms->ranks, sizeof *placer->workers);
   placer->next_waiting = calloc(terms->focus + 1, sizeof *placer->next_waiting);
-  placer->order = calloc(terms->ranks, sizeof *placer->order);
-  return placer->workers && placer->next_waiting && placer->order ? MFAB_OK : mfab_fail_memory("placement");
+  placer->by_credit = calloc(2 * (size_t)terms->ranks, sizeof *placer->by_credit);
+  placer->open = calloc(terms->ranks, sizeof *placer->open);
+  return placer->workers && placer->next_waiting && placer->by_credit && placer->open
+             ? MFAB_OK
+             : mfab_fail_memory("placement");
 }
 
 void mfab_placer_free(mfab_placer_t *placer) {
   free(placer->workers);
   free(placer->next_waiting);
-  free(placer->order);
+  free(placer->by_credit);
+  free(placer->open);
 }
 
 /* Workers whose share would pass their free slots get just those. Leaves the tiles and the trust of the
@@ -60,26 +64,20 @@ static int64_t grant_whole_shares(mfab_placer_t *placer, uint64_t tiles, uint64_
   return left;
 }
 
-static int ascending(const void *left, const void *right) {
-  uint64_t a = *(const uint64_t *)left;
-  uint64_t b = *(const uint64_t *)right;
-  return (a > b) - (a < b);
-}
-
 /* Gives `left` tiles to the workers with the most credit, or takes them from those with the least. */
 static void grant_remainders(mfab_placer_t *placer, int64_t left) {
-  const int64_t most_credit = (int64_t)MFAB_MAX_FOCUS * TILE_CREDIT * MFAB_MAX_RANKS;
+
   int step = left > 0 ? 1 : -1;
   while (left) {
     uint32_t count = 0;
     for (uint32_t rank = 0; rank < placer->terms->ranks; rank++) {
       const mfab_worker_t *worker = &placer->workers[rank];
       if (!worker->filled && worker->quota != (step > 0 ? worker->free_slots : 0))
-        placer->order[count++] = (uint64_t)(most_credit - step * worker->credit) * MFAB_MAX_RANKS + rank;
+        placer->by_credit[count++] = (mfab_ranked_t){(uint64_t)(INT64_MAX / 2 + step * worker->credit), rank};
     }
-    qsort(placer->order, count, sizeof *placer->order, ascending);
+    const mfab_ranked_t *sorted = mfab_sort(placer->by_credit, count);
     for (uint32_t i = 0; i < count && left; i++, left -= step) {
-      mfab_worker_t *worker = &placer->workers[placer->order[i] % MFAB_MAX_RANKS];
+      mfab_worker_t *worker = &placer->workers[sorted[i].index];
       worker->quota += (uint32_t)step;
       worker->credit -= (int64_t)step * TILE_CREDIT;
     }
@@ -112,7 +110,7 @@ static void try_give(mfab_placer_t *placer, mfab_choice_t *choice, int32_t rank)
   }
 }
 
-/* Sends waiting tiles over the links that cost exactly `cost`, to the `*open` ranks in `order`, from which
+/* Sends waiting tiles over the links that cost exactly `cost`, to the `*open` open ranks, from which
  * it drops those that it fills. Returns the next higher cost that it met. */
 static uint32_t use_links(mfab_placer_t *placer, mfab_choice_t *choices, uint32_t cost, uint32_t *open) {
   const mfab_terms_t *terms = placer->terms;
@@ -121,7 +119,7 @@ static uint32_t use_links(mfab_placer_t *placer, mfab_choice_t *choices, uint32_
     uint32_t from = (placer->first_home + turn) % terms->ranks;
     mfab_worker_t *home = &placer->workers[from];
     for (uint32_t i = *open; home->waiting && i-- > 0;) {
-      uint32_t to = (uint32_t)placer->order[i];
+      uint32_t to = placer->open[i];
       uint32_t link = terms->link_cost(terms->link_context, from, to);
       if (link > cost) {
         next_cost = link < next_cost ? link : next_cost;
@@ -133,7 +131,7 @@ static uint32_t use_links(mfab_placer_t *placer, mfab_choice_t *choices, uint32_
         home->first_waiting = placer->next_waiting[home->first_waiting];
       }
       if (!worker->quota)
-        placer->order[i] = placer->order[--*open];
+        placer->open[i] = placer->open[--*open];
     }
   }
   return next_cost;
@@ -160,9 +158,9 @@ uint32_t mfab_place(mfab_placer_t *placer, const uint16_t *tags, mfab_choice_t *
   uint32_t open = 0;
   for (uint32_t rank = 0; rank < placer->terms->ranks; rank++)
     if (placer->workers[rank].quota)
-      placer->order[open++] = rank;
+      placer->open[open++] = rank;
   for (uint32_t cost = 0; open;)
     cost = use_links(placer, choices, cost, &open);
-  placer->first_home = (placer->first_home + 1) % placer->terms->ranks;
+  placer->first_home = placer->first_home + 1 < placer->terms->ranks ? placer->first_home + 1 : 0;
   return placed;
 }

@@ -3,6 +3,7 @@
 #define MFAB_CONSENSUS_PLACE_H
 
 #include "consensus/charter.h"
+#include "consensus/sort.h"
 
 MFAB_BEGIN_DECLS
 
@@ -21,7 +22,8 @@ typedef struct mfab_placer {
   const mfab_terms_t *terms;
   mfab_worker_t *workers;
   uint32_t *next_waiting;
-  uint64_t *order;
+  mfab_ranked_t *by_credit;
+  uint32_t *open;      /* the ranks whose quota is not used up */
   uint32_t first_home; /* homes take turns to pick first, so that a worker has many raters */
 } mfab_placer_t;
 

@@ -10,11 +10,6 @@ enum {
   DISTRUST_FACTOR = 4, /* it is for producers with this many times less trust than the best */
 };
 
-typedef struct mfab_pick {
-  uint64_t plain_key;
-  uint32_t place; /* in the tally */
-} pick_t;
-
 const char *mfab_reason_name(mfab_reason_t reason) {
   static const char *const names[] = {"score", "pin", "floor", "revisit", "explore"};
   return (unsigned)reason < sizeof names / sizeof names[0] ? names[reason] : "unknown";
@@ -63,7 +58,7 @@ mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t
                                           .floor = terms->floor < terms->focus ? terms->floor : terms->focus,
                                           .revisit = terms->revisit}};
   selector->producers = calloc(charter->producers + 1, sizeof *selector->producers);
-  selector->picks = malloc((terms->focus + 1) * sizeof *selector->picks);
+  selector->picks = malloc((2 * terms->focus + 1) * sizeof *selector->picks);
   selector->sorted_keys = malloc((terms->focus + 1) * sizeof *selector->sorted_keys);
   selector->sorted_tags = malloc((terms->focus + 1) * sizeof *selector->sorted_tags);
   if (!selector->producers || !selector->picks || !selector->sorted_keys || !selector->sorted_tags)
@@ -99,23 +94,15 @@ static uint64_t plain_key(uint64_t key, uint16_t tag, uint32_t floor_turn) {
                   mfab_key_tile(key));
 }
 
-/* Places break ties, since a faulty peer could list a tile under two keys. */
-static int by_falling_merit(const void *left, const void *right) {
-  const pick_t *a = left;
-  const pick_t *b = right;
-  if (a->plain_key != b->plain_key)
-    return a->plain_key < b->plain_key ? 1 : -1;
-  return (a->place > b->place) - (a->place < b->place);
-}
-
 static void sort_by_merit(mfab_selector_t *selector, mfab_ballot_t *chosen) {
   uint32_t count = chosen->head.candidates;
   for (uint32_t i = 0; i < count; i++)
-    selector->picks[i] = (pick_t){plain_key(chosen->keys[i], chosen->tags[i], chosen->head.floor_turn), i};
-  qsort(selector->picks, count, sizeof *selector->picks, by_falling_merit);
+    selector->picks[i] =
+        (mfab_ranked_t){plain_key(chosen->keys[i], chosen->tags[i], chosen->head.floor_turn), i};
+  const mfab_ranked_t *sorted = mfab_sort(selector->picks, count);
   for (uint32_t i = 0; i < count; i++) {
-    selector->sorted_keys[i] = chosen->keys[selector->picks[i].place];
-    selector->sorted_tags[i] = chosen->tags[selector->picks[i].place];
+    selector->sorted_keys[i] = chosen->keys[sorted[i].index];
+    selector->sorted_tags[i] = chosen->tags[sorted[i].index];
   }
   chosen->keys = selector->sorted_keys;
   chosen->tags = selector->sorted_tags;

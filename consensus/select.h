@@ -2,6 +2,7 @@
 #ifndef MFAB_CONSENSUS_SELECT_H
 #define MFAB_CONSENSUS_SELECT_H
 
+#include "consensus/sort.h"
 #include "consensus/trust.h"
 
 MFAB_BEGIN_DECLS
@@ -15,7 +16,7 @@ typedef struct mfab_selector {
   uint32_t next_explorer;
 
   /* For when something favours a tile, so that the keys are not best first. */
-  struct mfab_pick *picks;
+  mfab_ranked_t *picks;
   uint64_t *sorted_keys;
   uint16_t *sorted_tags;
 } mfab_selector_t;

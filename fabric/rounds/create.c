@@ -85,7 +85,7 @@ static mfab_status_t gather_holdings(mfab_group_t *group, const mfab_rounds_opti
   for (uint32_t rank = 0; rank < ranks; rank++)
     longest = census->ranks[rank].producers > longest ? census->ranks[rank].producers : longest;
   census->own = calloc(longest, sizeof *census->own);
-  census->holdings = calloc(longest * ranks, sizeof *census->holdings);
+  census->holdings = calloc(longest * ranks + 1, sizeof *census->holdings);
   mfab_status_t status =
       agree(group, census->own && census->holdings ? MFAB_OK : mfab_fail_memory("producers"));
   if (status != MFAB_OK)

@@ -110,7 +110,8 @@ static void post(simulation_t *simulation, uint32_t from, uint32_t to, message_t
   }
   if (sender->sending_until < simulation->now)
     sender->sending_until = simulation->now;
-  sender->sending_until += scenario->bytes_per_tick ? message->bytes / scenario->bytes_per_tick : 0;
+  if (scenario->bytes_per_tick)
+    sender->sending_until += (message->bytes + scenario->bytes_per_tick - 1) / scenario->bytes_per_tick;
   message->from = from;
   message->epoch = sender->epoch;
   message->due =

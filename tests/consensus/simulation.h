@@ -46,7 +46,7 @@ typedef struct round_record {
 float scenario_noise(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
                      uint32_t stream);
 
-simulation_t *simulation_create(const scenario_t *scenario, uint32_t most_rounds);
+simulation_t *simulation_create(const scenario_t *given, uint32_t most_rounds);
 void simulation_destroy(simulation_t *simulation);
 
 /* The rank dies after `ticks`, and what it has sent but not delivered is lost. The others learn of it one

@@ -2,6 +2,8 @@
 #include "tests/consensus/job.h"
 #include "tests/support/harness.h"
 
+#include <stdlib.h>
+
 static mfab_fabric_t *lasting; /* keeps MPI up, and brings the ranks to each test together */
 
 static void open_lasting(void) {
@@ -45,9 +47,7 @@ START_TEST(a_wait_ends_and_names_its_step) {
   static const char *const steps[] = {"to close its round", "to cast its ballot", "as many signals",
                                       "to pop and release", "its tiles"};
   fault_t fault = (fault_t)_i;
-  int ranks = mfab_fabric_ranks(lasting);
-  if (ranks == 1 && fault < OVERCOUNTS)
-    return;
+
   mfab_fabric_t *fabric = NULL;
   assert_ok(mfab_fabric_agree(lasting, MFAB_OK));
   assert_ok(
@@ -58,8 +58,7 @@ START_TEST(a_wait_ends_and_names_its_step) {
   job_open(&job, fabric, &scenario, 0);
   ck_assert_int_lt(run_into(&job, fault), 0);
   ck_assert_msg(strstr(mfab_last_error(), steps[fault]), "%s", mfab_last_error());
-  ck_assert_msg(ranks == 1 || fault > NEVER_CASTS || strstr(mfab_last_error(), "rank 1"), "%s",
-                mfab_last_error());
+  ck_assert_msg(fault > NEVER_CASTS || strstr(mfab_last_error(), "rank 1"), "%s", mfab_last_error());
   ck_assert_int_lt(mfab_round_close(job.rounds, 0, 0, test_stream), 0);
   ck_assert_int_lt(mfab_fabric_close(fabric), 0);
   test_free(MFAB_MEMORY_PINNED, job.maps);
@@ -71,7 +70,8 @@ Suite *test_suite(void) {
   Suite *suite = suite_create("deadlines");
   TCase *tests = tcase_create("deadlines");
   tcase_add_unchecked_fixture(tests, open_lasting, close_lasting);
-  tcase_add_loop_test(tests, a_wait_ends_and_names_its_step, 0, FAULTS);
+  bool has_peers = getenv("OMPI_COMM_WORLD_SIZE") != NULL;
+  tcase_add_loop_test(tests, a_wait_ends_and_names_its_step, has_peers ? NEVER_CLOSES : OVERCOUNTS, FAULTS);
   suite_add_tcase(suite, tests);
   return suite;
 }

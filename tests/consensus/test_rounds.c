@@ -24,7 +24,7 @@ static void close_fabric(void) {
 }
 
 static float holds_an_object(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
-  return producer != 1 && scenario_noise(scenario, round / 4, producer, tile, 50) < 0.05F;
+  return producer != 1 && scenario_noise(scenario, round / 4, producer, tile, 50) < 0.05F ? 1.0F : 0.0F;
 }
 
 /* Observer 2 lies, and producer 1 cries wolf. */

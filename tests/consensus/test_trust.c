@@ -9,7 +9,7 @@ enum { HONEST = 3, OBSERVERS = 5, TURNING_ROUND = 100, EMPTY_ROUNDS = 500 };
 typedef enum lie { CONSTANT, SILENT, RANDOM, INVERTED, COLLUDING, TURNING, LIES } lie_t;
 
 static float holds_an_object(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
-  return scenario_noise(scenario, round, producer, tile, 50) < 0.15F;
+  return scenario_noise(scenario, round, producer, tile, 50) < 0.15F ? 1.0F : 0.0F;
 }
 
 /* There are more objects than slots, so the chosen set turns on the honest observers' noise. */
@@ -30,7 +30,7 @@ static float score_with_liars(const scenario_t *scenario, uint64_t round, uint32
   case INVERTED:
     return 1 - honest;
   default:
-    return scenario_noise(scenario, 0, producer, tile, 51) < 0.3F;
+    return scenario_noise(scenario, 0, producer, tile, 51) < 0.3F ? 1.0F : 0.0F;
   }
 }
 
@@ -103,15 +103,15 @@ END_TEST
 
 /* Producer 0 always has more objects than there are slots. The last has one, in tile 0, after a long time. */
 static float late_object(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
-  return producer == 0 ||
-         (producer == scenario->producers - 1 && tile == 0 && round >= EMPTY_ROUNDS + scenario->seed);
+  bool appeared = producer == scenario->producers - 1 && tile == 0 && round >= EMPTY_ROUNDS + scenario->seed;
+  return producer == 0 || appeared ? 1.0F : 0.0F;
 }
 
 static float score_beside_noise(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
                                 uint32_t observer) {
   float noise = scenario_noise(scenario, round, producer, tile, observer);
   if (producer == 0)
-    return round < 100 ? 0.5F * noise * (tile < 8) : 0.3F + 0.3F * noise;
+    return round < 100 ? (tile < 8 ? 0.5F * noise : 0) : 0.3F + 0.3F * noise;
   return late_object(scenario, round, producer, tile) ? 0.95F : noise * *(const float *)scenario->context;
 }
 

@@ -62,7 +62,7 @@ typedef enum mfab_trust_kind { MFAB_TRUST_OBSERVER, MFAB_TRUST_PRODUCER, MFAB_TR
 /* Collective. A fabric has one at a time, and destroys it when it closes. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                                           mfab_rounds_t **rounds);
-/* Collective. */
+/* Collective. Tiles that are out still return to their owners. */
 MFAB_API mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds);
 
 /* Where this rank's observers push mfab_signal_t records. It has room for the open rounds' signals for this
