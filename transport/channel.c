@@ -12,8 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A kernel's push is invisible to the host, so an outbox in use is polled, ever more slowly while empty. */
-enum { FIRST_PAUSE_NS = 2000, LONGEST_PAUSE_NS = 200000, LONGEST_ANNOUNCED_PAUSE_NS = 20000000 };
+/* A kernel's push or pop is invisible to the host. So an outbox in use is polled, ever more slowly while it
+ * is empty, and so is an inbox while it is full. */
+enum { FIRST_PAUSE_NS = 2000, LONGEST_PAUSE_NS = 200000, ANNOUNCED_PAUSE_NS = 20000000 };
 enum { DIRECT_SENDS = 1024 };
 
 typedef struct arrival {
@@ -62,7 +63,13 @@ struct mfab_channel {
   size_t arrivals;
   int first_served;
   uint64_t delivered;
+  uint64_t full_pause_ns; /* 0 unless the last delivery found no room */
+  uint64_t found_full_ns;
 };
+
+static uint64_t longer(uint64_t pause_ns) {
+  return mfab_min(2 * pause_ns + FIRST_PAUSE_NS, LONGEST_PAUSE_NS);
+}
 
 static mfab_status_t tell(mfab_channel_t *channel, int peer, mfab_wire_records_t message) {
   return mfab_group_send(channel->mesh->group, peer, MFAB_MESSAGE_RECORDS + channel->options.flow, &message,
@@ -212,8 +219,7 @@ static mfab_status_t start_forward(mfab_channel_t *channel) {
 
 static mfab_status_t finish_forward(mfab_channel_t *channel) {
   uint64_t records = channel->counts[channel->mesh->size];
-  uint64_t longest_ns = channel->options.announced ? LONGEST_ANNOUNCED_PAUSE_NS : LONGEST_PAUSE_NS;
-  bool expected = channel->forwarded + records <= channel->announced;
+  bool expected = records == 0 || channel->forwarded + records <= channel->announced;
   mfab_mark_drop(&channel->marks, channel->forward_done);
   channel->forwarding = false;
   channel->forwarded += records;
@@ -221,9 +227,7 @@ static mfab_status_t finish_forward(mfab_channel_t *channel) {
   if (!expected)
     channel->pause_ns = 1;
   else
-    channel->pause_ns = channel->options.announced
-                            ? longest_ns
-                            : mfab_min(2 * channel->pause_ns + FIRST_PAUSE_NS, longest_ns);
+    channel->pause_ns = channel->options.announced ? ANNOUNCED_PAUSE_NS : longer(channel->pause_ns);
   mfab_status_t status = MFAB_OK;
   for (int rank = 0; status >= 0 && rank < channel->mesh->size; rank++) {
     mfab_range_t parcel = {channel->peers[rank].forward_offset, records * channel->record_bytes};
@@ -337,10 +341,17 @@ static mfab_status_t finish_delivery(mfab_channel_t *channel, int rank) {
   return emptied > 0 ? tell(channel, rank, (mfab_wire_records_t){.answered = emptied}) : MFAB_OK;
 }
 
+/* On the CPU a try costs no launch, so there is no reason to pause. */
+static bool may_have_room(const mfab_channel_t *channel) {
+  return mfab_pbm_has_subscribers(channel->options.inbox) &&
+         (channel->full_pause_ns == 0 || !mfab_device_is_gpu(channel->mesh->device) ||
+          mfab_clock_ns() - channel->found_full_ns >= channel->full_pause_ns);
+}
+
 static mfab_status_t deliver(mfab_channel_t *channel) {
   mfab_status_t status = MFAB_OK;
-  if (!channel->delivering && channel->arrivals > 0 &&
-      (channel->discards || mfab_pbm_has_subscribers(channel->options.inbox)))
+  uint64_t delivered = channel->delivered;
+  if (!channel->delivering && channel->arrivals > 0 && (channel->discards || may_have_room(channel)))
     status = start_delivery(channel);
   if (status < 0 || !channel->delivering ||
       (status = mfab_mark_query(&channel->marks, channel->delivery_done)) != MFAB_OK)
@@ -350,6 +361,8 @@ static mfab_status_t deliver(mfab_channel_t *channel) {
   for (int rank = 0; status >= 0 && rank < channel->mesh->size; rank++)
     if (channel->peers[rank].delivering)
       status = finish_delivery(channel, rank);
+  channel->full_pause_ns = channel->delivered > delivered ? 0 : longer(channel->full_pause_ns);
+  channel->found_full_ns = mfab_clock_ns();
   return status;
 }
 

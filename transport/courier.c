@@ -11,6 +11,9 @@
 enum { INDEX_BITS = 22, PACK_ALIGNMENT = 16, AMPLE_SENDS = 1 << 16 };
 _Static_assert(2 * MFAB_FTM_MAX_CAPACITY <= 1U << INDEX_BITS, "an id holds its send's index");
 
+/* Open MPI sends up to 4 KiB at once. A longer message may arrive only while its sender keeps calling. */
+enum { LOANS_PER_MESSAGE = 3968 / sizeof(mfab_wire_tensor_t) };
+
 typedef struct send {
   STAILQ_ENTRY(send) link;
   uint64_t id; /* 0 while the send is free */
@@ -136,7 +139,7 @@ mfab_status_t mfab_courier_close(mfab_courier_t *courier) {
 static way_t way_of(const mfab_courier_t *courier, const send_t *send) {
   if (send->peer == courier->mesh->rank)
     return WAY_LEND;
-  mfab_loan_t loan = send->region ? send->region->loans[send->peer] : MFAB_LOAN_NONE;
+  mfab_loan_t loan = send->region && !courier->always_copy ? send->region->loans[send->peer] : MFAB_LOAN_NONE;
   return loan == MFAB_LOAN_MAPPED ? WAY_LEND : loan == MFAB_LOAN_PENDING ? WAY_NOT_YET : WAY_COPY;
 }
 
@@ -210,6 +213,17 @@ static mfab_status_t count_ready(mfab_courier_t *courier, int rank, way_t way, u
   return MFAB_OK;
 }
 
+static mfab_status_t lend(mfab_courier_t *courier, int rank) {
+  uint64_t bytes = 0;
+  uint32_t left = 0;
+  mfab_status_t status = count_ready(courier, rank, WAY_LEND, UINT64_MAX, &left, &bytes);
+  for (uint32_t count; status >= 0 && left > 0; left -= count) {
+    count = rank == courier->mesh->rank ? left : (uint32_t)mfab_min(left, LOANS_PER_MESSAGE);
+    status = announce(courier, rank, count, NULL);
+  }
+  return status;
+}
+
 static mfab_status_t gather_parcel(mfab_courier_t *courier, int rank) {
   mfab_mesh_t *mesh = courier->mesh;
   peer_t *peer = &courier->peers[rank];
@@ -241,7 +255,9 @@ static mfab_status_t start_parcel(mfab_courier_t *courier, int rank) {
   const send_t *first = STAILQ_FIRST(&peer->queued);
   if (first->bytes > arena->space.bytes && way_of(courier, first) == WAY_COPY)
     return fail_too_large(courier, first); /* the peer has refused its region since the send */
-  mfab_status_t status = count_ready(courier, rank, WAY_COPY, arena->space.bytes, &count, &bytes);
+  bool alone = link->packs_below > 0 && first->dense && first->bytes >= link->packs_below;
+  mfab_status_t status =
+      count_ready(courier, rank, WAY_COPY, alone ? first->bytes : arena->space.bytes, &count, &bytes);
   mfab_range_t room = mfab_arena_room(arena, bytes);
   if (status >= 0 && room.bytes < bytes)
     status = count_ready(courier, rank, WAY_COPY, room.bytes, &count, &bytes);
@@ -292,10 +308,7 @@ static mfab_status_t dispatch(mfab_courier_t *courier, int rank) {
     if (!(first = STAILQ_FIRST(&peer->queued)))
       break;
     if (peer->packing == 0 && way_of(courier, first) == WAY_LEND) {
-      uint64_t bytes = 0;
-      uint32_t count = 0;
-      if ((status = count_ready(courier, rank, WAY_LEND, UINT64_MAX, &count, &bytes)) >= 0 && count > 0)
-        status = announce(courier, rank, count, NULL);
+      status = lend(courier, rank);
     } else if (peer->packing == 0) {
       status = start_parcel(courier, rank);
     }
@@ -322,18 +335,14 @@ static mfab_status_t examine(mfab_courier_t *courier, int peer, const mfab_item_
     return status;
   send->bytes = extent.dense_bytes;
   send->dense = extent.dense;
-  send->region =
-      peer != mesh->rank && send->bytes > 0 ? mfab_region_holding(courier->regions, &extent) : NULL;
-  if (send->region && send->region != *trusted && !send->block.pool &&
-      !mfab_region_is_current(courier->regions, send->region))
+  send->region = send->bytes > 0 ? mfab_region_holding(courier->regions, &extent) : NULL;
+  if (send->region && send->region != *trusted && !mfab_region_is_current(courier->regions, send->region))
     send->region = NULL;
   *trusted = send->region;
   if (!send->region && !send->block.pool && send->bytes > 0 &&
       (status = mfab_item_check_location(mesh->device, item)) < 0 &&
       !mfab_regions_have_mapped(courier->regions, &extent))
     return status;
-  if (courier->always_copy)
-    send->region = NULL;
   send->peer = peer;
   bool fits = way_of(courier, send) != WAY_COPY || send->bytes <= mesh->flows[MFAB_FLOW_TENSORS].bytes;
   return fits ? MFAB_OK : fail_too_large(courier, send);

@@ -8,6 +8,8 @@
 
 #define PIECE_BYTES ((uint64_t)1 << 30) /* MPI counts in ints */
 
+enum { PACKS_BELOW = 128 << 10 };
+
 typedef struct piece {
   MPI_Request request;
   mfab_range_t range;
@@ -43,6 +45,7 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
     state->peers[peer].sends = state->peers[peer].receives = MFAB_FIFO_OF(piece_t);
     if (mesh->links[peer].kind == MFAB_LINK_MPI) {
       mesh->links[peer].ships_in_place = !on_gpu;
+      mesh->links[peer].packs_below = on_gpu ? 0 : PACKS_BELOW;
       mesh->links[peer].through_host = true;
     }
   }
@@ -74,7 +77,11 @@ static mfab_status_t close_links(mfab_mesh_t *mesh) {
     status = mfab_first_error(status, forget(&state->peers[peer].sends, false));
     status = mfab_first_error(status, forget(&state->peers[peer].receives, true));
   }
-  status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, state->memory));
+  /* A transfer that has begun cannot be cancelled, and goes on whenever the caller next uses MPI. */
+  bool unfinished = state->pieces > 0 && mfab_group_health(mesh->group) < 0;
+  mesh->windows_in_use = unfinished && !mfab_device_is_gpu(mesh->device);
+  if (!unfinished)
+    status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, state->memory));
   free(state->peers);
   free(state);
   mesh->mpi = NULL;

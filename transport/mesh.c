@@ -144,7 +144,8 @@ mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh) {
 }
 
 mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh) {
-  mfab_status_t status = mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE, mesh->windows);
+  mfab_status_t status =
+      mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE, mesh->windows_in_use ? NULL : mesh->windows);
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->peripheral_stream));
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->focus_stream));
   for (int peer = 0; mesh->links && peer < mesh->size; peer++)

@@ -37,7 +37,8 @@ struct mfab_link {
   const mfab_link_ops_t *ops;
   unsigned char *outgoing;
   unsigned char *incoming;
-  bool ships_in_place; /* `from` may be any device memory */
+  bool ships_in_place;  /* `from` may be any device memory */
+  uint64_t packs_below; /* unless 0, a dense tensor this long ships sooner in place, by itself */
   bool through_host;
   mfab_share_t share; /* of the peer's windows */
   void *mapping;
@@ -67,6 +68,7 @@ struct mfab_mesh {
   mfab_range_t kernel_lane;
   size_t window_bytes;
   unsigned char *windows;
+  bool windows_in_use; /* by MPI, after a failure: they can then never be freed */
 
   struct mfab_nccl_state *nccl;
   struct mfab_mpi_state *mpi;

@@ -7,6 +7,11 @@
 
 enum { MFAB_LANE_CELLS = 64, MFAB_LANE_CELL_WORDS = 64 };
 
+typedef struct mfab_lane_run {
+  uint64_t first;
+  uint64_t count;
+} mfab_lane_run_t;
+
 /* The peer stores into the first three, and into the slots that follow the struct. */
 typedef struct mfab_lane_end {
   __attribute__((aligned(256))) uint64_t published; /* records that may be read from the slots */
@@ -16,7 +21,8 @@ typedef struct mfab_lane_end {
 
   __attribute__((aligned(256))) uint64_t pushed;
   uint64_t popped;
-  uint64_t grid_counts[2]; /* where the blocks of a grid learn how many to push, and to pop */
+  mfab_lane_run_t to_push; /* where the blocks of a grid learn what to copy */
+  mfab_lane_run_t to_pop;
 } mfab_lane_end_t;
 
 #endif
