@@ -1,11 +1,16 @@
 target_include_directories(mailfab INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
 add_subdirectory(video)
 
-mailfab_library(bench SOURCES gpu.c bench/report.c bench/wip.c DEPENDS mailfab)
-if(MAILFAB_HAS_CUDA)
-  target_link_libraries(mailfab_bench PRIVATE mailfab_cudart)
-endif()
+mailfab_library(bench
+  SOURCES gpu.c bench/report.c bench/local.c bench/local_host.c
+  CUDA bench/local_gpu.cu bench/local_kernels.cu
+  DEPENDS mailfab)
 include(bench/consensus.cmake)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/link.cmake)
+  include(bench/link.cmake)
+else()
+  target_sources(mailfab_bench PRIVATE bench/wip.c)
+endif()
 
 mailfab_program(mailfab_command
   SOURCES command/main.c command/options.c command/output.c command/info.c command/bench.c

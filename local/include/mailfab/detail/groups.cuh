@@ -20,7 +20,7 @@ MFAB_INLINE unsigned block_size() {
 /* A block's last warp may be short. */
 MFAB_INLINE mfab_team_t whole_warp() {
   unsigned size = min(block_size() - (block_rank() & ~31U), 32U);
-  return {~0U >> (32 - size), block_rank() & 31, size};
+  return {~0U >> (32 - size), block_rank() & 31, size, false};
 }
 
 /* A group offers rank, size and sync; `lead` runs a function in one team of it, and `decide` also gives
@@ -45,7 +45,7 @@ struct lanes {
 
 /* One thread, which may be in divergent code. */
 struct thread : detail::lanes {
-  MFAB_INLINE thread() : lanes{{1U << mfab_lane(), 0, 1}} {}
+  MFAB_INLINE thread() : lanes{{0, 0, 1, true}} {}
 };
 
 /* Every thread of the warp makes the same call. */

@@ -70,7 +70,8 @@ protected:
   MFAB_INLINE span claim_as(mfab_team_t team, uint64_t count) {
     /* Calls by single threads leave the members' cursors different. */
     uint64_t leaders = mfab_team_leaders(team, cursor_.limit << 1 | cursor_.confident);
-    cursor_ = {leaders >> 1, (leaders & 1) != 0};
+    cursor_.limit = leaders >> 1;
+    cursor_.confident = leaders & 1;
     return mfab_ring_claim(&ring_, team, &cursor_, count);
   }
 

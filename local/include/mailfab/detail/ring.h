@@ -39,7 +39,8 @@ typedef struct mfab_ring_control {
 /* What a caller remembers between claims, to spare the shared counters. Start it at zero. */
 typedef struct mfab_ring_cursor {
   uint64_t limit;
-  bool confident; /* its last claim was met in full */
+  uint64_t fenced; /* the limit that this very thread knew at its last fence */
+  bool confident;  /* its last claim was met in full */
 } mfab_ring_cursor_t;
 
 typedef struct mfab_ring_span {
@@ -103,10 +104,9 @@ MFAB_INLINE uint32_t mfab_ring_finished_in(const mfab_pbm_view_t *ring, unsigned
   return (uint64_t)this_lap == mfab_tally_of_first(count) ? count : 0;
 }
 
-/* Scans on from `known`, a segment for each member, until `goal` or a gap. Returns the side's frontier. */
+/* Scans on from `done`, a segment for each member, until `goal` or a gap. Returns the side's frontier. */
 MFAB_INLINE uint64_t mfab_ring_scan(const mfab_pbm_view_t *ring, mfab_team_t team, unsigned side,
-                                    uint64_t known, uint64_t goal) {
-  uint64_t done = known;
+                                    uint64_t done, uint64_t goal) {
   for (bool gap = false; !gap && done < goal;) {
     uint64_t segment = (done >> ring->log_segment) + team.rank;
     uint32_t finished = mfab_ring_finished_in(ring, side, segment);
@@ -114,74 +114,86 @@ MFAB_INLINE uint64_t mfab_ring_scan(const mfab_pbm_view_t *ring, mfab_team_t tea
     gap = mfab_team_first_stop(team, finished < 1U << ring->log_segment, &end);
     done = mfab_max(done, end);
   }
-  if (done > known) {
-    mfab_team_sync(team);
-    if (team.rank == 0)
-      mfab_max_release(&ring->control->sides[side].done, done); /* [frontier] */
-  }
+  mfab_team_sync(team);
   return done;
 }
 
+/* Scans on from the side's stored frontier, and stores what it finds. */
 MFAB_INLINE uint64_t mfab_ring_frontier(const mfab_pbm_view_t *ring, mfab_team_t team, unsigned side,
                                         uint64_t goal) {
-  uint64_t known = mfab_load_acquire(&ring->control->sides[side].done); /* [frontier] */
-  return mfab_ring_scan(ring, team, side, mfab_team_leaders(team, known), goal);
+  uint64_t *stored = &ring->control->sides[side].done;
+  uint64_t known = mfab_team_leaders(team, mfab_load_acquire(stored)); /* [frontier] */
+  uint64_t done = mfab_ring_scan(ring, team, side, known, goal);
+  if (done > known && team.rank == 0)
+    mfab_max_release(stored, done); /* [frontier] */
+  return done;
 }
 
-/* The limit as it was last stored. Each member may see another value. */
-MFAB_INLINE uint64_t mfab_ring_stored_limit(const mfab_pbm_view_t *ring) {
+/* Where the side's limit is stored, for the next team to start from. */
+MFAB_INLINE uint64_t *mfab_ring_stored_limit(const mfab_pbm_view_t *ring) {
   mfab_ring_control_t *control = ring->control;
-  return mfab_load_acquire(ring->side == MFAB_PUSH_SIDE ? &control->push_limit
-                                                        : &control->sides[MFAB_PUSH_SIDE].done);
+  return ring->side == MFAB_PUSH_SIDE ? &control->push_limit : &control->sides[MFAB_PUSH_SIDE].done;
 }
 
-MFAB_INLINE uint64_t mfab_ring_raise_limit(const mfab_pbm_view_t *ring, mfab_team_t team, uint64_t limit,
-                                           uint64_t goal) {
-  if (limit >= goal)
-    return limit;
+MFAB_INLINE uint64_t mfab_ring_scan_limit(const mfab_pbm_view_t *ring, mfab_team_t team, uint64_t limit,
+                                          uint64_t goal) {
   if (ring->side != MFAB_PUSH_SIDE)
     return mfab_ring_scan(ring, team, MFAB_PUSH_SIDE, limit, goal);
-
   /* With no reliable reader the pushes bound themselves, so that a slow one is not lapped. */
   uint64_t sides = mfab_team_leaders(team, mfab_load(&ring->control->reliable));
   uint64_t slowest = UINT64_MAX;
   for (sides = sides ? sides : 1U << MFAB_PUSH_SIDE; sides; sides &= sides - 1)
     slowest =
         mfab_min(slowest, mfab_ring_frontier(ring, team, mfab_lowest_bit(sides), goal - ring->capacity));
-  if (slowest + ring->capacity <= limit)
-    return limit;
-  if (team.rank == 0)
-    mfab_max_release(&ring->control->push_limit, slowest + ring->capacity); /* [frontier] */
-  return slowest + ring->capacity;
+  return mfab_max(limit, slowest + ring->capacity);
 }
 
-/* Takes up to `want` positions, and returns how many. All members pass the same cursor and `want`. */
+/* Raises the cursor's limit towards `asked + want`, where `asked` is the leader's. Returns the room. */
+MFAB_INLINE uint64_t mfab_ring_look(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor,
+                                    uint64_t asked, uint64_t want, bool *scanned) {
+  uint64_t known = mfab_team_leaders(team, mfab_load_acquire(mfab_ring_stored_limit(ring))); /* [frontier] */
+  known = mfab_max(known, cursor->limit);
+  asked = mfab_team_leaders(team, asked);
+  cursor->limit = known < asked + want ? mfab_ring_scan_limit(ring, team, known, asked + want) : known;
+  *scanned |= cursor->limit > known;
+  return mfab_min(want, mfab_excess(cursor->limit, asked));
+}
+
+/* A fence is the dearest step of a claim. One serves [ticket] and [frontier] both, and serves later tickets
+ * too, until the limit moves. */
+MFAB_INLINE void mfab_ring_share_limit(const mfab_pbm_view_t *ring, mfab_team_t team,
+                                       mfab_ring_cursor_t *cursor, bool scanned) {
+  if (team.rank != 0 || cursor->fenced == cursor->limit)
+    return;
+  mfab_fence();
+  cursor->fenced = cursor->limit;
+  if (scanned)
+    mfab_max_after_release_fence(mfab_ring_stored_limit(ring), cursor->limit);
+}
+
+/* Takes up to `want` positions, and returns how many. All members have the same limit, confidence and `want`.
+ */
 MFAB_INLINE uint64_t mfab_ring_take(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor,
                                     uint64_t want, uint64_t *position) {
   mfab_ring_side_t *side = &ring->control->sides[ring->side];
-  uint64_t limit = cursor->limit;
-  if (!cursor->confident) {
-    /* Look before asking: pollers that kept `asked` inflated would starve each other for ever. */
-    uint64_t seen = mfab_load(&side->asked);
-    limit = mfab_max(limit, mfab_team_leaders(team, mfab_ring_stored_limit(ring)));
-    seen = mfab_team_leaders(team, seen);
-    cursor->limit = limit = mfab_ring_raise_limit(ring, team, limit, seen + want);
-    want = mfab_min(want, mfab_excess(limit, seen));
-    if (want == 0)
-      return 0;
-  }
-  uint64_t asked = mfab_team_leaders(team, team.rank == 0 ? mfab_fetch_add(&side->asked, want) : 0);
-  if (limit < asked + want) {
-    limit = mfab_max(limit, mfab_team_leaders(team, mfab_ring_stored_limit(ring)));
-    cursor->limit = limit = mfab_ring_raise_limit(ring, team, limit, asked + want);
-  }
-  uint64_t granted = mfab_min(want, mfab_excess(limit, asked));
+  bool wary = !cursor->confident;
+  bool scanned = false;
+  /* Look before asking: pollers that kept `asked` inflated would starve each other for ever. */
+  if (wary && !(want = mfab_ring_look(ring, team, cursor, mfab_load(&side->asked), want, &scanned)))
+    return 0;
+  uint64_t asked = team.rank == 0 ? mfab_fetch_add(&side->asked, want) : 0;
+  if (wary)
+    mfab_ring_share_limit(ring, team, cursor, scanned); /* while the answer travels */
+  asked = mfab_team_leaders(team, asked);
+  uint64_t granted =
+      cursor->limit >= asked + want ? want : mfab_ring_look(ring, team, cursor, asked, want, &scanned);
   cursor->confident = granted == want;
-  uint64_t ticket = 0;
   if (team.rank == 0 && granted < want)
     mfab_add(&side->asked, granted - want);
-  if (team.rank == 0 && granted > 0)
-    ticket = mfab_fetch_add_acq_rel(&side->ticket, granted); /* [ticket] */
+  if (granted == 0)
+    return 0;
+  mfab_ring_share_limit(ring, team, cursor, scanned);
+  uint64_t ticket = team.rank == 0 ? mfab_take_after_release_fence(&side->ticket, granted) : 0; /* [ticket] */
   mfab_team_sync(team);
   *position = mfab_team_leaders(team, ticket);
   return granted;

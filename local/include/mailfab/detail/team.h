@@ -8,6 +8,7 @@ typedef struct mfab_team {
   unsigned lanes; /* as a mask */
   unsigned rank;  /* 0 leads */
   unsigned size;
+  bool alone; /* a constant, by which the compiler drops the talk between members */
 } mfab_team_t;
 
 #ifdef __CUDACC__
@@ -19,19 +20,22 @@ MFAB_INLINE unsigned mfab_lane(void) {
 }
 
 MFAB_INLINE mfab_team_t mfab_team_of(unsigned lanes) {
-  return {lanes, (unsigned)__popc(lanes & ((1U << mfab_lane()) - 1)), (unsigned)__popc(lanes)};
+  return {lanes, (unsigned)__popc(lanes & ((1U << mfab_lane()) - 1)), (unsigned)__popc(lanes), false};
 }
 
 MFAB_INLINE void mfab_team_sync(mfab_team_t team) {
-  __syncwarp(team.lanes);
+  if (!team.alone)
+    __syncwarp(team.lanes);
 }
 
 MFAB_INLINE uint64_t mfab_team_leaders(mfab_team_t team, uint64_t value) {
-  return __shfl_sync(team.lanes, value, __ffs((int)team.lanes) - 1);
+  return team.alone ? value : __shfl_sync(team.lanes, value, __ffs((int)team.lanes) - 1);
 }
 
 /* Sets `*value` to that of the first member that stops, or else of the last. True if one stops. */
 MFAB_INLINE bool mfab_team_first_stop(mfab_team_t team, bool stops, uint64_t *value) {
+  if (team.alone)
+    return stops;
   unsigned stopped = __ballot_sync(team.lanes, stops);
   *value = __shfl_sync(team.lanes, *value, stopped ? __ffs((int)stopped) - 1 : 31 - __clz((int)team.lanes));
   return stopped != 0;
@@ -40,7 +44,7 @@ MFAB_INLINE bool mfab_team_first_stop(mfab_team_t team, bool stops, uint64_t *va
 #else
 
 MFAB_INLINE mfab_team_t mfab_team_alone(void) {
-  mfab_team_t team = {1, 0, 1};
+  mfab_team_t team = {1, 0, 1, true};
   return team;
 }
 

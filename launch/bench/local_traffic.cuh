@@ -1,0 +1,247 @@
+/* The kernels that use <mailfab/device.cuh> as a user's would. */
+#ifndef MAILFAB_BENCH_LOCAL_TRAFFIC_CUH
+#define MAILFAB_BENCH_LOCAL_TRAFFIC_CUH
+
+#include "launch/bench/local_gpu.cuh"
+
+#include <mailfab/device.cuh>
+
+#include <type_traits>
+
+constexpr unsigned TRAFFIC_BLOCK = 256;
+constexpr unsigned MOST_READERS = 4;
+
+/* The sum of squares of the ids tells a lost record from a doubled one. */
+struct delivery {
+  unsigned long long records;
+  unsigned long long squares;
+  unsigned long long torn;
+  alignas(128) int finished;
+};
+
+struct traffic_plan {
+  mfab_pbm_view_t push;
+  mfab_pbm_view_t pops[MOST_READERS];
+  uint32_t readers;
+  uint32_t batch;
+  uint32_t each;        /* records from each pushing group */
+  uint32_t pause_ns;    /* after a claim that got nothing */
+  uint64_t end;         /* the position after the last record */
+  delivery *deliveries; /* one for each reader */
+};
+
+template <class Group>
+__device__ bool anyone(bool value) {
+  if (std::is_same_v<Group, mfab::thread>)
+    return value;
+  return std::is_same_v<Group, mfab::block> ? __syncthreads_or(value) : __any_sync(~0U, value);
+}
+
+template <class Group, uint32_t Words>
+__device__ void produce(const traffic_plan &plan, uint32_t group_index) {
+  Group group;
+  mfab::producer out(plan.push);
+  spin_limit limit;
+  for (uint32_t id = group_index * plan.each, end = id + plan.each; id != end;) {
+    mfab::span slots = out.claim(group, min(plan.batch, end - id));
+    for (uint32_t record = group.rank() / Words; record < slots.count; record += group.size() / Words)
+      static_cast<word_t *>(out.record(slots, record))[group.rank() % Words] =
+          word_of(id + record, group.rank() % Words);
+    out.publish(group, slots);
+    id += slots.count;
+    if (slots.count == 0) {
+      if (anyone<Group>(limit.reached()))
+        return;
+      __nanosleep(plan.pause_ns);
+    }
+  }
+}
+
+template <class Group, uint32_t Words>
+__device__ void check_span(const mfab::consumer &in, mfab::span slots, delivery &seen) {
+  constexpr uint32_t DEPTH = 8;
+  Group group;
+  uint32_t step = group.size() / Words;
+  uint32_t place = group.rank() % Words;
+  for (uint32_t base = 0; base < slots.count; base += DEPTH * step) {
+    word_t held[DEPTH];
+#pragma unroll
+    for (uint32_t i = 0; i < DEPTH; i++) /* past the end, it reads the last record again */
+      held[i] = static_cast<const word_t *>(
+          in.record(slots, min(base + i * step + group.rank() / Words, slots.count - 1)))[place];
+#pragma unroll
+    for (uint32_t i = 0; i < DEPTH; i++) {
+      uint32_t id = __shfl_sync(~0U, held[i].parts[0], 0, Words);
+      seen.torn += !word_is(held[i], id, place);
+      if (place == 0 && base + i * step + group.rank() / Words < slots.count) {
+        seen.records++;
+        seen.squares += uint64_t{id} * id;
+      }
+    }
+  }
+}
+
+template <class Group, uint32_t Words>
+__device__ void consume(const traffic_plan &plan, uint32_t reader) {
+  Group group;
+  mfab::consumer in(plan.pops[reader]);
+  delivery *total = plan.deliveries + reader;
+  delivery seen = {};
+  spin_limit limit;
+  for (uint32_t misses = 0;;) {
+    mfab::span slots = in.claim(group, plan.batch);
+    check_span<Group, Words>(in, slots, seen);
+    in.release(group, slots);
+    if (slots.count > 0 && slots.position + slots.count == plan.end && group.rank() == 0)
+      atomicExch(&total->finished, 1);
+    misses = slots.count > 0 ? 0 : misses + 1;
+    if (misses > 2 &&
+        anyone<Group>(group.rank() == 0 && (*(volatile int *)&total->finished || limit.reached())))
+      break;
+    if (misses > 0)
+      __nanosleep(plan.pause_ns);
+  }
+  for (unsigned distance = 16; distance > 0; distance /= 2) {
+    seen.records += __shfl_down_sync(~0U, seen.records, distance);
+    seen.squares += __shfl_down_sync(~0U, seen.squares, distance);
+  }
+  if (threadIdx.x % 32 == 0) {
+    atomicAdd(&total->records, seen.records);
+    atomicAdd(&total->squares, seen.squares);
+  }
+  if (seen.torn > 0)
+    atomicAdd(&total->torn, seen.torn);
+}
+
+/* Of every `readers + 1` blocks, one pushes and each other pops for one subscription. All are resident. */
+template <class Group, uint32_t Words>
+__global__ void __launch_bounds__(TRAFFIC_BLOCK) traffic(const __grid_constant__ traffic_plan plan) {
+  uint32_t role = blockIdx.x % (plan.readers + 1);
+  if (role > 0)
+    consume<Group, Words>(plan, role - 1);
+  else
+    produce<Group, Words>(plan,
+                          (blockIdx.x / (plan.readers + 1) * TRAFFIC_BLOCK + threadIdx.x) / Group().size());
+}
+
+/* Each thread reads a record of its own from memory, as the copy does. */
+static __global__ void __launch_bounds__(TRAFFIC_BLOCK)
+    push_each(mfab_pbm_view_t view, const word_t *records) {
+  mfab::producer(view).try_push(records + size_t{blockIdx.x * TRAFFIC_BLOCK + threadIdx.x} * 8, 128);
+}
+
+/* Two blocks pass one record back and forth. Block 0 notes the cycles of each round trip. */
+struct echo_result {
+  unsigned long long wrong;
+  long long cycles; /* of the whole run, which the timer measures too */
+};
+
+/* A thread holds a whole record, and a warp a word in each lane. */
+template <class Group>
+struct echo_record {
+  static constexpr uint32_t WORDS = std::is_same_v<Group, mfab::thread> ? 8 : 1;
+  word_t words[WORDS];
+
+  __device__ static uint32_t place(uint32_t i) { return WORDS > 1 ? i : threadIdx.x % 8; }
+  __device__ void store(void *to) const {
+    for (uint32_t i = 0; i < WORDS && threadIdx.x < 8; i++)
+      static_cast<word_t *>(to)[place(i)] = words[i];
+  }
+  __device__ void load(const void *from) {
+    for (uint32_t i = 0; i < WORDS; i++)
+      words[i] = static_cast<const word_t *>(from)[place(i)];
+  }
+};
+
+template <class Group, class Send, class Receive>
+__device__ void echo(uint32_t trips, uint32_t *cycles, echo_result *result, Send send, Receive receive) {
+  long long begun = clock64();
+  unsigned long long wrong = 0;
+  for (uint32_t trip = 0; trip < trips; trip++) {
+    long long start = clock64();
+    echo_record<Group> record;
+    for (uint32_t i = 0; i < record.WORDS; i++)
+      record.words[i] = word_of(trip, record.place(i));
+    if (blockIdx.x == 0)
+      send(record, trip);
+    if (!receive(record, trip)) {
+      wrong += trips - trip;
+      break;
+    }
+    if (blockIdx.x == 1)
+      send(record, trip);
+    for (uint32_t i = 0; i < record.WORDS; i++)
+      wrong += !word_is(record.words[i], trip, record.place(i));
+    if (blockIdx.x == 0 && threadIdx.x == 0)
+      cycles[trip] = clock64() - start;
+  }
+  if (wrong > 0)
+    atomicAdd(&result->wrong, wrong);
+  if (blockIdx.x == 0 && threadIdx.x == 0)
+    result->cycles = clock64() - begun;
+}
+
+struct echo_rings {
+  mfab_pbm_view_t push[2];
+  mfab_pbm_view_t pop[2];
+};
+
+template <class Group>
+__global__ void echo_by_mailbox(const __grid_constant__ echo_rings rings, uint32_t trips, uint32_t *cycles,
+                                echo_result *result) {
+  mfab::producer out(rings.push[blockIdx.x]);
+  mfab::consumer in(rings.pop[1 - blockIdx.x]);
+  Group group;
+  mfab::span held = {}; /* the record last read, which is released once the reply is on its way */
+  spin_limit limit;
+  auto send = [&](const echo_record<Group> &record, uint32_t) {
+    mfab::span slot = out.claim(group, 1);
+    if (slot.count > 0)
+      record.store(out.record(slot, 0));
+    out.publish(group, slot);
+    in.release(group, held);
+    held = {};
+  };
+  auto receive = [&](echo_record<Group> &record, uint32_t) {
+    while ((held = in.claim(group, 1)).count == 0)
+      if (anyone<Group>(limit.reached()))
+        return false;
+    record.load(in.record(held, 0));
+    return true;
+  };
+  echo<Group>(trips, cycles, result, send, receive);
+  in.release(group, held);
+}
+
+/* The least that can carry a record: a buffer and a flag for each direction. */
+struct bare_slot {
+  alignas(128) word_t record[8];
+  alignas(128) uint64_t flag;
+};
+
+static __global__ void echo_by_flag(bare_slot *slots, uint32_t trips, uint32_t *cycles, echo_result *result) {
+  bare_slot *out = slots + blockIdx.x;
+  bare_slot *in = slots + (1 - blockIdx.x);
+  spin_limit limit;
+  auto send = [&](const echo_record<mfab::warp> &record, uint32_t trip) {
+    record.store(out->record);
+    __syncwarp();
+    if (threadIdx.x == 0)
+      asm volatile("st.release.gpu.global.u64 [%0], %1;"
+                   :
+                   : "l"(&out->flag), "l"(uint64_t{trip} + 1)
+                   : "memory");
+  };
+  auto receive = [&](echo_record<mfab::warp> &record, uint32_t trip) {
+    for (uint64_t flag = 0; flag != trip + 1;) {
+      asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(flag) : "l"(&in->flag) : "memory");
+      if (limit.reached())
+        return false;
+    }
+    record.load(in->record);
+    return true;
+  };
+  echo<mfab::warp>(trips, cycles, result, send, receive);
+}
+
+#endif
