@@ -2,16 +2,20 @@
 #include "tests/consensus/job.h"
 #include "tests/support/harness.h"
 
+#include <mpi.h>
 #include <stdlib.h>
 
-static mfab_fabric_t *lasting; /* keeps MPI up, and brings the ranks to each test together */
-
-static void open_lasting(void) {
-  assert_ok(mfab_fabric_open(NULL, &lasting));
+static bool has_peers(void) {
+  return getenv("OMPI_COMM_WORLD_SIZE") != NULL;
 }
 
-static void close_lasting(void) {
-  assert_ok(mfab_fabric_close(lasting));
+/* The suite owns MPI, because the library does not finalise it after a fabric has failed. */
+static void start_mpi(void) {
+  ck_assert(!has_peers() || MPI_Init(NULL, NULL) == MPI_SUCCESS);
+}
+
+static void stop_mpi(void) {
+  ck_assert(!has_peers() || MPI_Finalize() == MPI_SUCCESS);
 }
 
 typedef enum fault { NEVER_CLOSES, NEVER_CASTS, OVERCOUNTS, NEVER_POPS, NEVER_SETTLES, FAULTS } fault_t;
@@ -49,7 +53,7 @@ START_TEST(a_wait_ends_and_names_its_step) {
   fault_t fault = (fault_t)_i;
 
   mfab_fabric_t *fabric = NULL;
-  assert_ok(mfab_fabric_agree(lasting, MFAB_OK));
+  ck_assert(!has_peers() || MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
   assert_ok(
       mfab_fabric_open(&(mfab_fabric_options_t){sizeof(mfab_fabric_options_t), .timeout_s = 1.5}, &fabric));
   scenario_t scenario = {.terms = {.focus = 8}, .producers = 1, .tiles = 20, .score = scenario_noise};
@@ -69,9 +73,8 @@ END_TEST
 Suite *test_suite(void) {
   Suite *suite = suite_create("deadlines");
   TCase *tests = tcase_create("deadlines");
-  tcase_add_unchecked_fixture(tests, open_lasting, close_lasting);
-  bool has_peers = getenv("OMPI_COMM_WORLD_SIZE") != NULL;
-  tcase_add_loop_test(tests, a_wait_ends_and_names_its_step, has_peers ? NEVER_CLOSES : OVERCOUNTS, FAULTS);
+  tcase_add_unchecked_fixture(tests, start_mpi, stop_mpi);
+  tcase_add_loop_test(tests, a_wait_ends_and_names_its_step, has_peers() ? NEVER_CLOSES : OVERCOUNTS, FAULTS);
   suite_add_tcase(suite, tests);
   return suite;
 }
