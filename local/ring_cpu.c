@@ -47,7 +47,7 @@ static mfab_status_t transfer(mfab_pbm_t *pbm, const mfab_transfer_t *job, mfab_
                     ? mfab_ring_push_cpu(&job->ring, job->buffer, job->payload_bytes, job->count)
                     : mfab_ring_pop_cpu(&job->ring, job->buffer, job->count);
   for (uint32_t i = 0; i < job->mirror_count; i++)
-    mfab_copy_records(job->mirrors[i], job->buffer, *job->moved * job->ring.record_bytes);
+    memcpy(job->mirrors[i], job->buffer, *job->moved * job->ring.record_bytes);
   return MFAB_OK;
 }
 

@@ -11,11 +11,37 @@ void mfab_ring_store_watched(const mfab_pbm_view_t *ring, mfab_ring_span_t span,
                              const unsigned char *payloads, size_t bytes);
 uint64_t mfab_ring_pop_lossy(const mfab_pbm_view_t *ring, mfab_ring_span_t span, unsigned char *records);
 
-MFAB_INLINE void mfab_copy_records(unsigned char *to, const unsigned char *from, size_t bytes) {
-  if (bytes == 128)
-    memcpy(to, from, 128); /* a constant size is inlined */
-  else if (bytes > 0)
-    memcpy(to, from, bytes);
+/* Slots were last used by another core, and fetching them one at a time is what limits a ring. */
+enum { MFAB_PREFETCH_RECORDS = 8, MFAB_CACHE_LINE = 64 };
+
+MFAB_INLINE void mfab_prefetch_line(const unsigned char *line, bool writes) {
+#ifdef __x86_64__
+  if (writes) { /* the builtin would need a compiler flag to ask for ownership */
+    __asm__ volatile("prefetchw %0" : : "m"(*line));
+    return;
+  }
+#endif
+  if (writes)
+    __builtin_prefetch(line, 1);
+  else
+    __builtin_prefetch(line, 0);
+}
+
+/* Copies whole records to or from the span, and fetches ahead among the slots that are ready. */
+MFAB_INLINE void mfab_ring_copy_cpu(const mfab_pbm_view_t *ring, mfab_ring_span_t span, uint64_t limit,
+                                    unsigned char *records, bool pushes) {
+  uint64_t ready = mfab_excess(limit, span.position + MFAB_PREFETCH_RECORDS);
+  for (uint32_t i = 0; i < span.count; i++) {
+    unsigned char *slot = mfab_ring_record(ring, span, i);
+    for (size_t at = 0; at < ring->record_bytes; at += 128, records += 128) {
+      if (i < ready) {
+        const unsigned char *ahead = mfab_ring_record(ring, span, i + MFAB_PREFETCH_RECORDS) + at;
+        mfab_prefetch_line(ahead, pushes);
+        mfab_prefetch_line(ahead + MFAB_CACHE_LINE, pushes);
+      }
+      memcpy(pushes ? slot + at : records, pushes ? records : slot + at, 128);
+    }
+  }
 }
 
 MFAB_INLINE uint64_t mfab_ring_push_cpu(const mfab_pbm_view_t *ring, const unsigned char *payloads,
@@ -27,9 +53,7 @@ MFAB_INLINE uint64_t mfab_ring_push_cpu(const mfab_pbm_view_t *ring, const unsig
   if (mfab_ring_has_lossy_readers(ring)) {
     mfab_ring_store_watched(ring, span, payloads, bytes);
   } else if (bytes == ring->record_bytes) {
-    size_t first = mfab_ring_first_run(ring, span) * bytes;
-    mfab_copy_records(mfab_ring_record(ring, span, 0), payloads, first);
-    mfab_copy_records(ring->records, payloads + first, span.count * bytes - first);
+    mfab_ring_copy_cpu(ring, span, cursor.limit, (unsigned char *)payloads, true);
   } else {
     for (uint32_t i = 0; i < span.count; i++) {
       memcpy(mfab_ring_record(ring, span, i), payloads + i * bytes, bytes);
@@ -47,9 +71,7 @@ MFAB_INLINE uint64_t mfab_ring_pop_cpu(const mfab_pbm_view_t *ring, unsigned cha
     return 0;
   if (ring->lossy)
     return mfab_ring_pop_lossy(ring, span, records);
-  size_t first = (size_t)mfab_ring_first_run(ring, span) * ring->record_bytes;
-  mfab_copy_records(records, mfab_ring_record(ring, span, 0), first);
-  mfab_copy_records(records + first, ring->records, (size_t)span.count * ring->record_bytes - first);
+  mfab_ring_copy_cpu(ring, span, cursor.limit, records, false);
   mfab_ring_finish(ring, mfab_team_alone(), span);
   return span.count;
 }

@@ -1,0 +1,8 @@
+# The test checks the rival benchmark's data, not its speed.
+pkg_check_modules(CK IMPORTED_TARGET ck)
+if(CK_FOUND)
+  mailfab_program(peer_ck_ring SOURCES ck_ring.c DEPENDS mailfab PkgConfig::CK)
+  mailfab_test(peer_ck_ring cpu $<TARGET_FILE:peer_ck_ring> --quick)
+else()
+  mailfab_test(peer_ck_ring cpu sh -c "echo 'skipped: libck-dev is not installed' && exit 77")
+endif()
