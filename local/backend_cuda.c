@@ -69,6 +69,8 @@ static mfab_status_t locate(mfab_device_t *device, const void *memory, mfab_loca
     return status;
   if (facts.type == cudaMemoryTypeDevice)
     *location = facts.device == device->info.ordinal ? MFAB_AT_DEVICE : MFAB_AT_OTHER_GPU;
+  else if (facts.type == cudaMemoryTypeUnregistered) /* even on a system whose GPU can reach it */
+    *location = MFAB_AT_PAGEABLE;
   else
     *location = facts.devicePointer == memory ? MFAB_AT_PINNED : MFAB_AT_PAGEABLE;
   return MFAB_OK;

@@ -162,6 +162,8 @@ mfab_status_t mfab_stream_create(mfab_device_t *device, mfab_stream_class_t kind
   mfab_status_t status;
   if (!stream)
     return mfab_fail_null(__func__, "the place for the stream");
+  if ((unsigned)kind > MFAB_STREAM_FOCUS)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "there is no stream class %d", (int)kind);
   return IN_SCOPE(device->ops.stream_create(kind, stream));
 }
 

@@ -48,7 +48,14 @@ static mfab_status_t free_mailbox(mfab_ftm_t *ftm) {
   return status;
 }
 
+/* Multiples of the golden ratio lie far apart. */
+static uint64_t choose_first_sequence(void) {
+  static uint64_t mailboxes;
+  return __atomic_add_fetch(&mailboxes, 1, __ATOMIC_RELAXED) * 0x9e3779b97f4a7c15U >> 22;
+}
+
 static mfab_status_t fill_mailbox(mfab_ftm_t *ftm) {
+  ftm->first_sequence = choose_first_sequence();
   TAILQ_INIT(&ftm->free);
   TAILQ_INIT(&ftm->waiting);
   TAILQ_INIT(&ftm->ending);
@@ -260,6 +267,8 @@ mfab_status_t mfab_ftm_release_bulk(mfab_ftm_t *ftm, const mfab_lease_t *leases,
                                     const float *insights, mfab_stream_t stream) {
   if (!ftm || !leases)
     return mfab_fail_null("mfab_ftm_release", ftm ? "the lease" : "the mailbox");
+  if (count == 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: the count is 0, which moves nothing", __func__);
   mfab_scope_t scope;
   uint32_t struck = 0;
   mfab_status_t status = lock(ftm, &scope);

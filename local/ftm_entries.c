@@ -88,11 +88,12 @@ void mfab_entries_abandon(mfab_ftm_t *ftm) {
 
 mfab_status_t mfab_ftm_unlock(mfab_ftm_t *ftm, const mfab_scope_t *scope, mfab_status_t status) {
   mfab_entries_t due = TAILQ_HEAD_INITIALIZER(due);
+  mfab_device_t *device = ftm->device; /* with nothing due, a waiting destroy may free `ftm` at the unlock */
   /* A callback could overwrite the text of an error, so those that are due then wait for the next call. */
   if (status >= 0)
     TAILQ_CONCAT(&due, &ftm->due, link);
   pthread_mutex_unlock(&ftm->lock);
-  status = mfab_device_leave(ftm->device, scope, status);
+  status = mfab_device_leave(device, scope, status);
   if (TAILQ_EMPTY(&due))
     return status;
 

@@ -26,8 +26,8 @@ static mfab_status_t create(mfab_ftm_t *ftm) {
   mfab_pbm_options_t options = {
       .size = sizeof options, .capacity = ftm->options.capacity, .record_bytes = 256};
   mfab_subscription_t *subscription = NULL;
-  mfab_status_t status =
-      mfab_pbm_create_shaped(device, &options, (mfab_ring_shape_t){.single_slot_segments = true}, &ring->pbm);
+  mfab_ring_shape_t shape = {.first_position = ftm->first_sequence, .single_slot_segments = true};
+  mfab_status_t status = mfab_pbm_create_shaped(device, &options, shape, &ring->pbm);
   if (status < 0 || (status = mfab_ftm_kernels_load()) < 0 ||
       (status = mfab_pbm_subscribe(ring->pbm, MFAB_RELIABLE, &subscription, device->setup_stream)) < 0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, sizeof *ring->view.control,

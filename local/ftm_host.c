@@ -2,6 +2,7 @@
 #include "local/clock.h"
 #include "local/error.h"
 #include "local/ftm_state.h"
+#include "local/pbm_state.h"
 
 #include <stdlib.h>
 
@@ -24,6 +25,7 @@ static mfab_status_t create(mfab_ftm_t *ftm) {
       (ftm->options.overflow != MFAB_OVERFLOW_REFUSE &&
        !(queue->heap = calloc(ftm->options.capacity, sizeof(uint32_t)))))
     return mfab_fail_memory("a focus mailbox");
+  queue->sequence = ftm->first_sequence;
   if (ftm->options.overflow != MFAB_OVERFLOW_DEMOTE)
     return MFAB_OK;
   return mfab_pbm_writer_create(ftm->options.demote_to, 0, &queue->demotions);
@@ -106,7 +108,7 @@ static mfab_status_t flush_demotions(mfab_ftm_t *ftm) {
   queue_t *queue = ftm->placement;
   if (!queue->demotions || mfab_pbm_writer_pending(queue->demotions) == 0)
     return MFAB_OK;
-  return mfab_pbm_writer_flush(queue->demotions, ftm->device->setup_stream);
+  return mfab_pbm_writer_flush(queue->demotions, ftm->options.demote_to->device->setup_stream);
 }
 
 static bool is_full(const mfab_ftm_t *ftm) {
@@ -155,7 +157,9 @@ static mfab_status_t push_items(mfab_ftm_t *ftm, const mfab_push_t *push, uint32
   uint32_t refused = push->from_link ? 0 : push->count - *pushed;
   ftm->stats.refused += refused;
   ftm->stats.offered += *pushed + refused;
-  return flush_demotions(ftm);
+  /* An error would tell the owner that nothing was taken. The next collect tries again, and reports it. */
+  (void)flush_demotions(ftm);
+  return MFAB_OK;
 }
 
 static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, uint32_t *popped,

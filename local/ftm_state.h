@@ -78,6 +78,7 @@ struct mfab_ftm {
   mfab_block_t *found_blocks; /* scratch for one push */
   uint32_t unswept;           /* entries that began ending since the last sweep */
 
+  uint64_t first_sequence; /* differs between mailboxes, so that each refuses the others' leases */
   uint64_t tick;
   mfab_ftm_stats_t stats;
   mfab_histogram_t latency_ns;

@@ -40,9 +40,10 @@ public:
     return false;
   }
 
-  /* Synchronise with every thread that read the tensor first. False for a lease that is not held. */
+  /* Synchronise with every thread that read the tensor first. False, and nothing changes, for a lease that
+   * is not held or an insight out of range. */
   MFAB_INLINE bool release(uint64_t lease_id, float insight = MFAB_NO_INSIGHT) {
-    if (!attached() || lease_id == 0)
+    if (!attached() || lease_id == 0 || (insight != MFAB_NO_INSIGHT && !(insight >= 0 && insight <= 1)))
       return false;
     span slot = mfab_ring_span(&view_.pop, lease_id - 1, 1);
     if (atomicCAS(reinterpret_cast<unsigned long long *>(&record_at(slot)->lease), lease_id, 0) != lease_id)
