@@ -1,0 +1,21 @@
+foreach(plug_in ${PROJECT_SOURCE_DIR}/launch/examples/analyser_bright.c analyser_vandal.c)
+  get_filename_component(name ${plug_in} NAME_WE)
+  add_library(${name} MODULE ${plug_in})
+  target_link_libraries(${name} PRIVATE mailfab)
+  set_target_properties(${name} PROPERTIES PREFIX "")
+endforeach()
+
+function(mailfab_command_test name)
+  foreach(backend ${ARGN})
+    mailfab_test(command_${name}.${backend} "${backend};command" ${Python3_EXECUTABLE} -B
+                 ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py ${backend})
+  endforeach()
+endfunction()
+
+mailfab_command_test(run cpu cuda)
+mailfab_command_test(bench cpu cuda)
+mailfab_command_test(analysers cpu cuda)
+mailfab_command_test(errors cpu)
+mailfab_command_test(policies cpu)
+mailfab_command_test(truth cpu)
+mailfab_command_test(footage cpu)

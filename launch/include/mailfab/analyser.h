@@ -8,8 +8,8 @@
 MFAB_BEGIN_DECLS
 
 typedef struct mfab_tile {
-  mfab_tensor_t
-      pixels; /* uint8 [channels, height, width] in device memory, with any strides; channel 0 is luma */
+  /* uint8 [channels, height, width] in device memory, with dense rows. Channel 0 is luma. */
+  mfab_tensor_t pixels;
   uint64_t frame;
   uint32_t source;
   uint32_t reserved;

@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# Installs what is missing, and builds. launch/run and tests/run source this.
+# It keeps standard input and output free for the job, and stays off the network when it needs nothing.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${MAILFAB_BUILD_DIR:-$root/build}
+
+say() { echo "mailfab: $*" >&2; }
+has() { command -v "$1" >/dev/null; }
+
+is_present() {
+  case $1 in
+  build-essential) has "${CC:-cc}" && has "${CXX:-c++}" && has make ;;
+  openmpi-bin) has mpirun ;;
+  libopenmpi-dev) has mpicc && echo '#include <mpi.h>' | mpicc -E -x c - &>/dev/null ;;
+  libhwloc-dev) has pkg-config && pkg-config --exists hwloc ;;
+  check) has pkg-config && pkg-config --exists check ;;
+  libck-dev) has pkg-config && pkg-config --exists ck ;;
+  iproute2) has ip ;;
+  *) has "$1" ;;
+  esac
+}
+
+missing_among() {
+  local package
+  for package; do
+    is_present "$package" || echo "$package"
+  done
+}
+
+apt_install() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=0 -o Acquire::http::Timeout=10)
+  has apt-get || return
+  if [ "$(id -u)" != 0 ]; then
+    has sudo || return
+    apt=(sudo "${apt[@]}")
+  fi
+  say "installing $*"
+  {
+    "${apt[@]}" update || true # one broken list must not stop the rest
+    "${apt[@]}" install -y --no-install-recommends "$@"
+  } </dev/null &>>"$build/install.log"
+}
+
+require() {
+  local missing
+  mkdir -p "$build"
+  mapfile -t missing < <(missing_among "$@")
+  if [ ${#missing[@]} -gt 0 ] && ! apt_install "${missing[@]}"; then
+    say "cannot install ${missing[*]}; install them as root, and run this again (see $build/install.log)"
+    exit 1
+  fi
+}
+
+# For packages that only some jobs need. A failed install is tried once for each build folder.
+want() {
+  local missing
+  mapfile -t missing < <(missing_among "$@")
+  if [ ${#missing[@]} -gt 0 ] && ! grep -qsxF "${missing[*]}" "$build/unavailable" && ! apt_install "${missing[@]}"; then
+    say "going on without ${missing[*]}"
+    echo "${missing[*]}" >>"$build/unavailable"
+  fi
+}
+
+require_toolchain() {
+  require build-essential cmake pkg-config libopenmpi-dev openmpi-bin libhwloc-dev "$@"
+  want ffmpeg
+}
+
+# usage: build_target TARGET [CMAKE OPTION...]
+build_target() {
+  local target=$1 options
+  read -ra options <<<"${MAILFAB_CMAKE_ARGS:-}"
+  options+=("${@:2}")
+  [ -x "$build/bin/mailfab" ] || say "building in $build"
+  {
+    if [ ! -e "$build/Makefile" ] && [ ! -e "$build/build.ninja" ] || [ ${#options[@]} -gt 0 ]; then
+      cmake -S "$root" -B "$build" "${options[@]}"
+    fi && cmake --build "$build" --parallel "$(nproc)" --target "$target"
+  } </dev/null &>"$build/build.log" && return
+  tail -n 40 "$build/build.log" >&2
+  say "the build failed; see $build/build.log"
+  exit 1
+}
