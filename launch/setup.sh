@@ -63,7 +63,7 @@ want() {
 }
 
 require_toolchain() {
-  require build-essential cmake pkg-config libopenmpi-dev openmpi-bin libhwloc-dev "$@"
+  require build-essential cmake pkg-config libopenmpi-dev openmpi-bin libhwloc-dev
   want ffmpeg
 }
 
