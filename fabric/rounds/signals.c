@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SPARE_RECORDS = 4096 };
+enum { SPARE_RECORDS = 4096, INBOX_RECORDS = 65536 };
 
 typedef enum count_kind {
   COUNT_AND_ASK, /* its sender waits for the counts of this round */
@@ -74,8 +74,9 @@ static mfab_status_t open_source(mfab_device_t *device, uint64_t records, mfab_p
 mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
                                 uint64_t records_per_round, mfab_stream_t stream) {
   size_t ranks = (size_t)mfab_group_size(fabric->group);
+  uint64_t asked = fabric->options.mailbox_records;
   *signals = (mfab_signals_t){.group = fabric->group,
-                              .inbox_records = fabric->options.mailbox_records,
+                              .inbox_records = asked ? asked : INBOX_RECORDS,
                               .listening = listeners[mfab_group_rank(fabric->group)]};
   signals->listeners = malloc(ranks * sizeof *signals->listeners);
   signals->counted = calloc(ranks, sizeof *signals->counted);

@@ -218,7 +218,6 @@ mfab_status_t command_run(const options_t *options) {
   mfab_fabric_options_t settings = options_for_fabric(options);
   job_t job = {.options = options};
   settings.focus_capacity = focus_capacity(options);
-  settings.mailbox_records = 1; /* signals have mailboxes of their own */
   mfab_status_t status = mfab_fabric_open(&settings, &job.fabric);
   if (status < 0)
     return status;
