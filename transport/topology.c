@@ -44,17 +44,22 @@ static int least_used(const mfab_rank_facts_t *facts, const uint8_t *const *take
   return best;
 }
 
+/* A rank that sees one GPU has no choice, so the others leave it that one. */
+static int settled_gpu(const mfab_rank_facts_t *facts) {
+  return facts->gpu_count == 1 ? 0 : facts->ordinal;
+}
+
 int mfab_choose_gpu(const mfab_topology_t *topology, int rank) {
   const mfab_rank_facts_t *ranks = topology->ranks;
   const uint8_t *taken[MFAB_MAX_RANKS];
   int taken_count = 0;
-  if (ranks[rank].ordinal >= 0)
-    return ranks[rank].ordinal;
+  if (settled_gpu(&ranks[rank]) >= 0)
+    return settled_gpu(&ranks[rank]);
   for (int other = 0; other < topology->size; other++)
-    if (ranks[other].ordinal >= 0)
-      taken[taken_count++] = ranks[other].gpus[ranks[other].ordinal].uuid;
+    if (settled_gpu(&ranks[other]) >= 0)
+      taken[taken_count++] = ranks[other].gpus[settled_gpu(&ranks[other])].uuid;
   for (int other = 0; other < rank; other++) {
-    if (ranks[other].ordinal >= 0 || strcmp(ranks[other].machine, ranks[rank].machine) != 0)
+    if (settled_gpu(&ranks[other]) >= 0 || strcmp(ranks[other].machine, ranks[rank].machine) != 0)
       continue;
     int gpu = least_used(&ranks[other], taken, taken_count);
     if (gpu >= 0)
