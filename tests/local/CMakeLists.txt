@@ -1,0 +1,42 @@
+mailfab_library(test_rigs SOURCES pbm_rig.c ftm_rig.c DEPENDS mailfab_test_support)
+set(rigs mailfab_test_rigs)
+if(MAILFAB_HAS_CUDA)
+  list(APPEND rigs mailfab_cudart)
+endif()
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(no_cuda ${PROJECT_SOURCE_DIR}/tests/support/no-gpu "this build has no CUDA")
+
+mailfab_suite(device BACKENDS cpu cuda DEPENDS ${rigs} SOURCES device.c)
+mailfab_suite(pbm BACKENDS cpu cuda DEPENDS ${rigs}
+              SOURCES pbm.c pbm_subscriptions.c pbm_buffers.c pbm_model.c pbm_bad_input.c)
+mailfab_suite(ftm BACKENDS cpu cuda DEPENDS ${rigs}
+              SOURCES ftm.c ftm_policies.c ftm_order.c ftm_pools.c ftm_model.c ftm_bad_input.c staged_streams.c)
+mailfab_suite(ring_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ring_threads.c)
+mailfab_suite(ftm_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ftm_threads.c)
+set_property(TEST ring_threads.cpu ftm_threads.cpu APPEND PROPERTY LABELS tsan)
+mailfab_suite(leaks BACKENDS cpu cuda DEPENDS ${rigs} SOURCES leaks.c)
+mailfab_suite(kernels BACKENDS cuda DEPENDS ${rigs} CUDA kernels.cu kernel_pbm.cu kernel_focus.cu graphs.cu)
+mailfab_suite(kernel_traffic BACKENDS cuda DEPENDS ${rigs} CUDA kernel_traffic.cu)
+# One reads the whole GPU's free memory, and the other fills the GPU.
+set_tests_properties(leaks.cuda kernel_traffic.cuda PROPERTIES RUN_SERIAL ON)
+
+mailfab_test(ring_model model ${here}/check-model)
+
+foreach(tool memcheck racecheck synccheck)
+  if(MAILFAB_HAS_CUDA)
+    mailfab_test(kernels.${tool} cuda ${here}/sanitize ${tool} $<TARGET_FILE:test_kernels>)
+  else()
+    mailfab_test(kernels.${tool} cuda ${no_cuda})
+  endif()
+endforeach()
+
+if(MAILFAB_HAS_CUDA)
+  add_library(test_orderings OBJECT orderings.cu)
+  target_include_directories(test_orderings PRIVATE ${PROJECT_SOURCE_DIR}/local/include)
+  set_target_properties(test_orderings PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 75-virtual)
+  mailfab_test(orderings ptx ${Python3_EXECUTABLE} ${here}/orderings.py $<TARGET_OBJECTS:test_orderings>)
+else()
+  mailfab_test(orderings ptx ${no_cuda})
+endif()
+
+include(examples.cmake)

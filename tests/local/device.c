@@ -1,0 +1,154 @@
+/* Devices, streams, settings and sized structs. */
+#include "tests/local/pbm_rig.h"
+
+#include "local/settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#if MAILFAB_HAS_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+/* Opens a CPU device with one variable set, and puts the variable back. */
+static mfab_status_t open_with(const char *name, const char *value, double option_s, double *timeout_s) {
+  char before[256];
+  mfab_device_options_t options = {
+      .size = sizeof options, .backend = MFAB_BACKEND_CPU, .timeout_s = option_s};
+  mfab_device_info_t info = {.size = sizeof info};
+  mfab_device_t *device = NULL;
+  const char *old = getenv(name);
+  (void)snprintf(before, sizeof before, "%s", old ? old : "");
+  ck_assert_int_eq(setenv(name, value, 1), 0);
+  mfab_status_t status = mfab_device_open(&options, &device);
+  ck_assert_int_eq(setenv(name, before, 1), 0);
+  if (status < 0)
+    return status;
+  assert_ok(mfab_device_get_info(device, &info));
+  *timeout_s = info.timeout_s;
+  return mfab_device_close(device);
+}
+
+START_TEST(an_option_overrides_its_variable_which_overrides_the_default) {
+  double timeout_s = 0;
+  assert_ok(open_with("MAILFAB_TIMEOUT", "", 0, &timeout_s));
+  ck_assert_double_eq(timeout_s, 60);
+  assert_ok(open_with("MAILFAB_TIMEOUT", "2.5", 0, &timeout_s));
+  ck_assert_double_eq(timeout_s, 2.5);
+  assert_ok(open_with("MAILFAB_TIMEOUT", "2.5", 7, &timeout_s));
+  ck_assert_double_eq(timeout_s, 7);
+  assert_error(open_with("MAILFAB_TIMEOUT", "", -1, &timeout_s), MFAB_ERR_ARGUMENT, "timeout");
+}
+END_TEST
+
+START_TEST(a_bad_variable_is_named) {
+  const char *const cases[][2] = {
+      {"MAILFAB_BACKEND", "gpu"},  {"MAILFAB_BACKEND", "cuda|cpu"},  {"MAILFAB_TIMEOUT", "0"},
+      {"MAILFAB_TIMEOUT", "-1"},   {"MAILFAB_TIMEOUT", "1K"},        {"MAILFAB_LANE_BYTES", "1MB"},
+      {"MAILFAB_LANE_BYTES", "M"}, {"MAILFAB_LANE_BYTES", "99999G"}, {"MAILFAB_COPY_TENSORS", "yes"}};
+  double timeout_s = 0;
+  for (int i = 0; i < COUNT_OF(cases); i++)
+    assert_error(open_with(cases[i][0], cases[i][1], 0, &timeout_s), MFAB_ERR_ARGUMENT, cases[i][0]);
+}
+END_TEST
+
+START_TEST(sizes_count_in_powers_of_1024) {
+  ck_assert_int_eq(setenv("MAILFAB_LANE_BYTES", "1.5K", 1), 0);
+  ck_assert_double_eq(mfab_setting_number(MFAB_SETTING_LANE_BYTES), 1536);
+  ck_assert_int_eq(setenv("MAILFAB_LANE_BYTES", "8G", 1), 0);
+  ck_assert_double_eq(mfab_setting_number(MFAB_SETTING_LANE_BYTES), 0x1p33);
+  ck_assert_int_eq(unsetenv("MAILFAB_LANE_BYTES"), 0);
+}
+END_TEST
+
+START_TEST(every_setting_is_listed_with_its_meaning) {
+  size_t count = 0;
+  for (const mfab_setting_t *setting; (setting = mfab_setting_at(count)); count++)
+    ck_assert(strncmp(setting->name, "MAILFAB_", 8) == 0 && setting->fallback && *setting->meaning);
+  ck_assert_uint_eq(count, MFAB_SETTINGS);
+}
+END_TEST
+
+START_TEST(older_and_newer_structs_work_unless_an_unknown_option_is_set) {
+  struct {
+    mfab_pbm_options_t known;
+    uint64_t newer;
+  } options = {{offsetof(mfab_pbm_options_t, record_bytes), 5, 77}, 1};
+  mfab_pbm_stats_t stats = {.size = offsetof(mfab_pbm_stats_t, memory_bytes), .memory_bytes = 77};
+  mfab_pbm_t *pbm = NULL;
+  assert_ok(mfab_pbm_create(test_device, &options.known, &pbm));
+  assert_ok(mfab_pbm_get_stats(pbm, &stats, test_stream));
+  ck_assert(stats.capacity == 5 && stats.record_bytes == 128 && stats.memory_bytes == 77);
+  assert_ok(mfab_pbm_destroy(pbm));
+  options.known = (mfab_pbm_options_t){.size = sizeof options};
+  assert_error(mfab_pbm_create(test_device, &options.known, &pbm), MFAB_ERR_ARGUMENT, "does not have");
+  options.newer = 0;
+  assert_ok(mfab_pbm_create(test_device, &options.known, &pbm));
+  assert_ok(mfab_pbm_destroy(pbm));
+}
+END_TEST
+
+START_TEST(memory_of_each_kind_is_zeroed_and_aligned) {
+  const unsigned char zeros[1000] = {0};
+  unsigned char found[sizeof zeros];
+  for (int again = 0; again < 2; again++) {
+    void *memory = test_alloc(_i, sizeof zeros);
+    ck_assert_uint_eq((uintptr_t)memory % 256, 0);
+    test_copy(found, memory, sizeof zeros);
+    ck_assert_mem_eq(found, zeros, sizeof zeros);
+    memset(found, 1, sizeof found);
+    test_copy(memory, found, sizeof found);
+    test_free(_i, memory);
+  }
+}
+END_TEST
+
+START_TEST(bad_device_calls_are_named) {
+  void *made = NULL;
+  mfab_device_t *device = NULL;
+  mfab_device_options_t options = {
+      .size = sizeof options, .backend = MFAB_BACKEND_CUDA, .gpu = MFAB_GPU(999)};
+  ck_assert_int_lt(mfab_device_open(&options, &device), 0);
+  options.backend = MFAB_BACKEND_CPU + 1;
+  assert_error(mfab_device_open(&options, &device), MFAB_ERR_ARGUMENT, "no backend");
+  assert_error(mfab_device_close(NULL), MFAB_ERR_ARGUMENT, "device is null");
+  assert_error(mfab_memory_alloc(NULL, MFAB_MEMORY_DEVICE, 1, &made), MFAB_ERR_ARGUMENT, "device is null");
+  assert_error(mfab_memory_alloc(test_device, MFAB_MEMORY_DEVICE, 0, &made), MFAB_ERR_ARGUMENT, "size of 0");
+  assert_error(mfab_memory_alloc(test_device, MFAB_MEMORY_PINNED, SIZE_MAX, &made), MFAB_ERR_ARGUMENT,
+               "size");
+  assert_status(mfab_memory_alloc(test_device, MFAB_MEMORY_DEVICE, 1ULL << 47, &made), MFAB_ERR_MEMORY);
+  assert_error(mfab_stream_create(test_device, MFAB_STREAM_FOCUS + 1, &made), MFAB_ERR_ARGUMENT, "class");
+  ck_assert(!made && !device);
+}
+END_TEST
+
+#if MAILFAB_HAS_CUDA
+START_TEST(the_focus_stream_outranks_the_peripheral_stream) {
+  mfab_stream_t focus = NULL;
+  int focus_priority = 0;
+  int peripheral_priority = 0;
+  assert_ok(mfab_stream_create(test_device, MFAB_STREAM_FOCUS, &focus));
+  ck_assert_int_eq(cudaStreamGetPriority(focus, &focus_priority), cudaSuccess);
+  ck_assert_int_eq(cudaStreamGetPriority(test_stream, &peripheral_priority), cudaSuccess);
+  ck_assert_int_lt(focus_priority, peripheral_priority); /* lower numbers run first */
+  assert_ok(mfab_stream_destroy(test_device, focus));
+}
+END_TEST
+#endif
+
+Suite *test_suite(void) {
+  Suite *suite = suite_create("device");
+  TCase *tests = tcase_create("device");
+  tcase_add_test(tests, an_option_overrides_its_variable_which_overrides_the_default);
+  tcase_add_test(tests, a_bad_variable_is_named);
+  tcase_add_test(tests, sizes_count_in_powers_of_1024);
+  tcase_add_test(tests, every_setting_is_listed_with_its_meaning);
+  tcase_add_test(tests, older_and_newer_structs_work_unless_an_unknown_option_is_set);
+  tcase_add_loop_test(tests, memory_of_each_kind_is_zeroed_and_aligned, 0, MFAB_MEMORY_SHAREABLE + 1);
+  tcase_add_test(tests, bad_device_calls_are_named);
+#if MAILFAB_HAS_CUDA
+  if (test_backend == MFAB_BACKEND_CUDA)
+    tcase_add_test(tests, the_focus_stream_outranks_the_peripheral_stream);
+#endif
+  suite_add_tcase(suite, tests);
+  return suite;
+}

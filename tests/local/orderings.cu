@@ -1,0 +1,27 @@
+/* Compiled only to PTX, in which orderings.py looks for each release and acquire. */
+#include <mailfab/device.cuh>
+
+extern "C" {
+
+__global__ void push(mfab_pbm_view_t view, const uint4 *record) {
+  mfab::producer(view).try_push_bulk(mfab::warp(), record, 1);
+}
+
+__global__ void pop(mfab_pbm_view_t view, uint4 *record) {
+  view.lossy = 0;
+  mfab::consumer(view).try_pop(mfab::warp(), record);
+}
+
+__global__ void pop_lossy(mfab_pbm_view_t view, uint4 *record) {
+  view.lossy = 1;
+  mfab::consumer(view).try_pop(mfab::warp(), record);
+}
+
+__global__ void tell_the_host(mfab_ftm_view_t view, uint64_t lease) {
+  mfab::focus(view).release(lease);
+}
+
+__global__ void cross_a_link(const uint64_t *theirs, uint64_t *ours) {
+  mfab_store_release_system(ours, mfab_load_acquire_system(theirs));
+}
+}

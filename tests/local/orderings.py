@@ -1,0 +1,51 @@
+"""usage: orderings.py PTX
+
+Checks that the compiled kernels hold each ordering, at its scope and in its place. A stress test can pass
+with one of them weakened.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+ACQUIRE = r"ld\.acquire\.gpu"
+TICKET = r"atom\.(acquire|acq_rel)\.gpu\S*\.add"
+FENCE = r"fence\.(acq_rel|sc)\.gpu"
+STORE_SLOT = r"st\.relaxed\.gpu\S*\.v4"
+LOAD_SLOT = r"ld\.relaxed\.gpu\S*\.v4"
+TALLY = r"red\.relaxed\.gpu\S*\.add"
+LOAD_TICKET = r"ld\.relaxed\.gpu\S*\.u64"
+
+# Each kernel must have these instructions in this order, with any others between them.
+SEQUENCES = {
+    "push": [ACQUIRE, FENCE, TICKET, FENCE, STORE_SLOT, FENCE, TALLY],
+    "pop": [ACQUIRE, FENCE, r"red\.\w+\.gpu\S*\.max", TICKET, LOAD_SLOT, FENCE, TALLY],
+    "pop_lossy": [ACQUIRE, FENCE, TICKET, LOAD_SLOT, FENCE, LOAD_TICKET],
+    "tell_the_host": [FENCE, TALLY, r"st\.release\.sys"],
+    "cross_a_link": [r"ld\.acquire\.sys", r"st\.release\.sys"],
+}
+
+
+def first_missing(body: str, sequence: list[str]) -> str | None:
+    at = 0
+    for instruction in sequence:
+        found = re.compile(instruction).search(body, at)
+        if not found:
+            return instruction
+        at = found.end()
+    return None
+
+
+def main() -> int:
+    parts = re.split(r"\.entry (\w+)", Path(sys.argv[1]).read_text())
+    bodies = dict(zip(parts[1::2], parts[2::2], strict=True))
+    failures = 0
+    for kernel, sequence in SEQUENCES.items():
+        missing = first_missing(bodies.get(kernel, ""), sequence)
+        print(f"{kernel}: lacks {missing}" if missing else f"{kernel}: ordered")
+        failures += missing is not None
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
