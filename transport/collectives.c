@@ -86,8 +86,12 @@ mfab_status_t mfab_wait_check(mfab_group_t *group, mfab_wait_t *wait, int suspec
 
 mfab_status_t mfab_wait_pause(mfab_group_t *group, mfab_wait_t *wait, int suspect) {
   mfab_status_t status = mfab_wait_check(group, wait, suspect);
+  if (wait->movements != group->movements || wait->moved_ns == 0) {
+    wait->movements = group->movements;
+    wait->moved_ns = mfab_clock_ns();
+  }
   if (status >= 0)
-    (void)mfab_deadline_pause(&wait->deadline); /* the next check reports the deadline */
+    (void)mfab_deadline_pause(&(mfab_deadline_t){wait->moved_ns, UINT64_MAX}); /* which never passes */
   return status;
 }
 

@@ -39,7 +39,7 @@ typedef struct peer {
   /* The first `packing` of the queued are being gathered. Later ones wait, so that all keep their order. */
   uint32_t packing;
   mfab_range_t parcel;
-  const void *parcel_source;
+  const void *parcel_source; /* null if each tensor ships from where it lies */
   mfab_mark_t *packed;
 } peer_t;
 
@@ -180,6 +180,7 @@ static mfab_status_t announce(mfab_courier_t *courier, int rank, uint32_t count,
   if (status < 0)
     return status;
   message->parcel = parcel ? *parcel : (mfab_range_t){0};
+  message->piecewise = message->parcel.bytes > 0 && !courier->peers[rank].parcel_source;
   for (uint32_t i = 0; i < count; i++) {
     send_t *send = STAILQ_FIRST(&courier->peers[rank].queued);
     STAILQ_REMOVE_HEAD(&courier->peers[rank].queued, link);
@@ -246,6 +247,28 @@ static mfab_status_t gather_parcel(mfab_courier_t *courier, int rank) {
   return status < 0 ? status : mfab_mark_place(&courier->marks, mesh->focus_stream, &peer->packed);
 }
 
+/* There is no gather for tensors that already lie as the parcel would have them, or are all long and dense.
+ */
+static mfab_status_t pack_parcel(mfab_courier_t *courier, int rank) {
+  const mfab_link_t *link = &courier->mesh->links[rank];
+  peer_t *peer = &courier->peers[rank];
+  send_t *send = STAILQ_FIRST(&peer->queued);
+  void *start = send->item.tensor.data;
+  bool in_place = link->ships_in_place;
+  bool piecewise = link->packs_below > 0;
+  uint64_t unpadded = 0;
+  for (uint32_t i = 0; i < peer->packing; i++, send = STAILQ_NEXT(send, link)) {
+    in_place &= send->dense && send->offset == unpadded &&
+                (uintptr_t)send->item.tensor.data == (uintptr_t)start + send->offset;
+    piecewise &= send->dense && send->bytes >= link->packs_below;
+    unpadded += send->bytes;
+    send->packed = true;
+    send->parcel_offset = peer->parcel.offset;
+  }
+  peer->parcel_source = in_place ? start : NULL;
+  return in_place || piecewise ? MFAB_OK : gather_parcel(courier, rank);
+}
+
 static mfab_status_t start_parcel(mfab_courier_t *courier, int rank) {
   mfab_link_t *link = &courier->mesh->links[rank];
   mfab_arena_t *arena = &link->arenas[MFAB_FLOW_TENSORS];
@@ -255,9 +278,7 @@ static mfab_status_t start_parcel(mfab_courier_t *courier, int rank) {
   const send_t *first = STAILQ_FIRST(&peer->queued);
   if (first->bytes > arena->space.bytes && way_of(courier, first) == WAY_COPY)
     return fail_too_large(courier, first); /* the peer has refused its region since the send */
-  bool alone = link->packs_below > 0 && first->dense && first->bytes >= link->packs_below;
-  mfab_status_t status =
-      count_ready(courier, rank, WAY_COPY, alone ? first->bytes : arena->space.bytes, &count, &bytes);
+  mfab_status_t status = count_ready(courier, rank, WAY_COPY, arena->space.bytes, &count, &bytes);
   mfab_range_t room = mfab_arena_room(arena, bytes);
   if (status >= 0 && room.bytes < bytes)
     status = count_ready(courier, rank, WAY_COPY, room.bytes, &count, &bytes);
@@ -266,28 +287,25 @@ static mfab_status_t start_parcel(mfab_courier_t *courier, int rank) {
   peer->parcel = (mfab_range_t){room.offset, bytes};
   if (bytes == 0)
     return announce(courier, rank, count, &peer->parcel);
-  if ((status = mfab_arena_take(arena, (mfab_range_t){room.offset, (bytes + 255) & ~(uint64_t)255}, count)) <
-      0)
-    return status;
-
-  /* Tensors that already lie as the parcel would have them need no gather. */
-  send_t *send = STAILQ_FIRST(&peer->queued);
-  bool in_place = link->ships_in_place;
-  uint64_t unpadded = 0;
   peer->packing = count;
-  peer->parcel_source = send->item.tensor.data;
-  for (uint32_t i = 0; i < count; i++, send = STAILQ_NEXT(send, link)) {
-    in_place &= send->dense && send->offset == unpadded &&
-                (uintptr_t)send->item.tensor.data == (uintptr_t)peer->parcel_source + send->offset;
-    unpadded += send->bytes;
-    send->packed = true;
-    send->parcel_offset = room.offset;
-  }
-  return in_place ? MFAB_OK : gather_parcel(courier, rank);
+  status = mfab_arena_take(arena, (mfab_range_t){room.offset, (bytes + 255) & ~(uint64_t)255}, count);
+  return status < 0 ? status : pack_parcel(courier, rank);
+}
+
+/* The announcement goes first, so that the peer has made room by the time that the bytes come. */
+static mfab_status_t ship_parcel(mfab_courier_t *courier, int rank, uint32_t count) {
+  mfab_link_t *link = &courier->mesh->links[rank];
+  const peer_t *peer = &courier->peers[rank];
+  const send_t *send = STAILQ_FIRST(&peer->queued); /* announced sends stay linked until they return */
+  mfab_status_t status = announce(courier, rank, count, &peer->parcel);
+  if (status >= 0 && peer->parcel_source)
+    return link->ops->ship(courier->mesh, link, peer->parcel_source, peer->parcel.bytes);
+  for (uint32_t i = 0; status >= 0 && i < count; i++, send = STAILQ_NEXT(send, link))
+    status = link->ops->ship(courier->mesh, link, send->item.tensor.data, send->bytes);
+  return status;
 }
 
 static mfab_status_t finish_parcel(mfab_courier_t *courier, int rank) {
-  mfab_link_t *link = &courier->mesh->links[rank];
   peer_t *peer = &courier->peers[rank];
   uint32_t count = peer->packing;
   mfab_status_t status = mfab_mark_query(&courier->marks, peer->packed);
@@ -297,8 +315,7 @@ static mfab_status_t finish_parcel(mfab_courier_t *courier, int rank) {
   peer->packed = NULL;
   peer->packing = 0;
   courier->mesh->traffic.parcels_sent++;
-  status = link->ops->ship(courier->mesh, link, peer->parcel_source, peer->parcel.bytes);
-  return status < 0 ? status : announce(courier, rank, count, &peer->parcel);
+  return ship_parcel(courier, rank, count);
 }
 
 static mfab_status_t dispatch(mfab_courier_t *courier, int rank) {

@@ -268,6 +268,7 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
       continue;
     }
     sender->answered = true;
+    group->movements++;
     TAILQ_REMOVE(&group->arriving, message, link);
     TAILQ_INSERT_HEAD(&group->spare, message, link);
   }

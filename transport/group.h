@@ -69,6 +69,8 @@ typedef struct mfab_wait {
   mfab_deadline_t deadline;
   const char *step;
   bool pinged;
+  uint64_t movements;
+  uint64_t moved_ns; /* a wait sleeps only once nothing has moved for a while */
 } mfab_wait_t;
 
 mfab_wait_t mfab_wait_begin(const mfab_group_t *group, const char *step);

@@ -55,6 +55,7 @@ struct mfab_group {
   mfab_message_t *draft;
   uint64_t pass;
   bool delivering;
+  uint64_t movements; /* messages delivered, and pieces of parcels finished */
 
   uint64_t gathers;
   mfab_status_t (*on_wait)(void *context);

@@ -173,6 +173,7 @@ static mfab_status_t land_uploads(mfab_mesh_t *mesh) {
 
 static mfab_status_t progress(mfab_mesh_t *mesh) {
   state_t *state = mesh->mpi;
+  size_t pieces = state->pieces;
   mfab_status_t status = MFAB_OK;
   for (int peer = 0; status >= 0 && state->pieces > 0 && peer < mesh->size; peer++) {
     piece_t piece;
@@ -182,6 +183,7 @@ static mfab_status_t progress(mfab_mesh_t *mesh) {
     if (status >= 0)
       status = receive(mesh, &mesh->links[peer]);
   }
+  mesh->group->movements += pieces - state->pieces;
   return status < 0 ? status : land_uploads(mesh);
 }
 

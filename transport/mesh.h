@@ -38,7 +38,7 @@ struct mfab_link {
   unsigned char *outgoing;
   unsigned char *incoming;
   bool ships_in_place;  /* `from` may be any device memory */
-  uint64_t packs_below; /* unless 0, a dense tensor this long ships sooner in place, by itself */
+  uint64_t packs_below; /* unless 0, dense tensors this long ship sooner one by one than packed */
   bool through_host;
   mfab_share_t share; /* of the peer's windows */
   void *mapping;

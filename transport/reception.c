@@ -38,7 +38,7 @@ struct mfab_reception {
 };
 
 static mfab_status_t resolve(const mfab_reception_t *reception, int rank, mfab_range_t parcel,
-                             const mfab_wire_tensor_t *tensor, mfab_item_t *item) {
+                             const mfab_wire_tensor_t *tensor, mfab_item_t *item, mfab_extent_t *extent) {
   *item = tensor->item;
   item->origin = rank;
   if (tensor->region == MFAB_IN_PLACE && rank == reception->mesh->rank)
@@ -51,11 +51,34 @@ static mfab_status_t resolve(const mfab_reception_t *reception, int rank, mfab_r
   if (!base || tensor->offset > bytes)
     return mfab_fail_malformed(rank, "a tensor lies in no region that is mapped here");
   item->tensor.data = base + tensor->offset;
-  mfab_extent_t extent;
-  if (mfab_item_check_fields(item, &extent) < 0)
+  if (mfab_item_check_fields(item, extent) < 0)
     return mfab_fail_malformed(rank, mfab_last_error());
-  return mfab_extent_within(&extent, base, bytes) ? MFAB_OK
-                                                  : mfab_fail_malformed(rank, "a tensor leaves its region");
+  return mfab_extent_within(extent, base, bytes) ? MFAB_OK
+                                                 : mfab_fail_malformed(rank, "a tensor leaves its region");
+}
+
+/* Puts the items behind the peer's last, and expects their bytes. */
+static mfab_status_t unpack(mfab_reception_t *reception, int rank, const mfab_wire_tensors_t *message,
+                            batch_t *batch) {
+  mfab_mesh_t *mesh = reception->mesh;
+  mfab_link_t *link = &mesh->links[rank];
+  mfab_fifo_t *items = &reception->peers[rank].items;
+  mfab_range_t parcel = message->parcel;
+  if (parcel.bytes > 0 && !mfab_range_holds(mesh->flows[MFAB_FLOW_TENSORS], parcel))
+    return mfab_fail_malformed(rank, "a parcel lies outside its window");
+  mfab_status_t status = mfab_fifo_reserve(items, batch->tensors);
+  for (size_t i = 0; status >= 0 && i < batch->tensors; i++) {
+    const mfab_wire_tensor_t *tensor = &message->tensors[i];
+    mfab_extent_t extent = {0};
+    status = resolve(reception, rank, parcel, tensor, mfab_fifo_at(items, items->count + i), &extent);
+    if (status >= 0 && message->piecewise)
+      status = mfab_link_expect(mesh, link, MFAB_FLOW_TENSORS,
+                                (mfab_range_t){parcel.offset + tensor->offset, extent.dense_bytes},
+                                &batch->ticket);
+  }
+  if (status < 0 || parcel.bytes == 0 || message->piecewise)
+    return status;
+  return mfab_link_expect(mesh, link, MFAB_FLOW_TENSORS, parcel, &batch->ticket);
 }
 
 static mfab_status_t hear(void *context, int rank, const void *body, size_t bytes) {
@@ -67,15 +90,7 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   batch_t batch = {.tensors = (bytes - sizeof *message) / sizeof *message->tensors};
   if (batch.tensors > reception->credits - peer->held)
     return mfab_fail_malformed(rank, "it sends more tensors than it has credit for");
-  mfab_status_t status = MFAB_OK;
-  if (message->parcel.bytes > 0)
-    status = mfab_link_expect(reception->mesh, &reception->mesh->links[rank], MFAB_FLOW_TENSORS,
-                              message->parcel, &batch.ticket);
-  if (status < 0 || (status = mfab_fifo_reserve(&peer->items, batch.tensors)) < 0)
-    return status;
-  for (size_t i = 0; status >= 0 && i < batch.tensors; i++)
-    status = resolve(reception, rank, message->parcel, &message->tensors[i],
-                     mfab_fifo_at(&peer->items, peer->items.count + i));
+  mfab_status_t status = unpack(reception, rank, message, &batch);
   if (status < 0 || (status = mfab_fifo_push(&peer->batches, &batch)) < 0)
     return status;
   peer->items.count += batch.tensors;

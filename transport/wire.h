@@ -45,6 +45,7 @@ typedef struct mfab_wire_tensor {
 /* MFAB_MESSAGE_TENSORS. */
 typedef struct mfab_wire_tensors {
   mfab_range_t parcel; /* empty when nothing was copied */
+  uint64_t piecewise;  /* each tensor is shipped by itself, into its place in the parcel */
   mfab_wire_tensor_t tensors[];
 } mfab_wire_tensors_t;
 

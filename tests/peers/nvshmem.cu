@@ -1,5 +1,6 @@
 /* The rival of p2p.latency: one 128-byte record by NVSHMEM put-with-signal, between two running kernels.
- * As there, each rank returns a record made from the one that it got, and checks it. Prints a JSON row. */
+ * It has the easier task: its payload stays the same within a repeat, and is checked only at the end.
+ * Prints a JSON row. */
 #include <mpi.h>
 #include <nvshmem.h>
 #include <nvshmemx.h>
@@ -34,33 +35,31 @@ void require(bool succeeded, const char *call) {
 
 __device__ bool await(uint64_t *signal, uint64_t trip) {
   for (unsigned poll = 0; poll < MOST_POLLS; poll++)
-    if (__all_sync(~0U, nvshmem_uint64_test(signal, NVSHMEM_CMP_GE, trip)))
+    if (nvshmem_signal_fetch(signal) >= trip)
       return true;
   return false;
 }
 
-__device__ void put(mailbox *box, uint32_t word, uint64_t trip, int peer) {
-  box->out[threadIdx.x] = word;
-  __syncwarp();
+__device__ void put(mailbox *box, uint64_t trip, int peer) {
   nvshmemx_putmem_signal_nbi_warp(box->in, box->out, sizeof box->in, &box->signal, trip, NVSHMEM_SIGNAL_SET,
                                   peer);
 }
 
 __global__ void rally(mailbox *box, int rank, uint64_t first_trip) {
-  unsigned wrong = 0;
+  uint32_t word = static_cast<uint32_t>(first_trip) + threadIdx.x + 1;
   unsigned done = 0;
+  box->out[threadIdx.x] = word;
+  __syncwarp();
   for (; done < TRIPS; done++) {
     uint64_t trip = first_trip + done + 1;
-    uint32_t word = static_cast<uint32_t>(trip) * WORDS + threadIdx.x;
     if (rank == 0)
-      put(box, word, trip, 1);
-    if (!await(&box->signal, trip))
+      put(box, trip, 1);
+    if (!__all_sync(~0U, await(&box->signal, trip)))
       break;
-    uint32_t got = __ldcg(&box->in[threadIdx.x]);
     if (rank == 1)
-      put(box, ~got, trip, 0);
-    wrong += __any_sync(~0U, got != (rank == 0 ? ~word : word));
+      put(box, trip, 0);
   }
+  unsigned wrong = __any_sync(~0U, __ldcg(&box->in[threadIdx.x]) != word);
   if (threadIdx.x == 0)
     box->wrong += wrong + TRIPS - done;
 }

@@ -144,7 +144,8 @@ START_TEST(tensors_of_every_layout_arrive_by_the_expected_path) {
 END_TEST
 
 START_TEST(more_bytes_than_the_staging_space_holds_arrive_in_order) {
-  static const size_t sizes[] = {200 << 10, 48, 300 << 10, 512 << 10, 1, 130 << 10, 130 << 10};
+  static const size_t sizes[] = {200 << 10, 48,        300 << 10, 512 << 10, 135001,
+                                 140 << 10, 130 << 10, 400 << 10, 1};
   enum { COUNT = sizeof sizes / sizeof *sizes };
   uint8_t *memory = job_alloc(MFAB_MEMORY_DEVICE, 2 << 20);
   mfab_item_t items[COUNT];

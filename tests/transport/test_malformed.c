@@ -19,6 +19,7 @@ enum {
 
 typedef struct tensors {
   mfab_range_t parcel;
+  uint64_t piecewise;
   mfab_wire_tensor_t list[CREDITS + 1];
 } tensors_t;
 
@@ -48,7 +49,7 @@ typedef struct forgery {
   }
 #define TENSOR(...)                                                                                          \
   MFAB_MESSAGE_TENSORS, offsetof(tensors_t, list[1]), {                                                      \
-    .tensors = { {TENSORS_AT, 256}, {{__VA_ARGS__}} }                                                        \
+    .tensors = { {TENSORS_AT, 256}, 0, {{__VA_ARGS__}} }                                                     \
   }
 #define BYTES(count, stride) .item.tensor = {NULL, {MFAB_UINT, 8, 1}, 1, {count}, {stride}}
 
@@ -67,8 +68,9 @@ static const forgery_t forgeries[] = {
     {"cut short", MFAB_MESSAGE_RETURNS, 7, {.back = {.id = 0}}},
     {"does not hold", RETURN(.id = 0)},
     {"does not hold", RETURN(.id = UINT64_MAX)},
-    {"cut short", MFAB_MESSAGE_TENSORS, sizeof(mfab_range_t) + 8, {.back = {.id = 0}}},
+    {"cut short", MFAB_MESSAGE_TENSORS, offsetof(tensors_t, list) + 8, {.back = {.id = 0}}},
     {"credit", MFAB_MESSAGE_TENSORS, sizeof(tensors_t), {.back = {.id = 0}}},
+    {"outside its window", MFAB_MESSAGE_TENSORS, offsetof(tensors_t, list[1]), {.tensors = {{0, 256}, 1}}},
     {"no region", TENSOR(BYTES(1, 1), .region = MFAB_IN_PLACE)},
     {"no region", TENSOR(BYTES(1, 1), .region = 3)},
     {"no region", TENSOR(BYTES(1, 1), .region = MFAB_IN_PARCEL, .offset = 257)},
@@ -146,14 +148,19 @@ START_TEST(a_fabric_that_fails_within_a_transfer_leaves_mpi_usable) {
   mfab_item_t item = job_bytes_item(source, sizeof source, 0);
   job_open((mfab_fabric_options_t){.transport = MFAB_LINK_MPI});
   const mfab_link_t *link = &job.fabric->mesh->links[0];
+  ck_assert_int_eq(MPI_Barrier(MPI_COMM_WORLD), MPI_SUCCESS);
   if (job.rank == 0)
     job_send(1, &item, 1, NULL);
   for (double start_s = job_now_s(); job.rank == 1 && link->expected == link->landed;)
     job_poll(start_s);
-  mfab_fabric_abort(job.fabric, mfab_fail(MFAB_ERR_STATE, "the caller gives up"));
-  assert_error(job_try_close(), MFAB_ERR_STATE, "gives up");
+  if (job.rank == 1) {
+    mfab_fabric_abort(job.fabric, mfab_fail(MFAB_ERR_STATE, "the caller gives up"));
+    assert_error(job_try_close(), MFAB_ERR_STATE, "gives up");
+  }
   for (int turn = 0; turn < 200; turn++)
     ck_assert_int_eq(MPI_Barrier(MPI_COMM_WORLD), MPI_SUCCESS);
+  if (job.rank == 0)
+    assert_error(job_try_close(), MFAB_ERR_PEER, "gives up");
 }
 END_TEST
 
