@@ -1,5 +1,6 @@
 /* The host's side of a focus queue in GPU memory. The queue itself is in <mailfab/detail/ftm.cuh>.
  * The waiting list holds the host's items that have an owner or a block, until their notices come. */
+#include "local/clock.h"
 #include "local/error.h"
 #include "local/ftm_kernels.h"
 #include "local/ftm_state.h"
@@ -71,6 +72,31 @@ static mfab_status_t collect(mfab_ftm_t *ftm) {
   return MFAB_OK;
 }
 
+static void next_errand(mfab_ftm_desk_t *desk) {
+  __atomic_add_fetch(&desk->errand, 1, __ATOMIC_SEQ_CST);
+}
+
+/* Waits for the errand that was launched. After a timeout it has moved nothing, and never will. */
+static mfab_status_t await_errand(mfab_device_t *device, mfab_ftm_desk_t *desk, mfab_stream_t stream) {
+  uint64_t errand = desk->errand;
+  mfab_status_t status = mfab_stream_drain(device, stream);
+  if (status != MFAB_ERR_TIMEOUT)
+    return status;
+  next_errand(desk);
+  if (__atomic_load_n(&desk->begun, __ATOMIC_SEQ_CST) != errand)
+    return status;
+  mfab_deadline_t deadline = mfab_deadline_after(device->info.timeout_s);
+  while (mfab_load_acquire(&desk->ended) != errand)
+    if (!mfab_deadline_pause(&deadline))
+      return mfab_fail(MFAB_ERR_CUDA, "the GPU stopped within a focus mailbox kernel");
+  return desk->moved > 0 ? MFAB_OK : status;
+}
+
+/* A call that times out after moving some items reports those, since an error would disown them. */
+static mfab_status_t conclude(mfab_status_t status, uint32_t moved) {
+  return status == MFAB_ERR_TIMEOUT && moved > 0 ? MFAB_OK : status;
+}
+
 /* Pushes up to a batch, and leaves the number taken on the desk. */
 static mfab_status_t push_batch(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_t first, uint32_t count) {
   ring_t *ring = ftm->placement;
@@ -83,10 +109,11 @@ static mfab_status_t push_batch(mfab_ftm_t *ftm, const mfab_push_t *push, uint32
     ring->desk->notices[i] = mfab_entry_owes(entries[i]) ? notice : NULL;
   }
   ring->desk->moved = 0;
+  next_errand(ring->desk);
   mfab_status_t status =
       mfab_ftm_launch_push(&ring->view, ring->desk, count, push->count - first, push->stream);
   if (status >= 0)
-    status = mfab_stream_drain(ftm->device, push->stream);
+    status = await_errand(ftm->device, ring->desk, push->stream);
   for (uint32_t i = 0; i < count; i++) {
     if (i < ring->desk->moved && mfab_entry_owes(entries[i])) {
       TAILQ_INSERT_TAIL(&ftm->waiting, entries[i], link);
@@ -107,7 +134,7 @@ static mfab_status_t push_items(mfab_ftm_t *ftm, const mfab_push_t *push, uint32
     *pushed += (uint32_t)ring->desk->moved;
     room = count > 0 && ring->desk->moved == count;
   }
-  return status;
+  return conclude(status, *pushed);
 }
 
 static uint64_t *lease_cell(mfab_ftm_t *ftm, uint64_t id) {
@@ -121,9 +148,11 @@ static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, u
   mfab_status_t status = mfab_stream_drain(ftm->device, stream);
   for (bool more = true; status >= 0 && more && *popped < most;) {
     uint32_t count = (uint32_t)mfab_min(most - *popped, MFAB_FTM_BATCH);
+    ring->desk->moved = 0;
+    next_errand(ring->desk);
     if ((status = mfab_ftm_launch_pop(&ring->view, ring->desk, count, stream)) < 0 ||
-        (status = mfab_stream_drain(ftm->device, stream)) < 0)
-      return status;
+        (status = await_errand(ftm->device, ring->desk, stream)) < 0)
+      return conclude(status, *popped);
     for (uint32_t i = 0; i < ring->desk->moved; i++) {
       *lease_cell(ftm, ring->desk->leases[i].id) = ring->desk->leases[i].id;
       leases[(*popped)++] = ring->desk->leases[i];

@@ -8,8 +8,13 @@ MFAB_BEGIN_DECLS
 
 enum { MFAB_FTM_BATCH = 64 };
 
-/* Pinned memory in which the host and those kernels meet. */
+/* Pinned memory in which the host and those kernels meet. Each push or pop is a numbered errand. One that a
+ * busy GPU has not begun by the deadline is withdrawn, and then does nothing: each side writes its own word,
+ * fences, and reads the other's. */
 typedef struct mfab_ftm_desk {
+  uint64_t errand; /* the one that is wanted; the host withdraws it by counting on */
+  uint64_t begun;
+  uint64_t ended;
   uint64_t moved;
   mfab_lease_t leases[MFAB_FTM_BATCH]; /* a push uses their items */
   uint64_t *notices[MFAB_FTM_BATCH];

@@ -147,7 +147,7 @@ END_TEST
 
 void add_graphs(Suite *suite) {
   TCase *replays = tcase_create("replays");
-  tcase_set_tags(replays, "long");
+  tcase_set_tags(replays, "native");
   tcase_add_loop_test(replays, a_captured_push_and_pop_replay_1000_times_with_changing_input, 0, 2);
   suite_add_tcase(suite, replays);
   TCase *tests = add_ftm_case(suite, "captures");

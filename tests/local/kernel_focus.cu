@@ -1,6 +1,8 @@
 /* The focus mailbox from kernels, alone and mixed with the host. */
 #include "tests/local/gpu_rig.cuh"
 
+#include "local/backend.h"
+
 namespace {
 
 mfab_ftm_view_t view_of(mfab_ftm_t *ftm) {
@@ -154,6 +156,51 @@ START_TEST(kernels_hand_tensors_to_each_other) {
 }
 END_TEST
 
+__global__ void occupy_until(const uint64_t *go) {
+  for (patience wait; !mfab_load_system(go) && wait.lasts(false);) {
+  }
+}
+
+mfab_backend_ops_t real;
+uint64_t *go;
+
+/* Reports an idle stream, and then occupies it, so that the next kernel cannot begin. */
+mfab_status_t occupy_once(mfab_stream_t stream) {
+  test_device->ops = real;
+  occupy_until<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(go);
+  return MFAB_OK;
+}
+
+template <class Call>
+mfab_status_t on_a_busy_gpu(Call call) {
+  double timeout_s = test_device->info.timeout_s;
+  *go = 0;
+  real = test_device->ops;
+  test_device->ops.stream_query = occupy_once;
+  test_device->info.timeout_s = 0.02;
+  mfab_status_t status = call();
+  test_device->info.timeout_s = timeout_s;
+  __atomic_store_n(go, 1, __ATOMIC_RELEASE);
+  assert_cuda(cudaGetLastError());
+  assert_cuda(cudaStreamSynchronize(cuda_stream()));
+  return status;
+}
+
+START_TEST(a_push_or_pop_that_times_out_does_not_happen_later) {
+  mfab_ftm_t *ftm = make_placed_ftm(4, MFAB_PLACE_GPU);
+  mfab_lease_t lease;
+  go = static_cast<uint64_t *>(test_alloc(MFAB_MEMORY_PINNED, sizeof *go));
+  assert_ok(push_item(ftm, item_tagged(0)));
+  assert_status(on_a_busy_gpu([&] { return push_item(ftm, item_tagged(1)); }), MFAB_ERR_TIMEOUT);
+  assert_status(on_a_busy_gpu([&] { return mfab_ftm_try_pop(ftm, &lease, test_stream); }), MFAB_ERR_TIMEOUT);
+  release_now(ftm, expect_tag(ftm, 0));
+  expect_no_item(ftm);
+  assert_ok(mfab_ftm_destroy(ftm));
+  ck_assert_uint_eq(ledger.total, 1);
+  test_free(MFAB_MEMORY_PINNED, go);
+}
+END_TEST
+
 } // namespace
 
 void add_kernel_focus(Suite *suite) {
@@ -163,4 +210,11 @@ void add_kernel_focus(Suite *suite) {
   tcase_add_test(tests, a_host_owner_hears_once_what_kernels_did);
   tcase_add_test(tests, a_focus_view_of_another_layout_is_refused);
   tcase_add_loop_test(tests, kernels_hand_tensors_to_each_other, 0, 2);
+  /* It needs launches that return at once, which a sanitizer or CUDA_LAUNCH_BLOCKING may deny. */
+  const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+  if (!blocking || strcmp(blocking, "1") != 0) {
+    TCase *timeouts = add_ftm_case(suite, "timeouts");
+    tcase_set_tags(timeouts, "native");
+    tcase_add_test(timeouts, a_push_or_pop_that_times_out_does_not_happen_later);
+  }
 }
