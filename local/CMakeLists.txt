@@ -12,3 +12,8 @@ else()
   string(APPEND build_info ", no CUDA")
 endif()
 set_source_files_properties(status.c PROPERTIES COMPILE_DEFINITIONS "MAILFAB_BUILD_INFO=\"${build_info}\"")
+
+if(MAILFAB_SANITIZE)
+  # GCC inlines a copy of fixed size out of ThreadSanitizer's sight, which would hide every slot from it.
+  target_compile_options(mailfab_local PRIVATE $<$<COMPILE_LANGUAGE:C>:-fno-builtin-memcpy>)
+endif()
