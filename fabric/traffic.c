@@ -128,7 +128,9 @@ static mfab_status_t look_at_tensors(mfab_fabric_t *fabric, void *subject, int *
 mfab_status_t mfab_fabric_flush(mfab_fabric_t *fabric, mfab_stream_t stream) {
   mfab_pbm_stats_t outbox = {.size = sizeof outbox};
   mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
-  if (status < 0 || (status = mfab_pbm_get_stats(fabric->outbox, &outbox, stream)) < 0)
+  /* The records start to move while their count is fetched. */
+  if (status < 0 || (status = mfab_progress(fabric)) < 0 ||
+      (status = mfab_pbm_get_stats(fabric->outbox, &outbox, stream)) < 0)
     return status;
   mfab_channel_announce(fabric->records, outbox.pushed);
   status = progress_until(fabric, look_at_records, NULL, "to take records into its inbox");

@@ -16,7 +16,9 @@ mfab_status_t mfab_fifo_reserve(mfab_fifo_t *fifo, size_t more) {
   for (size_t i = 0; i < fifo->count; i++)
     memcpy(elements + i * fifo->element_bytes, mfab_fifo_at(fifo, i), fifo->element_bytes);
   free(fifo->elements);
-  *fifo = (mfab_fifo_t){fifo->element_bytes, elements, capacity, 0, fifo->count};
+  fifo->elements = elements;
+  fifo->capacity = capacity;
+  fifo->first = 0;
   return MFAB_OK;
 }
 

@@ -11,10 +11,16 @@
 
 enum { ARRIVALS_PER_CALL = 256 };
 
+static mfab_status_t test(mfab_message_t *message, int *done) {
+  *done = message->request == MPI_REQUEST_NULL;
+  return *done ? MFAB_OK : MFAB_MPI(MPI_Test, &message->request, done, MPI_STATUS_IGNORE);
+}
+
 static void free_messages(mfab_messages_t *list) {
   for (mfab_message_t *next, *message = TAILQ_FIRST(list); message; message = next) {
+    int done = 0;
     next = TAILQ_NEXT(message, link);
-    if (message->request == MPI_REQUEST_NULL) /* or MPI may still touch it, after a failure */
+    if (test(message, &done) >= 0 && done) /* or MPI may still touch it, after a failure */
       free(message->header);
     free(message);
   }
@@ -183,9 +189,9 @@ mfab_status_t mfab_group_send(mfab_group_t *group, int peer, mfab_message_kind_t
                               size_t bytes) {
   void *draft = NULL;
   mfab_status_t status = mfab_group_draft(group, bytes, &draft);
-  if (status < 0)
+  if (!draft)
     return status;
-  if (bytes > 0 && draft)
+  if (bytes > 0)
     memcpy(draft, body, bytes);
   return mfab_group_post(group, peer, kind, bytes);
 }
@@ -208,11 +214,6 @@ mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_
     return MFAB_OK;
   return group->listeners[header->kind].call(group->listeners[header->kind].context, peer, header + 1,
                                              bytes - sizeof *header);
-}
-
-static mfab_status_t test(mfab_message_t *message, int *done) {
-  *done = message->request == MPI_REQUEST_NULL;
-  return *done ? MFAB_OK : MFAB_MPI(MPI_Test, &message->request, done, MPI_STATUS_IGNORE);
 }
 
 static mfab_status_t reap_sent(mfab_group_t *group) {

@@ -56,13 +56,18 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
 }
 
 /* Sends that the peer has answered are done, and only need freeing. Receives remain only after a failure. */
-static mfab_status_t forget(mfab_fifo_t *pieces, bool cancel) {
+static mfab_status_t forget(state_t *state, mfab_fifo_t *pieces, bool cancel) {
   mfab_status_t status = MFAB_OK;
   for (size_t i = 0; i < pieces->count; i++) {
     piece_t *piece = mfab_fifo_at(pieces, i);
+    int done = 0;
     if (cancel)
       status = mfab_first_error(status, MFAB_MPI(MPI_Cancel, &piece->request));
-    status = mfab_first_error(status, MFAB_MPI(MPI_Request_free, &piece->request));
+    status = mfab_first_error(status, MFAB_MPI(MPI_Test, &piece->request, &done, MPI_STATUS_IGNORE));
+    if (piece->request == MPI_REQUEST_NULL)
+      state->pieces--;
+    else
+      status = mfab_first_error(status, MFAB_MPI(MPI_Request_free, &piece->request));
   }
   mfab_fifo_free(pieces);
   return status;
@@ -74,8 +79,8 @@ static mfab_status_t close_links(mfab_mesh_t *mesh) {
     return MFAB_OK;
   mfab_status_t status = mfab_event_destroy(mesh->device, state->uploaded);
   for (int peer = 0; state->peers && peer < mesh->size; peer++) {
-    status = mfab_first_error(status, forget(&state->peers[peer].sends, false));
-    status = mfab_first_error(status, forget(&state->peers[peer].receives, true));
+    status = mfab_first_error(status, forget(state, &state->peers[peer].sends, false));
+    status = mfab_first_error(status, forget(state, &state->peers[peer].receives, true));
   }
   /* A transfer that has begun cannot be cancelled, and goes on whenever the caller next uses MPI. */
   bool unfinished = state->pieces > 0 && mfab_group_health(mesh->group) < 0;

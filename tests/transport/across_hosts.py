@@ -2,6 +2,7 @@
 """usage: across_hosts.py MAILFAB   Runs the command on two hosts with two ranks each."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,15 +10,14 @@ from pathlib import Path
 
 SKIPPED = 77
 TWO_HOSTS = str(Path(__file__).with_name("two-hosts"))
+RECIPE = Path(__file__).resolve().parents[2] / "launch/cluster/throughput"
 LINKS = {(0, 1): "shm", (2, 3): "shm", (0, 2): "mpi", (0, 3): "mpi", (1, 2): "mpi", (1, 3): "mpi"}
 
 
-def run(*words: str | Path) -> str:
-    result = subprocess.run([*words, "--backend", "cpu"], stdout=subprocess.PIPE, text=True, check=False)
-    print(result.stdout, end="")
+def run(*words: str | Path) -> None:
+    result = subprocess.run(words, check=False)
     if result.returncode != 0:
         sys.exit(SKIPPED if result.returncode == SKIPPED else f"{words} ended with {result.returncode}")
-    return result.stdout
 
 
 def chosen_tiles(decisions: Path) -> list[list[int]]:
@@ -25,8 +25,7 @@ def chosen_tiles(decisions: Path) -> list[list[int]]:
     return [[line[key] for key in ("source", "frame", "x", "y", "w", "h")] for line in lines]
 
 
-def check_info(mailfab: str) -> None:
-    text = run(TWO_HOSTS, mailfab, "info")
+def check_info(text: str) -> None:
     for (low, high), kind in LINKS.items():
         reason = "the same host" if kind == "shm" else "different hosts"
         assert f"{low} <-> {high}  {kind}: {reason}" in text
@@ -35,18 +34,19 @@ def check_info(mailfab: str) -> None:
 def check_run(mailfab: str, folder: Path) -> None:
     job = [mailfab, "run", "--frames", "40", "--verify", "--decisions"]
     run(*job, folder / "alone")
-    run(TWO_HOSTS, *job, folder / "spread", "--summary", folder / "summary")
+    run(TWO_HOSTS, "-x", "MAILFAB_BACKEND", *job, folder / "spread", "--summary", folder / "summary")
     summary = json.loads((folder / "summary").read_text())
-    assert {(link["from"], link["to"]): link["kind"] for link in summary["links"] if link["from"] < link["to"]} == LINKS
+    assert {
+        (link["from"], link["to"]): link["kind"] for link in summary["links"] if link["from"] < link["to"]
+    } == LINKS
     assert summary["focus"]["wrong"] == 0
     assert summary["focus"]["analysed"] == summary["focus"]["chosen"]
     assert all(rank["analysed"] > 0 for rank in summary["per_rank"])
     assert chosen_tiles(folder / "spread") == chosen_tiles(folder / "alone")
 
 
-def check_bench(mailfab: str, folder: Path) -> None:
-    run(TWO_HOSTS, mailfab, "bench", "link", "--quick", "--json", folder / "rows")
-    rows = json.loads((folder / "rows").read_text())
+def check_bench(text: str) -> None:
+    rows = json.loads(text)
     names = [row["name"] for row in rows]
     assert len(set(names)) == len(names)
     for start in ("pair.shm.", "pair.mpi.", "broadcast.", "all-to-all.", "mpi.bulk"):
@@ -56,8 +56,14 @@ def check_bench(mailfab: str, folder: Path) -> None:
         assert 0 < row["p50_us"] <= row["p95_us"] <= row["p99_us"]
 
 
+def main(mailfab: str, folder: Path) -> None:
+    os.environ.update(MAILFAB=mailfab, MAILFAB_BACKEND="cpu")
+    run(TWO_HOSTS, "--recipe", RECIPE, folder, "--quick")
+    check_info((folder / "info.txt").read_text())
+    check_bench((folder / "link.json").read_text())
+    check_run(mailfab, folder)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        check_info(sys.argv[1])
-        check_run(sys.argv[1], Path(scratch))
-        check_bench(sys.argv[1], Path(scratch))
+        main(sys.argv[1], Path(scratch))

@@ -10,6 +10,9 @@
 #include <sched.h>
 #include <stdlib.h>
 
+/* Null without LeakSanitizer. */
+void __lsan_disable(void) __attribute__((weak));
+
 enum {
   CREDITS = 2,
   RECORDS_AT = MFAB_PROOF_BYTES,
@@ -70,7 +73,10 @@ static const forgery_t forgeries[] = {
     {"does not hold", RETURN(.id = UINT64_MAX)},
     {"cut short", MFAB_MESSAGE_TENSORS, offsetof(tensors_t, list) + 8, {.back = {.id = 0}}},
     {"credit", MFAB_MESSAGE_TENSORS, sizeof(tensors_t), {.back = {.id = 0}}},
-    {"outside its window", MFAB_MESSAGE_TENSORS, offsetof(tensors_t, list[1]), {.tensors = {{0, 256}, 1}}},
+    {"outside its window",
+     MFAB_MESSAGE_TENSORS,
+     offsetof(tensors_t, list[1]),
+     {.tensors = {.parcel = {0, 256}, .piecewise = 1}}},
     {"no region", TENSOR(BYTES(1, 1), .region = MFAB_IN_PLACE)},
     {"no region", TENSOR(BYTES(1, 1), .region = 3)},
     {"no region", TENSOR(BYTES(1, 1), .region = MFAB_IN_PARCEL, .offset = 257)},
@@ -146,6 +152,8 @@ END_TEST
 START_TEST(a_fabric_that_fails_within_a_transfer_leaves_mpi_usable) {
   static uint8_t source[8 << 20];
   mfab_item_t item = job_bytes_item(source, sizeof source, 0);
+  if (__lsan_disable) /* what MPI may still write to is never freed */
+    __lsan_disable();
   job_open((mfab_fabric_options_t){.transport = MFAB_LINK_MPI});
   const mfab_link_t *link = &job.fabric->mesh->links[0];
   ck_assert_int_eq(MPI_Barrier(MPI_COMM_WORLD), MPI_SUCCESS);
