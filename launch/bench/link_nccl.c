@@ -6,8 +6,8 @@
 
 #define NCCL_CALLS(X)                                                                                        \
   X(ncclGetUniqueId)                                                                                         \
-  X(ncclCommInitRank) X(ncclCommDestroy) X(ncclGroupStart) X(ncclGroupEnd) X(ncclSend) X(ncclRecv)           \
-      X(ncclGetErrorString)
+  X(ncclCommInitRank)                                                                                        \
+  X(ncclCommDestroy) X(ncclGroupStart) X(ncclGroupEnd) X(ncclSend) X(ncclRecv) X(ncclGetErrorString)
 #define MEMBER(name) __typeof__(name) *(name);
 
 typedef struct raw {
