@@ -42,6 +42,6 @@ function(mailfab_suite name)
   endforeach()
 endfunction()
 
-foreach(folder local transport consensus vision video command peers)
+foreach(folder local transport consensus vision video command faults fuzz peers)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,29 @@
+# The layers as one object whose calls reach the injector. A --wrap on the final link would also catch the
+# calls of Check and of the static CUDA runtime.
+set(layers mailfab_local mailfab_transport mailfab_consensus mailfab_fabric mailfab_vision)
+set(wraps malloc calloc realloc posix_memalign free mfab_cpu_open mfab_cuda_open mfab_group_open
+          MPI_Isend MPI_Imrecv MPI_Irecv MPI_Comm_idup MPI_Test)
+list(TRANSFORM wraps PREPEND --wrap=)
+list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_FILE:\\1>" OUTPUT_VARIABLE archives)
+set(watched ${CMAKE_CURRENT_BINARY_DIR}/watched_layers.o)
+add_custom_command(OUTPUT ${watched} DEPENDS ${layers} VERBATIM
+                   COMMAND ${CMAKE_LINKER} -r ${wraps} --whole-archive ${archives} -o ${watched})
+add_library(test_injector OBJECT)
+mailfab_fill_target(test_injector SOURCES injector.c DEPENDS ${layers} mailfab_test_support)
+add_custom_target(test_watched_layers DEPENDS ${watched})
+
+mailfab_suite(set_up BACKENDS cpu cuda RANKS 1 SOURCES test_set_up.c ${watched} DEPENDS test_injector)
+mailfab_suite(soak BACKENDS cpu cuda RANKS 4 SOURCES test_soak.c ${watched} DEPENDS test_injector)
+add_dependencies(test_set_up test_watched_layers)
+add_dependencies(test_soak test_watched_layers)
+if(MAILFAB_HAS_CUDA)
+  target_link_libraries(test_soak PRIVATE mailfab_cudart)
+endif()
+# It reads the free memory of the whole GPU.
+set_tests_properties(soak.cuda.np4 PROPERTIES RUN_SERIAL ON)
+
+foreach(backend cpu cuda)
+  mailfab_test(overload.${backend} "${backend};command" env
+               PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/command
+               ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_overload.py ${backend})
+endforeach()

@@ -1,0 +1,43 @@
+/* The input is the command's words, one a line. */
+#include "launch/command/options.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <mailfab/vision.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_WORDS = 32 };
+
+static mfab_status_t check_accepted(const options_t *options, int count) {
+  float weights[MFAB_VISION_OBSERVERS];
+  fuzz_require(options->operand_count < (uint32_t)count && options->focus <= MFAB_MAX_FOCUS);
+  for (uint32_t i = 0; i < options->operand_count; i++)
+    fuzz_require(options->operands[i]);
+  return options_read_weights(options, weights);
+}
+
+mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
+  char *words[MOST_WORDS] = {NULL};
+  char *argv[MOST_WORDS + 2] = {"mailfab"};
+  int count = 0;
+  for (size_t at = 0; at < bytes && count < MOST_WORDS; count++) {
+    const uint8_t *end = memchr(data + at, '\n', bytes - at);
+    size_t length = end ? (size_t)(end - data) - at : bytes - at;
+    fuzz_require(argv[count + 1] = words[count] = strndup((const char *)data + at, length));
+    at += length + 1;
+  }
+  options_t options;
+  mfab_status_t status = options_parse(count + 1, argv, &options);
+  if (status >= 0)
+    status = check_accepted(&options, count + 1);
+  for (int i = 0; i < count; i++)
+    free(words[i]);
+  return status;
+}
+
+void fuzz_start(void) {
+  fuzz_seed_text("run\n--tile\n32\n--focus=8\n--live\n--weights\n1,0.5,0,2\nclip.y4m\n--\n-odd");
+  fuzz_seed_text("info\n--backend\ncpu\n--transport\nshm\n--timeout\n1.5");
+  fuzz_seed_text("bench\nlocal\n--quick\n--json\nrows.json");
+}
