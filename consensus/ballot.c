@@ -172,7 +172,7 @@ static bool entry_is_sound(const mfab_charter_t *charter, const mfab_entry_t *en
   case MFAB_ACCOUNT_PRODUCER:
     return mfab_charter_knows(charter, id) && entry->sum <= count * MFAB_INSIGHT_ONE;
   case MFAB_ACCOUNT_LOAD:
-    return id < ranks && entry->sum == 0;
+    return id < ranks && entry->sum <= count;
   case MFAB_ACCOUNT_RATING:
     return mfab_rating_worker(id) < ranks && id % MFAB_MAX_RANKS < ranks &&
            entry->sum <= count * MFAB_AGE_LOST;

@@ -20,7 +20,7 @@ typedef enum mfab_account {
   MFAB_ACCOUNT_OBSERVER, /* observer   insight of tiles it scored   the same, times 0, 1 or 2 by its vote */
   MFAB_ACCOUNT_DULL,     /* producer   1                            its highest score that gave no insight */
   MFAB_ACCOUNT_PRODUCER, /* producer   tiles with insight           their insight */
-  MFAB_ACCOUNT_LOAD,     /* worker     tiles that it holds */
+  MFAB_ACCOUNT_LOAD,     /* worker     tiles held or analysed       those analysed */
   MFAB_ACCOUNT_RATING,   /* see below  tiles returned               their ages */
   MFAB_ACCOUNTS,
 } mfab_account_t;

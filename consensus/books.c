@@ -24,6 +24,7 @@ typedef struct page {
 
 typedef struct dealings {
   uint32_t load;
+  uint32_t analysed;
   figures_t ages;
 } dealings_t;
 
@@ -86,6 +87,16 @@ void mfab_books_sent(mfab_books_t *books, const mfab_errand_t *errand) {
   books->pages[page_of(books, errand->round)].open++;
 }
 
+void mfab_books_reassign(mfab_books_t *books, mfab_errand_t *errand,
+                         bool (*is_present)(const void *context, int rank), const void *context) {
+  books->workers[errand->worker].load--;
+  errand->worker = (uint16_t)books->home;
+  for (uint32_t rank = 0; rank < books->charter->terms.ranks; rank++)
+    if (books->workers[rank].load < books->workers[errand->worker].load && is_present(context, (int)rank))
+      errand->worker = (uint16_t)rank;
+  books->workers[errand->worker].load++;
+}
+
 static void note_insight(mfab_books_t *books, page_t *page, const mfab_errand_t *errand, float insight) {
   uint32_t reading = mfab_reading(insight);
   if (!reading)
@@ -114,6 +125,7 @@ void mfab_books_ended(mfab_books_t *books, const mfab_errand_t *errand, mfab_out
   worker->load--;
   if (outcome == MFAB_OUTCOME_RELEASED) {
     books->ended[MFAB_ANALYSED]++;
+    worker->analysed++;
     note_insight(books, page, errand, insight);
   } else if (outcome == MFAB_OUTCOME_LOST || outcome == MFAB_OUTCOME_CLOSED) {
     age = MFAB_AGE_LOST;
@@ -182,8 +194,12 @@ uint32_t mfab_books_report(mfab_books_t *books, const mfab_ballot_head_t *head, 
   }
   if (in_round && page->written)
     next = report_page(books, page, next);
-  for (uint32_t rank = 0; rank < ranks; rank++)
-    next = enter(next, MFAB_ACCOUNT_LOAD, rank, (figures_t){books->workers[rank].load, 0});
+  for (uint32_t rank = 0; rank < ranks; rank++) {
+    dealings_t *worker = &books->workers[rank];
+    next =
+        enter(next, MFAB_ACCOUNT_LOAD, rank, (figures_t){worker->load + worker->analysed, worker->analysed});
+    worker->analysed = 0;
+  }
   for (uint32_t rank = 0; in_round && rank < ranks; rank++) {
     figures_t *ages = &books->workers[rank].ages;
     if (ages->count)

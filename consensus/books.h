@@ -20,6 +20,9 @@ mfab_status_t mfab_books_create(const mfab_charter_t *charter, uint32_t home, mf
 void mfab_books_destroy(mfab_books_t *books);
 
 void mfab_books_sent(mfab_books_t *books, const mfab_errand_t *errand);
+/* Moves a tile to the present worker that holds the fewest of this home's. */
+void mfab_books_reassign(mfab_books_t *books, mfab_errand_t *errand,
+                         bool (*is_present)(const void *context, int rank), const void *context);
 /* `age` counts the decisions taken since the tile's own. */
 void mfab_books_ended(mfab_books_t *books, const mfab_errand_t *errand, mfab_outcome_t outcome, float insight,
                       uint64_t age);

@@ -19,7 +19,8 @@ mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *c
   decider->choices = malloc((terms->focus + 1) * sizeof *decider->choices);
   decider->seen = malloc((terms->focus + 1) * sizeof *decider->seen);
   decider->chains = calloc((size_t)1 << decider->chain_bits, sizeof *decider->chains);
-  if (!decider->ranks || !decider->choices || !decider->seen || !decider->chains)
+  decider->analysed_by = calloc(terms->ranks, sizeof *decider->analysed_by);
+  if (!decider->analysed_by || !decider->ranks || !decider->choices || !decider->seen || !decider->chains)
     return mfab_fail_memory("decisions");
   mfab_rank_trust_init(decider->ranks, terms->ranks);
   mfab_status_t status = mfab_selector_init(&decider->selector, charter);
@@ -30,6 +31,7 @@ void mfab_decider_free(mfab_decider_t *decider) {
   mfab_selector_free(&decider->selector);
   mfab_placer_free(&decider->placer);
   free(decider->ranks);
+  free(decider->analysed_by);
   free(decider->choices);
   free(decider->seen);
   free(decider->chains);
@@ -52,8 +54,10 @@ static mfab_status_t count_tiles(mfab_decider_t *decider, const mfab_ballot_t *t
     if (account == MFAB_ACCOUNT_ENDED) {
       totals->ended[id] += entry->count;
     } else if (account == MFAB_ACCOUNT_LOAD) {
-      totals->in_flight += entry->count;
-      workers[id].free_slots = entry->count < terms->slots ? terms->slots - entry->count : 0;
+      uint32_t held = entry->count - (uint32_t)entry->sum;
+      totals->in_flight += held;
+      decider->analysed_by[id] += entry->sum;
+      workers[id].free_slots = held < terms->slots ? terms->slots - held : 0;
     } else if (account == MFAB_ACCOUNT_RATING) {
       mfab_rank_trust_rate(&decider->ranks[mfab_rating_worker(id)],
                            mfab_rating_rater(terms->ranks, tally->head.step, id), entry,

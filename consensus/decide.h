@@ -22,6 +22,7 @@ typedef struct mfab_decider {
   mfab_placer_t placer;
   mfab_rank_trust_t *ranks;
   mfab_totals_t totals;
+  uint64_t *analysed_by; /* by rank */
   uint64_t digest;
 
   mfab_decision_t decision;

@@ -36,6 +36,8 @@ mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, co
 
 /* mfab_progress calls this last, within the device's scope. */
 mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds);
+/* A rank has died, and the mesh has forgotten it. */
+void mfab_rounds_forget(mfab_rounds_t *rounds, int rank);
 /* Frees the rounds without a word to the peers. mfab_fabric_close calls it after every tile has returned. */
 mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds);
 

@@ -21,6 +21,14 @@ int mfab_fabric_ranks(const mfab_fabric_t *fabric) {
   return fabric ? mfab_group_size(fabric->group) : 0;
 }
 
+bool mfab_fabric_tolerates_loss(const mfab_fabric_t *fabric) {
+  return fabric && mfab_group_tolerates_loss(fabric->group);
+}
+
+bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank) {
+  return rank >= 0 && rank < mfab_fabric_ranks(fabric) && !mfab_group_is_member(fabric->group, rank);
+}
+
 mfab_device_t *mfab_fabric_device(mfab_fabric_t *fabric) {
   return fabric ? fabric->device : NULL;
 }

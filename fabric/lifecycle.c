@@ -102,6 +102,18 @@ static mfab_status_t keep_moving(void *fabric) {
   return mfab_progress(fabric);
 }
 
+static mfab_status_t forget_rank(void *context, int rank) {
+  mfab_fabric_t *fabric = context;
+  if (fabric->closed)
+    return MFAB_OK;
+  mfab_status_t status = mfab_mesh_forget(fabric->mesh, rank);
+  mfab_channel_forget(fabric->records, rank);
+  mfab_regions_forget(fabric->regions, rank);
+  if (fabric->rounds)
+    mfab_rounds_forget(fabric->rounds, rank);
+  return status < 0 ? status : mfab_reception_forget(fabric->reception, rank);
+}
+
 static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *)) {
   const mfab_fabric_options_t *options = &fabric->options;
   mfab_device_options_t device = {sizeof device, options->backend, options->gpu, options->timeout_s};
@@ -114,7 +126,9 @@ static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *
     tamper(fabric->device);
   if ((status = mfab_device_enter(fabric->device, &scope)) < 0)
     return mfab_group_abort(fabric->group, status);
-  return mfab_device_leave(fabric->device, &scope, connect_ranks(fabric));
+  status = connect_ranks(fabric);
+  mfab_status_t left = mfab_device_leave(fabric->device, &scope, MFAB_OK);
+  return left < 0 ? mfab_group_abort(fabric->group, left) : status;
 }
 
 /* Frees what uses the links, and lets go of the peers' memory. */
@@ -185,6 +199,7 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
       (status = mfab_first_error(own, start(made, tamper))) < 0)
     return dismantle(made, status);
   mfab_group_on_wait(made->group, keep_moving, made);
+  mfab_group_on_loss(made->group, forget_rank, made);
   *fabric = made;
   return MFAB_OK;
 }

@@ -13,6 +13,8 @@ mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, co
     return mfab_fail_null(function, "the fabric");
   if (fabric->closed)
     return mfab_fail(MFAB_ERR_STATE, "%s: the fabric is closing", function);
+  if (rank && mfab_fabric_is_lost(fabric, *rank))
+    return mfab_fail(MFAB_ERR_PEER, "%s: rank %d is lost", function, *rank);
   if (rank && !mfab_group_is_member(fabric->group, *rank))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d among %d", function, *rank,
                      mfab_group_size(fabric->group));

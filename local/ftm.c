@@ -280,7 +280,7 @@ mfab_status_t mfab_ftm_release_bulk(mfab_ftm_t *ftm, const mfab_lease_t *leases,
     for (uint32_t i = 0; i < struck; i++)
       *ftm->ops->lease_cell(ftm, leases[i].id) = leases[i].id;
   } else if (ftm->unswept >= SWEEP_EVERY) {
-    status = mfab_entries_sweep(ftm, false);
+    status = mfab_first_error(status, mfab_entries_sweep(ftm, false));
   }
   return mfab_ftm_unlock(ftm, &scope, status);
 }
@@ -311,6 +311,15 @@ mfab_status_t mfab_ftm_close_waiting(mfab_ftm_t *ftm) {
   if (status < 0)
     return status;
   ftm->ops->close_waiting(ftm);
+  return mfab_ftm_unlock(ftm, &scope, MFAB_OK);
+}
+
+mfab_status_t mfab_ftm_orphan(mfab_ftm_t *ftm, mfab_owner_t owner) {
+  mfab_scope_t scope;
+  mfab_status_t status = lock(ftm, &scope);
+  if (status < 0)
+    return status;
+  mfab_host_queue_orphan(ftm, owner);
   return mfab_ftm_unlock(ftm, &scope, MFAB_OK);
 }
 

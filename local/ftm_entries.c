@@ -9,6 +9,7 @@ mfab_entry_t *mfab_entry_begin(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_
   ftm->free_count--;
   entry->item = push->items[index];
   entry->owner = push->owner;
+  entry->orphaned = false;
   entry->block = push->blocks ? push->blocks[index] : (mfab_block_t){0};
   mfab_block_hold(entry->block);
   return entry;

@@ -202,6 +202,7 @@ static mfab_status_t release(mfab_ftm_t *ftm, const mfab_lease_t *leases, uint32
                              const float *insights, mfab_stream_t stream) {
   mfab_mark_t *read = NULL;
   bool owed = false;
+  bool orphaned = false;
   for (uint32_t i = 0; i < count; i++)
     owed |= mfab_entry_owes(entry_of(ftm, leases[i].id));
   mfab_status_t status = owed ? mfab_mark_place(&ftm->marks, stream, &read) : MFAB_OK;
@@ -209,13 +210,14 @@ static mfab_status_t release(mfab_ftm_t *ftm, const mfab_lease_t *leases, uint32
     return status;
   for (uint32_t i = 0; i < count; i++) {
     mfab_entry_t *entry = entry_of(ftm, leases[i].id);
+    orphaned |= entry->orphaned;
     entry->mark = mfab_mark_share(read);
     end(ftm, entry, MFAB_OUTCOME_RELEASED, insights ? insights[i] : MFAB_NO_INSIGHT);
   }
   mfab_mark_drop(&ftm->marks, read);
   ftm->stats.leased -= count;
   ftm->stats.released += count;
-  return MFAB_OK;
+  return orphaned ? MFAB_LOST : MFAB_OK;
 }
 
 static mfab_status_t tick(mfab_ftm_t *ftm) {
@@ -241,6 +243,19 @@ static void close_waiting(mfab_ftm_t *ftm) {
     dequeue(ftm, entry);
     ftm->stats.dropped++;
     end(ftm, entry, MFAB_OUTCOME_CLOSED, MFAB_NO_INSIGHT);
+  }
+}
+
+void mfab_host_queue_orphan(mfab_ftm_t *ftm, mfab_owner_t owner) {
+  for (mfab_entry_t *entry = ftm->entries; entry < ftm->entries + ftm->entry_count; entry++)
+    entry->orphaned |= entry->owner.release == owner.release && entry->owner.context == owner.context;
+  for (mfab_entry_t *next, *entry = TAILQ_FIRST(&ftm->waiting); entry; entry = next) {
+    next = TAILQ_NEXT(entry, link);
+    if (!entry->orphaned)
+      continue;
+    dequeue(ftm, entry);
+    ftm->stats.dropped++;
+    end(ftm, entry, MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
   }
 }
 

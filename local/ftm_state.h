@@ -24,6 +24,7 @@ typedef struct mfab_entry {
   uint64_t pushed_ns;
   uint64_t pushed_tick;
   uint32_t heap_index;
+  bool orphaned; /* its sender has died */
 } mfab_entry_t;
 
 typedef TAILQ_HEAD(mfab_entries, mfab_entry) mfab_entries_t;
@@ -58,6 +59,8 @@ typedef struct mfab_placement_ops {
 
 extern const mfab_placement_ops_t mfab_placement_host;
 extern const mfab_placement_ops_t mfab_placement_gpu;
+
+void mfab_host_queue_orphan(mfab_ftm_t *ftm, mfab_owner_t owner);
 
 struct mfab_ftm {
   mfab_device_t *device;

@@ -1,5 +1,5 @@
 mailfab_library(transport
-  SOURCES fifo.c arena.c launcher.c group.c collectives.c
+  SOURCES fifo.c arena.c launcher.c ulfm.c group.c membership.c collectives.c
           topology.c hardware.c placement.c
           mesh.c proof.c link_mapped.c link_mpi.c
           gather.c channel.c regions.c courier.c reception.c gpu_survey.c
@@ -13,7 +13,7 @@ if(MAILFAB_HAS_CUDA)
                PATH_SUFFIXES lib)
 endif()
 if(MAILFAB_HAS_CUDA AND MAILFAB_NCCL_INCLUDE AND MAILFAB_NCCL)
-  target_sources(mailfab_transport PRIVATE link_nccl.c nccl_library.c)
+  target_sources(mailfab_transport PRIVATE link_nccl.c nccl_communicator.c nccl_library.c)
   target_include_directories(mailfab_transport SYSTEM PRIVATE ${MAILFAB_NCCL_INCLUDE})
   # Tried when the loader's own path has none.
   set_source_files_properties(nccl_library.c PROPERTIES

@@ -34,6 +34,7 @@ typedef struct peer {
   mfab_fifo_t unanswered; /* the offsets of parcels sent */
   mfab_fifo_t arrivals;
   bool delivering;
+  uint64_t records; /* that it has announced */
 } peer_t;
 
 struct mfab_channel {
@@ -93,6 +94,7 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   mfab_fifo_drop(&peer->unanswered, message->answered);
   if (message->parcel.bytes == 0)
     return MFAB_OK;
+  peer->records += message->parcel.bytes / channel->record_bytes;
   arrival_t arrival = {.parcel = message->parcel};
   mfab_status_t status = mfab_link_expect(channel->mesh, &channel->mesh->links[rank], channel->options.flow,
                                           arrival.parcel, &arrival.ticket);
@@ -167,6 +169,8 @@ mfab_status_t mfab_channel_close(mfab_channel_t *channel) {
 /* The parcel is written, and holds its room. */
 static mfab_status_t dispatch(mfab_channel_t *channel, int peer, mfab_range_t parcel) {
   mfab_link_t *link = &channel->mesh->links[peer];
+  if (link->lost)
+    return MFAB_OK;
   mfab_status_t status = mfab_fifo_push(&channel->peers[peer].unanswered, &parcel.offset);
   if (status < 0 ||
       (status = link->ops->ship(channel->mesh, link, link->outgoing + parcel.offset, parcel.bytes)) < 0)
@@ -240,8 +244,19 @@ static mfab_status_t finish_forward(mfab_channel_t *channel) {
   return status;
 }
 
+/* With no listener left, the channel must not hold the outbox back. It may take some tries to find it quiet.
+ */
+static mfab_status_t stop_forwarding(mfab_channel_t *channel) {
+  mfab_status_t status = mfab_pbm_unsubscribe(channel->subscription, channel->mesh->peripheral_stream);
+  if (status >= 0)
+    channel->subscription = NULL;
+  return status == MFAB_ERR_STATE ? MFAB_OK : status;
+}
+
 static mfab_status_t forward(mfab_channel_t *channel) {
   mfab_status_t status = MFAB_OK;
+  if (channel->subscription && !channel->forwarding && channel->listeners == 0)
+    return stop_forwarding(channel);
   if (channel->subscription && !channel->forwarding && should_poll(channel))
     status = start_forward(channel);
   if (status >= 0 && channel->forwarding &&
@@ -379,6 +394,20 @@ void mfab_channel_announce(mfab_channel_t *channel, uint64_t total) {
 
 uint64_t mfab_channel_delivered(const mfab_channel_t *channel) {
   return channel->delivered;
+}
+
+uint64_t mfab_channel_forget(mfab_channel_t *channel, int rank) {
+  peer_t *peer = &channel->peers[rank];
+  channel->listeners -= peer->listens;
+  peer->listens = false;
+  mfab_fifo_drop(&peer->unanswered, peer->unanswered.count);
+  for (; peer->arrivals.count > 0; peer->arrivals.count--, channel->arrivals--) {
+    const arrival_t *newest = mfab_fifo_at(&peer->arrivals, peer->arrivals.count - 1);
+    if (newest->ticket <= channel->mesh->links[rank].landed)
+      break;
+    peer->records -= newest->parcel.bytes / channel->record_bytes;
+  }
+  return peer->records;
 }
 
 void mfab_channel_stop_delivery(mfab_channel_t *channel) {

@@ -34,6 +34,10 @@ uint64_t mfab_channel_delivered(const mfab_channel_t *channel);
 /* A peer that has yet to take records that were announced or sent, or -1. */
 int mfab_channel_laggard(const mfab_channel_t *channel);
 
+/* After mfab_mesh_forget. Returns the records that came from that peer in all; those still reach the inbox.
+ */
+uint64_t mfab_channel_forget(mfab_channel_t *channel, int rank);
+
 /* From now on, arriving records are discarded, so that their senders can finish. */
 void mfab_channel_stop_delivery(mfab_channel_t *channel);
 

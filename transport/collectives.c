@@ -58,7 +58,7 @@ static mfab_status_t fail_timeout(mfab_group_t *group, const mfab_wait_t *wait, 
   char names[MOST_NAMED_RANKS * 16 + 16] = "";
   int silent = 0;
   for (int peer = 0; peer < group->size; peer++)
-    if (!group->members[peer].answered && silent++ <= MOST_NAMED_RANKS)
+    if (!group->members[peer].answered && !group->members[peer].lost && silent++ <= MOST_NAMED_RANKS)
       (void)snprintf(names + strlen(names), sizeof names - strlen(names),
                      silent > MOST_NAMED_RANKS ? " and more"
                      : silent > 1              ? ", rank %d"
@@ -95,11 +95,15 @@ mfab_status_t mfab_wait_pause(mfab_group_t *group, mfab_wait_t *wait, int suspec
   return status;
 }
 
+static bool is_awaited(const mfab_group_t *group, int peer) {
+  return group->members[peer].gathers <= group->gathers && !group->members[peer].lost;
+}
+
 static mfab_status_t await_member(mfab_group_t *group, mfab_wait_t *wait, int peer) {
   mfab_status_t status = MFAB_OK;
-  while (status >= 0 && group->members[peer].gathers <= group->gathers) {
+  while (status >= 0 && is_awaited(group, peer)) {
     status = group->on_wait ? group->on_wait(group->wait_context) : mfab_group_progress(group);
-    if (status >= 0 && group->members[peer].gathers <= group->gathers)
+    if (status >= 0 && is_awaited(group, peer))
       status = mfab_wait_pause(group, wait, peer);
   }
   return status;
@@ -116,7 +120,9 @@ mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t
     const mfab_member_t *member = &group->members[peer];
     if ((status = await_member(group, &wait, peer)) < 0)
       break;
-    if (member->gathered_bytes[parity] != bytes)
+    if (member->gathers <= group->gathers)
+      memset((char *)all + (size_t)peer * bytes, 0, bytes);
+    else if (member->gathered_bytes[parity] != bytes)
       status =
           mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call, and was expected %s", peer, step);
     else if (bytes > 0)
@@ -174,12 +180,17 @@ mfab_status_t mfab_group_require_same(mfab_group_t *group, const mfab_shared_val
   if (!all)
     return mfab_group_health(group);
   mfab_status_t status = MFAB_OK;
-  for (int rank = 1; status >= 0 && rank < group->size; rank++)
-    for (size_t i = 0; status >= 0 && i < count; i++)
-      if (all[(size_t)rank * (count + 1) + i] != all[i])
-        status = mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %lld, and rank %d has %lld",
-                           values[i].name, (long long)all[i], rank,
-                           (long long)all[(size_t)rank * (count + 1) + i]);
+
+  int first = 0;
+  while (!mfab_group_is_member(group, first))
+    first++;
+  const int64_t *theirs = all + (size_t)first * (count + 1);
+  for (int rank = first + 1; status >= 0 && rank < group->size; rank++)
+    for (size_t i = 0; status >= 0 && mfab_group_is_member(group, rank) && i < count; i++)
+      if (all[(size_t)rank * (count + 1) + i] != theirs[i])
+        status = mfab_fail(MFAB_ERR_ARGUMENT,
+                           "the ranks differ in %s: rank %d has %lld, and rank %d has %lld", values[i].name,
+                           first, (long long)theirs[i], rank, (long long)all[(size_t)rank * (count + 1) + i]);
   free(all);
   return status;
 }

@@ -66,17 +66,18 @@ typedef enum way { WAY_NOT_YET, WAY_LEND, WAY_COPY } way_t;
 static void end_send(mfab_courier_t *courier, send_t *send, mfab_outcome_t outcome, float insight) {
   mfab_item_t item = send->item;
   mfab_owner_t owner = send->owner;
+  mfab_block_t block = send->block;
   if (send->packed)
     mfab_arena_release(&courier->mesh->links[send->peer].arenas[MFAB_FLOW_TENSORS], send->parcel_offset);
   if (send->region)
     send->region->tensors--;
-  mfab_block_let_go(send->block);
   courier->peers[send->peer].in_flight--;
   courier->free_count++;
   send->id = 0;
   STAILQ_INSERT_HEAD(&courier->free, send, link);
-  if (owner.release) /* last, because it may send again */
+  if (owner.release) /* it may send again, and this very tensor */
     owner.release(owner.context, &item, outcome, insight);
+  mfab_block_let_go(block);
 }
 
 static mfab_status_t hear_returns(void *context, int peer, const void *body, size_t bytes) {
@@ -335,11 +336,36 @@ static mfab_status_t dispatch(mfab_courier_t *courier, int rank) {
   return status < 0 ? status : MFAB_OK;
 }
 
+/* Returns a dead peer's tensors to their owners, once no work of this rank's needs them. */
+static mfab_status_t write_off(mfab_courier_t *courier, int rank) {
+  peer_t *peer = &courier->peers[rank];
+  mfab_status_t status =
+      courier->mesh->recovering ? MFAB_QUEUED : mfab_mark_query(&courier->marks, peer->packed);
+  if (status != MFAB_OK)
+    return status;
+  for (send_t *send; (send = STAILQ_FIRST(&peer->queued));) {
+    if ((status = mfab_mark_query(&courier->marks, send->ready)) != MFAB_OK)
+      return status;
+    mfab_mark_drop(&courier->marks, send->ready);
+    STAILQ_REMOVE_HEAD(&peer->queued, link);
+    courier->queued_count--;
+  }
+  mfab_mark_drop(&courier->marks, peer->packed);
+  peer->packed = NULL;
+  for (uint32_t i = 0; peer->in_flight > 0 && i < courier->send_count; i++)
+    if (courier->sends[i].id != 0 && courier->sends[i].peer == rank)
+      end_send(courier, &courier->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
+  return MFAB_OK;
+}
+
 mfab_status_t mfab_courier_progress(mfab_courier_t *courier) {
+  const mfab_mesh_t *mesh = courier->mesh;
+  bool has_losses = mfab_group_epoch(mesh->group) > 0;
   mfab_status_t status = MFAB_OK;
-  for (int rank = 0; status >= 0 && courier->queued_count > 0 && rank < courier->mesh->size; rank++)
-    status = dispatch(courier, rank);
-  return status;
+  for (int rank = 0; status >= 0 && (courier->queued_count > 0 || has_losses) && rank < mesh->size; rank++)
+    if (courier->peers[rank].in_flight > 0)
+      status = mesh->links[rank].lost ? write_off(courier, rank) : dispatch(courier, rank);
+  return status < 0 ? status : MFAB_OK;
 }
 
 /* Fills what `send` knows of the item, and changes nothing else. `*trusted` is the region last verified. */

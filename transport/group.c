@@ -11,16 +11,26 @@
 
 enum { ARRIVALS_PER_CALL = 256 };
 
-static mfab_status_t test(mfab_message_t *message, int *done) {
+/* A message to or from a dead rank counts as done, though MPI may never let go of its buffer. */
+static mfab_status_t test(mfab_group_t *group, mfab_message_t *message, int *done) {
+  mfab_status_t status = MFAB_OK;
   *done = message->request == MPI_REQUEST_NULL;
-  return *done ? MFAB_OK : MFAB_MPI(MPI_Test, &message->request, done, MPI_STATUS_IGNORE);
+  if (!*done)
+    status = MFAB_MPI_WITH(group, message->peer, MPI_Test, &message->request, done, MPI_STATUS_IGNORE);
+  if (!group->members[message->peer].unreachable)
+    return status;
+  if (message->request != MPI_REQUEST_NULL)
+    message->header = NULL;
+  message->request = MPI_REQUEST_NULL;
+  *done = true;
+  return status;
 }
 
-static void free_messages(mfab_messages_t *list) {
+static void free_messages(mfab_group_t *group, mfab_messages_t *list) {
   for (mfab_message_t *next, *message = TAILQ_FIRST(list); message; message = next) {
     int done = 0;
     next = TAILQ_NEXT(message, link);
-    if (test(message, &done) >= 0 && done) /* or MPI may still touch it, after a failure */
+    if (test(group, message, &done) >= 0 && done) /* or MPI may still touch it, after a failure */
       free(message->header);
     free(message);
   }
@@ -29,9 +39,9 @@ static void free_messages(mfab_messages_t *list) {
 static void free_group(mfab_group_t *group) {
   if (group->draft)
     TAILQ_INSERT_HEAD(&group->spare, group->draft, link);
-  free_messages(&group->sending);
-  free_messages(&group->arriving);
-  free_messages(&group->spare);
+  free_messages(group, &group->sending);
+  free_messages(group, &group->arriving);
+  free_messages(group, &group->spare);
   for (int rank = 0; group->members && rank < group->size; rank++) {
     free(group->members[rank].gathered[0]);
     free(group->members[rank].gathered[1]);
@@ -53,7 +63,7 @@ static mfab_status_t duplicate(mfab_group_t *group, MPI_Comm comm) {
 }
 
 static mfab_status_t join(mfab_group_t *group, MPI_Comm comm) {
-  mfab_status_t status = mfab_mpi_acquire();
+  mfab_status_t status = mfab_mpi_acquire(group->timeout_s);
   if (status < 0)
     return status;
   if (comm == MPI_COMM_NULL)
@@ -65,7 +75,8 @@ static mfab_status_t join(mfab_group_t *group, MPI_Comm comm) {
     mfab_mpi_release(true);
     return status;
   }
-  return duplicate(group, comm);
+  status = mfab_mpi_tolerates_death(&group->tolerates_loss);
+  return status < 0 ? status : duplicate(group, comm);
 }
 
 static mfab_status_t hear_abort(void *context, int peer, const void *body, size_t bytes) {
@@ -126,14 +137,6 @@ int mfab_group_size(const mfab_group_t *group) {
   return group->size;
 }
 
-uint32_t mfab_group_epoch(const mfab_group_t *group) {
-  return group->epoch;
-}
-
-bool mfab_group_is_member(const mfab_group_t *group, int rank) {
-  return rank >= 0 && rank < group->size;
-}
-
 void mfab_group_listen(mfab_group_t *group, mfab_message_kind_t kind, mfab_listener_t listener,
                        void *context) {
   group->listeners[kind].call = listener;
@@ -174,10 +177,13 @@ mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t
   message->peer = peer;
   message->bytes = sizeof *message->header + bytes;
   if (peer != group->rank) {
-    mfab_status_t status = MFAB_MPI(MPI_Isend, message->header, (int)message->bytes, MPI_BYTE, peer,
-                                    MFAB_TAG_MESSAGE, group->comm, &message->request);
-    if (status < 0)
-      return status;
+    mfab_status_t status =
+        group->members[peer].unreachable
+            ? MFAB_EMPTY
+            : MFAB_MPI_WITH(group, peer, MPI_Isend, message->header, (int)message->bytes, MPI_BYTE, peer,
+                            MFAB_TAG_MESSAGE, group->comm, &message->request);
+    if (status != MFAB_OK)
+      return status < 0 ? status : MFAB_OK;
   }
   mfab_messages_t *list = peer == group->rank ? &group->arriving : &group->sending;
   TAILQ_INSERT_TAIL(list, message, link);
@@ -200,6 +206,11 @@ mfab_status_t mfab_fail_malformed(int peer, const char *what) {
   return mfab_fail(MFAB_ERR_PEER, "rank %d sent a malformed message: %s", peer, what);
 }
 
+/* These are begun afresh in each epoch. */
+static bool dies_with_its_epoch(mfab_message_kind_t kind) {
+  return kind == MFAB_MESSAGE_BALLOT || kind == MFAB_MESSAGE_TALLY || kind == MFAB_MESSAGE_NCCL;
+}
+
 mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_header_t *header,
                                  size_t bytes) {
   if (bytes < sizeof *header || header->magic != MFAB_WIRE_MAGIC)
@@ -208,9 +219,12 @@ mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_
     return mfab_fail(MFAB_ERR_PEER,
                      "rank %d speaks wire version %u, and this rank %u; use one mailfab on all", peer,
                      header->version, MFAB_WIRE_VERSION);
+  if (header->kind == MFAB_MESSAGE_DEATH)
+    return mfab_membership_hear(group, peer, header + 1, bytes - sizeof *header);
   if (header->kind >= MFAB_MESSAGE_KINDS || header->epoch > group->epoch)
     return mfab_fail_malformed(peer, "its kind or epoch is unknown");
-  if (header->epoch < group->epoch || !group->listeners[header->kind].call)
+  if ((header->epoch < group->epoch && dies_with_its_epoch(header->kind)) ||
+      !group->listeners[header->kind].call)
     return MFAB_OK;
   return group->listeners[header->kind].call(group->listeners[header->kind].context, peer, header + 1,
                                              bytes - sizeof *header);
@@ -220,7 +234,7 @@ static mfab_status_t reap_sent(mfab_group_t *group) {
   for (mfab_message_t *next, *message = TAILQ_FIRST(&group->sending); message; message = next) {
     int done = 0;
     next = TAILQ_NEXT(message, link);
-    mfab_status_t status = test(message, &done);
+    mfab_status_t status = test(group, message, &done);
     if (status < 0)
       return status;
     if (done) {
@@ -237,9 +251,9 @@ static mfab_status_t start_arrivals(mfab_group_t *group) {
     MPI_Status facts;
     int found = 0;
     int bytes = 0;
-    mfab_status_t status =
-        MFAB_MPI(MPI_Improbe, MPI_ANY_SOURCE, MFAB_TAG_MESSAGE, group->comm, &found, &match, &facts);
-    if (status < 0 || !found || (status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes)) < 0)
+    mfab_status_t status = MFAB_MPI_WITH(group, -1, MPI_Improbe, MPI_ANY_SOURCE, MFAB_TAG_MESSAGE,
+                                         group->comm, &found, &match, &facts);
+    if (status != MFAB_OK || !found || (status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes)) < 0)
       return status;
     mfab_message_t *message = fit_message(group, NULL, (size_t)bytes);
     if (!message)
@@ -247,7 +261,8 @@ static mfab_status_t start_arrivals(mfab_group_t *group) {
     message->peer = facts.MPI_SOURCE;
     message->bytes = (size_t)bytes;
     TAILQ_INSERT_TAIL(&group->arriving, message, link);
-    if ((status = MFAB_MPI(MPI_Imrecv, message->header, bytes, MPI_BYTE, &match, &message->request)) < 0)
+    if ((status = MFAB_MPI_WITH(group, message->peer, MPI_Imrecv, message->header, bytes, MPI_BYTE, &match,
+                                &message->request)) < 0)
       return status;
   }
   return MFAB_OK;
@@ -258,8 +273,8 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
   for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
     mfab_member_t *sender = &group->members[message->peer];
     int done = 0;
-    mfab_status_t status = sender->stalled_in_pass == group->pass ? MFAB_OK : test(message, &done);
-    if (status >= 0 && done)
+    mfab_status_t status = sender->stalled_in_pass == group->pass ? MFAB_OK : test(group, message, &done);
+    if (status >= 0 && done && !sender->unreachable)
       status = mfab_group_deliver(group, message->peer, message->header, message->bytes);
     if (status < 0)
       return status;
@@ -281,7 +296,8 @@ mfab_status_t mfab_group_progress(mfab_group_t *group) {
   if (status < 0 || group->delivering)
     return status;
   group->delivering = true;
-  if (group->size == 1 || ((status = reap_sent(group)) >= 0 && (status = start_arrivals(group)) >= 0))
+  if (group->size == 1 || ((status = mfab_membership_progress(group)) >= 0 &&
+                           (status = reap_sent(group)) >= 0 && (status = start_arrivals(group)) >= 0))
     status = deliver_arrivals(group);
   group->delivering = false;
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;

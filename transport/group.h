@@ -13,6 +13,7 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_PING,
   MFAB_MESSAGE_PONG,
   MFAB_MESSAGE_ABORT,
+  MFAB_MESSAGE_DEATH,
   MFAB_MESSAGE_GATHER,
   MFAB_MESSAGE_REGION,
   MFAB_MESSAGE_RECORDS, /* these two are in the order of their flows */
@@ -40,6 +41,12 @@ int mfab_group_rank(const mfab_group_t *group);
 int mfab_group_size(const mfab_group_t *group);
 uint32_t mfab_group_epoch(const mfab_group_t *group);
 bool mfab_group_is_member(const mfab_group_t *group, int rank);
+
+/* Whether MPI lets the group outlive a rank. */
+bool mfab_group_tolerates_loss(const mfab_group_t *group);
+/* `forget` runs within mfab_group_progress, before any message of the new epoch. Until it is set, a death
+ * stops the group. Messages to the lost are discarded, and in a gather they contribute zeros. */
+void mfab_group_on_loss(mfab_group_t *group, mfab_status_t (*forget)(void *context, int rank), void *context);
 
 /* Messages of a kind that has no listener are discarded, so agree with the peers after setting one. */
 void mfab_group_listen(mfab_group_t *group, mfab_message_kind_t kind, mfab_listener_t listener,

@@ -5,6 +5,8 @@
 #include "local/error.h"
 #include "transport/group.h"
 
+#include <mailfab/link.h>
+
 #include <mpi.h>
 #include <sys/queue.h>
 
@@ -30,6 +32,8 @@ typedef struct mfab_message {
 typedef TAILQ_HEAD(mfab_messages, mfab_message) mfab_messages_t;
 
 typedef struct mfab_member {
+  bool unreachable; /* MPI has said so; it is lost at the next progress call */
+  bool lost;
   uint64_t stalled_in_pass; /* later messages wait behind one that is still arriving */
   bool answered;            /* since the last ping */
   uint64_t gathers;         /* its contributions so far; it is at most one gather ahead */
@@ -44,6 +48,10 @@ struct mfab_group {
   uint32_t epoch;
   double timeout_s;
   mfab_member_t *members;
+  bool tolerates_loss;
+  uint64_t next_look_ns; /* for deaths */
+  mfab_status_t (*on_loss)(void *context, int rank);
+  void *loss_context;
 
   struct {
     mfab_listener_t call;
@@ -68,6 +76,13 @@ struct mfab_group {
 /* Checks a message's header, and gives its body to the listener. */
 mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_header_t *header,
                                  size_t bytes);
+
+/* As mfab_mpi_check, but a death is noted and gives MFAB_EMPTY. `peer` is negative where it is not known. */
+mfab_status_t mfab_group_check_mpi(mfab_group_t *group, int peer, int result, const char *call);
+#define MFAB_MPI_WITH(group, peer, call, ...) mfab_group_check_mpi(group, peer, call(__VA_ARGS__), #call)
+
+mfab_status_t mfab_membership_progress(mfab_group_t *group);
+mfab_status_t mfab_membership_hear(mfab_group_t *group, int peer, const void *body, size_t bytes);
 
 /* Sets the listeners for pings and gathers. */
 void mfab_collectives_listen(mfab_group_t *group);

@@ -1,7 +1,9 @@
 #include "transport/launcher.h"
 
-#include <mpi.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 static const struct {
@@ -13,6 +15,8 @@ static const struct {
 
 static int unfinished_groups;
 static pid_t starter;
+static double patience_s;
+static int exit_status;
 
 static int launched(bool ranks) {
   for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
@@ -41,29 +45,61 @@ mfab_status_t mfab_mpi_check(int result, const char *call) {
   return mfab_fail(MFAB_ERR_MPI, "%s failed: %s", call, text);
 }
 
-static void finalise_at_exit(void) {
-  int finalised = 0;
-  if (getpid() == starter && __atomic_load_n(&unfinished_groups, __ATOMIC_ACQUIRE) == 0 &&
-      MPI_Finalized(&finalised) == MPI_SUCCESS && !finalised)
-    (void)MPI_Finalize(); /* there is nobody left to tell */
+static void *end_hung_exit(void *unused) {
+  (void)unused;
+  struct timespec left = {(time_t)patience_s, (long)((patience_s - (double)(time_t)patience_s) * 1e9)};
+  while (nanosleep(&left, &left) != 0) {
+  }
+  _exit(exit_status);
 }
 
-mfab_status_t mfab_mpi_acquire(void) {
+/* The process is exiting, so there is nobody to tell of a failure. Either call can hang after a death. */
+static void finalise_at_exit(int status, void *unused) {
+  (void)unused;
+  int finalised = 0;
+  bool tolerant = false;
+  pthread_t watchdog;
+  if (getpid() != starter || MPI_Finalized(&finalised) != MPI_SUCCESS || finalised)
+    return;
+  bool in_order = __atomic_load_n(&unfinished_groups, __ATOMIC_ACQUIRE) == 0;
+  exit_status = in_order || status != 0 ? status : EXIT_FAILURE;
+  (void)fflush(NULL);
+  if (pthread_create(&watchdog, NULL, end_hung_exit, NULL) == 0)
+    (void)pthread_detach(watchdog);
+  if (in_order)
+    (void)MPI_Finalize();
+  else if (mfab_mpi_tolerates_death(&tolerant) >= 0 && tolerant)
+    (void)MPI_Abort(MPI_COMM_WORLD, exit_status); /* the launcher would take an exit for a death, and go on */
+}
+
+static mfab_status_t start_mpi(void) {
+  int level = 0;
+  bool tolerant = false;
+  /* Closing a fabric is barrier enough. MPI's own can hang after a death, or outlast the deadline. */
+  if (setenv("OMPI_MCA_async_mpi_finalize", "1", 0) != 0)
+    return mfab_fail(MFAB_ERR_SYSTEM, "setenv failed");
+  mfab_status_t status = MFAB_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &level);
+  if (status < 0)
+    return status;
+  starter = getpid();
+  if (on_exit(finalise_at_exit, NULL) != 0)
+    return mfab_fail(MFAB_ERR_SYSTEM, "on_exit failed");
+  if ((status = mfab_mpi_tolerates_death(&tolerant)) < 0 || !tolerant)
+    return status;
+  return MFAB_MPI(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+}
+
+mfab_status_t mfab_mpi_acquire(double timeout_s) {
   int started = 0;
   int finalised = 0;
-  int level = 0;
   mfab_status_t status = MFAB_MPI(MPI_Initialized, &started);
   if (status < 0 || (status = MFAB_MPI(MPI_Finalized, &finalised)) < 0)
     return status;
   if (finalised)
     return mfab_fail(MFAB_ERR_STATE, "MPI has been finalised, and cannot start again");
-  if (!started) {
-    if ((status = MFAB_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &level)) < 0)
-      return status;
-    starter = getpid();
-    if (atexit(finalise_at_exit) != 0)
-      return mfab_fail(MFAB_ERR_SYSTEM, "atexit failed");
-  }
+  if (!started && (status = start_mpi()) < 0)
+    return status;
+  patience_s = timeout_s;
   __atomic_add_fetch(&unfinished_groups, 1, __ATOMIC_RELEASE);
   return MFAB_OK;
 }

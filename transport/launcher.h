@@ -4,15 +4,22 @@
 
 #include <mailfab/status.h>
 
+#include <mpi.h>
+
 /* 0 and 1 without a launcher. Neither starts MPI. */
 int mfab_launched_rank(void);
 int mfab_launched_ranks(void);
 
 /* Starts MPI unless the caller has. Pair each success with mfab_mpi_release. */
-mfab_status_t mfab_mpi_acquire(void);
+mfab_status_t mfab_mpi_acquire(double timeout_s);
 /* An MPI that mailfab started is finalised at exit, but only if every group closed in order. Otherwise the
- * launcher ends the job, where MPI_Finalize would hang it. */
+ * job is ended, where MPI_Finalize would hang it. */
 void mfab_mpi_release(bool in_order);
+
+mfab_status_t mfab_mpi_tolerates_death(bool *tolerates);
+bool mfab_mpi_means_death(int result);
+/* Lists the ranks that MPI knows to be dead. `*count` starts at 0. */
+mfab_status_t mfab_mpi_list_dead(MPI_Comm comm, int size, int *dead, int *count);
 
 mfab_status_t mfab_mpi_check(int result, const char *call);
 #define MFAB_MPI(call, ...) mfab_mpi_check(call(__VA_ARGS__), #call)

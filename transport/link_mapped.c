@@ -46,4 +46,4 @@ static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t p
   return MFAB_OK;
 }
 
-const mfab_link_ops_t mfab_link_mapped = {open_links, close_links, ship, expect, NULL};
+const mfab_link_ops_t mfab_link_mapped = {open_links, close_links, ship, expect, NULL, NULL};

@@ -56,16 +56,17 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
 }
 
 /* Sends that the peer has answered are done, and only need freeing. Receives remain only after a failure. */
-static mfab_status_t forget(state_t *state, mfab_fifo_t *pieces, bool cancel) {
+static mfab_status_t abandon_all(mfab_mesh_t *mesh, int peer, mfab_fifo_t *pieces, bool cancel) {
   mfab_status_t status = MFAB_OK;
   for (size_t i = 0; i < pieces->count; i++) {
     piece_t *piece = mfab_fifo_at(pieces, i);
     int done = 0;
     if (cancel)
-      status = mfab_first_error(status, MFAB_MPI(MPI_Cancel, &piece->request));
-    status = mfab_first_error(status, MFAB_MPI(MPI_Test, &piece->request, &done, MPI_STATUS_IGNORE));
+      status = mfab_first_error(status, MFAB_MPI_WITH(mesh->group, peer, MPI_Cancel, &piece->request));
+    status = mfab_first_error(
+        status, MFAB_MPI_WITH(mesh->group, peer, MPI_Test, &piece->request, &done, MPI_STATUS_IGNORE));
     if (piece->request == MPI_REQUEST_NULL)
-      state->pieces--;
+      mesh->mpi->pieces--;
     else
       status = mfab_first_error(status, MFAB_MPI(MPI_Request_free, &piece->request));
   }
@@ -73,15 +74,19 @@ static mfab_status_t forget(state_t *state, mfab_fifo_t *pieces, bool cancel) {
   return status;
 }
 
+static mfab_status_t forget(mfab_mesh_t *mesh, mfab_link_t *link) {
+  peer_t *peer = &mesh->mpi->peers[link->peer];
+  mfab_status_t status = abandon_all(mesh, link->peer, &peer->sends, false);
+  return mfab_first_error(status, abandon_all(mesh, link->peer, &peer->receives, true));
+}
+
 static mfab_status_t close_links(mfab_mesh_t *mesh) {
   state_t *state = mesh->mpi;
   if (!state)
     return MFAB_OK;
   mfab_status_t status = mfab_event_destroy(mesh->device, state->uploaded);
-  for (int peer = 0; state->peers && peer < mesh->size; peer++) {
-    status = mfab_first_error(status, forget(state, &state->peers[peer].sends, false));
-    status = mfab_first_error(status, forget(state, &state->peers[peer].receives, true));
-  }
+  for (int peer = 0; state->peers && peer < mesh->size; peer++)
+    status = mfab_first_error(status, forget(mesh, &mesh->links[peer]));
   /* A transfer that has begun cannot be cancelled, and goes on whenever the caller next uses MPI. */
   bool unfinished = state->pieces > 0 && mfab_group_health(mesh->group) < 0;
   mesh->windows_in_use = unfinished && !mfab_device_is_gpu(mesh->device);
@@ -104,12 +109,14 @@ static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, unsigned cha
                      .ends_parcel = last};
     unsigned char *at = base + piece.range.offset;
     int bytes = (int)piece.range.bytes;
-    status = sends ? MFAB_MPI(MPI_Isend, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL, comm, &piece.request)
-                   : MFAB_MPI(MPI_Irecv, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL, comm, &piece.request);
-    if (status >= 0 && (status = mfab_fifo_push(pieces, &piece)) >= 0)
+    status = sends ? MFAB_MPI_WITH(mesh->group, peer, MPI_Isend, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL,
+                                   comm, &piece.request)
+                   : MFAB_MPI_WITH(mesh->group, peer, MPI_Irecv, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL,
+                                   comm, &piece.request);
+    if (status == MFAB_OK && (status = mfab_fifo_push(pieces, &piece)) >= 0)
       mesh->mpi->pieces++;
   }
-  return status;
+  return status < 0 ? status : MFAB_OK;
 }
 
 static mfab_status_t ship(mfab_mesh_t *mesh, mfab_link_t *link, const void *from, uint64_t bytes) {
@@ -121,14 +128,16 @@ static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t p
 }
 
 /* MFAB_OK if the oldest piece was done, and is now in `*piece`. */
-static mfab_status_t take_done(state_t *state, mfab_fifo_t *pieces, piece_t *piece, MPI_Status *facts) {
+static mfab_status_t take_done(mfab_mesh_t *mesh, int peer, mfab_fifo_t *pieces, piece_t *piece,
+                               MPI_Status *facts) {
   piece_t *oldest = mfab_fifo_front(pieces);
   int done = 0;
-  mfab_status_t status = oldest ? MFAB_MPI(MPI_Test, &oldest->request, &done, facts) : MFAB_OK;
-  if (oldest && (done || status < 0)) {
+  mfab_status_t status =
+      oldest ? MFAB_MPI_WITH(mesh->group, peer, MPI_Test, &oldest->request, &done, facts) : MFAB_OK;
+  if (oldest && (done || status != MFAB_OK)) {
     *piece = *oldest;
     mfab_fifo_drop(pieces, 1);
-    state->pieces--;
+    mesh->mpi->pieces--;
     return status;
   }
   return MFAB_EMPTY;
@@ -139,7 +148,7 @@ static mfab_status_t receive(mfab_mesh_t *mesh, mfab_link_t *link) {
   piece_t piece = {0};
   MPI_Status facts;
   mfab_status_t status;
-  while ((status = take_done(mesh->mpi, &peer->receives, &piece, &facts)) == MFAB_OK) {
+  while ((status = take_done(mesh, link->peer, &peer->receives, &piece, &facts)) == MFAB_OK) {
     int bytes = 0;
     if ((status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes)) < 0)
       return status;
@@ -171,7 +180,7 @@ static mfab_status_t land_uploads(mfab_mesh_t *mesh) {
     return status;
   state->marked = false;
   for (int peer = 0; peer < mesh->size; peer++)
-    if (mesh->links[peer].kind == MFAB_LINK_MPI)
+    if (mesh->links[peer].kind == MFAB_LINK_MPI && !mesh->links[peer].lost)
       mesh->links[peer].landed = state->peers[peer].uploading;
   return MFAB_OK;
 }
@@ -183,13 +192,13 @@ static mfab_status_t progress(mfab_mesh_t *mesh) {
   for (int peer = 0; status >= 0 && state->pieces > 0 && peer < mesh->size; peer++) {
     piece_t piece;
     do
-      status = take_done(state, &state->peers[peer].sends, &piece, MPI_STATUS_IGNORE);
+      status = take_done(mesh, peer, &state->peers[peer].sends, &piece, MPI_STATUS_IGNORE);
     while (status == MFAB_OK);
-    if (status >= 0)
+    if (status >= 0 && !mesh->group->members[peer].unreachable)
       status = receive(mesh, &mesh->links[peer]);
   }
   mesh->group->movements += pieces - state->pieces;
   return status < 0 ? status : land_uploads(mesh);
 }
 
-const mfab_link_ops_t mfab_link_mpi = {open_links, close_links, ship, expect, progress};
+const mfab_link_ops_t mfab_link_mpi = {open_links, close_links, ship, expect, progress, forget};

@@ -161,6 +161,13 @@ mfab_status_t mfab_mesh_progress(mfab_mesh_t *mesh) {
   return status >= 0 && mesh->mpi ? mfab_link_mpi.progress(mesh) : status;
 }
 
+mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer) {
+  mfab_link_t *link = &mesh->links[peer];
+  link->lost = true;
+  mfab_status_t status = mesh->nccl ? mfab_link_nccl.forget(mesh, link) : MFAB_OK;
+  return status >= 0 && mesh->mpi ? mfab_link_mpi.forget(mesh, link) : status;
+}
+
 mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,
                                uint64_t *ticket) {
   if (parcel.bytes == 0 || parcel.offset % 16 != 0 || !mfab_range_holds(mesh->flows[flow], parcel))

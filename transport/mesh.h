@@ -25,6 +25,8 @@ typedef struct mfab_link_ops {
   mfab_status_t (*expect)(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t parcel);
   /* Advances `landed`. */
   mfab_status_t (*progress)(mfab_mesh_t *mesh);
+  /* A rank has died, whatever its link. */
+  mfab_status_t (*forget)(mfab_mesh_t *mesh, mfab_link_t *link);
 } mfab_link_ops_t;
 
 extern const mfab_link_ops_t mfab_link_mapped; /* self, p2p and shm */
@@ -40,6 +42,7 @@ struct mfab_link {
   bool ships_in_place;  /* `from` may be any device memory */
   uint64_t packs_below; /* unless 0, dense tensors this long ship sooner one by one than packed */
   bool through_host;
+  bool lost;          /* its peer has died. What is mapped of it stays mapped */
   mfab_share_t share; /* of the peer's windows */
   void *mapping;
   mfab_arena_t arenas[MFAB_FLOWS];
@@ -70,6 +73,7 @@ struct mfab_mesh {
   unsigned char *windows;
   bool windows_in_use; /* by MPI, after a failure: they can then never be freed */
 
+  bool recovering; /* a kernel may still be reading what was shipped to a lost peer */
   struct mfab_nccl_state *nccl;
   struct mfab_mpi_state *mpi;
   mfab_stream_t peripheral_stream;
@@ -84,6 +88,8 @@ mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_to
 mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh);
 mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh);
 mfab_status_t mfab_mesh_progress(mfab_mesh_t *mesh);
+/* Nothing more lands from this peer. */
+mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer);
 
 /* Checks a parcel that the peer announced. It has landed once `link->landed` reaches `*ticket`. */
 mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,

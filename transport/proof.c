@@ -146,7 +146,8 @@ static mfab_status_t with_desk(mfab_mesh_t *mesh, mfab_status_t (*test)(mfab_mes
     status = test(mesh, desk);
   if (mfab_group_health(mesh->group) < 0 && mesh->nccl) /* or the free would wait for NCCL's kernel */
     status = mfab_first_error(status, mfab_link_nccl.close(mesh));
-  return mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, desk));
+  mfab_status_t freed = mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, desk);
+  return mfab_first_error(status, freed < 0 ? mfab_group_abort(mesh->group, freed) : MFAB_OK);
 }
 
 mfab_status_t mfab_prove_mappings(mfab_mesh_t *mesh) {

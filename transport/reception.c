@@ -204,6 +204,14 @@ mfab_status_t mfab_reception_progress(mfab_reception_t *reception) {
   return send_returns(reception);
 }
 
+mfab_status_t mfab_reception_forget(mfab_reception_t *reception, int rank) {
+  peer_t *peer = &reception->peers[rank];
+  reception->waiting -= peer->items.count;
+  mfab_fifo_drop(&peer->items, peer->items.count);
+  mfab_fifo_drop(&peer->batches, peer->batches.count);
+  return mfab_ftm_orphan(reception->focus, (mfab_owner_t){note_return, peer});
+}
+
 void mfab_reception_turn_away(mfab_reception_t *reception) {
   reception->turns_away = true;
 }

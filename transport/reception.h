@@ -16,6 +16,9 @@ void mfab_reception_close(mfab_reception_t *reception);
 
 mfab_status_t mfab_reception_progress(mfab_reception_t *reception);
 
+/* A dead peer's tensors end, but for those that are leased: their release says that it is lost. */
+mfab_status_t mfab_reception_forget(mfab_reception_t *reception, int rank);
+
 /* From now on, tensors that are not leased return as MFAB_OUTCOME_CLOSED. */
 void mfab_reception_turn_away(mfab_reception_t *reception);
 

@@ -104,6 +104,12 @@ mfab_status_t mfab_regions_close(mfab_regions_t *regions) {
   return status;
 }
 
+void mfab_regions_forget(mfab_regions_t *regions, int peer) {
+  for (uint32_t i = 0; i < regions->own_count; i++)
+    if (regions->own[i])
+      regions->own[i]->loans[peer] = MFAB_LOAN_NONE;
+}
+
 static mfab_status_t find_place(mfab_regions_t *regions, uintptr_t start, size_t bytes, uint32_t *place) {
   *place = regions->own_count;
   for (uint32_t i = regions->own_count; i-- > 0;) {
@@ -138,7 +144,7 @@ mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t byte
   if (mesh->size == 1 || mesh->device->ops.share(mesh->device, memory, bytes, &offer.share) < 0)
     return MFAB_OK;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
-    if (peer == mesh->rank || !mfab_link_is_mapped(&mesh->links[peer]))
+    if (peer == mesh->rank || !mfab_link_is_mapped(&mesh->links[peer]) || mesh->links[peer].lost)
       continue;
     region->loans[peer] = MFAB_LOAN_PENDING;
     status = tell(regions, peer, offer, MFAB_REGION_OFFER);

@@ -25,6 +25,8 @@ typedef struct mfab_regions mfab_regions_t;
 
 mfab_status_t mfab_regions_open(mfab_mesh_t *mesh, mfab_regions_t **regions);
 mfab_status_t mfab_regions_close(mfab_regions_t *regions);
+/* A dead peer borrows nothing. Its own regions stay mapped, since leases may be reading them. */
+void mfab_regions_forget(mfab_regions_t *regions, int peer);
 
 mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t bytes);
 mfab_region_t *mfab_region_starting_at(mfab_regions_t *regions, const void *memory);

@@ -67,7 +67,7 @@ mfab_status_t mfab_handover_create(mfab_fabric_t *fabric, mfab_member_t *member,
                         .stream = stream,
                         .ticket_count = most_waiting + (uint32_t)(most_out < MOST_OUT ? most_out : MOST_OUT)};
   made->tickets = calloc(made->ticket_count + 1, sizeof *made->tickets);
-  made->waiting = calloc(most_waiting + 1, sizeof *made->waiting);
+  made->waiting = calloc(made->ticket_count + 1, sizeof *made->waiting);
   made->next_place = calloc(terms->ranks, sizeof *made->next_place);
   mfab_status_t status = made->tickets && made->waiting && made->next_place
                              ? mfab_event_create(fabric->device, &made->ready)
@@ -106,10 +106,38 @@ static void end_tile(mfab_handover_t *handover, const mfab_item_t *item, mfab_ou
   }
 }
 
+static bool is_present(const void *group, int rank) {
+  return mfab_group_is_member(group, rank);
+}
+
+static mfab_status_t find_block(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
+                                mfab_block_t *block) {
+  mfab_status_t status = mfab_tensor_measure(&item->tensor, extent);
+  return status == MFAB_OK ? mfab_block_find(device, extent, block) : status;
+}
+
+/* A tile whose worker has died waits for another, if it is still fresh. */
+static bool wait_again(mfab_handover_t *handover, const mfab_item_t *item) {
+  ticket_t *ticket = &handover->tickets[item->owner_tag];
+  mfab_extent_t extent = {0};
+  if (!handover->member || handover->fabric->closed)
+    return false;
+  uint64_t age = mfab_decider_rounds(mfab_member_decider(handover->member)) - 1 - ticket->errand.round;
+  if ((handover->ttl && age >= handover->ttl) ||
+      find_block(handover->fabric->device, item, &extent, &ticket->block) != MFAB_OK)
+    return false;
+  mfab_block_hold(ticket->block);
+  handover->waiting[handover->waiting_count] = *item;
+  handover->waiting[handover->waiting_count++].ttl = handover->ttl ? handover->ttl - (uint32_t)age : 0;
+  return true;
+}
+
 static void tile_returned(void *context, const mfab_item_t *item, mfab_outcome_t outcome, float insight) {
   mfab_handover_t *handover = context;
   if (outcome == MFAB_OUTCOME_REFUSED && handover->sending)
     return; /* send_waiting sees to it */
+  if (outcome == MFAB_OUTCOME_LOST && wait_again(handover, item))
+    return;
   end_tile(handover, item, outcome, insight);
   if (!handover->member && !handover->out)
     free_handover(handover);
@@ -150,6 +178,11 @@ static mfab_status_t send_run(mfab_handover_t *handover, uint32_t first, uint32_
 static mfab_status_t send_waiting(mfab_handover_t *handover, bool held, mfab_stream_t stream) {
   mfab_status_t status = MFAB_OK;
   uint32_t kept = 0;
+  const mfab_group_t *group = handover->fabric->group;
+  for (uint32_t i = 0; mfab_group_epoch(group) > 0 && i < handover->waiting_count; i++)
+    if (!is_present(group, ticket_of(handover, i)->errand.worker))
+      mfab_books_reassign(mfab_member_books(handover->member), &ticket_of(handover, i)->errand, is_present,
+                          group);
   for (uint32_t first = 0, end = 0; first < handover->waiting_count; first = end) {
     uint32_t worker = ticket_of(handover, first)->errand.worker;
     while (end < handover->waiting_count && ticket_of(handover, end)->errand.worker == worker)
@@ -169,12 +202,6 @@ static mfab_status_t send_waiting(mfab_handover_t *handover, bool held, mfab_str
 mfab_status_t mfab_handover_progress(mfab_handover_t *handover) {
   return handover->waiting_count && !handover->sending ? send_waiting(handover, true, handover->stream)
                                                        : MFAB_OK;
-}
-
-static mfab_status_t find_block(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
-                                mfab_block_t *block) {
-  mfab_status_t status = mfab_tensor_measure(&item->tensor, extent);
-  return status == MFAB_OK ? mfab_block_find(device, extent, block) : status;
 }
 
 mfab_status_t mfab_handover_check(const mfab_handover_t *handover, const mfab_item_t *items, uint32_t count) {

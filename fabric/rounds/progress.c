@@ -127,6 +127,10 @@ static mfab_status_t cast_ballot(mfab_rounds_t *rounds) {
                           rounds->shortlist);
 }
 
+void mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
+  mfab_signals_forget(&rounds->signals, rank);
+}
+
 mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds) {
   bool leaving = rounds->signals.leaving;
   mfab_status_t status = leaving ? MFAB_OK : mfab_postbox_follow_membership(&rounds->postbox);

@@ -268,6 +268,15 @@ mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_sta
   return mfab_sized_write(stats, &ours, sizeof ours);
 }
 
+mfab_status_t mfab_rounds_get_analysed(const mfab_rounds_t *rounds, int rank, uint64_t *analysed) {
+  if (!rounds || !analysed)
+    return mfab_fail_null(__func__, rounds ? "the place for the count" : "the rounds' handle");
+  if (rank < 0 || rank >= mfab_fabric_ranks(rounds->fabric))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d", __func__, rank);
+  *analysed = rounds->decider->analysed_by[rank];
+  return MFAB_OK;
+}
+
 mfab_status_t mfab_rounds_get_trust(const mfab_rounds_t *rounds, mfab_trust_kind_t kind, uint32_t id,
                                     float *trust) {
   if (!rounds || !trust)

@@ -42,6 +42,10 @@ static mfab_status_t answer(mfab_signals_t *signals) {
   return owed > signals->told && !signals->leaving ? tell(signals, COUNT_ONLY, owed - 1, 0) : MFAB_OK;
 }
 
+static uint64_t *due_for(const mfab_signals_t *signals, mfab_signal_dues_t *dues, uint64_t round) {
+  return round < signals->round ? &dues->earlier : &dues->coming[round % MFAB_SHEETS];
+}
+
 static mfab_status_t receive_count(void *context, int peer, const void *body, size_t bytes) {
   mfab_signals_t *signals = context;
   const count_message_t *message = body;
@@ -54,10 +58,8 @@ static mfab_status_t receive_count(void *context, int peer, const void *body, si
   if (message->round < signals->counted[peer] || message->round >= signals->round + MFAB_HEARD_ROUNDS)
     return mfab_fail_malformed(peer, "count of signals");
   signals->counted[peer] = message->round + 1;
-  if (message->round < signals->round)
-    signals->earlier += message->records;
-  else
-    signals->coming[message->round % MFAB_SHEETS] += message->records;
+  *due_for(signals, &signals->dues, message->round) += message->records;
+  *due_for(signals, &signals->dues_by_peer[peer], message->round) += message->records;
   if (message->kind == COUNT_AND_ASK && message->round >= signals->asked)
     signals->asked = message->round + 1;
   return answer(signals);
@@ -80,7 +82,8 @@ mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, 
                               .listening = listeners[mfab_group_rank(fabric->group)]};
   signals->listeners = malloc(ranks * sizeof *signals->listeners);
   signals->counted = calloc(ranks, sizeof *signals->counted);
-  if (!signals->listeners || !signals->counted)
+  signals->dues_by_peer = calloc(ranks, sizeof *signals->dues_by_peer);
+  if (!signals->listeners || !signals->counted || !signals->dues_by_peer)
     return mfab_fail_memory("the counts of signals");
   memcpy(signals->listeners, listeners, ranks * sizeof *listeners);
   mfab_status_t status = open_source(fabric->device, MFAB_OPEN_ROUNDS * records_per_round + SPARE_RECORDS,
@@ -110,6 +113,7 @@ mfab_status_t mfab_signals_close(mfab_signals_t *signals) {
     status = mfab_first_error(status, mfab_pbm_destroy(signals->outbox));
   free(signals->listeners);
   free(signals->counted);
+  free(signals->dues_by_peer);
   return status;
 }
 
@@ -137,16 +141,38 @@ int mfab_signals_uncounted(const mfab_signals_t *signals) {
 }
 
 uint64_t mfab_signals_due(const mfab_signals_t *signals) {
-  return signals->earlier + signals->coming[signals->round % MFAB_SHEETS];
+  return signals->dues.earlier + signals->dues.coming[signals->round % MFAB_SHEETS];
 }
 
 uint64_t mfab_signals_delivered(const mfab_signals_t *signals) {
   return signals->channel ? mfab_channel_delivered(signals->channel) : 0;
 }
 
+static void pass_round(mfab_signal_dues_t *dues, uint64_t round) {
+  dues->earlier += dues->coming[round % MFAB_SHEETS];
+  dues->coming[round % MFAB_SHEETS] = 0;
+}
+
 void mfab_signals_next_round(mfab_signals_t *signals) {
-  signals->earlier = mfab_signals_due(signals);
-  signals->coming[signals->round++ % MFAB_SHEETS] = 0;
+  pass_round(&signals->dues, signals->round);
+  for (int rank = 0; rank < mfab_group_size(signals->group); rank++)
+    pass_round(&signals->dues_by_peer[rank], signals->round);
+  if (++signals->round == signals->strays_due_in) {
+    signals->dues.earlier += signals->strays;
+    signals->strays = 0;
+  }
+}
+
+void mfab_signals_forget(mfab_signals_t *signals, int rank) {
+  mfab_signal_dues_t *dues = &signals->dues_by_peer[rank];
+  uint64_t came = mfab_channel_forget(signals->channel, rank);
+  uint64_t kept = came < dues->earlier ? came : dues->earlier;
+  signals->dues.earlier -= dues->earlier - kept;
+  for (size_t sheet = 0; sheet < MFAB_SHEETS; sheet++)
+    signals->dues.coming[sheet] -= dues->coming[sheet];
+  *dues = (mfab_signal_dues_t){0};
+  signals->strays += came - kept;
+  signals->strays_due_in = signals->round + MFAB_HEARD_ROUNDS;
 }
 
 mfab_status_t mfab_signals_leave(mfab_signals_t *signals, mfab_stream_t stream) {

@@ -5,6 +5,12 @@
 #include "consensus/pass.h"
 #include "fabric/fabric_state.h"
 
+/* Counts of records: for the rounds before the next that this home fuses, and for those from it on. */
+typedef struct mfab_signal_dues {
+  uint64_t earlier;
+  uint64_t coming[MFAB_SHEETS];
+} mfab_signal_dues_t;
+
 typedef struct mfab_signals {
   mfab_group_t *group;
   mfab_pbm_t *outbox;
@@ -21,10 +27,13 @@ typedef struct mfab_signals {
   uint64_t told;      /* rounds whose count the listeners have */
   uint64_t asked;     /* rounds whose count one of them waits for */
 
-  uint64_t round;               /* the next that this home fuses */
-  uint64_t *counted;            /* by peer: rounds whose count is here */
-  uint64_t earlier;             /* the peers' records for the rounds before `round`, */
-  uint64_t coming[MFAB_SHEETS]; /* and for those from it on */
+  uint64_t round;          /* the next that this home fuses */
+  uint64_t *counted;       /* by peer: rounds whose count is here */
+  mfab_signal_dues_t dues; /* from all peers */
+  mfab_signal_dues_t *dues_by_peer;
+  /* Which rounds a dead peer's last records are for is unknown, so they count once all those have passed. */
+  uint64_t strays;
+  uint64_t strays_due_in;
   bool leaving;
 } mfab_signals_t;
 
@@ -45,6 +54,9 @@ uint64_t mfab_signals_due(const mfab_signals_t *signals);
 /* The peers' records that have reached the inbox. */
 uint64_t mfab_signals_delivered(const mfab_signals_t *signals);
 void mfab_signals_next_round(mfab_signals_t *signals);
+
+/* Expects no more of a dead peer than it has sent. */
+void mfab_signals_forget(mfab_signals_t *signals, int rank);
 
 /* Sends every peer a last message. Once no rank has a straggler, nothing of these rounds is in flight. */
 mfab_status_t mfab_signals_leave(mfab_signals_t *signals, mfab_stream_t stream);

@@ -57,9 +57,14 @@ mfab_status_t job_share_cameras(job_t *job) {
   mfab_status_t status = mfab_fabric_allgather(job->fabric, mine, each * sizeof *mine, all);
   for (size_t i = 0; status >= 0 && i < job->camera_count; i++) {
     camera_t *camera = &job->cameras[i];
-    camera->facts = all[i % ranks * each + i / ranks];
-    status = mfab_vision_tile_count(camera->facts.width, camera->facts.height, (uint32_t)job->options->tile,
-                                    &camera->tiles);
+    if (all[i % ranks * each + i / ranks].width > 0)
+      camera->facts = all[i % ranks * each + i / ranks];
+    else if (camera->facts.width == 0)
+      status =
+          mfab_fabric_abort(job->fabric, mfab_fail(MFAB_ERR_PEER, "rank %zu died during set-up", i % ranks));
+    if (status >= 0)
+      status = mfab_vision_tile_count(camera->facts.width, camera->facts.height, (uint32_t)job->options->tile,
+                                      &camera->tiles);
   }
   free(all);
   return status;
@@ -92,7 +97,7 @@ static mfab_status_t prepare_device(job_t *job, const mfab_camera_t *cameras, ui
       !(job->frames = calloc(count + 1, sizeof *job->frames)))
     return out_of_memory();
   mfab_status_t status = gpu_use(job->device);
-  if (status < 0 ||
+  if (status < 0 || (status = losses_prepare(job)) < 0 ||
       (status = mfab_stream_create(job->device, MFAB_STREAM_PERIPHERAL, &job->signal_stream)) < 0 ||
       (status = mfab_stream_create(job->device, MFAB_STREAM_FOCUS, &job->handover_stream)) < 0 ||
       (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, most * sizeof *job->tiles,
@@ -158,6 +163,10 @@ static mfab_status_t open_output(const options_t *options, output_t *output, con
 
 static mfab_status_t open_outputs(job_t *job) {
   const options_t *options = job->options;
+  if (job->rank != 0) {
+    output_stand_by(&job->decisions, job->endings ? options->decisions : NULL);
+    return MFAB_OK;
+  }
   mfab_status_t status = open_output(options, &job->decisions, options->decisions, options->summary);
   return status < 0 ? status : open_output(options, &job->summary, options->summary, options->decisions);
 }
@@ -184,8 +193,7 @@ mfab_status_t job_open(job_t *job) {
   mfab_status_t status = mfab_device_get_info(job->device, &job->device_info);
   if (status < 0 || (status = options_require_same(job->options, fabric)) < 0 ||
       (status = mfab_fabric_agree(fabric, open_inputs(job))) < 0 || (status = job_share_cameras(job)) < 0 ||
-      (status = start_cameras(job)) < 0 ||
-      (status = mfab_fabric_agree(fabric, job->rank == 0 ? open_outputs(job) : MFAB_OK)) < 0)
+      (status = start_cameras(job)) < 0 || (status = mfab_fabric_agree(fabric, open_outputs(job))) < 0)
     return status;
   if (job->rank == 0)
     print_notices(job);
@@ -212,6 +220,7 @@ void job_close(job_t *job) {
   free(job->items);
   free(job->frames);
   free(job->cameras);
+  free(job->lost);
 }
 
 mfab_status_t command_run(const options_t *options) {

@@ -21,13 +21,13 @@ typedef struct camera {
   uint32_t tiles;
   uint64_t chosen;
   feed_t *feed;
+  bool ended;
   void *blocks[MFAB_OPEN_ROUNDS]; /* the frames of the open rounds */
 } camera_t;
 
 typedef struct worker worker_t;
 
 typedef struct work_totals {
-  uint64_t analysed;
   uint64_t wrong;
   uint64_t edges;
 } work_totals_t;
@@ -39,6 +39,9 @@ typedef struct job {
   mfab_device_info_t device_info;
   int rank;
   int ranks;
+  int writer; /* the lowest rank that lives */
+  bool *lost;
+  mfab_subscription_t *endings; /* null unless the job can outlive a rank */
 
   camera_t *cameras;
   uint32_t camera_count;
@@ -69,14 +72,22 @@ void job_close(job_t *job);
 /* Collective. Plays the sources to their end, and waits until every tile has ended. */
 mfab_status_t job_play(job_t *job);
 
-/* Collective. Rank 0 prints and writes the totals. A tile that failed --verify is an error. */
-mfab_status_t job_summarise(job_t *job);
+/* Collective. The writer prints and writes the totals. Then the ranks agree on `so_far`, or on an error of
+ * the summary's: a tile that failed --verify is one. */
+mfab_status_t job_summarise(job_t *job, mfab_status_t so_far);
 
 /* Collective. Gives every rank the facts that the homes have. */
 mfab_status_t job_share_cameras(job_t *job);
 /* The tile, without its pixels. */
 mfab_status_t job_locate_tile(const job_t *job, uint32_t source, uint32_t index, uint64_t round,
                               mfab_tile_t *tile);
+
+mfab_status_t losses_prepare(job_t *job);
+mfab_status_t losses_announce_end(job_t *job, uint32_t source);
+/* Call before each use of the outputs. */
+mfab_status_t losses_notice(job_t *job);
+/* Corrects the frames of lost sources that had ended already. */
+mfab_status_t losses_count_frames(job_t *job);
 
 /* Close it after an error too. */
 mfab_status_t worker_open(job_t *job, worker_t **worker);

@@ -2,16 +2,22 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 
-enum { EXIT_BAD_INPUT = 2 };
+enum { EXIT_BAD_INPUT = 2, TELLING_NS = 300000000 };
 
-static bool fabric_broke;
+/* The ranks agree on an error, so the lowest that lives tells it. A broken fabric may have lost that one. */
+static bool tells_errors;
 
 mfab_status_t command_close(mfab_fabric_t *fabric, mfab_status_t status) {
   char text[1024];
   (void)snprintf(text, sizeof text, "%s", mfab_last_error());
+  int lowest = 0;
+  while (mfab_fabric_is_lost(fabric, lowest))
+    lowest++;
+  tells_errors = lowest == mfab_fabric_rank(fabric);
   mfab_status_t closed = mfab_fabric_close(fabric);
-  fabric_broke = closed < 0;
+  tells_errors |= closed < 0;
   return status < 0 ? mfab_fail(status, "%s", text) : closed;
 }
 
@@ -39,14 +45,16 @@ static mfab_status_t dispatch(const options_t *options) {
 
 int main(int argc, char **argv) {
   options_t options;
+  tells_errors = mfab_launcher_rank() == 0;
   (void)signal(SIGPIPE, SIG_IGN); /* a closed output is then an error with a message */
   mfab_status_t status = options_parse(argc, argv, &options) < 0 ? refuse_usage() : dispatch(&options);
   if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
     status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write to standard output");
   if (status >= 0)
     return EXIT_SUCCESS;
-  /* The ranks agree on an error, so one tells it. A broken fabric may have lost that one. */
-  if (mfab_launcher_rank() == 0 || fabric_broke || status == MFAB_ERR_TIMEOUT || status == MFAB_ERR_PEER)
+  if (tells_errors || status == MFAB_ERR_TIMEOUT || status == MFAB_ERR_PEER)
     (void)fprintf(stderr, "mailfab: %s\n", mfab_last_error());
+  else /* the launcher ends every rank when the first fails, so let the teller go first */
+    (void)nanosleep(&(struct timespec){.tv_nsec = TELLING_NS}, NULL);
   return status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_LIMIT ? EXIT_BAD_INPUT : EXIT_FAILURE;
 }

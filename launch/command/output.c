@@ -63,8 +63,8 @@ void output_print_string(output_t *output, const char *text) {
 }
 
 mfab_status_t output_flush(output_t *output) {
-  size_t length = output->length;
-  output->length = 0;
+  size_t length = output->descriptor < 0 ? 0 : output->length;
+  output->length -= length;
   if (output->out_of_memory)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", output->path);
   for (size_t done = 0; done < length;) {
@@ -83,11 +83,41 @@ mfab_status_t output_flush(output_t *output) {
 
 mfab_status_t output_close(output_t *output) {
   mfab_status_t status = output_flush(output);
-  if (output->path && close(output->descriptor) != 0 && status >= 0)
+  if (output->path && output->descriptor >= 0 && close(output->descriptor) != 0 && status >= 0)
     status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", output->path, strerror(errno));
   free(output->text);
   *output = (output_t){0};
   return status;
+}
+
+void output_stand_by(output_t *output, const char *path) {
+  *output = (output_t){.path = path, .descriptor = -1};
+}
+
+void output_pass(output_t *output, size_t bytes) {
+  if (output->descriptor >= 0 || bytes == 0)
+    return;
+  memmove(output->text, output->text + bytes, output->length -= bytes);
+  output->written += bytes;
+}
+
+mfab_status_t output_take_over(output_t *output) {
+  struct stat facts;
+  if (!output->path)
+    return MFAB_OK;
+  off_t from = (off_t)output->written;
+  int descriptor = open(output->path, O_WRONLY | O_CLOEXEC);
+  bool opened = descriptor >= 0 && fstat(descriptor, &facts) == 0;
+  bool reaches = opened && S_ISREG(facts.st_mode) && facts.st_size >= from;
+  if (reaches && ftruncate(descriptor, from) == 0 && lseek(descriptor, from, SEEK_SET) == from) {
+    output->descriptor = descriptor;
+    return output_flush(output);
+  }
+  mfab_fail(MFAB_ERR_SYSTEM, "cannot take %s over from the rank that died: %s", output->path,
+            opened && !reaches ? "it is not the same file here" : strerror(errno));
+  if (descriptor >= 0)
+    (void)close(descriptor); /* nothing was written */
+  return MFAB_ERR_SYSTEM;
 }
 
 bool same_file(const char *a, const char *b) {

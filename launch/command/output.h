@@ -6,7 +6,7 @@
 
 typedef struct output {
   const char *path; /* null for one that was not asked for, which takes everything and writes nothing */
-  int descriptor;
+  int descriptor;   /* negative while it stands by */
   char *text;
   size_t length;
   size_t capacity;
@@ -22,6 +22,12 @@ void output_print_string(output_t *output, const char *text);
 /* Call at the end of a line. */
 mfab_status_t output_flush(output_t *output);
 mfab_status_t output_close(output_t *output);
+
+/* Standing by, an output is given the same text as the one that writes the file, and keeps the latest of it.
+ * `output_pass` drops the oldest bytes, which are in the file by then. A take-over writes the rest again. */
+void output_stand_by(output_t *output, const char *path);
+void output_pass(output_t *output, size_t bytes);
+mfab_status_t output_take_over(output_t *output);
 
 bool same_file(const char *a, const char *b);
 

@@ -8,12 +8,16 @@
 enum { HAS_FRAMES = 1, STOPS = 2, INTERRUPTED = 4 }; /* a round's flags */
 enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000, SPIN_US = 20, YIELD_US = 2000, SLEEP_NS = 30000 };
 
+/* A peer can be one decision ahead of the writer, which writes each one before it takes part in the next. */
+enum { UNSURE_ROUNDS = 4 };
+
 typedef struct play {
   job_t *job;
   uint64_t closed;
   uint64_t taken;
   uint64_t last_round; /* every rank closes up to this one; UINT64_MAX until they have agreed to stop */
   double flushed_us;
+  size_t line_bytes[UNSURE_ROUNDS]; /* of the latest rounds */
   /* A bad source or a full disk ends the run in order, with its summary, and is reported then. */
   mfab_status_t failure;
   char cause[1024];
@@ -58,6 +62,8 @@ static mfab_status_t upload_frames(play_t *play, uint32_t *flags) {
       camera->facts.frames++;
       camera->facts.dropped += !*block;
       *flags |= HAS_FRAMES;
+    } else if (losses_announce_end(job, i) < 0) {
+      return mfab_fabric_abort(job->fabric, MFAB_ERR_PEER);
     }
     *frame = (mfab_frame_t){.data = *block, .pitch = feed_pitch(camera->feed)};
   }
@@ -125,6 +131,14 @@ static mfab_status_t hand_over(job_t *job, uint64_t round, uint32_t count) {
   return status;
 }
 
+static void end_lines(play_t *play, size_t bytes) {
+  size_t *oldest = &play->line_bytes[play->taken % UNSURE_ROUNDS];
+  output_pass(&play->job->decisions, *oldest);
+  *oldest = bytes;
+  if (play->job->endings)
+    stop_in_order(play, output_flush(&play->job->decisions));
+}
+
 static mfab_status_t take_decision(play_t *play) {
   job_t *job = play->job;
   const mfab_decision_t *decision = NULL;
@@ -135,17 +149,20 @@ static mfab_status_t take_decision(play_t *play) {
   mfab_status_t status = mfab_round_try_decide(job->rounds, &decision);
   if (status != MFAB_OK)
     return mfab_vision_check(job->vision) < 0 ? MFAB_ERR_LIMIT : status;
+  stop_in_order(play, losses_notice(job));
+  size_t logged = job->decisions.length;
   uint32_t own = 0;
   for (const mfab_choice_t *choice = decision->choices; choice < decision->choices + decision->count;
        choice++) {
     mfab_tile_t *tile = &job->tiles[own];
     if ((status = job_locate_tile(job, choice->producer, choice->tile, decision->round, tile)) < 0)
       return status;
-    if (job->rank == 0)
+    if (job->rank == 0 || job->endings)
       log_choice(job, decision, choice, tile);
     if (choice->home == job->rank)
       job->tiles[own++].pixels = view_of(&job->cameras[choice->producer], decision->round, tile->rect);
   }
+  end_lines(play, job->decisions.length - logged);
   play->taken++;
   job->rounds_played += (decision->flags & HAS_FRAMES) != 0;
   job->interrupted |= (decision->flags & INTERRUPTED) != 0;
@@ -180,6 +197,7 @@ static mfab_status_t loop(play_t *play) {
     mfab_status_t decided = settling ? mfab_rounds_try_settle(job->rounds) : take_decision(play);
     if (decided < 0 || (settling && decided == MFAB_OK))
       return decided;
+    job->interrupted |= interrupted;
     mfab_status_t worked = worker_step(job->worker);
     if (worked < 0)
       return worked;
@@ -205,8 +223,7 @@ mfab_status_t job_play(job_t *job) {
   for (uint32_t i = (uint32_t)job->rank; i < job->camera_count; i += (uint32_t)job->ranks)
     if (feed_warning(job->cameras[i].feed))
       (void)fprintf(stderr, "mailfab: warning: %s\n", feed_warning(job->cameras[i].feed));
-  stop_in_order(&play, output_close(&job->decisions));
-  stop_in_order(&play, job_summarise(job));
-  return mfab_fabric_agree(job->fabric,
-                           play.failure < 0 ? mfab_fail(play.failure, "%s", play.cause) : MFAB_OK);
+  stop_in_order(&play, losses_notice(job));
+  stop_in_order(&play, output_flush(&job->decisions));
+  return job_summarise(job, play.failure < 0 ? mfab_fail(play.failure, "%s", play.cause) : MFAB_OK);
 }

@@ -25,13 +25,15 @@ typedef struct summary {
   uint64_t boxes;
   double centres;
   double random_centres;
+  bool reported;
 } summary_t;
 
 static void add_up(summary_t *summary) {
   const job_t *job = summary->job;
   rank_totals_t *sum = &summary->sum;
-  *sum = summary->ranks[0];
-  for (const rank_totals_t *rank = summary->ranks + 1; rank < summary->ranks + job->ranks; rank++) {
+  sum->rounds = summary->ranks[job->rank].rounds;
+  sum->rounds.signals_pushed = sum->rounds.signals_ignored = 0;
+  for (const rank_totals_t *rank = summary->ranks; rank < summary->ranks + job->ranks; rank++) {
     sum->work.wrong += rank->work.wrong;
     sum->work.edges += rank->work.edges;
     sum->traffic.records_received += rank->traffic.records_received;
@@ -45,8 +47,10 @@ static void add_up(summary_t *summary) {
   for (const camera_t *camera = job->cameras; camera < job->cameras + job->camera_count; camera++) {
     summary->frames += camera->facts.frames;
     summary->dropped_frames += camera->facts.dropped;
-    summary->dropped_records +=
-        camera->facts.dropped * ((camera->tiles + tiles_per_record - 1) / tiles_per_record);
+    uint64_t records = (camera->tiles + tiles_per_record - 1) / tiles_per_record;
+    summary->dropped_records += camera->facts.dropped * records;
+    if (summary->ranks[(camera - job->cameras) % job->ranks].rounds.size == 0) /* its home gave no totals */
+      sum->rounds.signals_pushed += camera->facts.frames * records;
   }
 }
 
@@ -78,11 +82,17 @@ static void score_recall(summary_t *summary) {
   summary->random_centres /= summary->boxes > 0 ? (double)summary->boxes : 1;
 }
 
-/* The ids are the job's own, so neither call can fail. */
+/* The ids are the job's own, so none of these calls can fail. */
 static float trust_of(const job_t *job, mfab_trust_kind_t kind, uint32_t id) {
   float trust = 0;
   (void)mfab_rounds_get_trust(job->rounds, kind, id, &trust);
   return trust;
+}
+
+static uint64_t analysed_by(const job_t *job, int rank) {
+  uint64_t analysed = 0;
+  (void)mfab_rounds_get_analysed(job->rounds, rank, &analysed);
+  return analysed;
 }
 
 static mfab_link_kind_t link_between(const job_t *job, int from, int to) {
@@ -105,8 +115,8 @@ static void write_lists(const summary_t *summary, output_t *to) {
   output_print(to, "],\n \"per_rank\":[");
   for (int rank = 0; rank < job->ranks; rank++)
     output_print(to, "%s{\"rank\":%d,\"analysed\":%" PRIu64 ",\"signals_heard\":%" PRIu64 ",\"trust\":%.4f}",
-                 rank ? "," : "", rank, summary->ranks[rank].work.analysed,
-                 summary->ranks[rank].rounds.signals_heard, trust_of(job, MFAB_TRUST_RANK, (uint32_t)rank));
+                 rank ? "," : "", rank, analysed_by(job, rank), summary->ranks[rank].rounds.signals_heard,
+                 trust_of(job, MFAB_TRUST_RANK, (uint32_t)rank));
   output_print(to, "],\n \"observers\":[");
   for (uint32_t id = 0; id < MFAB_VISION_OBSERVERS; id++)
     output_print(to, "%s{\"name\":\"%s\",\"trust\":%.4f}", id ? "," : "", mfab_vision_observer_name(id),
@@ -119,8 +129,10 @@ static void write_lists(const summary_t *summary, output_t *to) {
     output_print(to, "%s{\"source\":%u,\"name\":", id ? ",\n  " : "", id);
     output_print_string(to, name ? name : "the built-in scene");
     output_print(to,
-                 ",\"width\":%u,\"height\":%u,\"frames\":%" PRIu64 ",\"chosen\":%" PRIu64 ",\"trust\":%.4f}",
+                 ",\"width\":%u,\"height\":%u,\"frames\":%" PRIu64 ",\"chosen\":%" PRIu64
+                 ",\"lost\":%s,\"trust\":%.4f}",
                  camera->facts.width, camera->facts.height, camera->facts.frames, camera->chosen,
+                 job->lost[id % (uint32_t)job->ranks] ? "true" : "false",
                  trust_of(job, MFAB_TRUST_PRODUCER, id));
     free(name);
   }
@@ -132,9 +144,13 @@ static void write_json(const summary_t *summary, output_t *to) {
   const rank_totals_t *sum = &summary->sum;
   output_print(to,
                "{\"ranks\":%d,\"backend\":\"%s\",\"frames\":%" PRIu64 ",\"dropped_frames\":%" PRIu64
-               ",\"rounds\":%" PRIu64 ",\"seconds\":%.4f,\"interrupted\":%s,\"lost_ranks\":[],\n",
+               ",\"rounds\":%" PRIu64 ",\"seconds\":%.4f,\"interrupted\":%s,\"lost_ranks\":[",
                job->ranks, backend_name(job->device_info.backend), summary->frames, summary->dropped_frames,
                job->rounds_played, job->seconds, job->interrupted ? "true" : "false");
+  for (int rank = 0, listed = 0; rank < job->ranks; rank++)
+    if (job->lost[rank])
+      output_print(to, "%s%d", listed++ ? "," : "", rank);
+  output_print(to, "],\n");
   output_print(to,
                " \"peripheral\":{\"pushed\":%" PRIu64 ",\"dropped\":%" PRIu64 ",\"carried\":%" PRIu64
                ",\"ignored\":%" PRIu64 "},\n",
@@ -177,7 +193,7 @@ static void print_links(const summary_t *summary) {
          (double)traffic->bytes_zero_copy / 1e6, (double)traffic->bytes_device_copy / 1e6,
          (double)traffic->bytes_through_host / 1e6);
   for (int rank = 0; rank < job->ranks && rank < MOST_RANKS_IN_TEXT; rank++)
-    printf(" %" PRIu64, summary->ranks[rank].work.analysed);
+    printf(" %" PRIu64, analysed_by(job, rank));
   printf("%s tiles\n", job->ranks > MOST_RANKS_IN_TEXT ? " ..." : "");
 }
 
@@ -205,11 +221,16 @@ static void print_text(const summary_t *summary) {
 }
 
 static mfab_status_t report(summary_t *summary) {
+  job_t *job = summary->job;
+  mfab_status_t status = losses_count_frames(job);
+  if (status < 0 || (status = output_close(&job->decisions)) < 0 ||
+      (job->rank != 0 && (status = output_open(&job->summary, job->options->summary)) < 0))
+    return status;
   add_up(summary);
   score_recall(summary);
   print_text(summary);
-  write_json(summary, &summary->job->summary);
-  mfab_status_t status = output_close(&summary->job->summary);
+  write_json(summary, &job->summary);
+  status = output_close(&job->summary);
   if (summary->sum.work.wrong > 0)
     return mfab_fail(MFAB_ERR_STATE,
                      "%" PRIu64 " tiles reached their worker with other bytes than they left with",
@@ -217,17 +238,38 @@ static mfab_status_t report(summary_t *summary) {
   return status;
 }
 
-mfab_status_t job_summarise(job_t *job) {
+static mfab_status_t gather_totals(summary_t *summary) {
+  job_t *job = summary->job;
   rank_totals_t mine = {
       worker_totals(job->worker), {.size = sizeof mine.traffic}, {.size = sizeof mine.rounds}};
-  summary_t summary = {.job = job, .ranks = calloc((size_t)job->ranks, sizeof mine)};
+  mfab_status_t status = job_share_cameras(job);
+  if (status < 0 || (status = mfab_fabric_get_traffic(job->fabric, &mine.traffic)) < 0 ||
+      (status = mfab_rounds_get_stats(job->rounds, &mine.rounds)) < 0)
+    return status;
+  return mfab_fabric_allgather(job->fabric, &mine, sizeof mine, summary->ranks);
+}
+
+/* Reports if this rank is the writer, and has not yet. Keeps `so_far` and its text if that is an error. */
+static mfab_status_t report_if_due(summary_t *summary, mfab_status_t so_far) {
+  char cause[1024];
+  (void)snprintf(cause, sizeof cause, "%s", mfab_last_error());
+  mfab_status_t status = losses_notice(summary->job);
+  if (summary->job->writer == summary->job->rank && !summary->reported) {
+    mfab_status_t reported = report(summary);
+    status = status < 0 ? status : reported;
+    summary->reported = true;
+  }
+  return so_far < 0 ? mfab_fail(so_far, "%s", cause) : status;
+}
+
+mfab_status_t job_summarise(job_t *job, mfab_status_t so_far) {
+  summary_t summary = {.job = job, .ranks = calloc((size_t)job->ranks, sizeof *summary.ranks)};
   if (!summary.ranks)
     return mfab_fabric_abort(job->fabric, mfab_fail(MFAB_ERR_MEMORY, "out of memory for the summary"));
-  mfab_status_t status = job_share_cameras(job);
-  if (status >= 0 && (status = mfab_fabric_get_traffic(job->fabric, &mine.traffic)) >= 0 &&
-      (status = mfab_rounds_get_stats(job->rounds, &mine.rounds)) >= 0 &&
-      (status = mfab_fabric_allgather(job->fabric, &mine, sizeof mine, summary.ranks)) >= 0 && job->rank == 0)
-    status = report(&summary);
+  mfab_status_t status = gather_totals(&summary);
+  /* The second try is for a writer that died before it could say that it had written. */
+  if (status >= 0)
+    status = report_if_due(&summary, mfab_fabric_agree(job->fabric, report_if_due(&summary, so_far)));
   free(summary.ranks);
   return status;
 }

@@ -94,7 +94,7 @@ void worker_close(worker_t *worker) {
 static mfab_status_t start_batch(worker_t *worker) {
   job_t *job = worker->job;
   desk_t *desk = worker->desk;
-  uint64_t work_us = job->options->work_us;
+  uint64_t work_us = job->interrupted ? 0 : job->options->work_us;
   /* Simulated work takes a tile at a time, so that the rest stay in the mailbox, where they can expire. */
   mfab_status_t status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(job->fabric), worker->leases,
                                                work_us ? 1 : BATCH, &worker->count, worker->stream);
@@ -126,17 +126,18 @@ static mfab_status_t finish_batch(worker_t *worker) {
   mfab_status_t status = mfab_event_query(job->device, worker->analysed);
   if (status != MFAB_OK)
     return status < 0 ? status : MFAB_EMPTY;
-  if (worker->free_at_us > 0 && now_us() < worker->free_at_us)
+  if (worker->free_at_us > 0 && !job->interrupted && now_us() < worker->free_at_us)
     return MFAB_QUEUED;
   uint32_t count = worker->count;
   for (uint32_t i = 0; i < count; i++) {
     worker->totals.edges += desk->measures[i].edges;
     worker->totals.wrong += job->options->verify && desk->measures[i].checksum != worker->leases[i].item.tag;
   }
-  worker->totals.analysed += count;
+
   worker->count = 0;
-  return mfab_ftm_release_bulk(mfab_fabric_focus(job->fabric), worker->leases, count, desk->insights,
-                               worker->stream);
+  status = mfab_ftm_release_bulk(mfab_fabric_focus(job->fabric), worker->leases, count, desk->insights,
+                                 worker->stream);
+  return status == MFAB_LOST ? MFAB_OK : status;
 }
 
 mfab_status_t worker_step(worker_t *worker) {

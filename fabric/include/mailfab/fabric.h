@@ -56,6 +56,12 @@ MFAB_API mfab_status_t mfab_fabric_get_link(const mfab_fabric_t *fabric, int fro
                                             mfab_link_info_t *info);
 MFAB_API mfab_status_t mfab_fabric_get_traffic(const mfab_fabric_t *fabric, mfab_traffic_stats_t *stats);
 
+/* Under Open MPI 5 with `--with-ft ulfm`, a fabric outlives ranks that die after it has opened. Tensors that
+ * they held return as MFAB_OUTCOME_LOST, a send to one is MFAB_ERR_PEER, and in a gather it gives zeros.
+ * Every survivor learns of a death within some mfab_progress. */
+MFAB_API bool mfab_fabric_tolerates_loss(const mfab_fabric_t *fabric);
+MFAB_API bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank);
+
 /* Drives the links and the rounds, runs owners' callbacks, and notices failures. Does not wait. */
 MFAB_API mfab_status_t mfab_progress(mfab_fabric_t *fabric);
 

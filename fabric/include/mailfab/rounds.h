@@ -96,6 +96,8 @@ MFAB_API mfab_status_t mfab_round_hand_over(mfab_rounds_t *rounds, const mfab_it
 MFAB_API mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds);
 
 MFAB_API mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats);
+/* The part of `analysed` that was this rank's work. It is the same on every rank, and outlives that one. */
+MFAB_API mfab_status_t mfab_rounds_get_analysed(const mfab_rounds_t *rounds, int rank, uint64_t *analysed);
 /* Trust runs from 0 to 1, and is the same on every rank. */
 MFAB_API mfab_status_t mfab_rounds_get_trust(const mfab_rounds_t *rounds, mfab_trust_kind_t kind, uint32_t id,
                                              float *trust);

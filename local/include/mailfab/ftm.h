@@ -118,7 +118,8 @@ MFAB_API mfab_status_t mfab_ftm_try_pop(mfab_ftm_t *ftm, mfab_lease_t *lease, mf
 MFAB_API mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most,
                                              uint32_t *popped, mfab_stream_t stream);
 
-/* The lease ends after the work now on `stream`. `insights` may be NULL. */
+/* The lease ends after the work now on `stream`. `insights` may be NULL. MFAB_LOST says that a
+ * tensor's sender has died, and so that its insight is discarded. */
 MFAB_API mfab_status_t mfab_ftm_release(mfab_ftm_t *ftm, const mfab_lease_t *lease, float insight,
                                         mfab_stream_t stream);
 MFAB_API mfab_status_t mfab_ftm_release_bulk(mfab_ftm_t *ftm, const mfab_lease_t *leases, uint32_t count,

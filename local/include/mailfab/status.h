@@ -25,6 +25,7 @@ typedef enum mfab_status {
   MFAB_FULL = 1,   /* not everything went in */
   MFAB_EMPTY = 2,  /* nothing is ready */
   MFAB_QUEUED = 3, /* the work is on the stream, and its count arrives in stream order */
+  MFAB_LOST = 4,   /* it is done, but a rank that it was for has died */
 
   MFAB_ERR_ARGUMENT = -1,    /* bad input; nothing was changed */
   MFAB_ERR_LIMIT = -2,       /* past a stated limit; nothing was changed */

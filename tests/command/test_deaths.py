@@ -1,0 +1,85 @@
+"""The job outlives ranks that are killed. MAILFAB_KILLS asks for more seeded kills, and prints their tally."""
+
+import os
+import random
+import signal
+import time
+from collections import Counter
+
+from signalled import TRANSPORTS, SignalledCase, has_ulfm
+from support import BACKEND, main, skip, tiles
+
+RANKS, FRAMES, FOCUS = 4, 120, 8
+KILLS = int(os.environ.get("MAILFAB_KILLS", 8 if BACKEND == "cpu" else 2))
+if not has_ulfm():
+    skip("this MPI has no ULFM; Open MPI 5 does")
+
+
+class Deaths(SignalledCase):
+    def setUp(self):
+        super().setUp()
+        self.clips = [self.clip(f"{i}.y4m", 192, 128, FRAMES, squares=4, seed=i) for i in range(3)]
+        self.words = ("--tile", 32, "--focus", FOCUS, "--verify")
+        self.delays = []
+
+    def kill(self, rank, at_round, pause_s=0.0):
+        self.reach_round(at_round)
+        time.sleep(pause_s)
+        os.kill(self.pid(rank), signal.SIGKILL)
+        killed, reached = time.monotonic(), self.last_round()
+        self.reach_round(reached + 8)  # which waits for tiles that the dead rank had
+        self.delays.append(time.monotonic() - killed)
+
+    def survive(self, kills, *words):
+        with self.running(RANKS, *self.words, "--work", 4000, "--timeout", 20, *words, ulfm=True):
+            for kill in kills:
+                self.kill(*kill)
+        self.assertEqual(self.job.returncode, 0, self.log.read_text())
+        decisions, summary = self.outputs()
+        self.assertEqual(summary["lost_ranks"], sorted(kill[0] for kill in kills))
+        self.assertEqual(summary["focus"]["wrong"], 0)
+        rounds = [line["round"] for line in decisions]
+        self.assertEqual(rounds, sorted(rounds))
+        self.assertEqual(set(rounds), set(range(1, FRAMES)))
+        self.assertEqual(len(set(tiles(decisions))), len(decisions))
+        self.assertLessEqual(max(Counter(rounds).values()), FOCUS)
+        return decisions, summary
+
+    def test_any_rank_at_any_time(self):
+        lost_tiles = 0
+        for seed in range(KILLS):
+            chance = random.Random(seed)
+            victim, at_round = seed % RANKS, chance.randrange(2, 50)
+            transport = (
+                "auto" if self.launcher != SignalledCase.launcher else TRANSPORTS[(seed + seed // RANKS) % 2]
+            )
+            with self.subTest(seed=seed, victim=victim, transport=transport):
+                kills = [(victim, at_round, chance.random() / 100)]
+                _, summary = self.survive(kills, *self.clips, "--transport", transport)
+                lost_tiles += summary["focus"]["lost"]
+                self.assertLessEqual(summary["focus"]["lost"], 5 * FOCUS if victim < len(self.clips) else 0)
+                for source in summary["sources"]:
+                    self.assertEqual(source["lost"], source["source"] == victim)
+                    self.assertEqual(source["frames"] == FRAMES, not source["lost"])
+                    self.assertGreaterEqual(source["frames"], at_round)
+        print(f"{KILLS} kills: {lost_tiles} tiles lost; 8 more rounds took {max(self.delays):.2f} s at most")
+
+    def test_a_dead_workers_tiles_are_placed_again(self):
+        expected, reference = self.play(*self.words, self.clips[0], backend="cpu")
+        for transport in TRANSPORTS:
+            with self.subTest(transport):
+                decisions, summary = self.survive([(2, 10), (3, 30)], self.clips[0], "--transport", transport)
+                self.assertEqual(tiles(decisions), tiles(expected))
+                self.assertEqual(summary["focus"], reference["focus"])
+                self.assertTrue(all(rank["analysed"] > 0 for rank in summary["per_rank"]))
+        print(f"8 more rounds took {max(self.delays):.2f} s at most")
+
+    def test_two_writers_in_a_row_and_a_source_that_had_ended(self):
+        short = self.clip("short.y4m", 64, 64, 5)
+        _, summary = self.survive([(0, 12), (1, 30)], short, *self.clips)
+        self.assertEqual([source["frames"] for source in summary["sources"]][::2], [5, FRAMES])
+
+
+if os.environ.get("MAILFAB_LAUNCHER"):  # something to call in place of tests/support/ranks
+    Deaths.launcher = (os.environ["MAILFAB_LAUNCHER"],)
+main()
