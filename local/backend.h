@@ -24,6 +24,7 @@ typedef struct mfab_share {
 
 /* What mfab_device_enter changed in the calling thread. */
 typedef struct mfab_scope {
+  bool brief;
   void *previous_context;
   int previous_capture_mode;
 } mfab_scope_t;
@@ -50,6 +51,8 @@ typedef struct mfab_backend_ops {
   mfab_status_t (*stream_query)(mfab_stream_t stream);
   mfab_status_t (*stream_capturing)(mfab_stream_t stream, bool *capturing);
   mfab_status_t (*stream_wait)(mfab_stream_t stream, mfab_event_t event);
+  /* Unlike its handle, a stream's id is never used again. 0 where streams have no order to go by. */
+  mfab_status_t (*stream_id)(mfab_stream_t stream, uint64_t *id);
 
   mfab_status_t (*event_create)(mfab_event_t *event);
   mfab_status_t (*event_destroy)(mfab_event_t event);
@@ -75,6 +78,9 @@ static inline bool mfab_device_is_gpu(const mfab_device_t *device) {
  * Launch kernels and call `ops` between the two. `leave` passes `status` on, unless it fails itself. */
 mfab_status_t mfab_device_enter(mfab_device_t *device, mfab_scope_t *scope);
 mfab_status_t mfab_device_leave(mfab_device_t *device, const mfab_scope_t *scope, mfab_status_t status);
+
+/* A cheaper enter, for code that only launches, copies pinned memory, and uses streams and events. */
+mfab_status_t mfab_device_enter_briefly(mfab_device_t *device, mfab_scope_t *scope);
 
 /* An error that names `what` when `stream` is being captured. Call within a scope. */
 mfab_status_t mfab_refuse_capture(mfab_device_t *device, mfab_stream_t stream, const char *what);

@@ -191,6 +191,12 @@ static mfab_status_t stream_capturing(mfab_stream_t stream, bool *capturing) {
   return MFAB_OK;
 }
 
+static mfab_status_t stream_id(mfab_stream_t stream, uint64_t *id) {
+  (void)stream;
+  *id = 0;
+  return MFAB_OK;
+}
+
 static mfab_status_t event_create(mfab_event_t *event) {
   *event = NULL;
   return MFAB_OK;
@@ -225,6 +231,7 @@ mfab_status_t mfab_cpu_open(mfab_device_t *device) {
       .stream_query = already_done,
       .stream_capturing = stream_capturing,
       .stream_wait = already_ordered,
+      .stream_id = stream_id,
       .event_create = event_create,
       .event_destroy = already_done,
       .event_record = already_ordered,

@@ -7,28 +7,37 @@
 #include <stdio.h>
 #include <string.h>
 
-#define DRIVER(call, ...) mfab_cuda_driver_check(mfab_cuda_driver.call(__VA_ARGS__), "the driver's " #call)
+#define DRIVER(call, ...) mfab_cuda_driver_check(mfab_cuda_driver.call(__VA_ARGS__), #call)
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == sizeof((mfab_share_t *)0)->handle, "a share holds a handle");
+
+/* Allocations and queries would break another thread's global-mode capture, unless this thread is relaxed. */
+static mfab_status_t relax(int *previous_mode) {
+  enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  mfab_status_t status = MFAB_CUDA(cudaThreadExchangeStreamCaptureMode, &mode);
+  *previous_mode = (int)mode;
+  return status;
+}
+
+static mfab_status_t unrelax(int previous_mode, mfab_status_t status) {
+  enum cudaStreamCaptureMode mode = (enum cudaStreamCaptureMode)previous_mode;
+  return mfab_first_error(status, MFAB_CUDA(cudaThreadExchangeStreamCaptureMode, &mode));
+}
 
 /* Contexts are switched, not devices: cudaSetDevice back to a default GPU 0 would make a context there. */
 static mfab_status_t enter(mfab_device_t *device, mfab_scope_t *scope) {
   CUcontext previous = NULL;
-  enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  mfab_status_t status = DRIVER(get_context, &previous);
+  mfab_status_t status = DRIVER(cuCtxGetCurrent, &previous);
+  scope->previous_context = previous;
   if (status >= 0 && previous != device->context)
-    status = DRIVER(set_context, device->context);
-  if (status >= 0)
-    status = MFAB_CUDA(cudaThreadExchangeStreamCaptureMode, &mode);
-  *scope = (mfab_scope_t){previous, (int)mode};
-  return status;
+    status = DRIVER(cuCtxSetCurrent, device->context);
+  return status < 0 || scope->brief ? status : relax(&scope->previous_capture_mode);
 }
 
 static mfab_status_t leave(mfab_device_t *device, const mfab_scope_t *scope) {
-  enum cudaStreamCaptureMode mode = (enum cudaStreamCaptureMode)scope->previous_capture_mode;
-  mfab_status_t status = MFAB_CUDA(cudaThreadExchangeStreamCaptureMode, &mode);
+  mfab_status_t status = scope->brief ? MFAB_OK : unrelax(scope->previous_capture_mode, MFAB_OK);
   if (scope->previous_context != device->context)
-    status = mfab_first_error(status, DRIVER(set_context, scope->previous_context));
+    status = mfab_first_error(status, DRIVER(cuCtxSetCurrent, scope->previous_context));
   return status;
 }
 
@@ -63,17 +72,20 @@ static mfab_status_t alloc(mfab_device_t *device, mfab_memory_t kind, size_t byt
 }
 
 static mfab_status_t locate(mfab_device_t *device, const void *memory, mfab_location_t *location) {
-  struct cudaPointerAttributes facts;
-  mfab_status_t status = MFAB_CUDA(cudaPointerGetAttributes, &facts, memory);
-  if (status < 0)
-    return status;
-  if (facts.type == cudaMemoryTypeDevice)
-    *location = facts.device == device->info.ordinal ? MFAB_AT_DEVICE : MFAB_AT_OTHER_GPU;
-  else if (facts.type == cudaMemoryTypeUnregistered) /* even on a system whose GPU can reach it */
-    *location = MFAB_AT_PAGEABLE;
+  unsigned type = 0;
+  unsigned managed = 0;
+  int ordinal = 0;
+  CUdeviceptr reached_at = 0;
+  CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                     CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+  void *answers[] = {&type, &managed, &ordinal, &reached_at};
+  mfab_status_t status = DRIVER(cuPointerGetAttributes, 4, questions, answers, (uintptr_t)memory);
+  if (type == CU_MEMORYTYPE_DEVICE && !managed)
+    *location = ordinal == device->info.ordinal ? MFAB_AT_DEVICE : MFAB_AT_OTHER_GPU;
   else
-    *location = facts.devicePointer == memory ? MFAB_AT_PINNED : MFAB_AT_PAGEABLE;
-  return MFAB_OK;
+    *location = type != 0 && reached_at == (uintptr_t)memory ? MFAB_AT_PINNED : MFAB_AT_PAGEABLE;
+  return status;
 }
 
 /* A handle names a whole allocation, so the share also says where in it the memory lies. */
@@ -83,7 +95,7 @@ static mfab_status_t share_memory(mfab_device_t *device, const void *memory, siz
   CUdeviceptr base = 0;
   size_t allocation_bytes = 0;
   cudaIpcMemHandle_t handle;
-  mfab_status_t status = DRIVER(get_address_range, &base, &allocation_bytes, (uintptr_t)memory);
+  mfab_status_t status = DRIVER(cuMemGetAddressRange_v2, &base, &allocation_bytes, (uintptr_t)memory);
   if (status < 0)
     return status;
   size_t offset = (uintptr_t)memory - base;
@@ -101,7 +113,7 @@ static uint64_t allocation_id(mfab_device_t *device, const void *memory) {
   (void)device;
   unsigned long long id = 0;
   CUresult result =
-      mfab_cuda_driver.get_pointer_attribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, (uintptr_t)memory);
+      mfab_cuda_driver.cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, (uintptr_t)memory);
   return result == CUDA_SUCCESS ? id : 0;
 }
 
@@ -133,24 +145,47 @@ static mfab_status_t stream_destroy(mfab_stream_t stream) {
   return MFAB_CUDA(cudaStreamDestroy, stream);
 }
 
+static mfab_status_t answer(cudaError_t result, const char *what) {
+  return result == cudaErrorNotReady ? MFAB_QUEUED : mfab_cuda_check(result, what);
+}
+
+/* This and the next two relax the thread themselves, since a brief scope does not. */
 static mfab_status_t stream_query(mfab_stream_t stream) {
-  cudaError_t result = cudaStreamQuery(stream);
-  return result == cudaErrorNotReady ? MFAB_QUEUED : mfab_cuda_check(result, "work on a stream");
+  int mode = 0;
+  mfab_status_t status = relax(&mode);
+  return status < 0 ? status : unrelax(mode, answer(cudaStreamQuery(stream), "work on a stream"));
+}
+
+static mfab_status_t event_query(mfab_event_t event) {
+  int mode = 0;
+  mfab_status_t status = relax(&mode);
+  return status < 0 ? status : unrelax(mode, answer(cudaEventQuery(event), "work before an event"));
+}
+
+static mfab_status_t event_create(mfab_event_t *event) {
+  int mode = 0;
+  mfab_status_t status = relax(&mode);
+  return status < 0 ? status
+                    : unrelax(mode, MFAB_CUDA(cudaEventCreateWithFlags, (cudaEvent_t *)event,
+                                              cudaEventDisableTiming));
 }
 
 static mfab_status_t stream_capturing(mfab_stream_t stream, bool *capturing) {
-  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  mfab_status_t status = MFAB_CUDA(cudaStreamIsCapturing, stream, &capture);
-  *capturing = capture != cudaStreamCaptureStatusNone;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  mfab_status_t status = DRIVER(cuStreamIsCapturing, stream, &capture);
+  *capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
   return status;
 }
 
 static mfab_status_t stream_wait(mfab_stream_t stream, mfab_event_t event) {
-  return MFAB_CUDA(cudaStreamWaitEvent, stream, event, 0);
+  return DRIVER(cuStreamWaitEvent, stream, event, 0);
 }
 
-static mfab_status_t event_create(mfab_event_t *event) {
-  return MFAB_CUDA(cudaEventCreateWithFlags, (cudaEvent_t *)event, cudaEventDisableTiming);
+static mfab_status_t stream_id(mfab_stream_t stream, uint64_t *id) {
+  unsigned long long found = 0;
+  mfab_status_t status = DRIVER(cuStreamGetId, stream, &found);
+  *id = found + 1;
+  return status;
 }
 
 static mfab_status_t event_destroy(mfab_event_t event) {
@@ -158,12 +193,7 @@ static mfab_status_t event_destroy(mfab_event_t event) {
 }
 
 static mfab_status_t event_record(mfab_event_t event, mfab_stream_t stream) {
-  return MFAB_CUDA(cudaEventRecord, event, stream);
-}
-
-static mfab_status_t event_query(mfab_event_t event) {
-  cudaError_t result = cudaEventQuery(event);
-  return result == cudaErrorNotReady ? MFAB_QUEUED : mfab_cuda_check(result, "work before an event");
+  return DRIVER(cuEventRecord, event, stream);
 }
 
 static const mfab_backend_ops_t ops = {
@@ -183,6 +213,7 @@ static const mfab_backend_ops_t ops = {
     .stream_query = stream_query,
     .stream_capturing = stream_capturing,
     .stream_wait = stream_wait,
+    .stream_id = stream_id,
     .event_create = event_create,
     .event_destroy = event_destroy,
     .event_record = event_record,
@@ -213,11 +244,11 @@ mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
     return status;
   if (gpu < 0 || gpu > gpus)
     return mfab_fail(MFAB_ERR_ARGUMENT, "there is no GPU %d; %d are visible", ordinal, gpus);
-  if ((status = DRIVER(get_context, &previous)) < 0 ||
+  if ((status = DRIVER(cuCtxGetCurrent, &previous)) < 0 ||
       (gpu == 0 && (status = MFAB_CUDA(cudaGetDevice, &ordinal)) < 0) ||
       (status = describe(&device->info, ordinal)) < 0 || (status = MFAB_CUDA(cudaSetDevice, ordinal)) < 0)
     return status;
   device->ops = ops;
-  status = DRIVER(get_context, (CUcontext *)&device->context);
-  return mfab_first_error(status, DRIVER(set_context, previous));
+  status = DRIVER(cuCtxGetCurrent, (CUcontext *)&device->context);
+  return mfab_first_error(status, DRIVER(cuCtxSetCurrent, previous));
 }

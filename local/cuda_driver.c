@@ -6,27 +6,23 @@
 
 mfab_cuda_driver_t mfab_cuda_driver;
 
+static bool found;
 static bool loaded;
 
 static void load(void) {
-  mfab_cuda_driver_t *driver = &mfab_cuda_driver;
+
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!library)
-    return;
-  driver->get_context = dlsym(library, "cuCtxGetCurrent");
-  driver->set_context = dlsym(library, "cuCtxSetCurrent");
-  driver->get_address_range = dlsym(library, "cuMemGetAddressRange_v2");
-  driver->get_pointer_attribute = dlsym(library, "cuPointerGetAttribute");
-  driver->get_error_string = dlsym(library, "cuGetErrorString");
-  loaded = driver->get_context && driver->set_context && driver->get_address_range &&
-           driver->get_pointer_attribute && driver->get_error_string;
+  found = loaded = library != NULL;
+#define FIND(call) loaded = loaded && (mfab_cuda_driver.call = dlsym(library, #call));
+  MFAB_DRIVER_CALLS(FIND)
 }
 
 mfab_status_t mfab_cuda_count_gpus(int *gpus) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   /* The runtime would call a missing driver an insufficient one. */
   if (pthread_once(&once, load) != 0 || !loaded)
-    return mfab_fail(MFAB_ERR_UNAVAILABLE, "there is no NVIDIA driver");
+    return mfab_fail(MFAB_ERR_UNAVAILABLE,
+                     found ? "the NVIDIA driver is older than CUDA 12" : "there is no NVIDIA driver");
   cudaError_t result = cudaGetDeviceCount(gpus);
   if (result == cudaSuccess && *gpus > 0)
     return MFAB_OK;
@@ -40,7 +36,7 @@ mfab_status_t mfab_cuda_driver_check(CUresult result, const char *call) {
   const char *text = NULL;
   if (result == CUDA_SUCCESS)
     return MFAB_OK;
-  if (mfab_cuda_driver.get_error_string(result, &text) != CUDA_SUCCESS)
+  if (mfab_cuda_driver.cuGetErrorString(result, &text) != CUDA_SUCCESS)
     text = "unknown error";
   return mfab_fail(MFAB_ERR_CUDA, "%s failed: %s", call, text);
 }

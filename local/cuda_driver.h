@@ -1,5 +1,5 @@
-/* The few driver calls that the runtime has no form of. The driver is opened when first needed, so that the
- * library loads without one. */
+/* The driver calls that the runtime has no form of, or that a handoff cannot afford the runtime's cost for.
+ * The driver is opened when first needed, so that the library loads without one. */
 #ifndef MFAB_LOCAL_CUDA_DRIVER_H
 #define MFAB_LOCAL_CUDA_DRIVER_H
 
@@ -7,12 +7,15 @@
 
 #include <cuda.h>
 
+#define MFAB_DRIVER_CALLS(X)                                                                                 \
+  X(cuCtxGetCurrent)                                                                                         \
+  X(cuCtxSetCurrent) X(cuGetErrorString) X(cuMemGetAddressRange_v2) X(cuPointerGetAttribute)                 \
+      X(cuPointerGetAttributes) X(cuStreamIsCapturing) X(cuStreamGetId) X(cuStreamWaitEvent)                 \
+          X(cuEventRecord)
+
+#define MFAB_DRIVER_MEMBER(name) __typeof__(name) *(name);
 typedef struct mfab_cuda_driver {
-  CUresult (*get_context)(CUcontext *context);
-  CUresult (*set_context)(CUcontext context);
-  CUresult (*get_address_range)(CUdeviceptr *base, size_t *bytes, CUdeviceptr memory);
-  CUresult (*get_pointer_attribute)(void *value, CUpointer_attribute attribute, CUdeviceptr memory);
-  CUresult (*get_error_string)(CUresult result, const char **text);
+  MFAB_DRIVER_CALLS(MFAB_DRIVER_MEMBER)
 } mfab_cuda_driver_t;
 
 extern mfab_cuda_driver_t mfab_cuda_driver;

@@ -79,6 +79,12 @@ mfab_status_t mfab_device_enter(mfab_device_t *device, mfab_scope_t *scope) {
     mfab_fail(MFAB_ERR_ARGUMENT, "the device is null");
     return MFAB_ERR_ARGUMENT;
   }
+  scope->brief = false;
+  return device->ops.enter(device, scope);
+}
+
+mfab_status_t mfab_device_enter_briefly(mfab_device_t *device, mfab_scope_t *scope) {
+  scope->brief = true;
   return device->ops.enter(device, scope);
 }
 

@@ -10,7 +10,7 @@
 enum { DEFAULT_CAPACITY = 1024, SPARE_ENTRIES = 256, SWEEP_EVERY = 64 };
 
 static mfab_status_t lock(mfab_ftm_t *ftm, mfab_scope_t *scope) {
-  mfab_status_t status = mfab_device_enter(ftm->device, scope);
+  mfab_status_t status = mfab_device_enter_briefly(ftm->device, scope);
   if (status >= 0)
     pthread_mutex_lock(&ftm->lock);
   return status;

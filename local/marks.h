@@ -7,17 +7,31 @@
 
 typedef struct mfab_mark {
   struct mfab_mark *next_free;
+  struct mfab_mark *earlier; /* its neighbours on its stream, among the marks that are not known reached */
+  struct mfab_mark *later;
+  struct mfab_trail *trail; /* which it is the newest of, or null */
   mfab_event_t event;
   mfab_stream_t stream;
   uint32_t uses;
   bool reached;
 } mfab_mark_t;
 
+/* What is remembered of a stream that was marked lately. */
+typedef struct mfab_trail {
+  uint64_t stream_id;
+  uint64_t busy_until_ns;
+  mfab_mark_t *newest;
+} mfab_trail_t;
+
+enum { MFAB_TRAILS = 8 };
+
 typedef struct mfab_marks {
   mfab_device_t *device;
   mfab_mark_t *all;
   mfab_mark_t *free;
   size_t count;
+  mfab_trail_t trails[MFAB_TRAILS];
+  size_t trails_begun;
 } mfab_marks_t;
 
 /* For at most `count` marks in use at once. These two enter the scope themselves. */

@@ -10,7 +10,7 @@ enum {
   DEFAULT_CAPACITY = 65536,
   LEAST_SEGMENTS = 128, /* keeps the slack under 2% */
   LOG_SEGMENT = 10,
-  PORCH_STRIDE = MFAB_PORCH_BYTES + 256,
+
 };
 
 _Static_assert(sizeof(mfab_ring_control_t) <= MFAB_PORCH_BYTES, "statistics are read through a porch");
@@ -42,23 +42,23 @@ static mfab_pbm_view_t lay_out(const mfab_pbm_options_t *options, mfab_ring_shap
 }
 
 static mfab_status_t allocate(mfab_pbm_t *pbm) {
+  size_t porch_bytes = mfab_device_is_gpu(pbm->device) ? MFAB_PORCH_BYTES : 0;
+  size_t porch_stride = porch_bytes + 256;
   mfab_pbm_view_t *ring = &pbm->ring;
   size_t record_bytes = (size_t)ring->slots * ring->record_bytes;
   pbm->memory_bytes =
       record_bytes + sizeof *ring->control + (size_t)MFAB_RING_SIDES * ring->segments * sizeof *ring->tallies;
   mfab_status_t status = mfab_memory_alloc(pbm->device, MFAB_MEMORY_DEVICE, pbm->memory_bytes, &pbm->memory);
   if (status >= 0)
-    status =
-        mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, (size_t)MFAB_PORCHES * PORCH_STRIDE, &pbm->pinned);
+    status = mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, MFAB_PORCHES * porch_stride, &pbm->pinned);
   if (status < 0)
     return status;
   ring->records = pbm->memory;
   ring->control = (mfab_ring_control_t *)(ring->records + record_bytes);
   ring->tallies = (uint64_t *)(ring->control + 1);
   for (size_t i = 0; i < MFAB_PORCHES; i++) {
-    unsigned char *bytes = (unsigned char *)pbm->pinned + i * PORCH_STRIDE;
-    pbm->porches[i] =
-        (mfab_porch_t){PTHREAD_MUTEX_INITIALIZER, (uint64_t *)(bytes + MFAB_PORCH_BYTES), bytes};
+    unsigned char *bytes = (unsigned char *)pbm->pinned + i * porch_stride;
+    pbm->porches[i] = (mfab_porch_t){PTHREAD_MUTEX_INITIALIZER, (uint64_t *)(bytes + porch_bytes), bytes};
   }
   return MFAB_OK;
 }

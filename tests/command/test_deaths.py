@@ -1,4 +1,4 @@
-"""The job outlives ranks that are killed. MAILFAB_KILLS asks for more seeded kills, and prints their tally."""
+"""The job outlives ranks that are killed. MAILFAB_KILLS sets the number of seeded kills."""
 
 import os
 import random
