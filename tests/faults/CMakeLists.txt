@@ -12,7 +12,7 @@ add_library(test_injector OBJECT)
 mailfab_fill_target(test_injector SOURCES injector.c DEPENDS ${layers} mailfab_test_support)
 add_custom_target(test_watched_layers DEPENDS ${watched})
 
-mailfab_suite(set_up BACKENDS cpu cuda RANKS 1 SOURCES test_set_up.c ${watched} DEPENDS test_injector)
+mailfab_suite(set_up BACKENDS cpu cuda RANKS 1 2 SOURCES test_set_up.c ${watched} DEPENDS test_injector)
 mailfab_suite(soak BACKENDS cpu cuda RANKS 4 SOURCES test_soak.c ${watched} DEPENDS test_injector)
 add_dependencies(test_set_up test_watched_layers)
 add_dependencies(test_soak test_watched_layers)
