@@ -2,6 +2,10 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
+if(CMAKE_CUDA_ARCHITECTURES STREQUAL MAILFAB_EVERY_GPU)
+  set(CMAKE_CUDA_ARCHITECTURES 75) # its PTX runs on all of them, and builds six times sooner
+endif()
+
 mailfab_library(test_support SOURCES support/harness.c DEPENDS mailfab_local PkgConfig::CHECK)
 
 # mailfab_test(NAME LABELS COMMAND...): exit status 77 is a skip.

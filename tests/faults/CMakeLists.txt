@@ -27,3 +27,19 @@ foreach(backend cpu cuda)
                PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/command
                ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_overload.py ${backend})
 endforeach()
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(support ${PROJECT_SOURCE_DIR}/tests/support)
+mailfab_program(test_survival SOURCES test_survival.c DEPENDS mailfab_test_fabric)
+mailfab_program(test_hung_finalize SOURCES hung_finalize.c DEPENDS mailfab)
+set_target_properties(test_hung_finalize PROPERTIES ENABLE_EXPORTS ON)
+foreach(backend cpu cuda)
+  mailfab_test(survival.${backend} "${backend};deaths" ${support}/with-ulfm 3 $<TARGET_FILE:test_survival> ${backend})
+endforeach()
+mailfab_test(hung_finalize "cpu;deaths" ${here}/ends any hanging ${support}/ranks 2 $<TARGET_FILE:test_hung_finalize>)
+mailfab_test(desertion.ulfm "cpu;deaths" ${here}/ends 1 deserting
+             ${support}/with-ulfm 2 $<TARGET_FILE:test_deserter> exit)
+mailfab_test(cut_off "cpu;mpi" ${here}/ends 1 "timed out after 4 s waiting for rank [02], rank [13] to"
+             ${PROJECT_SOURCE_DIR}/tests/transport/two-hosts ${here}/cut-off ${CMAKE_CURRENT_BINARY_DIR}/cut-off.jsonl
+             $<TARGET_FILE:mailfab_command> run --backend cpu --work 20000 --timeout 4)
+add_custom_target(death_tests DEPENDS mailfab_command test_survival test_hung_finalize test_deserter)

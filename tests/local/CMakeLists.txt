@@ -14,6 +14,7 @@ mailfab_suite(ftm BACKENDS cpu cuda DEPENDS ${rigs}
 mailfab_suite(ring_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ring_threads.c)
 mailfab_suite(ftm_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ftm_threads.c)
 set_property(TEST ring_threads.cpu ftm_threads.cpu APPEND PROPERTY LABELS tsan)
+add_custom_target(threaded_tests DEPENDS test_ring_threads test_ftm_threads)
 mailfab_suite(leaks BACKENDS cpu cuda DEPENDS ${rigs} SOURCES leaks.c)
 mailfab_suite(kernels BACKENDS cuda DEPENDS ${rigs} CUDA kernels.cu kernel_pbm.cu kernel_focus.cu graphs.cu)
 mailfab_suite(kernel_traffic BACKENDS cuda DEPENDS ${rigs} CUDA kernel_traffic.cu)
