@@ -40,6 +40,6 @@ mailfab_test(hung_finalize "cpu;deaths" ${here}/ends any hanging ${support}/rank
 mailfab_test(desertion.ulfm "cpu;deaths" ${here}/ends 1 deserting
              ${support}/with-ulfm 2 $<TARGET_FILE:test_deserter> exit)
 mailfab_test(cut_off "cpu;mpi" ${here}/ends 1 "timed out after 4 s waiting for rank [02], rank [13] to"
-             ${PROJECT_SOURCE_DIR}/tests/transport/two-hosts ${here}/cut-off ${CMAKE_CURRENT_BINARY_DIR}/cut-off.jsonl
+             ${PROJECT_SOURCE_DIR}/tests/transport/two-hosts ${here}/cut-off
              $<TARGET_FILE:mailfab_command> run --backend cpu --work 20000 --timeout 4)
 add_custom_target(death_tests DEPENDS mailfab_command test_survival test_hung_finalize test_deserter)
