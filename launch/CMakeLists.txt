@@ -6,11 +6,7 @@ mailfab_library(bench
   CUDA bench/local_gpu.cu bench/local_kernels.cu
   DEPENDS mailfab)
 include(bench/consensus.cmake)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/link.cmake)
-  include(bench/link.cmake)
-else()
-  target_sources(mailfab_bench PRIVATE bench/wip.c)
-endif()
+include(bench/link.cmake)
 
 mailfab_program(mailfab_command
   SOURCES command/main.c command/options.c command/output.c command/info.c command/bench.c
