@@ -9,9 +9,15 @@
 
 #define MFAB_DRIVER_CALLS(X)                                                                                 \
   X(cuCtxGetCurrent)                                                                                         \
-  X(cuCtxSetCurrent) X(cuGetErrorString) X(cuMemGetAddressRange_v2) X(cuPointerGetAttribute)                 \
-      X(cuPointerGetAttributes) X(cuStreamIsCapturing) X(cuStreamGetId) X(cuStreamWaitEvent)                 \
-          X(cuEventRecord)
+  X(cuCtxSetCurrent)                                                                                         \
+  X(cuGetErrorString)                                                                                        \
+  X(cuMemGetAddressRange_v2)                                                                                 \
+  X(cuPointerGetAttribute)                                                                                   \
+  X(cuPointerGetAttributes)                                                                                  \
+  X(cuStreamIsCapturing)                                                                                     \
+  X(cuStreamGetId)                                                                                           \
+  X(cuStreamWaitEvent)                                                                                       \
+  X(cuEventRecord)
 
 #define MFAB_DRIVER_MEMBER(name) __typeof__(name) *(name);
 typedef struct mfab_cuda_driver {
