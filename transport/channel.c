@@ -110,7 +110,8 @@ static mfab_status_t fill_channel(mfab_channel_t *channel) {
     return mfab_fail_memory("a channel");
   for (int rank = 0; rank < mesh->size; rank++) {
     peer_t *peer = &channel->peers[rank];
-    peer->listens = rank != mesh->rank && (!channel->options.listeners || channel->options.listeners[rank]);
+    peer->listens = rank != mesh->rank && !mesh->links[rank].lost &&
+                    (!channel->options.listeners || channel->options.listeners[rank]);
     peer->unanswered = MFAB_FIFO_OF(uint64_t);
     peer->arrivals = MFAB_FIFO_OF(arrival_t);
     channel->listeners += peer->listens;

@@ -274,7 +274,7 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
     mfab_member_t *sender = &group->members[message->peer];
     int done = 0;
     mfab_status_t status = sender->stalled_in_pass == group->pass ? MFAB_OK : test(group, message, &done);
-    if (status >= 0 && done && !sender->unreachable)
+    if (status >= 0 && done && message->header && !sender->unreachable)
       status = mfab_group_deliver(group, message->peer, message->header, message->bytes);
     if (status < 0)
       return status;

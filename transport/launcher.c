@@ -13,6 +13,8 @@ static const struct {
                  {"PMI_RANK", "PMI_SIZE"},
                  {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
 
+enum { ABORT_TURN_NS = 300000000, MOST_ABORT_TURNS = 10 };
+
 static int unfinished_groups;
 static pid_t starter;
 static double patience_s;
@@ -45,6 +47,14 @@ mfab_status_t mfab_mpi_check(int result, const char *call) {
   return mfab_fail(MFAB_ERR_MPI, "%s failed: %s", call, text);
 }
 
+/* Aborts that cross can hang the launcher, or leave it with status 0. So the lowest rank that lives goes
+ * first. */
+static void await_turn_to_abort(void) {
+  int turns = mfab_launched_rank() < MOST_ABORT_TURNS ? mfab_launched_rank() : MOST_ABORT_TURNS;
+  for (; turns > 0; turns--)
+    (void)nanosleep(&(struct timespec){.tv_nsec = ABORT_TURN_NS}, NULL); /* a signal only shortens it */
+}
+
 static void *end_hung_exit(void *unused) {
   (void)unused;
   struct timespec left = {(time_t)patience_s, (long)((patience_s - (double)(time_t)patience_s) * 1e9)};
@@ -64,11 +74,14 @@ static void finalise_at_exit(int status, void *unused) {
   bool in_order = __atomic_load_n(&unfinished_groups, __ATOMIC_ACQUIRE) == 0;
   exit_status = in_order || status != 0 ? status : EXIT_FAILURE;
   (void)fflush(NULL);
+  bool aborts = !in_order && mfab_mpi_tolerates_death(&tolerant) >= 0 && tolerant;
+  if (aborts)
+    await_turn_to_abort();
   if (pthread_create(&watchdog, NULL, end_hung_exit, NULL) == 0)
     (void)pthread_detach(watchdog);
   if (in_order)
     (void)MPI_Finalize();
-  else if (mfab_mpi_tolerates_death(&tolerant) >= 0 && tolerant)
+  else if (aborts)
     (void)MPI_Abort(MPI_COMM_WORLD, exit_status); /* the launcher would take an exit for a death, and go on */
 }
 

@@ -169,6 +169,12 @@ static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *o
   return MFAB_OK;
 }
 
+/* The dead rank's part of the census may have reached only some of the others. */
+static mfab_status_t fail_death(void) {
+  mfab_fail(MFAB_ERR_PEER, "a rank died while the rounds were being created");
+  return MFAB_ERR_PEER;
+}
+
 mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                                  mfab_rounds_t **rounds) {
   if (!fabric)
@@ -178,6 +184,7 @@ mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_option
   mfab_rounds_options_t chosen = {0};
   mfab_terms_t terms = {0};
   census_t census = {0};
+  uint32_t epoch = mfab_group_epoch(fabric->group);
   mfab_status_t status = agree(fabric->group, rounds ? read_terms(fabric, options, &chosen, &terms)
                                                      : mfab_fail_null(__func__, "the place for the rounds"));
   if (status == MFAB_OK)
@@ -185,7 +192,9 @@ mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_option
   if (status == MFAB_OK)
     status = take_census(fabric->group, &chosen, &census);
   if (status == MFAB_OK)
-    status = agree(fabric->group, build(fabric, &chosen, &terms, &census));
+    status = agree(fabric->group, mfab_group_epoch(fabric->group) == epoch
+                                      ? build(fabric, &chosen, &terms, &census)
+                                      : fail_death());
   free(census.ranks);
   free(census.listeners);
   free(census.own);
@@ -226,13 +235,14 @@ mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
 static mfab_status_t take_leave(mfab_rounds_t *rounds) {
   mfab_group_t *group = rounds->fabric->group;
   mfab_wait_t wait = mfab_wait_begin(group, "to destroy its rounds");
-  mfab_postbox_close(&rounds->postbox);
   mfab_status_t status = mfab_group_health(group);
   if (status == MFAB_OK)
     status = mfab_signals_leave(&rounds->signals, rounds->stream);
   for (int awaited; status >= 0 && (awaited = mfab_signals_straggler(&rounds->signals)) >= 0;)
     if ((status = mfab_progress(rounds->fabric)) >= 0)
       status = mfab_wait_pause(group, &wait, awaited);
+  /* Until all have left, a peer may need the last tally again, if its sender has died. */
+  mfab_postbox_close(&rounds->postbox);
   return status < 0 ? status : mfab_group_agree(group, MFAB_OK, wait.step);
 }
 

@@ -51,7 +51,7 @@ mfab_status_t mfab_postbox_send(void *context, uint32_t peer, mfab_post_t post, 
 
 mfab_status_t mfab_postbox_follow_membership(mfab_postbox_t *postbox) {
   const mfab_group_t *group = postbox->group;
-  if (postbox->epoch == mfab_group_epoch(group))
+  if (!postbox->outgoing || postbox->epoch == mfab_group_epoch(group))
     return MFAB_OK;
   bool present[MFAB_MAX_RANKS];
   for (int rank = 0; rank < mfab_group_size(group); rank++)

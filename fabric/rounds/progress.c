@@ -133,7 +133,7 @@ void mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
 
 mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds) {
   bool leaving = rounds->signals.leaving;
-  mfab_status_t status = leaving ? MFAB_OK : mfab_postbox_follow_membership(&rounds->postbox);
+  mfab_status_t status = mfab_postbox_follow_membership(&rounds->postbox);
   if (status == MFAB_OK)
     status = mfab_handover_progress(rounds->handover);
   if (status == MFAB_OK && rounds->signals.channel)

@@ -106,10 +106,11 @@ mfab_status_t output_take_over(output_t *output) {
   if (!output->path)
     return MFAB_OK;
   off_t from = (off_t)output->written;
-  int descriptor = open(output->path, O_WRONLY | O_CLOEXEC);
+  int descriptor = open(output->path, O_WRONLY | O_CLOEXEC | O_NONBLOCK | (from == 0 ? O_CREAT : 0), 0666);
   bool opened = descriptor >= 0 && fstat(descriptor, &facts) == 0;
   bool reaches = opened && S_ISREG(facts.st_mode) && facts.st_size >= from;
-  if (reaches && ftruncate(descriptor, from) == 0 && lseek(descriptor, from, SEEK_SET) == from) {
+  if ((opened && S_ISCHR(facts.st_mode) && fcntl(descriptor, F_SETFL, 0) == 0) ||
+      (reaches && ftruncate(descriptor, from) == 0 && lseek(descriptor, from, SEEK_SET) == from)) {
     output->descriptor = descriptor;
     return output_flush(output);
   }

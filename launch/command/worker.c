@@ -131,7 +131,10 @@ static mfab_status_t finish_batch(worker_t *worker) {
   uint32_t count = worker->count;
   for (uint32_t i = 0; i < count; i++) {
     worker->totals.edges += desk->measures[i].edges;
-    worker->totals.wrong += job->options->verify && desk->measures[i].checksum != worker->leases[i].item.tag;
+    /* The first is told at once, since this rank may not live to give its totals. */
+    if (job->options->verify && desk->measures[i].checksum != worker->leases[i].item.tag &&
+        worker->totals.wrong++ == 0)
+      (void)fprintf(stderr, "mailfab: warning: a tile reached rank %d with a wrong checksum\n", job->rank);
   }
 
   worker->count = 0;

@@ -42,4 +42,10 @@ mailfab_test(desertion.ulfm "cpu;deaths" ${here}/ends 1 deserting
 mailfab_test(cut_off "cpu;mpi" ${here}/ends 1 "timed out after 4 s waiting for rank [02], rank [13] to"
              ${PROJECT_SOURCE_DIR}/tests/transport/two-hosts ${here}/cut-off
              $<TARGET_FILE:mailfab_command> run --backend cpu --work 20000 --timeout 4)
-add_custom_target(death_tests DEPENDS mailfab_command test_survival test_hung_finalize test_deserter)
+mailfab_program(test_one_round SOURCES one_round.c DEPENDS mailfab)
+add_library(killer MODULE)
+mailfab_fill_target(killer SOURCES killer.c DEPENDS MPI::MPI_C mailfab)
+set_target_properties(killer PROPERTIES PREFIX "")
+mailfab_test(awkward_deaths "cpu;deaths" env PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/command
+             ${Python3_EXECUTABLE} -B ${here}/test_awkward_deaths.py cpu)
+add_custom_target(death_tests DEPENDS mailfab_command killer test_one_round test_survival test_hung_finalize test_deserter)
