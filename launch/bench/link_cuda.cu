@@ -126,7 +126,8 @@ mfab_status_t link_lane_bulk(mfab_lane_view_t lane, bool pushes, void *records, 
                 "cudaOccupancyMaxActiveBlocksPerMultiprocessor");
   if (status < 0)
     return status;
-  return gpu_check(cudaLaunchCooperativeKernel(kernel, multiprocessors * resident, LANE_BLOCK, arguments, 0,
+  return gpu_check(cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel),
+                                               multiprocessors * resident, LANE_BLOCK, arguments, 0,
                                                static_cast<cudaStream_t>(stream)),
                    "cudaLaunchCooperativeKernel");
 }

@@ -35,8 +35,9 @@ if(MAILFAB_HAS_CUDA)
 
   set(cupti_folders ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES}
                     ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/extras/CUPTI)
-  find_path(MAILFAB_CUPTI_INCLUDE cupti.h HINTS ${cupti_folders} PATH_SUFFIXES include)
-  find_library(MAILFAB_CUPTI cupti HINTS ${cupti_folders} PATH_SUFFIXES lib64)
+  # Only this toolkit's will do.
+  find_path(MAILFAB_CUPTI_INCLUDE cupti.h HINTS ${cupti_folders} PATH_SUFFIXES include NO_DEFAULT_PATH)
+  find_library(MAILFAB_CUPTI cupti HINTS ${cupti_folders} PATH_SUFFIXES lib64 NO_DEFAULT_PATH)
 endif()
 if(MAILFAB_HAS_CUDA AND MAILFAB_CUPTI_INCLUDE AND MAILFAB_CUPTI)
   mailfab_suite(paths BACKENDS cuda RANKS 2 SOURCES test_paths.c

@@ -114,9 +114,9 @@ uint64_t collect() {
 void step(bool pushes, int how, uint64_t count, uint64_t expected) {
   if (job.rank == (pushes ? 0 : 1)) {
     void *arguments[] = {&view, &how, &pushes, &buffer, &position, &count, &outcome};
-    ck_assert_int_eq(cudaLaunchCooperativeKernel(move_once, how == BY_GRID ? GRID : 1,
-                                                 how >= BY_BLOCK ? BLOCK : 32, arguments, 0,
-                                                 static_cast<cudaStream_t>(job.stream)),
+    ck_assert_int_eq(cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(move_once),
+                                                 how == BY_GRID ? GRID : 1, how >= BY_BLOCK ? BLOCK : 32,
+                                                 arguments, 0, static_cast<cudaStream_t>(job.stream)),
                      cudaSuccess);
     ck_assert_uint_eq(collect(), expected);
   }
