@@ -1,5 +1,6 @@
 mailfab_library(fabric SOURCES lifecycle.c traffic.c inquiry.c DEPENDS mailfab_consensus mailfab_transport)
 add_subdirectory(rounds)
+add_subdirectory(batch)
 add_subdirectory(vision)
 
 # The product: every layer in one library, which exports only what is marked MFAB_API.
@@ -14,3 +15,5 @@ foreach(layer ${layers})
 endforeach()
 # An MPI that mailfab started is finalised at exit, so the code must stay loaded.
 target_link_options(mailfab PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+
+add_subdirectory(python)

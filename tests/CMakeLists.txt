@@ -46,6 +46,7 @@ function(mailfab_suite name)
   endforeach()
 endfunction()
 
-foreach(folder local transport consensus vision video command faults fuzz peers)
+foreach(folder local transport consensus batch vision video command watch python examples install release
+               faults fuzz peers bench)
   add_subdirectory(${folder})
 endforeach()

@@ -9,6 +9,13 @@
 
 typedef struct feed feed_t;
 
+/* Only a live run has the three in the middle. */
+typedef enum health { HEALTH_OK, HEALTH_STALLED, HEALTH_FROZEN, HEALTH_DOWN, HEALTH_ENDED } health_t;
+
+static inline const char *health_name(health_t health) {
+  return (const char *[]){"ok", "stalled", "frozen", "down", "ended"}[health];
+}
+
 /* `most_frames` 0 is all. Close it after an error too. */
 mfab_status_t feed_open(const char *name, uint64_t most_frames, double timeout_s, feed_t **feed);
 mfab_status_t feed_start(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks);

@@ -12,8 +12,13 @@
 typedef struct camera_facts {
   uint32_t width;
   uint32_t height;
+  uint32_t rate_numerator; /* frames a second; 0 / 0 when the source does not say */
+  uint32_t rate_denominator;
   uint64_t frames;
-  uint64_t dropped; /* of those, for want of a block */
+  uint64_t dropped; /* of those, for want of a block or of time */
+  uint64_t retries;
+  uint64_t outages; /* times that it stalled, froze or went down */
+  health_t health;
 } camera_facts_t;
 
 typedef struct camera {
@@ -26,6 +31,7 @@ typedef struct camera {
 } camera_t;
 
 typedef struct worker worker_t;
+typedef struct watch watch_t;
 
 typedef struct work_totals {
   uint64_t wrong;
@@ -52,6 +58,7 @@ typedef struct job {
   mfab_stream_t signal_stream;
   mfab_stream_t handover_stream;
   worker_t *worker;
+  watch_t *watch;
 
   /* Room for one round's handover. The first two are pinned. */
   mfab_tile_t *tiles;

@@ -35,6 +35,9 @@ typedef struct options {
   const char *weights;
   const char *decisions;
   const char *summary;
+  const char *report;
+  const char *metrics;
+  const char *overlay;
 
   bool quick;
   const char *json;
