@@ -6,14 +6,18 @@ add_subdirectory(vision)
 # The product: every layer in one library, which exports only what is marked MFAB_API.
 set(layers local transport consensus fabric vision)
 add_library(mailfab SHARED)
+add_library(mailfab::mailfab ALIAS mailfab)
 set_target_properties(mailfab PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 foreach(layer ${layers})
   target_sources(mailfab PRIVATE $<TARGET_OBJECTS:mailfab_${layer}>)
-  target_include_directories(mailfab INTERFACE
-                             $<TARGET_PROPERTY:mailfab_${layer},SOURCE_DIR>/include)
+  get_target_property(folder mailfab_${layer} SOURCE_DIR)
+  mailfab_publish_headers(${folder}/include)
   target_link_libraries(mailfab PRIVATE mailfab_${layer})
 endforeach()
 # An MPI that mailfab started is finalised at exit, so the code must stay loaded.
-target_link_options(mailfab PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+target_link_options(mailfab PRIVATE LINKER:-z,nodelete)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(mailfab PRIVATE LINKER:--version-script=${exports})
+set_property(TARGET mailfab PROPERTY LINK_DEPENDS ${exports})
 
 add_subdirectory(python)

@@ -1,4 +1,4 @@
-target_include_directories(mailfab INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
 add_subdirectory(video)
 
 mailfab_library(bench

@@ -26,3 +26,9 @@ function(mailfab_program target)
   add_executable(${target})
   mailfab_fill_target(${target} ${ARGN})
 endfunction()
+
+# mailfab_publish_headers(FOLDER): what is in FOLDER/mailfab is the library's interface, and is installed.
+function(mailfab_publish_headers folder)
+  target_include_directories(mailfab INTERFACE $<BUILD_INTERFACE:${folder}>)
+  install(DIRECTORY ${folder}/mailfab TYPE INCLUDE FILES_MATCHING PATTERN *.h PATTERN *.cuh)
+endfunction()

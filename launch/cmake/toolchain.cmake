@@ -10,6 +10,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON) # an MPI outside the loader's path needs no LD_LIBRARY_PATH
+include(GNUInstallDirs)
 
 set(MAILFAB_EVERY_GPU 75-real 80-real 86-real 87-real 89-real 90)
 set(MAILFAB_HAS_CUDA 0)
@@ -59,9 +61,24 @@ if(MAILFAB_HAS_CUDA)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(MPI REQUIRED COMPONENTS C)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2)
+find_package(MPI COMPONENTS C)
+find_package(PkgConfig)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(HWLOC IMPORTED_TARGET hwloc>=2)
+endif()
+
+# Names all that is missing at once, because pip shows little but the end of a failed build.
+set(missing "")
+if(NOT MPI_C_FOUND)
+  string(APPEND missing "\n  Open MPI's headers (or set MPI_HOME): apt-get install libopenmpi-dev openmpi-bin")
+endif()
+if(NOT HWLOC_FOUND)
+  string(APPEND missing
+         "\n  hwloc 2's headers, by pkg-config (or set PKG_CONFIG_PATH): apt-get install libhwloc-dev pkg-config")
+endif()
+if(missing)
+  message(FATAL_ERROR "mailfab cannot be built without:${missing}")
+endif()
 
 add_compile_definitions(_GNU_SOURCE MAILFAB_HAS_CUDA=${MAILFAB_HAS_CUDA})
 add_compile_options(
