@@ -2,6 +2,7 @@
 #include "launch/command/job.h"
 #include "launch/command/commands.h"
 #include "launch/gpu.h"
+#include "launch/watch/watch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -97,7 +98,7 @@ static mfab_status_t prepare_device(job_t *job, const mfab_camera_t *cameras, ui
       !(job->frames = calloc(count + 1, sizeof *job->frames)))
     return out_of_memory();
   mfab_status_t status = gpu_use(job->device);
-  if (status < 0 || (status = losses_prepare(job)) < 0 ||
+  if (status < 0 || (status = post_open(job->fabric, &job->post)) < 0 || (status = losses_prepare(job)) < 0 ||
       (status = mfab_stream_create(job->device, MFAB_STREAM_PERIPHERAL, &job->signal_stream)) < 0 ||
       (status = mfab_stream_create(job->device, MFAB_STREAM_FOCUS, &job->handover_stream)) < 0 ||
       (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, most * sizeof *job->tiles,
@@ -150,27 +151,6 @@ static mfab_status_t start_cameras(job_t *job) {
   return status;
 }
 
-static mfab_status_t open_output(const options_t *options, output_t *output, const char *path,
-                                 const char *other) {
-  bool clashes = same_file(path, options->truth) || same_file(path, other);
-  for (uint32_t i = 0; i < options->operand_count; i++)
-    clashes |= same_file(path, options->operands[i]);
-  if (clashes)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s is an input or another output of this run; name another file",
-                     path);
-  return output_open(output, path);
-}
-
-static mfab_status_t open_outputs(job_t *job) {
-  const options_t *options = job->options;
-  if (job->rank != 0) {
-    output_stand_by(&job->decisions, job->endings ? options->decisions : NULL);
-    return MFAB_OK;
-  }
-  mfab_status_t status = open_output(options, &job->decisions, options->decisions, options->summary);
-  return status < 0 ? status : open_output(options, &job->summary, options->summary, options->decisions);
-}
-
 static void print_notices(const job_t *job) {
   if (*job->device_info.fallback)
     (void)fprintf(stderr, "mailfab: running on the CPU backend, since %s\n", job->device_info.fallback);
@@ -193,7 +173,7 @@ mfab_status_t job_open(job_t *job) {
   mfab_status_t status = mfab_device_get_info(job->device, &job->device_info);
   if (status < 0 || (status = options_require_same(job->options, fabric)) < 0 ||
       (status = mfab_fabric_agree(fabric, open_inputs(job))) < 0 || (status = job_share_cameras(job)) < 0 ||
-      (status = start_cameras(job)) < 0 || (status = mfab_fabric_agree(fabric, open_outputs(job))) < 0)
+      (status = start_cameras(job)) < 0 || (status = watch_open(job)) < 0)
     return status;
   if (job->rank == 0)
     print_notices(job);
@@ -214,8 +194,8 @@ void job_close(job_t *job) {
   (void)mfab_memory_free(job->device, MFAB_MEMORY_PINNED, job->measures);
   (void)mfab_stream_destroy(job->device, job->signal_stream);
   (void)mfab_stream_destroy(job->device, job->handover_stream);
-  (void)output_close(&job->decisions);
-  (void)output_close(&job->summary);
+  watch_close(job);
+  post_close(job->post);
   truth_free(&job->truth);
   free(job->items);
   free(job->frames);

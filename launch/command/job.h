@@ -7,6 +7,7 @@
 #include "launch/command/options.h"
 #include "launch/command/output.h"
 #include "launch/command/truth.h"
+#include "launch/watch/post.h"
 
 /* Every rank knows every source's size. Only its home has the rest, until the totals are gathered. */
 typedef struct camera_facts {
@@ -27,6 +28,7 @@ typedef struct camera {
   uint64_t chosen;
   feed_t *feed;
   bool ended;
+  uint64_t final_frames;          /* as its home announced them, if it has `ended` elsewhere */
   void *blocks[MFAB_OPEN_ROUNDS]; /* the frames of the open rounds */
 } camera_t;
 
@@ -47,7 +49,8 @@ typedef struct job {
   int ranks;
   int writer; /* the lowest rank that lives */
   bool *lost;
-  mfab_subscription_t *endings; /* null unless the job can outlive a rank */
+  bool survives; /* the death of a rank */
+  post_t *post;
 
   camera_t *cameras;
   uint32_t camera_count;

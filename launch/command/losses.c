@@ -1,39 +1,47 @@
 /* What a run does about ranks that die: the next rank writes the outputs, and their sources count as ended.
  */
 #include "launch/command/job.h"
+#include "launch/watch/watch.h"
 
 #include <stdlib.h>
 
 /* A home tells every rank when a source ends, since it may not live to give its totals. */
-typedef struct __attribute__((aligned(16))) ending {
+typedef struct ending {
   uint64_t source;
   uint64_t frames;
-  char padding[112];
 } ending_t;
+
+static mfab_status_t read_ending(void *context, int from, const void *body, size_t bytes) {
+  job_t *job = context;
+  const ending_t *ending = body;
+  if (bytes != sizeof *ending || ending->source >= job->camera_count)
+    return mfab_fail(MFAB_ERR_PEER, "rank %d announced the end of no source", from);
+  job->cameras[ending->source].ended = true;
+  job->cameras[ending->source].final_frames = ending->frames;
+  return MFAB_OK;
+}
 
 mfab_status_t losses_prepare(job_t *job) {
   if (!(job->lost = calloc((size_t)job->ranks, sizeof *job->lost)))
     return mfab_fail(MFAB_ERR_MEMORY, "out of host memory");
-  if (!mfab_fabric_tolerates_loss(job->fabric))
-    return MFAB_OK;
-  return mfab_pbm_subscribe(mfab_fabric_inbox(job->fabric), MFAB_RELIABLE, &job->endings, NULL);
+  job->survives = mfab_fabric_tolerates_loss(job->fabric);
+  post_listen(job->post, LETTER_ENDING, read_ending, job);
+  return MFAB_OK;
 }
 
 mfab_status_t losses_announce_end(job_t *job, uint32_t source) {
   camera_t *camera = &job->cameras[source];
-  ending_t ending = {.source = source, .frames = camera->facts.frames};
+  ending_t ending = {source, camera->facts.frames};
   mfab_status_t status = MFAB_OK;
-  for (int rank = 0; job->endings && !camera->ended && status >= 0 && rank < job->ranks; rank++) {
-    uint64_t sent = 0;
-    if (rank != job->rank && !mfab_fabric_is_lost(job->fabric, rank))
-      status = mfab_fabric_try_send_records(job->fabric, rank, &ending, 1, &sent, job->handover_stream);
-  }
+  for (int rank = 0; job->survives && !camera->ended && status >= 0 && rank < job->ranks; rank++)
+    if (rank != job->rank)
+      status = post_send(job->post, rank, LETTER_ENDING, &ending, sizeof ending);
   camera->ended = true;
-  return status < 0 ? status : MFAB_OK;
+  return status;
 }
 
 mfab_status_t losses_notice(job_t *job) {
-  for (int rank = 0; job->endings && rank < job->ranks; rank++) {
+  for (int rank = 0; job->survives && rank < job->ranks; rank++) {
     if (job->lost[rank] || !mfab_fabric_is_lost(job->fabric, rank))
       continue;
     job->lost[rank] = true;
@@ -44,7 +52,7 @@ mfab_status_t losses_notice(job_t *job) {
       job->writer++;
     if (job->writer != job->rank)
       continue;
-    (void)fprintf(stderr, "mailfab: warning: rank %d died; its sources have ended\n", rank);
+    watch_warn(job, "rank %d died; its sources have ended", rank);
     if (writer != job->rank && output_take_over(&job->decisions) < 0)
       return MFAB_ERR_SYSTEM;
   }
@@ -52,13 +60,11 @@ mfab_status_t losses_notice(job_t *job) {
 }
 
 mfab_status_t losses_count_frames(job_t *job) {
-  ending_t ending;
-  uint64_t popped = 0;
-  mfab_status_t status = MFAB_OK;
-  while (job->endings && (status = mfab_pbm_try_pop(job->endings, &ending, &popped, NULL)) == MFAB_OK) {
-    uint64_t *frames = &job->cameras[ending.source % job->camera_count].facts.frames;
-    if (job->lost[ending.source % (uint64_t)job->ranks] && ending.frames < *frames)
-      *frames = ending.frames;
+  mfab_status_t status = job->survives ? post_collect(job->post) : MFAB_OK;
+  for (uint32_t i = 0; i < job->camera_count; i++) {
+    camera_t *camera = &job->cameras[i];
+    if (job->lost[i % (uint32_t)job->ranks] && camera->ended && camera->final_frames < camera->facts.frames)
+      camera->facts.frames = camera->final_frames;
   }
-  return status < 0 ? status : MFAB_OK;
+  return status;
 }

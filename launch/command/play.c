@@ -1,9 +1,11 @@
 /* The main loop: signal a round, take a decision, hand over, and work, each whenever it is ready. */
 #include "launch/command/job.h"
 #include "launch/now.h"
+#include "launch/watch/watch.h"
 
 #include <inttypes.h>
 #include <sched.h>
+#include <stdlib.h>
 
 enum { HAS_FRAMES = 1, STOPS = 2, INTERRUPTED = 4 }; /* a round's flags */
 enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000, SPIN_US = 20, YIELD_US = 2000, SLEEP_NS = 30000 };
@@ -86,7 +88,8 @@ static mfab_status_t signal_round(play_t *play) {
     status = mfab_vision_observe(job->vision, job->frames, play->closed, mfab_rounds_signals(job->rounds),
                                  &records, job->signal_stream);
   play->closed++;
-  return status < 0 ? status : mfab_round_close(job->rounds, records, flags, job->signal_stream);
+  return status < 0 ? status
+                    : mfab_round_close(job->rounds, records, flags | watch_flags(job), job->signal_stream);
 }
 
 static void log_choice(job_t *job, const mfab_decision_t *decision, const mfab_choice_t *choice,
@@ -135,8 +138,22 @@ static void end_lines(play_t *play, size_t bytes) {
   size_t *oldest = &play->line_bytes[play->taken % UNSURE_ROUNDS];
   output_pass(&play->job->decisions, *oldest);
   *oldest = bytes;
-  if (play->job->endings)
+  if (play->job->survives)
     stop_in_order(play, output_flush(&play->job->decisions));
+}
+
+static mfab_status_t show_decision(job_t *job, const mfab_decision_t *decision) {
+  mfab_tile_t *tiles = calloc(decision->count + 1, sizeof *tiles);
+  mfab_frame_t *frame = job->frames;
+  for (uint32_t i = 0; i < decision->count; i++)
+    job_locate_tile(job, decision->choices[i].producer, decision->choices[i].tile, decision->round,
+                    &tiles[i]);
+  for (uint32_t i = (uint32_t)job->rank; i < job->camera_count; i += (uint32_t)job->ranks)
+    *frame++ = (mfab_frame_t){.data = job->cameras[i].blocks[decision->round % MFAB_OPEN_ROUNDS],
+                              .pitch = feed_pitch(job->cameras[i].feed)};
+  mfab_status_t status = watch_decision(job, decision, tiles, job->frames);
+  free(tiles);
+  return status;
 }
 
 static mfab_status_t take_decision(play_t *play) {
@@ -157,7 +174,7 @@ static mfab_status_t take_decision(play_t *play) {
     mfab_tile_t *tile = &job->tiles[own];
     if ((status = job_locate_tile(job, choice->producer, choice->tile, decision->round, tile)) < 0)
       return status;
-    if (job->rank == 0 || job->endings)
+    if (job->rank == 0 || job->survives)
       log_choice(job, decision, choice, tile);
     if (choice->home == job->rank)
       job->tiles[own++].pixels = view_of(&job->cameras[choice->producer], decision->round, tile->rect);
@@ -169,7 +186,10 @@ static mfab_status_t take_decision(play_t *play) {
   /* A peer may have closed the next rounds already, so all close them. */
   if (play->last_round == UINT64_MAX && (decision->flags & (HAS_FRAMES | STOPS)) != HAS_FRAMES)
     play->last_round = decision->round + MFAB_OPEN_ROUNDS - 1;
-  return hand_over(job, decision->round, own);
+  stop_in_order(play, show_decision(job, decision));
+  if ((status = hand_over(job, decision->round, own)) >= 0 && play->taken > play->last_round)
+    stop_in_order(play, watch_drain(job));
+  return status;
 }
 
 static void flush_decisions(play_t *play, double now) {
@@ -203,6 +223,7 @@ static mfab_status_t loop(play_t *play) {
       return worked;
     double now = now_us();
     flush_decisions(play, now);
+    stop_in_order(play, watch_step(job, now));
     if (signalled == MFAB_OK || decided == MFAB_OK || worked == MFAB_OK)
       busy_us = now;
     else
@@ -222,7 +243,7 @@ mfab_status_t job_play(job_t *job) {
   job->seconds = (now_us() - start_us) / 1e6;
   for (uint32_t i = (uint32_t)job->rank; i < job->camera_count; i += (uint32_t)job->ranks)
     if (feed_warning(job->cameras[i].feed))
-      (void)fprintf(stderr, "mailfab: warning: %s\n", feed_warning(job->cameras[i].feed));
+      watch_warn(job, "%s", feed_warning(job->cameras[i].feed));
   stop_in_order(&play, losses_notice(job));
   stop_in_order(&play, output_flush(&job->decisions));
   return job_summarise(job, play.failure < 0 ? mfab_fail(play.failure, "%s", play.cause) : MFAB_OK);

@@ -65,6 +65,8 @@ size_t truth_find(truth_t *truth, uint32_t source, uint64_t frame, mfab_rect_t r
     bool inside = box->centre_x >= rect.x && box->centre_x < rect.x + rect.width && box->centre_y >= rect.y &&
                   box->centre_y < rect.y + rect.height;
     box->covered |= inside && covers;
+    box->whole |= covers && box->left >= rect.x && box->right <= rect.x + rect.width && box->top >= rect.y &&
+                  box->bottom <= rect.y + rect.height;
     found += inside;
   }
   return found;

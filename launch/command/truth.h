@@ -9,7 +9,12 @@ typedef struct box {
   uint64_t frame;
   double centre_x;
   double centre_y;
-  bool covered;
+  double left;
+  double top;
+  double right;
+  double bottom;
+  bool covered; /* a chosen tile held its centre */
+  bool whole;   /* one chosen tile held all of it */
 } box_t;
 
 typedef struct truth {
@@ -24,7 +29,7 @@ mfab_status_t truth_load(const char *path, truth_t *truth);
 mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth);
 void truth_free(truth_t *truth);
 
-/* Counts the boxes whose centre lies in the rectangle. With `covers`, it marks them as covered. */
+/* Counts the boxes whose centre lies in the rectangle. With `covers`, it marks what was covered. */
 size_t truth_find(truth_t *truth, uint32_t source, uint64_t frame, mfab_rect_t rect, bool covers);
 
 #endif

@@ -211,10 +211,16 @@ static mfab_status_t take_box(reader_t *reader, truth_t *truth) {
   if (reader->mot && row->count > MOT_CONSIDERED && strtod(row->fields[MOT_CONSIDERED], NULL) == 0)
     return MFAB_OK;
   double origin = reader->mot; /* MOT counts frames and pixels from 1 */
+  double left = values[X] - origin;
+  double top = values[Y] - origin;
   return add_box(truth, (box_t){.source = (uint32_t)values[SOURCE],
                                 .frame = (uint64_t)(values[FRAME] - origin),
-                                .centre_x = values[X] - origin + values[WIDTH] / 2,
-                                .centre_y = values[Y] - origin + values[HEIGHT] / 2});
+                                .centre_x = left + values[WIDTH] / 2,
+                                .centre_y = top + values[HEIGHT] / 2,
+                                .left = left,
+                                .top = top,
+                                .right = left + values[WIDTH],
+                                .bottom = top + values[HEIGHT]});
 }
 
 /* Files that were joined end to end repeat their header. */
