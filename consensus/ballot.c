@@ -18,14 +18,17 @@ mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_charter_t 
   box->keys = malloc((charter->terms.focus + 1) * sizeof *box->keys);
   box->tags = malloc((charter->terms.focus + 1) * sizeof *box->tags);
   box->entries = malloc(mfab_ballot_most_entries(charter) * sizeof *box->entries);
-  box->ballot = (mfab_ballot_t){.keys = box->keys, .tags = box->tags, .entries = box->entries};
-  return box->keys && box->tags && box->entries ? MFAB_OK : mfab_fail_memory("ballots");
+  box->labels = malloc((charter->terms.focus + 1) * sizeof *box->labels);
+  box->ballot =
+      (mfab_ballot_t){.keys = box->keys, .tags = box->tags, .entries = box->entries, .labels = box->labels};
+  return box->keys && box->tags && box->entries && box->labels ? MFAB_OK : mfab_fail_memory("ballots");
 }
 
 void mfab_ballot_box_free(mfab_ballot_box_t *box) {
   free(box->keys);
   free(box->tags);
   free(box->entries);
+  free(box->labels);
 }
 
 /* Returns the end of the copy. An empty array may be NULL. */
@@ -33,10 +36,15 @@ static void *put(void *to, const void *from, size_t bytes) {
   return bytes ? (char *)memcpy(to, from, bytes) + bytes : to;
 }
 
+static size_t label_count(const mfab_ballot_head_t *head) {
+  return head->labelled ? head->candidates : 0;
+}
+
 void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot) {
   box->ballot.head = ballot->head;
   put(box->keys, ballot->keys, ballot->head.candidates * sizeof *box->keys);
   put(box->tags, ballot->tags, ballot->head.candidates * sizeof *box->tags);
+  put(box->labels, ballot->labels, label_count(&ballot->head) * sizeof *box->labels);
   put(box->entries, ballot->entries, ballot->head.entries * sizeof *box->entries);
 }
 
@@ -85,6 +93,17 @@ static bool merge_candidates(uint32_t most, const mfab_ballot_t *a, const mfab_b
   return true;
 }
 
+/* Follows the keys that were merged, so that ballots without labels pay nothing. */
+static void merge_labels(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_ballot_box_t *box) {
+  uint32_t in_a = 0;
+  for (uint32_t i = 0; i < box->ballot.head.candidates; i++) {
+    bool from_a = in_a < a->head.candidates && a->keys[in_a] == box->keys[i];
+    const mfab_ballot_t *source = from_a ? a : b;
+    box->labels[i] = source->head.labelled ? source->labels[from_a ? in_a : i - in_a] : 0;
+    in_a += from_a;
+  }
+}
+
 /* Whether `entry`, put after `count` others, would be a rating too many for its worker. */
 static bool overfills_panel(const mfab_entry_t *entries, uint32_t count, const mfab_entry_t *entry) {
   return mfab_entry_account(entry) == MFAB_ACCOUNT_RATING && count >= MFAB_PANEL_SEATS &&
@@ -120,8 +139,11 @@ mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot
     return status;
   box->ballot.head = ours->head;
   box->ballot.head.flags |= theirs->head.flags;
+  box->ballot.head.labelled |= theirs->head.labelled;
   if (!merge_candidates(charter->terms.focus, ours, theirs, box))
     return mfab_ballot_malformed(peer, "it repeats a tile of another rank");
+  if (box->ballot.head.labelled)
+    merge_labels(ours, theirs, box);
   if (!merge_entries(ours, theirs, box))
     return mfab_ballot_malformed(peer, "a count overflows");
   return MFAB_OK;
@@ -129,12 +151,13 @@ mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot
 
 size_t mfab_ballot_bytes(const mfab_ballot_t *ballot) {
   return sizeof ballot->head + ballot->head.candidates * (sizeof *ballot->keys + sizeof *ballot->tags) +
-         ballot->head.entries * sizeof *ballot->entries;
+         label_count(&ballot->head) * sizeof *ballot->labels + ballot->head.entries * sizeof *ballot->entries;
 }
 
 void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
   body = put(body, &ballot->head, sizeof ballot->head);
   body = put(body, ballot->keys, ballot->head.candidates * sizeof *ballot->keys);
+  body = put(body, ballot->labels, label_count(&ballot->head) * sizeof *ballot->labels);
   body = put(body, ballot->entries, ballot->head.entries * sizeof *ballot->entries);
   put(body, ballot->tags, ballot->head.candidates * sizeof *ballot->tags);
 }
@@ -198,13 +221,14 @@ mfab_status_t mfab_ballot_parse(const mfab_charter_t *charter, uint32_t peer, co
   if (bytes < sizeof *head)
     return mfab_ballot_malformed(peer, "it is too short");
   memcpy(head, body, sizeof *head);
-  if (head->motion > MFAB_MOTION_SETTLE || head->epoch > head->sent_in_epoch)
+  if (head->motion > MFAB_MOTION_SETTLE || head->labelled > 1 || head->epoch > head->sent_in_epoch)
     return mfab_ballot_malformed(peer, "its head is out of range");
   if (head->candidates > (head->motion == MFAB_MOTION_ROUND ? charter->terms.focus : 0) ||
       head->entries > mfab_ballot_most_entries(charter) || bytes != mfab_ballot_bytes(ballot))
     return mfab_ballot_malformed(peer, "its size is wrong");
   ballot->keys = (const uint64_t *)((const mfab_ballot_head_t *)body + 1);
-  ballot->entries = (const mfab_entry_t *)(ballot->keys + head->candidates);
+  ballot->labels = ballot->keys + head->candidates;
+  ballot->entries = (const mfab_entry_t *)(ballot->labels + label_count(head));
   ballot->tags = (const uint16_t *)(ballot->entries + head->entries);
   const char *fault = fault_in_candidates(charter, ballot);
   if (!fault)

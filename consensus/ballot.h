@@ -67,13 +67,14 @@ typedef enum mfab_motion {
   MFAB_MOTION_SETTLE, /* only counts tiles */
 } mfab_motion_t;
 
-/* On the wire it is followed by the keys, the entries and the tags, all in the host's byte order. */
+/* On the wire it is followed by the keys, any labels, the entries and the tags, in the host's byte order. */
 typedef struct mfab_ballot_head {
   uint64_t step;   /* counts the tallies before it */
   uint64_t digest; /* of the decisions before it */
   uint32_t epoch;  /* of the membership that cast it */
   uint32_t sent_in_epoch;
-  uint16_t motion;
+  uint8_t motion;
+  uint8_t labelled;    /* 0 or 1; without labels they all count as 0 */
   uint16_t floor_turn; /* which its keys depend on */
   uint32_t flags;
   uint32_t candidates;
@@ -86,6 +87,7 @@ typedef struct mfab_ballot {
   const uint64_t *keys; /* falling */
   const uint16_t *tags;
   const mfab_entry_t *entries; /* by rising key */
+  const uint64_t *labels;
 } mfab_ballot_t;
 
 /* A ballot that has room for any merge. */
@@ -94,6 +96,7 @@ typedef struct mfab_ballot_box {
   uint64_t *keys;
   uint16_t *tags;
   mfab_entry_t *entries;
+  uint64_t *labels;
 } mfab_ballot_box_t;
 
 uint32_t mfab_ballot_most_entries(const mfab_charter_t *charter);

@@ -20,7 +20,9 @@ mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *c
   decider->seen = malloc((terms->focus + 1) * sizeof *decider->seen);
   decider->chains = calloc((size_t)1 << decider->chain_bits, sizeof *decider->chains);
   decider->analysed_by = calloc(terms->ranks, sizeof *decider->analysed_by);
-  if (!decider->analysed_by || !decider->ranks || !decider->choices || !decider->seen || !decider->chains)
+  decider->chosen_of = calloc(charter->producers + 1, sizeof *decider->chosen_of);
+  if (!decider->analysed_by || !decider->chosen_of || !decider->ranks || !decider->choices ||
+      !decider->seen || !decider->chains)
     return mfab_fail_memory("decisions");
   mfab_rank_trust_init(decider->ranks, terms->ranks);
   mfab_status_t status = mfab_selector_init(&decider->selector, charter);
@@ -32,6 +34,7 @@ void mfab_decider_free(mfab_decider_t *decider) {
   mfab_placer_free(&decider->placer);
   free(decider->ranks);
   free(decider->analysed_by);
+  free(decider->chosen_of);
   free(decider->choices);
   free(decider->seen);
   free(decider->chains);
@@ -79,13 +82,15 @@ static uint64_t name_of(const mfab_choice_t *choice) {
   return (uint64_t)choice->producer << MFAB_TILE_BITS | choice->tile;
 }
 
-/* Adds the decision to the digest, and its newcomers to the churn. */
+/* Adds the decision to the digest and to the producers' counts, and its newcomers to the churn. */
 static void remember(mfab_decider_t *decider) {
   const mfab_choice_t *choices = decider->choices;
   uint32_t count = decider->decision.count;
   uint32_t shift = 64 - decider->chain_bits;
   uint32_t *chains = decider->chains;
   struct mfab_seen *seen = decider->seen;
+  uint64_t *chosen_of = decider->chosen_of;
+  const int16_t *index_of = decider->charter->index_of;
   uint64_t digest = decider->digest + decider->decision.flags + 1;
   uint64_t churn = 0;
   for (uint32_t i = 0; i < count; i++) {
@@ -94,6 +99,7 @@ static void remember(mfab_decider_t *decider) {
     while (entry && seen[entry].name != name)
       entry = seen[entry].next;
     churn += !entry;
+    chosen_of[index_of[choices[i].producer]]++;
     digest = (digest ^ decider->chosen.keys[i]) * odd_multiplier + (uint32_t)choices[i].rank;
   }
   memset(chains, 0, sizeof *chains << decider->chain_bits);
@@ -124,6 +130,7 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   decider->totals.chosen += count;
   decider->totals.in_flight += placed;
   decider->totals.ended[MFAB_DEMOTED] += count - placed;
+  decider->totals.unplaced += count - placed;
   remember(decider);
   return MFAB_OK;
 }

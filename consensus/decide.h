@@ -11,6 +11,7 @@ MFAB_BEGIN_DECLS
 typedef struct mfab_totals {
   uint64_t chosen;
   uint64_t ended[MFAB_ENDINGS];
+  uint64_t unplaced; /* those of the demoted that got no rank */
   uint64_t in_flight;
   uint64_t lost;
   uint64_t churn;
@@ -23,6 +24,7 @@ typedef struct mfab_decider {
   mfab_rank_trust_t *ranks;
   mfab_totals_t totals;
   uint64_t *analysed_by; /* by rank */
+  uint64_t *chosen_of;   /* by producer, in the charter's order */
   uint64_t digest;
 
   mfab_decision_t decision;

@@ -170,13 +170,15 @@ mfab_status_t mfab_member_cast(mfab_member_t *member, mfab_motion_t motion, uint
   own->head = (mfab_ballot_head_t){.step = member->step,
                                    .digest = member->decider.digest,
                                    .epoch = member->epoch,
-                                   .motion = (uint16_t)motion,
+                                   .motion = (uint8_t)motion,
+                                   .labelled = shortlist.labels != NULL,
                                    .floor_turn = (uint16_t)member->decider.selector.rules.floor_turn,
                                    .flags = flags,
                                    .candidates = shortlist.count};
   own->head.entries = mfab_books_report(member->books, &own->head, mfab_decider_rounds(&member->decider),
                                         member->own_entries);
   own->keys = shortlist.keys;
+  own->labels = shortlist.labels;
   own->tags = shortlist.tags;
   member->notes = shortlist.notes;
   own->entries = member->own_entries;

@@ -61,7 +61,9 @@ mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t
   selector->picks = malloc((2 * terms->focus + 1) * sizeof *selector->picks);
   selector->sorted_keys = malloc((terms->focus + 1) * sizeof *selector->sorted_keys);
   selector->sorted_tags = malloc((terms->focus + 1) * sizeof *selector->sorted_tags);
-  if (!selector->producers || !selector->picks || !selector->sorted_keys || !selector->sorted_tags)
+  selector->sorted_labels = malloc((terms->focus + 1) * sizeof *selector->sorted_labels);
+  if (!selector->producers || !selector->picks || !selector->sorted_keys || !selector->sorted_tags ||
+      !selector->sorted_labels)
     return mfab_fail_memory("the trust in producers");
   for (uint32_t i = 0; i < charter->producers; i++)
     selector->producers[i].trust = MFAB_TRUST_ONE;
@@ -75,6 +77,7 @@ void mfab_selector_free(mfab_selector_t *selector) {
   free(selector->picks);
   free(selector->sorted_keys);
   free(selector->sorted_tags);
+  free(selector->sorted_labels);
 }
 
 void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count) {
@@ -104,6 +107,9 @@ static void sort_by_merit(mfab_selector_t *selector, mfab_ballot_t *chosen) {
     selector->sorted_keys[i] = chosen->keys[sorted[i].index];
     selector->sorted_tags[i] = chosen->tags[sorted[i].index];
   }
+  for (uint32_t i = 0; chosen->head.labelled && i < count; i++)
+    selector->sorted_labels[i] = chosen->labels[sorted[i].index];
+  chosen->labels = selector->sorted_labels;
   chosen->keys = selector->sorted_keys;
   chosen->tags = selector->sorted_tags;
 }
@@ -172,6 +178,8 @@ mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
     sort_by_merit(selector, &chosen);
     write_choices(selector->charter, chosen, bar, choices);
   }
+  for (uint32_t i = 0; chosen.head.labelled && i < count; i++)
+    choices[i].label = chosen.labels[i];
   pass_floor_turn(&selector->rules, tally->keys, count);
   learn(selector, tally);
   plan_round(selector, selector->rules.round + 1);

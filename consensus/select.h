@@ -19,6 +19,7 @@ typedef struct mfab_selector {
   mfab_ranked_t *picks;
   uint64_t *sorted_keys;
   uint16_t *sorted_tags;
+  uint64_t *sorted_labels;
 } mfab_selector_t;
 
 /* Free it also after a failure. */

@@ -94,19 +94,20 @@ typedef struct mfab_note {
   uint32_t votes; /* MFAB_VOTE_BITS for each observer */
 } mfab_note_t;
 
-/* A view of a shortlist, by falling key. Its three arrays lie one after another. */
+/* A view of a shortlist, by falling key. Its first three arrays lie one after another. */
 typedef struct mfab_list {
   uint32_t count;
   uint64_t *keys;
   mfab_note_t *notes;
   uint16_t *tags;
+  const uint64_t *labels; /* NULL unless the host adds them */
 } mfab_list_t;
 
 enum { MFAB_LIST_BYTES_PER_TILE = sizeof(uint64_t) + sizeof(mfab_note_t) + sizeof(uint16_t) };
 
 MFAB_TILE_MATH mfab_list_t mfab_list_in(uint64_t *memory, uint32_t count) {
   mfab_list_t list = {count, memory, (mfab_note_t *)(memory + count),
-                      (uint16_t *)(memory + 2 * (size_t)count)};
+                      (uint16_t *)(memory + 2 * (size_t)count), NULL};
   return list;
 }
 

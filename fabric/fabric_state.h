@@ -6,6 +6,16 @@
 #include "transport/group.h"
 
 #include <mailfab/rounds.h>
+#include <mailfab/telemetry.h>
+
+#include <pthread.h>
+
+typedef struct mfab_attention {
+  pthread_mutex_t lock;
+  char mode[MFAB_ATTENTION_MODE_BYTES];
+  uint32_t tile_width;
+  uint32_t tile_height;
+} mfab_attention_t;
 
 struct mfab_fabric {
   mfab_fabric_options_t options; /* with the defaults filled in */
@@ -22,6 +32,8 @@ struct mfab_fabric {
   struct mfab_reception *reception;
   mfab_pool_t **pools;
   size_t pool_count;
+  uint64_t opened_ns;
+  mfab_attention_t attention;
   mfab_rounds_t *rounds; /* set and cleared by the rounds */
   bool progressing;      /* an owner's callback must not start progress again */
   bool closed;           /* and none may send while the fabric is taken apart */
@@ -34,6 +46,13 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
 /* The checks that start a public call: the handle, the fabric's health, and with `rank`, that one. */
 mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, const char *function);
 
+/* Each fills its part of a mailbox's telemetry; the counts come first. */
+mfab_status_t mfab_telemetry_count(const mfab_fabric_t *fabric, mfab_pbm_t *pbm,
+                                   mfab_mailbox_telemetry_t *mailbox);
+void mfab_telemetry_rate(mfab_mailbox_telemetry_t *mailbox, uint64_t since_ns);
+void mfab_telemetry_time(mfab_mailbox_telemetry_t *mailbox, const mfab_histogram_t *latency_ns);
+
+mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry);
 /* mfab_progress calls this last, within the device's scope. */
 mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds);
 /* A rank has died, and the mesh has forgotten it. */

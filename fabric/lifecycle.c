@@ -200,6 +200,8 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
     return dismantle(made, status);
   mfab_group_on_wait(made->group, keep_moving, made);
   mfab_group_on_loss(made->group, forget_rank, made);
+  made->opened_ns = mfab_clock_ns();
+  made->attention.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   *fabric = made;
   return MFAB_OK;
 }

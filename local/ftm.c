@@ -146,6 +146,8 @@ mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *ext
                      MFAB_MAX_PRODUCERS);
   if (isnan(item->score))
     return mfab_fail(MFAB_ERR_ARGUMENT, "the item's score is NaN");
+  if (item->reserved[0] | item->reserved[1] | item->reserved[2])
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the item's reserved words are not zero");
   return MFAB_OK;
 }
 

@@ -97,7 +97,8 @@ static void end(mfab_ftm_t *ftm, mfab_entry_t *entry, mfab_outcome_t outcome, fl
 static void shed(mfab_ftm_t *ftm, mfab_entry_t *entry) {
   queue_t *queue = ftm->placement;
   const mfab_item_t *item = &entry->item;
-  mfab_demoted_t record = {item->tag, item->round, item->tile, item->producer, item->score, item->origin};
+  mfab_demoted_t record = {item->tag,      item->round, item->label, item->tile,
+                           item->producer, item->score, item->origin};
   bool demoted =
       queue->demotions && mfab_pbm_writer_try_push(queue->demotions, &record, sizeof record) == MFAB_OK;
   ++*(demoted ? &ftm->stats.demoted : &ftm->stats.dropped);

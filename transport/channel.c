@@ -22,16 +22,21 @@ typedef struct arrival {
   uint64_t ticket;
 } arrival_t;
 
+typedef struct departure {
+  mfab_range_t parcel;
+  uint64_t started_ns;
+} departure_t;
+
 typedef struct direct_send {
   int peer;
-  mfab_range_t parcel;
+  departure_t departure;
   mfab_mark_t *written;
 } direct_send_t;
 
 typedef struct peer {
   bool listens;
   uint64_t forward_offset;
-  mfab_fifo_t unanswered; /* the offsets of parcels sent */
+  mfab_fifo_t unanswered; /* departures */
   mfab_fifo_t arrivals;
   bool delivering;
   uint64_t records; /* that it has announced */
@@ -44,6 +49,7 @@ struct mfab_channel {
   peer_t *peers;
   int listeners;
   mfab_marks_t marks;
+  mfab_channel_stats_t stats;
 
   uint64_t *counts;               /* pinned: one for each peer's delivery, then the forward's */
   unsigned char **mirrors;        /* pinned, after them */
@@ -51,6 +57,7 @@ struct mfab_channel {
 
   mfab_subscription_t *subscription;
   bool forwarding;
+  uint64_t forward_started_ns;
   mfab_mark_t *forward_done;
   uint64_t announced;
   uint64_t forwarded;
@@ -89,8 +96,13 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
       message->parcel.bytes % channel->record_bytes != 0 ||
       peer->arrivals.count > arena_at(channel, rank)->space.bytes / channel->record_bytes)
     return mfab_fail_malformed(rank, "its records or credits do not fit the lane");
-  for (uint64_t i = 0; i < message->answered; i++)
-    mfab_arena_release(arena_at(channel, rank), *(uint64_t *)mfab_fifo_at(&peer->unanswered, i));
+  uint64_t now_ns = mfab_clock_ns();
+  for (uint64_t i = 0; i < message->answered; i++) {
+    const departure_t *departure = mfab_fifo_at(&peer->unanswered, i);
+    mfab_arena_release(arena_at(channel, rank), departure->parcel.offset);
+    channel->stats.transit_ns.counts[mfab_histogram_bucket(now_ns - departure->started_ns)] +=
+        departure->parcel.bytes / channel->record_bytes;
+  }
   mfab_fifo_drop(&peer->unanswered, message->answered);
   if (message->parcel.bytes == 0)
     return MFAB_OK;
@@ -112,7 +124,7 @@ static mfab_status_t fill_channel(mfab_channel_t *channel) {
     peer_t *peer = &channel->peers[rank];
     peer->listens = rank != mesh->rank && !mesh->links[rank].lost &&
                     (!channel->options.listeners || channel->options.listeners[rank]);
-    peer->unanswered = MFAB_FIFO_OF(uint64_t);
+    peer->unanswered = MFAB_FIFO_OF(departure_t);
     peer->arrivals = MFAB_FIFO_OF(arrival_t);
     channel->listeners += peer->listens;
   }
@@ -168,11 +180,12 @@ mfab_status_t mfab_channel_close(mfab_channel_t *channel) {
 }
 
 /* The parcel is written, and holds its room. */
-static mfab_status_t dispatch(mfab_channel_t *channel, int peer, mfab_range_t parcel) {
+static mfab_status_t dispatch(mfab_channel_t *channel, int peer, departure_t departure) {
+  mfab_range_t parcel = departure.parcel;
   mfab_link_t *link = &channel->mesh->links[peer];
   if (link->lost)
     return MFAB_OK;
-  mfab_status_t status = mfab_fifo_push(&channel->peers[peer].unanswered, &parcel.offset);
+  mfab_status_t status = mfab_fifo_push(&channel->peers[peer].unanswered, &departure);
   if (status < 0 ||
       (status = link->ops->ship(channel->mesh, link, link->outgoing + parcel.offset, parcel.bytes)) < 0)
     return status;
@@ -219,6 +232,7 @@ static mfab_status_t start_forward(mfab_channel_t *channel) {
       (status = outbox->ops->transfer(outbox, &job, mesh->peripheral_stream)) < 0)
     return status;
   channel->forwarding = true;
+  channel->forward_started_ns = mfab_clock_ns();
   return mfab_mark_place(&channel->marks, mesh->peripheral_stream, &channel->forward_done);
 }
 
@@ -240,7 +254,7 @@ static mfab_status_t finish_forward(mfab_channel_t *channel) {
       continue;
     mfab_arena_release(arena_at(channel, rank), parcel.offset);
     if (records > 0 && (status = mfab_arena_take(arena_at(channel, rank), parcel, 1)) >= 0)
-      status = dispatch(channel, rank, parcel);
+      status = dispatch(channel, rank, (departure_t){parcel, channel->forward_started_ns});
   }
   return status;
 }
@@ -269,7 +283,7 @@ static mfab_status_t forward(mfab_channel_t *channel) {
 static mfab_status_t dispatch_direct_sends(mfab_channel_t *channel) {
   for (direct_send_t *send; (send = mfab_fifo_front(&channel->direct_sends));) {
     mfab_status_t status = mfab_mark_query(&channel->marks, send->written);
-    if (status != MFAB_OK || (status = dispatch(channel, send->peer, send->parcel)) < 0)
+    if (status != MFAB_OK || (status = dispatch(channel, send->peer, send->departure)) < 0)
       return status;
     mfab_mark_drop(&channel->marks, send->written);
     mfab_fifo_drop(&channel->direct_sends, 1);
@@ -282,19 +296,21 @@ mfab_status_t mfab_channel_try_send(mfab_channel_t *channel, int peer, const voi
   mfab_mesh_t *mesh = channel->mesh;
   mfab_range_t room = mfab_arena_room(arena_at(channel, peer), count * channel->record_bytes);
   uint64_t fit = mfab_min(count, room.bytes / channel->record_bytes);
-  direct_send_t send = {peer, {room.offset, fit * channel->record_bytes}, NULL};
+  mfab_range_t parcel = {room.offset, fit * channel->record_bytes};
+  direct_send_t send = {peer, {parcel, mfab_clock_ns()}, NULL};
   *sent = 0;
   if (fit == 0 || channel->direct_sends.count == DIRECT_SENDS)
     return MFAB_FULL;
   mfab_status_t status =
-      mesh->device->ops.copy(mesh->links[peer].outgoing + room.offset, records, send.parcel.bytes, stream);
+      mesh->device->ops.copy(mesh->links[peer].outgoing + room.offset, records, parcel.bytes, stream);
   if (status < 0 || (status = mfab_mark_place(&channel->marks, stream, &send.written)) < 0)
     return status;
-  if ((status = mfab_arena_take(arena_at(channel, peer), send.parcel, 1)) < 0 ||
+  if ((status = mfab_arena_take(arena_at(channel, peer), parcel, 1)) < 0 ||
       (status = mfab_fifo_push(&channel->direct_sends, &send)) < 0 ||
       (status = dispatch_direct_sends(channel)) < 0)
     return mfab_group_abort(mesh->group, status);
   *sent = fit;
+  channel->stats.sent_directly += fit;
   return fit == count ? MFAB_OK : MFAB_FULL;
 }
 
@@ -395,6 +411,10 @@ void mfab_channel_announce(mfab_channel_t *channel, uint64_t total) {
 
 uint64_t mfab_channel_delivered(const mfab_channel_t *channel) {
   return channel->delivered;
+}
+
+const mfab_channel_stats_t *mfab_channel_stats(const mfab_channel_t *channel) {
+  return &channel->stats;
 }
 
 uint64_t mfab_channel_forget(mfab_channel_t *channel, int rank) {

@@ -2,6 +2,7 @@
 #ifndef MFAB_TRANSPORT_CHANNEL_H
 #define MFAB_TRANSPORT_CHANNEL_H
 
+#include <mailfab/detail/histogram.h>
 #include <mailfab/link.h>
 #include <mailfab/pbm.h>
 
@@ -19,6 +20,11 @@ typedef struct mfab_channel_options {
   bool announced;        /* forward only after mfab_channel_announce, and so spare idle launches */
 } mfab_channel_options_t;
 
+typedef struct mfab_channel_stats {
+  uint64_t sent_directly;
+  mfab_histogram_t transit_ns; /* from the outbox or the send to the answer of each peer, by record */
+} mfab_channel_stats_t;
+
 /* Not collective, but agree with the peers before the first push, and before the close. */
 mfab_status_t mfab_channel_open(mfab_mesh_t *mesh, const mfab_channel_options_t *options,
                                 mfab_channel_t **channel);
@@ -31,6 +37,7 @@ mfab_status_t mfab_channel_progress(mfab_channel_t *channel);
 void mfab_channel_announce(mfab_channel_t *channel, uint64_t total);
 /* Records that are in the inbox, or have been: a pop that is queued now sees them. */
 uint64_t mfab_channel_delivered(const mfab_channel_t *channel);
+const mfab_channel_stats_t *mfab_channel_stats(const mfab_channel_t *channel);
 /* A peer that has yet to take records that were announced or sent, or -1. */
 int mfab_channel_laggard(const mfab_channel_t *channel);
 

@@ -1,1 +1,1 @@
-target_sources(mailfab_fabric PRIVATE create.c rounds.c progress.c signals.c postbox.c handover.c)
+target_sources(mailfab_fabric PRIVATE create.c rounds.c progress.c signals.c postbox.c handover.c figures.c)

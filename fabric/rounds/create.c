@@ -131,6 +131,15 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   uint64_t records = 2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) +
                      (uint64_t)options->producer_count * rounds->charter->terms.observers;
 
+  rounds->label = options->label;
+  rounds->label_context = options->label_context;
+  rounds->created_ns = mfab_clock_ns();
+  rounds->labels = calloc(options->label ? options->focus + 1 : 1, sizeof *rounds->labels);
+  rounds->producer_figures = calloc(rounds->charter->producers + 1, sizeof *rounds->producer_figures);
+  rounds->rank_figures = calloc(rounds->charter->terms.ranks, sizeof *rounds->rank_figures);
+  if (!rounds->labels || !rounds->producer_figures || !rounds->rank_figures)
+    return mfab_fail_memory("the rounds");
+
   mfab_status_t status = mfab_member_create(rounds->charter, (uint32_t)mfab_fabric_rank(fabric),
                                             mfab_postbox_send, &rounds->postbox, &rounds->member);
   if (status != MFAB_OK ||
@@ -227,6 +236,9 @@ mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
     status = mfab_device_leave(fabric->device, &scope, status);
   mfab_member_destroy(rounds->member);
   mfab_charter_destroy(rounds->charter);
+  free(rounds->labels);
+  free(rounds->producer_figures);
+  free(rounds->rank_figures);
   free(rounds);
   return status;
 }

@@ -256,6 +256,7 @@ static void line_up(mfab_handover_t *handover, const mfab_item_t *items, mfab_ow
       continue;
     mfab_item_t item = *items++;
     item.round = decision->round;
+    item.label = choice->label;
     item.tile = choice->tile;
     item.producer = choice->producer;
     item.score = choice->score;

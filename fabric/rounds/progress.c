@@ -65,6 +65,16 @@ static mfab_status_t begin_shortlist(mfab_rounds_t *rounds, mfab_stream_t stream
                            : status;
 }
 
+static void time_signals(mfab_rounds_t *rounds, uint64_t heard_own) {
+  for (mfab_open_round_t *round = rounds->open; round < rounds->open + MFAB_OPEN_ROUNDS; round++) {
+    if (!round->untimed || heard_own < round->pushed)
+      continue;
+    rounds->hearing_ns.counts[mfab_histogram_bucket(rounds->pass_ended_ns - round->closed_ns)] +=
+        round->untimed;
+    round->untimed = 0;
+  }
+}
+
 static mfab_status_t end_pass(mfab_rounds_t *rounds) {
   mfab_status_t status = rounds->running ? mfab_board_poll(rounds->board) : MFAB_QUEUED;
   if (status != MFAB_OK)
@@ -83,6 +93,7 @@ static mfab_status_t end_pass(mfab_rounds_t *rounds) {
   }
   rounds->running = MFAB_PASS_NONE;
   rounds->pass_ended_ns = mfab_clock_ns();
+  time_signals(rounds, heard_own);
   return MFAB_OK;
 }
 
@@ -118,11 +129,22 @@ mfab_status_t mfab_rounds_admit(mfab_rounds_t *rounds, mfab_stream_t stream) {
   return rounds->fabric->device->ops.event_record(round->ready, stream);
 }
 
+static void label_shortlist(mfab_rounds_t *rounds, uint64_t round) {
+  mfab_list_t *list = &rounds->shortlist;
+  uint32_t floor_turn = rounds->decider->selector.rules.floor_turn;
+  for (uint32_t i = 0; i < list->count; i++)
+    rounds->labels[i] = rounds->label(rounds->label_context, mfab_key_producer(list->keys[i], floor_turn),
+                                      mfab_key_tile(list->keys[i]), round);
+  list->labels = rounds->labels;
+}
+
 static mfab_status_t cast_ballot(mfab_rounds_t *rounds) {
   uint64_t round = mfab_rounds_taken(rounds);
   if (rounds->signals.round == round || rounds->tiles_due || mfab_member_has_cast(rounds->member) ||
       !mfab_books_ready(mfab_member_books(rounds->member), round))
     return MFAB_OK;
+  if (rounds->label)
+    label_shortlist(rounds, round);
   return mfab_member_cast(rounds->member, MFAB_MOTION_ROUND, rounds->open[round % MFAB_OPEN_ROUNDS].flags,
                           rounds->shortlist);
 }

@@ -52,6 +52,8 @@ static mfab_status_t close_in_scope(mfab_rounds_t *rounds, mfab_open_round_t rou
   mfab_open_round_t *slot = &rounds->open[rounds->signals.closed % MFAB_OPEN_ROUNDS];
   round.ready = slot->ready;
   round.pushed = rounds->signals.pushed + records;
+  round.untimed = records;
+  round.closed_ns = records ? mfab_clock_ns() : 0;
   *slot = round;
   status = mfab_signals_close_round(&rounds->signals, round.by_map, records);
   return stop_on_error(rounds, status == MFAB_OK ? mfab_rounds_admit(rounds, stream) : status);
@@ -244,55 +246,4 @@ mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds) {
     rounds->waiting = false;
   rounds->settling = totals->in_flight > 0;
   return rounds->settling ? keep_waiting(rounds, false) : MFAB_OK;
-}
-
-mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats) {
-  if (!rounds)
-    return mfab_fail_null(__func__, "the rounds' handle");
-  const mfab_totals_t *totals = &rounds->decider->totals;
-  const mfab_counts_t *counts = mfab_board_counts(rounds->board);
-  mfab_rounds_stats_t ours = {.size = sizeof ours,
-                              .rounds = mfab_rounds_taken(rounds),
-                              .chosen = totals->chosen,
-                              .analysed = totals->ended[MFAB_ANALYSED],
-                              .expired = totals->ended[MFAB_EXPIRED],
-                              .demoted = totals->ended[MFAB_DEMOTED],
-                              .lost = totals->lost,
-                              .in_flight = totals->in_flight,
-                              .churn = totals->churn,
-                              .signals_pushed = rounds->signals.pushed,
-                              .signals_heard =
-                                  counts->heard[MFAB_SOURCE_OWN] + counts->heard[MFAB_SOURCE_PEERS],
-                              .signals_ignored = counts->ignored,
-                              .ballot_bytes = rounds->postbox.bytes_received};
-  return mfab_sized_write(stats, &ours, sizeof ours);
-}
-
-mfab_status_t mfab_rounds_get_analysed(const mfab_rounds_t *rounds, int rank, uint64_t *analysed) {
-  if (!rounds || !analysed)
-    return mfab_fail_null(__func__, rounds ? "the place for the count" : "the rounds' handle");
-  if (rank < 0 || rank >= mfab_fabric_ranks(rounds->fabric))
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d", __func__, rank);
-  *analysed = rounds->decider->analysed_by[rank];
-  return MFAB_OK;
-}
-
-mfab_status_t mfab_rounds_get_trust(const mfab_rounds_t *rounds, mfab_trust_kind_t kind, uint32_t id,
-                                    float *trust) {
-  if (!rounds || !trust)
-    return mfab_fail_null(__func__, rounds ? "the place for the trust" : "the rounds' handle");
-  const mfab_charter_t *charter = rounds->charter;
-  const mfab_decider_t *decider = rounds->decider;
-  uint32_t fixed = 0;
-  if (kind == MFAB_TRUST_OBSERVER && id < charter->terms.observers)
-    fixed = decider->selector.observers.trust[id];
-  else if (kind == MFAB_TRUST_PRODUCER && mfab_charter_knows(charter, id))
-    fixed = decider->selector.producers[charter->index_of[id]].trust;
-  else if (kind == MFAB_TRUST_RANK && id < charter->terms.ranks)
-    fixed = decider->ranks[id].trust;
-  else
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no observer, producer or rank %u of kind %d", __func__,
-                     id, (int)kind);
-  *trust = (float)fixed / MFAB_TRUST_ONE;
-  return MFAB_OK;
 }

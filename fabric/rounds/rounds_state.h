@@ -11,7 +11,9 @@ typedef struct mfab_open_round {
   bool by_map;
   const float *map;
   uint32_t flags;
-  uint64_t pushed; /* this rank's records, up to and including the round's */
+  uint64_t pushed;  /* this rank's records, up to and including the round's */
+  uint64_t untimed; /* the round's own, until they have been heard */
+  uint64_t closed_ns;
   mfab_event_t ready;
   bool unordered; /* no pass has waited for `ready` yet */
   bool attempted;
@@ -37,6 +39,9 @@ struct mfab_rounds {
   uint64_t idle_ns; /* between looks for records that no closed round accounts for */
   bool outbox_in_use;
   mfab_list_t shortlist;
+  mfab_labeller_t label;
+  void *label_context;
+  uint64_t *labels;   /* of the shortlist */
   uint32_t tiles_due; /* to be handed over */
   bool handing_over;
 
@@ -47,6 +52,11 @@ struct mfab_rounds {
   uint64_t polled_ns;
   uint64_t ended_at_poll;
   uint64_t settle_cast_ns;
+
+  uint64_t created_ns;
+  mfab_histogram_t hearing_ns;
+  mfab_producer_telemetry_t *producer_figures;
+  mfab_rank_telemetry_t *rank_figures;
 };
 
 /* Within the device's scope. Orders the newest open round after `stream`, where it may start at once. */

@@ -21,6 +21,18 @@ static uint32_t word_for(uint64_t round, uint32_t producer, uint32_t tile) {
   return (uint32_t)round << 23 | producer << 20 | tile;
 }
 
+uint64_t job_label(const job_t *job, uint64_t round, uint32_t producer, uint32_t tile) {
+  bool labelled = job->scenario.labelled && home_of(job, producer) % 2 == 0;
+  return labelled ? mfab_scramble(word_for(round, producer, tile)) : 0;
+}
+
+static uint64_t label(void *context, uint32_t producer, uint32_t tile, uint64_t round) {
+  const job_t *job = context;
+  if (home_of(job, producer) != job->rank)
+    ck_abort_msg("rank %u was asked for a label of producer %u", job->rank, producer);
+  return job_label(job, round, producer, tile);
+}
+
 void job_open(job_t *job, mfab_fabric_t *fabric, const scenario_t *scenario, uint32_t ttl) {
   *job = (job_t){.fabric = fabric,
                  .scenario = *scenario,
@@ -40,7 +52,9 @@ void job_open(job_t *job, mfab_fabric_t *fabric, const scenario_t *scenario, uin
                                    .pin = terms->pin,
                                    .ttl = ttl,
                                    .revisit = terms->revisit,
-                                   .live = terms->live};
+                                   .live = terms->live,
+                                   .label = scenario->labelled && job->rank % 2 == 0 ? label : NULL,
+                                   .label_context = job};
   for (uint32_t o = 0; o < terms->observers; o++)
     weights[o] = (float)terms->weights[o];
   for (uint32_t id = 0; id < scenario->producers; id++)
@@ -115,6 +129,7 @@ static void work(job_t *job) {
   uint32_t word = 0;
   test_copy(&word, item->tensor.data, sizeof word);
   if (word != word_for(item->round, item->producer, item->tile) || item->tag != word ||
+      item->label != job_label(job, item->round, item->producer, item->tile) ||
       item->origin != (int)home_of(job, item->producer))
     ck_abort_msg("tile %u of producer %u in round %d holds %x", item->tile, item->producer, (int)item->round,
                  word);

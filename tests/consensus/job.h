@@ -38,6 +38,9 @@ const mfab_decision_t *job_decide(job_t *job);
 void job_hand_over(job_t *job, const mfab_decision_t *decision);
 mfab_rounds_stats_t job_settle(job_t *job);
 
+/* What a tile's label should be. */
+uint64_t job_label(const job_t *job, uint64_t round, uint32_t producer, uint32_t tile);
+
 /* Collective. */
 uint64_t job_sum(const job_t *job, uint64_t own);
 

@@ -16,7 +16,8 @@ typedef struct scenario {
   uint32_t id_step;
   uint32_t homes;
   uint32_t tiles;
-  bool uneven; /* producers have from 0 to `tiles` tiles */
+  bool labelled; /* the tiles of the even ranks have labels */
+  bool uneven;   /* producers have from 0 to `tiles` tiles */
 
   uint32_t latency;
   uint32_t jitter;

@@ -85,6 +85,8 @@ START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   assert_refused(head.digest = 1, "a different decision");
   assert_refused(head.step = 1, "out of step");
   assert_refused(head.motion = 2, "head");
+  assert_refused(head.labelled = 2, "head");
+  assert_refused(head.labelled = 1, "size");
   assert_refused(head.candidates = UINT32_MAX, "size");
   assert_refused(head.entries = 4, "size");
   assert_refused(keys[1] = sound.keys[0], "out of order");
@@ -161,16 +163,23 @@ START_TEST(merging_gives_the_same_bytes_in_any_order) {
       uint32_t rank = (i + 1) * stride % RANKS;
       uint64_t key = mfab_key(MFAB_CLASS_SCORE, rank % 3, 5, rank);
       uint16_t tag = (uint16_t)rank;
+      uint64_t label = ~(uint64_t)rank;
       mfab_entry_t entries[] = {
           {mfab_entry_key(MFAB_ACCOUNT_LOAD, rank % 2), rank + 1, 0},
           {mfab_entry_key(MFAB_ACCOUNT_RATING, mfab_rating_id(RANKS, 0, 3, rank)), 1, rank}};
-      mfab_ballot_t ballot = {{.flags = 1U << rank, .candidates = 1, .entries = 2}, &key, &tag, entries};
+      mfab_ballot_t ballot = {{.labelled = rank != 5, .flags = 1U << rank, .candidates = 1, .entries = 2},
+                              &key,
+                              &tag,
+                              entries,
+                              &label};
       assert_ok(mfab_ballot_merge(charter, &boxes[i % 2].ballot, &ballot, rank, &boxes[~i % 2]));
     }
     const mfab_ballot_t *tally = &boxes[RANKS % 2].ballot;
     ck_assert_uint_eq(tally->head.flags, (1U << RANKS) - 1);
     ck_assert_uint_eq(tally->head.candidates, FOCUS);
     ck_assert_uint_eq(tally->head.entries, 2 + MFAB_PANEL_SEATS);
+    for (uint32_t i = 0; i < FOCUS; i++)
+      ck_assert_uint_eq(tally->labels[i], tally->tags[i] == 5 ? 0 : ~(uint64_t)tally->tags[i]);
     uint64_t bytes[64];
     mfab_ballot_encode(tally, stride == 1 ? first : bytes);
     if (stride > 1)

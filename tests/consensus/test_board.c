@@ -193,7 +193,7 @@ static void next_round(mfab_list_t list) {
   uint32_t count = list.count;
   mfab_ballot_head_t head = {.floor_turn = (uint16_t)rig.selector.rules.floor_turn, .candidates = count};
   mfab_decision_t decision = {.round = rig.selector.rules.round, .count = count, .choices = rig.choices};
-  mfab_select(&rig.selector, &(mfab_ballot_t){head, list.keys, list.tags, NULL}, rig.choices);
+  mfab_select(&rig.selector, &(mfab_ballot_t){head, list.keys, list.tags, NULL, NULL}, rig.choices);
   for (uint32_t i = 0; i < count; i++) {
     mfab_choice_t *choice = &rig.choices[i];
     mfab_pin_t *pin = &rig.pins[rig.plots[rig.plot_of[choice->producer]].first + choice->tile];

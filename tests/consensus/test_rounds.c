@@ -56,7 +56,8 @@ static void check_decision(const job_t *job, const mfab_decision_t *decision, co
     const mfab_choice_t *ours = &decision->choices[i];
     const mfab_choice_t *theirs = &simulated->choices[i];
     if (ours->producer != theirs->producer || ours->tile != theirs->tile || ours->score != theirs->score ||
-        ours->reason != theirs->reason || (ours->rank < 0 && !job->scenario.terms.live))
+        ours->label != job_label(job, round, ours->producer, ours->tile) || ours->reason != theirs->reason ||
+        (ours->rank < 0 && !job->scenario.terms.live))
       ck_abort_msg("choice %u of round %u differs from the simulation's", i, round);
   }
 }
@@ -105,6 +106,7 @@ static float trust_in(const job_t *job, mfab_trust_kind_t kind, uint32_t id) {
 START_TEST(observers_on_other_ranks_choose_the_tiles_of_one_rank) {
   scenario_t scenario = scenario_with(3, 3, 100);
   scenario.insight = holds_an_object;
+  scenario.labelled = true;
   scenario.terms.min_score = MFAB_SCORE_ONE / 4;
   if (_i) {
     scenario.terms.pin = 3;
@@ -129,6 +131,7 @@ START_TEST(long_ballots_arrive_intact) {
   scenario_t scenario = scenario_with(1, 4, 8000);
   scenario.terms.focus = _i ? 8000 : 1000;
   scenario.terms.live = true;
+  scenario.labelled = true;
   simulation_t *expected = simulation_create(&scenario, 1);
   simulation_run(expected, 1);
   job_t job;

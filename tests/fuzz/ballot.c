@@ -92,10 +92,12 @@ static void seed(mfab_motion_t motion, uint32_t candidates, uint32_t first_entry
                                  {mfab_entry_key(MFAB_ACCOUNT_PRODUCER, 1), 1, 200},
                                  {mfab_entry_key(MFAB_ACCOUNT_LOAD, 2), 1, 0},
                                  {mfab_entry_key(MFAB_ACCOUNT_RATING, mfab_rating_id(RANKS, 1, 2, 1)), 1, 3}};
-  mfab_ballot_t ballot = {{.motion = (uint16_t)motion, .candidates = candidates, .entries = entries},
-                          keys,
-                          (uint16_t[FOCUS]){0, 2},
-                          ledger + first_entry};
+  mfab_ballot_t ballot = {
+      {.motion = (uint8_t)motion, .labelled = candidates == 1, .candidates = candidates, .entries = entries},
+      keys,
+      (uint16_t[FOCUS]){0, 2},
+      ledger + first_entry,
+      keys};
   uint8_t body[MOST_BYTES];
   mfab_ballot_encode(&ballot, body);
   fuzz_seed(body, mfab_ballot_bytes(&ballot));

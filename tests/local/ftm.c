@@ -36,7 +36,8 @@ START_TEST(any_strided_tensor_arrives_as_it_was_pushed) {
   };
   mfab_ftm_t *ftm = make_placed_ftm(2, _i);
   for (int i = 0; i < COUNT_OF(tensors); i++) {
-    mfab_item_t item = {tensors[i], i, UINT64_MAX - i, 1ULL << 40, 5, MFAB_MAX_PRODUCERS - 1, 0.25F, 9, 3, 0};
+    mfab_item_t item = {
+        tensors[i], i, UINT64_MAX - i, 1ULL << 40, 1ULL << 63, 5, MFAB_MAX_PRODUCERS - 1, 0.25F, 9, 3, {0}};
     assert_ok(push_item(ftm, item));
     mfab_lease_t lease = expect_tag(ftm, i);
     ck_assert_mem_eq(&lease.item, &item, sizeof item);

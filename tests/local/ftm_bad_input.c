@@ -91,6 +91,8 @@ START_TEST(bad_tensors_are_named) {
   for (int i = 0; i < COUNT_OF(cases); i++)
     assert_refused(push_after_a_good_item((mfab_item_t){.tensor = cases[i].tensor}), cases[i].text);
   mfab_item_t item = item_tagged(9);
+  item.reserved[2] = 1;
+  assert_refused(push_after_a_good_item(item), "reserved");
   item.score = NAN;
   assert_refused(push_after_a_good_item(item), "NaN");
   item.producer = MFAB_MAX_PRODUCERS;

@@ -7,6 +7,7 @@ static mfab_status_t push_scored(mfab_ftm_t *ftm, uint64_t tag, float score) {
   mfab_item_t item = item_tagged(tag);
   item.score = score;
   item.round = 11;
+  item.label = 14;
   item.tile = 12;
   item.producer = 13;
   return push_item(ftm, item);
@@ -78,7 +79,7 @@ static void expect_demoted(mfab_subscription_t *reader, uint64_t tag, float scor
   memcpy(&found, record, sizeof found);
   ck_assert_uint_eq(found.tag, tag);
   ck_assert_float_eq(found.score, score);
-  ck_assert(found.round == 11 && found.tile == 12 && found.producer == 13);
+  ck_assert(found.round == 11 && found.label == 14 && found.tile == 12 && found.producer == 13);
 }
 
 static mfab_ftm_t *make_demoting(mfab_pbm_t *pbm) {

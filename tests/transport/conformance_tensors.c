@@ -78,6 +78,7 @@ static uint64_t send_views(uint8_t *memory, ledger_t *ledger) {
     items[i] = (mfab_item_t){.tensor = {NULL, views[i].dtype, views[i].ndim, {0}, {0}},
                              .tag = 100 + i,
                              .owner_tag = i,
+                             .label = ~(uint64_t)i,
                              .producer = 7,
                              .score = 0.5F};
     items[i].tensor.data = memory + views[i].offset;
@@ -122,6 +123,7 @@ START_TEST(tensors_of_every_layout_arrive_by_the_expected_path) {
   }
   for (uint32_t i = 0; i < VIEWS; i++) {
     mfab_lease_t lease = job_pop();
+    ck_assert_uint_eq(lease.item.label, ~(uint64_t)i);
     ck_assert(lease.item.tag == 100 + i && lease.item.origin == job.previous && lease.item.producer == 7 &&
               lease.item.score == 0.5F);
     expect_view(&lease.item.tensor, &views[i], (uint64_t)job.previous * PLACES + (uint64_t)_i,

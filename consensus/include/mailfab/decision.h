@@ -31,6 +31,8 @@ typedef struct mfab_choice {
   int32_t home;
   int32_t rank; /* its worker; -1 when the tile is demoted because no rank has a free slot */
   mfab_reason_t reason;
+  uint64_t label; /* what its home's labeller gave it */
+  uint64_t reserved;
 } mfab_choice_t;
 
 /* The same on every rank. Valid until the next decision is taken. */

@@ -5,5 +5,6 @@
 #include <mailfab/fabric.h>
 #include <mailfab/rounds.h>
 #include <mailfab/settings.h>
+#include <mailfab/telemetry.h>
 
 #endif

@@ -22,7 +22,12 @@ typedef struct mfab_producer {
   uint32_t tiles;
 } mfab_producer_t;
 
-/* All ranks give the same values, but for their producers. */
+/* Gives 64 bits that travel with a tile: to every rank in its choice, and to its worker in its item. It runs
+ * on the home for each tile that may be chosen, within mfab_progress or a call on the rounds, once the work
+ * that the round was closed after is done. It must not call the fabric or the rounds. */
+typedef uint64_t (*mfab_labeller_t)(void *context, uint32_t producer, uint32_t tile, uint64_t round);
+
+/* All ranks give the same values, but for their producers and their labeller. */
 typedef struct mfab_rounds_options {
   size_t size;
   const mfab_producer_t *producers; /* those whose home is this rank */
@@ -37,6 +42,8 @@ typedef struct mfab_rounds_options {
   uint32_t ttl;                  /* rounds that a tile may wait for its worker, when live */
   uint32_t revisit;              /* the longest gap between looks at a tile; 0 is off */
   bool live;                     /* never wait for a worker: shed the lowest tiles instead */
+  mfab_labeller_t label;         /* without one, this rank's tiles have the label 0 */
+  void *label_context;
 } mfab_rounds_options_t;
 
 /* The tile counts are for the whole job, and the same on every rank.

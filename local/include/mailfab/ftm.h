@@ -20,13 +20,14 @@ typedef struct mfab_item {
   mfab_tensor_t tensor;
   uint64_t tag;       /* for the reader */
   uint64_t owner_tag; /* for the owner's callback; it does not cross a link */
-  uint64_t round;     /* set by a round's handover, as is `tile` */
+  uint64_t round;     /* set by a round's handover, as are `label` and `tile` */
+  uint64_t label;
   uint32_t tile;
-  uint32_t producer; /* below MFAB_MAX_PRODUCERS */
-  float score;       /* the trust in it: a full mailbox sheds the lowest first */
-  uint32_t ttl;      /* ticks that it may wait to be popped; 0 is for ever */
-  int32_t origin;    /* set by the fabric: the rank that sent it */
-  uint32_t reserved;
+  uint32_t producer;    /* below MFAB_MAX_PRODUCERS */
+  float score;          /* the trust in it: a full mailbox sheds the lowest first */
+  uint32_t ttl;         /* ticks that it may wait to be popped; 0 is for ever */
+  int32_t origin;       /* set by the fabric: the rank that sent it */
+  uint32_t reserved[3]; /* zero */
 } mfab_item_t;
 
 /* The right to read `item.tensor`, until it is released. */
@@ -62,6 +63,7 @@ typedef enum mfab_overflow {
 typedef struct mfab_demoted {
   uint64_t tag;
   uint64_t round;
+  uint64_t label;
   uint32_t tile;
   uint32_t producer;
   float score;

@@ -1,0 +1,108 @@
+/* What the rounds tell of themselves. */
+#include "fabric/rounds/rounds_state.h"
+
+#include "local/error.h"
+
+static float trust_of(uint32_t fixed) {
+  return (float)fixed / MFAB_TRUST_ONE;
+}
+
+static float share_of(uint64_t part, uint64_t whole) {
+  return whole ? (float)((double)part / (double)whole) : 0;
+}
+
+static void describe_trust(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
+  const mfab_charter_t *charter = rounds->charter;
+  const mfab_decider_t *decider = rounds->decider;
+  telemetry->observer_count = charter->terms.observers;
+  telemetry->producer_count = charter->producers;
+  telemetry->rank_count = charter->terms.ranks;
+  telemetry->producers = rounds->producer_figures;
+  telemetry->ranks = rounds->rank_figures;
+  for (uint32_t o = 0; o < charter->terms.observers; o++)
+    telemetry->observer_trust[o] = trust_of(decider->selector.observers.trust[o]);
+  for (uint32_t i = 0; i < charter->producers; i++)
+    rounds->producer_figures[i] =
+        (mfab_producer_telemetry_t){.id = charter->holdings[i].producer,
+                                    .home = (int32_t)charter->holdings[i].home,
+                                    .chosen = decider->chosen_of[i],
+                                    .share = share_of(decider->chosen_of[i], telemetry->chosen),
+                                    .trust = trust_of(decider->selector.producers[i].trust)};
+  for (uint32_t rank = 0; rank < charter->terms.ranks; rank++)
+    rounds->rank_figures[rank] =
+        (mfab_rank_telemetry_t){.analysed = decider->analysed_by[rank],
+                                .share = share_of(decider->analysed_by[rank], telemetry->analysed),
+                                .trust = trust_of(decider->ranks[rank].trust)};
+}
+
+mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
+  const mfab_totals_t *totals = &rounds->decider->totals;
+  const mfab_counts_t *counts = mfab_board_counts(rounds->board);
+  mfab_status_t status = mfab_telemetry_count(rounds->fabric, rounds->signals.outbox, &telemetry->signals);
+  mfab_telemetry_rate(&telemetry->signals, rounds->created_ns);
+  mfab_telemetry_time(&telemetry->signals, &rounds->hearing_ns);
+  telemetry->signals_heard = counts->heard[MFAB_SOURCE_OWN] + counts->heard[MFAB_SOURCE_PEERS];
+  telemetry->signals_ignored = counts->ignored;
+  telemetry->rounds = mfab_rounds_taken(rounds);
+  telemetry->chosen = totals->chosen;
+  telemetry->analysed = totals->ended[MFAB_ANALYSED];
+  telemetry->expired = totals->ended[MFAB_EXPIRED];
+  telemetry->demoted_no_slot = totals->unplaced;
+  telemetry->demoted_no_room = totals->ended[MFAB_DEMOTED] - totals->unplaced;
+  telemetry->lost = totals->lost;
+  telemetry->in_flight = totals->in_flight;
+  telemetry->churn = totals->churn;
+  describe_trust(rounds, telemetry);
+  return status;
+}
+
+mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats) {
+  if (!rounds)
+    return mfab_fail_null(__func__, "the rounds' handle");
+  const mfab_totals_t *totals = &rounds->decider->totals;
+  const mfab_counts_t *counts = mfab_board_counts(rounds->board);
+  mfab_rounds_stats_t ours = {.size = sizeof ours,
+                              .rounds = mfab_rounds_taken(rounds),
+                              .chosen = totals->chosen,
+                              .analysed = totals->ended[MFAB_ANALYSED],
+                              .expired = totals->ended[MFAB_EXPIRED],
+                              .demoted = totals->ended[MFAB_DEMOTED],
+                              .lost = totals->lost,
+                              .in_flight = totals->in_flight,
+                              .churn = totals->churn,
+                              .signals_pushed = rounds->signals.pushed,
+                              .signals_heard =
+                                  counts->heard[MFAB_SOURCE_OWN] + counts->heard[MFAB_SOURCE_PEERS],
+                              .signals_ignored = counts->ignored,
+                              .ballot_bytes = rounds->postbox.bytes_received};
+  return mfab_sized_write(stats, &ours, sizeof ours);
+}
+
+mfab_status_t mfab_rounds_get_analysed(const mfab_rounds_t *rounds, int rank, uint64_t *analysed) {
+  if (!rounds || !analysed)
+    return mfab_fail_null(__func__, rounds ? "the place for the count" : "the rounds' handle");
+  if (rank < 0 || rank >= mfab_fabric_ranks(rounds->fabric))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d", __func__, rank);
+  *analysed = rounds->decider->analysed_by[rank];
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_rounds_get_trust(const mfab_rounds_t *rounds, mfab_trust_kind_t kind, uint32_t id,
+                                    float *trust) {
+  if (!rounds || !trust)
+    return mfab_fail_null(__func__, rounds ? "the place for the trust" : "the rounds' handle");
+  const mfab_charter_t *charter = rounds->charter;
+  const mfab_decider_t *decider = rounds->decider;
+  uint32_t fixed = 0;
+  if (kind == MFAB_TRUST_OBSERVER && id < charter->terms.observers)
+    fixed = decider->selector.observers.trust[id];
+  else if (kind == MFAB_TRUST_PRODUCER && mfab_charter_knows(charter, id))
+    fixed = decider->selector.producers[charter->index_of[id]].trust;
+  else if (kind == MFAB_TRUST_RANK && id < charter->terms.ranks)
+    fixed = decider->ranks[id].trust;
+  else
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no observer, producer or rank %u of kind %d", __func__,
+                     id, (int)kind);
+  *trust = trust_of(fixed);
+  return MFAB_OK;
+}
