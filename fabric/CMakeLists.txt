@@ -4,7 +4,7 @@ add_subdirectory(batch)
 add_subdirectory(vision)
 
 # The product: every layer in one library, which exports only what is marked MFAB_API.
-set(layers local transport consensus fabric vision)
+set(layers local transport consensus fabric batch vision)
 add_library(mailfab SHARED)
 add_library(mailfab::mailfab ALIAS mailfab)
 set_target_properties(mailfab PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

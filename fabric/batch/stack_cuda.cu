@@ -1,0 +1,71 @@
+/* The kernel. A row of blocks fills one slot, by the widest words that its tensor allows. */
+#include "plan.h"
+
+#include <algorithm>
+
+namespace {
+
+constexpr uint32_t BLOCK_THREADS = 256;
+constexpr uint32_t BLOCK_BYTES = 8 << 10;
+constexpr uint32_t MOST_BLOCKS = 8192;
+
+static_assert(sizeof(stack_plan_t) <= 4096, "the parameters fit any driver's limit");
+
+template <class Word>
+__device__ void fill_slot(const stack_layout_t &layout, const unsigned char *tensor, unsigned char *slot,
+                          uint32_t slot_bytes) {
+  uint32_t words = slot_bytes / sizeof(Word);
+  uint32_t run_words = layout.run_bytes / sizeof(Word);
+  uint32_t slot_run_words = layout.slot_run_bytes / sizeof(Word);
+  for (uint32_t word = blockIdx.x * BLOCK_THREADS + threadIdx.x; word < words;
+       word += gridDim.x * BLOCK_THREADS) {
+    int64_t offset = 0;
+    uint32_t column = word % slot_run_words;
+    bool inside = stack_find_run(&layout, word / slot_run_words, &offset) && column < run_words;
+    reinterpret_cast<Word *>(slot)[word] =
+        inside ? reinterpret_cast<const Word *>(tensor + offset)[column] : Word{};
+  }
+}
+
+__global__ void __launch_bounds__(BLOCK_THREADS) stack(const __grid_constant__ stack_plan_t plan) {
+  const stack_layout_t &layout = plan.layouts[plan.layout_of[blockIdx.y]];
+  const unsigned char *tensor = plan.tensors[blockIdx.y];
+  unsigned char *slot = plan.slots + uint64_t{blockIdx.y} * plan.slot_bytes;
+  uint64_t alignments = reinterpret_cast<uintptr_t>(tensor) | reinterpret_cast<uintptr_t>(slot) |
+                        layout.run_bytes | layout.slot_run_bytes;
+  for (int64_t step : layout.steps)
+    alignments |= step;
+  if (alignments % 16 == 0)
+    fill_slot<uint4>(layout, tensor, slot, plan.slot_bytes);
+  else if (alignments % 4 == 0)
+    fill_slot<uint32_t>(layout, tensor, slot, plan.slot_bytes);
+  else if (alignments % 2 == 0)
+    fill_slot<uint16_t>(layout, tensor, slot, plan.slot_bytes);
+  else
+    fill_slot<uint8_t>(layout, tensor, slot, plan.slot_bytes);
+}
+
+mfab_status_t check(cudaError_t result, const char *what) {
+  if (result == cudaSuccess)
+    return MFAB_OK;
+  (void)cudaGetLastError(); /* so that a later launch does not report it again */
+  return mfab_fail(MFAB_ERR_CUDA, "mfab_batch_stack: %s failed: %s", what, cudaGetErrorString(result));
+}
+
+mfab_status_t launch(const stack_plan_t *plan, cudaStream_t stream) {
+  void *arguments[] = {const_cast<stack_plan_t *>(plan)};
+  dim3 grid(std::clamp(plan->slot_bytes / BLOCK_BYTES, 1U, MOST_BLOCKS / plan->count), plan->count);
+  return check(cudaLaunchKernel(stack, grid, dim3(BLOCK_THREADS), arguments, 0, stream), "the launch");
+}
+
+} // namespace
+
+mfab_status_t mfab_stack_cuda(const stack_plan_t *plan, int gpu, mfab_stream_t stream) {
+  int callers = 0;
+  mfab_status_t status = check(cudaGetDevice(&callers), "cudaGetDevice");
+  if (status < 0 || (callers != gpu && (status = check(cudaSetDevice(gpu), "cudaSetDevice")) < 0))
+    return status;
+  status = launch(plan, static_cast<cudaStream_t>(stream));
+  cudaError_t restored = callers == gpu ? cudaSuccess : cudaSetDevice(callers);
+  return status < 0 ? status : check(restored, "cudaSetDevice");
+}
