@@ -1,5 +1,5 @@
 mailfab_library(vision
-  SOURCES observe_cpu.c tiles.c vision.c
+  SOURCES cut.c frames.c observe_cpu.c tiles.c vision.c
   CUDA observe_cuda.cu
   DEPENDS mailfab_local)
 # Of consensus, it needs only the header of the signal record.

@@ -40,6 +40,11 @@ typedef struct layout {
   uint32_t plane_cells;
   uint16_t *planes;
   patch_history_t *histories;
+  uint32_t tile_width; /* in pixels, of what is handed over */
+  uint32_t tile_height;
+  uint32_t step_x; /* in cells, from one crop's home to the next; 0 on a grid */
+  uint32_t step_y;
+  uint32_t *marks; /* for crops: a byte of evidence for each cell and observer */
 } layout_t;
 
 typedef struct camera {
@@ -47,15 +52,16 @@ typedef struct camera {
   uint32_t width;
   uint32_t height;
   uint32_t tile_columns;
+  uint32_t grid_tiles;
+  uint32_t columns; /* of what is scored: the grid's tiles, or crops */
   uint32_t tiles;
+  uint32_t cell_pitch;
+  uint64_t first_cell;
+  uint64_t first_crop;
+  uint8_t *included; /* NULL, or a byte for each cell */
   uint32_t patch_columns;
   uint64_t first_patch;
 } camera_t;
-
-typedef struct picture {
-  const uint8_t *pixels;
-  uint32_t pitch;
-} picture_t;
 
 typedef struct patch {
   int32_t x; /* its first cell in the frame */
@@ -72,6 +78,10 @@ VISION_INLINE int32_t least(int32_t a, int32_t b) {
 
 VISION_INLINE int32_t greatest(int32_t a, int32_t b) {
   return a > b ? a : b;
+}
+
+VISION_INLINE int32_t clamp(int32_t value, int32_t low, int32_t high) {
+  return least(greatest(value, low), high);
 }
 
 VISION_INLINE uint32_t divide_up(uint32_t count, uint32_t step) {
@@ -113,23 +123,6 @@ VISION_INLINE int32_t cell_column(const patch_t *patch, int32_t cell) {
 /* How many of a patch's columns can be read without passing the frame's right edge. */
 VISION_INLINE int32_t whole_columns(const patch_t *patch, const camera_t *camera) {
   return least(patch->columns, (int32_t)(camera->width / MFAB_VISION_CELL) - patch->x);
-}
-
-/* Past the frame's edges, the last row and column of pixels repeat. */
-VISION_INLINE const uint8_t *pixel_row(picture_t picture, const camera_t *camera, int32_t cell_y,
-                                       int32_t line) {
-  return picture.pixels +
-         (size_t)least(cell_y * MFAB_VISION_CELL + line, (int32_t)camera->height - 1) * picture.pitch;
-}
-
-VISION_INLINE uint32_t sum_cell(picture_t picture, const camera_t *camera, int32_t cell_x, int32_t cell_y) {
-  uint32_t sum = 0;
-  for (int32_t line = 0; line < MFAB_VISION_CELL; line++) {
-    const uint8_t *row = pixel_row(picture, camera, cell_y, line);
-    for (int32_t x = 0; x < MFAB_VISION_CELL; x++)
-      sum += row[least(cell_x * MFAB_VISION_CELL + x, (int32_t)camera->width - 1)];
-  }
-  return sum;
 }
 
 #endif

@@ -85,10 +85,6 @@ typedef struct evidence {
   uint32_t edges_lost;
 } evidence_t;
 
-VISION_INLINE int32_t clamp(int32_t value, int32_t low, int32_t high) {
-  return least(greatest(value, low), high);
-}
-
 VISION_INLINE int32_t magnitude(int32_t value) {
   return value < 0 ? -value : value;
 }
@@ -110,7 +106,7 @@ VISION_INLINE int32_t edge_at(const uint16_t *levels, const patch_t *patch, int3
 }
 
 VISION_INLINE cell_t first_cell(int32_t level, int32_t inside) {
-  cell_t cell = {level, (2 * FIRST_SPREAD) & inside, level};
+  cell_t cell = {level & inside, (2 * FIRST_SPREAD) & inside, level & inside};
   return cell;
 }
 
@@ -218,7 +214,7 @@ VISION_INLINE cell_t judge_cell(evidence_t *evidence, const plan_t *plan, cell_t
   next.mean = mean + learning_step(error, foreground ? plan->foreground_mean_rate : plan->mean_rate, plan);
   spread +=
       learning_step(spread_error, foreground ? (int32_t)FOREGROUND_SPREAD_RATE : plan->spread_rate, plan);
-  next.spread = 2 * spread + foreground;
+  next.spread = (2 * greatest(spread, 1) + foreground) & sight.inside;
   next.recent = (recent + sight.level) >> 1;
   return next;
 }

@@ -1,7 +1,7 @@
 /* The kernel's CPU twin. Its loops are plain C that the compiler vectorises, once for each instruction set.
  */
 #include "backends.h"
-#include "model.h"
+#include "crops.h"
 
 #include <string.h>
 
@@ -39,15 +39,16 @@ VISION_INLINE void sum_whole_cells(uint16_t *restrict levels, const job_t *job, 
 }
 
 VISION_INLINE void read_levels(uint16_t *levels, const job_t *job, const patch_t *patch) {
-  int32_t whole = whole_columns(patch, job->camera);
+  int32_t whole = is_packed(job->picture.format) ? 0 : whole_columns(patch, job->camera);
   if (patch->columns < 1 << patch->log_stride)
     memset(levels, 0, (size_t)patch_cells(patch) * sizeof *levels);
   for (int32_t y = 0; y < patch->rows; y++) {
     uint16_t *row = levels + (y << patch->log_stride);
     sum_whole_cells(row, job, patch->x, patch->y + y, whole);
-    if (whole < patch->columns)
-      row[whole] =
-          (uint16_t)(sum_cell(job->picture, job->camera, patch->x + whole, patch->y + y) * LEVELS_PER_SUM);
+    for (int32_t x = whole; x < patch->columns; x++)
+      row[x] = (uint16_t)(sum_cell(job->picture, job->camera, patch->x + x, patch->y + y) * LEVELS_PER_SUM);
+    for (int32_t x = 0; job->camera->included && x < patch->columns; x++)
+      row[x] *= job->camera->included[(size_t)(patch->y + y) * job->camera->cell_pitch + patch->x + x];
   }
 }
 
@@ -106,6 +107,13 @@ VISION_INLINE void observe_patch(uint32_t *totals, const job_t *job, const patch
   }
   survey_t survey = survey_cells(patch, job->work, means, spreads);
   plan_t plan = plan_patch(&survey, patch, *history);
+  for (int32_t i = 0; job->layout->marks && i < patch_cells(patch); i++)
+    if (inside_mask(patch, i))
+      job->layout->marks[job->camera->first_cell +
+                         (size_t)(patch->y + (i >> patch->log_stride)) * job->camera->cell_pitch + patch->x +
+                         cell_column(patch, i)] =
+          excess(magnitude(job->work->levels[HALO + i] - visible(means[i])), 2 * THRESHOLD_FLOOR) / 32 *
+          0x01010101U;
   evidence_t evidence = judge_cells(patch, &plan, job->work, means, spreads, recents);
   *history = conclude_patch(totals, &evidence, *history);
 }
@@ -146,6 +154,10 @@ TARGET_AVX2 static void score_tile_avx2(float *scores, const job_t *job, uint32_
 static mfab_status_t observe_camera(mfab_vision_t *vision, const job_t *job, uint32_t round,
                                     mfab_pbm_t *signals) {
   void (*score)(float *, const job_t *, uint32_t) = vision->avx2 ? score_tile_avx2 : score_tile_portable;
+  float unused[MFAB_VISION_OBSERVERS];
+  for (uint32_t tile = 0; vision->crops && tile < job->camera->grid_tiles; tile++)
+    score(unused, job, tile);
+  size_t first_corner = round % MFAB_VISION_KEPT_ROUNDS * vision->crops + job->camera->first_crop;
   for (uint32_t tile = 0; tile < job->camera->tiles;) {
     mfab_signal_t records[RECORDS_PER_PUSH];
     uint64_t count = 0;
@@ -153,8 +165,13 @@ static mfab_status_t observe_camera(mfab_vision_t *vision, const job_t *job, uin
       mfab_signal_t *record = &records[count];
       *record = (mfab_signal_t){0};
       address_record(record, job->camera, round, tile);
-      for (size_t i = 0; i < record->tiles; i++)
-        score(&record->scores[i * MFAB_VISION_OBSERVERS], job, tile++);
+      for (size_t i = 0; i < record->tiles; i++, tile++) {
+        float *scores = &record->scores[i * MFAB_VISION_OBSERVERS];
+        if (vision->crops)
+          place_crop(scores, &vision->corners[first_corner + tile], job->layout, job->camera, tile);
+        else
+          score(scores, job, tile);
+      }
     }
     uint64_t pushed = 0;
     mfab_status_t status = mfab_pbm_try_push_bulk(signals, records, sizeof *records, count, &pushed, NULL);
@@ -171,7 +188,8 @@ mfab_status_t mfab_vision_cpu_observe(mfab_vision_t *vision, const mfab_frame_t 
   workspace_t work = {0};
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; i < vision->camera_count && status == MFAB_OK; i++) {
-    job_t job = {&vision->layout, &vision->cameras[i], {frames[i].data, frames[i].pitch}, &work};
+    job_t job = {
+        &vision->layout, &vision->cameras[i], {frames[i].data, frames[i].pitch, frames[i].format}, &work};
     if (frames[i].data)
       status = observe_camera(vision, &job, round, signals);
   }

@@ -11,7 +11,7 @@ constexpr int WARP_LANES = 32;
 constexpr int LANE_QUADS = PATCH_CELLS / QUAD_CELLS / WARP_LANES;
 constexpr int BLOCK_THREADS = TILES_PER_RECORD * WARP_LANES;
 constexpr unsigned ALL_LANES = ~0U;
-constexpr uint32_t LAUNCH_CAMERAS = 240;
+constexpr uint32_t LAUNCH_CAMERAS = 224;
 
 /* Frames travel as kernel parameters, so no table has to outlive the call. */
 struct launch_t {
@@ -266,7 +266,7 @@ mfab_status_t launch_cameras(launch_t &launch, const mfab_vision_t *vision, cons
   uint32_t most_tiles = 0;
   for (uint32_t i = 0; i < count; i++) {
     const mfab_frame_t &frame = frames[first + i];
-    launch.pictures[i] = {static_cast<const uint8_t *>(frame.data), frame.pitch};
+    launch.pictures[i] = {static_cast<const uint8_t *>(frame.data), frame.pitch, frame.format};
     most_tiles = max(most_tiles, frame.data ? vision->cameras[first + i].tiles : 0U);
   }
   if (most_tiles == 0)

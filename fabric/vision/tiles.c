@@ -1,4 +1,4 @@
-/* The grid of tiles, and the observers' names and weights: all that needs no device. */
+/* The grid of tiles, labels, and the observers' names and weights: all that needs no device. */
 #include "layout.h"
 
 mfab_status_t mfab_vision_tile_count(uint32_t width, uint32_t height, uint32_t tile, uint32_t *count) {
@@ -33,6 +33,28 @@ mfab_status_t mfab_vision_tile_rect(uint32_t width, uint32_t height, uint32_t ti
   uint32_t y = index / divide_up(width, tile) * tile;
   *rect = (mfab_rect_t){x, y, width - x < tile ? width - x : tile, height - y < tile ? height - y : tile};
   return MFAB_OK;
+}
+
+enum { CORNER_BITS = 14, CORNER_MASK = (1 << CORNER_BITS) - 1 };
+_Static_assert(MFAB_VISION_MAX_SIDE <= 1 << CORNER_BITS, "a label holds any corner");
+
+uint64_t mfab_vision_label(uint64_t frame, mfab_rect_t rect) {
+  return (frame << CORNER_BITS | (rect.x & CORNER_MASK)) << CORNER_BITS | (rect.y & CORNER_MASK);
+}
+
+uint64_t mfab_vision_label_frame(uint64_t label) {
+  return label >> 2 * CORNER_BITS;
+}
+
+static uint32_t cut_to(uint32_t side, uint32_t start, uint32_t end) {
+  return start >= end ? 0 : end - start < side ? end - start : side;
+}
+
+mfab_rect_t mfab_vision_label_rect(uint64_t label, uint32_t width, uint32_t height, uint32_t tile_width,
+                                   uint32_t tile_height) {
+  uint32_t x = label >> CORNER_BITS & CORNER_MASK;
+  uint32_t y = label & CORNER_MASK;
+  return (mfab_rect_t){x, y, cut_to(tile_width, x, width), cut_to(tile_height, y, height)};
 }
 
 /* Equal weights make the lower median the second lowest score: three observers must agree. */

@@ -93,7 +93,8 @@ static uint32_t blocks_per_camera(const job_t *job) {
 
 static mfab_status_t prepare_device(job_t *job, const mfab_camera_t *cameras, uint32_t count) {
   size_t most = job->options->focus + 1;
-  mfab_vision_options_t vision = {sizeof vision, cameras, count, (uint32_t)job->options->tile};
+  mfab_vision_options_t vision = {
+      .size = sizeof vision, .cameras = cameras, .camera_count = count, .tile = (uint32_t)job->options->tile};
   if (!(job->items = calloc(most, sizeof *job->items)) ||
       !(job->frames = calloc(count + 1, sizeof *job->frames)))
     return out_of_memory();
@@ -140,7 +141,8 @@ static mfab_status_t start_cameras(job_t *job) {
   mfab_status_t status = cameras && producers ? MFAB_OK : out_of_memory();
   uint32_t count = 0;
   for (uint32_t i = (uint32_t)job->rank; status >= 0 && i < job->camera_count; i += (uint32_t)job->ranks) {
-    cameras[count] = (mfab_camera_t){i, job->cameras[i].facts.width, job->cameras[i].facts.height};
+    cameras[count] = (mfab_camera_t){
+        .producer = i, .width = job->cameras[i].facts.width, .height = job->cameras[i].facts.height};
     producers[count++] = (mfab_producer_t){i, job->cameras[i].tiles};
   }
   if ((status = mfab_fabric_agree(job->fabric, status < 0 ? status : prepare_device(job, cameras, count))) >=

@@ -77,7 +77,11 @@ static mfab_status_t destroy_pool(void) {
 }
 
 static mfab_status_t create_vision(void) {
-  mfab_vision_options_t options = {sizeof options, (mfab_camera_t[]){{0, 64, 48}, {1, 32, 32}}, 2, 16};
+  mfab_vision_options_t options = {
+      .size = sizeof options,
+      .cameras = (mfab_camera_t[]){{.width = 64, .height = 48}, {.producer = 1, .width = 32, .height = 32}},
+      .camera_count = 2,
+      .tile = 16};
   return mfab_vision_create(test_device, &options, &vision);
 }
 

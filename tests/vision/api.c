@@ -42,7 +42,7 @@ START_TEST(no_observer_decides_alone) {
 END_TEST
 
 START_TEST(bad_options_are_refused) {
-  const mfab_camera_t twice[] = {{3, 64, 64}, {3, 64, 64}};
+  const mfab_camera_t twice[] = {CAMERA(3, 64, 64), CAMERA(3, 64, 64)};
   assert_ok(try_create(twice, 1, 0));
   assert_error(try_create(twice, 2, 0), MFAB_ERR_ARGUMENT, "camera 1: its producer is 3");
   assert_error(try_create(twice, 1, 4), MFAB_ERR_ARGUMENT, "from 8 to 1024");
@@ -50,14 +50,15 @@ START_TEST(bad_options_are_refused) {
   assert_error(try_create(twice, 1, 1028), MFAB_ERR_ARGUMENT, "1028");
   assert_error(try_create(NULL, 1, 0), MFAB_ERR_ARGUMENT, "null");
   assert_error(try_create(twice, MFAB_VISION_MAX_CAMERAS + 1, 0), MFAB_ERR_LIMIT, "cameras");
-  assert_error(try_create(&(mfab_camera_t){0, 0, 64}, 1, 0), MFAB_ERR_ARGUMENT, "no pixels");
-  assert_error(try_create(&(mfab_camera_t){0, 64, 16385}, 1, 0), MFAB_ERR_LIMIT, "16384");
-  assert_error(try_create(&(mfab_camera_t){MFAB_MAX_PRODUCERS, 8, 8}, 1, 0), MFAB_ERR_ARGUMENT, "producer");
+  assert_error(try_create(&(mfab_camera_t)CAMERA(0, 0, 64), 1, 0), MFAB_ERR_ARGUMENT, "no pixels");
+  assert_error(try_create(&(mfab_camera_t)CAMERA(0, 64, 16385), 1, 0), MFAB_ERR_LIMIT, "16384");
+  assert_error(try_create(&(mfab_camera_t)CAMERA(MFAB_MAX_PRODUCERS, 8, 8), 1, 0), MFAB_ERR_ARGUMENT,
+               "producer");
 }
 END_TEST
 
 START_TEST(bad_frames_are_refused_and_push_nothing) {
-  rig_t rig = rig_open(test_device, (mfab_camera_t[]){{0, 64, 64}, {1, 64, 64}}, 2, 0, 0);
+  rig_t rig = rig_open(test_device, (mfab_camera_t[]){CAMERA(0, 64, 64), CAMERA(1, 64, 64)}, 2, 0, 0);
   mfab_frame_t good = {.data = rig.cameras[0].memory, .pitch = 64};
   mfab_frame_t frames[] = {good, good};
   uint64_t records = 0;
@@ -83,7 +84,7 @@ START_TEST(bad_frames_are_refused_and_push_nothing) {
 END_TEST
 
 START_TEST(no_frames_make_no_records) {
-  rig_t rig = rig_open(test_device, &(mfab_camera_t){0, 64, 64}, (uint32_t)_i, 0, 0);
+  rig_t rig = rig_open(test_device, &(mfab_camera_t)CAMERA(0, 64, 64), (uint32_t)_i, 0, 0);
   rig.cameras[0].absent = true;
   rig_observe(&rig);
   rig_close(&rig);
@@ -91,7 +92,7 @@ START_TEST(no_frames_make_no_records) {
 END_TEST
 
 START_TEST(a_full_mailbox_is_an_error) {
-  rig_t rig = rig_open(test_device, &(mfab_camera_t){0, 640, 128}, 1, 0, 0);
+  rig_t rig = rig_open(test_device, &(mfab_camera_t)CAMERA(0, 640, 128), 1, 0, 0);
   mfab_frame_t frame = {.data = rig.cameras[0].memory, .pitch = 640};
   uint64_t records = 0;
   assert_ok(mfab_vision_observe(rig.vision, &frame, 0, rig.signals, &records, rig.stream));

@@ -6,6 +6,9 @@
 
 #include <mailfab/vision.h>
 
+#define CAMERA(id, across, down)                                                                             \
+  { .producer = (id), .width = (across), .height = (down) }
+
 typedef struct rig_camera {
   mfab_camera_t shape;
   uint32_t tiles;

@@ -12,7 +12,7 @@ static rig_camera_t *camera;
 static uint64_t seed;
 
 static void open_camera(uint32_t width, uint32_t height, uint32_t tile) {
-  rig = rig_open(test_device, &(mfab_camera_t){5, width, height}, 1, tile, 0);
+  rig = rig_open(test_device, &(mfab_camera_t)CAMERA(5, width, height), 1, tile, 0);
   camera = rig.cameras;
   seed = 1;
 }

@@ -59,20 +59,21 @@ static const trial_t trials[] = {{64, 0, 90},  {64, 1, 45},  {8, 0, 45},   {12, 
                                  {128, 0, 45}, {260, 3, 45}, {1024, 0, 45}};
 
 START_TEST(cameras_of_any_size_match) {
-  static const mfab_camera_t cameras[] = {
-      {9, 320, 192}, {0, 273, 131}, {16383, 1, 1}, {4, 3, 70}, {2, 1030, 9}};
+  static const mfab_camera_t cameras[] = {CAMERA(9, 320, 192), CAMERA(0, 273, 131), CAMERA(16383, 1, 1),
+                                          CAMERA(4, 3, 70), CAMERA(2, 1030, 9)};
   compare(cameras, sizeof cameras / sizeof *cameras, trials[_i]);
 }
 END_TEST
 
 START_TEST(the_longest_sides_match) {
-  static const mfab_camera_t cameras[] = {{0, MFAB_VISION_MAX_SIDE, 5}, {1, 5, MFAB_VISION_MAX_SIDE}};
+  static const mfab_camera_t cameras[] = {CAMERA(0, MFAB_VISION_MAX_SIDE, 5),
+                                          CAMERA(1, 5, MFAB_VISION_MAX_SIDE)};
   compare(cameras, 2, (trial_t){64, 0, 5});
 }
 END_TEST
 
 START_TEST(a_4k_frame_matches) {
-  compare(&(mfab_camera_t){0, 3840, 2160}, 1, (trial_t){64, 0, 7});
+  compare(&(mfab_camera_t)CAMERA(0, 3840, 2160), 1, (trial_t){64, 0, 7});
 }
 END_TEST
 
@@ -80,13 +81,13 @@ START_TEST(more_cameras_than_one_launch_takes_match) {
   enum { CAMERAS = 500 };
   mfab_camera_t cameras[CAMERAS];
   for (uint32_t i = 0; i < CAMERAS; i++)
-    cameras[i] = (mfab_camera_t){CAMERAS - i, 20 + i % 50, 17 + i % 23};
+    cameras[i] = (mfab_camera_t)CAMERA(CAMERAS - i, 20 + i % 50, 17 + i % 23);
   compare(cameras, CAMERAS, (trial_t){16, 0, 4});
 }
 END_TEST
 
 START_TEST(a_run_past_the_wrap_of_the_age_matches) {
-  compare(&(mfab_camera_t){0, 64, 64}, 1, (trial_t){64, 0, 2400});
+  compare(&(mfab_camera_t)CAMERA(0, 64, 64), 1, (trial_t){64, 0, 2400});
 }
 END_TEST
 

@@ -1,0 +1,141 @@
+/* Reading frames of every format: the sums of cells, and pixels in RGB. Shared by C and CUDA. */
+#ifndef MFAB_VISION_PIXELS_H
+#define MFAB_VISION_PIXELS_H
+
+#include "layout.h"
+
+/* BT.601's shares of luma, out of 256. */
+enum { RED_SHARE = 77, GREEN_SHARE = 150, BLUE_SHARE = 29 };
+
+typedef struct picture {
+  const uint8_t *pixels;
+  uint32_t pitch;
+  mfab_pixel_format_t format;
+} picture_t;
+
+/* A checked cut, whose planes start at the rectangle's corner. */
+typedef struct cutting {
+  const uint8_t *planes[3];
+  uint8_t *rgb;
+  uint32_t pitch;
+  uint32_t chroma_pitch;
+  uint16_t width;
+  uint16_t height;
+  uint16_t full_width; /* of the result */
+  uint16_t full_height;
+  uint8_t format;
+  uint8_t colour;
+  uint8_t odd_x; /* the corner lies in the second half of a chroma sample */
+  uint8_t odd_y;
+} cutting_t;
+
+typedef struct rgb {
+  uint8_t red;
+  uint8_t green;
+  uint8_t blue;
+} rgb_t;
+
+/* In 65,536ths. */
+typedef struct matrix {
+  int32_t black;
+  int32_t luma;
+  int32_t red_v;
+  int32_t green_u;
+  int32_t green_v;
+  int32_t blue_u;
+} matrix_t;
+
+VISION_INLINE bool is_packed(uint32_t format) {
+  return format == MFAB_PIXELS_RGB || format == MFAB_PIXELS_BGR;
+}
+
+VISION_INLINE bool has_chroma(uint32_t format) {
+  return format != MFAB_PIXELS_GREY && !is_packed(format);
+}
+
+VISION_INLINE uint32_t pixel_bytes(uint32_t format) {
+  return is_packed(format) ? 3 : 1;
+}
+
+VISION_INLINE uint32_t chroma_bytes(uint32_t format) {
+  return format == MFAB_PIXELS_NV12 ? 2 : 1;
+}
+
+VISION_INLINE uint32_t chroma_shift_x(uint32_t format) {
+  return format != MFAB_PIXELS_I444;
+}
+
+VISION_INLINE uint32_t chroma_shift_y(uint32_t format) {
+  return format == MFAB_PIXELS_NV12 || format == MFAB_PIXELS_I420;
+}
+
+/* Past the frame's edges, the last row and column of pixels repeat. */
+VISION_INLINE const uint8_t *pixel_row(picture_t picture, const camera_t *camera, int32_t cell_y,
+                                       int32_t line) {
+  return picture.pixels +
+         (size_t)least(cell_y * MFAB_VISION_CELL + line, (int32_t)camera->height - 1) * picture.pitch;
+}
+
+VISION_INLINE uint32_t luma_of_sums(uint32_t first, uint32_t green, uint32_t last, uint32_t format) {
+  uint32_t red = format == MFAB_PIXELS_RGB ? first : last;
+  return (RED_SHARE * red + GREEN_SHARE * green + BLUE_SHARE * (first + last - red) + 128) >> 8;
+}
+
+VISION_INLINE uint32_t sum_channel(picture_t picture, const camera_t *camera, int32_t cell_x, int32_t cell_y,
+                                   uint32_t channel) {
+  uint32_t sum = 0;
+  for (int32_t line = 0; line < MFAB_VISION_CELL; line++) {
+    const uint8_t *row = pixel_row(picture, camera, cell_y, line) + channel;
+    for (int32_t x = 0; x < MFAB_VISION_CELL; x++)
+      sum += row[(size_t)least(cell_x * MFAB_VISION_CELL + x, (int32_t)camera->width - 1) *
+                 pixel_bytes(picture.format)];
+  }
+  return sum;
+}
+
+/* The plain way, which suits any cell. */
+VISION_INLINE uint32_t sum_cell(picture_t picture, const camera_t *camera, int32_t x, int32_t y) {
+  uint32_t first = sum_channel(picture, camera, x, y, 0);
+  return is_packed(picture.format) ? luma_of_sums(first, sum_channel(picture, camera, x, y, 1),
+                                                  sum_channel(picture, camera, x, y, 2), picture.format)
+                                   : first;
+}
+
+VISION_INLINE matrix_t matrix_of(uint32_t colour) {
+  const matrix_t bt601_limited = {16, 76309, 104597, 25675, 53279, 132201};
+  const matrix_t bt601_full = {0, 65536, 91881, 22553, 46802, 116130};
+  const matrix_t bt709_limited = {16, 76309, 117489, 13975, 34925, 138438};
+  const matrix_t bt709_full = {0, 65536, 103206, 12276, 30679, 121609};
+  return colour == MFAB_COLOUR_BT601_LIMITED   ? bt601_limited
+         : colour == MFAB_COLOUR_BT601_FULL    ? bt601_full
+         : colour == MFAB_COLOUR_BT709_LIMITED ? bt709_limited
+                                               : bt709_full;
+}
+
+VISION_INLINE uint8_t to_byte(int32_t fixed) {
+  return (uint8_t)clamp(fixed >> 16, 0, UINT8_MAX);
+}
+
+/* Chroma comes from the nearest sample, so a pixel has the same colour in any rectangle. */
+VISION_INLINE rgb_t cut_pixel(const cutting_t *cutting, const matrix_t *matrix, uint32_t format, uint32_t x,
+                              uint32_t y) {
+  const uint8_t *at = cutting->planes[0] + (size_t)y * cutting->pitch + (size_t)x * pixel_bytes(format);
+  rgb_t rgb = {at[0], at[0], at[0]};
+  if (is_packed(format)) {
+    rgb.red = at[format == MFAB_PIXELS_RGB ? 0 : 2];
+    rgb.green = at[1];
+    rgb.blue = at[format == MFAB_PIXELS_RGB ? 2 : 0];
+  } else if (has_chroma(format)) {
+    size_t sample = (size_t)((y + cutting->odd_y) >> chroma_shift_y(format)) * cutting->chroma_pitch +
+                    (size_t)((x + cutting->odd_x) >> chroma_shift_x(format)) * chroma_bytes(format);
+    int32_t u = cutting->planes[1][sample] - 128;
+    int32_t v = cutting->planes[2][sample] - 128;
+    int32_t luma = (at[0] - matrix->black) * matrix->luma + (1 << 15);
+    rgb.red = to_byte(luma + matrix->red_v * v);
+    rgb.green = to_byte(luma - matrix->green_u * u - matrix->green_v * v);
+    rgb.blue = to_byte(luma + matrix->blue_u * u);
+  }
+  return rgb;
+}
+
+#endif
