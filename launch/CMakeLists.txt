@@ -2,8 +2,8 @@ mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
 add_subdirectory(video)
 
 mailfab_library(bench
-  SOURCES gpu.c bench/report.c bench/local.c bench/local_host.c
-  CUDA bench/local_gpu.cu bench/local_kernels.cu
+  SOURCES gpu.c measure.c bench/report.c bench/local.c bench/local_host.c
+  CUDA measure_cuda.cu bench/local_gpu.cu bench/local_kernels.cu
   DEPENDS mailfab)
 include(bench/consensus.cmake)
 include(bench/link.cmake)

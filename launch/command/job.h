@@ -3,10 +3,10 @@
 #define MAILFAB_COMMAND_JOB_H
 
 #include "launch/command/feed.h"
-#include "launch/command/measure.h"
 #include "launch/command/options.h"
 #include "launch/command/output.h"
 #include "launch/command/truth.h"
+#include "launch/measure.h"
 #include "launch/watch/post.h"
 
 /* Every rank knows every source's size. Only its home has the rest, until the totals are gathered. */

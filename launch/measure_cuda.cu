@@ -1,9 +1,9 @@
-#include "launch/command/measure.h"
 #include "launch/gpu.h"
+#include "launch/measure.h"
 
 namespace {
 
-constexpr unsigned ROWS = 8;
+constexpr unsigned ROWS = 32;
 
 __global__ void __launch_bounds__(32 * ROWS) measure_each(const mfab_tile_t *tiles, measure_t *measures) {
   __shared__ mfab_tensor_t pixels;
@@ -16,9 +16,9 @@ __global__ void __launch_bounds__(32 * ROWS) measure_each(const mfab_tile_t *til
     totals[rank] = 0;
   __syncthreads();
   measure_t sums = {};
-  for (uint32_t y = threadIdx.y; y < pixels.shape[1]; y += ROWS)
-    for (uint32_t x = threadIdx.x; x < pixels.shape[2]; x += 32)
-      measure_pixel(&pixels, x, y, &sums);
+  for (uint32_t channel = 0; channel < pixels.shape[0]; channel++)
+    for (uint32_t y = threadIdx.y; y < pixels.shape[1]; y += ROWS)
+      measure_row(&pixels, channel, y, threadIdx.x, 32, &sums);
   for (unsigned distance = 16; distance > 0; distance /= 2) {
     sums.edges += __shfl_down_sync(~0U, sums.edges, distance);
     sums.checksum += __shfl_down_sync(~0U, sums.checksum, distance);
