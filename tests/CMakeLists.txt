@@ -16,6 +16,14 @@ function(mailfab_test name labels)
                MAILFAB_BUILD_DIR=${PROJECT_BINARY_DIR})
 endfunction()
 
+# mailfab_script(NAME LABELS FILE.py [WORD...]): a test that may import support/programs.py.
+function(mailfab_script name labels file)
+  mailfab_test(${name} "${labels}" ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
+               PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/tests/support
+               PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python)
+endfunction()
+
 # mailfab_suite(NAME [BACKENDS cpu cuda] [RANKS 1 2 4] SOURCES ... CUDA ... DEPENDS ...)
 # Builds the Check suite test_NAME, and runs it for each backend (default: cpu) and number of ranks.
 # A suite with no SOURCES needs the CUDA build.

@@ -1,0 +1,18 @@
+if(MAILFAB_SANITIZE)
+  return() # an outside program would lack the sanitizer's runtime
+endif()
+
+mailfab_script(install_c "cpu;install" test_c.py)
+mailfab_script(install_deb "cpu;install" test_deb.py)
+mailfab_script(install_missing "cpu;install" test_missing.py)
+
+if(MAILFAB_HAS_CUDA)
+  mailfab_script(install_kernel.compile install test_cuda.py ${CMAKE_CUDA_COMPILER} compile)
+  mailfab_script(install_kernel.cuda "cuda;install" test_cuda.py ${CMAKE_CUDA_COMPILER} run)
+else()
+  mailfab_test(install_kernel.cuda "cuda;install" ${PROJECT_SOURCE_DIR}/tests/support/no-gpu "this build has no CUDA")
+endif()
+
+# For the linters.
+add_library(test_own_communicator OBJECT project/own_communicator.c)
+target_link_libraries(test_own_communicator PRIVATE mailfab MPI::MPI_C)

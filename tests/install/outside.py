@@ -1,0 +1,56 @@
+"""Builds the examples as a user would: outside the repository, against an installed tree alone."""
+
+import shlex
+import shutil
+import tempfile
+import unittest
+from pathlib import Path
+
+from programs import BUILD, ROOT, cmake_setting, run
+
+MAILBOXES_SAYS = "motion in tile 7, read in place\n"
+VERSION = cmake_setting("CMAKE_PROJECT_VERSION")
+LIBDIR = cmake_setting("CMAKE_INSTALL_LIBDIR")
+
+
+def run_installed(*words, backend="cpu"):
+    return run(*words, cwd="/", env={"LD_LIBRARY_PATH": None, "MAILFAB_BACKEND": backend})
+
+
+class OutsideCase(unittest.TestCase):
+    """`prefix` was installed elsewhere and then moved, to a name with a space."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        cls.project = cls.folder / "project"
+        shutil.copytree(Path(__file__).with_name("project"), cls.project)
+        shutil.copytree(ROOT / "launch/examples", cls.project, dirs_exist_ok=True)
+        cls.prefix = cls.install().rename(cls.folder / "moved tree")
+
+    @classmethod
+    def install(cls):
+        run("cmake", "--install", BUILD, "--prefix", cls.folder / "first")
+        return cls.folder / "first"
+
+    def build_by_cmake(self, language, *options):
+        built = self.folder / language
+        options = [f"-DLANGUAGE={language}", f"-DCMAKE_PREFIX_PATH={self.prefix}", *options]
+        run("cmake", "-S", self.project, "-B", built, *options)
+        self.assertIn(f"mailfab_DIR:PATH={self.prefix}/", (built / "CMakeCache.txt").read_text())
+        run("cmake", "--build", built)
+        return built
+
+    def pkg_config(self, *words):
+        return run(
+            "pkg-config", *words, "mailfab", env={"PKG_CONFIG_PATH": self.prefix / LIBDIR / "pkgconfig"}
+        )
+
+    def build_by_pkg_config(self, compiler, source, *options):
+        program = self.folder / Path(source).stem
+        flags = shlex.split(self.pkg_config("--cflags", "--libs"))
+        # nvcc splits -Xlinker's words at spaces.
+        rpath = program.with_suffix(".lib")
+        rpath.symlink_to(self.prefix / LIBDIR)
+        run(compiler, *options, self.project / source, "-o", program, *flags, "-Xlinker", f"-rpath={rpath}")
+        return program

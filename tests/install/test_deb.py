@@ -1,0 +1,54 @@
+"""The Debian package, unpacked in a folder."""
+
+import re
+import unittest
+from pathlib import Path
+
+from outside import LIBDIR, MAILBOXES_SAYS, VERSION, OutsideCase, run_installed
+from programs import BUILD, attempt, cmake_setting, need_programs, run, skip
+
+
+def owner(file):
+    """The package that a file came from, or None. dpkg may know /usr/lib by its other name, /lib."""
+    found = attempt("dpkg", "--search", "*" + str(Path(file).resolve()).removeprefix("/usr"))
+    return found.stdout.partition(":")[0] or None
+
+
+class Deb(OutsideCase):
+    @classmethod
+    def install(cls):
+        run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", cls.folder / "deb")
+        (cls.package,) = (cls.folder / "deb").glob(f"mailfab_{VERSION}_*.deb")
+        run("dpkg-deb", "--raw-extract", cls.package, cls.folder / "root")
+        return cls.folder / "root/usr"
+
+    def field(self, name):
+        return re.findall(r"(?:^|, )([^\s,]+)", run("dpkg-deb", "--field", self.package, name))
+
+    def test_it_depends_on_every_library_that_it_links(self):
+        owners = set()
+        for file in self.prefix / "bin/mailfab", self.prefix / LIBDIR / "libmailfab.so":
+            needed = re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", file))
+            places = re.findall(r"(\S+) => (.*) \(", run_installed("ldd", file))
+            owners |= {owner(place) for name, place in places if name in needed and "mailfab" not in name}
+        self.assertGreaterEqual(len(owners), 3)  # libc, MPI and hwloc
+        self.assertCountEqual(self.field("Depends"), {*owners, "openmpi-bin"})
+        self.assertEqual(self.field("Recommends"), ["ffmpeg"])
+
+    def test_it_tells_the_loader(self):
+        self.assertIn("ldconfig", (self.folder / "root/DEBIAN/postinst").read_text())
+
+    def test_its_files_are_roots_and_anyone_may_read_them(self):
+        for line in run("dpkg-deb", "--contents", self.package).splitlines():
+            self.assertRegex(line, r"^(l\S+|[-d]rw.r-.r-.) root/root .* \./(usr/.*)?$")
+
+    def test_its_command_and_its_headers_work(self):
+        self.assertEqual(run_installed(self.prefix / "bin/mailfab", "--version"), f"mailfab {VERSION}\n")
+        self.assertEqual(run_installed(self.build_by_pkg_config("cc", "mailboxes.c")), MAILBOXES_SAYS)
+
+
+if __name__ == "__main__":
+    need_programs("dpkg-shlibdeps", "file")
+    if not owner(cmake_setting("MPI_mpi_LIBRARY")):
+        skip("this build's MPI is not from a Debian package")
+    unittest.main()
