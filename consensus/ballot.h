@@ -22,11 +22,10 @@ typedef enum mfab_account {
   MFAB_ACCOUNT_PRODUCER, /* producer   tiles with insight           their insight */
   MFAB_ACCOUNT_LOAD,     /* worker     tiles held or analysed       those analysed */
   MFAB_ACCOUNT_RATING,   /* see below  tiles returned               their ages */
-  MFAB_ACCOUNTS,
 } mfab_account_t;
 
 /* Tiles that are in none of these, and in no load, are lost. So a dead home need report nothing. */
-typedef enum mfab_ending { MFAB_ANALYSED, MFAB_EXPIRED, MFAB_DEMOTED, MFAB_ENDINGS } mfab_ending_t;
+enum { MFAB_ANALYSED, MFAB_EXPIRED, MFAB_DEMOTED, MFAB_ENDINGS };
 
 typedef struct mfab_entry {
   uint32_t key;

@@ -170,7 +170,7 @@ mfab_status_t mfab_board_destroy(mfab_board_t *board) {
   mfab_status_t status;
   while ((status = mfab_board_poll(board)) == MFAB_QUEUED)
     if (!mfab_deadline_pause(&deadline))
-      return mfab_fail(MFAB_ERR_TIMEOUT, "timed out waiting for the GPU to finish a shortlist");
+      return mfab_fail_wait(&deadline, "for the GPU to finish a shortlist");
   if (board->device_memory)
     status = mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_DEVICE, board->device_memory));
   if (board->pinned_memory)

@@ -54,7 +54,7 @@ static mfab_status_t check_rank(const mfab_fabric_t *fabric, int rank, const cha
   return MFAB_OK;
 }
 
-mfab_status_t mfab_fabric_get_rank(const mfab_fabric_t *fabric, int rank, mfab_rank_info_t *info) {
+mfab_status_t mfab_fabric_get_rank_info(const mfab_fabric_t *fabric, int rank, mfab_rank_info_t *info) {
   if (check_rank(fabric, rank, __func__) < 0)
     return MFAB_ERR_ARGUMENT;
   const mfab_rank_facts_t *facts = &fabric->topology->ranks[rank];
@@ -68,14 +68,15 @@ mfab_status_t mfab_fabric_get_rank(const mfab_fabric_t *fabric, int rank, mfab_r
   return mfab_sized_write(info, &found, sizeof found);
 }
 
-mfab_status_t mfab_fabric_get_link(const mfab_fabric_t *fabric, int from, int to, mfab_link_info_t *info) {
+mfab_status_t mfab_fabric_get_link_info(const mfab_fabric_t *fabric, int from, int to,
+                                        mfab_link_info_t *info) {
   if (check_rank(fabric, from, __func__) < 0 || check_rank(fabric, to, __func__) < 0)
     return MFAB_ERR_ARGUMENT;
   mfab_link_info_t found = mfab_choose_link(fabric->topology, from, to);
   return mfab_sized_write(info, &found, sizeof found);
 }
 
-mfab_status_t mfab_fabric_get_traffic(const mfab_fabric_t *fabric, mfab_traffic_stats_t *stats) {
+mfab_status_t mfab_fabric_get_stats(const mfab_fabric_t *fabric, mfab_fabric_stats_t *stats) {
   if (!fabric)
     return mfab_fail_null(__func__, "the fabric");
   return mfab_sized_write(stats, &fabric->mesh->traffic, sizeof fabric->mesh->traffic);

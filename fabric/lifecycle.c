@@ -222,7 +222,7 @@ static mfab_status_t wind_down(mfab_fabric_t *fabric) {
   if (status < 0 || (status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric")) < 0)
     return mfab_group_abort(fabric->group, status);
   /* What is left in the focus mailbox was pushed there directly. */
-  if ((status = mfab_ftm_destroy(fabric->focus)) != MFAB_ERR_TIMEOUT)
+  if (!mfab_gave_up(status = mfab_ftm_destroy(fabric->focus)))
     fabric->focus = NULL;
   return status;
 }

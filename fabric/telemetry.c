@@ -66,7 +66,7 @@ static mfab_status_t describe_focus(mfab_fabric_t *fabric, mfab_telemetry_t *tel
 }
 
 static void describe_bytes(const mfab_fabric_t *fabric, mfab_telemetry_t *telemetry) {
-  const mfab_traffic_stats_t *traffic = &fabric->mesh->traffic;
+  const mfab_fabric_stats_t *traffic = &fabric->mesh->traffic;
   uint64_t on_device = traffic->bytes_zero_copy + traffic->bytes_device_copy;
   telemetry->bytes_zero_copy = traffic->bytes_zero_copy;
   telemetry->bytes_device_copy = traffic->bytes_device_copy;

@@ -1,5 +1,5 @@
 mailfab_library(local
-  SOURCES status.c clock.c settings.c device.c backend_cpu.c
+  SOURCES status.c clock.c settings.c device.c memory.c backend_cpu.c
           pbm.c pbm_stats.c pbm_transfer.c pbm_writer.c ring_cpu.c
           tensor.c pool.c marks.c ftm.c ftm_entries.c ftm_host.c
   CUDA backend_cuda.c cuda_driver.c ring_cuda.cu ftm_gpu.c ftm_kernels.cu)

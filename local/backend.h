@@ -34,8 +34,8 @@ typedef struct mfab_backend_ops {
   mfab_status_t (*enter)(mfab_device_t *device, mfab_scope_t *scope);
   mfab_status_t (*leave)(mfab_device_t *device, const mfab_scope_t *scope);
 
-  mfab_status_t (*alloc)(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory);
-  mfab_status_t (*free)(mfab_device_t *device, mfab_memory_t kind, void *memory);
+  mfab_status_t (*alloc)(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes, void **memory);
+  mfab_status_t (*free)(mfab_device_t *device, mfab_memory_kind_t kind, void *memory);
   mfab_status_t (*copy)(void *to, const void *from, size_t bytes, mfab_stream_t stream);
   mfab_status_t (*fill)(void *to, int byte, size_t bytes, mfab_stream_t stream);
   mfab_status_t (*locate)(mfab_device_t *device, const void *memory, mfab_location_t *location);
@@ -46,7 +46,7 @@ typedef struct mfab_backend_ops {
   mfab_status_t (*map)(const mfab_share_t *share, void **memory);
   mfab_status_t (*unmap)(const mfab_share_t *share, void *memory);
 
-  mfab_status_t (*stream_create)(mfab_stream_class_t kind, mfab_stream_t *stream);
+  mfab_status_t (*stream_create)(mfab_stream_kind_t kind, mfab_stream_t *stream);
   mfab_status_t (*stream_destroy)(mfab_stream_t stream);
   mfab_status_t (*stream_query)(mfab_stream_t stream);
   mfab_status_t (*stream_capturing)(mfab_stream_t stream, bool *capturing);
@@ -65,7 +65,9 @@ struct mfab_device {
   mfab_device_info_t info;
   void *context;
   mfab_stream_t setup_stream; /* for work that set-up calls wait for */
-  pthread_mutex_t lock;       /* guards the two lists */
+  pthread_mutex_t lock;       /* guards the rest */
+  uint64_t users;             /* its opener, and each hold */
+  mfab_hold_t *extents;
   struct mfab_pool *pools;
   struct mfab_cpu_file *files;
 };

@@ -73,7 +73,7 @@ static mfab_status_t alloc_file(mfab_device_t *device, size_t bytes, void **memo
   return MFAB_OK;
 }
 
-static mfab_status_t alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory) {
+static mfab_status_t alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes, void **memory) {
   if (kind == MFAB_MEMORY_SHAREABLE)
     return alloc_file(device, bytes, memory);
   if (bytes > device->info.memory_bytes || posix_memalign(memory, 256, bytes) != 0)
@@ -90,7 +90,7 @@ static file_t **find_file(mfab_device_t *device, const void *memory) {
   return link;
 }
 
-static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_t kind, void *memory) {
+static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
   if (kind != MFAB_MEMORY_SHAREABLE) {
     free(memory);
     return MFAB_OK;
@@ -179,7 +179,7 @@ static mfab_status_t unmap(const mfab_share_t *share, void *memory) {
   return MFAB_OK;
 }
 
-static mfab_status_t stream_create(mfab_stream_class_t kind, mfab_stream_t *stream) {
+static mfab_status_t stream_create(mfab_stream_kind_t kind, mfab_stream_t *stream) {
   (void)kind;
   *stream = NULL;
   return MFAB_OK;

@@ -49,12 +49,12 @@ static mfab_status_t fill(void *to, int byte, size_t bytes, mfab_stream_t stream
   return MFAB_CUDA(cudaMemsetAsync, to, byte, bytes, stream);
 }
 
-static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_t kind, void *memory) {
+static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
   (void)device;
   return kind == MFAB_MEMORY_PINNED ? MFAB_CUDA(cudaFreeHost, memory) : MFAB_CUDA(cudaFree, memory);
 }
 
-static mfab_status_t alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory) {
+static mfab_status_t alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes, void **memory) {
   void *made = NULL;
   mfab_status_t status = kind == MFAB_MEMORY_PINNED
                              ? MFAB_CUDA(cudaHostAlloc, &made, bytes, cudaHostAllocMapped)
@@ -131,7 +131,7 @@ static mfab_status_t unmap(const mfab_share_t *share, void *memory) {
   return MFAB_CUDA(cudaIpcCloseMemHandle, (char *)memory - share->offset);
 }
 
-static mfab_status_t stream_create(mfab_stream_class_t kind, mfab_stream_t *stream) {
+static mfab_status_t stream_create(mfab_stream_kind_t kind, mfab_stream_t *stream) {
   int lowest = 0;
   int highest = 0;
   mfab_status_t status = MFAB_CUDA(cudaDeviceGetStreamPriorityRange, &lowest, &highest);
@@ -230,6 +230,7 @@ static mfab_status_t describe(mfab_device_info_t *info, int ordinal) {
   info->multiprocessors = facts.multiProcessorCount;
   info->compute_capability = facts.major * 10 + facts.minor;
   info->memory_bytes = facts.totalGlobalMem;
+  info->shared_memory_bytes = facts.sharedMemPerBlockOptin;
   memcpy(info->uuid, &facts.uuid, sizeof info->uuid);
   (void)snprintf(info->name, sizeof info->name, "%.63s", facts.name);
   return MFAB_CUDA(cudaDeviceGetPCIBusId, info->pci_bus_id, sizeof info->pci_bus_id, ordinal);

@@ -15,8 +15,19 @@ typedef struct mfab_deadline {
 
 mfab_deadline_t mfab_deadline_after(double seconds);
 
-/* Call between polls: spins at first, then yields, then sleeps. False once the deadline has passed. */
+/* Between the polls of a wait that has lasted this long: spins at first, then yields, then sleeps. */
+void mfab_pause(uint64_t waited_ns);
+/* Asks this thread's interrupt, if that is due in a wait that has lasted this long. */
+bool mfab_interrupted(uint64_t waited_ns);
+
+/* Call between polls. False once the deadline has passed, or the wait is interrupted. */
 bool mfab_deadline_pause(const mfab_deadline_t *deadline);
+/* The error for that. `what` completes "timed out after 5 s waiting". */
+mfab_status_t mfab_fail_wait(const mfab_deadline_t *deadline, const char *what);
+
+static inline bool mfab_gave_up(mfab_status_t status) {
+  return status == MFAB_ERR_TIMEOUT || status == MFAB_ERR_INTERRUPTED;
+}
 
 MFAB_END_DECLS
 #endif

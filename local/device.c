@@ -2,6 +2,7 @@
 #include "local/backend.h"
 #include "local/clock.h"
 #include "local/error.h"
+#include "local/memory.h"
 #include "local/settings.h"
 
 #include <stdio.h>
@@ -48,6 +49,7 @@ mfab_status_t mfab_device_open(const mfab_device_options_t *options, mfab_device
   if (!opened)
     return mfab_fail_memory("a device");
   opened->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  opened->users = 1;
   opened->info.timeout_s = chosen.timeout_s;
   mfab_status_t status = open_backend(opened, &chosen);
   if (status >= 0)
@@ -64,7 +66,7 @@ mfab_status_t mfab_device_close(mfab_device_t *device) {
   if (!device)
     return mfab_fail_null(__func__, "the device");
   mfab_status_t status = mfab_stream_destroy(device, device->setup_stream);
-  free(device);
+  mfab_device_drop(device);
   return status;
 }
 
@@ -116,8 +118,7 @@ static mfab_status_t poll(mfab_device_t *device, mfab_status_t (*query)(void *),
   mfab_deadline_t deadline = mfab_deadline_after(device->info.timeout_s);
   while ((status = query(stream_or_event)) == MFAB_QUEUED)
     if (!mfab_deadline_pause(&deadline))
-      return mfab_fail(MFAB_ERR_TIMEOUT, "a stream's work did not finish within %g s",
-                       device->info.timeout_s);
+      return mfab_fail_wait(&deadline, "for a stream's work to finish");
   return status;
 }
 
@@ -128,22 +129,6 @@ mfab_status_t mfab_stream_drain(mfab_device_t *device, mfab_stream_t stream) {
 /* An expression: runs `call` within the device's scope. Needs `scope` and `status` in the function. */
 #define IN_SCOPE(call)                                                                                       \
   ((status = mfab_device_enter(device, &scope)) < 0 ? status : mfab_device_leave(device, &scope, (call)))
-
-mfab_status_t mfab_memory_alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory) {
-  mfab_scope_t scope;
-  mfab_status_t status;
-  if (!memory)
-    return mfab_fail_null(__func__, "the place for the memory");
-  if (bytes == 0 || bytes > (size_t)1 << 48 || (unsigned)kind > MFAB_MEMORY_SHAREABLE)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "cannot allocate a size of %zu bytes of kind %d", bytes, (int)kind);
-  return IN_SCOPE(device->ops.alloc(device, kind, bytes, memory));
-}
-
-mfab_status_t mfab_memory_free(mfab_device_t *device, mfab_memory_t kind, void *memory) {
-  mfab_scope_t scope;
-  mfab_status_t status;
-  return memory ? IN_SCOPE(device->ops.free(device, kind, memory)) : MFAB_OK;
-}
 
 mfab_status_t mfab_memory_copy(mfab_device_t *device, void *to, const void *from, size_t bytes,
                                mfab_stream_t stream) {
@@ -163,13 +148,13 @@ mfab_status_t mfab_memory_fill(mfab_device_t *device, void *to, int byte, size_t
   return bytes > 0 ? IN_SCOPE(device->ops.fill(to, byte, bytes, stream)) : MFAB_OK;
 }
 
-mfab_status_t mfab_stream_create(mfab_device_t *device, mfab_stream_class_t kind, mfab_stream_t *stream) {
+mfab_status_t mfab_stream_create(mfab_device_t *device, mfab_stream_kind_t kind, mfab_stream_t *stream) {
   mfab_scope_t scope;
   mfab_status_t status;
   if (!stream)
     return mfab_fail_null(__func__, "the place for the stream");
   if ((unsigned)kind > MFAB_STREAM_FOCUS)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "there is no stream class %d", (int)kind);
+    return mfab_fail(MFAB_ERR_ARGUMENT, "there is no kind of stream %d", (int)kind);
   return IN_SCOPE(device->ops.stream_create(kind, stream));
 }
 

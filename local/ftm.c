@@ -29,14 +29,14 @@ static mfab_status_t read_options(mfab_device_t *device, mfab_ftm_options_t *opt
   if (options->capacity > MFAB_FTM_MAX_CAPACITY)
     return mfab_fail(MFAB_ERR_LIMIT, "the capacity is %u; a focus mailbox holds at most %u items",
                      options->capacity, MFAB_FTM_MAX_CAPACITY);
-  if ((unsigned)options->overflow > MFAB_OVERFLOW_DEMOTE || (unsigned)options->placement > MFAB_PLACE_GPU)
+  if ((unsigned)options->overflow > MFAB_OVERFLOW_DEMOTE || (unsigned)options->placement > MFAB_PLACEMENT_GPU)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the overflow policy or the placement is unknown");
   if (options->overflow == MFAB_OVERFLOW_DEMOTE && !options->demote_to)
     return mfab_fail(MFAB_ERR_ARGUMENT, "MFAB_OVERFLOW_DEMOTE needs a mailbox in demote_to");
-  if (options->placement == MFAB_PLACE_GPU && options->overflow != MFAB_OVERFLOW_REFUSE)
+  if (options->placement == MFAB_PLACEMENT_GPU && options->overflow != MFAB_OVERFLOW_REFUSE)
     return mfab_fail(MFAB_ERR_ARGUMENT, "a focus mailbox on the GPU can only refuse when it is full");
-  if (options->placement == MFAB_PLACE_GPU && !mfab_device_is_gpu(device))
-    return mfab_fail(MFAB_ERR_UNAVAILABLE, "MFAB_PLACE_GPU needs the cuda backend");
+  if (options->placement == MFAB_PLACEMENT_GPU && !mfab_device_is_gpu(device))
+    return mfab_fail(MFAB_ERR_UNAVAILABLE, "MFAB_PLACEMENT_GPU needs the cuda backend");
   return MFAB_OK;
 }
 
@@ -90,7 +90,7 @@ mfab_status_t mfab_ftm_create(mfab_device_t *device, const mfab_ftm_options_t *o
   made->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   made->ops = &mfab_placement_host;
 #if MAILFAB_HAS_CUDA
-  if (chosen.placement == MFAB_PLACE_GPU)
+  if (chosen.placement == MFAB_PLACEMENT_GPU)
     made->ops = &mfab_placement_gpu;
 #endif
   if ((status = fill_mailbox(made)) < 0)
@@ -123,18 +123,18 @@ mfab_status_t mfab_ftm_abandon(mfab_ftm_t *ftm) {
 mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm) {
   if (!ftm)
     return mfab_fail_null(__func__, "the mailbox");
-  double timeout_s = ftm->device->info.timeout_s;
-  mfab_deadline_t deadline = mfab_deadline_after(timeout_s);
+  mfab_deadline_t deadline = mfab_deadline_after(ftm->device->info.timeout_s);
   uint64_t leased = 0;
   mfab_status_t status;
-  while ((status = try_empty(ftm, &leased)) == MFAB_QUEUED)
-    if (!mfab_deadline_pause(&deadline))
-      return mfab_fail(
-          MFAB_ERR_TIMEOUT,
-          "the focus mailbox stays open: after %g s, %llu leases or work on their tensors remain", timeout_s,
-          (unsigned long long)leased);
+  while ((status = try_empty(ftm, &leased)) == MFAB_QUEUED) {
+    if (!mfab_deadline_pause(&deadline)) {
+      status = mfab_fail_wait(&deadline, "for the focus mailbox to empty");
+      return mfab_fail(status, "%s; it stays open, and %llu leases or work on their tensors remain",
+                       mfab_last_error(), (unsigned long long)leased);
+    }
+  }
   /* After any other error the GPU runs no more work, so nothing is left to wait for. */
-  return status == MFAB_ERR_TIMEOUT ? status : mfab_first_error(status, mfab_ftm_abandon(ftm));
+  return mfab_gave_up(status) ? status : mfab_first_error(status, mfab_ftm_abandon(ftm));
 }
 
 mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent) {
@@ -351,6 +351,6 @@ mfab_status_t mfab_ftm_attach(mfab_ftm_t *ftm, uint32_t layout, mfab_ftm_view_t 
   (void)ftm;
   (void)layout;
   (void)view;
-  return mfab_fail(MFAB_ERR_STATE, "kernels need MFAB_PLACE_GPU, and this build has no CUDA");
+  return mfab_fail(MFAB_ERR_STATE, "kernels need MFAB_PLACEMENT_GPU, and this build has no CUDA");
 }
 #endif

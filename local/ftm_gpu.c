@@ -30,7 +30,8 @@ static mfab_status_t create(mfab_ftm_t *ftm) {
   mfab_ring_shape_t shape = {.first_position = ftm->first_sequence, .single_slot_segments = true};
   mfab_status_t status = mfab_pbm_create_shaped(device, &options, shape, &ring->pbm);
   if (status < 0 || (status = mfab_ftm_kernels_load()) < 0 ||
-      (status = mfab_pbm_subscribe(ring->pbm, MFAB_RELIABLE, &subscription, device->setup_stream)) < 0 ||
+      (status = mfab_pbm_subscribe(ring->pbm, MFAB_DELIVERY_RELIABLE, &subscription, device->setup_stream)) <
+          0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, sizeof *ring->view.control,
                                   (void **)&ring->view.control)) < 0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_PINNED,
@@ -80,21 +81,21 @@ static void next_errand(mfab_ftm_desk_t *desk) {
 static mfab_status_t await_errand(mfab_device_t *device, mfab_ftm_desk_t *desk, mfab_stream_t stream) {
   uint64_t errand = desk->errand;
   mfab_status_t status = mfab_stream_drain(device, stream);
-  if (status != MFAB_ERR_TIMEOUT)
+  if (!mfab_gave_up(status))
     return status;
   next_errand(desk);
   if (__atomic_load_n(&desk->begun, __ATOMIC_SEQ_CST) != errand)
     return status;
   mfab_deadline_t deadline = mfab_deadline_after(device->info.timeout_s);
-  while (mfab_load_acquire(&desk->ended) != errand)
-    if (!mfab_deadline_pause(&deadline))
+  for (uint64_t waited_ns = 0; mfab_load_acquire(&desk->ended) != errand; mfab_pause(waited_ns))
+    if ((waited_ns = mfab_clock_ns() - deadline.start_ns) >= deadline.span_ns)
       return mfab_fail(MFAB_ERR_CUDA, "the GPU stopped within a focus mailbox kernel");
   return desk->moved > 0 ? MFAB_OK : status;
 }
 
 /* A call that times out after moving some items reports those, since an error would disown them. */
 static mfab_status_t conclude(mfab_status_t status, uint32_t moved) {
-  return status == MFAB_ERR_TIMEOUT && moved > 0 ? MFAB_OK : status;
+  return mfab_gave_up(status) && moved > 0 ? MFAB_OK : status;
 }
 
 /* Pushes up to a batch, and leaves the number taken on the desk. */
@@ -231,8 +232,8 @@ const mfab_placement_ops_t mfab_placement_gpu = {
 mfab_status_t mfab_ftm_attach(mfab_ftm_t *ftm, uint32_t layout, mfab_ftm_view_t *view) {
   if (!ftm || !view)
     return mfab_fail_null(__func__, ftm ? "the place for the view" : "the mailbox");
-  if (ftm->options.placement != MFAB_PLACE_GPU)
-    return mfab_fail(MFAB_ERR_STATE, "kernels need a focus mailbox that was made with MFAB_PLACE_GPU");
+  if (ftm->options.placement != MFAB_PLACEMENT_GPU)
+    return mfab_fail(MFAB_ERR_STATE, "kernels need a focus mailbox that was made with MFAB_PLACEMENT_GPU");
   if (mfab_check_layout(layout) < 0)
     return MFAB_ERR_ARGUMENT;
   *view = ((const ring_t *)ftm->placement)->view;

@@ -1,4 +1,5 @@
 /* A writer is a circular buffer in pinned memory. The host fills it, and each flush takes what fits. */
+#include "local/clock.h"
 #include "local/error.h"
 #include "local/pbm_state.h"
 
@@ -47,7 +48,7 @@ mfab_status_t mfab_pbm_writer_destroy(mfab_pbm_writer_t *writer) {
     return mfab_fail_null(__func__, "the writer");
   mfab_device_t *device = writer->pbm->device;
   mfab_status_t status = mfab_event_finish(device, writer->flushed);
-  if (status == MFAB_ERR_TIMEOUT)
+  if (mfab_gave_up(status))
     return status;
   status = mfab_first_error(status, mfab_event_destroy(device, writer->flushed));
   status = mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_PINNED, writer->backlog.records));

@@ -148,7 +148,7 @@ mfab_status_t prepare(mfab_pbm_t *pbm) {
                      begin_transfer<popper>, copy_transfer<popper>, end_transfer<popper>, flush_backlog);
   if (status < 0)
     return status;
-  return pbm->device->ops.alloc(pbm->device, MFAB_MEMORY_DEVICE, CLAIMS * sizeof(long_claim), &pbm->claims);
+  return mfab_memory_alloc(pbm->device, MFAB_MEMORY_DEVICE, CLAIMS * sizeof(long_claim), &pbm->claims);
 }
 
 mfab_status_t change_sides(const mfab_ring_change_t *change, mfab_stream_t stream) {

@@ -62,7 +62,7 @@ mfab_status_t mfab_tensor_measure(const mfab_tensor_t *tensor, mfab_extent_t *ex
   if (!tensor->data)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the tensor's data is null");
 
-  unsigned scalar_bytes = tensor->dtype.bits / (tensor->dtype.code == MFAB_COMPLEX ? 16U : 8U);
+  unsigned scalar_bytes = tensor->dtype.bits / (tensor->dtype.code == MFAB_DTYPE_COMPLEX ? 16U : 8U);
   unsigned alignment = scalar_bytes & (0 - scalar_bytes);
   if (alignment > 1 && (data & (alignment - 1)) != 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the tensor's data is misaligned: its dtype needs %u bytes",

@@ -139,7 +139,7 @@ static mfab_status_t fill_channel(mfab_channel_t *channel) {
   channel->mirrors = (unsigned char **)(channel->counts + size + 1);
   if (channel->listeners == 0)
     return MFAB_OK;
-  return mfab_pbm_subscribe(channel->options.outbox, MFAB_RELIABLE, &channel->subscription,
+  return mfab_pbm_subscribe(channel->options.outbox, MFAB_DELIVERY_RELIABLE, &channel->subscription,
                             mesh->peripheral_stream);
 }
 

@@ -80,6 +80,8 @@ mfab_status_t mfab_wait_check(mfab_group_t *group, mfab_wait_t *wait, int suspec
     status = ping_all(group);
   } else if (waited_ns >= wait->deadline.span_ns) {
     status = fail_timeout(group, wait, suspect);
+  } else if (mfab_interrupted(waited_ns)) {
+    status = mfab_fail(MFAB_ERR_INTERRUPTED, "interrupted while waiting for a rank %s", wait->step);
   }
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }
@@ -91,7 +93,7 @@ mfab_status_t mfab_wait_pause(mfab_group_t *group, mfab_wait_t *wait, int suspec
     wait->moved_ns = mfab_clock_ns();
   }
   if (status >= 0)
-    (void)mfab_deadline_pause(&(mfab_deadline_t){wait->moved_ns, UINT64_MAX}); /* which never passes */
+    mfab_pause(mfab_clock_ns() - wait->moved_ns);
   return status;
 }
 

@@ -171,7 +171,7 @@ static mfab_wire_tensor_t describe(const mfab_courier_t *courier, const send_t *
 /* Announces the first `count` queued sends: lent, or copied into `parcel`. */
 static mfab_status_t announce(mfab_courier_t *courier, int rank, uint32_t count, const mfab_range_t *parcel) {
   mfab_mesh_t *mesh = courier->mesh;
-  mfab_traffic_stats_t *traffic = &mesh->traffic;
+  mfab_fabric_stats_t *traffic = &mesh->traffic;
   uint64_t *path_bytes = !parcel                          ? &traffic->bytes_zero_copy
                          : mesh->links[rank].through_host ? &traffic->bytes_through_host
                                                           : &traffic->bytes_device_copy;

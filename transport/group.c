@@ -57,8 +57,7 @@ static mfab_status_t duplicate(mfab_group_t *group, MPI_Comm comm) {
   mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
   while (status >= 0 && (status = MFAB_MPI(MPI_Test, &request, &done, MPI_STATUS_IGNORE)) >= 0 && !done)
     if (!mfab_deadline_pause(&deadline))
-      return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for every rank to open the fabric",
-                       group->timeout_s);
+      return mfab_fail_wait(&deadline, "for every rank to open the fabric");
   return status < 0 ? status : MFAB_MPI(MPI_Comm_set_errhandler, group->comm, MPI_ERRORS_RETURN);
 }
 

@@ -1,12 +1,13 @@
 /* The self, p2p and shm links. The sender writes into the peer's window, so a parcel has landed by the time
  * that it is announced. */
 #include "local/error.h"
+#include "local/memory.h"
 #include "transport/mesh.h"
 
 static mfab_status_t unmap(mfab_mesh_t *mesh, mfab_link_t *link) {
   void *mapping = link->mapping;
   link->mapping = NULL;
-  return mapping ? mesh->device->ops.unmap(&link->share, mapping) : MFAB_OK;
+  return mfab_memory_unmap(mesh->device, mapping);
 }
 
 /* The proof has mapped every candidate. */

@@ -118,7 +118,7 @@ mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_to
   return mfab_prove_packed_links(made);
 }
 
-mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_t where,
+mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,
                                       size_t extra_windows, unsigned char **memory) {
   /* A kernel lane is for p2p only, and lies last. */
   size_t stride = mesh->kernel_lane.offset * (1 + extra_windows);

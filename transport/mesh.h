@@ -78,7 +78,7 @@ struct mfab_mesh {
   struct mfab_mpi_state *mpi;
   mfab_stream_t peripheral_stream;
   mfab_stream_t focus_stream;
-  mfab_traffic_stats_t traffic;
+  mfab_fabric_stats_t traffic;
 };
 
 /* Collective. Chooses each link, and proves it by writing and checking data. Close it after an error too. */
@@ -100,7 +100,7 @@ static inline bool mfab_link_is_mapped(const mfab_link_t *link) {
 }
 
 /* Gives each link of this kind its part of one new allocation. `*memory` stays null if there is none. */
-mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_t where,
+mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,
                                       size_t extra_windows, unsigned char **memory);
 
 /* Collective. Each maps or ships a pattern to the peers, and checks theirs. A mapping that fails is marked

@@ -1,6 +1,7 @@
 /* Each direction of each link carries a pattern at set-up. A driver may report peer access while the IOMMU
  * drops the writes, so the pattern is written by a kernel's stores, as real traffic is. */
 #include "local/error.h"
+#include "local/memory.h"
 #include "transport/gather.h"
 #include "transport/mesh.h"
 #include "transport/placement.h"
@@ -21,7 +22,7 @@ static uint32_t pattern(int from, int to, uint32_t salt, uint32_t word) {
 }
 
 static mfab_status_t write_pattern(mfab_mesh_t *mesh, desk_t *desk, int peer, uint32_t salt, void *to) {
-  mfab_tensor_t tensor = {desk->words, {MFAB_UINT, 32, 1}, 1, {WORDS}, {1}};
+  mfab_tensor_t tensor = {desk->words, {MFAB_DTYPE_UINT, 32, 1}, 1, {WORDS}, {1}};
   for (uint32_t word = 0; word < WORDS; word++)
     desk->words[word] = pattern(mesh->rank, peer, salt, word);
   desk->job = mfab_gather_plan(&tensor, MFAB_PROOF_BYTES, to);
@@ -68,7 +69,7 @@ static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, desk_t *desk) {
     mfab_range_t windows = {link->share.offset, mesh->window_bytes * (size_t)mesh->size};
     if (is_candidate(mesh, peer) &&
         mfab_range_holds((mfab_range_t){0, link->share.allocation_bytes}, windows) &&
-        mesh->device->ops.map(&link->share, &link->mapping) >= 0)
+        (status = mfab_memory_map(mesh->device, &link->share, &link->mapping)) == MFAB_OK)
       status =
           write_pattern(mesh, desk, peer, 0, (char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes);
   }

@@ -1,5 +1,6 @@
 #include "transport/regions.h"
 #include "local/error.h"
+#include "local/memory.h"
 #include "transport/wire.h"
 
 #include <stdlib.h>
@@ -33,7 +34,7 @@ static mfab_status_t tell(mfab_regions_t *regions, int peer, mfab_wire_region_t 
 static mfab_status_t unmap(mfab_regions_t *regions, borrowed_t *borrowed) {
   void *memory = borrowed->memory;
   borrowed->memory = NULL;
-  return memory ? regions->mesh->device->ops.unmap(&borrowed->offer.share, memory) : MFAB_OK;
+  return mfab_memory_unmap(regions->mesh->device, memory);
 }
 
 static mfab_status_t hear_offer(mfab_regions_t *regions, int peer, const mfab_wire_region_t *offer) {
@@ -51,8 +52,10 @@ static mfab_status_t hear_offer(mfab_regions_t *regions, int peer, const mfab_wi
                                             (mfab_range_t){offer->share.offset, offer->bytes}))
     return mfab_fail_malformed(peer, "a region is offered twice, or lies outside its allocation");
   borrowed->offer = *offer;
-  bool mapped = regions->mesh->device->ops.map(&offer->share, &borrowed->memory) >= 0;
-  return tell(regions, peer, *offer, mapped ? MFAB_REGION_MAPPED : MFAB_REGION_REFUSED);
+  mfab_status_t status = mfab_memory_map(regions->mesh->device, &offer->share, &borrowed->memory);
+  return status < 0
+             ? status
+             : tell(regions, peer, *offer, status == MFAB_OK ? MFAB_REGION_MAPPED : MFAB_REGION_REFUSED);
 }
 
 static mfab_status_t hear(void *context, int peer, const void *body, size_t bytes) {

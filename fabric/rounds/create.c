@@ -27,7 +27,7 @@ typedef struct census {
 
 static uint32_t link_cost(const void *fabric, uint32_t from, uint32_t to) {
   mfab_link_info_t link = {.size = sizeof link};
-  return mfab_fabric_get_link(fabric, (int)from, (int)to, &link) == MFAB_OK ? link.cost : COSTLIEST_LINK;
+  return mfab_fabric_get_link_info(fabric, (int)from, (int)to, &link) == MFAB_OK ? link.cost : COSTLIEST_LINK;
 }
 
 static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_options_t *given,
@@ -40,6 +40,10 @@ static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_o
   if (options->producer_count > MFAB_MAX_PRODUCERS)
     return mfab_fail(MFAB_ERR_LIMIT, "%u producers is past the limit of %d", options->producer_count,
                      MFAB_MAX_PRODUCERS);
+  for (uint32_t i = 0; i < options->producer_count; i++)
+    if (options->producers[i].reserved[0] | options->producers[i].reserved[1])
+      return mfab_fail(MFAB_ERR_ARGUMENT, "the reserved words of producer %u are not zero",
+                       options->producers[i].id);
   if (!mfab_reading(options->min_score))
     return mfab_fail(MFAB_ERR_ARGUMENT, "min_score is %g; it runs from 0 to 1", (double)options->min_score);
   *terms = (mfab_terms_t){.ranks = (uint32_t)mfab_fabric_ranks(fabric),

@@ -70,7 +70,7 @@ static mfab_status_t open_source(mfab_device_t *device, uint64_t records, mfab_p
   mfab_pbm_options_t options = {
       .size = sizeof options, .capacity = records, .record_bytes = sizeof(mfab_signal_t)};
   mfab_status_t status = mfab_pbm_create(device, &options, mailbox);
-  return status == MFAB_OK ? mfab_pbm_subscribe(*mailbox, MFAB_RELIABLE, source, stream) : status;
+  return status == MFAB_OK ? mfab_pbm_subscribe(*mailbox, MFAB_DELIVERY_RELIABLE, source, stream) : status;
 }
 
 mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,

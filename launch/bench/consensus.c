@@ -208,7 +208,7 @@ static mfab_status_t repeat_timing(trial_t *trial, timing_t time_one, uint32_t w
 }
 
 static mfab_status_t measure(bench_t *bench, trial_t *trial, bool on_gpu) {
-  mfab_producer_t producer = {trial->rank, trial->size.tiles};
+  mfab_producer_t producer = {.id = trial->rank, .tiles = trial->size.tiles};
   mfab_rounds_options_t options = {
       .size = sizeof options, .producers = &producer, .producer_count = 1, .focus = trial->size.focus};
   bench_row_t row = {.unit = "us", .baseline = on_gpu ? "CUB radix sort" : "qsort"};

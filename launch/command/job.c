@@ -143,7 +143,7 @@ static mfab_status_t start_cameras(job_t *job) {
   for (uint32_t i = (uint32_t)job->rank; status >= 0 && i < job->camera_count; i += (uint32_t)job->ranks) {
     cameras[count] = (mfab_camera_t){
         .producer = i, .width = job->cameras[i].facts.width, .height = job->cameras[i].facts.height};
-    producers[count++] = (mfab_producer_t){i, job->cameras[i].tiles};
+    producers[count++] = (mfab_producer_t){.id = i, .tiles = job->cameras[i].tiles};
   }
   if ((status = mfab_fabric_agree(job->fabric, status < 0 ? status : prepare_device(job, cameras, count))) >=
       0)

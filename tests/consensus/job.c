@@ -59,7 +59,7 @@ void job_open(job_t *job, mfab_fabric_t *fabric, const scenario_t *scenario, uin
     weights[o] = (float)terms->weights[o];
   for (uint32_t id = 0; id < scenario->producers; id++)
     if (home_of(job, id) == job->rank)
-      producers[options.producer_count++] = (mfab_producer_t){id, scenario->tiles};
+      producers[options.producer_count++] = (mfab_producer_t){.id = id, .tiles = scenario->tiles};
   job->own_tiles = options.producer_count * scenario->tiles;
   assert_ok(mfab_rounds_create(fabric, &options, &job->rounds));
   assert_ok(mfab_fabric_create_pool(fabric, JOB_MOST_FOCUS * sizeof(uint32_t), FRAMES, &job->frames));
@@ -171,7 +171,7 @@ void job_hand_over(job_t *job, const mfab_decision_t *decision) {
     words[count] = word_for(decision->round, choice->producer, choice->tile);
     items[count] = (mfab_item_t){.tag = words[count], .owner_tag = ~(uint64_t)words[count]};
     checked(mfab_tensor_dense(&items[count].tensor, (uint32_t *)frame + count,
-                              (mfab_dtype_t){MFAB_UINT, 32, 1}, 0, NULL));
+                              (mfab_dtype_t){MFAB_DTYPE_UINT, 32, 1}, 0, NULL));
     count++;
   }
   test_copy(frame, words, sizeof words);

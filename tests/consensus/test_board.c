@@ -106,7 +106,7 @@ static void open_rig(shape_t shape) {
   mfab_subscription_t *sources[MFAB_SOURCES] = {0};
   assert_ok(mfab_pbm_create(test_device, &(mfab_pbm_options_t){sizeof(mfab_pbm_options_t), records, 0},
                             &rig.mailbox));
-  assert_ok(mfab_pbm_subscribe(rig.mailbox, MFAB_RELIABLE, &sources[MFAB_SOURCE_OWN], test_stream));
+  assert_ok(mfab_pbm_subscribe(rig.mailbox, MFAB_DELIVERY_RELIABLE, &sources[MFAB_SOURCE_OWN], test_stream));
   assert_ok(mfab_device_enter(test_device, &rig.scope));
   assert_ok(mfab_board_create(test_device, rig.charter, holdings, shape.producers, sources, &rig.board));
 }

@@ -70,11 +70,28 @@ START_TEST(a_wait_ends_and_names_its_step) {
 }
 END_TEST
 
+static bool at_once(void *context) {
+  return !context;
+}
+
+START_TEST(an_interrupt_stops_every_rank) {
+  mfab_fabric_t *fabric = NULL;
+  ck_assert(!has_peers() || MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
+  assert_ok(mfab_fabric_open(NULL, &fabric));
+  bool first = mfab_fabric_rank(fabric) == 0;
+  mfab_set_interrupt(first ? at_once : NULL, NULL);
+  assert_error(mfab_fabric_wait_focus(fabric), first ? MFAB_ERR_INTERRUPTED : MFAB_ERR_PEER, "interrupted");
+  mfab_set_interrupt(NULL, NULL);
+  ck_assert_int_lt(mfab_fabric_close(fabric), 0);
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("deadlines");
   TCase *tests = tcase_create("deadlines");
   tcase_add_unchecked_fixture(tests, start_mpi, stop_mpi);
   tcase_add_loop_test(tests, a_wait_ends_and_names_its_step, has_peers() ? NEVER_CLOSES : OVERCOUNTS, FAULTS);
+  tcase_add_test(tests, an_interrupt_stops_every_rank);
   suite_add_tcase(suite, tests);
   return suite;
 }

@@ -95,9 +95,7 @@ static mfab_rounds_stats_t play(job_t *job, scenario_t scenario, scoring_t scori
   return stats;
 }
 
-static float trust_in(const job_t *job, mfab_trust_kind_t kind, uint32_t id) {
-  float trust = -1;
-  assert_ok(mfab_rounds_get_trust(job->rounds, kind, id, &trust));
+static float agreed(const job_t *job, float trust) {
   uint64_t bits = (uint64_t)(trust * 65536);
   ck_assert_uint_eq(job_sum(job, bits), bits * job->ranks);
   return trust;
@@ -119,9 +117,11 @@ START_TEST(observers_on_other_ranks_choose_the_tiles_of_one_rank) {
   ck_assert_uint_eq(stats.signals_heard, job_sum(&job, stats.signals_pushed));
   ck_assert_uint_eq(stats.signals_ignored, 0);
   ck_assert((stats.ballot_bytes > 0) == (ranks > 1));
-  ck_assert_float_lt(trust_in(&job, MFAB_TRUST_OBSERVER, 2), trust_in(&job, MFAB_TRUST_OBSERVER, 0) / 2);
-  ck_assert_float_lt(trust_in(&job, MFAB_TRUST_PRODUCER, 1), trust_in(&job, MFAB_TRUST_PRODUCER, 2) / 2);
-  ck_assert_float_gt(trust_in(&job, MFAB_TRUST_RANK, (uint32_t)ranks - 1), 0);
+  mfab_telemetry_t found = {.size = sizeof found};
+  assert_ok(mfab_fabric_get_telemetry(fabric, &found));
+  ck_assert_float_lt(agreed(&job, found.observer_trust[2]), agreed(&job, found.observer_trust[0]) / 2);
+  ck_assert_float_lt(agreed(&job, found.producers[1].trust), agreed(&job, found.producers[2].trust) / 2);
+  ck_assert_float_gt(agreed(&job, found.ranks[ranks - 1].trust), 0);
   job_close(&job);
 }
 END_TEST
@@ -148,11 +148,11 @@ END_TEST
 
 START_TEST(maps_send_no_signals) {
   job_t job;
-  mfab_traffic_stats_t before = {.size = sizeof before};
-  mfab_traffic_stats_t after = {.size = sizeof after};
-  assert_ok(mfab_fabric_get_traffic(fabric, &before));
+  mfab_fabric_stats_t before = {.size = sizeof before};
+  mfab_fabric_stats_t after = {.size = sizeof after};
+  assert_ok(mfab_fabric_get_stats(fabric, &before));
   ck_assert_uint_eq(play(&job, scenario_with(1, 3, 1500), BY_MAP, 12).signals_heard, 0);
-  assert_ok(mfab_fabric_get_traffic(fabric, &after));
+  assert_ok(mfab_fabric_get_stats(fabric, &after));
   ck_assert_uint_eq(after.records_sent, before.records_sent);
   job_close(&job);
 }
@@ -231,7 +231,8 @@ START_TEST(tiles_wait_for_a_mailbox_that_other_tensors_fill) {
   job_t job;
   job_open(&job, fabric, &scenario, 0);
   for (uint32_t i = 0; i < CAPACITY; i++)
-    assert_ok(mfab_tensor_dense(&others[i].tensor, job.maps, (mfab_dtype_t){MFAB_FLOAT, 32, 1}, 0, NULL));
+    assert_ok(
+        mfab_tensor_dense(&others[i].tensor, job.maps, (mfab_dtype_t){MFAB_DTYPE_FLOAT, 32, 1}, 0, NULL));
   assert_ok(mfab_ftm_try_push_bulk(focus, others, CAPACITY, NULL, &moved, test_stream));
   assert_ok(mfab_ftm_try_pop_bulk(focus, leases, CAPACITY, &moved, test_stream));
   run_rounds(&job, MFAB_INSIGHT_LAG);
@@ -286,15 +287,15 @@ START_TEST(calls_out_of_order_are_refused_and_change_nothing) {
   const mfab_decision_t *decision = NULL;
   mfab_rounds_t *second = NULL;
   mfab_item_t items[FOCUS + 1] = {0};
-  float trust = 0;
+  float pageable = 0;
   job_t job;
   job_open(&job, fabric, &scenario, 0);
   assert_error(mfab_rounds_create(fabric, NULL, &second), MFAB_ERR_STATE, "has rounds already");
   assert_error(mfab_round_decide(job.rounds, &decision), MFAB_ERR_STATE, "close round 0");
   assert_error(mfab_round_close_scores(job.rounds, NULL, 0, test_stream), MFAB_ERR_ARGUMENT, "null");
   if (test_backend == MFAB_BACKEND_CUDA)
-    assert_error(mfab_round_close_scores(job.rounds, &trust, 0, test_stream), MFAB_ERR_ARGUMENT, "pageable");
-  assert_error(mfab_rounds_get_trust(job.rounds, MFAB_TRUST_PRODUCER, 77, &trust), MFAB_ERR_ARGUMENT, "77");
+    assert_error(mfab_round_close_scores(job.rounds, &pageable, 0, test_stream), MFAB_ERR_ARGUMENT,
+                 "pageable");
   job_close_by_map(&job, 0);
   job_close_by_map(&job, 0);
   assert_status(mfab_round_close(job.rounds, 0, 0, test_stream), MFAB_FULL);
@@ -324,10 +325,11 @@ END_TEST
 START_TEST(bad_options_fail_on_every_rank) {
   mfab_rounds_t *rounds = NULL;
   uint32_t last = rank == ranks - 1;
-  const mfab_producer_t twins[] = {{7, 1}, {7, 1}};
-  const mfab_producer_t huge[] = {{1, MFAB_MAX_TILES}, {2, 1}};
-  const mfab_producer_t far = {MFAB_MAX_PRODUCERS, 1};
-  const mfab_producer_t camera = {0, 108};
+  const mfab_producer_t twins[] = {{.id = 7, .tiles = 1}, {.id = 7, .tiles = 1}};
+  const mfab_producer_t huge[] = {{.id = 1, .tiles = MFAB_MAX_TILES}, {.id = 2, .tiles = 1}};
+  const mfab_producer_t far = {.id = MFAB_MAX_PRODUCERS, .tiles = 1};
+  const mfab_producer_t camera = {.id = 0, .tiles = 108};
+  const mfab_producer_t newer = {.reserved = {0, 1}};
   const float weights[] = {0, 0, -1};
   assert_refused(MFAB_ERR_LIMIT, "limit of 131072", .focus = MFAB_MAX_FOCUS + 1, .live = true);
   assert_refused(MFAB_ERR_LIMIT, "focus_capacity of 48", .focus = FOCUS + 1);
@@ -337,6 +339,7 @@ START_TEST(bad_options_fail_on_every_rank) {
   assert_refused(MFAB_ERR_LIMIT, "cannot revisit 108", .producers = &camera, .producer_count = last,
                  .focus = FOCUS, .revisit = 9);
   assert_refused(MFAB_ERR_ARGUMENT, "declared twice", .producers = twins, .producer_count = 2 * last);
+  assert_refused(MFAB_ERR_ARGUMENT, "reserved", .producers = &newer, .producer_count = last);
   assert_refused(MFAB_ERR_ARGUMENT, "null", .producer_count = last);
   assert_refused(MFAB_ERR_ARGUMENT, "min_score", .min_score = last ? NAN : 0);
   assert_refused(MFAB_ERR_ARGUMENT, "above the cap", .cap = 1, .floor = 2);

@@ -128,7 +128,7 @@ START_TEST(records_are_timed_until_they_are_in_the_inbox) {
   uint64_t sent = 0;
   assert_ok(mfab_fabric_try_send_records(fabric, next, records, RECORDS, &sent, test_stream));
   delay();
-  assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(fabric), MFAB_RELIABLE, &reader, test_stream));
+  assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(fabric), MFAB_DELIVERY_RELIABLE, &reader, test_stream));
   assert_ok(mfab_fabric_flush(fabric, test_stream));
   assert_ok(mfab_fabric_agree(fabric, MFAB_OK));
   mfab_telemetry_t found = telemetry();

@@ -181,11 +181,11 @@ static mfab_status_t made_handle(resource_t resource, mfab_status_t status, void
   return made(resource, status);
 }
 
-static mfab_status_t alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory) {
+static mfab_status_t alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes, void **memory) {
   return made(DEVICE_BLOCKS, UNLESS_STRUCK(real.alloc(device, kind, bytes, memory)));
 }
 
-static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_t kind, void *memory) {
+static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
   return freed(DEVICE_BLOCKS, real.free(device, kind, memory), __func__);
 }
 
@@ -213,7 +213,7 @@ static mfab_status_t unmap(const mfab_share_t *name, void *memory) {
   return freed(MAPPINGS, real.unmap(name, memory), __func__);
 }
 
-static mfab_status_t stream_create(mfab_stream_class_t kind, mfab_stream_t *stream) {
+static mfab_status_t stream_create(mfab_stream_kind_t kind, mfab_stream_t *stream) {
   return made_handle(STREAMS, UNLESS_STRUCK(real.stream_create(kind, stream)), stream);
 }
 

@@ -39,7 +39,7 @@ static mfab_status_t destroy_pbm(void) {
 }
 
 static mfab_status_t subscribe(void) {
-  return mfab_pbm_subscribe(pbm, MFAB_LOSSY, &subscription, test_stream);
+  return mfab_pbm_subscribe(pbm, MFAB_DELIVERY_LOSSY, &subscription, test_stream);
 }
 
 static mfab_status_t unsubscribe(void) {
@@ -55,12 +55,12 @@ static mfab_status_t destroy_writer(void) {
 }
 
 static mfab_status_t create_host_ftm(void) {
-  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_DEMOTE, MFAB_PLACE_HOST, pbm};
+  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_DEMOTE, MFAB_PLACEMENT_HOST, pbm};
   return mfab_ftm_create(test_device, &options, &ftm);
 }
 
 static mfab_status_t create_gpu_ftm(void) {
-  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_REFUSE, MFAB_PLACE_GPU, NULL};
+  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_REFUSE, MFAB_PLACEMENT_GPU, NULL};
   return mfab_ftm_create(test_device, &options, &ftm);
 }
 
@@ -119,7 +119,7 @@ static mfab_status_t create_fabric_pool(void) {
 
 static mfab_status_t create_rounds(void) {
   mfab_rounds_options_t options = {.size = sizeof options,
-                                   .producers = &(mfab_producer_t){(uint32_t)rank, 8},
+                                   .producers = &(mfab_producer_t){.id = (uint32_t)rank, .tiles = 8},
                                    .producer_count = 1,
                                    .focus = 1,
                                    .observers = 2,

@@ -87,7 +87,7 @@ static void decide_and_hand_over(soak_t *soak) {
   for (uint32_t i = 0; i < decision->count; i++)
     if (decision->choices[i].home == (int)soak->rank)
       checked(mfab_tensor_dense(&items[count++].tensor, frame + decision->choices[i].tile,
-                                (mfab_dtype_t){MFAB_UINT, 32, 1}, 0, NULL));
+                                (mfab_dtype_t){MFAB_DTYPE_UINT, 32, 1}, 0, NULL));
   checked(mfab_round_hand_over(soak->rounds, items, count, &(mfab_owner_t){count_return, soak}, test_stream));
   checked(mfab_pool_release(soak->frames, frame, test_stream));
   soak->handed_over += count;
@@ -141,7 +141,7 @@ static void open_soak(soak_t *soak) {
   soak->ranks = (uint32_t)mfab_fabric_ranks(soak->fabric);
   soak->seed = soak->rank;
   mfab_rounds_options_t rounds = {.size = sizeof rounds,
-                                  .producers = &(mfab_producer_t){soak->rank, TILES},
+                                  .producers = &(mfab_producer_t){.id = soak->rank, .tiles = TILES},
                                   .producer_count = 1,
                                   .focus = FOCUS,
                                   .observers = 2};

@@ -56,7 +56,7 @@ START_TEST(the_survivors_go_on_and_hear_what_was_lost) {
   ledger_t ledger = {0};
   job_open((mfab_fabric_options_t){.mailbox_records = CAPACITY, .lane_bytes = 512});
   ck_assert(mfab_fabric_tolerates_loss(job.fabric));
-  assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(job.fabric), MFAB_RELIABLE, &inbox, job.stream));
+  assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE, &inbox, job.stream));
   assert_ok(mfab_fabric_create_pool(job.fabric, BYTES, 1, &pool));
   assert_ok(mfab_pool_try_acquire(pool, &block, job.stream));
   mfab_lease_t lease = job.rank == 1 ? (mfab_lease_t){0} : lend_both_ways(block, &ledger);

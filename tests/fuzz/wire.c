@@ -57,9 +57,10 @@ static void open_fabric(void) {
                                    .lane_bytes = LANE_BYTES,
                                    .staging_bytes = LANE_BYTES,
                                    .focus_capacity = SLOTS};
-  mfab_rounds_options_t terms = {sizeof terms, &(mfab_producer_t){(uint32_t)rank, 2}, 1, .focus = 1};
+  mfab_rounds_options_t terms = {sizeof terms, &(mfab_producer_t){.id = (uint32_t)rank, .tiles = 2}, 1,
+                                 .focus = 1};
   fuzz_require(mfab_fabric_open(&options, &fabric) == MFAB_OK &&
-               mfab_pbm_subscribe(fabric->inbox, MFAB_RELIABLE, &inbox, NULL) == MFAB_OK &&
+               mfab_pbm_subscribe(fabric->inbox, MFAB_DELIVERY_RELIABLE, &inbox, NULL) == MFAB_OK &&
                mfab_rounds_create(fabric, &terms, &rounds) == MFAB_OK);
   /* Rank 1 must not hear the answers to what it never sent. */
   fuzz_require(MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
@@ -69,7 +70,7 @@ static void open_fabric(void) {
   real_unmap = fabric->device->ops.unmap;
   fabric->device->ops.map = map_loan;
   fabric->device->ops.unmap = unmap_loan;
-  mfab_item_t item = {.tensor = {record, {MFAB_UINT, 8, 1}, 1, {sizeof record}, {1}}};
+  mfab_item_t item = {.tensor = {record, {MFAB_DTYPE_UINT, 8, 1}, 1, {sizeof record}, {1}}};
   fuzz_require(mfab_fabric_try_send_records(fabric, 1, record, 1, &(uint64_t){0}, NULL) == MFAB_OK &&
                mfab_fabric_try_send_tensors(fabric, 1, &item, 1, NULL, &(uint32_t){0}, NULL) == MFAB_OK &&
                mfab_round_close_scores(rounds, scores, 0, NULL) == MFAB_OK &&
@@ -171,7 +172,7 @@ static void end_seed(void) {
 
 static void add_tensor(mfab_range_t parcel, uint32_t region) {
   mfab_wire_tensor_t tensor = {
-      .item.tensor = {NULL, {MFAB_UINT, 8, 1}, 2, {4, 8}, {-8, 1}}, .region = region, .offset = 32};
+      .item.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 2, {4, 8}, {-8, 1}}, .region = region, .offset = 32};
   uint8_t body[sizeof(mfab_wire_tensors_t) + sizeof tensor];
   memcpy(body, &(mfab_wire_tensors_t){.parcel = parcel}, sizeof(mfab_wire_tensors_t));
   memcpy(body + sizeof(mfab_wire_tensors_t), &tensor, sizeof tensor);

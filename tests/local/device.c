@@ -1,6 +1,7 @@
 /* Devices, streams, settings and sized structs. */
 #include "tests/local/pbm_rig.h"
 
+#include "local/backend.h"
 #include "local/settings.h"
 
 #include <stdio.h>
@@ -102,6 +103,66 @@ START_TEST(memory_of_each_kind_is_zeroed_and_aligned) {
 }
 END_TEST
 
+static int frees;
+static mfab_status_t (*real_free)(mfab_device_t *, mfab_memory_kind_t, void *);
+
+static mfab_status_t count_free(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
+  frees++;
+  return real_free(device, kind, memory);
+}
+
+START_TEST(held_memory_outlives_its_free_and_its_device) {
+  mfab_device_t *device = NULL;
+  mfab_hold_t *holds[3];
+  char *memory = NULL;
+  char found[3] = "";
+  assert_ok(mfab_device_open(NULL, &device));
+  real_free = device->ops.free;
+  device->ops.free = count_free;
+  frees = 0;
+  assert_ok(mfab_memory_alloc(device, _i, 1000, (void **)&memory));
+  test_copy(memory, "ab", sizeof found);
+  for (int i = 0; i < COUNT_OF(holds); i++)
+    assert_ok(mfab_memory_hold(device, memory + (int[]){0, 999, 1000}[i], &holds[i]));
+  ck_assert(holds[0] && holds[1] && !holds[2]);
+  assert_error(mfab_memory_free(device, (_i + 1) % 3, memory), MFAB_ERR_ARGUMENT, "kind");
+  assert_ok(mfab_memory_free(device, _i, memory));
+  assert_error(mfab_memory_free(device, _i, memory), MFAB_ERR_ARGUMENT, "not an allocation");
+  assert_ok(mfab_device_close(device));
+  assert_ok(mfab_memory_let_go(holds[0]));
+  assert_ok(mfab_memory_let_go(holds[2]));
+  test_copy(found, memory, sizeof found);
+  ck_assert(strcmp(found, "ab") == 0 && frees == 0);
+  assert_ok(mfab_memory_let_go(holds[1]));
+  ck_assert_int_eq(frees, 1);
+}
+END_TEST
+
+static mfab_status_t never_done(mfab_stream_t stream) {
+  (void)stream;
+  return MFAB_QUEUED;
+}
+
+static bool at_the_third_asking(void *asked) {
+  return ++*(int *)asked == 3;
+}
+
+START_TEST(an_interrupt_ends_a_wait) {
+  mfab_device_t *device = NULL;
+  int asked = 0;
+  assert_ok(mfab_device_open(NULL, &device));
+  device->ops.stream_query = never_done;
+  mfab_set_interrupt(at_the_third_asking, &asked);
+  assert_error(mfab_stream_finish(device, NULL), MFAB_ERR_INTERRUPTED,
+               "interrupted while waiting for a stream");
+  mfab_set_interrupt(NULL, NULL);
+  device->info.timeout_s = 0.03;
+  assert_error(mfab_stream_finish(device, NULL), MFAB_ERR_TIMEOUT, "timed out after 0.03 s");
+  ck_assert_int_eq(asked, 3);
+  assert_ok(mfab_device_close(device));
+}
+END_TEST
+
 START_TEST(bad_device_calls_are_named) {
   void *made = NULL;
   mfab_device_t *device = NULL;
@@ -116,7 +177,7 @@ START_TEST(bad_device_calls_are_named) {
   assert_error(mfab_memory_alloc(test_device, MFAB_MEMORY_PINNED, SIZE_MAX, &made), MFAB_ERR_ARGUMENT,
                "size");
   assert_status(mfab_memory_alloc(test_device, MFAB_MEMORY_DEVICE, 1ULL << 47, &made), MFAB_ERR_MEMORY);
-  assert_error(mfab_stream_create(test_device, MFAB_STREAM_FOCUS + 1, &made), MFAB_ERR_ARGUMENT, "class");
+  assert_error(mfab_stream_create(test_device, MFAB_STREAM_FOCUS + 1, &made), MFAB_ERR_ARGUMENT, "kind");
   ck_assert(!made && !device);
 }
 END_TEST
@@ -144,6 +205,8 @@ Suite *test_suite(void) {
   tcase_add_test(tests, every_setting_is_listed_with_its_meaning);
   tcase_add_test(tests, older_and_newer_structs_work_unless_an_unknown_option_is_set);
   tcase_add_loop_test(tests, memory_of_each_kind_is_zeroed_and_aligned, 0, MFAB_MEMORY_SHAREABLE + 1);
+  tcase_add_loop_test(tests, held_memory_outlives_its_free_and_its_device, 0, MFAB_MEMORY_SHAREABLE + 1);
+  tcase_add_test(tests, an_interrupt_ends_a_wait);
   tcase_add_test(tests, bad_device_calls_are_named);
 #if MAILFAB_HAS_CUDA
   if (test_backend == MFAB_BACKEND_CUDA)

@@ -23,16 +23,16 @@ END_TEST
 START_TEST(any_strided_tensor_arrives_as_it_was_pushed) {
   unsigned char *data = tensor_memory + 1024;
   const mfab_tensor_t tensors[] = {
-      {data, {MFAB_FLOAT, 64, 1}, 0, {0}, {0}},
-      {NULL, {MFAB_FLOAT, 32, 1}, 2, {3, 0}, {0, 1}},
-      {data, {MFAB_BFLOAT, 16, 1}, 2, {5, 7}, {1, 5}},
-      {data + 1, {MFAB_FLOAT8_E4M3FN, 8, 1}, 2, {8, 8}, {-100, 3}},
-      {data, {MFAB_FLOAT8_E5M2, 8, 1}, 2, {1000000, 4}, {0, 1}},
-      {data, {MFAB_FLOAT4_E2M1FN, 4, 1}, 2, {3, 5}, {5, 1}},
-      {data + 4, {MFAB_COMPLEX, 64, 1}, 1, {9}, {2}},
-      {data, {MFAB_UINT, 8, 3}, 2, {4, 4}, {64, 1}},
+      {data, {MFAB_DTYPE_FLOAT, 64, 1}, 0, {0}, {0}},
+      {NULL, {MFAB_DTYPE_FLOAT, 32, 1}, 2, {3, 0}, {0, 1}},
+      {data, {MFAB_DTYPE_BFLOAT, 16, 1}, 2, {5, 7}, {1, 5}},
+      {data + 1, {MFAB_DTYPE_FLOAT8_E4M3FN, 8, 1}, 2, {8, 8}, {-100, 3}},
+      {data, {MFAB_DTYPE_FLOAT8_E5M2, 8, 1}, 2, {1000000, 4}, {0, 1}},
+      {data, {MFAB_DTYPE_FLOAT4_E2M1FN, 4, 1}, 2, {3, 5}, {5, 1}},
+      {data + 4, {MFAB_DTYPE_COMPLEX, 64, 1}, 1, {9}, {2}},
+      {data, {MFAB_DTYPE_UINT, 8, 3}, 2, {4, 4}, {64, 1}},
       {data, {200, 16, 1}, 1, {4}, {1}},
-      {data, {MFAB_INT, 16, 1}, 8, {2, 2, 2, 2, 2, 2, 2, 2}, {1, 2, 4, 8, 16, 32, 64, 128}},
+      {data, {MFAB_DTYPE_INT, 16, 1}, 8, {2, 2, 2, 2, 2, 2, 2, 2}, {1, 2, 4, 8, 16, 32, 64, 128}},
   };
   mfab_ftm_t *ftm = make_placed_ftm(2, _i);
   for (int i = 0; i < COUNT_OF(tensors); i++) {
@@ -50,8 +50,8 @@ END_TEST
 
 START_TEST(a_dense_tensor_is_row_major) {
   mfab_tensor_t tensor;
-  assert_ok(
-      mfab_tensor_dense(&tensor, tensor_memory, (mfab_dtype_t){MFAB_INT, 8, 1}, 3, (int64_t[]){2, 3, 5}));
+  assert_ok(mfab_tensor_dense(&tensor, tensor_memory, (mfab_dtype_t){MFAB_DTYPE_INT, 8, 1}, 3,
+                              (int64_t[]){2, 3, 5}));
   ck_assert_ptr_eq(tensor.data, tensor_memory);
   ck_assert_mem_eq(tensor.strides, ((int64_t[]){15, 5, 1}), 3 * sizeof(int64_t));
 }

@@ -72,21 +72,21 @@ static mfab_status_t push_after_a_good_item(mfab_item_t bad) {
 
 START_TEST(bad_tensors_are_named) {
   fill_mailbox(_i);
-  const mfab_dtype_t f32 = {MFAB_FLOAT, 32, 1};
+  const mfab_dtype_t f32 = {MFAB_DTYPE_FLOAT, 32, 1};
   const struct {
     mfab_tensor_t tensor;
     const char *text;
   } cases[] = {
       {{NULL, f32, 1, {4}, {1}}, "data is null"},
       {{tensor_memory + 2, f32, 1, {4}, {1}}, "misaligned"},
-      {{tensor_memory, {MFAB_FLOAT, 0, 1}, 1, {4}, {1}}, "size of zero"},
-      {{tensor_memory, {MFAB_FLOAT, 32, 0}, 1, {4}, {1}}, "size of zero"},
+      {{tensor_memory, {MFAB_DTYPE_FLOAT, 0, 1}, 1, {4}, {1}}, "size of zero"},
+      {{tensor_memory, {MFAB_DTYPE_FLOAT, 32, 0}, 1, {4}, {1}}, "size of zero"},
       {{tensor_memory, f32, 2, {4, -1}, {1, 1}}, "shape[1] is negative"},
       {{tensor_memory, f32, 2, {1LL << 32, 1LL << 32}, {1, 1}}, "overflow"},
       {{tensor_memory, f32, 1, {2}, {INT64_MAX}}, "overflow"},
       {{tensor_memory, f32, 1, {2}, {INT64_MIN}}, "overflow"},
       {{tensor_memory, f32, 1, {2}, {-(1LL << 50)}}, "overflow"},
-      {{tensor_memory, {MFAB_FLOAT4_E2M1FN, 4, 1}, 1, {4}, {2}}, "must be dense"},
+      {{tensor_memory, {MFAB_DTYPE_FLOAT4_E2M1FN, 4, 1}, 1, {4}, {2}}, "must be dense"},
   };
   for (int i = 0; i < COUNT_OF(cases); i++)
     assert_refused(push_after_a_good_item((mfab_item_t){.tensor = cases[i].tensor}), cases[i].text);
@@ -163,13 +163,14 @@ START_TEST(bad_options_are_named) {
   assert_error(create((mfab_ftm_options_t){.capacity = UINT32_MAX}), MFAB_ERR_LIMIT, "capacity");
   assert_refused(create((mfab_ftm_options_t){.overflow = MFAB_OVERFLOW_DEMOTE + 1}), "overflow policy");
   assert_refused(create((mfab_ftm_options_t){.overflow = MFAB_OVERFLOW_DEMOTE}), "demote_to");
-  assert_refused(create((mfab_ftm_options_t){.overflow = MFAB_OVERFLOW_DROP, .placement = MFAB_PLACE_GPU}),
-                 "can only refuse");
+  assert_refused(
+      create((mfab_ftm_options_t){.overflow = MFAB_OVERFLOW_DROP, .placement = MFAB_PLACEMENT_GPU}),
+      "can only refuse");
   if (test_backend == MFAB_BACKEND_CPU)
-    assert_error(create((mfab_ftm_options_t){.placement = MFAB_PLACE_GPU}), MFAB_ERR_UNAVAILABLE, "cuda");
+    assert_error(create((mfab_ftm_options_t){.placement = MFAB_PLACEMENT_GPU}), MFAB_ERR_UNAVAILABLE, "cuda");
   mfab_ftm_view_t view;
-  fill_mailbox(MFAB_PLACE_HOST);
-  assert_error(mfab_ftm_attach(ftm, MFAB_RING_LAYOUT, &view), MFAB_ERR_STATE, "MFAB_PLACE_GPU");
+  fill_mailbox(MFAB_PLACEMENT_HOST);
+  assert_error(mfab_ftm_attach(ftm, MFAB_RING_LAYOUT, &view), MFAB_ERR_STATE, "MFAB_PLACEMENT_GPU");
   check_that_nothing_changed();
 }
 END_TEST

@@ -37,8 +37,8 @@ static bool is_overdue(const life_t *life) {
 static uint32_t taken_slots(void) {
   uint32_t slots = 0;
   for (const life_t *life = model.oldest; life < model.end; life++)
-    slots += is_inside(life) ||
-             (model.options.placement == MFAB_PLACE_GPU && slots > 0 && life->fate != MFAB_OUTCOME_REFUSED);
+    slots += is_inside(life) || (model.options.placement == MFAB_PLACEMENT_GPU && slots > 0 &&
+                                 life->fate != MFAB_OUTCOME_REFUSED);
   return slots;
 }
 
@@ -113,7 +113,7 @@ static void tick(void) {
   model.tick++;
   assert_ok(mfab_ftm_tick(model.ftm, 1));
   for (life_t *life = model.oldest; life < model.end; life++)
-    if (model.options.placement == MFAB_PLACE_HOST && is_overdue(life))
+    if (model.options.placement == MFAB_PLACEMENT_HOST && is_overdue(life))
       life->fate = MFAB_OUTCOME_EXPIRED;
 }
 
@@ -145,7 +145,7 @@ START_TEST(random_operations_match_the_model) {
   model.oldest = model.end = model.lives;
   model.options = (mfab_ftm_options_t){.capacity = 1 + below(_i % 2 ? 4 : 40),
                                        .overflow = on_gpu ? MFAB_OVERFLOW_REFUSE : _i / SEEDS,
-                                       .placement = on_gpu ? MFAB_PLACE_GPU : MFAB_PLACE_HOST,
+                                       .placement = on_gpu ? MFAB_PLACEMENT_GPU : MFAB_PLACEMENT_HOST,
                                        .demote_to = make_pbm(STEPS * BATCH, 128)};
   model.options.producer_cap = _i % 3 ? 0 : 1 + model.options.capacity / 3;
   model.ftm = make_ftm(model.options);

@@ -124,7 +124,7 @@ START_TEST(destroying_waits_for_leases_and_their_work_up_to_the_deadline) {
   release(pop(), &reader);
   assert_error(mfab_ftm_destroy(ftm), MFAB_ERR_TIMEOUT, "stays open");
   ck_assert_uint_eq(ledger.total, 0);
-  assert_error(mfab_stream_finish(device, &reader), MFAB_ERR_TIMEOUT, "did not finish");
+  assert_error(mfab_stream_finish(device, &reader), MFAB_ERR_TIMEOUT, "work to finish");
 }
 END_TEST
 

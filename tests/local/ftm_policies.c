@@ -88,7 +88,7 @@ static mfab_ftm_t *make_demoting(mfab_pbm_t *pbm) {
 
 START_TEST(a_demoted_item_becomes_a_record_once_there_is_room) {
   mfab_pbm_t *pbm = make_pbm(1, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_ftm_t *ftm = make_demoting(pbm);
   assert_ok(push_scored(ftm, 0, 0.5F));
   assert_ok(push_scored(ftm, 1, 0.75F));
@@ -107,7 +107,7 @@ END_TEST
 
 START_TEST(items_are_dropped_when_too_many_demotions_wait) {
   mfab_pbm_t *pbm = make_pbm(1, 128);
-  subscribe(pbm, MFAB_RELIABLE);
+  subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   ck_assert_uint_eq(push_ids(pbm, 0, 1), 1);
   mfab_ftm_t *ftm = make_demoting(pbm);
   for (uint64_t tag = 0; tag < 1 + 4096 + 5; tag++)
@@ -128,7 +128,7 @@ static mfab_status_t fail_to_wait(mfab_stream_t stream, mfab_event_t event) {
 
 START_TEST(a_push_that_took_its_item_succeeds_though_a_demotion_cannot_leave) {
   mfab_pbm_t *pbm = make_pbm(4, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_ftm_t *ftm = make_demoting(pbm);
   mfab_backend_ops_t real = test_device->ops;
   assert_ok(push_scored(ftm, 0, 0.25F));

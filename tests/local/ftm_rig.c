@@ -49,7 +49,7 @@ mfab_ftm_t *make_placed_ftm(uint32_t capacity, int placement) {
 }
 
 mfab_item_t item_tagged(uint64_t tag) {
-  return (mfab_item_t){.tensor = {tensor_memory, {MFAB_FLOAT, 32, 1}, 1, {16}, {1}}, .tag = tag};
+  return (mfab_item_t){.tensor = {tensor_memory, {MFAB_DTYPE_FLOAT, 32, 1}, 1, {16}, {1}}, .tag = tag};
 }
 
 mfab_status_t push_item(mfab_ftm_t *ftm, mfab_item_t item) {

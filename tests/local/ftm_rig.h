@@ -25,7 +25,7 @@ extern unsigned char *tensor_memory; /* TENSOR_BYTES on the test device */
 void ledger_clear(void);
 /* A case whose tests each start with an empty ledger and with `tensor_memory`. */
 TCase *add_ftm_case(Suite *suite, const char *name);
-/* For loop tests: the host's, and on a GPU also MFAB_PLACE_GPU. */
+/* For loop tests: the host's, and on a GPU also MFAB_PLACEMENT_GPU. */
 int placement_count(void);
 
 mfab_ftm_t *make_ftm(mfab_ftm_options_t options);

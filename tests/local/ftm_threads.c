@@ -64,7 +64,7 @@ START_TEST(every_owner_hears_once_and_no_block_is_reused_early) {
   mfab_stream_t streams[WORKERS];
   ftm = make_ftm((mfab_ftm_options_t){.capacity = 5,
                                       .overflow = _i == 1 ? MFAB_OVERFLOW_DROP : MFAB_OVERFLOW_REFUSE,
-                                      .placement = _i == 2 ? MFAB_PLACE_GPU : MFAB_PLACE_HOST});
+                                      .placement = _i == 2 ? MFAB_PLACEMENT_GPU : MFAB_PLACEMENT_HOST});
   next_tag = faults = 0;
   tags = test_backend == MFAB_BACKEND_CPU ? LEDGER_TAGS : 2000;
   assert_ok(mfab_pool_create(test_device, 64, BLOCKS, &pool));

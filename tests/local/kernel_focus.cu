@@ -13,7 +13,7 @@ mfab_ftm_view_t view_of(mfab_ftm_t *ftm) {
 
 /* Each item's tensor is one word, which holds its tag's hash. */
 __device__ mfab_item_t write_item(uint64_t *words, uint64_t tag) {
-  mfab_item_t item = {{words + tag, {MFAB_UINT, 64, 1}}, tag};
+  mfab_item_t item = {{words + tag, {MFAB_DTYPE_UINT, 64, 1}}, tag};
   words[tag] = record_hash(tag, 0);
   return item;
 }
@@ -29,7 +29,7 @@ __global__ void push_one_each(mfab_ftm_view_t view, uint64_t *words, uint64_t *p
 }
 
 START_TEST(kernels_push_and_the_host_pops) {
-  mfab_ftm_t *ftm = make_placed_ftm(40, MFAB_PLACE_GPU);
+  mfab_ftm_t *ftm = make_placed_ftm(40, MFAB_PLACEMENT_GPU);
   on_gpu<uint64_t> words(64);
   on_gpu<uint64_t> pushed;
   mfab_lease_t leases[64];
@@ -53,7 +53,7 @@ START_TEST(kernels_push_and_the_host_pops) {
 END_TEST
 
 START_TEST(kernels_are_held_to_the_cap_of_each_producer) {
-  mfab_ftm_t *ftm = make_ftm({0, 40, 3, MFAB_OVERFLOW_REFUSE, MFAB_PLACE_GPU});
+  mfab_ftm_t *ftm = make_ftm({0, 40, 3, MFAB_OVERFLOW_REFUSE, MFAB_PLACEMENT_GPU});
   on_gpu<uint64_t> words(64);
   on_gpu<uint64_t> pushed;
   run(push_one_each, 1, 64, view_of(ftm), words.get(), pushed.get());
@@ -76,7 +76,7 @@ __global__ void pop_and_release(mfab_ftm_view_t view, uint64_t *wrong) {
 }
 
 START_TEST(a_host_owner_hears_once_what_kernels_did) {
-  mfab_ftm_t *ftm = make_placed_ftm(20, MFAB_PLACE_GPU);
+  mfab_ftm_t *ftm = make_placed_ftm(20, MFAB_PLACEMENT_GPU);
   on_gpu<uint64_t> wrong;
   for (uint64_t tag = 0; tag < 20; tag++) {
     mfab_item_t item = item_tagged(tag);
@@ -97,7 +97,7 @@ START_TEST(a_host_owner_hears_once_what_kernels_did) {
 END_TEST
 
 START_TEST(a_focus_view_of_another_layout_is_refused) {
-  mfab_ftm_t *ftm = make_placed_ftm(4, MFAB_PLACE_GPU);
+  mfab_ftm_t *ftm = make_placed_ftm(4, MFAB_PLACEMENT_GPU);
   mfab_ftm_view_t view = view_of(ftm);
   on_gpu<uint64_t> word;
   on_gpu<uint64_t> moved;
@@ -142,7 +142,7 @@ __global__ void relay(mfab_ftm_view_t view, uint64_t *words, uint64_t each, rela
 START_TEST(kernels_hand_tensors_to_each_other) {
   constexpr uint64_t EACH = 10;
   constexpr uint64_t TOTAL = 4 * 8 * EACH;
-  mfab_ftm_t *ftm = make_placed_ftm(_i ? 64 : 5, MFAB_PLACE_GPU);
+  mfab_ftm_t *ftm = make_placed_ftm(_i ? 64 : 5, MFAB_PLACEMENT_GPU);
   on_gpu<uint64_t> words(TOTAL);
   on_gpu<relay_totals> totals;
   run(relay, 4, 8, view_of(ftm), words.get(), EACH, totals.get());
@@ -187,7 +187,7 @@ mfab_status_t on_a_busy_gpu(Call call) {
 }
 
 START_TEST(a_push_or_pop_that_times_out_does_not_happen_later) {
-  mfab_ftm_t *ftm = make_placed_ftm(4, MFAB_PLACE_GPU);
+  mfab_ftm_t *ftm = make_placed_ftm(4, MFAB_PLACEMENT_GPU);
   mfab_lease_t lease;
   go = static_cast<uint64_t *>(test_alloc(MFAB_MEMORY_PINNED, sizeof *go));
   assert_ok(push_item(ftm, item_tagged(0)));

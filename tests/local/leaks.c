@@ -18,14 +18,15 @@ static long taken;
 static long returned;
 static long fails_at; /* the taking that fails, counted from 1 */
 
-static mfab_status_t count_alloc(mfab_device_t *device, mfab_memory_t kind, size_t bytes, void **memory) {
+static mfab_status_t count_alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes,
+                                 void **memory) {
   if (--fails_at == 0)
     return mfab_fail(MFAB_ERR_MEMORY, "an injected fault");
   taken++;
   return real.alloc(device, kind, bytes, memory);
 }
 
-static mfab_status_t count_free(mfab_device_t *device, mfab_memory_t kind, void *memory) {
+static mfab_status_t count_free(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
   returned++;
   return real.free(device, kind, memory);
 }
@@ -92,8 +93,9 @@ static mfab_status_t open_site(site_t *site) {
   if (status < 0 || (status = mfab_pbm_writer_create(site->pbm, 16, &site->writer)) < 0 ||
       (status = mfab_pool_create(test_device, 256, 4, &site->pool)) < 0)
     return status;
-  mfab_ftm_options_t options[] = {{sizeof *options, 8, 4, MFAB_OVERFLOW_DEMOTE, MFAB_PLACE_HOST, site->pbm},
-                                  {sizeof *options, 8, 4, MFAB_OVERFLOW_REFUSE, MFAB_PLACE_GPU, NULL}};
+  mfab_ftm_options_t options[] = {
+      {sizeof *options, 8, 4, MFAB_OVERFLOW_DEMOTE, MFAB_PLACEMENT_HOST, site->pbm},
+      {sizeof *options, 8, 4, MFAB_OVERFLOW_REFUSE, MFAB_PLACEMENT_GPU, NULL}};
   for (int i = 0; status >= 0 && i < PLACEMENTS && i < placement_count(); i++)
     status = mfab_ftm_create(test_device, &options[i], &site->ftms[i]);
   return status;
@@ -128,7 +130,7 @@ START_TEST(a_hundred_thousand_cycles_take_no_memory) {
   enum { WARM_UP = 1000 };
   site_t site = {0};
   assert_ok(open_site(&site));
-  mfab_subscription_t *reader = subscribe(site.pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(site.pbm, MFAB_DELIVERY_RELIABLE);
   uint64_t *moved = test_alloc(MFAB_MEMORY_PINNED, sizeof *moved);
   long taken_by_set_up = taken;
   usage_t before = {0};
@@ -153,7 +155,7 @@ START_TEST(mailboxes_return_all_that_they_took) {
     if (i == 0)
       before = measure();
     assert_ok(open_site(&site));
-    subscribe(site.pbm, MFAB_LOSSY);
+    subscribe(site.pbm, MFAB_DELIVERY_LOSSY);
     assert_ok(push_item(site.ftms[0], item_tagged(0)));
     close_site(&site);
   }

@@ -49,7 +49,8 @@ START_TEST(the_fabric_opens_with_the_expected_links) {
                                                     : wiring->transport ? wiring->transport
                                                                         : chosen);
   }
-  assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(job.fabric), MFAB_RELIABLE, &conformance_inbox, job.stream));
+  assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE, &conformance_inbox,
+                               job.stream));
 }
 END_TEST
 

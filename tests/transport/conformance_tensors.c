@@ -12,14 +12,14 @@ typedef struct view {
 } view_t;
 
 static const view_t views[] = {
-    {0, {MFAB_FLOAT, 32, 1}, 2, {16, 32}, {32, 1}},         /* dense */
-    {259, {MFAB_UINT, 8, 1}, 3, {3, 9, 7}, {4096, 128, 1}}, /* a tile at an odd offset */
-    {64, {MFAB_FLOAT, 16, 1}, 2, {20, 12}, {1, 20}},        /* transposed */
-    {8000, {MFAB_INT, 64, 1}, 2, {5, 6}, {-40, -3}},        /* flipped both ways */
-    {4096, {MFAB_UINT, 8, 1}, 2, {0, 5}, {5, 1}},           /* empty */
-    {12, {MFAB_FLOAT, 32, 1}, 0, {0}, {0}},                 /* a scalar */
-    {512, {MFAB_FLOAT, 32, 4}, 2, {6, 4}, {0, 2}},          /* one row of vectors, repeated */
-    {1024, {MFAB_UINT, 8, 3}, 8, {2, 2, 1, 2, 2, 2, 2, 2}, {1, 700, 5, 300, 2, 90, 4, 20}},
+    {0, {MFAB_DTYPE_FLOAT, 32, 1}, 2, {16, 32}, {32, 1}},         /* dense */
+    {259, {MFAB_DTYPE_UINT, 8, 1}, 3, {3, 9, 7}, {4096, 128, 1}}, /* a tile at an odd offset */
+    {64, {MFAB_DTYPE_FLOAT, 16, 1}, 2, {20, 12}, {1, 20}},        /* transposed */
+    {8000, {MFAB_DTYPE_INT, 64, 1}, 2, {5, 6}, {-40, -3}},        /* flipped both ways */
+    {4096, {MFAB_DTYPE_UINT, 8, 1}, 2, {0, 5}, {5, 1}},           /* empty */
+    {12, {MFAB_DTYPE_FLOAT, 32, 1}, 0, {0}, {0}},                 /* a scalar */
+    {512, {MFAB_DTYPE_FLOAT, 32, 4}, 2, {6, 4}, {0, 2}},          /* one row of vectors, repeated */
+    {1024, {MFAB_DTYPE_UINT, 8, 3}, 8, {2, 2, 1, 2, 2, 2, 2, 2}, {1, 700, 5, 300, 2, 90, 4, 20}},
 };
 enum { VIEWS = sizeof views / sizeof *views };
 
@@ -90,8 +90,8 @@ static uint64_t send_views(uint8_t *memory, ledger_t *ledger) {
   return bytes;
 }
 
-static void expect_traffic(mfab_traffic_stats_t before, uint64_t bytes, bool lent) {
-  mfab_traffic_stats_t after = job_traffic();
+static void expect_traffic(mfab_fabric_stats_t before, uint64_t bytes, bool lent) {
+  mfab_fabric_stats_t after = job_traffic();
   bool through_host = job_link(job.rank, job.next).kind == MFAB_LINK_MPI;
   ck_assert_uint_eq(after.tensors_sent - before.tensors_sent, VIEWS);
   ck_assert_uint_eq(after.tensors_received - before.tensors_received, VIEWS);
@@ -105,7 +105,7 @@ START_TEST(tensors_of_every_layout_arrive_by_the_expected_path) {
   mfab_pool_t *pool = NULL;
   void *memory = NULL;
   ledger_t ledger = {0};
-  mfab_traffic_stats_t before = job_traffic();
+  mfab_fabric_stats_t before = job_traffic();
   job_barrier();
   if (_i == IN_POOL) {
     assert_ok(mfab_fabric_create_pool(job.fabric, BUFFER_BYTES, 1, &pool));
@@ -228,6 +228,26 @@ START_TEST(unregister_waits_for_the_regions_tensors) {
 }
 END_TEST
 
+START_TEST(a_held_view_stays_readable_after_its_region_is_unregistered) {
+  void *memory = job_alloc(MFAB_MEMORY_SHAREABLE, BUFFER_BYTES);
+  mfab_item_t item = job_bytes_item(memory, BUFFER_BYTES, 5);
+  mfab_hold_t *hold = NULL;
+  job_fill(memory, BUFFER_BYTES, 5);
+  assert_ok(mfab_fabric_register(job.fabric, memory, BUFFER_BYTES));
+  job_send(job.next, &item, 1, NULL);
+  mfab_lease_t lease = job_pop();
+  assert_ok(mfab_memory_hold(job.device, lease.item.tensor.data, &hold));
+  ck_assert_ptr_nonnull(hold);
+  job_release(&lease);
+  assert_ok(mfab_fabric_unregister(job.fabric, memory));
+  job_barrier();
+  job_expect_bytes(&lease.item, BUFFER_BYTES, 5);
+  assert_ok(mfab_memory_let_go(hold));
+  job_barrier();
+  job_free(MFAB_MEMORY_SHAREABLE, memory);
+}
+END_TEST
+
 START_TEST(all_to_all_passes_through_focus_mailboxes_of_two) {
   enum { EACH = 7, TILE_BYTES = 200, MOST_RANKS = 4 };
   mfab_pool_t *pool = NULL;
@@ -284,6 +304,7 @@ void add_tensor_tests(TCase *roomy, TCase *tight) {
   tcase_add_test(roomy, more_bytes_than_the_staging_space_holds_arrive_in_order);
   tcase_add_test(roomy, tensors_beyond_the_credit_are_refused_at_once);
   tcase_add_test(roomy, unregister_waits_for_the_regions_tensors);
+  tcase_add_test(roomy, a_held_view_stays_readable_after_its_region_is_unregistered);
   tcase_add_test(roomy, close_returns_the_tensors_that_nobody_popped);
   tcase_add_test(tight, all_to_all_passes_through_focus_mailboxes_of_two);
   tcase_add_test(tight, close_returns_the_tensors_that_nobody_popped);

@@ -16,7 +16,7 @@ static void require(mfab_status_t status) {
 int main(int argc, char **argv) {
   mfab_fabric_t *fabric = NULL;
   mfab_pool_t *pool = NULL;
-  mfab_lease_t lease = {.item.tensor.dtype = {MFAB_UINT, 8, 1}};
+  mfab_lease_t lease = {.item.tensor.dtype = {MFAB_DTYPE_UINT, 8, 1}};
   uint32_t sent = 0;
   require(mfab_fabric_open(NULL, &fabric));
   if (mfab_fabric_rank(fabric) == 0) {

@@ -97,23 +97,23 @@ void job_barrier(void) {
 
 mfab_link_info_t job_link(int from, int to) {
   mfab_link_info_t link = {.size = sizeof link};
-  assert_ok(mfab_fabric_get_link(job.fabric, from, to, &link));
+  assert_ok(mfab_fabric_get_link_info(job.fabric, from, to, &link));
   return link;
 }
 
-mfab_traffic_stats_t job_traffic(void) {
-  mfab_traffic_stats_t traffic = {.size = sizeof traffic};
-  assert_ok(mfab_fabric_get_traffic(job.fabric, &traffic));
+mfab_fabric_stats_t job_traffic(void) {
+  mfab_fabric_stats_t traffic = {.size = sizeof traffic};
+  assert_ok(mfab_fabric_get_stats(job.fabric, &traffic));
   return traffic;
 }
 
-void *job_alloc(mfab_memory_t kind, size_t bytes) {
+void *job_alloc(mfab_memory_kind_t kind, size_t bytes) {
   void *memory = NULL;
   assert_ok(mfab_memory_alloc(job.device, kind, bytes, &memory));
   return memory;
 }
 
-void job_free(mfab_memory_t kind, void *memory) {
+void job_free(mfab_memory_kind_t kind, void *memory) {
   assert_ok(mfab_memory_free(job.device, kind, memory));
 }
 
@@ -155,7 +155,7 @@ void ledger_expect(const ledger_t *ledger, uint32_t first, uint32_t count, mfab_
 }
 
 mfab_item_t job_bytes_item(void *memory, size_t bytes, uint64_t seed) {
-  return (mfab_item_t){.tensor = {memory, {MFAB_UINT, 8, 1}, 1, {(int64_t)bytes}, {1}}, .tag = seed};
+  return (mfab_item_t){.tensor = {memory, {MFAB_DTYPE_UINT, 8, 1}, 1, {(int64_t)bytes}, {1}}, .tag = seed};
 }
 
 void job_send(int rank, const mfab_item_t *items, uint32_t count, ledger_t *ledger) {
@@ -197,7 +197,7 @@ bool job_pass_on(void *memory, size_t bytes) {
   static uint64_t passes;
   uint64_t first_seed = ++passes * MOST_RANKS;
   mfab_item_t item = job_bytes_item(memory, bytes, first_seed + (uint64_t)job.rank);
-  mfab_traffic_stats_t before = job_traffic();
+  mfab_fabric_stats_t before = job_traffic();
   job_fill(memory, bytes, item.tag);
   job_send(job.next, &item, 1, NULL);
   mfab_lease_t lease = job_pop();
@@ -205,7 +205,7 @@ bool job_pass_on(void *memory, size_t bytes) {
   job_release(&lease);
   job_flush();
   job_barrier();
-  mfab_traffic_stats_t after = job_traffic();
+  mfab_fabric_stats_t after = job_traffic();
   uint64_t lent = after.bytes_zero_copy - before.bytes_zero_copy;
   ck_assert_uint_eq(lent + after.bytes_device_copy + after.bytes_through_host,
                     before.bytes_device_copy + before.bytes_through_host + bytes);

@@ -42,10 +42,10 @@ void job_barrier(void);
 uint64_t job_share(int from, uint64_t value);
 
 mfab_link_info_t job_link(int from, int to);
-mfab_traffic_stats_t job_traffic(void);
+mfab_fabric_stats_t job_traffic(void);
 
-void *job_alloc(mfab_memory_t kind, size_t bytes);
-void job_free(mfab_memory_t kind, void *memory);
+void *job_alloc(mfab_memory_kind_t kind, size_t bytes);
+void job_free(mfab_memory_kind_t kind, void *memory);
 void job_copy(void *to, const void *from, size_t bytes);
 
 /* Byte `index` of the data with this seed. */

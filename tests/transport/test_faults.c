@@ -174,7 +174,7 @@ START_TEST(an_empty_outbox_and_a_full_inbox_are_polled_sparingly) {
   mfab_subscription_t *inbox = NULL;
   uint64_t pushed = 0;
   job_open((mfab_fabric_options_t){.mailbox_records = 2});
-  assert_ok(mfab_pbm_subscribe(job.fabric->inbox, MFAB_RELIABLE, &inbox, job.stream));
+  assert_ok(mfab_pbm_subscribe(job.fabric->inbox, MFAB_DELIVERY_RELIABLE, &inbox, job.stream));
   for (size_t i = 0; i < sizeof records; i++) {
     assert_ok(mfab_pbm_try_push(job.fabric->outbox, &records[i], 1, &pushed, job.stream));
     for (double start_s = job_now_s(); job_traffic().records_sent <= i;)
@@ -326,7 +326,7 @@ END_TEST
 
 static bool advises_unbinding(void) {
   mfab_rank_info_t info = {.size = sizeof info};
-  assert_ok(mfab_fabric_get_rank(job.fabric, 1, &info));
+  assert_ok(mfab_fabric_get_rank_info(job.fabric, 1, &info));
   return strstr(info.advice, "--bind-to none") != NULL;
 }
 

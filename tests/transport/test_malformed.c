@@ -54,7 +54,7 @@ typedef struct forgery {
   MFAB_MESSAGE_TENSORS, offsetof(tensors_t, list[1]), {                                                      \
     .tensors = { {TENSORS_AT, 256}, 0, {{__VA_ARGS__}} }                                                     \
   }
-#define BYTES(count, stride) .item.tensor = {NULL, {MFAB_UINT, 8, 1}, 1, {count}, {stride}}
+#define BYTES(count, stride) .item.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 1, {count}, {stride}}
 
 static const forgery_t forgeries[] = {
     {"do not fit the lane", MFAB_MESSAGE_RECORDS, 3, {.records = {.answered = 0}}},

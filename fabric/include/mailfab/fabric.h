@@ -51,10 +51,11 @@ MFAB_API int mfab_launcher_rank(void);
 MFAB_API int mfab_fabric_rank(const mfab_fabric_t *fabric);
 MFAB_API int mfab_fabric_ranks(const mfab_fabric_t *fabric);
 MFAB_API mfab_device_t *mfab_fabric_device(mfab_fabric_t *fabric);
-MFAB_API mfab_status_t mfab_fabric_get_rank(const mfab_fabric_t *fabric, int rank, mfab_rank_info_t *info);
-MFAB_API mfab_status_t mfab_fabric_get_link(const mfab_fabric_t *fabric, int from, int to,
-                                            mfab_link_info_t *info);
-MFAB_API mfab_status_t mfab_fabric_get_traffic(const mfab_fabric_t *fabric, mfab_traffic_stats_t *stats);
+MFAB_API mfab_status_t mfab_fabric_get_rank_info(const mfab_fabric_t *fabric, int rank,
+                                                 mfab_rank_info_t *info);
+MFAB_API mfab_status_t mfab_fabric_get_link_info(const mfab_fabric_t *fabric, int from, int to,
+                                                 mfab_link_info_t *info);
+MFAB_API mfab_status_t mfab_fabric_get_stats(const mfab_fabric_t *fabric, mfab_fabric_stats_t *stats);
 
 /* Under Open MPI 5 with `--with-ft ulfm`, a fabric outlives ranks that die after it has opened. Tensors that
  * they held return as MFAB_OUTCOME_LOST, a send to one is MFAB_ERR_PEER, and in a gather it gives zeros.

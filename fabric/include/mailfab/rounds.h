@@ -20,6 +20,7 @@ typedef struct mfab_rounds mfab_rounds_t;
 typedef struct mfab_producer {
   uint32_t id; /* unique in the job, and below MFAB_MAX_PRODUCERS */
   uint32_t tiles;
+  uint32_t reserved[2]; /* zero */
 } mfab_producer_t;
 
 /* Gives 64 bits that travel with a tile: to every rank in its choice, and to its worker in its item. It runs

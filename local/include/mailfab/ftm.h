@@ -71,8 +71,8 @@ typedef struct mfab_demoted {
 } mfab_demoted_t;
 
 typedef enum mfab_placement {
-  MFAB_PLACE_HOST, /* a handoff launches no kernel */
-  MFAB_PLACE_GPU,  /* kernels push and pop too; a host push or pop waits for its stream */
+  MFAB_PLACEMENT_HOST, /* a handoff launches no kernel */
+  MFAB_PLACEMENT_GPU,  /* kernels push and pop too; a host push or pop waits for its stream */
 } mfab_placement_t;
 
 typedef struct mfab_ftm_options {
@@ -80,7 +80,7 @@ typedef struct mfab_ftm_options {
   uint32_t capacity;     /* items waiting or leased; default 1,024 */
   uint32_t producer_cap; /* the most of them from one producer; more are refused. 0 is no cap */
   mfab_overflow_t overflow;
-  mfab_placement_t placement; /* MFAB_PLACE_GPU takes MFAB_OVERFLOW_REFUSE only */
+  mfab_placement_t placement; /* MFAB_PLACEMENT_GPU takes MFAB_OVERFLOW_REFUSE only */
   mfab_pbm_t *demote_to;
 } mfab_ftm_options_t;
 

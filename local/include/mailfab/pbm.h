@@ -21,8 +21,8 @@ typedef struct mfab_pbm_options {
 } mfab_pbm_options_t;
 
 typedef enum mfab_delivery {
-  MFAB_RELIABLE, /* sees every record, and holds producers back when it lags */
-  MFAB_LOSSY,    /* never holds producers back, and counts what it missed */
+  MFAB_DELIVERY_RELIABLE, /* sees every record, and holds producers back when it lags */
+  MFAB_DELIVERY_LOSSY,    /* never holds producers back, and counts what it missed */
 } mfab_delivery_t;
 
 typedef struct mfab_pbm_stats {

@@ -10,15 +10,15 @@ MFAB_BEGIN_DECLS
 
 /* DLPack's type codes. Any other code passes through unchanged. */
 enum {
-  MFAB_INT = 0,
-  MFAB_UINT = 1,
-  MFAB_FLOAT = 2,
-  MFAB_BFLOAT = 4,
-  MFAB_COMPLEX = 5,
-  MFAB_BOOL = 6,
-  MFAB_FLOAT8_E4M3FN = 10,
-  MFAB_FLOAT8_E5M2 = 12,
-  MFAB_FLOAT4_E2M1FN = 17,
+  MFAB_DTYPE_INT = 0,
+  MFAB_DTYPE_UINT = 1,
+  MFAB_DTYPE_FLOAT = 2,
+  MFAB_DTYPE_BFLOAT = 4,
+  MFAB_DTYPE_COMPLEX = 5,
+  MFAB_DTYPE_BOOL = 6,
+  MFAB_DTYPE_FLOAT8_E4M3FN = 10,
+  MFAB_DTYPE_FLOAT8_E5M2 = 12,
+  MFAB_DTYPE_FLOAT4_E2M1FN = 17,
 };
 
 /* Laid out as DLPack's DLDataType. */

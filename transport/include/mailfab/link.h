@@ -27,7 +27,7 @@ typedef struct mfab_link_info {
 } mfab_link_info_t;
 
 /* What this rank has sent and received. */
-typedef struct mfab_traffic_stats {
+typedef struct mfab_fabric_stats {
   size_t size;
   uint64_t records_sent; /* once for each peer */
   uint64_t records_received;
@@ -37,7 +37,7 @@ typedef struct mfab_traffic_stats {
   uint64_t bytes_device_copy;
   uint64_t bytes_through_host;
   uint64_t parcels_sent; /* packed messages and gather copies of tensors */
-} mfab_traffic_stats_t;
+} mfab_fabric_stats_t;
 
 /* A pair of one-way rings to a p2p peer, for kernels; see <mailfab/lane.cuh>. */
 #define MFAB_LANE_LAYOUT 0x4d4c0001U

@@ -27,9 +27,9 @@ typedef struct mfab_ftm_counters {
   mfab_histogram_t latency_ns;
 } mfab_ftm_counters_t;
 
-typedef struct mfab_ftm_control {
+struct mfab_ftm_control {
   mfab_ftm_counters_t counters;
   uint64_t held_by[MFAB_MAX_PRODUCERS]; /* kept only under a cap */
-} mfab_ftm_control_t;
+};
 
 #endif
