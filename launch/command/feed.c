@@ -1,154 +1,85 @@
 #include "launch/command/feed.h"
 
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+enum { PITCH_ALIGNMENT = 16 };
 
-enum { BUFFERS = 3, PITCH_ALIGNMENT = 16 };
-
-struct feed {
-  source_t *source;
-  volatile sig_atomic_t interrupt;
-  uint64_t most_frames;
-  uint32_t pitch;
-  size_t frame_bytes;
-
-  mfab_device_t *device;
-  mfab_pool_t *pool;
-  uint8_t *buffers;
-  mfab_event_t uploaded[BUFFERS];
-  uint64_t taken;
-
-  bool started;
-  pthread_t reader;
-  pthread_mutex_t lock; /* guards the rest */
-  pthread_cond_t room;
-  uint64_t read;
-  uint64_t recycled;
-  bool closing;
-  mfab_status_t end; /* MFAB_OK until the reader stops */
-  char error[1024];
-};
-
-mfab_status_t feed_open(const char *name, uint64_t most_frames, double timeout_s, feed_t **feed) {
-  feed_t *made = *feed = calloc(1, sizeof *made);
-  if (!made)
-    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for a source");
-  made->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  made->room = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-  made->most_frames = most_frames ? most_frames : UINT64_MAX;
-  mfab_status_t status = source_open(name, &(source_options_t){timeout_s, &made->interrupt}, &made->source);
-  if (status < 0)
-    return status;
-  made->pitch = (feed_info(made)->width + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
-  made->frame_bytes = (size_t)made->pitch * feed_info(made)->height;
-  return MFAB_OK;
+static uint32_t pitch_for(uint32_t width) {
+  return (width + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
 }
 
-static uint8_t *buffer_of(const feed_t *feed, uint64_t frame) {
-  return feed->buffers + frame % BUFFERS * feed->frame_bytes;
-}
-
-static void *read_ahead(void *context) {
-  feed_t *feed = context;
-  pthread_mutex_lock(&feed->lock);
-  while (feed->end == MFAB_OK && !feed->closing) {
-    uint64_t frame = feed->read;
-    if (frame - feed->recycled == BUFFERS) {
-      pthread_cond_wait(&feed->room, &feed->lock);
-      continue;
-    }
-    pthread_mutex_unlock(&feed->lock);
-    mfab_status_t status =
-        frame == feed->most_frames
-            ? MFAB_EMPTY
-            : source_read(feed->source, &(source_frame_t){buffer_of(feed, frame), feed->pitch});
-    pthread_mutex_lock(&feed->lock);
-    feed->read += status == MFAB_OK;
-    feed->end = status;
+/* Buffers and blocks have the same layout, so that one copy moves a frame. */
+static source_frame_t planes_at(const source_info_t *info, uint8_t *start) {
+  source_frame_t planes = {.luma = start,
+                           .luma_pitch = pitch_for(info->width),
+                           .chroma_pitch = pitch_for(source_chroma_width(info))};
+  if (info->format != MFAB_PIXELS_GREY) {
+    planes.chroma[0] = start + planes.luma_pitch * info->height;
+    planes.chroma[1] = planes.chroma[0] + planes.chroma_pitch * source_chroma_height(info);
   }
-  (void)snprintf(feed->error, sizeof feed->error, "%s", mfab_last_error());
-  pthread_mutex_unlock(&feed->lock);
-  return NULL;
+  return planes;
 }
 
-mfab_status_t feed_start(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks) {
+size_t feed_frame_bytes(const feed_t *feed) {
+  const source_info_t *info = reader_info(feed->reader);
+  return (size_t)pitch_for(info->width) * info->height +
+         (size_t)2 * pitch_for(source_chroma_width(info)) * source_chroma_height(info);
+}
+
+mfab_status_t feed_prepare(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks) {
+  size_t bytes = feed_frame_bytes(feed);
   feed->device = mfab_fabric_device(fabric);
-  mfab_status_t status = mfab_fabric_create_pool(fabric, feed->frame_bytes, blocks, &feed->pool);
+  mfab_status_t status = mfab_fabric_create_pool(fabric, bytes, blocks, &feed->pool);
   if (status >= 0)
-    status = mfab_memory_alloc(feed->device, MFAB_MEMORY_PINNED, BUFFERS * feed->frame_bytes,
-                               (void **)&feed->buffers);
-  for (int i = 0; status >= 0 && i < BUFFERS; i++)
-    status = mfab_event_create(feed->device, &feed->uploaded[i]);
-  if (status < 0)
-    return status;
-  int cause = pthread_create(&feed->reader, NULL, read_ahead, feed);
-  feed->started = cause == 0;
-  return feed->started ? MFAB_OK : mfab_fail(MFAB_ERR_SYSTEM, "cannot start a reader: %s", strerror(cause));
-}
-
-void feed_close(feed_t *feed) {
-  if (!feed)
-    return;
-  if (feed->started) {
-    pthread_mutex_lock(&feed->lock);
-    feed->closing = true;
-    feed->interrupt = 1;
-    pthread_cond_signal(&feed->room);
-    pthread_mutex_unlock(&feed->lock);
-    pthread_join(feed->reader, NULL);
+    status =
+        mfab_memory_alloc(feed->device, MFAB_MEMORY_PINNED, READER_BUFFERS * bytes, (void **)&feed->pinned);
+  for (size_t i = 0; status >= 0 && i < READER_BUFFERS; i++) {
+    feed->buffers[i] = planes_at(reader_info(feed->reader), feed->pinned + i * bytes);
+    status = mfab_event_create(feed->device, &feed->uploads[i].done);
   }
-  source_close(feed->source);
-  /* A device that fails here fails the fabric's close too, which reports it. */
-  for (int i = 0; i < BUFFERS; i++)
-    (void)mfab_event_destroy(feed->device, feed->uploaded[i]);
-  (void)mfab_memory_free(feed->device, MFAB_MEMORY_PINNED, feed->buffers);
-  free(feed);
-}
-
-const source_info_t *feed_info(const feed_t *feed) {
-  return source_info(feed->source);
-}
-
-uint32_t feed_pitch(const feed_t *feed) {
-  return feed->pitch;
-}
-
-mfab_pool_t *feed_pool(const feed_t *feed) {
-  return feed->pool;
-}
-
-mfab_status_t feed_poll(feed_t *feed) {
-  mfab_status_t status = MFAB_OK;
-  pthread_mutex_lock(&feed->lock);
-  while (feed->recycled < feed->taken &&
-         (status = mfab_event_query(feed->device, feed->uploaded[feed->recycled % BUFFERS])) == MFAB_OK) {
-    feed->recycled++;
-    pthread_cond_signal(&feed->room);
-  }
-  if (status >= 0 && feed->taken < feed->read)
-    status = MFAB_OK;
-  else if (status >= 0)
-    status = feed->end < 0          ? mfab_fail(feed->end, "%s", feed->error)
-             : feed->end == MFAB_OK ? MFAB_QUEUED
-                                    : MFAB_EMPTY;
-  pthread_mutex_unlock(&feed->lock);
   return status;
 }
 
-mfab_status_t feed_take(feed_t *feed, void **block, mfab_stream_t stream) {
-  uint64_t frame = feed->taken++;
-  *block = NULL;
-  mfab_status_t status = mfab_pool_try_acquire(feed->pool, block, stream);
-  if (status == MFAB_OK)
-    status = mfab_memory_copy(feed->device, *block, buffer_of(feed, frame), feed->frame_bytes, stream);
-  return status < 0 ? status : mfab_event_record(feed->device, feed->uploaded[frame % BUFFERS], stream);
+/* A device that fails here fails the fabric's close too, which reports it. */
+void feed_close(feed_t *feed) {
+  reader_close(feed->reader);
+  for (int i = 0; feed->device && i < READER_BUFFERS; i++)
+    (void)mfab_event_destroy(feed->device, feed->uploads[i].done);
+  if (feed->device)
+    (void)mfab_memory_free(feed->device, MFAB_MEMORY_PINNED, feed->pinned);
 }
 
-const char *feed_warning(feed_t *feed) {
-  pthread_mutex_lock(&feed->lock);
-  bool ended = feed->end == MFAB_EMPTY && feed->read < feed->most_frames;
-  pthread_mutex_unlock(&feed->lock);
-  return ended ? source_warning(feed->source) : NULL;
+mfab_status_t feed_poll(feed_t *feed) {
+  for (; feed->recycled < feed->taken; feed->recycled++) {
+    const struct upload *upload = &feed->uploads[feed->recycled % READER_BUFFERS];
+    mfab_status_t status = mfab_event_query(feed->device, upload->done);
+    if (status < 0)
+      return status;
+    if (status != MFAB_OK)
+      break;
+    reader_recycle(feed->reader, upload->buffer);
+  }
+  return reader_poll(feed->reader, &feed->state);
+}
+
+mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, uint64_t *number,
+                        mfab_stream_t stream) {
+  const source_info_t *info = reader_info(feed->reader);
+  read_frame_t taken = reader_take(feed->reader);
+  struct upload *upload = &feed->uploads[feed->taken++ % READER_BUFFERS];
+  void *block = NULL;
+  upload->buffer = taken.buffer;
+  *number = taken.number;
+  *frame = (mfab_frame_t){0};
+  mfab_status_t status = wanted ? mfab_pool_try_acquire(feed->pool, &block, stream) : MFAB_EMPTY;
+  if (status == MFAB_OK) {
+    source_frame_t planes = planes_at(info, block);
+    *frame = (mfab_frame_t){.data = block,
+                            .chroma = {planes.chroma[0], planes.chroma[1]},
+                            .pitch = (uint32_t)planes.luma_pitch,
+                            .chroma_pitch = (uint32_t)planes.chroma_pitch,
+                            .format = info->format,
+                            .colour = taken.colour};
+    status = mfab_memory_copy(feed->device, block, feed->buffers[taken.buffer].luma, feed_frame_bytes(feed),
+                              stream);
+  }
+  return status < 0 ? status : mfab_event_record(feed->device, upload->done, stream);
 }

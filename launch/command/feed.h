@@ -1,37 +1,38 @@
-/* A feed brings one source's frames into pool blocks on the device. A thread of its own reads ahead, so that
- * decoding overlaps the rounds and a slow source never keeps this rank from answering its peers. */
+/* A feed brings the frames that a reader has ready into pool blocks on the device. */
 #ifndef MAILFAB_COMMAND_FEED_H
 #define MAILFAB_COMMAND_FEED_H
 
-#include "launch/video/source.h"
+#include "launch/video/reader.h"
 
 #include <mailfab/mailfab.h>
 
-typedef struct feed feed_t;
+typedef struct feed {
+  reader_t *reader;
+  reader_state_t state; /* as of the last poll */
+  mfab_pool_t *pool;
 
-/* Only a live run has the three in the middle. */
-typedef enum health { HEALTH_OK, HEALTH_STALLED, HEALTH_FROZEN, HEALTH_DOWN, HEALTH_ENDED } health_t;
+  mfab_device_t *device;
+  uint8_t *pinned;
+  source_frame_t buffers[READER_BUFFERS];
+  struct upload {
+    uint32_t buffer;
+    mfab_event_t done;
+  } uploads[READER_BUFFERS];
+  uint64_t taken;
+  uint64_t recycled;
+} feed_t;
 
-static inline const char *health_name(health_t health) {
-  return (const char *[]){"ok", "stalled", "frozen", "down", "ended"}[health];
-}
+size_t feed_frame_bytes(const feed_t *feed);
 
-/* `most_frames` 0 is all. Close it after an error too. */
-mfab_status_t feed_open(const char *name, uint64_t most_frames, double timeout_s, feed_t **feed);
-mfab_status_t feed_start(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks);
-/* No upload may be running. */
+/* Once the reader knows its size. Close it after an error too, with no upload running. */
+mfab_status_t feed_prepare(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks);
 void feed_close(feed_t *feed);
 
-const source_info_t *feed_info(const feed_t *feed);
-uint32_t feed_pitch(const feed_t *feed);
-mfab_pool_t *feed_pool(const feed_t *feed);
-
-/* MFAB_OK when a frame is ready, MFAB_QUEUED while it is being read, and MFAB_EMPTY at the end. */
+/* Renews `state`. An error is the source's, or the device's. */
 mfab_status_t feed_poll(feed_t *feed);
-/* Uploads the ready frame. With no free block the frame is dropped, and `*block` is null. */
-mfab_status_t feed_take(feed_t *feed, void **block, mfab_stream_t stream);
-
-/* How a source that has ended was damaged, or NULL. */
-const char *feed_warning(feed_t *feed);
+/* Uploads the oldest ready frame into a block of the pool. Unless it is `wanted` and a block is free, it is
+ * dropped, and `frame->data` is null. */
+mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, uint64_t *number,
+                        mfab_stream_t stream);
 
 #endif

@@ -9,7 +9,7 @@ static mfab_status_t print_ranks(mfab_fabric_t *fabric) {
   printf("\nRanks\n");
   for (int rank = 0; status >= 0 && rank < mfab_fabric_ranks(fabric); rank++) {
     mfab_rank_info_t info = {.size = sizeof info};
-    if ((status = mfab_fabric_get_rank(fabric, rank, &info)) < 0)
+    if ((status = mfab_fabric_get_rank_info(fabric, rank, &info)) < 0)
       break;
     printf("  %-4d %s, cores %s, %s", rank, info.host, info.cores, backend_name(info.backend));
     if (info.backend == MFAB_BACKEND_CUDA)
@@ -27,9 +27,10 @@ static mfab_status_t print_reasons(mfab_fabric_t *fabric, int from) {
   for (int first = from + 1, last; first < ranks; first = last + 1) {
     mfab_link_info_t link = {.size = sizeof link};
     mfab_link_info_t next = link;
-    mfab_status_t status = mfab_fabric_get_link(fabric, from, first, &link);
+    mfab_status_t status = mfab_fabric_get_link_info(fabric, from, first, &link);
     for (last = first; status >= 0 && ranks > MOST_RANKS_LISTED_BY_PAIR && last + 1 < ranks; last++)
-      if ((status = mfab_fabric_get_link(fabric, from, last + 1, &next)) < 0 || next.reason != link.reason)
+      if ((status = mfab_fabric_get_link_info(fabric, from, last + 1, &next)) < 0 ||
+          next.reason != link.reason)
         break;
     if (status < 0)
       return status;
@@ -52,7 +53,7 @@ static mfab_status_t print_links(mfab_fabric_t *fabric) {
     printf("\n  %-4d", from);
     for (int to = 0; status >= 0 && to < ranks; to++) {
       mfab_link_info_t link = {.size = sizeof link};
-      status = mfab_fabric_get_link(fabric, from, to, &link);
+      status = mfab_fabric_get_link_info(fabric, from, to, &link);
       printf(" %4s", mfab_link_name(link.kind));
     }
   }

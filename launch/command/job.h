@@ -6,8 +6,9 @@
 #include "launch/command/options.h"
 #include "launch/command/output.h"
 #include "launch/command/truth.h"
-#include "launch/measure.h"
 #include "launch/watch/post.h"
+
+#include <mailfab/analyser.h>
 
 /* Every rank knows every source's size. Only its home has the rest, until the totals are gathered. */
 typedef struct camera_facts {
@@ -24,14 +25,15 @@ typedef struct camera_facts {
 
 typedef struct camera {
   camera_facts_t facts;
-  uint32_t tiles;
+  uint32_t tiles;   /* that can be chosen */
+  uint64_t records; /* of signals, for each frame */
   uint64_t chosen;
-  feed_t *feed;
   bool ended;
-  uint64_t final_frames;          /* as its home announced them, if it has `ended` elsewhere */
-  void *blocks[MFAB_OPEN_ROUNDS]; /* the frames of the open rounds */
+  uint64_t final_frames;                    /* as its home announced them, if it has `ended` elsewhere */
+  uint64_t frame_numbers[MFAB_OPEN_ROUNDS]; /* in the open rounds */
 } camera_t;
 
+typedef struct handover handover_t;
 typedef struct worker worker_t;
 typedef struct watch watch_t;
 
@@ -54,26 +56,42 @@ typedef struct job {
 
   camera_t *cameras;
   uint32_t camera_count;
+  uint32_t own_count;   /* the sources whose home is this rank */
+  feed_t *feeds;        /* theirs */
+  mfab_frame_t *frames; /* theirs, for each open round */
+  uint32_t tile_width;  /* the grid's side, or the crops' size */
+  uint32_t tile_height;
   truth_t truth;
   mfab_vision_t *vision;
-  mfab_frame_t *frames; /* of this rank's cameras */
   mfab_rounds_t *rounds;
   mfab_stream_t signal_stream;
-  mfab_stream_t handover_stream;
+  handover_t *handover;
   worker_t *worker;
   watch_t *watch;
-
-  /* Room for one round's handover. The first two are pinned. */
-  mfab_tile_t *tiles;
-  measure_t *measures;
-  mfab_item_t *items;
 
   output_t decisions;
   output_t summary;
   double seconds;
   uint64_t rounds_played;
   bool interrupted;
+
+  bool stopping;
+  mfab_status_t failure; /* the first, which is reported after the summary */
+  char cause[1024];
 } job_t;
+
+static inline uint32_t job_own_source(const job_t *job, uint32_t own) {
+  return own * (uint32_t)job->ranks + (uint32_t)job->rank;
+}
+
+static inline mfab_frame_t *job_frames(const job_t *job, uint64_t round) {
+  return job->frames + round % MFAB_OPEN_ROUNDS * job->own_count;
+}
+
+static inline mfab_status_t job_out_of_memory(void) {
+  mfab_fail(MFAB_ERR_MEMORY, "out of host memory");
+  return MFAB_ERR_MEMORY;
+}
 
 /* Collective. Close the job after an error too, before its fabric. */
 mfab_status_t job_open(job_t *job);
@@ -88,9 +106,21 @@ mfab_status_t job_summarise(job_t *job, mfab_status_t so_far);
 
 /* Collective. Gives every rank the facts that the homes have. */
 mfab_status_t job_share_cameras(job_t *job);
-/* The tile, without its pixels. */
-mfab_status_t job_locate_tile(const job_t *job, uint32_t source, uint32_t index, uint64_t round,
-                              mfab_tile_t *tile);
+/* The tile that a label names, without its pixels. */
+mfab_status_t job_locate_tile(const job_t *job, uint32_t source, uint64_t label, mfab_tile_t *tile);
+/* The size of a pool whose blocks are held by tiles, when one block from each such pool takes `bytes`. */
+uint32_t job_blocks_for_tiles(const job_t *job, uint64_t bytes);
+
+/* If `status` is an error, the run ends in order, with its summary, and reports it then. */
+void job_stop(job_t *job, mfab_status_t status);
+/* The same, but the run goes on to its end. */
+void job_fail_later(job_t *job, mfab_status_t status);
+
+/* Collective. Opens the sources and the truth. Close them after an error too. */
+mfab_status_t cameras_open(job_t *job);
+/* Makes the vision object and the feeds. */
+mfab_status_t cameras_prepare(job_t *job);
+void cameras_close(job_t *job);
 
 mfab_status_t losses_prepare(job_t *job);
 mfab_status_t losses_announce_end(job_t *job, uint32_t source);

@@ -48,6 +48,7 @@ int main(int argc, char **argv) {
   tells_errors = mfab_launcher_rank() == 0;
   (void)signal(SIGPIPE, SIG_IGN); /* a closed output is then an error with a message */
   mfab_status_t status = options_parse(argc, argv, &options) < 0 ? refuse_usage() : dispatch(&options);
+  options_free(&options);
   if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
     status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write to standard output");
   if (status >= 0)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum kind { FLAG, COUNT, SECONDS, CHOICE, TEXT } kind_t;
+typedef enum kind { FLAG, COUNT, SIZE, SECONDS, CHOICE, TEXT, TEXTS } kind_t;
 
 typedef struct option {
   const char *name;
@@ -22,11 +22,16 @@ typedef struct option {
 
 enum { DEFAULT_FOCUS = 16, MOST_ROUNDS = 1000000 };
 #define ALL (COMMAND_RUN | COMMAND_INFO | COMMAND_BENCH)
+#define EVERY_SOURCE UINT64_MAX
 #define AT(field) offsetof(options_t, field)
 
 static const option_t table[] = {
     {"--tile", "N", COUNT, AT(tile), COMMAND_RUN, true, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
      "tile side in pixels, a multiple of 4 (64)"},
+    {"--crop", "WxH", SIZE, AT(crop), COMMAND_RUN, true, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
+     "choose crops centred on objects, in place of grid tiles"},
+    {"--mask", "[N=]FILE", TEXTS, AT(masks), COMMAND_RUN, false, 0, 0,
+     "a picture whose dark parts are excluded, for source N or all"},
     {"--focus", "K", COUNT, AT(focus), COMMAND_RUN, true, 0, MFAB_MAX_FOCUS,
      "tiles a round, over all sources and ranks (16)"},
     {"--frames", "N", COUNT, AT(frames), COMMAND_RUN, true, 1, INT64_MAX, "stop each source after N frames"},
@@ -42,7 +47,8 @@ static const option_t table[] = {
      "the longest gap between looks at a tile, in rounds"},
     {"--weights", "M,L,N,C", TEXT, AT(weights), COMMAND_RUN, false, 0, 0,
      "weights of motion, light, novelty and conflict"},
-    {"--live", NULL, FLAG, AT(live), COMMAND_RUN, true, 0, 0, "shed load rather than wait for workers"},
+    {"--live", NULL, FLAG, AT(live), COMMAND_RUN, true, 0, 0,
+     "keep up with the sources: shed load, and retry cameras"},
     {"--analyser", "edges|truth|FILE.so", TEXT, AT(analyser), COMMAND_RUN, false, 0, 0,
      "the deep analysis (edges); truth is simulated"},
     {"--truth", "FILE", TEXT, AT(truth), COMMAND_RUN, false, 0, 0, "boxes as CSV: frame,x,y,w,h[,source]"},
@@ -68,12 +74,36 @@ static const option_t table[] = {
 };
 enum { OPTIONS = sizeof table / sizeof *table };
 
-static bool read_count(const option_t *option, const char *text, uint64_t *count) {
+/* Returns what follows the number, or NULL. */
+static const char *take_count(const option_t *option, const char *text, uint64_t *count) {
   char *end = NULL;
   errno = 0;
   *count = strtoull(text, &end, 10);
-  return *text >= '0' && *text <= '9' && !*end && errno == 0 && *count >= option->least &&
-         *count <= option->most;
+  return *text >= '0' && *text <= '9' && errno == 0 && *count >= option->least && *count <= option->most
+             ? end
+             : NULL;
+}
+
+static bool read_count(const option_t *option, const char *text, uint64_t *count) {
+  return (text = take_count(option, text, count)) && !*text;
+}
+
+static bool read_size(const option_t *option, const char *text, uint64_t *size) {
+  uint64_t width = 0;
+  if (!(text = take_count(option, text, &width)) || (*text != 'x' && *text != 'X') ||
+      !read_count(option, text + 1, size))
+    return false;
+  *size |= width << 32;
+  return true;
+}
+
+static mfab_status_t append(texts_t *texts, const char *text) {
+  const char **each = realloc(texts->each, (texts->count + 1) * sizeof *each);
+  if (!each)
+    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the options");
+  each[texts->count++] = text;
+  texts->each = each;
+  return MFAB_OK;
 }
 
 static bool read_choice(const option_t *option, const char *text, uint64_t *index) {
@@ -92,6 +122,12 @@ static mfab_status_t store(const option_t *option, const char *text, void *field
   if (option->kind == COUNT && !read_count(option, text, field))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a whole number from %llu to %llu, not '%s'", option->name,
                      (unsigned long long)option->least, (unsigned long long)option->most, text);
+  if (option->kind == SIZE && !read_size(option, text, field))
+    return mfab_fail(MFAB_ERR_ARGUMENT,
+                     "%s takes a size such as 64x128, with sides from %llu to %llu, not '%s'", option->name,
+                     (unsigned long long)option->least, (unsigned long long)option->most, text);
+  if (option->kind == TEXTS)
+    return append(field, text);
   if (option->kind == CHOICE && !read_choice(option, text, field))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes %s, not '%s'", option->name, option->value, text);
   if (option->kind == SECONDS &&
@@ -138,6 +174,47 @@ mfab_status_t options_read_weights(const options_t *options, float *weights) {
   return MFAB_OK;
 }
 
+/* Returns the file of "N=FILE" or "FILE". */
+static const char *split_mask(const char *text, uint64_t *source) {
+  size_t digits = strspn(text, "0123456789");
+  bool numbered = digits > 0 && text[digits] == '=';
+  *source = !numbered ? EVERY_SOURCE : digits < 10 ? strtoull(text, NULL, 10) : UINT32_MAX;
+  return numbered ? text + digits + 1 : text;
+}
+
+const char *options_mask_of(const options_t *options, uint32_t source) {
+  const char *found = NULL;
+  for (size_t i = 0; i < options->masks.count; i++) {
+    uint64_t named = 0;
+    const char *path = split_mask(options->masks.each[i], &named);
+    if (named == source)
+      return path;
+    found = named == EVERY_SOURCE ? path : found;
+  }
+  return found;
+}
+
+static mfab_status_t check_masks(const options_t *options) {
+  uint32_t sources = options->operand_count > 0 ? options->operand_count : 1;
+  bool masked[MFAB_MAX_PRODUCERS + 1] = {false};
+  for (size_t i = 0; i < options->masks.count; i++) {
+    const char *text = options->masks.each[i];
+    uint64_t source = 0;
+    const char *path = split_mask(text, &source);
+    if (!*path || strcmp(path, "-") == 0)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "--mask takes FILE or N=FILE, not '%s'", text);
+    if (source != EVERY_SOURCE && source >= sources)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "--mask %s names no source; they count from 0 to %u", text,
+                       sources - 1);
+    bool *seen = &masked[source == EVERY_SOURCE ? sources : source];
+    if (*seen)
+      return mfab_fail(MFAB_ERR_ARGUMENT,
+                       "--mask %s is a second mask for the same source; give each as N=FILE", text);
+    *seen = true;
+  }
+  return MFAB_OK;
+}
+
 static mfab_status_t check_together(const options_t *options) {
   float weights[MFAB_VISION_OBSERVERS];
   if (options->tile % MFAB_VISION_CELL != 0)
@@ -150,7 +227,7 @@ static mfab_status_t check_together(const options_t *options) {
   if (options->operand_count > MFAB_MAX_PRODUCERS)
     return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %d", options->operand_count,
                      MFAB_MAX_PRODUCERS);
-  return options_read_weights(options, weights);
+  return check_masks(options) < 0 ? MFAB_ERR_ARGUMENT : options_read_weights(options, weights);
 }
 
 mfab_status_t options_parse(int argc, char **argv, options_t *options) {
@@ -180,6 +257,10 @@ mfab_status_t options_parse(int argc, char **argv, options_t *options) {
   return options->help ? MFAB_OK : check_together(options);
 }
 
+void options_free(options_t *options) {
+  free(options->masks.each);
+}
+
 void options_print_help(FILE *to) {
   static const struct {
     unsigned commands;
@@ -189,7 +270,7 @@ void options_print_help(FILE *to) {
       "usage: mailfab run [options] [--] [SOURCE...]   choose and analyse the tiles that matter\n"
       "       mailfab info                             show the build, devices, links and settings\n"
       "       mailfab bench local|link|consensus       measure, beside a baseline\n\n"
-      "Each works alone or under mpirun. A source is a video, or - for Y4M on standard input;\n"
+      "Each works alone or under mpirun. A source is a video, a URL, a camera, or - for standard input;\n"
       "with none, run plays a built-in scene. Exit status: 0 done, 2 bad usage or input, 1 failure.\n",
       to);
   for (size_t i = 0; i < sizeof sections / sizeof *sections; i++) {
@@ -209,6 +290,17 @@ mfab_fabric_options_t options_for_fabric(const options_t *options) {
                                  .bind_cores = true};
 }
 
+/* With no option, the values count the sources. */
+static mfab_status_t fail_to_match(const option_t *option, uint64_t first, size_t rank, uint64_t other) {
+  if (option && option->kind == SIZE)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %ux%u, and rank %zu has %ux%u",
+                     option->name, size_width(first), size_height(first), rank, size_width(other),
+                     size_height(other));
+  return mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %llu, and rank %zu has %llu",
+                   option ? option->name : "the number of sources", (unsigned long long)first, rank,
+                   (unsigned long long)other);
+}
+
 mfab_status_t options_require_same(const options_t *options, mfab_fabric_t *fabric) {
   enum { VALUES = OPTIONS + 1 };
   uint64_t mine[VALUES] = {[OPTIONS] = options->operand_count};
@@ -224,9 +316,8 @@ mfab_status_t options_require_same(const options_t *options, mfab_fabric_t *fabr
   mfab_status_t status = mfab_fabric_allgather(fabric, mine, sizeof mine, all);
   for (size_t at = VALUES; status >= 0 && at < ranks * VALUES; at++)
     if (all[at] != all[at % VALUES])
-      status = mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %llu, and rank %zu has %llu",
-                         at % VALUES < OPTIONS ? table[at % VALUES].name : "the number of sources",
-                         (unsigned long long)all[at % VALUES], at / VALUES, (unsigned long long)all[at]);
+      status = fail_to_match(at % VALUES < OPTIONS ? &table[at % VALUES] : NULL, all[at % VALUES],
+                             at / VALUES, all[at]);
   free(all);
   return status;
 }

@@ -8,6 +8,20 @@
 
 typedef enum command { COMMAND_RUN = 1, COMMAND_INFO = 2, COMMAND_BENCH = 4 } command_t;
 
+typedef struct texts {
+  const char **each;
+  size_t count;
+} texts_t;
+
+/* A size is one number, so that ranks compare it as they do the others. */
+static inline uint32_t size_width(uint64_t size) {
+  return (uint32_t)(size >> 32);
+}
+
+static inline uint32_t size_height(uint64_t size) {
+  return (uint32_t)size;
+}
+
 typedef struct options {
   command_t command;
   bool help;
@@ -20,6 +34,7 @@ typedef struct options {
   double timeout_s;
 
   uint64_t tile;
+  uint64_t crop; /* a size, or 0 */
   uint64_t focus;
   uint64_t frames;
   uint64_t pin;
@@ -32,6 +47,7 @@ typedef struct options {
   bool verify;
   const char *analyser;
   const char *truth;
+  texts_t masks;
   const char *weights;
   const char *decisions;
   const char *summary;
@@ -43,14 +59,18 @@ typedef struct options {
   const char *json;
 } options_t;
 
-/* Moves the operands to the front of `argv`. */
+/* Moves the operands to the front of `argv`. Free the options after an error too. */
 mfab_status_t options_parse(int argc, char **argv, options_t *options);
+void options_free(options_t *options);
 void options_print_help(FILE *to);
 
 mfab_fabric_options_t options_for_fabric(const options_t *options);
 
 /* Collective. Fails on every rank if an option that they share differs, and names it. */
 mfab_status_t options_require_same(const options_t *options, mfab_fabric_t *fabric);
+
+/* The file of a source's mask, or NULL. */
+const char *options_mask_of(const options_t *options, uint32_t source);
 
 /* The observers' weights: those of --weights, or the defaults. */
 mfab_status_t options_read_weights(const options_t *options, float *weights);

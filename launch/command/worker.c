@@ -1,5 +1,6 @@
 /* The worker: pops tiles from the focus mailbox, analyses them on its device, and releases them. */
 #include "launch/command/job.h"
+#include "launch/measure.h"
 #include "launch/now.h"
 
 #include <dlfcn.h>
@@ -106,7 +107,7 @@ static mfab_status_t start_batch(worker_t *worker) {
     worker->free_at_us = (worker->free_at_us > 0 ? worker->free_at_us : now_us()) + (double)work_us;
   for (uint32_t i = 0; status >= 0 && i < worker->count; i++) {
     const mfab_item_t *item = &worker->leases[i].item;
-    status = job_locate_tile(job, item->producer, item->tile, item->round, &desk->tiles[i]);
+    status = job_locate_tile(job, item->producer, item->label, &desk->tiles[i]);
     desk->tiles[i].pixels = item->tensor;
     desk->insights[i] = MFAB_NO_INSIGHT;
   }

@@ -1,5 +1,6 @@
-/* An analyser for `mailfab run --analyser FILE.so`: a tile's insight is its share of bright pixels.
- * It copies rows to the host, to work on both backends; a real one would launch a kernel on the stream. */
+/* An analyser for `mailfab run --analyser FILE.so`: a tile's insight is the share of its first channel that
+ * is bright. It copies rows to the host, to work on both backends; a real one would launch a kernel on the
+ * stream. */
 #include <mailfab/analyser.h>
 
 static mfab_status_t open_analyser(mfab_device_t *device, void **state) {

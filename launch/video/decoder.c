@@ -19,6 +19,12 @@ typedef struct pipes {
   int lifeline[2];
 } pipes_t;
 
+typedef struct command_line {
+  const char *words[32];
+  size_t count;
+  char size[24];
+} command_line_t;
+
 /* These helpers return an errno, as the posix_spawn calls do. */
 static int plan_descriptors(posix_spawn_file_actions_t *actions, int source_fd, const pipes_t *pipes) {
   int error = source_fd >= 0
@@ -38,13 +44,30 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, int source_fd, 
   return error;
 }
 
+static void add_words(command_line_t *line, const char *const *words) {
+  while (*words)
+    line->words[line->count++] = *words++;
+}
+
+#define ADD_WORDS(line, ...) add_words(line, (const char *[]){__VA_ARGS__, NULL})
+
+static void compose(command_line_t *line, const decoder_t *decoder, const source_options_t *options) {
+  ADD_WORDS(line, "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", DECODER_LOG_LEVEL);
+  if (decoder->is_device)
+    ADD_WORDS(line, "-f", "v4l2");
+  else if (strncmp(decoder->target, "rtsp://", strlen("rtsp://")) == 0)
+    ADD_WORDS(line, "-rtsp_flags", "prefer_tcp"); /* a lost datagram smears, which looks like motion */
+  ADD_WORDS(line, "-i", decoder->target, "-an", "-sn", "-dn", "-fps_mode", "passthrough");
+  if (options->width > 0) {
+    (void)snprintf(line->size, sizeof line->size, "%ux%u", options->width, options->height);
+    ADD_WORDS(line, "-s", line->size);
+  }
+  ADD_WORDS(line, "-pix_fmt", "yuv420p", "-f", "yuv4mpegpipe", "pipe:1");
+}
+
 /* In a process group of its own it misses Ctrl-C, which would otherwise look like the video's end. */
-static int spawn_in_own_group(pid_t *pid, const char *target, const posix_spawn_file_actions_t *actions) {
-  /* clang-format off */
-  const char *arguments[] = {
-      "ffmpeg", "-nostdin", "-loglevel", "error", "-i", target, "-an", "-sn", "-dn",
-      "-fps_mode", "passthrough", "-pix_fmt", "yuv420p", "-f", "yuv4mpegpipe", "pipe:1", NULL};
-  /* clang-format on */
+static int spawn_in_own_group(pid_t *pid, const char *const *arguments,
+                              const posix_spawn_file_actions_t *actions) {
   posix_spawnattr_t attributes;
   int error = posix_spawnattr_init(&attributes);
   if (error)
@@ -56,15 +79,17 @@ static int spawn_in_own_group(pid_t *pid, const char *target, const posix_spawn_
   return error;
 }
 
-static int spawn(decoder_t *decoder, int source_fd, const pipes_t *pipes) {
+static int spawn(decoder_t *decoder, const input_t *input, const pipes_t *pipes) {
+  command_line_t line = {0};
+  compose(&line, decoder, &input->options);
   posix_spawn_file_actions_t actions;
   int error = posix_spawn_file_actions_init(&actions);
   if (error)
     return error;
   pid_t pid = 0;
-  error = plan_descriptors(&actions, source_fd, pipes);
+  error = plan_descriptors(&actions, input->fd, pipes);
   if (!error)
-    error = spawn_in_own_group(&pid, decoder->target, &actions);
+    error = spawn_in_own_group(&pid, line.words, &actions);
   (void)posix_spawn_file_actions_destroy(&actions);
   decoder->pid = error ? 0 : pid;
   return error;
@@ -83,7 +108,8 @@ static void close_end(int fd) {
     (void)close(fd);
 }
 
-mfab_status_t decoder_start(decoder_t *decoder, const char *prefix, const char *name, input_t *input) {
+mfab_status_t decoder_start(decoder_t *decoder, const char *prefix, const char *name, bool is_device,
+                            input_t *input) {
   char *target = NULL;
   if (asprintf(&target, "%s%s", prefix, name) < 0)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory");
@@ -91,10 +117,10 @@ mfab_status_t decoder_start(decoder_t *decoder, const char *prefix, const char *
   bool piped = pipe2(pipes.frames, O_CLOEXEC) == 0 && pipe2(pipes.log, O_CLOEXEC) == 0 &&
                pipe2(pipes.lifeline, O_CLOEXEC) == 0;
   int error = piped ? 0 : errno;
-  *decoder = (decoder_t){.lifeline = pipes.lifeline[WRITE_END], .target = target};
+  *decoder = (decoder_t){.lifeline = pipes.lifeline[WRITE_END], .target = target, .is_device = is_device};
   if (!error) {
     (void)fcntl(pipes.frames[READ_END], F_SETPIPE_SZ, PIPE_BYTES); /* refused, it is only slower */
-    error = spawn(decoder, input->fd, &pipes);
+    error = spawn(decoder, input, &pipes);
   }
   if (!error)
     error = arm_lifeline(pipes.lifeline[READ_END], decoder->pid);
@@ -120,17 +146,13 @@ static int kill_and_reap(decoder_t *decoder) {
   return status;
 }
 
-/* The first line names the cause, and later ones its effects. It may start "[mov @ 0x55d0] " or "target: ".
- */
-static const char *first_complaint(char *log, const char *target) {
+/* It may start "target: ". */
+static const char *tidy_complaint(char *complaint, const char *target) {
   size_t target_length = strlen(target);
-  for (const char *tag_end; *log == '[' && (tag_end = strstr(log, "] "));)
-    log += tag_end + 2 - log;
-  if (strncmp(log, target, target_length) == 0 && strncmp(log + target_length, ": ", 2) == 0)
-    log += target_length + 2;
-  log[strcspn(log, "\r\n")] = '\0';
-  hide_secrets(log, target);
-  return log;
+  if (strncmp(complaint, target, target_length) == 0 && strncmp(complaint + target_length, ": ", 2) == 0)
+    complaint += target_length + 2;
+  hide_secrets(complaint, target);
+  return complaint;
 }
 
 mfab_status_t decoder_finish(decoder_t *decoder, input_t *input, decoder_end_t *end) {
@@ -138,7 +160,7 @@ mfab_status_t decoder_finish(decoder_t *decoder, input_t *input, decoder_end_t *
   if (status < 0)
     return status;
   int ending = kill_and_reap(decoder);
-  const char *complaint = first_complaint(input->log.text, decoder->target);
+  const char *complaint = tidy_complaint(input->log.complaint, decoder->target);
   *end = (decoder_end_t){.crashed = WIFSIGNALED(ending)};
   if (end->crashed)
     (void)snprintf(end->complaint, sizeof end->complaint, "ffmpeg was ended by signal %d", WTERMSIG(ending));

@@ -10,6 +10,7 @@ typedef struct decoder {
   pid_t pid; /* 0 for none */
   int lifeline;
   char *target;
+  bool is_device;
 } decoder_t;
 
 typedef struct decoder_end {
@@ -17,9 +18,10 @@ typedef struct decoder_end {
   char complaint[320]; /* one line with no password; empty after a clean run */
 } decoder_end_t;
 
-/* Decodes ffmpeg's input `prefix` + `name`. What `input` was reading becomes the child's standard input,
- * and `input` reads the child instead. */
-mfab_status_t decoder_start(decoder_t *decoder, const char *prefix, const char *name, input_t *input);
+/* Decodes ffmpeg's input `prefix` + `name`, which is a V4L2 device if `is_device`. What `input` was reading
+ * becomes the child's standard input, and `input` reads the child instead. */
+mfab_status_t decoder_start(decoder_t *decoder, const char *prefix, const char *name, bool is_device,
+                            input_t *input);
 /* After its output has ended: reaps it, and says how it went. */
 mfab_status_t decoder_finish(decoder_t *decoder, input_t *input, decoder_end_t *end);
 /* Takes a decoder in any state, or a zeroed one. */

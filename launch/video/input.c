@@ -30,7 +30,7 @@ void input_attach(input_t *input, int fd, int log_fd, bool seekable) {
   input->fd = fd;
   input->seekable = seekable;
   input->start = input->end = 0;
-  input->log = (input_log_t){.fd = log_fd};
+  input->log = (decoder_log_t){.fd = log_fd};
 }
 
 static void close_reader(int *fd) {
@@ -41,7 +41,7 @@ static void close_reader(int *fd) {
 
 void input_close(input_t *input) {
   close_reader(&input->fd);
-  close_reader(&input->log.fd);
+  decoder_log_close(&input->log);
 }
 
 mfab_status_t input_check_interrupt(const input_t *input) {
@@ -61,18 +61,6 @@ static mfab_status_t read_clock(double *seconds) {
   return MFAB_OK;
 }
 
-static void read_log(input_log_t *log) {
-  char chunk[4096];
-  ssize_t got = read(log->fd, chunk, sizeof chunk);
-  if (got > 0) {
-    size_t kept = smaller((size_t)got, sizeof log->text - 1 - log->length);
-    memcpy(log->text + log->length, chunk, kept);
-    log->length += kept;
-  } else if (got == 0 || (errno != EINTR && errno != EAGAIN)) {
-    close_reader(&log->fd);
-  }
-}
-
 /* Waits until `fd` can be read; or, for -1, until the log ends. */
 static mfab_status_t await(input_t *input, int fd) {
   double began = 0;
@@ -86,7 +74,7 @@ static mfab_status_t await(input_t *input, int fd) {
     if (poll(watched, 2, POLL_SLICE_MS) < 0 && errno != EINTR)
       return fail_system("wait for data");
     if (watched[1].revents)
-      read_log(&input->log);
+      decoder_log_read(&input->log);
     if (watched[0].revents)
       return MFAB_OK;
     if (now - began >= input->options.timeout_s)

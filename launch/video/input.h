@@ -2,22 +2,16 @@
 #ifndef MFAB_VIDEO_INPUT_H
 #define MFAB_VIDEO_INPUT_H
 
+#include "decoder_log.h"
 #include "source.h"
 
-enum { INPUT_BUFFER_BYTES = 1 << 16, INPUT_LOG_BYTES = 2048 };
-
-/* The start of what a decoder says. The rest is read and dropped, so that the decoder never blocks. */
-typedef struct input_log {
-  int fd; /* -1 for none, or once it has ended */
-  size_t length;
-  char text[INPUT_LOG_BYTES];
-} input_log_t;
+enum { INPUT_BUFFER_BYTES = 1 << 16 };
 
 typedef struct input {
   int fd; /* -1 for none */
   bool seekable;
   source_options_t options;
-  input_log_t log;
+  decoder_log_t log;
   size_t start; /* buffer[start..end) is read and not yet consumed */
   size_t end;
   char buffer[INPUT_BUFFER_BYTES];

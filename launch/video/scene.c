@@ -1,8 +1,11 @@
 #include "scene.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { NOISE_OFFSETS = 8192, NOISE_LEVELS = 7, ROAD_TOP = 352, ROAD_BOTTOM = 464 };
+enum { NOISE_OFFSETS = 8192, NOISE_LEVELS = 7, ROAD_TOP = 352, ROAD_BOTTOM = 464, NO_CHROMA = 128 };
+
+static const uint8_t grass_chroma[2] = {108, 118};
 
 struct scene {
   uint8_t ground[SCENE_HEIGHT][SCENE_WIDTH];
@@ -18,11 +21,13 @@ typedef struct figure {
   int radius_x;
   int radius_y;
   int shade;
+  uint8_t chroma[2];
 } figure_t;
 
 static const figure_t figures[] = {
-    {40, 60, 11, 2, 13, 34, 25},   {1100, 200, 9, 3, 15, 38, 215}, {300, 700, 5, 7, 12, 30, 35},
-    {900, 20, 14, 5, 11, 28, 205}, {0, 388, 26, 0, 44, 20, 200},
+    {40, 60, 11, 2, 13, 34, 25, {170, 120}},  {1100, 200, 9, 3, 15, 38, 215, {80, 140}},
+    {300, 700, 5, 7, 12, 30, 35, {120, 175}}, {900, 20, 14, 5, 11, 28, 205, {140, 110}},
+    {0, 388, 26, 0, 44, 20, 200, {128, 128}},
 };
 
 static uint32_t hash(uint32_t a, uint32_t b) {
@@ -78,9 +83,14 @@ static void draw_figure(const figure_t *figure, uint32_t index, const source_fra
   int centre_y = bounce(figure->y + figure->speed_y * index / 4, ry, SCENE_HEIGHT);
   for (int y = -ry; y <= ry; y++) {
     uint8_t *row = frame->luma + (size_t)(centre_y + y) * frame->luma_pitch;
-    for (int x = -rx; x <= rx; x++)
-      if (x * x * ry * ry + y * y * rx * rx <= rx * rx * ry * ry)
-        row[centre_x + x] = (uint8_t)(figure->shade + ((x + rx) / 9 + (y + ry) / 9) % 2 * 24);
+    size_t chroma_row = (size_t)(centre_y + y) / 2 * frame->chroma_pitch;
+    for (int x = -rx; x <= rx; x++) {
+      if (x * x * ry * ry + y * y * rx * rx > rx * rx * ry * ry)
+        continue;
+      row[centre_x + x] = (uint8_t)(figure->shade + ((x + rx) / 9 + (y + ry) / 9) % 2 * 24);
+      for (int plane = 0; frame->chroma[0] && plane < 2; plane++)
+        frame->chroma[plane][chroma_row + (size_t)(centre_x + x) / 2] = figure->chroma[plane];
+    }
   }
 }
 
@@ -91,6 +101,10 @@ void scene_draw(const scene_t *scene, uint32_t index, const source_frame_t *fram
     for (uint32_t x = 0; x < SCENE_WIDTH; x++)
       row[x] = (uint8_t)(scene->ground[y][x] + noise[x]);
   }
+  for (uint32_t y = 0; frame->chroma[0] && y < SCENE_HEIGHT; y += 2)
+    for (int plane = 0; plane < 2; plane++)
+      memset(frame->chroma[plane] + y / 2 * frame->chroma_pitch,
+             y < ROAD_TOP || y >= ROAD_BOTTOM ? grass_chroma[plane] : NO_CHROMA, SCENE_WIDTH / 2);
   for (size_t i = 0; i < sizeof figures / sizeof *figures; i++)
     draw_figure(&figures[i], index, frame);
 }

@@ -16,7 +16,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-enum { PREVIEW_BYTES = 1024, V4L2_MAJOR = 81, WARNING_BYTES = 1024 };
+enum { PREVIEW_BYTES = 1024, V4L2_MAJOR = 81, MOST_SD_LINES = 576, WARNING_BYTES = 1024 };
 
 struct source {
   source_info_t info;
@@ -47,9 +47,9 @@ static bool is_plain_text(const char *bytes, size_t count) {
   return true;
 }
 
-static mfab_status_t open_decoded(source_t *source, const char *prefix, const char *name) {
+static mfab_status_t open_decoded(source_t *source, const char *prefix, const char *name, bool is_device) {
   const char *first = NULL;
-  mfab_status_t status = decoder_start(&source->decoder, prefix, name, &source->input);
+  mfab_status_t status = decoder_start(&source->decoder, prefix, name, is_device, &source->input);
   if (status == MFAB_OK)
     status = input_peek(&source->input, 1, &first);
   if (status != MFAB_EMPTY)
@@ -76,20 +76,31 @@ static mfab_status_t open_by_content(source_t *source, const char *path) {
   if (input->seekable && is_plain_text(bytes, count))
     return mfab_fail(MFAB_ERR_ARGUMENT, "it is text, and not a video");
   if (input->seekable)
-    return open_decoded(source, "file:", path);
+    return open_decoded(source, "file:", path, false);
   int flags = fcntl(input->fd, F_GETFL);
   if (flags < 0 || fcntl(input->fd, F_SETFL, flags & ~O_NONBLOCK) != 0)
     return mfab_fail(MFAB_ERR_SYSTEM, "cannot pass it to ffmpeg: %s", strerror(errno));
-  return open_decoded(source, "pipe:", "0");
+  return open_decoded(source, "pipe:", "0", false);
+}
+
+source_kind_t source_kind(const char *name) {
+  struct stat file;
+  if (!name)
+    return SOURCE_FILE;
+  if ((strcmp(name, "-") == 0 ? fstat(STDIN_FILENO, &file) : stat(name, &file)) != 0)
+    return name_is_url(name) ? SOURCE_CAMERA : SOURCE_FILE;
+  if (S_ISCHR(file.st_mode) && major(file.st_rdev) == V4L2_MAJOR)
+    return SOURCE_CAMERA;
+  return S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) ? SOURCE_PIPE : SOURCE_FILE;
 }
 
 static mfab_status_t open_named(source_t *source, const char *name) {
+  if (source_kind(name) == SOURCE_CAMERA)
+    return open_decoded(source, "", name, !name_is_url(name));
   bool standard_input = strcmp(name, "-") == 0;
   /* Without O_NONBLOCK, opening a FIFO would wait for its writer with no deadline. */
   int fd = standard_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                           : open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-  if (fd < 0 && name_is_url(name))
-    return open_decoded(source, "", name);
   if (fd < 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "cannot open it: %s", strerror(errno));
   struct stat file;
@@ -101,25 +112,45 @@ static mfab_status_t open_named(source_t *source, const char *name) {
     return open_by_content(source, standard_input ? "/dev/stdin" : name);
   if (S_ISSOCK(file.st_mode))
     return y4m_read_header(&source->input, &source->header);
-  if (S_ISCHR(file.st_mode) && major(file.st_rdev) == V4L2_MAJOR) {
-    input_close(&source->input);
-    return open_decoded(source, "", name); /* ffmpeg knows a camera by its bare /dev/video name */
-  }
   return mfab_fail(MFAB_ERR_ARGUMENT, "it is a %s, and not a video",
                    S_ISDIR(file.st_mode) ? "folder" : "terminal or other device");
 }
 
 static mfab_status_t open_scene(source_t *source) {
-  source->header = (y4m_header_t){
-      .width = SCENE_WIDTH, .height = SCENE_HEIGHT, .rate_numerator = SCENE_RATE, .rate_denominator = 1};
+  source->header = (y4m_header_t){.width = SCENE_WIDTH,
+                                  .height = SCENE_HEIGHT,
+                                  .rate_numerator = SCENE_RATE,
+                                  .rate_denominator = 1,
+                                  .format = MFAB_PIXELS_I420};
   source->scene = scene_create();
   return source->scene ? MFAB_OK : mfab_fail(MFAB_ERR_MEMORY, "out of memory");
 }
 
-static const char *spoken_name(const char *name) {
+const char *source_spoken_name(const char *name) {
   if (!name)
     return "built-in scene";
   return strcmp(name, "-") == 0 ? "standard input" : name;
+}
+
+/* Y4M does not name its matrix. Where nothing else does either, players take HD for BT.709. */
+static mfab_colour_t colour_of(const y4m_header_t *header, matrix_t matrix) {
+  if (matrix == MATRIX_BT709 || (matrix == MATRIX_UNKNOWN && header->height > MOST_SD_LINES))
+    return header->full_range ? MFAB_COLOUR_BT709_FULL : MFAB_COLOUR_BT709_LIMITED;
+  return header->full_range ? MFAB_COLOUR_BT601_FULL : MFAB_COLOUR_BT601_LIMITED;
+}
+
+static void describe(source_t *source, source_kind_t kind) {
+  const y4m_header_t *header = &source->header;
+  decoder_log_t *log = &source->input.log;
+  decoder_log_catch_up(log);
+  source->info = (source_info_t){.name = source->shown_name,
+                                 .width = header->width,
+                                 .height = header->height,
+                                 .rate_numerator = header->rate_numerator,
+                                 .rate_denominator = header->rate_denominator,
+                                 .format = header->format,
+                                 .colour = colour_of(header, log->matrix),
+                                 .is_recording = kind == SOURCE_FILE || log->has_duration};
 }
 
 mfab_status_t source_open(const char *name, const source_options_t *options, source_t **source) {
@@ -127,7 +158,7 @@ mfab_status_t source_open(const char *name, const source_options_t *options, sou
   if (name && !*name)
     return mfab_fail(MFAB_ERR_ARGUMENT, "a source's name is empty");
   source_t *opened = calloc(1, sizeof *opened);
-  char *shown_name = name_for_display(spoken_name(name));
+  char *shown_name = name_for_display(source_spoken_name(name));
   if (!opened || !shown_name) {
     free(opened);
     free(shown_name);
@@ -141,9 +172,7 @@ mfab_status_t source_open(const char *name, const source_options_t *options, sou
     source_close(opened);
     return status;
   }
-  const y4m_header_t *header = &opened->header;
-  opened->info = (source_info_t){shown_name, header->width, header->height, header->rate_numerator,
-                                 header->rate_denominator};
+  describe(opened, source_kind(name));
   *source = opened;
   return MFAB_OK;
 }
@@ -160,6 +189,10 @@ void source_close(source_t *source) {
 
 const source_info_t *source_info(const source_t *source) {
   return &source->info;
+}
+
+void source_set_timeout(source_t *source, double timeout_s) {
+  source->input.options.timeout_s = timeout_s;
 }
 
 const char *source_warning(const source_t *source) {
@@ -203,6 +236,9 @@ mfab_status_t source_read(source_t *source, const source_frame_t *frame) {
   if (!frame || !frame->luma || frame->luma_pitch < source->info.width)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: a frame needs a buffer with a pitch of at least %u",
                      source->shown_name, source->info.width);
+  if (frame->chroma[0] && (!frame->chroma[1] || frame->chroma_pitch < source_chroma_width(&source->info)))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: chroma needs two buffers with a pitch of at least %u",
+                     source->shown_name, source_chroma_width(&source->info));
   if (source->failed)
     return mfab_fail(MFAB_ERR_STATE, "%s: an earlier read failed", source->shown_name);
   if (source->ended)

@@ -33,18 +33,40 @@ static void narrow_row(uint8_t *restrict to, const uint8_t *restrict from, size_
   }
 }
 
-static mfab_status_t read_deep_luma(input_t *input, const y4m_header_t *header, const source_frame_t *frame) {
-  size_t row_bytes = 2 * (size_t)header->width;
+static mfab_status_t read_plane(input_t *input, uint32_t depth, uint8_t *to, size_t pitch, size_t width,
+                                size_t height) {
+  if (depth == 8)
+    return input_rows(input, to, pitch, width, height);
   mfab_status_t status = MFAB_OK;
-  for (size_t y = 0; y < header->height && status == MFAB_OK; y++) {
+  for (size_t y = 0; y < height && status == MFAB_OK; y++) {
     const char *row = NULL;
-    status = input_peek(input, row_bytes, &row);
+    status = input_peek(input, 2 * width, &row);
     if (status != MFAB_OK)
       break;
-    narrow_row(frame->luma + y * frame->luma_pitch, (const uint8_t *)row, header->width, header->depth - 8);
-    status = input_skip(input, row_bytes);
+    narrow_row(to + y * pitch, (const uint8_t *)row, width, depth - 8);
+    status = input_skip(input, 2 * width);
   }
   return status;
+}
+
+static void widen_411(const y4m_header_t *header, uint8_t *plane, size_t pitch) {
+  for (uint8_t *row = plane; row < plane + header->height * pitch; row += pitch)
+    for (size_t x = (header->width + 1) / 2; x-- > 0;)
+      row[x] = row[x / 2];
+}
+
+static mfab_status_t read_planes(input_t *input, const y4m_header_t *header, const source_frame_t *frame) {
+  uint64_t unread = header->other_bytes;
+  mfab_status_t status =
+      read_plane(input, header->depth, frame->luma, frame->luma_pitch, header->width, header->height);
+  for (int plane = 0; plane < 2 && status == MFAB_OK && unread > 0 && frame->chroma[0]; plane++) {
+    status = read_plane(input, header->depth, frame->chroma[plane], frame->chroma_pitch, header->chroma_width,
+                        header->chroma_height);
+    if (status == MFAB_OK && header->is_411)
+      widen_411(header, frame->chroma[plane], frame->chroma_pitch);
+    unread -= (uint64_t)header->chroma_width * header->chroma_height * (header->depth > 8 ? 2 : 1);
+  }
+  return status == MFAB_OK ? input_skip(input, unread) : status;
 }
 
 mfab_status_t y4m_read_frame(input_t *input, const y4m_header_t *header, const source_frame_t *frame,
@@ -58,11 +80,7 @@ mfab_status_t y4m_read_frame(input_t *input, const y4m_header_t *header, const s
   if (status == MFAB_FULL || !y4m_is_frame_line(line, length))
     return mfab_fail(MFAB_ERR_ARGUMENT,
                      "a FRAME marker is missing: it is damaged, or its Y4M header is wrong");
-  status = header->depth > 8
-               ? read_deep_luma(input, header, frame)
-               : input_rows(input, frame->luma, frame->luma_pitch, header->width, header->height);
-  if (status == MFAB_OK)
-    status = input_skip(input, header->other_bytes);
+  status = read_planes(input, header, frame);
   *cut = status == MFAB_EMPTY;
   return status;
 }

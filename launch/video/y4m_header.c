@@ -14,12 +14,16 @@ typedef struct colour_space {
   uint32_t other_planes;
   uint32_t step_x; /* luma samples for each of theirs */
   uint32_t step_y;
+  mfab_pixel_format_t format;
 } colour_space_t;
 
 /* The first is the default. A name stands before any that is a prefix of it. */
 static const colour_space_t colour_spaces[] = {
-    {"420jpeg", 2, 2, 2},  {"420mpeg2", 2, 2, 2}, {"420paldv", 2, 2, 2}, {"420", 2, 2, 2},  {"422", 2, 2, 1},
-    {"444alpha", 3, 1, 1}, {"444", 2, 1, 1},      {"411", 2, 4, 1},      {"mono", 0, 1, 1},
+    {"420jpeg", 2, 2, 2, MFAB_PIXELS_I420},  {"420mpeg2", 2, 2, 2, MFAB_PIXELS_I420},
+    {"420paldv", 2, 2, 2, MFAB_PIXELS_I420}, {"420", 2, 2, 2, MFAB_PIXELS_I420},
+    {"422", 2, 2, 1, MFAB_PIXELS_I422},      {"444alpha", 3, 1, 1, MFAB_PIXELS_I444},
+    {"444", 2, 1, 1, MFAB_PIXELS_I444},      {"411", 2, 4, 1, MFAB_PIXELS_I422},
+    {"mono", 0, 1, 1, MFAB_PIXELS_GREY},
 };
 
 static bool take_prefix(text_t *text, const char *prefix) {
@@ -100,6 +104,8 @@ y4m_verdict_t y4m_parse_header(const char *line, size_t length, y4m_header_t *he
       parse_rate(field, &parsed);
     else if (take_prefix(&field, "C"))
       colour_field = field;
+    else if (take_prefix(&field, "XCOLORRANGE="))
+      parsed.full_range = take_keyword(&field, "FULL");
   }
   if (!parsed.width || !parsed.height)
     return Y4M_BAD_SIZE;
@@ -108,9 +114,12 @@ y4m_verdict_t y4m_parse_header(const char *line, size_t length, y4m_header_t *he
   const colour_space_t *colour = parse_colour(colour_field, &parsed.depth);
   if (!colour)
     return Y4M_BAD_COLOUR;
-  uint64_t columns = (parsed.width + colour->step_x - 1) / colour->step_x;
-  uint64_t rows = (parsed.height + colour->step_y - 1) / colour->step_y;
-  parsed.other_bytes = columns * rows * colour->other_planes * (parsed.depth > 8 ? 2 : 1);
+  parsed.format = colour->format;
+  parsed.is_411 = colour->step_x == 4;
+  parsed.chroma_width = (parsed.width + colour->step_x - 1) / colour->step_x;
+  parsed.chroma_height = (parsed.height + colour->step_y - 1) / colour->step_y;
+  parsed.other_bytes = (uint64_t)parsed.chroma_width * parsed.chroma_height * colour->other_planes *
+                       (parsed.depth > 8 ? 2 : 1);
   *header = parsed;
   return Y4M_VALID;
 }

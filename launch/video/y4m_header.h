@@ -2,7 +2,7 @@
 #ifndef MFAB_VIDEO_Y4M_HEADER_H
 #define MFAB_VIDEO_Y4M_HEADER_H
 
-#include <mailfab/status.h>
+#include <mailfab/vision.h>
 
 #define Y4M_MAGIC "YUV4MPEG2"
 enum { Y4M_MAGIC_BYTES = sizeof Y4M_MAGIC - 1, Y4M_MAX_LINE_BYTES = 4096 };
@@ -12,7 +12,12 @@ typedef struct y4m_header {
   uint32_t height;
   uint32_t rate_numerator;
   uint32_t rate_denominator;
-  uint32_t depth;       /* bits a sample; above 8, a sample is two bytes, low one first */
+  uint32_t depth; /* bits a sample; above 8, a sample is two bytes, low one first */
+  mfab_pixel_format_t format;
+  bool full_range;
+  bool is_411;           /* its chroma is read as I422, with each sample twice */
+  uint32_t chroma_width; /* as stored */
+  uint32_t chroma_height;
   uint64_t other_bytes; /* what follows a frame's luma: chroma and alpha */
 } y4m_header_t;
 

@@ -100,6 +100,8 @@ static bool is_any_input(const target_t *target, const options_t *options) {
   bool found = is_input(target, options->truth) || (plug_in && is_input(target, options->analyser));
   for (uint32_t i = 0; i < options->operand_count; i++)
     found |= is_input(target, options->operands[i]);
+  for (uint32_t i = 0; i == 0 || i < options->operand_count; i++)
+    found |= is_input(target, options_mask_of(options, i));
   return found;
 }
 

@@ -31,6 +31,7 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   mfab_status_t status = options_parse(count + 1, argv, &options);
   if (status >= 0)
     status = check_accepted(&options, count + 1);
+  options_free(&options);
   for (int i = 0; i < count; i++)
     free(words[i]);
   return status;
@@ -38,6 +39,7 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
 
 void fuzz_start(void) {
   fuzz_seed_text("run\n--tile\n32\n--focus=8\n--live\n--weights\n1,0.5,0,2\nclip.y4m\n--\n-odd");
+  fuzz_seed_text("run\n--crop\n64x128\n--mask\n1=door.png\n--mask=all.png\na\nb");
   fuzz_seed_text("info\n--backend\ncpu\n--transport\nshm\n--timeout\n1.5");
   fuzz_seed_text("bench\nlocal\n--quick\n--json\nrows.json");
 }

@@ -12,7 +12,7 @@ static mfab_status_t read_frames(input_t *input, const y4m_header_t *header, siz
   fuzz_require(header->depth >= 8 && header->depth <= 16);
   /* A huge frame would cost more than all else, and no input can fill it. */
   size_t pixels = (size_t)header->width * header->height;
-  source_frame_t frame = {malloc(pixels < bytes ? pixels : bytes), header->width};
+  source_frame_t frame = {.luma = malloc(pixels < bytes ? pixels : bytes), .luma_pitch = header->width};
   fuzz_require(frame.luma);
   bool cut = false;
   mfab_status_t status = MFAB_OK;

@@ -87,7 +87,8 @@ uint32_t read_clip(source_t *source, size_t pitch) {
   memset(luma, GAP, sizeof luma);
   uint32_t frames = 0;
   mfab_status_t status = MFAB_OK;
-  for (; (status = source_read(source, &(source_frame_t){luma, pitch})) == MFAB_OK; frames++) {
+  for (; (status = source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = pitch})) == MFAB_OK;
+       frames++) {
     size_t wrong = 0;
     for (size_t at = 0; at < pitch * CLIP_HEIGHT; at++) {
       size_t x = at % pitch;
@@ -96,7 +97,7 @@ uint32_t read_clip(source_t *source, size_t pitch) {
     ck_assert_uint_eq(wrong, 0);
   }
   assert_status(status, MFAB_EMPTY);
-  assert_status(source_read(source, &(source_frame_t){luma, pitch}), MFAB_EMPTY);
+  assert_status(source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = pitch}), MFAB_EMPTY);
   return frames;
 }
 

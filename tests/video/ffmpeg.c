@@ -60,8 +60,10 @@ START_TEST(a_full_range_video_matches_its_conversion) {
   source_t *decoded = open_source("film.avi");
   source_t *converted = open_source("film.y4m");
   for (int frame = 0; frame <= 10; frame++) {
-    assert_status(source_read(decoded, &(source_frame_t){luma[0], 96}), frame < 10 ? MFAB_OK : MFAB_EMPTY);
-    assert_status(source_read(converted, &(source_frame_t){luma[1], 96}), frame < 10 ? MFAB_OK : MFAB_EMPTY);
+    assert_status(source_read(decoded, &(source_frame_t){.luma = luma[0], .luma_pitch = 96}),
+                  frame < 10 ? MFAB_OK : MFAB_EMPTY);
+    assert_status(source_read(converted, &(source_frame_t){.luma = luma[1], .luma_pitch = 96}),
+                  frame < 10 ? MFAB_OK : MFAB_EMPTY);
     ck_assert_int_eq(memcmp(luma[0], luma[1], sizeof luma[0]), 0);
   }
   source_close(decoded);

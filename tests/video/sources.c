@@ -39,7 +39,8 @@ START_TEST(a_stalled_pipe_meets_the_deadline) {
   ck_assert(writer >= 0 && write(writer, start, sizeof start - 1) == sizeof start - 1);
   uint8_t luma[4];
   assert_ok(source_open("fifo", &brief, &source));
-  assert_error(source_read(source, &(source_frame_t){luma, 2}), MFAB_ERR_TIMEOUT, "frame 0");
+  assert_error(source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = 2}), MFAB_ERR_TIMEOUT,
+               "frame 0");
   source_close(source);
   ck_assert_int_eq(close(writer), 0);
 }
@@ -70,8 +71,8 @@ START_TEST(the_built_in_scene_moves_and_repeats) {
   source = open_source(NULL);
   ck_assert(source_info(source)->width == SCENE_WIDTH && source_info(source)->height == SCENE_HEIGHT);
   uint32_t frames = 0;
-  while (source_read(source, &(source_frame_t){luma[0], SCENE_WIDTH}) == MFAB_OK) {
-    assert_ok(source_read(twin, &(source_frame_t){luma[1], SCENE_WIDTH}));
+  while (source_read(source, &(source_frame_t){.luma = luma[0], .luma_pitch = SCENE_WIDTH}) == MFAB_OK) {
+    assert_ok(source_read(twin, &(source_frame_t){.luma = luma[1], .luma_pitch = SCENE_WIDTH}));
     ck_assert_int_eq(memcmp(luma[0], luma[1], PIXELS), 0);
     if (frames++ == 0)
       memcpy(first, luma[0], PIXELS);
@@ -147,7 +148,8 @@ END_TEST
 START_TEST(a_decoder_that_is_killed_is_an_error) {
   static uint8_t luma[CLIP_WIDTH * CLIP_HEIGHT];
   assert_ok(open_with_decoder("head -c 100 clip; kill -9 $$", "film"));
-  assert_error(source_read(source, &(source_frame_t){luma, CLIP_WIDTH}), MFAB_ERR_SYSTEM, "signal 9");
+  assert_error(source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = CLIP_WIDTH}),
+               MFAB_ERR_SYSTEM, "signal 9");
   source_close(source);
 }
 END_TEST

@@ -86,11 +86,13 @@ START_TEST(a_header_that_misstates_the_frames_is_found_out) {
   write_clip("clip", &(clip_t){"Cmono", "FRAME", 8, CHROMA_420});
   static uint8_t luma[FULL];
   source_t *source = open_source("clip");
-  assert_error(source_read(source, &(source_frame_t){luma, CLIP_WIDTH - 1}), MFAB_ERR_ARGUMENT, "pitch");
-  assert_ok(source_read(source, &(source_frame_t){luma, CLIP_WIDTH}));
-  assert_error(source_read(source, &(source_frame_t){luma, CLIP_WIDTH}), MFAB_ERR_ARGUMENT,
-               "clip: frame 1: a FRAME marker is missing");
-  assert_status(source_read(source, &(source_frame_t){luma, CLIP_WIDTH}), MFAB_ERR_STATE);
+  assert_error(source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = CLIP_WIDTH - 1}),
+               MFAB_ERR_ARGUMENT, "pitch");
+  assert_ok(source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = CLIP_WIDTH}));
+  assert_error(source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = CLIP_WIDTH}),
+               MFAB_ERR_ARGUMENT, "clip: frame 1: a FRAME marker is missing");
+  assert_status(source_read(source, &(source_frame_t){.luma = luma, .luma_pitch = CLIP_WIDTH}),
+                MFAB_ERR_STATE);
   source_close(source);
 }
 END_TEST

@@ -8,12 +8,13 @@
 MFAB_BEGIN_DECLS
 
 typedef struct mfab_tile {
-  /* uint8 [channels, height, width] in device memory, with dense rows. Channel 0 is luma. */
+  /* uint8 [channels, height, width] in device memory, with dense rows: red, green and blue, or the one
+   * channel of a grey source. */
   mfab_tensor_t pixels;
   uint64_t frame;
   uint32_t source;
-  uint32_t reserved;
   mfab_rect_t rect; /* within the frame */
+  uint32_t reserved[7];
 } mfab_tile_t;
 
 /* Each rank opens one, and calls it from one thread, with its GPU current. Report errors by mfab_fail. */

@@ -1,0 +1,187 @@
+/* The sources of a run: opening them, telling every rank their facts, and making their vision and pools. */
+#include "launch/command/job.h"
+#include "launch/video/mask.h"
+#include "launch/watch/watch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* What a home tells the other ranks of each source. */
+typedef struct news {
+  camera_facts_t facts;
+  uint64_t records;
+  uint32_t tiles;
+  bool told;
+} news_t;
+
+static mfab_status_t start_readers(job_t *job) {
+  const options_t *options = job->options;
+  uint32_t from_input = 0;
+  for (uint32_t i = 0; i < options->operand_count; i++)
+    if (strcmp(options->operands[i], "-") == 0 && (from_input++ > 0 || i % (uint32_t)job->ranks != 0))
+      return mfab_fail(MFAB_ERR_ARGUMENT,
+                       "standard input is one source, and reaches rank 0 only; list - once, first");
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
+    reader_options_t reader = {options->operand_count > 0 ? options->operands[job_own_source(job, own)]
+                                                          : NULL,
+                               options->frames, job->device_info.timeout_s, options->live};
+    status = reader_open(&reader, &job->feeds[own].reader);
+  }
+  return status;
+}
+
+/* All open at once, since a camera can take seconds. */
+static mfab_status_t open_own(job_t *job) {
+  uint32_t ranks = (uint32_t)job->ranks;
+  uint32_t count = job->options->operand_count > 0 ? job->options->operand_count : 1;
+  uint32_t own_count = (count + ranks - 1 - (uint32_t)job->rank) / ranks;
+  if (!(job->cameras = calloc(count, sizeof *job->cameras)) ||
+      !(job->feeds = calloc(own_count + 1, sizeof *job->feeds)) ||
+      !(job->frames = calloc((size_t)MFAB_OPEN_ROUNDS * (own_count + 1), sizeof *job->frames)))
+    return job_out_of_memory();
+  job->camera_count = count;
+  job->own_count = own_count;
+  mfab_status_t status = start_readers(job);
+  for (uint32_t own = 0; status >= 0 && own < own_count; own++) {
+    if ((status = reader_await(job->feeds[own].reader)) != MFAB_OK)
+      continue;
+    const source_info_t *info = reader_info(job->feeds[own].reader);
+    job->cameras[job_own_source(job, own)].facts =
+        (camera_facts_t){.width = info->width,
+                         .height = info->height,
+                         .rate_numerator = info->rate_numerator,
+                         .rate_denominator = info->rate_denominator};
+  }
+  return status;
+}
+
+mfab_status_t job_share_cameras(job_t *job) {
+  size_t ranks = (size_t)job->ranks;
+  size_t each = (job->camera_count + ranks - 1) / ranks;
+  news_t *all = calloc(each * (ranks + 1), sizeof *all);
+  if (!all)
+    return mfab_fabric_abort(job->fabric, job_out_of_memory());
+  news_t *mine = all + each * ranks;
+  for (uint32_t own = 0; own < job->own_count; own++) {
+    const camera_t *camera = &job->cameras[job_own_source(job, own)];
+    mine[own] = (news_t){camera->facts, camera->records, camera->tiles, true};
+  }
+  mfab_status_t status = mfab_fabric_allgather(job->fabric, mine, each * sizeof *mine, all);
+  for (size_t i = 0; status >= 0 && i < job->camera_count; i++) {
+    camera_t *camera = &job->cameras[i];
+    const news_t *news = &all[i % ranks * each + i / ranks];
+    if (news->told) {
+      camera->facts = news->facts;
+      camera->records = news->records;
+      camera->tiles = news->tiles;
+    } else if (camera->tiles == 0) {
+      status =
+          mfab_fabric_abort(job->fabric, mfab_fail(MFAB_ERR_PEER, "rank %zu died during set-up", i % ranks));
+    }
+  }
+  free(all);
+  return status;
+}
+
+/* A live camera that is down at the start is taken to have the size of the first source that is not. */
+static mfab_status_t assume_sizes(job_t *job) {
+  const camera_t *model = job->cameras;
+  while (model < job->cameras + job->camera_count && model->facts.width == 0)
+    model++;
+  for (uint32_t own = 0; own < job->own_count; own++) {
+    camera_facts_t *facts = &job->cameras[job_own_source(job, own)].facts;
+    if (facts->width > 0)
+      continue;
+    if (model == job->cameras + job->camera_count) {
+      char cause[READER_CAUSE_BYTES];
+      reader_get_cause(job->feeds[own].reader, cause);
+      return mfab_fail(MFAB_ERR_ARGUMENT, "%s", cause);
+    }
+    *facts = model->facts;
+    reader_assume(job->feeds[own].reader, facts->width, facts->height);
+  }
+  return MFAB_OK;
+}
+
+mfab_status_t cameras_open(job_t *job) {
+  mfab_status_t status = open_own(job);
+  if (status >= 0 && job->options->truth)
+    status = truth_load(job->options->truth, &job->truth);
+  if ((status = mfab_fabric_agree(job->fabric, status)) < 0 || (status = job_share_cameras(job)) < 0)
+    return status;
+  return mfab_fabric_agree(job->fabric, assume_sizes(job));
+}
+
+static mfab_status_t describe_own(const job_t *job, mfab_camera_t *cameras) {
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
+    uint32_t source = job_own_source(job, own);
+    const camera_facts_t *facts = &job->cameras[source].facts;
+    const char *path = options_mask_of(job->options, source);
+    uint8_t *mask = NULL;
+    if (path)
+      status = mask_load(path, facts->width, facts->height, job->device_info.timeout_s, &mask);
+    if (path && status >= 0 && !memchr(mask, 1, (size_t)facts->width * facts->height))
+      watch_warn(job, "the mask of source %u is dark all over, and so excludes everything", source);
+    cameras[own] =
+        (mfab_camera_t){.producer = source, .width = facts->width, .height = facts->height, .mask = mask};
+  }
+  return status;
+}
+
+static mfab_status_t create_vision(job_t *job) {
+  const options_t *options = job->options;
+  mfab_camera_t *cameras = calloc(job->own_count + 1, sizeof *cameras);
+  if (!cameras)
+    return job_out_of_memory();
+  mfab_vision_options_t vision = {.size = sizeof vision,
+                                  .cameras = cameras,
+                                  .camera_count = job->own_count,
+                                  .tile = (uint32_t)options->tile,
+                                  .crop_width = size_width(options->crop),
+                                  .crop_height = size_height(options->crop)};
+  job->tile_width = options->crop ? vision.crop_width : vision.tile;
+  job->tile_height = options->crop ? vision.crop_height : vision.tile;
+  mfab_status_t status = describe_own(job, cameras);
+  if (status >= 0)
+    status = mfab_vision_create(job->device, &vision, &job->vision);
+  for (uint32_t own = 0; own < job->own_count; own++)
+    free((void *)cameras[own].mask);
+  free(cameras);
+  return status;
+}
+
+static bool is_grey(const feed_t *feed) {
+  return reader_info(feed->reader)->format == MFAB_PIXELS_GREY;
+}
+
+/* A grey tile is a view, and holds its frame. A colour frame is free once its tiles are cut. */
+mfab_status_t cameras_prepare(job_t *job) {
+  uint64_t grey_bytes = 0;
+  for (uint32_t own = 0; own < job->own_count; own++)
+    grey_bytes += is_grey(&job->feeds[own]) ? feed_frame_bytes(&job->feeds[own]) : 0;
+  mfab_status_t status = create_vision(job);
+  for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
+    camera_t *camera = &job->cameras[job_own_source(job, own)];
+    feed_t *feed = &job->feeds[own];
+    mfab_camera_info_t info = {.size = sizeof info};
+    if ((status = mfab_vision_get_camera(job->vision, job_own_source(job, own), &info)) >= 0)
+      status = feed_prepare(feed, job->fabric,
+                            is_grey(feed) ? job_blocks_for_tiles(job, grey_bytes) : MFAB_OPEN_ROUNDS + 1);
+    camera->tiles = info.tiles;
+    camera->records = info.records;
+  }
+  return status;
+}
+
+void cameras_close(job_t *job) {
+  for (uint32_t own = 0; own < job->own_count; own++)
+    feed_close(&job->feeds[own]);
+  if (job->vision)
+    (void)mfab_vision_destroy(job->vision); /* a device that fails here fails the fabric's close too */
+  truth_free(&job->truth);
+  free(job->frames);
+  free(job->feeds);
+  free(job->cameras);
+}
