@@ -7,6 +7,7 @@ build=${MAILFAB_BUILD_DIR:-$root/build}
 
 say() { echo "mailfab: $*" >&2; }
 has() { command -v "$1" >/dev/null; }
+has_module() { python3 -c "import importlib.util as u; raise SystemExit(not u.find_spec('$1'))" 2>/dev/null; }
 
 is_present() {
   case $1 in
@@ -17,6 +18,12 @@ is_present() {
   check) has pkg-config && pkg-config --exists check ;;
   libck-dev) has pkg-config && pkg-config --exists ck ;;
   iproute2) has ip ;;
+  gcc-aarch64-linux-gnu) has aarch64-linux-gnu-gcc ;;
+  libc6-dev-arm64-cross) [ -e /usr/aarch64-linux-gnu/include/stdio.h ] ;;
+  qemu-user) has qemu-aarch64 ;;
+  python3-dev) has python3 && [ -e "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ] ;;
+  python3-venv) has_module ensurepip ;;
+  python3-*) has_module "${1#python3-}" ;;
   *) has "$1" ;;
   esac
 }
@@ -29,7 +36,8 @@ missing_among() {
 }
 
 apt_install() {
-  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=0 -o Acquire::http::Timeout=10)
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=0 -o Acquire::http::Timeout=10
+    -o DPkg::Lock::Timeout=120)
   has apt-get || return
   if [ "$(id -u)" != 0 ]; then
     has sudo || return
@@ -52,11 +60,17 @@ require() {
   fi
 }
 
-# For packages that only some jobs need. A failed install is tried once for each build folder.
+# For packages that only some jobs need. An install that does not help is tried once for each build folder:
+# Debian's Python modules are of no use to another Python.
 want() {
   local missing
   mapfile -t missing < <(missing_among "$@")
-  if [ ${#missing[@]} -gt 0 ] && ! grep -qsxF "${missing[*]}" "$build/unavailable" && ! apt_install "${missing[@]}"; then
+  if [ ${#missing[@]} = 0 ] || grep -qsxF "${missing[*]}" "$build/unavailable"; then
+    return
+  fi
+  apt_install "${missing[@]}" || true
+  mapfile -t missing < <(missing_among "$@")
+  if [ ${#missing[@]} -gt 0 ]; then
     say "going on without ${missing[*]}"
     echo "${missing[*]}" >>"$build/unavailable"
   fi

@@ -2,7 +2,7 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-if(CMAKE_CUDA_ARCHITECTURES STREQUAL MAILFAB_EVERY_GPU)
+if(CMAKE_CUDA_ARCHITECTURES STREQUAL MAILFAB_DEFAULT_GPUS)
   set(CMAKE_CUDA_ARCHITECTURES 75) # its PTX runs on all of them, and builds six times sooner
 endif()
 
@@ -29,7 +29,7 @@ endfunction()
 # A suite with no SOURCES needs the CUDA build.
 function(mailfab_suite name)
   cmake_parse_arguments(ARG "" "" "BACKENDS;RANKS;SOURCES;CUDA;DEPENDS" ${ARGN})
-  set(program $<TARGET_FILE:test_${name}>)
+  set(program ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:test_${name}>)
   if(ARG_SOURCES OR MAILFAB_HAS_CUDA)
     mailfab_program(test_${name} SOURCES ${ARG_SOURCES} CUDA ${ARG_CUDA}
                     DEPENDS mailfab_test_support ${ARG_DEPENDS})

@@ -13,7 +13,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON) # an MPI outside the loader's path needs no LD_LIBRARY_PATH
 include(GNUInstallDirs)
 
-set(MAILFAB_EVERY_GPU 75-real 80-real 86-real 87-real 89-real 90)
+set(MAILFAB_DEFAULT_GPUS "75-real;80-real;86-real;87-real;89-real;90" CACHE STRING
+    "The architectures to build for on a machine with no GPU")
 set(MAILFAB_HAS_CUDA 0)
 if(MAILFAB_CUDA)
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
@@ -42,7 +43,7 @@ if(MAILFAB_HAS_CUDA)
     string(REGEX MATCHALL "[0-9]+" local_gpus "${local_gpus}")
     list(REMOVE_DUPLICATES local_gpus)
     if(no_gpu OR NOT local_gpus)
-      set(local_gpus ${MAILFAB_EVERY_GPU})
+      set(local_gpus ${MAILFAB_DEFAULT_GPUS})
     endif()
     set(CMAKE_CUDA_ARCHITECTURES "${local_gpus}" CACHE STRING "GPU architectures")
   endif()
