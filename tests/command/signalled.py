@@ -3,22 +3,20 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import time
 from pathlib import Path
 
-from support import BACKEND, MAILFAB, RANKS, Case
+from support import BACKEND, MAILFAB, RANKS, ROOT, Case
 
 PATIENCE_S = 60
 TRANSPORTS = {"cpu": ("shm", "mpi"), "cuda": ("p2p", "nccl")}[BACKEND]
 
 
 def has_ulfm():
-    mpirun = Path(shutil.which(os.environ.get("MAILFAB_MPIRUN", "mpirun")))
-    info = subprocess.run([mpirun.with_name("ompi_info")], capture_output=True, text=True, timeout=PATIENCE_S)
-    return "FT MPI support: yes" in info.stdout
+    words = [ROOT / "launch" / "has-ulfm", os.environ.get("MAILFAB_MPIRUN", "mpirun")]
+    return subprocess.run(words, timeout=PATIENCE_S).returncode == 0
 
 
 def is_running(pid):
@@ -70,7 +68,9 @@ class SignalledCase(Case):
             self.reach_round(1)
             pids = [self.pid(rank) for rank in range(ranks)]
             for pid in pids[:ranks]:
-                pids += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+                for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                    with contextlib.suppress(OSError):  # a reader's thread ends with its source
+                        pids += map(int, children.read_text().split())
             yield
             self.wait_until(lambda: self.job.poll() is not None and not any(map(is_running, pids)))
         finally:

@@ -43,9 +43,10 @@ class Clip:
         return str(self.path)
 
     def rows(self, decision):
-        frame = self.frames[decision["frame"]]
-        starts = (y * self.width + decision["x"] for y in range(decision["y"], decision["y"] + decision["h"]))
-        return [frame[start : start + decision["w"]] for start in starts]
+        return self.cut(*(decision[key] for key in ("frame", "x", "y", "w", "h")))
+
+    def cut(self, frame, x, y, w, h):
+        return [self.frames[frame][row * self.width + x :][:w] for row in range(y, y + h)]
 
 
 def command(*words, ranks=1):
@@ -70,15 +71,25 @@ def tiles(decisions):
     return [tuple(line[key] for key in ("source", "frame", "x", "y", "w", "h")) for line in decisions]
 
 
-def centres(decisions, boxes):
+def recall(decisions, boxes, holds):
     chosen = {}
     for source, frame, *rect in tiles(decisions):
         chosen.setdefault((source, frame), []).append(rect)
-    hits = sum(
-        any(a <= x + w / 2 < a + c and b <= y + h / 2 < b + d for a, b, c, d in chosen.get((0, frame), []))
-        for frame, x, y, w, h in boxes
+    return sum(any(holds(*rect, *box) for rect in chosen.get((0, frame), [])) for frame, *box in boxes) / len(
+        boxes
     )
-    return hits / len(boxes)
+
+
+def centres(decisions, boxes):
+    return recall(
+        decisions, boxes, lambda a, b, c, d, x, y, w, h: a <= x + w / 2 < a + c and b <= y + h / 2 < b + d
+    )
+
+
+def whole(decisions, boxes):
+    return recall(
+        decisions, boxes, lambda a, b, c, d, x, y, w, h: a <= x <= a + c - w and b <= y <= b + d - h
+    )
 
 
 class Case(unittest.TestCase):
@@ -106,6 +117,21 @@ class Case(unittest.TestCase):
         self.done = mailfab("run", "--backend", backend, *outputs, *words, **options)
         self.assertEqual(self.done.returncode, 0, self.done.stderr)
         return self.outputs()
+
+    def dump(self, *words, env=None, **options):
+        """Plays, and returns the channels and bytes of each tile as its worker had them."""
+        stem = Path(tempfile.mkdtemp(dir=self.folder)) / "tiles"
+        env = {"TILE_DUMP": str(stem)} | (env or {})
+        decisions, _ = self.play("--analyser", BUILD / "lib" / "analyser_dump.so", *words, env=env, **options)
+        dumped = {}
+        for path in stem.parent.iterdir():
+            with path.open("rb") as file:
+                while line := file.readline():
+                    *tile, channels, height, width = map(int, line.split())
+                    self.assertEqual(tile[-2:], [width, height])
+                    dumped[tuple(tile)] = channels, file.read(channels * height * width)
+        self.assertEqual(set(dumped), set(tiles(line for line in decisions if line["rank"] >= 0)))
+        return dumped
 
     def assert_refused(self, done, status, *causes):
         """One message, and no output that looks like a result."""

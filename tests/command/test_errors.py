@@ -17,6 +17,12 @@ BAD_USAGE = [
     (("run", "--focus=131073"), "131072"),
     (("run", "--frames", "99999999999999999999"), "--frames takes"),
     (("run", "--tile", "30"), "multiple of 4"),
+    (("run", "--crop", "64"), "such as 64x128"),
+    (("run", "--crop", "64x4"), "from 8 to 1024"),
+    (("run", "--crop", "64x128x3"), "--crop takes"),
+    (("run", "--mask", "1=door.png"), "names no source"),
+    (("run", "--mask", "0="), "FILE or N=FILE"),
+    (("run", "--mask", "a.png", "--mask", "b.png"), "second mask"),
     (("run", "--timeout", "nan"), "--timeout takes"),
     (("run", "--backend", "gpu"), "auto|cuda|cpu"),
     (("run", "--verify=1"), "takes no value"),
@@ -62,6 +68,7 @@ class Errors(Case):
         for words, cause in [
             (["--tile", "32"], "--tile"),
             (["--focus", "3"], "focus"),
+            (["--crop", "64x128"], "rank 1 has 64x128"),
             (["--oops"], "rank 1"),
         ]:
             both = [RANKS, "1", MAILFAB, "run", ":", "-np", "1", MAILFAB, "run", *words]
