@@ -2,7 +2,7 @@
 #ifndef MAILFAB_ANALYSER_H
 #define MAILFAB_ANALYSER_H
 
-#include <mailfab/tensor.h>
+#include <mailfab/ftm.h>
 #include <mailfab/vision.h>
 
 MFAB_BEGIN_DECLS
