@@ -1,5 +1,6 @@
 """The main job gives the same tiles, and the same pixels, however it is spread."""
 
+import random
 import re
 from itertools import pairwise
 
@@ -67,6 +68,19 @@ class Run(Case):
         decisions, _ = self.play(clip, "--focus", 8, "--tile", 32)
         self.assertGreater(centres(decisions, clip.boxes), 0.8)
         self.assertEqual(max(sum(line["round"] == number for line in decisions) for number in range(60)), 8)
+
+    def test_a_still_scene_uses_almost_none_of_the_budget(self):
+        chance = random.Random(5)
+        ground = [chance.randrange(60, 160) for _ in range(192 * 128)]
+        noisy = (
+            bytes(
+                level + noise % 9 for level, noise in zip(ground, chance.randbytes(len(ground)), strict=True)
+            )
+            for _ in range(60)
+        )
+        clip = b"YUV4MPEG2 W192 H128 Cmono\n" + b"".join(b"FRAME\n" + frame for frame in noisy)
+        for shape in (("--tile", 32), ("--crop", "32x48")):
+            self.assertLess(len(self.play("-", "--focus", 8, *shape, input=clip)[0]), 0.01 * 8 * 60)
 
     def test_alone_it_plays_the_scene_and_never_starts_mpi(self):
         broken_mpi = {"OMPI_MCA_pml": "absent"}

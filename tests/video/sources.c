@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -136,6 +137,46 @@ START_TEST(a_password_that_the_decoder_quotes_is_hidden) {
 }
 END_TEST
 
+START_TEST(a_camera_is_opened_as_one_under_any_name) {
+  /* The node is this test's own, and only the script that stands in for ffmpeg is given its name. */
+  if (mknod("door", S_IFCHR | 0600, makedev(81, 250)) != 0) {
+    printf("skipped: this user cannot make a device node for the test of V4L2\n");
+    return;
+  }
+  ck_assert_int_eq(source_kind("door"), SOURCE_CAMERA);
+  assert_ok(open_with_decoder("case $* in *'-f v4l2 -i door '*) cat clip ;; esac", "door"));
+  ck_assert(!source_info(source)->is_recording);
+  ck_assert_uint_eq(read_clip(source, CLIP_WIDTH), CLIP_FRAMES);
+  source_close(source);
+}
+END_TEST
+
+static const struct {
+  const char *format;
+  mfab_colour_t colour;
+} described[] = {
+    {"yuv420p(tv, bt709, progressive)", MFAB_COLOUR_BT709_LIMITED},
+    {"yuv420p10le(bt709/unknown/unknown)", MFAB_COLOUR_BT709_LIMITED},
+    {"yuv420p(tv, unknown/bt709/bt709)", MFAB_COLOUR_BT601_LIMITED},
+    {"yuv420p, 37x301 (bt709)", MFAB_COLOUR_BT601_LIMITED},
+    {"rgb24(pc, bt709)", MFAB_COLOUR_BT601_LIMITED},
+};
+
+START_TEST(a_decoder_that_only_chats_gives_no_warning_and_is_heard) {
+  char script[512];
+  (void)snprintf(script, sizeof script,
+                 "printf '%%s\\n' \"[info] Input #0, from 'two\" \"lines':\" '[h264 @ 0x1] [warning] odd' "
+                 "'[info]   Duration: %s' '[info]   Stream #0:0: Video: h264, %s' >&2; cat clip",
+                 _i % 2 ? "N/A" : "00:01:00", described[_i].format);
+  assert_ok(open_with_decoder(script, "test://door"));
+  ck_assert_int_eq(source_info(source)->colour, described[_i].colour);
+  ck_assert_int_eq(source_info(source)->is_recording, _i % 2 == 0);
+  ck_assert_uint_eq(read_clip(source, CLIP_WIDTH), CLIP_FRAMES);
+  ck_assert_ptr_null(source_warning(source));
+  source_close(source);
+}
+END_TEST
+
 START_TEST(a_decoder_that_says_much_is_not_blocked) {
   assert_ok(open_with_decoder("yes bad block | head -n 50000 >&2; cat clip", "film"));
   ck_assert_uint_eq(read_clip(source, CLIP_WIDTH), CLIP_FRAMES);
@@ -184,6 +225,9 @@ Suite *test_suite(void) {
   tcase_add_loop_test(cases, a_shown_name_holds_no_password, 0, sizeof shown_names / sizeof *shown_names);
   tcase_add_test(cases, a_missing_ffmpeg_is_a_clear_error);
   tcase_add_test(cases, a_password_that_the_decoder_quotes_is_hidden);
+  tcase_add_test(cases, a_camera_is_opened_as_one_under_any_name);
+  tcase_add_loop_test(cases, a_decoder_that_only_chats_gives_no_warning_and_is_heard, 0,
+                      sizeof described / sizeof *described);
   tcase_add_test(cases, a_decoder_that_says_much_is_not_blocked);
   tcase_add_test(cases, a_decoder_that_is_killed_is_an_error);
   tcase_add_loop_test(cases, a_stalled_decoder_ends_with_its_source_or_its_parent, 0, 2);
