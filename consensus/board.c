@@ -22,13 +22,15 @@ struct mfab_board {
   void *device_memory;
   void *pinned_memory;
 
-  mfab_plot_t *plots; /* pinned, as are the next three */
+  mfab_plot_t *plots; /* pinned, as are the next four */
   int16_t *plot_of;
   mfab_pin_change_t *pin_changes;
+  mfab_hold_change_t *hold_changes;
   uint64_t *shortlists[2];
   mfab_plot_t *device_plots;
   int16_t *device_plot_of;
   mfab_pin_t *pins;
+  uint32_t *holds;
   uint32_t pin_change_count;
   uint64_t producer_version;
 
@@ -69,11 +71,13 @@ static void lay_out(mfab_board_t *board, carver_t *on_device, carver_t *pinned) 
   board->device_plots = carve(on_device, pass->field.plot_count, sizeof *board->plots);
   board->device_plot_of = carve(on_device, MFAB_MAX_PRODUCERS, sizeof *board->plot_of);
   board->pins = terms->pin ? carve(on_device, tiles, sizeof *board->pins) : NULL;
+  board->holds = carve(on_device, terms->no_hold ? 0 : tiles, sizeof *board->holds);
 
   pass->receipt = carve(pinned, 1, sizeof *pass->receipt);
   board->plots = carve(pinned, pass->field.plot_count, sizeof *board->plots);
   board->plot_of = carve(pinned, MFAB_MAX_PRODUCERS, sizeof *board->plot_of);
   board->pin_changes = carve(pinned, terms->pin ? listed : 0, sizeof *board->pin_changes);
+  board->hold_changes = carve(pinned, listed, sizeof *board->hold_changes);
   board->shortlists[0] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
   board->shortlists[1] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
 
@@ -219,6 +223,19 @@ static mfab_status_t turn_sheets(mfab_board_t *board, bool hears, mfab_stream_t 
   return MFAB_OK;
 }
 
+/* A lossless round changes at most K holds. A live one may leave some for the next. */
+static mfab_status_t change_holds(mfab_board_t *board, mfab_holds_t *holds, mfab_stream_t stream) {
+  uint32_t count = 0;
+  for (uint32_t producer, tile, hold;
+       count < board->charter->terms.focus && mfab_holds_take_change(holds, &producer, &tile, &hold);)
+    board->hold_changes[count++] =
+        (mfab_hold_change_t){board->plots[board->plot_of[producer]].first + tile, hold};
+  if (count == 0)
+    return MFAB_OK;
+  board->pass.field.holds = board->holds;
+  return board->ops->hold(board->holds, board->hold_changes, count, stream);
+}
+
 static mfab_status_t shortlist(mfab_board_t *board, const mfab_pass_plan_t *plan, mfab_stream_t stream) {
   mfab_pass_t *pass = &board->pass;
   mfab_status_t status = MFAB_OK;
@@ -230,6 +247,8 @@ static mfab_status_t shortlist(mfab_board_t *board, const mfab_pass_plan_t *plan
   if (status == MFAB_OK && board->pin_change_count)
     status = board->ops->pin(board->pins, board->pin_changes, board->pin_change_count, stream);
   board->pin_change_count = 0;
+  if (status == MFAB_OK && plan->holds)
+    status = change_holds(board, plan->holds, stream);
   pass->rules = plan->selector->rules;
   pass->field.map = plan->map;
   pass->field.readings = mfab_sheet(pass, plan->round);

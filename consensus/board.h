@@ -1,8 +1,9 @@
-/* A home's board: the readings and pins of its tiles on its device, and the passes over them, one at a time.
- * Call it within the device's scope. */
+/* A home's board: the readings, pins and holds of its tiles on its device, and the passes over them, one at a
+ * time. Call it within the device's scope. */
 #ifndef MFAB_CONSENSUS_BOARD_H
 #define MFAB_CONSENSUS_BOARD_H
 
+#include "consensus/holds.h"
 #include "consensus/pass.h"
 #include "consensus/select.h"
 
@@ -26,6 +27,7 @@ typedef struct mfab_pass_plan {
   uint64_t expected;               /* a guess at the records waiting */
   const mfab_selector_t *selector; /* at that round; NULL makes no shortlist */
   const float *map;                /* in place of the signals */
+  mfab_holds_t *holds;             /* whose changes a shortlist takes; may be NULL */
 } mfab_pass_plan_t;
 
 /* Passes may go on different streams. */

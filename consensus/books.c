@@ -20,6 +20,8 @@ typedef struct page {
   bool written;
   figures_t observers[MFAB_MAX_OBSERVERS];
   harvest_t *harvests; /* by own producer */
+  mfab_look_t *looks;
+  uint32_t look_count;
 } page_t;
 
 typedef struct dealings {
@@ -36,6 +38,7 @@ struct mfab_books {
   uint16_t *own_index; /* by index in the charter */
   uint32_t ended[MFAB_ENDINGS];
   dealings_t *workers;
+  mfab_holds_t *holds;
   page_t pages[MFAB_INSIGHT_LAG];
 };
 
@@ -56,9 +59,10 @@ mfab_status_t mfab_books_create(const mfab_charter_t *charter, uint32_t home, mf
   }
   for (uint32_t i = 0; complete && i < MFAB_INSIGHT_LAG; i++) {
     made->pages[i].harvests = calloc(made->producer_count + 1, sizeof(harvest_t));
-    complete = made->pages[i].harvests != NULL;
+    made->pages[i].looks = malloc((charter->terms.focus + 1) * sizeof(mfab_look_t));
+    complete = made->pages[i].harvests && made->pages[i].looks;
   }
-  if (!complete) {
+  if (!complete || (!charter->terms.no_hold && mfab_holds_create(charter, home, &made->holds) < 0)) {
     mfab_books_destroy(made);
     return mfab_fail_memory("the account of tiles");
   }
@@ -69,12 +73,19 @@ mfab_status_t mfab_books_create(const mfab_charter_t *charter, uint32_t home, mf
 void mfab_books_destroy(mfab_books_t *books) {
   if (!books)
     return;
-  for (uint32_t i = 0; i < MFAB_INSIGHT_LAG; i++)
+  for (uint32_t i = 0; i < MFAB_INSIGHT_LAG; i++) {
     free(books->pages[i].harvests);
+    free(books->pages[i].looks);
+  }
+  mfab_holds_destroy(books->holds);
   free(books->producers);
   free(books->own_index);
   free(books->workers);
   free(books);
+}
+
+mfab_holds_t *mfab_books_holds(mfab_books_t *books) {
+  return books->holds;
 }
 
 /* A round's ballot empties the page that its own tiles then use. */
@@ -97,9 +108,19 @@ void mfab_books_reassign(mfab_books_t *books, mfab_errand_t *errand,
   books->workers[errand->worker].load++;
 }
 
+static void note_look(mfab_books_t *books, page_t *page, const mfab_errand_t *errand, float insight) {
+  mfab_look_t look = {errand->round, errand->producer, errand->tile, errand->held ? 0 : errand->merit,
+                      insight >= 0.5F};
+  if (books->charter->terms.live)
+    mfab_holds_learn(books->holds, look);
+  else
+    page->looks[page->look_count++] = look;
+}
+
+/* A held tile was not chosen for its scores, so it says nothing of who gave them. */
 static void note_insight(mfab_books_t *books, page_t *page, const mfab_errand_t *errand, float insight) {
   uint32_t reading = mfab_reading(insight);
-  if (!reading)
+  if (!reading || errand->held)
     return;
   uint32_t found = (reading - 1) / (MFAB_SCORE_ONE / (MFAB_INSIGHT_ONE + 1));
   harvest_t *harvest = &page->harvests[books->own_index[books->charter->index_of[errand->producer]]];
@@ -127,6 +148,8 @@ void mfab_books_ended(mfab_books_t *books, const mfab_errand_t *errand, mfab_out
     books->ended[MFAB_ANALYSED]++;
     worker->analysed++;
     note_insight(books, page, errand, insight);
+    if (books->holds)
+      note_look(books, page, errand, insight);
   } else if (outcome == MFAB_OUTCOME_LOST || outcome == MFAB_OUTCOME_CLOSED) {
     age = MFAB_AGE_LOST;
   } else {
@@ -192,6 +215,8 @@ uint32_t mfab_books_report(mfab_books_t *books, const mfab_ballot_head_t *head, 
     next = enter(next, MFAB_ACCOUNT_ENDED, ending, (figures_t){books->ended[ending], 0});
     books->ended[ending] = 0;
   }
+  while (in_round && page->look_count)
+    mfab_holds_learn(books->holds, page->looks[--page->look_count]);
   if (in_round && page->written)
     next = report_page(books, page, next);
   for (uint32_t rank = 0; rank < ranks; rank++) {

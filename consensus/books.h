@@ -3,6 +3,7 @@
 #define MFAB_CONSENSUS_BOOKS_H
 
 #include "consensus/ballot.h"
+#include "consensus/holds.h"
 
 MFAB_BEGIN_DECLS
 
@@ -10,6 +11,9 @@ MFAB_BEGIN_DECLS
 typedef struct mfab_errand {
   uint64_t round;
   mfab_note_t note;
+  uint32_t tile;
+  uint32_t merit;
+  bool held;
   uint16_t producer;
   uint16_t worker;
 } mfab_errand_t;
@@ -18,6 +22,9 @@ typedef struct mfab_books mfab_books_t;
 
 mfab_status_t mfab_books_create(const mfab_charter_t *charter, uint32_t home, mfab_books_t **books);
 void mfab_books_destroy(mfab_books_t *books);
+
+/* They learn from a tile when its insight is reported. NULL if the terms want none. */
+mfab_holds_t *mfab_books_holds(mfab_books_t *books);
 
 void mfab_books_sent(mfab_books_t *books, const mfab_errand_t *errand);
 /* Moves a tile to the present worker that holds the fewest of this home's. */

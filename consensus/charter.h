@@ -21,6 +21,7 @@ typedef struct mfab_terms {
   uint32_t pin;
   uint32_t revisit;
   bool live;
+  bool no_hold;
   /* Of sending a tile, from 0 to 255. The same function on every rank. */
   uint32_t (*link_cost)(const void *context, uint32_t from, uint32_t to);
   const void *link_context;

@@ -267,6 +267,7 @@ int mfab_member_awaited(const mfab_member_t *member, mfab_post_t *post) {
 mfab_errand_t mfab_member_errand(const mfab_member_t *member, uint32_t choice) {
   const mfab_decider_t *decider = &member->decider;
   uint64_t key = decider->chosen.keys[choice];
+  uint16_t tag = decider->chosen.tags[choice];
   uint32_t listed = member->own.head.candidates;
   uint32_t place = 0;
   for (uint32_t end = listed; place < end;) {
@@ -279,6 +280,9 @@ mfab_errand_t mfab_member_errand(const mfab_member_t *member, uint32_t choice) {
   /* Only a faulty peer could have put a tile of this home in the tally that is not on its list. */
   return (mfab_errand_t){.round = decider->decision.round,
                          .note = place < listed ? member->notes[place] : (mfab_note_t){0},
+                         .tile = decider->choices[choice].tile,
+                         .merit = mfab_key_merit(key, tag),
+                         .held = tag & MFAB_TAG_HELD,
                          .producer = (uint16_t)decider->choices[choice].producer,
                          .worker = (uint16_t)decider->choices[choice].rank};
 }

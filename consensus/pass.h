@@ -50,6 +50,11 @@ typedef struct mfab_pin_change {
   uint64_t until; /* 0 leaves it as it is */
 } mfab_pin_change_t;
 
+typedef struct mfab_hold_change {
+  uint32_t index;
+  uint32_t hold;
+} mfab_hold_change_t;
+
 typedef struct mfab_pass {
   mfab_rules_t rules;
   mfab_field_t field;
@@ -77,6 +82,8 @@ typedef struct mfab_pass_ops {
   mfab_status_t (*prepare)(void);
   mfab_status_t (*pin)(mfab_pin_t *pins, const mfab_pin_change_t *changes, uint32_t count,
                        mfab_stream_t stream);
+  mfab_status_t (*hold)(uint32_t *holds, const mfab_hold_change_t *changes, uint32_t count,
+                        mfab_stream_t stream);
   mfab_status_t (*hear)(const mfab_pass_t *pass, const mfab_hearing_t *hearing, mfab_stream_t stream);
   /* A pass ends with one of these. */
   mfab_status_t (*shortlist)(const mfab_pass_t *pass, mfab_stream_t stream);

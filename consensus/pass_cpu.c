@@ -18,6 +18,14 @@ static mfab_status_t pin(mfab_pin_t *pins, const mfab_pin_change_t *changes, uin
   return MFAB_OK;
 }
 
+static mfab_status_t hold(uint32_t *holds, const mfab_hold_change_t *changes, uint32_t count,
+                          mfab_stream_t stream) {
+  (void)stream;
+  for (uint32_t i = 0; i < count; i++)
+    holds[changes[i].index] = changes[i].hold;
+  return MFAB_OK;
+}
+
 static void hear_signal(const mfab_pass_t *pass, const mfab_signal_t *signal) {
   mfab_counts_t *counts = &pass->workspace->counts;
   counts->on_sheet[signal->round % MFAB_SHEETS] += mfab_signal_is_timely(pass, signal);
@@ -68,4 +76,4 @@ static mfab_status_t shortlist(const mfab_pass_t *pass, mfab_stream_t stream) {
   return status;
 }
 
-const mfab_pass_ops_t mfab_pass_ops_cpu = {prepare, pin, hear, shortlist, report};
+const mfab_pass_ops_t mfab_pass_ops_cpu = {prepare, pin, hold, hear, shortlist, report};

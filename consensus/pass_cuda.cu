@@ -40,6 +40,12 @@ __global__ void change_pins(mfab_pin_t *pins, const mfab_pin_change_t *changes, 
     mfab_change_pin(pins, changes[i]);
 }
 
+__global__ void change_holds(uint32_t *holds, const mfab_hold_change_t *changes, uint32_t count) {
+  uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count)
+    holds[changes[i].index] = changes[i].hold;
+}
+
 /* Returns this thread's count of what was ignored. A score given twice counts at its highest. */
 __device__ uint32_t hear_claim(const mfab_pass_t &pass, const mfab_signal_t *signals, uint32_t count) {
   for (uint32_t sheet = 0; threadIdx.x < WARP && sheet < MFAB_SHEETS; sheet++) {
@@ -338,13 +344,19 @@ unsigned blocks_for(uint64_t items, unsigned per_block, unsigned most) {
 }
 
 mfab_status_t prepare() {
-  return mfab_cuda_load(change_pins, hear_signals, report_counts, shortlist_small, find_maxima,
+  return mfab_cuda_load(change_pins, change_holds, hear_signals, report_counts, shortlist_small, find_maxima,
                         limit_producers, gather_survivors, sort_chunks, write_shortlist);
 }
 
 mfab_status_t pin(mfab_pin_t *pins, const mfab_pin_change_t *changes, uint32_t count, mfab_stream_t stream) {
   change_pins<<<blocks_for(count, NARROW_BLOCK, count), NARROW_BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(
       pins, changes, count);
+  return launched();
+}
+
+mfab_status_t hold(uint32_t *holds, const mfab_hold_change_t *changes, uint32_t count, mfab_stream_t stream) {
+  change_holds<<<blocks_for(count, NARROW_BLOCK, count), NARROW_BLOCK, 0,
+                 static_cast<cudaStream_t>(stream)>>>(holds, changes, count);
   return launched();
 }
 
@@ -391,4 +403,4 @@ mfab_status_t shortlist(const mfab_pass_t *pass, mfab_stream_t on) {
 
 } // namespace
 
-const mfab_pass_ops_t mfab_pass_ops_cuda = {prepare, pin, hear, shortlist, report};
+const mfab_pass_ops_t mfab_pass_ops_cuda = {prepare, pin, hold, hear, shortlist, report};

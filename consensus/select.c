@@ -8,10 +8,11 @@ enum {
   EXPLORE_ROUNDS = 8,  /* between explorations */
   EXPLORE_SHARE = 8,   /* one takes at most this part of the focus, or a single slot */
   DISTRUST_FACTOR = 4, /* it is for producers with this many times less trust than the best */
+  HOLD_BAR_MEMORY = 8, /* rounds */
 };
 
 const char *mfab_reason_name(mfab_reason_t reason) {
-  static const char *const names[] = {"score", "pin", "floor", "revisit", "explore"};
+  static const char *const names[] = {"score", "pin", "floor", "revisit", "explore", "hold"};
   return (unsigned)reason < sizeof names / sizeof names[0] ? names[reason] : "unknown";
 }
 
@@ -126,16 +127,16 @@ static bool write_choices(const mfab_charter_t *charter, mfab_ballot_t chosen, u
     uint64_t plain = plain_key(chosen.keys[i], chosen.tags[i], chosen.head.floor_turn);
     uint32_t producer = mfab_key_producer(plain, 0);
     bool earned = plain >= bar && !(chosen.tags[i] & MFAB_TAG_FAINT);
+    mfab_reason_t merited = chosen.tags[i] & MFAB_TAG_HELD ? MFAB_REASON_HOLD : MFAB_REASON_SCORE;
     if (plain > previous)
       return false;
     previous = plain;
-    choices[i] =
-        (mfab_choice_t){.producer = producer,
-                        .tile = mfab_key_tile(plain),
-                        .score = (float)mfab_key_merit(plain, 0) / (float)MFAB_SCORE_ONE,
-                        .home = (int32_t)mfab_charter_holding(charter, producer)->home,
-                        .rank = -1,
-                        .reason = earned ? MFAB_REASON_SCORE : by_class[mfab_key_class(chosen.keys[i])]};
+    choices[i] = (mfab_choice_t){.producer = producer,
+                                 .tile = mfab_key_tile(plain),
+                                 .score = (float)mfab_key_merit(plain, 0) / (float)MFAB_SCORE_ONE,
+                                 .home = (int32_t)mfab_charter_holding(charter, producer)->home,
+                                 .rank = -1,
+                                 .reason = earned ? merited : by_class[mfab_key_class(chosen.keys[i])]};
   }
   return true;
 }
@@ -153,6 +154,20 @@ static void pass_floor_turn(mfab_rules_t *rules, const uint64_t *keys, uint32_t 
     others_served |= !its_own && mfab_key_class(keys[i]) == MFAB_CLASS_FLOOR;
   }
   rules->floor_turn = served < rules->floor && others_served ? last : (last + 1) & MFAB_PRODUCER_MASK;
+}
+
+/* Things that stand still must not take the whole focus from those that move. So the bar rises to the last of
+ * the best holds that fit in half of it, and sinks while they are fewer. */
+static void move_hold_bar(mfab_rules_t *rules, const mfab_ballot_t *chosen) {
+  uint32_t room = (rules->focus + 1) / 2;
+  uint64_t last = 0;
+  for (uint32_t i = 0; room && i < chosen->head.candidates; i++) {
+    if (chosen->tags[i] & MFAB_TAG_HELD) {
+      last = plain_key(chosen->keys[i], chosen->tags[i], chosen->head.floor_turn);
+      room -= last >= rules->hold_bar;
+    }
+  }
+  rules->hold_bar = room ? rules->hold_bar - rules->hold_bar / HOLD_BAR_MEMORY : last;
 }
 
 static void learn(mfab_selector_t *selector, const mfab_ballot_t *tally) {
@@ -181,6 +196,8 @@ mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
   for (uint32_t i = 0; chosen.head.labelled && i < count; i++)
     choices[i].label = chosen.labels[i];
   pass_floor_turn(&selector->rules, tally->keys, count);
+  if (selector->producer_version) /* without insight there are no holds */
+    move_hold_bar(&selector->rules, &chosen);
   learn(selector, tally);
   plan_round(selector, selector->rules.round + 1);
   return chosen;

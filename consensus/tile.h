@@ -45,6 +45,7 @@ enum { MFAB_ELSEWHERE = -1, MFAB_UNKNOWN_PRODUCER = -2 };
 /* What a round's keys depend on, beside the tiles. The same on every rank. */
 typedef struct mfab_rules {
   uint64_t round;
+  uint64_t hold_bar; /* a hold whose key would lie below this raises no merit */
   uint32_t focus;
   uint32_t observers;
   uint32_t min_score;
@@ -83,10 +84,14 @@ typedef struct mfab_field {
   const float *map;         /* a score for each tile, or else */
   const uint32_t *readings; /* [observer][tile] */
   const mfab_pin_t *pins;   /* NULL without pinning */
+  const uint32_t *holds;    /* the least merit of a held tile plus one, or 0; NULL before the first */
 } mfab_field_t;
 
-/* A tag is the rank that a tile is pinned to plus one, or 0, and this flag if its score is too low. */
-enum { MFAB_TAG_FAINT = 1 << 15 };
+/* A tag is the rank that a tile is pinned to plus one, or 0, and at most one of these flags. */
+enum {
+  MFAB_TAG_HELD = 1 << 14,  /* it owes its merit or its key to its hold */
+  MFAB_TAG_FAINT = 1 << 15, /* its score is too low, so only a revisit gave it a key */
+};
 
 /* What only its home needs to know of a shortlisted tile. */
 typedef struct mfab_note {
@@ -112,7 +117,7 @@ MFAB_TILE_MATH mfab_list_t mfab_list_in(uint64_t *memory, uint32_t count) {
 }
 
 MFAB_TILE_MATH int32_t mfab_tag_rank(uint16_t tag) {
-  return (tag & ~MFAB_TAG_FAINT) - 1;
+  return (tag & ~(MFAB_TAG_HELD | MFAB_TAG_FAINT)) - 1;
 }
 
 MFAB_TILE_MATH uint32_t mfab_reading(float score) {
@@ -210,16 +215,25 @@ MFAB_TILE_MATH bool mfab_is_pinned(const mfab_rules_t *rules, const mfab_field_t
   return field->pins && rules->round < field->pins[index].until;
 }
 
-/* The key of a tile before caps, floors and exploration. */
+MFAB_TILE_MATH uint32_t mfab_hold_on(const mfab_rules_t *rules, const mfab_field_t *field,
+                                     const mfab_plot_t *plot, uint32_t tile) {
+  uint32_t hold = field->holds ? field->holds[plot->first + tile] : 0;
+  return hold && mfab_key(MFAB_CLASS_SCORE, hold - 1, plot->producer, tile) < rules->hold_bar ? 1 : hold;
+}
+
+/* The key of a tile before caps, floors and exploration. Nothing gives one to a tile without a reading, whose
+ * producer may have no frame in this round. */
 MFAB_TILE_MATH uint64_t mfab_tile_key(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index,
                                       uint32_t reading) {
   const mfab_plot_t *plot = mfab_plot_at(field, index);
   uint32_t tile = index - plot->first;
   bool due =
       rules->revisit && ((uint64_t)rules->revisit_phase + plot->revisit_phase + tile) % rules->revisit == 0;
-  if (!reading || (!due && reading - 1 <= rules->min_score))
+  uint32_t hold = mfab_hold_on(rules, field, plot, tile);
+  if (!reading || (!due && !hold && reading - 1 <= rules->min_score))
     return 0;
   uint32_t merit = mfab_merit(plot, reading - 1);
+  merit = hold > merit ? hold - 1 : merit;
   if (mfab_is_pinned(rules, field, index))
     merit += merit / 4;
   return mfab_key(due ? MFAB_CLASS_REVISIT : MFAB_CLASS_SCORE, merit, plot->producer, tile);
@@ -284,9 +298,12 @@ MFAB_TILE_MATH void mfab_enlist(const mfab_rules_t *rules, const mfab_field_t *f
   mfab_note_t note = {mfab_fuse(rules, field, index) - 1,
                       field->map ? 0 : mfab_votes(rules, field, plot, tile)};
   uint32_t pin = mfab_is_pinned(rules, field, index) ? (uint32_t)field->pins[index].rank + 1 : 0;
+  uint32_t hold = mfab_hold_on(rules, field, plot, tile);
+  bool faint = note.score <= rules->min_score;
+  bool held = hold && (faint || hold - 1 > mfab_merit(plot, note.score));
   list.keys[place] = key;
   list.notes[place] = note;
-  list.tags[place] = (uint16_t)(note.score > rules->min_score ? pin : pin | MFAB_TAG_FAINT);
+  list.tags[place] = (uint16_t)(pin | (held ? MFAB_TAG_HELD : faint ? MFAB_TAG_FAINT : 0));
 }
 
 #endif

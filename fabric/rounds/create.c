@@ -55,6 +55,7 @@ static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_o
                           .pin = options->pin,
                           .revisit = options->revisit,
                           .live = options->live,
+                          .no_hold = options->no_hold,
                           .link_cost = link_cost,
                           .link_context = fabric};
   return mfab_terms_weigh(terms, options->observers ? options->observers : 1, options->observer_weights);
@@ -74,6 +75,7 @@ static mfab_status_t require_same_terms(mfab_group_t *group, const mfab_terms_t 
                                         {"ttl", ttl},
                                         {"revisit", terms->revisit},
                                         {"live", terms->live},
+                                        {"no_hold", terms->no_hold},
                                         {"focus_capacity", terms->slots}};
   return mfab_group_require_same(group, values, sizeof values / sizeof values[0]);
 }

@@ -50,6 +50,7 @@ static mfab_status_t begin_pass(mfab_rounds_t *rounds, mfab_pass_kind_t kind, bo
   if (kind == MFAB_PASS_SHORTLIST) {
     plan.selector = &rounds->decider->selector;
     plan.map = next_to_shortlist(rounds)->map;
+    plan.holds = mfab_books_holds(mfab_member_books(rounds->member));
   }
   rounds->running = kind;
   return mfab_board_begin(rounds->board, &plan, stream);

@@ -53,6 +53,7 @@ void job_open(job_t *job, mfab_fabric_t *fabric, const scenario_t *scenario, uin
                                    .ttl = ttl,
                                    .revisit = terms->revisit,
                                    .live = terms->live,
+                                   .no_hold = terms->no_hold,
                                    .label = scenario->labelled && job->rank % 2 == 0 ? label : NULL,
                                    .label_context = job};
   for (uint32_t o = 0; o < terms->observers; o++)
@@ -85,6 +86,8 @@ static void push_all(job_t *job, uint64_t count) {
 static uint64_t observe(job_t *job, uint32_t producer, uint32_t observer) {
   const scenario_t *scenario = &job->scenario;
   uint64_t count = 0;
+  if (scenario->silent && scenario->silent(job->closed, producer))
+    return 0;
   for (uint32_t tile = 0; tile < scenario->tiles; tile++) {
     if (tile % MFAB_SIGNAL_SCORES == 0)
       job->records[count++] =
@@ -117,7 +120,7 @@ void job_close_by_map(job_t *job, uint32_t flags) {
   job->closed++;
 }
 
-static void work(job_t *job) {
+void job_work(job_t *job) {
   const scenario_t *scenario = &job->scenario;
   mfab_ftm_t *focus = mfab_fabric_focus(job->fabric);
   mfab_lease_t lease;
@@ -142,7 +145,9 @@ static void work(job_t *job) {
 const mfab_decision_t *job_decide(job_t *job) {
   const mfab_decision_t *decision = NULL;
   while (checked(mfab_round_try_decide(job->rounds, &decision)) == MFAB_EMPTY)
-    work(job);
+    job_work(job);
+  for (uint32_t i = 0; i < decision->count; i++)
+    job->reasons[decision->choices[i].reason]++;
   return decision;
 }
 
@@ -184,7 +189,7 @@ void job_hand_over(job_t *job, const mfab_decision_t *decision) {
 mfab_rounds_stats_t job_settle(job_t *job) {
   job->idle = false;
   while (checked(mfab_rounds_try_settle(job->rounds)) == MFAB_EMPTY)
-    work(job);
+    job_work(job);
   mfab_rounds_stats_t stats = {.size = sizeof stats};
   assert_ok(mfab_rounds_get_stats(job->rounds, &stats));
   ck_assert_uint_eq(stats.in_flight + stats.lost, 0);

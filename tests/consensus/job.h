@@ -23,6 +23,7 @@ typedef struct job {
   mfab_pool_t *frames; /* a tile is one word, which names its round, producer and tile */
   uint64_t handed_over;
   uint64_t outcomes[JOB_OUTCOMES];
+  uint64_t reasons[MFAB_REASON_HOLD + 1];
   uint64_t analysed;
 } job_t;
 
@@ -33,6 +34,8 @@ void job_close(job_t *job);
 /* Observer o of a producer runs `spread` * o ranks after its home. */
 void job_close_by_signals(job_t *job, uint32_t spread, uint32_t flags);
 void job_close_by_map(job_t *job, uint32_t flags);
+/* Analyses a tile, if one is waiting. */
+void job_work(job_t *job);
 /* These work on tiles while they wait. */
 const mfab_decision_t *job_decide(job_t *job);
 void job_hand_over(job_t *job, const mfab_decision_t *decision);

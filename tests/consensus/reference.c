@@ -63,9 +63,12 @@ static void appraise(const mfab_terms_t *terms, const mfab_rules_t *rules, refer
   tile->merit = score * tile->trust.trust / 65536;
   if (score - tile->trust.dull > tile->merit)
     tile->merit = score - tile->trust.dull;
+  int64_t held_at = (int64_t)tile->hold - 1;
+  if (held_at > tile->merit && mfab_key(0, held_at, tile->producer, tile->tile) >= rules->hold_bar)
+    tile->merit = held_at;
   tile->favoured = tile->pinned ? tile->merit * 5 / 4 : tile->merit;
   tile->turn = (tile->producer + MFAB_MAX_PRODUCERS - rules->floor_turn) % MFAB_MAX_PRODUCERS;
-  tile->tier = score > terms->min_score ? PLAIN : OUT;
+  tile->tier = score > terms->min_score || (score >= 0 && tile->hold) ? PLAIN : OUT;
   if (score >= 0 && terms->revisit && (rules->round + number) % terms->revisit == 0)
     tile->tier = REVISITED;
 }

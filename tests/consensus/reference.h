@@ -1,4 +1,5 @@
-/* The choice of tiles by brute force, as docs/consensus.md words it. It shares no code with the product. */
+/* The choice of tiles by brute force, as docs/consensus.md words it. Of the product it uses only the layout
+ * of keys. */
 #ifndef MFAB_TESTS_CONSENSUS_REFERENCE_H
 #define MFAB_TESTS_CONSENSUS_REFERENCE_H
 
@@ -10,6 +11,7 @@ typedef struct reference_tile {
   float scores[MFAB_MAX_OBSERVERS];
   bool absent; /* its home has left */
   bool pinned;
+  uint32_t hold; /* as its home has it */
   mfab_producer_trust_t trust;
 
   int64_t merit; /* without its pin; filled in, as are the rest */

@@ -4,6 +4,7 @@
 #include "tests/consensus/reference.h"
 #include "tests/support/harness.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -43,6 +44,7 @@ typedef struct rank {
   mfab_plot_t *plots;
   uint32_t *readings;
   mfab_pin_t *pins;
+  uint32_t *holds;
   uint64_t *shortlist;
 } rank_t;
 
@@ -155,6 +157,7 @@ static void create_rank(simulation_t *simulation, rank_t *rank) {
   field->readings = rank->readings =
       zeroed((size_t)field->tiles * charter->terms.observers, sizeof(uint32_t));
   field->pins = rank->pins = zeroed(field->tiles, sizeof *rank->pins);
+  field->holds = rank->holds = zeroed(field->tiles, sizeof *rank->holds);
   rank->shortlist = zeroed(field->tiles, MFAB_LIST_BYTES_PER_TILE);
 }
 
@@ -215,7 +218,7 @@ void simulation_destroy(simulation_t *simulation) {
     discard_all(&rank->inbox);
     discard_all(&rank->tiles);
     mfab_member_destroy(rank->member);
-    void *parts[] = {rank->in_hand, rank->plots, rank->readings, rank->pins, rank->shortlist};
+    void *parts[] = {rank->in_hand, rank->plots, rank->readings, rank->pins, rank->holds, rank->shortlist};
     for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
       free(parts[i]);
   }
@@ -244,13 +247,20 @@ static void prepare_round(simulation_t *simulation, const mfab_selector_t *selec
                                   .pinned = round < simulation->pinned_until[number],
                                   .trust = selector->producers[i]};
       for (uint32_t o = 0; o < scenario->terms.observers; o++)
-        entry->scores[o] = scenario->score(scenario, round, holding->producer, tile, o);
+        entry->scores[o] = scenario->silent && scenario->silent(round, holding->producer)
+                               ? NAN
+                               : scenario->score(scenario, round, holding->producer, tile, o);
     }
   }
 }
 
 static uint32_t tile_number(const simulation_t *simulation, uint32_t producer, uint32_t tile) {
   return simulation->first_tile[simulation->charter->index_of[producer]] + tile;
+}
+
+static uint32_t index_at_home(const simulation_t *simulation, const rank_t *home, uint32_t producer,
+                              uint32_t tile) {
+  return home->plots[simulation->plot_of[producer]].first + tile;
 }
 
 static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_selector_t *selector) {
@@ -264,6 +274,9 @@ static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_select
         rank->readings[o * field->tiles + plot->first + tile] =
             mfab_reading(simulation->reference[tile_number(simulation, plot->producer, tile)].scores[o]);
   mfab_selector_weigh(selector, rank->plots, field->plot_count);
+  mfab_holds_t *holds = mfab_books_holds(mfab_member_books(rank->member));
+  for (uint32_t producer, tile, hold; holds && mfab_holds_take_change(holds, &producer, &tile, &hold);)
+    rank->holds[index_at_home(simulation, rank, producer, tile)] = hold;
   uint64_t ignored = 0;
   mfab_list_t list = mfab_shortlist(&selector->rules, field, simulation->scratch,
                                     simulation->scratch + field->tiles, rank->shortlist, &ignored);
@@ -278,6 +291,8 @@ static void record_round(simulation_t *simulation, const mfab_decider_t *decider
   for (reference_tile_t *tile = simulation->reference; tile < simulation->reference + simulation->tile_count;
        tile++) {
     uint32_t home = mfab_charter_holding(simulation->charter, tile->producer)->home;
+    const rank_t *rank = &simulation->ranks[home];
+    tile->hold = rank->holds[index_at_home(simulation, rank, tile->producer, tile->tile)];
     tile->absent = !decider->ranks[home].trust;
     require(!tile->absent || !simulation->alive[home]);
   }
@@ -324,13 +339,12 @@ static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider
     const mfab_choice_t *choice = &decision->choices[i];
     if (choice->home != (int)rank->id || choice->rank < 0)
       continue;
-    rank->pins[rank->plots[simulation->plot_of[choice->producer]].first + choice->tile] =
+    rank->pins[index_at_home(simulation, rank, choice->producer, choice->tile)] =
         (mfab_pin_t){simulation->pinned_until[tile_number(simulation, choice->producer, choice->tile)],
                      (uint16_t)choice->rank};
-    message_t *message = zeroed(0, sizeof *message + sizeof message->body[0]);
+    message_t *message = zeroed(0, sizeof *message);
     message->kind = TILE;
     message->errand = mfab_member_errand(rank->member, i);
-    message->body[0] = choice->tile;
     mfab_books_sent(mfab_member_books(rank->member), &message->errand);
     post(simulation, rank->id, (uint32_t)choice->rank, message);
   }
@@ -340,9 +354,9 @@ static void end_tile(simulation_t *simulation, rank_t *home, const message_t *me
   const scenario_t *scenario = &simulation->scenario;
   const mfab_errand_t *errand = &message->errand;
   uint64_t age = mfab_decider_rounds(mfab_member_decider(home->member)) - 1 - errand->round;
-  float insight = scenario->insight ? scenario->insight(scenario, errand->round, errand->producer,
-                                                        (uint32_t)message->body[0])
-                                    : MFAB_NO_INSIGHT;
+  float insight = scenario->insight
+                      ? scenario->insight(scenario, errand->round, errand->producer, errand->tile)
+                      : MFAB_NO_INSIGHT;
   mfab_books_ended(mfab_member_books(home->member), errand,
                    message->kind == LOST ? MFAB_OUTCOME_LOST : MFAB_OUTCOME_RELEASED, insight,
                    scenario->rating ? scenario->rating(scenario, home->id, errand->worker, age) : age);

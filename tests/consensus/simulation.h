@@ -29,6 +29,7 @@ typedef struct scenario {
   float (*score)(const struct scenario *, uint64_t round, uint32_t producer, uint32_t tile,
                  uint32_t observer);
   float (*insight)(const struct scenario *, uint64_t round, uint32_t producer, uint32_t tile);
+  bool (*silent)(uint64_t round, uint32_t producer); /* it has no frame, and gets no signals */
   uint32_t (*work)(const struct scenario *, uint32_t rank, uint64_t round);
   /* The age that `home` reports for a tile. */
   uint64_t (*rating)(const struct scenario *, uint32_t home, uint32_t worker, uint64_t age);

@@ -16,15 +16,23 @@ typedef struct shape {
   uint32_t producers;
   uint32_t observers; /* 0 for a map */
   uint32_t focus, cap, floor, pin, revisit;
+  bool holds;
 } shape_t;
 
 static const shape_t shapes[] = {
     {.tiles = 1, .producers = 1, .focus = 1},
-    {.tiles = 108, .producers = 1, .observers = 4, .focus = 11, .pin = 3},
+    {.tiles = 108, .producers = 1, .observers = 4, .focus = 11, .pin = 3, .holds = true},
     {.tiles = 108, .producers = 2, .observers = 4, .focus = 0},
     {.tiles = 33, .producers = 7, .observers = 5, .focus = 500, .cap = 9, .floor = 2},
-    {.tiles = 40, .producers = 30, .observers = 16, .focus = 20, .floor = 3, .pin = 1, .revisit = 100},
-    {.tiles = 4096, .producers = 1, .focus = 256},
+    {.tiles = 40,
+     .producers = 30,
+     .observers = 16,
+     .focus = 20,
+     .floor = 3,
+     .pin = 1,
+     .revisit = 100,
+     .holds = true},
+    {.tiles = 4096, .producers = 1, .focus = 256, .holds = true},
     {.tiles = 4096, .producers = 1, .observers = 1, .focus = 1024},
     {.tiles = 4096, .producers = 1, .focus = 1025},
     {.tiles = 4097, .producers = 1, .observers = 3, .focus = 7},
@@ -38,7 +46,7 @@ static const shape_t shapes[] = {
      .revisit = 150},
     {.tiles = 20000, .producers = 3, .focus = 5000, .cap = 2100},
     {.tiles = 1 << 20, .producers = 1, .focus = 1024},
-    {.tiles = 70000, .producers = 3, .observers = 3, .focus = 300},
+    {.tiles = 70000, .producers = 3, .observers = 3, .focus = 300, .holds = true},
     {.tiles = 150000, .producers = 2, .focus = MFAB_MAX_FOCUS},
 };
 
@@ -58,6 +66,8 @@ typedef struct rig {
   float *scores; /* pinned */
   uint32_t *readings;
   mfab_pin_t *pins;
+  uint32_t *held;
+  mfab_holds_t *holds[2]; /* the board takes the changes of one, and the test of the other */
   uint64_t *scratch;
   uint64_t *expected;
   mfab_choice_t *choices;
@@ -98,10 +108,13 @@ static void open_rig(shape_t shape) {
   rig.scratch = calloc(2 * (size_t)tiles + 1, sizeof *rig.scratch);
   rig.expected = calloc(shape.focus + 1, MFAB_LIST_BYTES_PER_TILE);
   rig.choices = calloc(shape.focus + 1, sizeof *rig.choices);
-  ck_assert(rig.readings && rig.pins && rig.scratch && rig.expected && rig.choices);
+  rig.held = calloc(tiles + 1, sizeof *rig.held);
+  for (int i = 0; i < 2; i++)
+    assert_ok(mfab_holds_create(rig.charter, 0, &rig.holds[i]));
+  ck_assert(rig.held && rig.readings && rig.pins && rig.scratch && rig.expected && rig.choices);
   rig.field = (mfab_field_t){
       tiles,        shape.producers, rig.plots, rig.plot_of, shape.observers ? NULL : rig.scores,
-      rig.readings, rig.pins};
+      rig.readings, rig.pins,        rig.held};
 
   mfab_subscription_t *sources[MFAB_SOURCES] = {0};
   assert_ok(mfab_pbm_create(test_device, &(mfab_pbm_options_t){sizeof(mfab_pbm_options_t), records, 0},
@@ -120,6 +133,9 @@ static void close_rig(void) {
   mfab_charter_destroy(rig.charter);
   free(rig.readings);
   free(rig.pins);
+  free(rig.held);
+  mfab_holds_destroy(rig.holds[0]);
+  mfab_holds_destroy(rig.holds[1]);
   free(rig.scratch);
   free(rig.expected);
   free(rig.choices);
@@ -181,11 +197,23 @@ static mfab_list_t run_pass(void) {
                            .hears = {rig.shape.observers > 0},
                            .expected = rig.field.tiles / 8,
                            .selector = &rig.selector,
-                           .map = rig.field.map};
+                           .map = rig.field.map,
+                           .holds = rig.holds[0]};
   assert_ok(mfab_board_begin(rig.board, &plan, test_stream));
   assert_ok(mfab_stream_finish(test_device, test_stream));
   assert_ok(mfab_board_poll(rig.board));
   return mfab_board_shortlist(rig.board);
+}
+
+/* A miss, a find, or enough of them for a firm hold. */
+static void look_at(const mfab_choice_t *choice) {
+  uint64_t luck = test_random(&rig.random) % 3;
+  mfab_look_t look = {0, choice->producer, choice->tile, (uint32_t)(choice->score * MFAB_SCORE_ONE),
+                      luck > 0};
+  for (int i = 0; i < (luck == 2 ? 2 * MFAB_FINDS_FOR_FIRM_HOLD : 2); i++)
+    mfab_holds_learn(rig.holds[i % 2], look);
+  for (uint32_t producer, tile, hold; mfab_holds_take_change(rig.holds[1], &producer, &tile, &hold);)
+    rig.held[rig.plots[rig.plot_of[producer]].first + tile] = hold;
 }
 
 /* Takes the shortlist for the tally, pins it, and stirs the trust in producers. */
@@ -200,6 +228,8 @@ static void next_round(mfab_list_t list) {
     pin->rank = (uint16_t)(choice->rank = (int32_t)(i % 2));
     if (choice->reason == MFAB_REASON_SCORE)
       pin->until = decision.round + 1 + rig.shape.pin;
+    if (rig.shape.holds)
+      look_at(choice);
   }
   mfab_board_pin(rig.board, &decision);
   if (rig.shape.producers == 1)

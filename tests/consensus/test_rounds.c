@@ -126,6 +126,76 @@ START_TEST(observers_on_other_ranks_choose_the_tiles_of_one_rank) {
 }
 END_TEST
 
+static float standing_object(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
+  (void)scenario;
+  return round < 50 && producer != 1 && tile == 7;
+}
+
+static float fading_score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
+                          uint32_t observer) {
+  if (standing_object(scenario, round, producer, tile) > 0)
+    return round < 20 ? 1.0F : 0.0F;
+  return scenario_noise(scenario, round, producer, tile, observer) / 2;
+}
+
+START_TEST(held_tiles_are_those_of_one_rank) {
+  scenario_t scenario = scenario_with(1, 3, 100);
+  scenario.score = fading_score;
+  scenario.insight = standing_object;
+  scenario.terms.min_score = MFAB_SCORE_ONE / 4;
+  job_t job;
+  play(&job, scenario, _i ? BY_MAP : BY_OWN_SIGNALS, 60);
+  ck_assert_uint_eq(job.reasons[MFAB_REASON_HOLD], 2 * (50 + MFAB_INSIGHT_LAG + 1 - 20));
+  job_close(&job);
+}
+END_TEST
+
+/* The first has half the rate, the second is dull and stalls, and at times all are silent. */
+static bool has_no_frame(uint64_t round, uint32_t producer) {
+  return round % 11 >= 9 || (producer == 0 && round % 2) || (producer == 1 && round >= 30 && round < 70);
+}
+
+static float found_but_in_1(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
+  (void)scenario;
+  (void)round;
+  (void)tile;
+  return producer != 1;
+}
+
+START_TEST(nothing_chooses_a_tile_of_a_producer_that_sent_no_signals) {
+  scenario_t scenario = scenario_with(1, 3, 30);
+  scenario.score = fading_score;
+  scenario.insight = found_but_in_1;
+  scenario.silent = has_no_frame;
+  scenario.terms.live = true;
+  scenario.terms.pin = 5;
+  scenario.terms.revisit = 45;
+  scenario.terms.floor = _i;
+  job_t job;
+  job_open(&job, fabric, &scenario, 0);
+  close_round(&job, BY_OWN_SIGNALS);
+  for (uint32_t round = 0; round < 120; round++) {
+    close_round(&job, BY_OWN_SIGNALS);
+    const mfab_decision_t *decision = job_decide(&job);
+    ck_assert_uint_eq(decision->count, round % 11 >= 9 ? 0 : FOCUS);
+    for (uint32_t i = 0; i < decision->count; i++)
+      if (has_no_frame(round, decision->choices[i].producer))
+        ck_abort_msg("round %u chose a tile without a frame by %s", round,
+                     mfab_reason_name(decision->choices[i].reason));
+    job_hand_over(&job, decision);
+    assert_ok(mfab_progress(fabric));
+    for (uint32_t i = 0; i < FOCUS; i++)
+      job_work(&job);
+  }
+  ck_assert(job.reasons[MFAB_REASON_HOLD] && job.reasons[MFAB_REASON_PIN] &&
+            job.reasons[MFAB_REASON_REVISIT]);
+  ck_assert_uint_gt(job.reasons[_i ? MFAB_REASON_FLOOR : MFAB_REASON_EXPLORE], 0);
+  job_hand_over(&job, job_decide(&job));
+  job_settle(&job);
+  job_close(&job);
+}
+END_TEST
+
 /* The larger ballots travel in pieces, and the largest whole again. Live, with no room for most tiles. */
 START_TEST(long_ballots_arrive_intact) {
   scenario_t scenario = scenario_with(1, 4, 8000);
@@ -361,6 +431,8 @@ Suite *test_suite(void) {
   TCase *tests = tcase_create("rounds");
   tcase_add_unchecked_fixture(tests, open_fabric, close_fabric);
   tcase_add_loop_test(tests, observers_on_other_ranks_choose_the_tiles_of_one_rank, 0, 2);
+  tcase_add_loop_test(tests, held_tiles_are_those_of_one_rank, 0, 2);
+  tcase_add_loop_test(tests, nothing_chooses_a_tile_of_a_producer_that_sent_no_signals, 0, 2);
   tcase_add_loop_test(tests, long_ballots_arrive_intact, 0, 2);
   tcase_add_test(tests, maps_send_no_signals);
   tcase_add_loop_test(tests, ranks_may_mix_maps_and_signals, 0, 2);

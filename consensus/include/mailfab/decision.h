@@ -13,13 +13,15 @@ MFAB_BEGIN_DECLS
  * moves trust from then on. So the focus mailbox needs room for that many rounds of tiles. */
 #define MFAB_INSIGHT_LAG 4
 
-/* A tile that its score alone would have put in focus has MFAB_REASON_SCORE, whatever else favours it. */
+/* A tile that its merit alone would have put in focus has MFAB_REASON_SCORE or MFAB_REASON_HOLD, whatever
+ * else favours it. */
 typedef enum mfab_reason {
   MFAB_REASON_SCORE,
   MFAB_REASON_PIN,
   MFAB_REASON_FLOOR,
   MFAB_REASON_REVISIT,
   MFAB_REASON_EXPLORE,
+  MFAB_REASON_HOLD, /* it keeps giving insight, and its merit is that of its hold */
 } mfab_reason_t;
 
 MFAB_API const char *mfab_reason_name(mfab_reason_t reason);

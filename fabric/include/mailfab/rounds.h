@@ -43,6 +43,7 @@ typedef struct mfab_rounds_options {
   uint32_t ttl;                  /* rounds that a tile may wait for its worker, when live */
   uint32_t revisit;              /* the longest gap between looks at a tile; 0 is off */
   bool live;                     /* never wait for a worker: shed the lowest tiles instead */
+  bool no_hold;                  /* by default a tile stays in focus while its insight is 0.5 or more */
   mfab_labeller_t label;         /* without one, this rank's tiles have the label 0 */
   void *label_context;
 } mfab_rounds_options_t;
