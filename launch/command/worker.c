@@ -52,9 +52,12 @@ static mfab_status_t load_plug_in(worker_t *worker, const char *name) {
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: %s", name, mfab_last_error());
   if (!worker->analyser.analyse)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s defines no mfab_analyser with an analyse function", name);
-  mfab_status_t status =
-      worker->analyser.open ? worker->analyser.open(worker->job->device, &worker->state) : MFAB_OK;
+  const job_t *job = worker->job;
+  mfab_status_t status = worker->analyser.open ? worker->analyser.open(job->device, &worker->state) : MFAB_OK;
   worker->opened = status >= 0;
+  if (worker->opened && worker->analyser.attention)
+    status = mfab_fabric_report_attention(job->fabric, worker->analyser.attention, job->tile_width,
+                                          job->tile_height);
   return status < 0 ? mfab_fail(status, "%s: %s", name, mfab_last_error()) : MFAB_OK;
 }
 

@@ -28,4 +28,5 @@ static mfab_status_t analyse(void *device, const mfab_tile_t *tiles, uint32_t co
   return MFAB_OK;
 }
 
-const mfab_analyser_t mfab_analyser = {sizeof mfab_analyser, open_analyser, analyse, NULL};
+const mfab_analyser_t mfab_analyser = {
+    .size = sizeof mfab_analyser, .open = open_analyser, .analyse = analyse};

@@ -54,4 +54,5 @@ static void close_dump(void *file) {
   (void)fclose(file); /* it was flushed */
 }
 
-const mfab_analyser_t mfab_analyser = {sizeof mfab_analyser, open_dump, dump, close_dump};
+const mfab_analyser_t mfab_analyser = {
+    .size = sizeof mfab_analyser, .open = open_dump, .analyse = dump, .close = close_dump};

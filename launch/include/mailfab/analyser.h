@@ -26,6 +26,7 @@ typedef struct mfab_analyser {
   mfab_status_t (*analyse)(void *state, const mfab_tile_t *tiles, uint32_t count, float *insights,
                            mfab_stream_t stream);
   void (*close)(void *state);
+  const char *attention; /* NULL, or its kind of attention, such as "flash", for the telemetry */
 } mfab_analyser_t;
 
 MFAB_API extern const mfab_analyser_t mfab_analyser;
