@@ -49,16 +49,28 @@ static int sequence_length(const unsigned char *at) {
   return code < least[length] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length;
 }
 
-void output_print_string(output_t *output, const char *text) {
-  output_print(output, "\"");
+void output_print_text(output_t *output, const char *text, syntax_t syntax) {
+  static const char *const special[] = {
+      [SYNTAX_JSON] = "\"\\", [SYNTAX_HTML] = "\"'<>&", [SYNTAX_LABEL] = "\"\\\n"};
   for (const unsigned char *at = (const unsigned char *)text; *at;) {
     int length = sequence_length(at);
-    if (length == 0 || *at < 0x20 || *at == '"' || *at == '\\')
-      output_print(output, "\\u%04x", length == 0 ? 0xfffdU : *at);
-    else
+    if (length > 0 && *at >= ' ' && !strchr(special[syntax], *at))
       output_print(output, "%.*s", length, (const char *)at);
+    else if (length > 0 && syntax == SYNTAX_JSON)
+      output_print(output, "\\u%04x", *at);
+    else if (length == 0 || !strchr(special[syntax], *at))
+      output_print(output, "\xef\xbf\xbd");
+    else if (syntax == SYNTAX_HTML)
+      output_print(output, "&#%d;", *at);
+    else
+      output_print(output, "\\%c", *at == '\n' ? 'n' : *at);
     at += length > 0 ? length : 1;
   }
+}
+
+void output_print_string(output_t *output, const char *text) {
+  output_print(output, "\"");
+  output_print_text(output, text, SYNTAX_JSON);
   output_print(output, "\"");
 }
 
@@ -119,11 +131,4 @@ mfab_status_t output_take_over(output_t *output) {
   if (descriptor >= 0)
     (void)close(descriptor); /* nothing was written */
   return MFAB_ERR_SYSTEM;
-}
-
-bool same_file(const char *a, const char *b) {
-  struct stat first;
-  struct stat second;
-  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }

@@ -14,10 +14,14 @@ typedef struct output {
   bool out_of_memory;
 } output_t;
 
+typedef enum syntax { SYNTAX_JSON, SYNTAX_HTML, SYNTAX_LABEL /* of a metric */ } syntax_t;
+
 mfab_status_t output_open(output_t *output, const char *path);
 /* An error shows in the next flush. */
 void output_print(output_t *output, const char *format, ...) __attribute__((format(printf, 2, 3)));
-/* As a JSON string, with its quotes. Bytes that are not UTF-8 become U+FFFD. */
+/* Escaped, so that it stays text. Bytes that are not UTF-8, or that the syntax cannot hold, become U+FFFD. */
+void output_print_text(output_t *output, const char *text, syntax_t syntax);
+/* As a JSON string, with its quotes. */
 void output_print_string(output_t *output, const char *text);
 /* Call at the end of a line. */
 mfab_status_t output_flush(output_t *output);
@@ -28,7 +32,5 @@ mfab_status_t output_close(output_t *output);
 void output_stand_by(output_t *output, const char *path);
 void output_pass(output_t *output, size_t bytes);
 mfab_status_t output_take_over(output_t *output);
-
-bool same_file(const char *a, const char *b);
 
 #endif

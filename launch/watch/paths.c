@@ -1,4 +1,5 @@
 #include "launch/watch/paths.h"
+#include "launch/video/secret.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -61,8 +62,8 @@ static bool folder_is_writable(const char *path) {
 
 /* Permissions do not tell of every filesystem, so a new file is made and removed. */
 static bool can_write(const target_t *target) {
-  int descriptor =
-      open(target->resolved, O_WRONLY | O_CLOEXEC | (target->exists ? 0 : O_CREAT | O_EXCL), 0666);
+  int descriptor = target->exists ? open(target->path, O_WRONLY | O_CLOEXEC)
+                                  : open(target->resolved, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
   return descriptor >= 0 && close(descriptor) == 0 && (target->exists || unlink(target->resolved) == 0) &&
          (!target->replaced || folder_is_writable(target->resolved));
 }
@@ -72,6 +73,8 @@ static mfab_status_t examine(target_t *target) {
   bool good = false;
   if (!*target->path)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s needs the name of a file", target->option);
+  if (name_is_url(target->path))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a file, and not a URL", target->option);
   if (target->exists && S_ISDIR(target->facts.st_mode))
     errno = EISDIR;
   else if (!target->exists || S_ISREG(target->facts.st_mode))

@@ -51,7 +51,8 @@ mfab_status_t post_open(mfab_fabric_t *fabric, post_t **post) {
   if (status < 0 || (status = mfab_memory_alloc(made->device, MFAB_MEMORY_PINNED,
                                                 TRAY_RECORDS * sizeof *made->tray, (void **)&made->tray)) < 0)
     return status;
-  return mfab_pbm_subscribe(mfab_fabric_inbox(fabric), MFAB_RELIABLE, &made->subscription, made->stream);
+  return mfab_pbm_subscribe(mfab_fabric_inbox(fabric), MFAB_DELIVERY_RELIABLE, &made->subscription,
+                            made->stream);
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */

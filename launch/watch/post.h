@@ -11,7 +11,7 @@ typedef enum letter {
   LETTER_ENDING,
   LETTER_TOTALS,
   LETTER_PICTURE,
-  LETTER_FILM,
+  LETTER_OVERLAY,
   LETTER_LAST,
   LETTERS
 } letter_t;
