@@ -136,7 +136,8 @@ MFAB_TILE_MATH uint32_t *mfab_signal_cell(const mfab_pass_t *pass, const mfab_si
   const mfab_plot_t *plot = &pass->field.plots[plot_index];
   uint64_t tile = (uint64_t)signal->first_tile + at / signal->observers;
   uint32_t observer = signal->first_observer + at % signal->observers;
-  *ignored = tile >= plot->tiles || observer >= pass->rules.observers || !mfab_reading(signal->scores[at]);
+  *ignored =
+      tile >= plot->tiles || observer >= pass->rules.observers || mfab_score_is_bad(signal->scores[at]);
   if (*ignored)
     return NULL;
   return mfab_sheet(pass, signal->round) + (size_t)observer * pass->field.tiles + plot->first + tile;

@@ -128,7 +128,7 @@ __device__ __forceinline__ void load_keys(const mfab_pass_t &pass, bool stored,
 #pragma unroll
     for (unsigned i = 0; i < DEPTH; i++) {
       readings[i] = mfab_reading(scores[i]);
-      ignored += !readings[i];
+      ignored += mfab_score_is_bad(scores[i]);
     }
     add_to(&pass.workspace->counts.ignored, ignored);
   } else {

@@ -41,13 +41,13 @@ static void limit_producer(const mfab_rules_t *rules, const mfab_plot_t *plot, u
 
 mfab_list_t mfab_shortlist(const mfab_rules_t *rules, const mfab_field_t *field, uint64_t *keys,
                            uint64_t *heap, uint64_t *memory, uint64_t *ignored) {
-  uint64_t unscored = 0;
+  uint64_t bad = 0;
   for (uint32_t index = 0; index < field->tiles; index++) {
     uint32_t reading = mfab_fuse(rules, field, index);
-    unscored += !reading;
+    bad += !reading && field->map && mfab_score_is_bad(field->map[index]);
     keys[index] = mfab_tile_key(rules, field, index, reading);
   }
-  *ignored += field->map ? unscored : 0;
+  *ignored += bad;
   for (uint32_t i = 0; mfab_rules_limit_producers(rules) && i < field->plot_count; i++)
     limit_producer(rules, &field->plots[i], keys + field->plots[i].first, heap);
 

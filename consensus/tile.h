@@ -127,6 +127,10 @@ MFAB_TILE_MATH uint32_t mfab_reading(float score) {
   return scaled < MFAB_SCORE_ONE ? scaled + 1 : (uint32_t)MFAB_SCORE_ONE;
 }
 
+MFAB_TILE_MATH bool mfab_score_is_bad(float score) {
+  return !mfab_reading(score) && score != MFAB_NO_SCORE;
+}
+
 /* The least reading that, with those below it, holds half of the weight. A constant `width`, at least the
  * number of observers, lets a kernel keep them all in registers. */
 MFAB_TILE_MATH uint32_t mfab_median(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index,

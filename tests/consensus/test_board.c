@@ -142,7 +142,7 @@ static void close_rig(void) {
 }
 
 static float draw_score(pattern_t pattern, uint32_t index) {
-  static const float tied[] = {0, 0.25F, 0.5F, 1, 1, NAN, -1, 2};
+  static const float tied[] = {0, 0.25F, 0.5F, 1, 1, NAN, MFAB_NO_SCORE, 2};
   uint64_t random = test_random(&rig.random);
   float uniform = (float)(random >> 40) / (1 << 24);
   switch (pattern) {
@@ -185,7 +185,7 @@ static void push_signals(pattern_t pattern, uint64_t round) {
         uint32_t index = plot->first + tile + at / observers;
         uint32_t reading = mfab_reading(record->scores[at] = draw_score(pattern, index));
         rig.readings[at % observers * rig.field.tiles + index] = reading;
-        rig.ignored += !reading;
+        rig.ignored += !reading && record->scores[at] != MFAB_NO_SCORE;
       }
     }
   }

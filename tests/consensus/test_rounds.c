@@ -335,7 +335,7 @@ END_TEST
 
 static float bad_score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
                        uint32_t observer) {
-  static const float scores[] = {NAN, INFINITY, -0.25F, 1.0001F, 0.5F};
+  static const float scores[] = {NAN, MFAB_NO_SCORE, -0.25F, 1.0001F, 0.5F};
   (void)scenario;
   return scores[(round + producer + tile + observer) % 5];
 }
@@ -343,10 +343,11 @@ static float bad_score(const scenario_t *scenario, uint64_t round, uint32_t prod
 START_TEST(bad_scores_are_counted_and_never_win) {
   scenario_t scenario = scenario_with(1, 4, 10);
   scenario.score = bad_score;
+  scenario.terms.revisit = 4;
   job_t job;
   mfab_rounds_stats_t stats = play(&job, scenario, _i ? BY_MAP : BY_OWN_SIGNALS, 5);
   ck_assert_uint_eq(stats.chosen, 5 * 8);
-  ck_assert_uint_eq(job_sum(&job, stats.signals_ignored), 5 * 32);
+  ck_assert_uint_eq(job_sum(&job, stats.signals_ignored), 5 * 24);
   job_close(&job);
 }
 END_TEST
