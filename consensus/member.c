@@ -230,6 +230,10 @@ mfab_status_t mfab_member_receive(mfab_member_t *member, uint32_t peer, mfab_pos
                                   : receive_tally(member, peer, &ballot);
 }
 
+bool mfab_member_has_tally(const mfab_member_t *member) {
+  return member->tally_waits;
+}
+
 mfab_status_t mfab_member_take(mfab_member_t *member) {
   if (!member->tally_waits)
     return MFAB_EMPTY;

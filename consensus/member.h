@@ -36,6 +36,7 @@ mfab_status_t mfab_member_cast(mfab_member_t *member, mfab_motion_t motion, uint
                                mfab_list_t shortlist);
 mfab_status_t mfab_member_receive(mfab_member_t *member, uint32_t peer, mfab_post_t post, const void *body,
                                   size_t bytes);
+bool mfab_member_has_tally(const mfab_member_t *member);
 /* Applies the tally to the decider; MFAB_EMPTY while there is none. */
 mfab_status_t mfab_member_take(mfab_member_t *member);
 

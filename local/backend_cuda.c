@@ -172,9 +172,11 @@ static mfab_status_t event_create(mfab_event_t *event) {
 
 static mfab_status_t stream_capturing(mfab_stream_t stream, bool *capturing) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  mfab_status_t status = DRIVER(cuStreamIsCapturing, stream, &capture);
-  *capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-  return status;
+  CUresult result = mfab_cuda_driver.cuStreamIsCapturing(stream, &capture);
+  bool implicit =
+      result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT; /* the null stream, while a blocking one captures */
+  *capturing = implicit || capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  return implicit ? MFAB_OK : mfab_cuda_driver_check(result, "cuStreamIsCapturing");
 }
 
 static mfab_status_t stream_wait(mfab_stream_t stream, mfab_event_t event) {
@@ -238,15 +240,16 @@ static mfab_status_t describe(mfab_device_info_t *info, int ordinal) {
 
 mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
   int gpus = 0;
-  int ordinal = gpu - 1;
+  int ordinal = gpu > 0 ? gpu - 1 : 0;
   CUcontext previous = NULL;
   mfab_status_t status = mfab_cuda_count_gpus(&gpus);
   if (status < 0)
     return status;
   if (gpu < 0 || gpu > gpus)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "there is no GPU %d; %d are visible", ordinal, gpus);
+    return mfab_fail(MFAB_ERR_ARGUMENT, "there is no GPU %d; %d are visible", gpu - 1, gpus);
+  /* Without a context, the runtime would answer with the GPU of the last device that this thread opened. */
   if ((status = DRIVER(cuCtxGetCurrent, &previous)) < 0 ||
-      (gpu == 0 && (status = MFAB_CUDA(cudaGetDevice, &ordinal)) < 0) ||
+      (gpu == 0 && previous && (status = MFAB_CUDA(cudaGetDevice, &ordinal)) < 0) ||
       (status = describe(&device->info, ordinal)) < 0 || (status = MFAB_CUDA(cudaSetDevice, ordinal)) < 0)
     return status;
   device->ops = ops;

@@ -10,7 +10,6 @@ static bool found;
 static bool loaded;
 
 static void load(void) {
-
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
   found = loaded = library != NULL;
 #define FIND(call) loaded = loaded && (mfab_cuda_driver.call = dlsym(library, #call));

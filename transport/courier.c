@@ -11,8 +11,8 @@
 enum { INDEX_BITS = 22, PACK_ALIGNMENT = 16, AMPLE_SENDS = 1 << 16 };
 _Static_assert(2 * MFAB_FTM_MAX_CAPACITY <= 1U << INDEX_BITS, "an id holds its send's index");
 
-/* Open MPI sends up to 4 KiB at once. A longer message may arrive only while its sender keeps calling. */
-enum { LOANS_PER_MESSAGE = 3968 / sizeof(mfab_wire_tensor_t) };
+/* Loans stand alone, so any number of them can leave at once, and without the copies that pieces cost. */
+enum { LOANS_PER_MESSAGE = (MFAB_EAGER_BYTES - sizeof(mfab_wire_tensors_t)) / sizeof(mfab_wire_tensor_t) };
 
 typedef struct send {
   STAILQ_ENTRY(send) link;

@@ -45,6 +45,7 @@ static void free_group(mfab_group_t *group) {
   for (int rank = 0; group->members && rank < group->size; rank++) {
     free(group->members[rank].gathered[0]);
     free(group->members[rank].gathered[1]);
+    free(group->members[rank].assembly);
   }
   free(group->members);
   free(group);
@@ -61,17 +62,33 @@ static mfab_status_t duplicate(mfab_group_t *group, MPI_Comm comm) {
   return status < 0 ? status : MFAB_MPI(MPI_Comm_set_errhandler, group->comm, MPI_ERRORS_RETURN);
 }
 
-static mfab_status_t join(mfab_group_t *group, MPI_Comm comm) {
+static mfab_status_t measure(mfab_group_t *group, MPI_Comm comm, bool launched) {
+  int inter = 0;
+  if (comm == MPI_COMM_NULL)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
+  mfab_status_t status = MFAB_MPI(MPI_Comm_test_inter, comm, &inter);
+  if (status < 0 || (status = MFAB_MPI(MPI_Comm_rank, comm, &group->rank)) < 0 ||
+      (status = MFAB_MPI(MPI_Comm_size, comm, &group->size)) < 0)
+    return status;
+  if (inter)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "a fabric cannot use an intercommunicator; merge it first");
+  if (group->size > MFAB_MAX_RANKS)
+    return mfab_fail(MFAB_ERR_LIMIT, "there are %d ranks; the most is %d", group->size, MFAB_MAX_RANKS);
+  if (launched && group->size < mfab_launched_ranks())
+    return mfab_fail(
+        MFAB_ERR_UNAVAILABLE,
+        "the launcher started %d ranks, and MPI has joined %d; use this MPI's own mpirun, or srun --mpi=pmix",
+        mfab_launched_ranks(), group->size);
+  return MFAB_OK;
+}
+
+static mfab_status_t join(mfab_group_t *group, const MPI_Comm *given) {
   mfab_status_t status = mfab_mpi_acquire(group->timeout_s);
   if (status < 0)
     return status;
-  if (comm == MPI_COMM_NULL)
-    status = mfab_fail(MFAB_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
-  else if ((status = MFAB_MPI(MPI_Comm_rank, comm, &group->rank)) >= 0 &&
-           (status = MFAB_MPI(MPI_Comm_size, comm, &group->size)) >= 0 && group->size > MFAB_MAX_RANKS)
-    status = mfab_fail(MFAB_ERR_LIMIT, "there are %d ranks; the most is %d", group->size, MFAB_MAX_RANKS);
-  if (status < 0 || group->size == 1) {
-    mfab_mpi_release(true);
+  MPI_Comm comm = given ? *given : MPI_COMM_WORLD;
+  if ((status = measure(group, comm, !given)) < 0 || group->size == 1) {
+    mfab_mpi_release();
     return status;
   }
   status = mfab_mpi_tolerates_death(&group->tolerates_loss);
@@ -86,6 +103,32 @@ static mfab_status_t hear_abort(void *context, int peer, const void *body, size_
   return group->failure;
 }
 
+static mfab_status_t hear_piece(void *context, int peer, const void *body, size_t bytes) {
+  mfab_group_t *group = context;
+  mfab_member_t *member = &group->members[peer];
+  const mfab_wire_piece_t *piece = body;
+  if (bytes <= sizeof *piece || piece->offset != member->assembled_bytes ||
+      piece->total_bytes > sizeof(mfab_wire_header_t) + MFAB_MOST_CUT_BYTES ||
+      (piece->offset > 0 && piece->total_bytes != member->assembly_bytes) ||
+      piece->offset + bytes - sizeof *piece > piece->total_bytes)
+    return mfab_fail_malformed(peer, "its pieces do not fit together");
+  if (!member->assembly && !(member->assembly = malloc(piece->total_bytes)))
+    return mfab_fail_memory("a message");
+  memcpy((char *)member->assembly + piece->offset, piece->bytes, bytes - sizeof *piece);
+  member->assembly_bytes = piece->total_bytes;
+  member->assembled_bytes += (uint32_t)(bytes - sizeof *piece);
+  if (member->assembled_bytes < member->assembly_bytes)
+    return MFAB_OK;
+  mfab_wire_header_t *whole = member->assembly;
+  member->assembly = NULL;
+  member->assembled_bytes = 0;
+  mfab_status_t status = piece->total_bytes >= sizeof *whole && whole->kind == MFAB_MESSAGE_PIECE
+                             ? mfab_fail_malformed(peer, "its pieces make another piece")
+                             : mfab_group_deliver(group, peer, whole, piece->total_bytes);
+  free(whole);
+  return status;
+}
+
 mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t **group) {
   mfab_group_t *made = calloc(1, sizeof *made);
   if (!made)
@@ -98,7 +141,7 @@ mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t *
   TAILQ_INIT(&made->spare);
   mfab_status_t status = MFAB_OK;
   if (comm || mfab_launched_ranks() > 1)
-    status = join(made, comm ? *(const MPI_Comm *)comm : MPI_COMM_WORLD);
+    status = join(made, comm);
   if (status >= 0 && !(made->members = calloc((size_t)made->size, sizeof *made->members)))
     status = mfab_fail_memory("a group");
   if (status < 0) {
@@ -106,6 +149,7 @@ mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t *
     return status;
   }
   mfab_group_listen(made, MFAB_MESSAGE_ABORT, hear_abort, made);
+  mfab_group_listen(made, MFAB_MESSAGE_PIECE, hear_piece, made);
   mfab_collectives_listen(made);
   *group = made;
   return MFAB_OK;
@@ -120,10 +164,9 @@ mfab_status_t mfab_group_close(mfab_group_t *group) {
   while (group->failure == MFAB_OK && (status = mfab_group_progress(group)) >= 0 &&
          !TAILQ_EMPTY(&group->sending))
     status = mfab_wait_pause(group, &wait, TAILQ_FIRST(&group->sending)->peer);
-  if (group->comm != MPI_COMM_NULL && group->failure == MFAB_OK) {
-    status = MFAB_MPI(MPI_Comm_free, &group->comm);
-    mfab_mpi_release(status >= 0);
-  }
+  if (group->comm != MPI_COMM_NULL && group->failure == MFAB_OK &&
+      (status = MFAB_MPI(MPI_Comm_free, &group->comm)) >= 0)
+    mfab_mpi_release();
   free_group(group);
   return status;
 }
@@ -170,9 +213,13 @@ mfab_status_t mfab_group_draft(mfab_group_t *group, size_t most_bytes, void **bo
   return MFAB_OK;
 }
 
-mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
+static mfab_wire_header_t header_of(const mfab_group_t *group, mfab_message_kind_t kind) {
+  return (mfab_wire_header_t){MFAB_WIRE_MAGIC, MFAB_WIRE_VERSION, (uint8_t)kind, group->epoch};
+}
+
+static mfab_status_t post_whole(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
   mfab_message_t *message = group->draft;
-  *message->header = (mfab_wire_header_t){MFAB_WIRE_MAGIC, MFAB_WIRE_VERSION, (uint8_t)kind, group->epoch};
+  *message->header = header_of(group, kind);
   message->peer = peer;
   message->bytes = sizeof *message->header + bytes;
   if (peer != group->rank) {
@@ -188,6 +235,32 @@ mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t
   TAILQ_INSERT_TAIL(list, message, link);
   group->draft = NULL;
   return MFAB_OK;
+}
+
+static mfab_status_t post_in_pieces(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
+  enum { ROOM = MFAB_EAGER_BYTES - sizeof(mfab_wire_piece_t) };
+  mfab_message_t *whole = group->draft;
+  size_t total = sizeof *whole->header + bytes;
+  mfab_status_t status = MFAB_OK;
+  *whole->header = header_of(group, kind);
+  group->draft = NULL;
+  for (size_t offset = 0; status >= 0 && offset < total; offset += ROOM) {
+    size_t part = total - offset < ROOM ? total - offset : ROOM;
+    mfab_wire_piece_t *piece = NULL;
+    status = mfab_group_draft(group, sizeof *piece + part, (void **)&piece);
+    if (!piece)
+      break;
+    *piece = (mfab_wire_piece_t){(uint32_t)total, (uint32_t)offset};
+    memcpy(piece->bytes, (const char *)whole->header + offset, part);
+    status = post_whole(group, peer, MFAB_MESSAGE_PIECE, sizeof *piece + part);
+  }
+  TAILQ_INSERT_HEAD(&group->spare, whole, link);
+  return status;
+}
+
+mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
+  bool cut = peer != group->rank && bytes > MFAB_EAGER_BYTES && bytes <= MFAB_MOST_CUT_BYTES;
+  return (cut ? post_in_pieces : post_whole)(group, peer, kind, bytes);
 }
 
 mfab_status_t mfab_group_send(mfab_group_t *group, int peer, mfab_message_kind_t kind, const void *body,

@@ -14,6 +14,7 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_PONG,
   MFAB_MESSAGE_ABORT,
   MFAB_MESSAGE_DEATH,
+  MFAB_MESSAGE_PIECE,
   MFAB_MESSAGE_GATHER,
   MFAB_MESSAGE_REGION,
   MFAB_MESSAGE_RECORDS, /* these two are in the order of their flows */
@@ -26,6 +27,10 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_TALLY,
   MFAB_MESSAGE_KINDS,
 } mfab_message_kind_t;
+
+/* Open MPI sends up to 4 KiB at once, headers included. It finishes a longer send only while the sender keeps
+ * calling, and that rank may have gone off to work. So the group cuts a body of middling size into pieces. */
+enum { MFAB_EAGER_BYTES = 3968, MFAB_MOST_CUT_BYTES = 16 * MFAB_EAGER_BYTES };
 
 /* Runs within mfab_group_progress. `body` is aligned to 8 bytes and valid for the call only. It comes from
  * a peer, so check it. A listener may send; an error that it returns stops the group. */

@@ -4,6 +4,7 @@
 
 #include "local/error.h"
 #include "transport/group.h"
+#include "transport/launcher.h"
 
 #include <mailfab/link.h>
 
@@ -19,6 +20,13 @@ typedef struct mfab_wire_header {
   uint8_t kind;
   uint32_t epoch;
 } mfab_wire_header_t;
+
+/* MFAB_MESSAGE_PIECE: some bytes of a longer message, its header included. */
+typedef struct mfab_wire_piece {
+  uint32_t total_bytes;
+  uint32_t offset;
+  unsigned char bytes[];
+} mfab_wire_piece_t;
 
 typedef struct mfab_message {
   TAILQ_ENTRY(mfab_message) link;
@@ -39,6 +47,9 @@ typedef struct mfab_member {
   uint64_t gathers;         /* its contributions so far; it is at most one gather ahead */
   void *gathered[2];
   size_t gathered_bytes[2];
+  void *assembly; /* of a message that is coming in pieces */
+  uint32_t assembled_bytes;
+  uint32_t assembly_bytes;
 } mfab_member_t;
 
 struct mfab_group {
@@ -79,7 +90,8 @@ mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_
 
 /* As mfab_mpi_check, but a death is noted and gives MFAB_EMPTY. `peer` is negative where it is not known. */
 mfab_status_t mfab_group_check_mpi(mfab_group_t *group, int peer, int result, const char *call);
-#define MFAB_MPI_WITH(group, peer, call, ...) mfab_group_check_mpi(group, peer, call(__VA_ARGS__), #call)
+#define MFAB_MPI_WITH(group, peer, call, ...)                                                                \
+  (mfab_mpi_has_ended() ? mfab_mpi_fail_ended() : mfab_group_check_mpi(group, peer, call(__VA_ARGS__), #call))
 
 mfab_status_t mfab_membership_progress(mfab_group_t *group);
 mfab_status_t mfab_membership_hear(mfab_group_t *group, int peer, const void *body, size_t bytes);

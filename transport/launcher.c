@@ -47,6 +47,11 @@ mfab_status_t mfab_mpi_check(int result, const char *call) {
   return mfab_fail(MFAB_ERR_MPI, "%s failed: %s", call, text);
 }
 
+bool mfab_mpi_has_ended(void) {
+  int finalised = 0;
+  return MPI_Finalized(&finalised) != MPI_SUCCESS || finalised;
+}
+
 /* Aborts that cross can hang the launcher, or leave it with status 0. So the lowest rank that lives goes
  * first. */
 static void await_turn_to_abort(void) {
@@ -66,10 +71,9 @@ static void *end_hung_exit(void *unused) {
 /* The process is exiting, so there is nobody to tell of a failure. Either call can hang after a death. */
 static void finalise_at_exit(int status, void *unused) {
   (void)unused;
-  int finalised = 0;
   bool tolerant = false;
   pthread_t watchdog;
-  if (getpid() != starter || MPI_Finalized(&finalised) != MPI_SUCCESS || finalised)
+  if (getpid() != starter || mfab_mpi_has_ended())
     return;
   bool in_order = __atomic_load_n(&unfinished_groups, __ATOMIC_ACQUIRE) == 0;
   exit_status = in_order || status != 0 ? status : EXIT_FAILURE;
@@ -102,22 +106,27 @@ static mfab_status_t start_mpi(void) {
   return MFAB_MPI(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 }
 
+static mfab_status_t check_thread(void) {
+  int level = 0;
+  int is_main = 0;
+  mfab_status_t status = MFAB_MPI(MPI_Query_thread, &level);
+  if (status < 0 || (status = MFAB_MPI(MPI_Is_thread_main, &is_main)) < 0 || is_main ||
+      level >= MPI_THREAD_SERIALIZED)
+    return status;
+  return mfab_fail(MFAB_ERR_STATE, "this thread may not call MPI; open the fabric on the thread that started "
+                                   "MPI, or start it with MPI_THREAD_SERIALIZED");
+}
+
 mfab_status_t mfab_mpi_acquire(double timeout_s) {
   int started = 0;
-  int finalised = 0;
   mfab_status_t status = MFAB_MPI(MPI_Initialized, &started);
-  if (status < 0 || (status = MFAB_MPI(MPI_Finalized, &finalised)) < 0)
-    return status;
-  if (finalised)
-    return mfab_fail(MFAB_ERR_STATE, "MPI has been finalised, and cannot start again");
-  if (!started && (status = start_mpi()) < 0)
+  if (status < 0 || (status = started ? check_thread() : start_mpi()) < 0)
     return status;
   patience_s = timeout_s;
   __atomic_add_fetch(&unfinished_groups, 1, __ATOMIC_RELEASE);
   return MFAB_OK;
 }
 
-void mfab_mpi_release(bool in_order) {
-  if (in_order)
-    __atomic_sub_fetch(&unfinished_groups, 1, __ATOMIC_RELEASE);
+void mfab_mpi_release(void) {
+  __atomic_sub_fetch(&unfinished_groups, 1, __ATOMIC_RELEASE);
 }

@@ -152,7 +152,7 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
       (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rounds->stream)) != MFAB_OK)
     return status;
   rounds->decider = mfab_member_decider(rounds->member);
-  status = mfab_postbox_open(&rounds->postbox, fabric->group, rounds->member);
+  mfab_postbox_open(&rounds->postbox, fabric->group, rounds->member);
   for (uint32_t i = 0; status == MFAB_OK && i < MFAB_OPEN_ROUNDS; i++)
     status = mfab_event_create(device, &rounds->open[i].ready);
   if (status == MFAB_OK)
@@ -225,9 +225,10 @@ static mfab_status_t free_in_scope(mfab_rounds_t *rounds) {
   mfab_status_t status = mfab_handover_destroy(rounds->handover);
   status = mfab_first_error(status, mfab_board_destroy(rounds->board));
   status = mfab_first_error(status, mfab_signals_close(&rounds->signals));
-  for (uint32_t i = 0; i < MFAB_OPEN_ROUNDS; i++)
-    if (rounds->open[i].ready)
-      status = mfab_first_error(status, mfab_event_destroy(device, rounds->open[i].ready));
+  for (uint32_t i = 0; i < MFAB_OPEN_ROUNDS; i++) {
+    mfab_trace_step(&rounds->open[i].range, NULL, 0);
+    status = mfab_first_error(status, mfab_event_destroy(device, rounds->open[i].ready));
+  }
   return rounds->stream ? mfab_first_error(status, mfab_stream_destroy(device, rounds->stream)) : status;
 }
 

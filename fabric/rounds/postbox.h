@@ -5,24 +5,15 @@
 #include "consensus/member.h"
 #include "transport/group.h"
 
-/* A message that is arriving in pieces. It is free while `bytes` is 0. */
-typedef struct mfab_assembly {
-  int peer;
-  uint32_t bytes;
-  unsigned char *body;
-} mfab_assembly_t;
-
 typedef struct mfab_postbox {
-  mfab_group_t *group;
+  mfab_group_t *group; /* NULL unless it is open */
   mfab_member_t *member;
   uint32_t epoch;
   uint64_t bytes_received;
-  unsigned char *outgoing;                           /* heads the assemblies' memory too */
-  mfab_assembly_t assemblies[MFAB_TREE_FAN_OUT + 1]; /* for each neighbour in the tree */
 } mfab_postbox_t;
 
 /* Agree with the peers before the first ballot. */
-mfab_status_t mfab_postbox_open(mfab_postbox_t *postbox, mfab_group_t *group, mfab_member_t *member);
+void mfab_postbox_open(mfab_postbox_t *postbox, mfab_group_t *group, mfab_member_t *member);
 /* Later messages are discarded. It may be zeroed, or closed already. */
 void mfab_postbox_close(mfab_postbox_t *postbox);
 

@@ -61,6 +61,8 @@ static mfab_status_t begin_shortlist(mfab_rounds_t *rounds, mfab_stream_t stream
   mfab_status_t status =
       round->unordered ? rounds->fabric->device->ops.stream_wait(stream, round->ready) : MFAB_OK;
   round->unordered = false;
+  if (!round->attempted)
+    mfab_trace_step(&round->range, "shortlist", rounds->signals.round);
   round->attempted = true;
   return status == MFAB_OK ? begin_pass(rounds, MFAB_PASS_SHORTLIST, !round->by_map && round->pushed, stream)
                            : status;
@@ -81,7 +83,7 @@ static mfab_status_t end_pass(mfab_rounds_t *rounds) {
   if (status != MFAB_OK)
     return status < 0 ? status : MFAB_OK;
   mfab_signals_t *signals = &rounds->signals;
-  const mfab_open_round_t *round = next_to_shortlist(rounds);
+  mfab_open_round_t *round = next_to_shortlist(rounds);
   uint64_t heard_own = mfab_board_counts(rounds->board)->heard[MFAB_SOURCE_OWN];
   if (heard_own > signals->pushed && heard_own > signals->announced)
     rounds->idle_ns = 0;
@@ -90,6 +92,7 @@ static mfab_status_t end_pass(mfab_rounds_t *rounds) {
       (round->by_map || mfab_board_heard_through(rounds->board, signals->round) >=
                             round->pushed + mfab_signals_due(signals))) {
     rounds->shortlist = mfab_board_shortlist(rounds->board);
+    mfab_trace_step(&round->range, "learn", signals->round);
     mfab_signals_next_round(signals);
   }
   rounds->running = MFAB_PASS_NONE;
@@ -144,10 +147,11 @@ static mfab_status_t cast_ballot(mfab_rounds_t *rounds) {
   if (rounds->signals.round == round || rounds->tiles_due || mfab_member_has_cast(rounds->member) ||
       !mfab_books_ready(mfab_member_books(rounds->member), round))
     return MFAB_OK;
+  mfab_open_round_t *open = &rounds->open[round % MFAB_OPEN_ROUNDS];
+  mfab_trace_step(&open->range, "agree", round);
   if (rounds->label)
     label_shortlist(rounds, round);
-  return mfab_member_cast(rounds->member, MFAB_MOTION_ROUND, rounds->open[round % MFAB_OPEN_ROUNDS].flags,
-                          rounds->shortlist);
+  return mfab_member_cast(rounds->member, MFAB_MOTION_ROUND, open->flags, rounds->shortlist);
 }
 
 void mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {

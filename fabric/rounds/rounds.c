@@ -55,6 +55,7 @@ static mfab_status_t close_in_scope(mfab_rounds_t *rounds, mfab_open_round_t rou
   round.untimed = records;
   round.closed_ns = records ? mfab_clock_ns() : 0;
   *slot = round;
+  mfab_trace_step(&slot->range, "hear", rounds->signals.closed);
   status = mfab_signals_close_round(&rounds->signals, round.by_map, records);
   return stop_on_error(rounds, status == MFAB_OK ? mfab_rounds_admit(rounds, stream) : status);
 }
@@ -139,7 +140,14 @@ static mfab_status_t progress_and_take(mfab_rounds_t *rounds) {
   rounds->deciding = true;
   mfab_status_t status = mfab_progress(rounds->fabric);
   rounds->deciding = false;
-  return status < 0 ? status : stop_on_error(rounds, mfab_member_take(rounds->member));
+  if (status < 0 || !mfab_member_has_tally(rounds->member))
+    return status < 0 ? status : MFAB_EMPTY;
+  uint64_t round = mfab_rounds_taken(rounds);
+  uint64_t *range = &rounds->open[round % MFAB_OPEN_ROUNDS].range;
+  mfab_trace_step(range, rounds->settling ? NULL : "decide", round);
+  status = mfab_member_take(rounds->member);
+  mfab_trace_step(range, NULL, round);
+  return stop_on_error(rounds, status);
 }
 
 static mfab_status_t check_handed_over(const mfab_rounds_t *rounds, const char *function) {
@@ -189,11 +197,14 @@ static mfab_status_t hand_over_in_scope(mfab_rounds_t *rounds, const mfab_item_t
   if (status != MFAB_OK ||
       (status = mfab_handover_check(rounds->handover, items, rounds->tiles_due)) != MFAB_OK)
     return status;
+  uint64_t range = 0;
+  mfab_trace_step(&range, "hand over", rounds->decider->decision.round);
   /* The owner may hear of demoted tiles meanwhile. */
   rounds->handing_over = true;
   status = mfab_handover_send(rounds->handover, items, owner, stream);
   rounds->handing_over = false;
   rounds->tiles_due = 0;
+  mfab_trace_step(&range, NULL, 0);
   return stop_on_error(rounds, status);
 }
 

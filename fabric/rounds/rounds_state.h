@@ -6,6 +6,7 @@
 #include "fabric/rounds/handover.h"
 #include "fabric/rounds/postbox.h"
 #include "fabric/rounds/signals.h"
+#include "fabric/rounds/trace.h"
 
 typedef struct mfab_open_round {
   bool by_map;
@@ -17,6 +18,7 @@ typedef struct mfab_open_round {
   mfab_event_t ready;
   bool unordered; /* no pass has waited for `ready` yet */
   bool attempted;
+  uint64_t range; /* of the step that it is in */
 } mfab_open_round_t;
 
 typedef enum mfab_pass_kind { MFAB_PASS_NONE, MFAB_PASS_HEAR, MFAB_PASS_SHORTLIST } mfab_pass_kind_t;

@@ -9,3 +9,15 @@ mailfab_library(test_job SOURCES job.c DEPENDS mailfab_test_simulation mailfab_f
 mailfab_suite(rounds BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_rounds.c DEPENDS mailfab_test_job)
 mailfab_suite(telemetry BACKENDS cpu cuda RANKS 1 2 SOURCES test_telemetry.c DEPENDS mailfab_test_job)
 mailfab_suite(deadlines RANKS 1 2 SOURCES test_deadlines.c DEPENDS mailfab_test_job MPI::MPI_C)
+
+if(MAILFAB_HAS_CUDA)
+  find_path(MAILFAB_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH)
+endif()
+if(MAILFAB_HAS_CUDA AND MAILFAB_NVTX_INCLUDE)
+  add_library(nvtx_listener MODULE nvtx_listener.c)
+  target_include_directories(nvtx_listener SYSTEM PRIVATE ${MAILFAB_NVTX_INCLUDE})
+  mailfab_test(nvtx_ranges cpu ${CMAKE_CURRENT_SOURCE_DIR}/nvtx-ranges $<TARGET_FILE:nvtx_listener>
+               $<TARGET_FILE:mailfab_command>)
+else()
+  mailfab_test(nvtx_ranges cpu sh -c "echo 'skipped: this build has no NVTX' && exit 77")
+endif()

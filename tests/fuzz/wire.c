@@ -201,10 +201,13 @@ static void make_seeds(void) {
   add(MFAB_MESSAGE_RETURNS, &(mfab_wire_return_t){FIRST_SEND_ID, MFAB_OUTCOME_RELEASED, 1},
       sizeof(mfab_wire_return_t));
   end_seed();
-  /* An empty ballot, in two pieces: its whole size, an offset and the bytes. */
-  enum { WHOLE = sizeof(mfab_ballot_head_t), HALF = WHOLE / 2 };
-  for (uint32_t offset = 0; offset < WHOLE; offset += HALF)
-    add(MFAB_MESSAGE_BALLOT, (uint32_t[2 + HALF / 4]){WHOLE, offset}, 8 + HALF);
+  /* An empty ballot, in two pieces: its header, and its head. */
+  enum { HEADER = sizeof(mfab_wire_header_t), HEAD = sizeof(mfab_ballot_head_t) };
+  uint32_t first[4] = {HEADER + HEAD, 0};
+  memcpy(first + 2, &(mfab_wire_header_t){MFAB_WIRE_MAGIC, MFAB_WIRE_VERSION, MFAB_MESSAGE_BALLOT, 0},
+         HEADER);
+  add(MFAB_MESSAGE_PIECE, first, sizeof first);
+  add(MFAB_MESSAGE_PIECE, (uint32_t[2 + HEAD / 4]){HEADER + HEAD, HEADER}, 8 + HEAD);
   end_seed();
 }
 

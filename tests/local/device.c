@@ -194,6 +194,17 @@ START_TEST(the_focus_stream_outranks_the_peripheral_stream) {
   assert_ok(mfab_stream_destroy(test_device, focus));
 }
 END_TEST
+
+START_TEST(the_null_stream_is_refused_while_a_blocking_stream_captures) {
+  cudaStream_t blocking = NULL;
+  cudaGraph_t graph = NULL;
+  ck_assert_int_eq(cudaStreamCreate(&blocking), cudaSuccess);
+  ck_assert_int_eq(cudaStreamBeginCapture(blocking, cudaStreamCaptureModeGlobal), cudaSuccess);
+  assert_error(mfab_stream_finish(test_device, NULL), MFAB_ERR_STATE, "captured");
+  ck_assert_int_eq(cudaStreamEndCapture(blocking, &graph), cudaSuccess);
+  ck_assert(cudaGraphDestroy(graph) == cudaSuccess && cudaStreamDestroy(blocking) == cudaSuccess);
+}
+END_TEST
 #endif
 
 Suite *test_suite(void) {
@@ -209,8 +220,10 @@ Suite *test_suite(void) {
   tcase_add_test(tests, an_interrupt_ends_a_wait);
   tcase_add_test(tests, bad_device_calls_are_named);
 #if MAILFAB_HAS_CUDA
-  if (test_backend == MFAB_BACKEND_CUDA)
+  if (test_backend == MFAB_BACKEND_CUDA) {
     tcase_add_test(tests, the_focus_stream_outranks_the_peripheral_stream);
+    tcase_add_test(tests, the_null_stream_is_refused_while_a_blocking_stream_captures);
+  }
 #endif
   suite_add_tcase(suite, tests);
   return suite;

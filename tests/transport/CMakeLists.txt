@@ -4,6 +4,7 @@ mailfab_suite(conformance BACKENDS cpu cuda RANKS 1 2 4
               SOURCES conformance.c conformance_records.c conformance_tensors.c DEPENDS mailfab_test_fabric)
 mailfab_suite(faults BACKENDS cpu cuda RANKS 2 SOURCES test_faults.c DEPENDS mailfab_test_fabric)
 mailfab_suite(malformed RANKS 2 SOURCES test_malformed.c DEPENDS mailfab_test_fabric)
+mailfab_suite(mpi_rules RANKS 2 SOURCES test_mpi_rules.c DEPENDS mailfab_test_fabric)
 mailfab_suite(privacy RANKS 2 SOURCES test_privacy.c DEPENDS mailfab_test_fabric)
 mailfab_suite(topology SOURCES test_topology.c DEPENDS mailfab_transport)
 target_compile_definitions(test_topology PRIVATE MACHINES="${CMAKE_CURRENT_SOURCE_DIR}/machines")

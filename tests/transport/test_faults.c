@@ -62,6 +62,19 @@ START_TEST(ranks_that_share_memory_never_load_nccl) {
 }
 END_TEST
 
+START_TEST(messages_of_every_length_arrive_whole_or_in_pieces) {
+  static uint8_t mine[MFAB_MOST_CUT_BYTES + 1];
+  static uint8_t all[2 * sizeof mine];
+  const size_t lengths[] = {MFAB_EAGER_BYTES, MFAB_EAGER_BYTES + 1, 2 * MFAB_EAGER_BYTES - 24,
+                            sizeof mine - 1, sizeof mine};
+  for (size_t i = 0; i < sizeof mine; i++)
+    mine[i] = job_byte(1, i);
+  assert_ok(mfab_fabric_allgather(job.fabric, mine, lengths[_i], all));
+  ck_assert(memcmp(all, mine, lengths[_i]) == 0 && memcmp(all + lengths[_i], mine, lengths[_i]) == 0);
+  memset(all, 0, sizeof all);
+}
+END_TEST
+
 START_TEST(four_slices_of_one_allocation_deliver_their_own_bytes) {
   static const size_t offsets[] = {0, 8192, (1 << 20) + 3, ALLOCATION_BYTES - BYTES};
   uint8_t *memory = job_alloc(MFAB_MEMORY_SHAREABLE, ALLOCATION_BYTES);
@@ -358,6 +371,7 @@ Suite *test_suite(void) {
   job_start_mpi();
   tcase_add_unchecked_fixture(shared, open_plain, job_close);
   tcase_add_test(shared, ranks_that_share_memory_never_load_nccl);
+  tcase_add_loop_test(shared, messages_of_every_length_arrive_whole_or_in_pieces, 0, 5);
   tcase_add_test(shared, four_slices_of_one_allocation_deliver_their_own_bytes);
   tcase_add_test(shared, memory_that_cannot_be_exported_is_copied_and_counted);
   tcase_add_test(shared, memory_that_is_freed_and_registered_anew_delivers_fresh_bytes);

@@ -35,6 +35,7 @@ typedef struct forgery {
     mfab_wire_region_t region;
     mfab_wire_return_t back;
     tensors_t tensors;
+    uint32_t words[4];
   } body;
 } forgery_t;
 
@@ -63,6 +64,12 @@ static const forgery_t forgeries[] = {
     {"outside its window", RECORDS(.parcel = {RECORDS_AT, LANE_BYTES + 128})},
     {"outside its window", RECORDS(.parcel = {RECORDS_AT + 4, 128})},
     {"outside its window", RECORDS(.parcel = {UINT64_MAX - 127, 256})},
+    {"do not fit together", MFAB_MESSAGE_PIECE, 8, {.words = {8}}},
+    {"do not fit together", MFAB_MESSAGE_PIECE, 16, {.words = {7}}},
+    {"do not fit together", MFAB_MESSAGE_PIECE, 16, {.words = {16, 8}}},
+    {"do not fit together", MFAB_MESSAGE_PIECE, 16, {.words = {UINT32_MAX}}},
+    {"another piece", MFAB_MESSAGE_PIECE, 16, {.words = {8, 0, MFAB_MESSAGE_PIECE << 24}}},
+    {"no header", MFAB_MESSAGE_PIECE, 12, {.words = {4}}},
     {"out of range", REGION(.region = MFAB_MAX_REGIONS)},
     {"out of range", REGION(.word = MFAB_REGION_UNMAPPED + 1)},
     {"outside its allocation", REGION(.bytes = 2, .share = {.offset = UINT64_MAX, .allocation_bytes = 4096})},

@@ -8,8 +8,9 @@
 
 MFAB_BEGIN_DECLS
 
-/* Collective over `comm`, which is duplicated. MPI may be at any thread level, as long as the fabric is
- * called from a thread that may call MPI. The caller finalises MPI, after closing the fabric. */
+/* Collective over `comm`, an intracommunicator, which is duplicated. MPI may be at any thread level, as long
+ * as the fabric is called from a thread that may call MPI. The caller finalises MPI, after closing the
+ * fabric. */
 MFAB_API mfab_status_t mfab_fabric_open_mpi(MPI_Comm comm, const mfab_fabric_options_t *options,
                                             mfab_fabric_t **fabric);
 
