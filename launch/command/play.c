@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 
 enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000, SPIN_US = 20, YIELD_US = 2000, SLEEP_NS = 30000 };

@@ -16,7 +16,7 @@ enum { NO_BUFFER = READER_BUFFERS, LOOK_AGAIN_MS = 20 };
 struct reader {
   reader_options_t options;
   source_kind_t kind;
-  volatile sig_atomic_t closing;
+  atomic_bool closing;
   bool running;
   pthread_t thread;
 
@@ -231,7 +231,7 @@ void reader_close(reader_t *reader) {
     return;
   if (reader->running) {
     pthread_mutex_lock(&reader->lock);
-    reader->closing = 1;
+    reader->closing = true;
     pthread_cond_broadcast(&reader->changed);
     pthread_mutex_unlock(&reader->lock);
     pthread_join(reader->thread, NULL);

@@ -5,7 +5,7 @@
 
 #include <mailfab/vision.h>
 
-#include <signal.h>
+#include <stdatomic.h>
 
 #define SOURCE_MAX_SIDE MFAB_VISION_MAX_SIDE
 
@@ -13,8 +13,8 @@ typedef struct source source_t;
 
 typedef struct source_options {
   double timeout_s; /* the longest wait for more bytes, after which a call is MFAB_ERR_TIMEOUT; default 30 */
-  /* Once this is not zero, a call that reads or waits ends with MFAB_ERR_STATE. May be NULL. */
-  const volatile sig_atomic_t *interrupt;
+  /* Once this is set, a call that reads or waits ends with MFAB_ERR_STATE. May be NULL. */
+  const atomic_bool *interrupt;
   uint32_t width; /* if not 0, what ffmpeg decodes is scaled to this size */
   uint32_t height;
 } source_options_t;

@@ -4,6 +4,8 @@
 
 #include "launch/command/job.h"
 
+#include <sys/types.h>
+
 typedef struct progress_mark {
   double seconds;
   uint64_t rounds;
