@@ -7,7 +7,7 @@
 
 enum { SOURCE_BYTES = 1 << 20, BATCH_BYTES = 8 << 20, MOST_TENSORS = 700, UNTOUCHED = 0xEE };
 
-static const mfab_dtype_t BYTE = {MFAB_UINT, 8, 1};
+static const mfab_dtype_t BYTE = {MFAB_DTYPE_UINT, 8, 1};
 
 static unsigned char source[SOURCE_BYTES];
 static unsigned char *device_source;
@@ -103,7 +103,7 @@ static mfab_tensor_t random_tensor(uint64_t *seed, mfab_dtype_t dtype, uint32_t 
 START_TEST(any_shapes_and_strides_match_the_reference) {
   uint64_t seed = 7;
   for (int trial = 0; trial < 150; trial++) {
-    mfab_dtype_t dtype = {MFAB_UINT, (uint8_t)(8 << test_random(&seed) % 4), 1};
+    mfab_dtype_t dtype = {MFAB_DTYPE_UINT, (uint8_t)(8 << test_random(&seed) % 4), 1};
     uint32_t ndim = test_random(&seed) % (MFAB_BATCH_MAX_DIMS + 1);
     uint32_t count = 1 + test_random(&seed) % 40;
     int64_t slot[MFAB_BATCH_MAX_DIMS];
@@ -129,7 +129,7 @@ START_TEST(bad_input_is_named_and_nothing_is_written) {
     assert_error(mfab_batch_stack(test_device, tensors, 2, &into, test_stream), status, text);               \
   } while (0)
   assert_refused(tensors[1].shape[1] = 5, MFAB_ERR_ARGUMENT, "tensor 1 does not fit");
-  assert_refused(tensors[1].dtype.code = MFAB_INT, MFAB_ERR_ARGUMENT, "dtype");
+  assert_refused(tensors[1].dtype.code = MFAB_DTYPE_INT, MFAB_ERR_ARGUMENT, "dtype");
   assert_refused(tensors[1].ndim = 1, MFAB_ERR_ARGUMENT, "1 dimensions");
   assert_refused(tensors[1].data = NULL, MFAB_ERR_ARGUMENT, "no data");
   assert_refused(tensors[1].strides[0] = INT64_MIN, MFAB_ERR_ARGUMENT, "overflow");

@@ -1,0 +1,93 @@
+"""A mailbox fabric for GPUs. Tensors go in and out by DLPack, without a copy."""
+
+from ._about import Setting, build_info, launcher_rank, settings
+from ._about import version as _version
+from ._attention import propose_tiles
+from ._batch import Batch
+from ._decision import Choice, Decision, Place
+from ._device import Device, DeviceInfo, Stream
+from ._errors import (
+    ArgumentError,
+    BackendError,
+    ClosedError,
+    DeadlineError,
+    Error,
+    LimitError,
+    OutOfMemoryError,
+    PeerError,
+    StateError,
+    UnavailableError,
+)
+from ._fabric import Fabric, Region
+from ._focus import Demoted, FocusMailbox, FocusStats
+from ._frame import Frame
+from ._native import Block, Lease, Tensor
+from ._offer import Outcome
+from ._peripheral import PeripheralMailbox, PeripheralStats, Subscription, SubscriptionStats, Writer
+from ._pool import Pool
+from ._rounds import Rounds, RoundsStats
+from ._telemetry import (
+    FabricStats,
+    LinkInfo,
+    MailboxTelemetry,
+    ProducerTelemetry,
+    RankInfo,
+    RankTelemetry,
+    Telemetry,
+)
+from ._vision import Camera, CameraInfo, Vision
+
+__version__ = _version()
+
+__all__ = [
+    "ArgumentError",
+    "BackendError",
+    "Batch",
+    "Block",
+    "Camera",
+    "CameraInfo",
+    "Choice",
+    "ClosedError",
+    "DeadlineError",
+    "Decision",
+    "Demoted",
+    "Device",
+    "DeviceInfo",
+    "Error",
+    "Fabric",
+    "FabricStats",
+    "FocusMailbox",
+    "FocusStats",
+    "Frame",
+    "Lease",
+    "LimitError",
+    "LinkInfo",
+    "MailboxTelemetry",
+    "OutOfMemoryError",
+    "Outcome",
+    "PeerError",
+    "PeripheralMailbox",
+    "PeripheralStats",
+    "Place",
+    "Pool",
+    "ProducerTelemetry",
+    "RankInfo",
+    "RankTelemetry",
+    "Region",
+    "Rounds",
+    "RoundsStats",
+    "Setting",
+    "StateError",
+    "Stream",
+    "Subscription",
+    "SubscriptionStats",
+    "Telemetry",
+    "Tensor",
+    "UnavailableError",
+    "Vision",
+    "Writer",
+    "build_info",
+    "launcher_rank",
+    "propose_tiles",
+    "settings",
+]

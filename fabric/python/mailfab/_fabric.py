@@ -1,0 +1,313 @@
+"""The fabric, which joins the mailboxes of all ranks."""
+
+import contextlib
+import struct
+from collections.abc import Iterable
+from functools import partial
+from types import TracebackType
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+from . import _exit, _native
+from ._common import Resource, code_of, is_failure, require_dense
+from ._device import BACKENDS, Backend, Device, device_options
+from ._errors import ArgumentError, Error
+from ._focus import OVERFLOWS, FocusMailbox, Overflow
+from ._frameworks import StreamLike, TensorLike
+from ._offer import Floats, Ints, Offer, OnEnd, deliver_all, offer_of
+from ._peripheral import PeripheralMailbox, count_records, import_records
+from ._telemetry import FabricStats, LinkInfo, RankInfo, Telemetry, read_telemetry
+
+Transport: TypeAlias = Literal["auto", "p2p", "nccl", "shm", "mpi"]
+
+
+def _text(cause: BaseException | str) -> str:
+    text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    return text.replace("\0", " ").encode(errors="replace").decode()
+
+
+def _fortran_handle(comm: Any) -> tuple[int, ...]:
+    if comm is None:
+        return ()
+    if not hasattr(comm, "py2f") or not hasattr(comm, "Get_rank") or not comm:
+        raise ArgumentError(f"{comm!r} is not an mpi4py communicator")
+    return (comm.py2f(),)
+
+
+class Fabric(Resource):
+    """Joins the launcher's ranks, or those of an mpi4py communicator, or this process alone.
+
+    Opening and closing are collective. The options are those of mfab_fabric_options_t; None takes the
+    MAILFAB_* setting. If its `with` block raises, it stops the fabric on every rank and waits for none.
+    """
+
+    rank: int
+    ranks: int
+    tolerates_loss: bool
+    device: Device
+    outbox: PeripheralMailbox
+    inbox: PeripheralMailbox
+    focus: FocusMailbox
+
+    def __init__(
+        self,
+        comm: Any = None,
+        *,
+        backend: Backend = "auto",
+        gpu: int | None = None,
+        timeout: float | None = None,
+        transport: Transport = "auto",
+        record_bytes: int = 128,
+        mailbox_records: int = 65536,
+        lane_bytes: int | None = None,
+        staging_bytes: int | None = None,
+        focus_capacity: int = 1024,
+        focus_producer_cap: int = 0,
+        focus_overflow: Overflow = "refuse",
+        copy_tensors: bool = False,
+        bind_cores: bool = False,
+        abstain: str | None = None,
+    ) -> None:
+        try:
+            options = device_options(backend, gpu, timeout) | {
+                "transport": code_of("the transport", transport, get_args(Transport)),
+                "record_bytes": record_bytes,
+                "mailbox_records": mailbox_records,
+                "lane_bytes": lane_bytes,
+                "staging_bytes": staging_bytes,
+                "focus_capacity": focus_capacity,
+                "focus_producer_cap": focus_producer_cap,
+                "focus_overflow": code_of("focus_overflow", focus_overflow, OVERFLOWS),
+                "copy_tensors": copy_tensors,
+                "bind_cores": bind_cores,
+            }
+            _native.fabric_check_options(options)
+        except (ArgumentError, TypeError) as error:  # it still joins, so that the others learn why it fails
+            options, abstain = {}, str(error)
+        opened = _native.fabric_open(options, abstain and _text(abstain), *_fortran_handle(comm))
+        self._handle, device, outbox, inbox, focus, self.rank, self.ranks, self.tolerates_loss = opened
+        if self.ranks > 1:
+            _exit.watch(self._handle)
+        self.device = Device.__new__(Device)._adopt(device, self)
+        self.outbox = PeripheralMailbox.__new__(PeripheralMailbox)._adopt(self.device, outbox, record_bytes)
+        self.inbox = PeripheralMailbox.__new__(PeripheralMailbox)._adopt(self.device, inbox, record_bytes)
+        self.focus = FocusMailbox.__new__(FocusMailbox)._adopt(self.device, focus)
+        self._borrowed: dict[object, object] = {}  # memory that the library reads until it is told to stop
+
+    def progress(self) -> None:
+        """Drives the links and the rounds, and runs `on_end` callbacks, as every wait does."""
+        _native.fabric_progress(self._handle)
+
+    def _send(self, rank: int, offer: Offer) -> int:
+        sent = _native.fabric_send(self.device._handle, rank, offer)
+        if sent < len(offer[0]):
+            _native.fabric_progress(self._handle)
+        return sent
+
+    def try_send(
+        self,
+        rank: int,
+        tensor: TensorLike,
+        *,
+        tag: int = 0,
+        label: int = 0,
+        score: float = 0.0,
+        producer: int = 0,
+        ttl: int = 0,
+        on_end: OnEnd | None = None,
+        stream: StreamLike = None,
+    ) -> bool:
+        """As FocusMailbox.try_push, into the focus mailbox of `rank`, which may be this one.
+
+        A tensor in a Pool or a Region is lent where the link allows. Any other is copied, and arrives dense.
+        """
+        return self._send(rank, ((tensor,), tag, label, score, producer, ttl, on_end, stream)) == 1
+
+    def send(
+        self,
+        rank: int,
+        tensor: TensorLike,
+        *,
+        tag: int = 0,
+        label: int = 0,
+        score: float = 0.0,
+        producer: int = 0,
+        ttl: int = 0,
+        on_end: OnEnd | None = None,
+        stream: StreamLike = None,
+        timeout: float | None = None,
+    ) -> None:
+        offer = ((tensor,), tag, label, score, producer, ttl, on_end, stream)
+        if not self._send(rank, offer):
+            deliver_all(
+                offer,
+                partial(self._send, rank),
+                self.device._wait(timeout, f"rank {rank} to release tensors"),
+            )
+
+    def try_send_bulk(
+        self,
+        rank: int,
+        tensors: Iterable[TensorLike],
+        *,
+        tag: Ints = 0,
+        label: Ints = 0,
+        score: Floats = 0.0,
+        producer: Ints = 0,
+        ttl: Ints = 0,
+        on_end: OnEnd | None = None,
+        stream: StreamLike = None,
+    ) -> int:
+        """Takes the first tensors that fit, and returns how many. Each field is one value, or one each."""
+        return self._send(rank, offer_of(tensors, (tag, label, score, producer, ttl), on_end, stream))
+
+    def send_bulk(
+        self,
+        rank: int,
+        tensors: Iterable[TensorLike],
+        *,
+        tag: Ints = 0,
+        label: Ints = 0,
+        score: Floats = 0.0,
+        producer: Ints = 0,
+        ttl: Ints = 0,
+        on_end: OnEnd | None = None,
+        stream: StreamLike = None,
+        timeout: float | None = None,
+    ) -> None:
+        offer = offer_of(tensors, (tag, label, score, producer, ttl), on_end, stream)
+        deliver_all(
+            offer, partial(self._send, rank), self.device._wait(timeout, f"rank {rank} to release tensors")
+        )
+
+    def _send_records(
+        self, rank: int, records: _native.Tensor, first: int, count: int, stream: StreamLike
+    ) -> int:
+        address = records.address + first * self.inbox.record_bytes
+        sent = _native.fabric_send_records(
+            self._handle, rank, address, count - first, self.device._address(stream)
+        )
+        if sent > 0:
+            self.device._keep(records, stream)
+        self.progress()
+        return sent
+
+    def try_send_records(self, rank: int, records: TensorLike, *, stream: StreamLike = None) -> int:
+        """Sends the first whole records that fit to one rank's inbox, and returns how many."""
+        tensor = import_records(self.device, records, stream)
+        count = count_records(tensor, self.inbox.record_bytes)
+        return count and self._send_records(rank, tensor, 0, count, stream)
+
+    def send_records(
+        self, rank: int, records: TensorLike, *, stream: StreamLike = None, timeout: float | None = None
+    ) -> None:
+        tensor = import_records(self.device, records, stream)
+        count = count_records(tensor, self.inbox.record_bytes)
+        wait = self.device._wait(timeout, f"rank {rank} to take records into its inbox")
+        wait.until_all(count, lambda done: self._send_records(rank, tensor, done, count, stream))
+
+    def flush(self, *, stream: StreamLike = None) -> None:
+        """Waits until the records so far are in their inboxes, and every tensor sent has ended."""
+        _native.fabric_flush(self._handle, self.device._address(stream))
+
+    def attach_lane(self, peer: int) -> bytes:
+        """The mfab_lane_view_t by which a kernel reaches a p2p peer."""
+        return _native.fabric_attach_lane(self._handle, peer)
+
+    def allgather(self, mine: bytes) -> list[bytes]:
+        """Collective. Every rank's bytes, of any length, in rank order; none for a rank that is lost."""
+        mine = bytes(memoryview(mine))
+        sizes = struct.unpack(
+            f"{self.ranks}Q", _native.fabric_allgather(self._handle, struct.pack("Q", len(mine)))
+        )
+        longest = max(*sizes, 1)
+        joined = _native.fabric_allgather(self._handle, mine.ljust(longest))
+        return [joined[rank * longest :][:size] for rank, size in enumerate(sizes)]
+
+    def agree(self, error: BaseException | str | None = None) -> None:
+        """Collective: a barrier. If any rank brings an error, all raise the lowest one's as a PeerError."""
+        _native.fabric_agree(self._handle, None if error is None else _text(error))
+
+    def abort(self, cause: BaseException | str) -> None:
+        """Stops the fabric on every rank, where calls then raise a PeerError with the cause."""
+        if self.ranks > 1 and not self.closed:
+            _exit.note_abort()
+        _native.fabric_abort(self._handle, _text(cause))
+
+    def rank_info(self, rank: int) -> RankInfo:
+        fields, lost = _native.fabric_rank_info(self._handle, rank)
+        return RankInfo(**fields | {"backend": BACKENDS[fields["backend"]], "lost": lost})
+
+    def link_info(self, source: int, target: int) -> LinkInfo:
+        return LinkInfo(*_native.fabric_link_info(self._handle, source, target))
+
+    def stats(self) -> FabricStats:
+        return FabricStats(**_native.fabric_stats(self._handle))
+
+    def telemetry(self) -> Telemetry:
+        """Not collective. Take it before the rounds close, and a few times a second at most."""
+        return read_telemetry(self._handle)
+
+    def report_attention(self, mode: str, tile: int | tuple[int, int]) -> None:
+        """Records in the telemetry how this rank attends to its tiles: a side, or (width, height)."""
+        _native.fabric_report_attention(
+            self.device._handle, mode, *(tile if isinstance(tile, tuple) else (tile, tile))
+        )
+
+    def close(self) -> None:
+        """Collective. Ends this rank's leases, and waits for the other ranks to end theirs."""
+        try:
+            self.device._finish_kept()
+            super().close()
+        finally:
+            if self.closed:
+                self._borrowed.clear()
+                _exit.forget(self._handle)
+
+    def _leave(self, part: Resource, error: BaseException | None) -> None:
+        """Ends the `with` block of the fabric or its rounds. After an error, it waits for no rank."""
+        if error is None or not is_failure(error):
+            part.close()
+            return
+        with contextlib.suppress(Error):  # which would hide the cause
+            if self.ranks > 1:
+                self.abort(error)
+            part.close()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._leave(self, error)
+
+
+class Region:
+    """Lets p2p and shm peers read a dense tensor, and its views, in place. It is kept until this is closed.
+
+    On the CPU backend only memory from Device.zeros can be shared. Any other is accepted, and copied.
+    """
+
+    def __init__(self, fabric: Fabric, tensor: TensorLike) -> None:
+        memory = fabric.device._import(tensor, None)
+        require_dense("a region", memory)
+        _native.fabric_register(fabric._handle, memory.address, memory.nbytes)
+        self._fabric = fabric
+        self._address = memory.address
+        fabric._borrowed[self] = memory
+
+    @property
+    def closed(self) -> bool:
+        return self not in self._fabric._borrowed
+
+    def close(self) -> None:
+        """Waits until its tensors have ended, and the peers have unmapped it."""
+        if not self.closed:
+            _native.fabric_unregister(self._fabric._handle, self._address)
+            self._fabric._borrowed.pop(self, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if not is_failure(error):  # otherwise it closes with the fabric, and waits for no peer now
+            self.close()

@@ -1,0 +1,210 @@
+"""Rounds, in which all ranks agree on the best tiles, and on the rank that gets each."""
+
+import math
+import struct
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._batch import Batch
+from ._common import Resource, Wait, require_dense
+from ._decision import Choice, Decision
+from ._errors import ArgumentError, StateError
+from ._fabric import Fabric
+from ._frameworks import StreamLike, TensorLike
+from ._offer import Ints, OnEnd, offer_of
+from ._peripheral import PeripheralMailbox
+
+if TYPE_CHECKING:
+    from ._vision import Vision
+
+_SCORES_A_SIGNAL = 28
+_SIGNAL = struct.Struct(f"=IIIHBB{_SCORES_A_SIGNAL}f")  # mfab_signal_t
+_EVERY_LEASE = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class RoundsStats:
+    """chosen = analysed + expired + demoted + lost + in_flight, for the job. Signals are this rank's."""
+
+    rounds: int
+    chosen: int
+    analysed: int
+    expired: int
+    demoted: int
+    lost: int
+    in_flight: int
+    churn: int
+    signals_pushed: int
+    signals_heard: int
+    signals_ignored: int
+    ballot_bytes: int
+
+
+class Rounds(Resource):
+    """Chooses at most `focus` tiles a round. Making and closing it are collective.
+
+    `producers` maps the id of each producer whose home is this rank to its number of tiles. `weights` has one
+    for each observer. `label(producer, tile, round)` gives 64 bits that travel with a tile; it must not call
+    the fabric. A Vision in place of `producers` supplies all three, and `min_score`. The other options are
+    those of mfab_rounds_options_t, and the same on every rank.
+    """
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        producers: "Mapping[int, int] | Vision",
+        focus: int,
+        *,
+        weights: Sequence[float] | None = None,
+        min_score: float | None = None,
+        label: Callable[[int, int, int], int] | None = None,
+        cap: int = 0,
+        floor: int = 0,
+        pin: int = 0,
+        ttl: int = 0,
+        revisit: int = 0,
+        hold: bool = True,
+        live: bool = False,
+    ) -> None:
+        if not isinstance(producers, Mapping):
+            vision = producers
+            producers = {producer: camera.tiles for producer, camera in vision.cameras.items()}
+            weights = list(vision.weights.values()) if weights is None else weights
+            min_score = vision.min_score if min_score is None else min_score
+            label = label or vision.label
+        if weights is not None and len(weights) == 0:
+            raise ArgumentError("weights is empty; there must be an observer")
+        options = {"focus": focus, "min_score": min_score, "cap": cap, "floor": floor, "pin": pin}
+        self._handle = _native.rounds_create(
+            fabric.device._handle,
+            options | {"ttl": ttl, "revisit": revisit, "no_hold": not hold, "live": live},
+            [{"id": producer, "tiles": tiles} for producer, tiles in producers.items()],
+            [{"weight": weight} for weight in ([1] if weights is None else weights)],
+            label,
+        )
+        self._fabric = fabric
+        self._tiles = sum(producers.values())
+        self._live = live
+        self._round = 0
+        self._signalled = 0
+        self._maps: deque[object] = deque()  # of the rounds that await their decisions
+        fabric._borrowed[self._handle] = self._maps
+
+    @property
+    def round(self) -> int:
+        """The number of the round that is open for signals, from 0."""
+        return self._round
+
+    @cached_property
+    def signals(self) -> PeripheralMailbox:
+        """Where this rank's own kernels or code push mfab_signal_t records."""
+        handle = _native.rounds_signals(self._handle)
+        return PeripheralMailbox.__new__(PeripheralMailbox)._adopt(self._fabric.device, handle, _SIGNAL.size)
+
+    def signal(
+        self, producer: int, scores: Iterable[float], *, observer: int = 0, first_tile: int = 0
+    ) -> None:
+        """Scores a run of any rank's tiles for the open round, from the host. Scores run from 0 to 1."""
+        listed = list(scores.tolist() if hasattr(scores, "tolist") else scores)
+        records = bytearray()
+        try:
+            for first in range(0, len(listed), _SCORES_A_SIGNAL):
+                run = listed[first : first + _SCORES_A_SIGNAL]
+                head = (self._round % 2**32, producer, first_tile + first, len(run), observer, 1)
+                records += _SIGNAL.pack(*head, *run, *[0] * (_SCORES_A_SIGNAL - len(run)))
+        except (struct.error, OverflowError) as error:
+            raise ArgumentError(
+                f"the scores, producer, observer or tile cannot be a signal: {error}"
+            ) from None
+        self.signals.push_bulk(records)
+        self._signalled += len(records) // _SIGNAL.size
+
+    def close_round(
+        self, signals: int = 0, *, scores: TensorLike = None, flags: int = 0, stream: StreamLike = None
+    ) -> None:
+        """Closes the open round, after the work now on the stream. Two may await their decisions.
+
+        `signals` counts the records that were pushed for it other than by `signal` or a Vision. In place of
+        all signals, `scores` is a float32 for each of this rank's tiles, in the order of its producers, on
+        the device. Leave it unchanged until the round is decided.
+        """
+        device = self._fabric.device
+        scores_map = None
+        given = signals + self._signalled
+        if signals < 0 or (scores is not None and given > 0):
+            raise ArgumentError("a round is closed with a count of signals, or with scores and no signals")
+        if scores is not None:
+            scores_map = device._import(scores, stream)
+            require_dense("the tensor of scores", scores_map)
+            if scores_map.dtype != "float32" or math.prod(scores_map.shape) != self._tiles:
+                found = f"{scores_map.dtype} {scores_map.shape}"
+                raise ArgumentError(f"the scores are {found}; this rank needs {self._tiles} of float32")
+            given = scores_map.address
+        if not _native.rounds_close_round(
+            self._handle, scores is not None, given, flags, device._address(stream)
+        ):
+            raise StateError("two closed rounds await their decisions; take one first")
+        self._maps.append(scores_map)
+        self._round += 1
+        self._signalled = 0
+
+    def try_decide(self) -> Decision | None:
+        """Makes progress, and takes the next decision if it is agreed."""
+        if (taken := _native.rounds_try_decide(self._handle)) is None:
+            return None
+        self._maps.popleft()
+        number, flags, rows = taken
+        choices = tuple(map(Choice._make, rows))
+        rank = self._fabric.rank
+        outgoing = tuple(choice for choice in choices if choice.home == rank)
+        return Decision(number, flags, choices, outgoing, tuple(c for c in choices if c.rank == rank))
+
+    def decide(self) -> Decision:
+        """Waits for it, up to the fabric's deadline."""
+        return Wait(math.inf, "a decision").until(self.try_decide)
+
+    def hand_over(
+        self,
+        tensors: Iterable[TensorLike],
+        *,
+        tag: Ints = 0,
+        on_end: OnEnd | None = None,
+        stream: StreamLike = None,
+    ) -> None:
+        """Sends a tensor for each of the last decision's `outgoing`, in that order."""
+        _native.rounds_hand_over(self._handle, offer_of(tensors, (tag, 0, 0.0, 0, 0), on_end, stream))
+
+    def receive(
+        self, decision: Decision, *, stream: StreamLike = None, timeout: float | None = None
+    ) -> Batch:
+        """Waits for as many tiles as the decision gave this rank. When live, it takes what has come."""
+        if self._live:
+            self._fabric.progress()
+            return self._fabric.focus.try_pop_bulk(_EVERY_LEASE, stream=stream)
+        count = len(decision.incoming)
+        return self._fabric.focus.pop_bulk(count, least=count, stream=stream, timeout=timeout)
+
+    def try_settle(self) -> bool:
+        """Collective, after the last handover. True once every tile has ended, and is counted everywhere."""
+        return _native.rounds_try_settle(self._handle)
+
+    def settle(self) -> None:
+        """Waits for that, up to the fabric's deadline. Nothing pops this rank's tiles meanwhile."""
+        Wait(math.inf, "the tiles to end").until(lambda: self.try_settle() or None)
+
+    def stats(self) -> RoundsStats:
+        return RoundsStats(**_native.rounds_stats(self._handle))
+
+    def close(self) -> None:
+        super().close()
+        self._fabric._borrowed.pop(self._handle, None)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._fabric._leave(self, error)

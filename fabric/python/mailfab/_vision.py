@@ -1,0 +1,219 @@
+"""Turns camera frames into signals, and cuts the chosen tiles out in colour."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from . import _native
+from ._common import ON_HOST, WRITES, Resource
+from ._decision import Decision, Place
+from ._device import Device
+from ._errors import ArgumentError
+from ._frame import Described, Frame, describe, pitch_of
+from ._frameworks import StreamLike, TensorLike
+from ._native import Block, Tensor
+from ._peripheral import PeripheralMailbox
+from ._pool import Pool
+from ._rounds import Rounds
+
+_WEIGHTS, _MIN_SCORE, _KEPT_ROUNDS, _ = _native.vision_defaults()
+_DL_CPU = 1
+_TILE_ALIGNMENT = 256
+# A block holds one round's tiles, and those of five rounds may be out at once.
+_POOL_BLOCKS = 6
+_LEAST_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Camera:
+    """`producer` is its id in the job. `mask` is [H, W] of uint8 or bool on the host; 0 excludes."""
+
+    producer: int
+    width: int
+    height: int
+    mask: TensorLike = None
+
+
+@dataclass(frozen=True)
+class CameraInfo:
+    """Tiles count along rows of `columns`, from the top left. Each frame pushes `records` signals."""
+
+    width: int
+    height: int
+    tiles: int
+    columns: int
+    tile_width: int
+    tile_height: int
+    records: int
+
+
+class Vision(Resource):
+    """Scores the tiles of this rank's cameras: squares of side `tile`, or (width, height) crops of objects.
+
+    `weights` and `min_score` are what its four observers need of the rounds.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        cameras: Iterable[Camera],
+        *,
+        tile: int = 64,
+        crop: tuple[int, int] | None = None,
+    ) -> None:
+        self._device = device
+        masks: list[Tensor] = []
+        described = [self._describe_camera(camera, masks) for camera in cameras]
+        self._handle = _native.vision_create(device._handle, described, tile, crop or (0, 0))
+        self.cameras = {
+            camera["producer"]: CameraInfo(**_native.vision_camera(self._handle, camera["producer"]))
+            for camera in described
+        }
+        self.weights = dict(_WEIGHTS)
+        self.min_score = _MIN_SCORE
+        self._last_numbers = dict.fromkeys(self.cameras, -1)
+        self._kept: dict[int, dict[int, tuple[int, Described]]] = {}  # round -> camera -> its numbered frame
+        self._pools: list[Pool] = []
+
+    def _describe_camera(self, camera: Camera, masks: list[Tensor]) -> dict[str, int]:
+        fields = {"producer": camera.producer, "width": camera.width, "height": camera.height}
+        if camera.mask is not None:
+            what = f"the mask of camera {camera.producer}"
+            masks.append(mask := self._device._import(camera.mask, None, ON_HOST))
+            if mask.__dlpack_device__()[0] != _DL_CPU:
+                raise ArgumentError(f"{what} is on the wrong device: it must be in host memory")
+            fields |= {
+                "mask_pitch": pitch_of(what, mask, (camera.height, camera.width)),
+                "mask": mask.address,
+            }
+        return fields
+
+    def observe(
+        self,
+        frames: Sequence[Frame | TensorLike | None],
+        into: Rounds | PeripheralMailbox,
+        *,
+        round: int | None = None,
+        stream: StreamLike = None,
+    ) -> int:
+        """Scores a frame, or None, for each camera in order, and returns the number of signals.
+
+        They count for the open round of `into`, or go to a mailbox as those of `round`. The frames of the
+        last four rounds are kept; leave one unchanged until its tiles are cut. Use one stream for all calls.
+        """
+        signals = into.signals if isinstance(into, Rounds) else into
+        if isinstance(into, Rounds) == (round is not None):
+            raise ArgumentError("a mailbox needs `round`, and the rounds know their own")
+        round = into.round if isinstance(into, Rounds) else round or 0
+        if signals._device is not self._device:
+            raise ArgumentError("the mailbox or the rounds are on the wrong device")
+        if len(frames) != len(self.cameras):
+            raise ArgumentError(f"there are {len(frames)} frames for {len(self.cameras)} cameras")
+        seen = {}
+        for (producer, camera), given in zip(self.cameras.items(), frames, strict=True):
+            if given is not None:
+                frame = given if isinstance(given, Frame) else Frame(given)
+                number = self._last_numbers[producer] + 1 if frame.number is None else frame.number
+                what = f"the frame of camera {producer}"
+                if number < 0:
+                    raise ArgumentError(f"the number of {what} is negative")
+                seen[producer] = (
+                    number,
+                    describe(self._device, what, frame, camera.width, camera.height, stream),
+                )
+        listed = [seen[producer][1].fields if producer in seen else {} for producer in self.cameras]
+        records = _native.vision_observe(
+            self._handle, listed, round, signals._handle, self._device._address(stream)
+        )
+        self._device._keep(seen, stream)
+        self._kept = {at: kept for at, kept in self._kept.items() if 0 < round - at < _KEPT_ROUNDS} | {
+            round: seen
+        }
+        self._last_numbers |= {producer: number for producer, (number, _) in seen.items()}
+        if isinstance(into, Rounds):
+            into._signalled += records
+        return records
+
+    def check(self) -> None:
+        """Raises once a mailbox has refused one of its signals. A GPU shows that after the work has run."""
+        _native.vision_check(self._handle)
+
+    def _locate(self, producer: int, tile: int, round: int) -> tuple[Place, int]:
+        number, _ = self._kept.get(round, {}).get(producer) or (self._last_numbers.get(producer, 0), None)
+        number = max(number, 0)  # another observer may score a camera that has no frame
+        rect, label = _native.vision_locate(self._handle, producer, tile, round, number)
+        return Place(producer, number, *rect), label
+
+    def locate(self, producer: int, tile: int, round: int) -> Place:
+        """Where a tile of one of its cameras lay in one of the last four rounds."""
+        return self._locate(producer, tile, round)[0]
+
+    def label(self, producer: int, tile: int, round: int) -> int:
+        """The same as a label for the rounds, from which Place.of reads it on any rank."""
+        return self._locate(producer, tile, round)[1]
+
+    def cut(self, tiles: Decision | Iterable[Place], *, stream: StreamLike = None) -> list[Tensor]:
+        """Cuts a decision's `outgoing`, or any places of the kept frames, into uint8 RGB [3, h, w].
+
+        They lie in pools of its own, which grow only until they hold the tiles that are out at once.
+        """
+        if isinstance(tiles, Decision):
+            tiles = [self.locate(choice.producer, choice.tile, tiles.round) for choice in tiles.outgoing]
+        places = list(tiles)
+        if not places:
+            return []
+        kept = {
+            (source, number): frame
+            for seen in self._kept.values()
+            for source, (number, frame) in seen.items()
+        }
+        used: dict[tuple[int, int], int] = {}
+        offsets = [0]
+        for place in places:
+            self._check_place(place, (place.source, place.frame) in kept)
+            used.setdefault((place.source, place.frame), len(used))
+            offsets.append(offsets[-1] - 3 * place.width * place.height // -_TILE_ALIGNMENT * _TILE_ALIGNMENT)
+        block = self._acquire(offsets.pop(), stream)
+        start = self._device._import(block, stream, WRITES).address
+        frames = [kept[key] for key in used]
+        cuts = [
+            (used[place.source, place.frame], place.source, place[2:], start + offset)
+            for place, offset in zip(places, offsets, strict=True)
+        ]
+        _native.vision_cut(
+            self._handle, [frame.fields for frame in frames], cuts, self._device._address(stream)
+        )
+        self._device._keep(frames, stream)
+        return [
+            _native.block_part(block, offset, (3, place.height, place.width), "uint8")
+            for place, offset in zip(places, offsets, strict=True)
+        ]
+
+    def _check_place(self, place: Place, is_kept: bool) -> None:
+        if not is_kept:
+            raise ArgumentError(
+                f"camera {place.source} had no frame {place.frame} in the last {_KEPT_ROUNDS} rounds"
+            )
+        camera = self.cameras[place.source]
+        if not (
+            0 <= place.x < place.x + place.width <= camera.width
+            and 0 <= place.y < place.y + place.height <= camera.height
+        ):
+            raise ArgumentError(f"{place} does not lie inside its frame of {camera.width} by {camera.height}")
+
+    def _acquire(self, size: int, stream: StreamLike) -> Block:
+        for pool in self._pools:
+            if (
+                pool.block_bytes >= size
+                and (block := pool.try_acquire(size, "uint8", stream=stream)) is not None
+            ):
+                return block
+        pool = Pool(self._device, max(1 << (size - 1).bit_length(), _LEAST_BLOCK_BYTES), _POOL_BLOCKS)
+        self._pools.append(pool)
+        return pool.acquire(size, "uint8", stream=stream)
+
+    def close(self) -> None:
+        if not self.closed:
+            self._device._finish_kept()
+        super().close()
+        self._kept.clear()
+        self._pools.clear()  # each closes once its tiles have ended

@@ -1,0 +1,110 @@
+#include "call.h"
+#include "anchor.h"
+#include "parcel.h"
+
+#include <time.h>
+
+enum { YIELD_NS = 20000 };
+
+static _Thread_local call_t *current;
+static _Thread_local bool in_signal_handler;
+static _Thread_local bool settling;
+
+bool call_is_nested(void) {
+  return current != NULL;
+}
+
+bool call_yield(void) {
+  PyThreadState *thread = PyEval_SaveThread();
+  (void)nanosleep(&(struct timespec){.tv_nsec = YIELD_NS}, NULL); /* a signal only shortens it */
+  PyEval_RestoreThread(thread);
+  return PyErr_CheckSignals() == 0;
+}
+
+static bool is_open_for(const call_t *call) {
+  const node_t *node = call->node;
+  if (!node || (call->flags & CALL_CLOSES ? node->pointer != NULL : !node_is_closing(node)))
+    return true;
+  return raise_closed(node->kind->name);
+}
+
+/* The library asks this now and then in a wait. It leaves the exception that ends the wait set. */
+static bool is_interrupted(void *context) {
+  call_t *call = context;
+  PyEval_RestoreThread(call->thread);
+  in_signal_handler = true;
+  bool interrupted =
+      PyErr_Occurred() || PyErr_CheckSignals() < 0 || (!(call->flags & CALL_CLOSES) && !is_open_for(call));
+  in_signal_handler = false;
+  call->thread = PyEval_SaveThread();
+  return interrupted;
+}
+
+static bool pass_gate(const call_t *call, node_t *gate) {
+  unsigned long thread = PyThread_get_thread_ident();
+  if (gate->mpi_thread && gate->mpi_thread != thread)
+    return RAISE(MFAB_ERR_STATE, "MPI's thread level lets only the thread that opened the fabric call it");
+  if (gate->holder == thread)
+    return RAISE(MFAB_ERR_STATE, "a labeller cannot call the %s", call->node->kind->name);
+  while (gate->holder)
+    if (!call_yield() || !is_open_for(call))
+      return false;
+  gate->holder = thread;
+  return true;
+}
+
+void call_start_waiting(call_t *call) {
+  call->flags |= CALL_WAITS;
+  call->thread = PyEval_SaveThread();
+  mfab_set_interrupt(is_interrupted, call);
+}
+
+bool call_begin(call_t *call, node_t *node, int flags) {
+  *call = (call_t){.node = node, .flags = flags, .outer = current};
+  if (in_signal_handler) /* the wait that it broke into may hold the library's locks */
+    return RAISE(MFAB_ERR_STATE, "a signal handler cannot call mailfab during this wait; raise instead");
+  if (!is_open_for(call) || (node && node->gate && !pass_gate(call, node->gate)))
+    return false;
+  if (node)
+    node->calls++;
+  current = call;
+  if (flags & CALL_WAITS)
+    call_start_waiting(call);
+  return true;
+}
+
+bool call_end(call_t *call, mfab_status_t status) {
+  node_t *node = call->node;
+  current = call->outer;
+  if (call->flags & CALL_WAITS) {
+    bool still_waits = current && current->flags & CALL_WAITS;
+    mfab_set_interrupt(still_waits ? is_interrupted : NULL, current);
+    PyEval_RestoreThread(call->thread);
+  }
+  bool raised = PyErr_Occurred();
+  if (node && raised && status >= 0 && node->gate && node->gate == node->fabric && node->fabric->pointer)
+    (void)mfab_fabric_abort(node->fabric->pointer, mfab_fail(MFAB_ERR_STATE, "its labeller raised"));
+  if (node && node->gate)
+    node->gate->holder = 0;
+  if (node)
+    node->calls--;
+  return !raised && (status >= 0 || raise_status(status));
+}
+
+void call_settle(void) {
+  if (current || settling)
+    return;
+  settling = true;
+  do
+    parcels_settle();
+  while (anchors_settle());
+  settling = false;
+}
+
+PyObject *settled(PyObject *result) {
+  set_aside_t error = result ? (set_aside_t){0} : set_error_aside();
+  call_settle();
+  if (!result)
+    restore_error(error);
+  return result;
+}

@@ -1,0 +1,49 @@
+/* A call into the library. It keeps its node open, takes its turn where one thread at a time may call, and
+ * for a wait lets go of the GIL and listens for Ctrl-C. */
+#ifndef MFAB_PYTHON_CALL_H
+#define MFAB_PYTHON_CALL_H
+
+#include "node.h"
+
+enum {
+  CALL_QUICK = 0,
+  CALL_WAITS = 1,  /* no Python object may be touched until the end */
+  CALL_CLOSES = 2, /* part of closing, so allowed while the node closes */
+};
+
+typedef struct call {
+  node_t *node; /* may be NULL */
+  int flags;
+  PyThreadState *thread;
+  struct call *outer;
+} call_t;
+
+bool call_begin(call_t *call, node_t *node, int flags);
+/* Turns a quick call into one that waits. */
+void call_start_waiting(call_t *call);
+/* Raises for an error. */
+bool call_end(call_t *call, mfab_status_t status);
+
+/* An expression: whether `function`, an expression too, has run and succeeded. */
+#define CALL(node, flags, function)                                                                          \
+  __extension__({                                                                                            \
+    call_t call_;                                                                                            \
+    call_begin(&call_, node, flags) && call_end(&call_, function);                                           \
+  })
+
+/* This thread is in a labeller or a signal handler, within the library. */
+bool call_is_nested(void);
+/* Lets other threads run for a moment. False after Ctrl-C. */
+bool call_yield(void);
+
+/* Runs what had to wait for the GIL, or for the library to return: owners' callbacks and dropped references.
+ * That is any Python code, so it comes last. No exception may be set. */
+void call_settle(void);
+/* Settles, and passes a function's result or exception on. */
+PyObject *settled(PyObject *result);
+
+static inline PyObject *settled_none(bool done) {
+  return settled(done ? Py_NewRef(Py_None) : NULL);
+}
+
+#endif

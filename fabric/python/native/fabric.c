@@ -1,0 +1,220 @@
+/* The fabric: opening it, traffic and collective calls. */
+#include "call.h"
+#include "device.h"
+#include "fields.h"
+#include "parcel.h"
+
+#include <mailfab/mpi.h>
+
+static mfab_status_t destroy(node_t *node) {
+  mfab_status_t status = mfab_fabric_close(node->pointer);
+  node->pointer = NULL;
+  return status;
+}
+
+const kind_t fabric_kind = {"fabric", destroy, .collective = true};
+
+static bool read_options(PyObject *given, mfab_fabric_options_t *options) {
+#define OPTION(name) FIELD(mfab_fabric_options_t, name)
+  static const field_t fields[] = {OPTION(backend),
+                                   OPTION(gpu),
+                                   FIELD_AS("timeout", mfab_fabric_options_t, timeout_s),
+                                   OPTION(transport),
+                                   OPTION(record_bytes),
+                                   OPTION(mailbox_records),
+                                   OPTION(lane_bytes),
+                                   OPTION(staging_bytes),
+                                   OPTION(focus_capacity),
+                                   OPTION(focus_producer_cap),
+                                   OPTION(focus_overflow),
+                                   OPTION(copy_tensors),
+                                   OPTION(bind_cores),
+                                   {0}};
+  return fields_from_dict(fields, given, options);
+}
+
+/* Only for its errors, so that a rank with a bad option can abstain. */
+NATIVE(fabric_check_options) {
+  mfab_fabric_options_t options;
+  PyObject *given;
+  return settled_none(PyArg_ParseTuple(arguments, "O!", &PyDict_Type, &given) &&
+                      read_options(given, &options));
+}
+
+/* `comm` is NULL, or mpi4py's Fortran handle. */
+static mfab_status_t open_on(const MPI_Fint *comm, const mfab_fabric_options_t *options,
+                             mfab_fabric_t **fabric) {
+  int started = 0;
+  int finalised = 0;
+  if (!comm)
+    return mfab_fabric_open(options, fabric);
+  if (MPI_Initialized(&started) != MPI_SUCCESS || MPI_Finalized(&finalised) != MPI_SUCCESS || !started ||
+      finalised)
+    return mfab_fail(MFAB_ERR_STATE,
+                     "the communicator's MPI is not running, or is not the one that mailfab was "
+                     "built with; install mpi4py against that one");
+  return mfab_fabric_open_mpi(MPI_Comm_f2c(*comm), options, fabric);
+}
+
+static bool takes_any_thread(const mfab_fabric_t *fabric) {
+  int level = MPI_THREAD_SINGLE;
+  return mfab_fabric_ranks(fabric) == 1 ||
+         (MPI_Query_thread(&level) == MPI_SUCCESS && level >= MPI_THREAD_SERIALIZED);
+}
+
+static PyObject *wrap_parts(mfab_fabric_t *fabric) {
+  node_t *node = NULL;
+  PyObject *capsule = node_wrap(&fabric_kind, fabric, NULL, &node);
+  PyObject *device = capsule ? device_wrap(mfab_fabric_device(fabric), node) : NULL;
+  if (!device) {
+    Py_XDECREF(capsule);
+    return NULL;
+  }
+  node->mpi_thread = takes_any_thread(fabric) ? 0 : PyThread_get_thread_ident();
+  node_t *parent = node_of(device, &device_kind);
+  return Py_BuildValue(
+      "NNNNNiiN", capsule, device, node_wrap_built_in(&peripheral_kind, mfab_fabric_outbox(fabric), parent),
+      node_wrap_built_in(&peripheral_kind, mfab_fabric_inbox(fabric), parent),
+      node_wrap_built_in(&focus_kind, mfab_fabric_focus(fabric), parent), mfab_fabric_rank(fabric),
+      mfab_fabric_ranks(fabric), PyBool_FromLong(mfab_fabric_tolerates_loss(fabric)));
+}
+
+NATIVE(fabric_open) {
+  mfab_fabric_options_t options = {.size = sizeof options};
+  mfab_fabric_t *fabric = NULL;
+  PyObject *given;
+  MPI_Fint comm = 0;
+  if (!PyArg_ParseTuple(arguments, "O!z|i", &PyDict_Type, &given, &options.abstain, &comm) ||
+      !read_options(given, &options))
+    return NULL;
+  const MPI_Fint *chosen = PyTuple_Size(arguments) > 2 ? &comm : NULL;
+  return CALL(NULL, CALL_WAITS, open_on(chosen, &options, &fabric)) ? wrap_parts(fabric) : NULL;
+}
+
+NATIVE(fabric_progress) {
+  node_t *fabric;
+  call_settle();
+  return settled_none(PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) &&
+                      CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer)));
+}
+
+/* For a thread that polls a mailbox. It leaves progress to another that is making it, or that alone may. */
+NATIVE(fabric_nudge) {
+  node_t *fabric;
+  if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric))
+    return NULL;
+  bool may = !fabric->holder && (!fabric->mpi_thread || fabric->mpi_thread == PyThread_get_thread_ident());
+  return settled_none(!may || CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer)));
+}
+
+static mfab_status_t send_items(const node_t *fabric, int rank, const mfab_item_t *items, uint32_t count,
+                                const mfab_owner_t *owner, uint32_t *taken, mfab_stream_t stream) {
+  return count > 0 ? mfab_fabric_try_send_tensors(fabric->pointer, rank, items, count, owner, taken, stream)
+                   : MFAB_OK;
+}
+
+NATIVE(fabric_send) {
+  node_t *device;
+  int rank;
+  PyObject *offer;
+  if (!PyArg_ParseTuple(arguments, "O&iO!", to_device, &device, &rank, &PyTuple_Type, &offer))
+    return NULL;
+  return parcels_deliver(device->fabric, device, rank, offer, send_items);
+}
+
+NATIVE(fabric_send_records) {
+  node_t *fabric;
+  int rank;
+  void *records;
+  uint64_t count;
+  mfab_stream_t stream;
+  uint64_t sent = 0;
+  bool done = PyArg_ParseTuple(arguments, "O&iO&O&O&", to_fabric, &fabric, &rank, to_address, &records,
+                               to_u64, &count, to_address, &stream) &&
+              CALL(fabric, CALL_WAITS,
+                   mfab_fabric_try_send_records(fabric->pointer, rank, records, count, &sent, stream));
+  return settled(done ? PyLong_FromUnsignedLongLong(sent) : NULL);
+}
+
+NATIVE(fabric_flush) {
+  node_t *fabric;
+  mfab_stream_t stream;
+  call_settle();
+  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_fabric, &fabric, to_address, &stream) &&
+                      CALL(fabric, CALL_WAITS, mfab_fabric_flush(fabric->pointer, stream)));
+}
+
+NATIVE(fabric_register) {
+  node_t *fabric;
+  void *memory;
+  uint64_t bytes;
+  return settled_none(
+      PyArg_ParseTuple(arguments, "O&O&O&", to_fabric, &fabric, to_address, &memory, to_u64, &bytes) &&
+      CALL(fabric, CALL_WAITS, mfab_fabric_register(fabric->pointer, memory, bytes)));
+}
+
+NATIVE(fabric_unregister) {
+  node_t *fabric;
+  void *memory;
+  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_fabric, &fabric, to_address, &memory) &&
+                      CALL(fabric, CALL_WAITS, mfab_fabric_unregister(fabric->pointer, memory)));
+}
+
+NATIVE(fabric_attach_lane) {
+  mfab_lane_view_t view = {0};
+  node_t *fabric;
+  int peer;
+  if (!PyArg_ParseTuple(arguments, "O&i", to_fabric, &fabric, &peer) ||
+      !CALL(fabric, CALL_QUICK, mfab_fabric_attach_lane(fabric->pointer, peer, MFAB_LANE_LAYOUT, &view)))
+    return NULL;
+  return PyBytes_FromStringAndSize((const char *)&view, sizeof view);
+}
+
+/* Returns the ranks' bytes end to end. */
+NATIVE(fabric_allgather) {
+  node_t *fabric;
+  const char *mine;
+  Py_ssize_t bytes;
+  if (!PyArg_ParseTuple(arguments, "O&y#", to_fabric, &fabric, &mine, &bytes) ||
+      !CALL(fabric, CALL_QUICK, MFAB_OK))
+    return NULL;
+  PyObject *all = PyBytes_FromStringAndSize(NULL, bytes * mfab_fabric_ranks(fabric->pointer));
+  char *to = all ? PyBytes_AsString(all) : NULL;
+  if (to && !CALL(fabric, CALL_WAITS, mfab_fabric_allgather(fabric->pointer, mine, (size_t)bytes, to)))
+    Py_CLEAR(all);
+  return settled(all);
+}
+
+NATIVE(fabric_agree) {
+  node_t *fabric;
+  const char *cause;
+  return settled_none(
+      PyArg_ParseTuple(arguments, "O&z", to_fabric, &fabric, &cause) &&
+      CALL(fabric, CALL_WAITS,
+           mfab_fabric_agree(fabric->pointer, cause ? mfab_fail(MFAB_ERR_PEER, "%s", cause) : MFAB_OK)));
+}
+
+/* Another thread's wait on the fabric ends, as it would for a close, so that this one gets its turn. */
+NATIVE(fabric_abort) {
+  node_t *fabric;
+  const char *cause;
+  call_t call;
+  if (!PyArg_ParseTuple(arguments, "O&s", to_fabric, &fabric, &cause))
+    return NULL;
+  if (node_is_closing(fabric))
+    return Py_NewRef(Py_None);
+  fabric->closer = PyThread_get_thread_ident();
+  bool begun = call_begin(&call, fabric, CALL_CLOSES);
+  fabric->closer = 0;
+  if (begun) /* it returns the error that it was given */
+    (void)mfab_fabric_abort(fabric->pointer, mfab_fail(MFAB_ERR_PEER, "%s", cause));
+  return settled_none(begun && call_end(&call, MFAB_OK));
+}
+
+PyMethodDef fabric_functions[] = {EXPORT(fabric_check_options), EXPORT(fabric_open),
+                                  EXPORT(fabric_progress),      EXPORT(fabric_nudge),
+                                  EXPORT(fabric_send),          EXPORT(fabric_send_records),
+                                  EXPORT(fabric_flush),         EXPORT(fabric_register),
+                                  EXPORT(fabric_unregister),    EXPORT(fabric_attach_lane),
+                                  EXPORT(fabric_allgather),     EXPORT(fabric_agree),
+                                  EXPORT(fabric_abort),         {0}};

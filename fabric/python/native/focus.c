@@ -1,0 +1,142 @@
+/* Focus mailboxes. */
+#include "call.h"
+#include "fields.h"
+#include "parcel.h"
+#include "tensor.h"
+
+enum { LEASES_A_POP = 64 };
+
+static mfab_status_t destroy(node_t *node) {
+  mfab_status_t status = node->built_in ? MFAB_OK : mfab_ftm_destroy(node->pointer);
+  if (!stays_open(status))
+    node->pointer = NULL;
+  return status;
+}
+
+const kind_t focus_kind = {"focus mailbox", destroy, .turn = TURN_FIRST};
+
+static int pace_of(const node_t *focus) {
+  return focus->on_gpu ? CALL_WAITS : CALL_QUICK;
+}
+
+/* The parent is the device, or the mailbox that takes the demotions and so must outlive this one. */
+NATIVE(focus_create) {
+#define OPTION(name) FIELD(mfab_ftm_options_t, name)
+  static const field_t fields[] = {
+      OPTION(capacity), OPTION(producer_cap), OPTION(overflow), OPTION(placement), {0}};
+  mfab_ftm_options_t options = {.size = sizeof options};
+  mfab_ftm_t *ftm = NULL;
+  PyObject *capsule;
+  PyObject *given;
+  node_t *node = NULL;
+  node_t *parent =
+      PyArg_ParseTuple(arguments, "OO!", &capsule, &PyDict_Type, &given) ? node_of(capsule, NULL) : NULL;
+  if (!parent || !fields_from_dict(fields, given, &options))
+    return NULL;
+  options.demote_to = parent->kind == &peripheral_kind ? parent->pointer : NULL;
+  if (!CALL(parent, CALL_WAITS, mfab_ftm_create(parent->device->pointer, &options, &ftm)))
+    return NULL;
+  PyObject *made = node_wrap(&focus_kind, ftm, parent, &node);
+  if (node)
+    node->on_gpu = options.placement == MFAB_PLACEMENT_GPU;
+  return made;
+}
+
+static mfab_status_t push(const node_t *focus, int rank, const mfab_item_t *items, uint32_t count,
+                          const mfab_owner_t *owner, uint32_t *taken, mfab_stream_t stream) {
+  (void)rank;
+  return count > 0 ? mfab_ftm_try_push_bulk(focus->pointer, items, count, owner, taken, stream) : MFAB_OK;
+}
+
+NATIVE(focus_push) {
+  node_t *focus;
+  PyObject *offer;
+  if (!PyArg_ParseTuple(arguments, "O&O!", to_focus, &focus, &PyTuple_Type, &offer))
+    return NULL;
+  return parcels_deliver(focus, focus->device, 0, offer, push);
+}
+
+/* Each lease is on the mailbox's list before any Python code can run. */
+static bool pop_into(node_t *focus, uint32_t most, stream_t stream, PyObject *list, uint32_t *popped) {
+  mfab_lease_t leases[LEASES_A_POP];
+  if (!CALL(focus, pace_of(focus),
+            mfab_ftm_try_pop_bulk(focus->pointer, leases, most, popped, stream.handle)))
+    return false;
+  for (uint32_t i = 0; i < *popped; i++) {
+    PyObject *lease = (PyObject *)loan_new(lease_type, focus, &leases[i], stream);
+    bool listed = lease && PyList_Append(list, lease) == 0;
+    uint32_t unlisted = i + (lease != NULL);
+    if (!listed && unlisted < *popped) /* out of memory, which is the error to report */
+      (void)mfab_ftm_release_bulk(focus->pointer, leases + unlisted, *popped - unlisted, NULL, stream.handle);
+    Py_XDECREF(lease);
+    if (!listed)
+      return false;
+  }
+  return true;
+}
+
+NATIVE(focus_pop) {
+  node_t *focus;
+  uint32_t most;
+  PyObject *given;
+  stream_t stream;
+  if (!PyArg_ParseTuple(arguments, "O&O&O", to_focus, &focus, to_u32, &most, &given) ||
+      !stream_choose(focus, given, &stream))
+    return NULL;
+  PyObject *list = PyList_New(0);
+  for (uint32_t popped = LEASES_A_POP; list && most > 0 && popped == LEASES_A_POP; most -= popped)
+    if (!pop_into(focus, most < LEASES_A_POP ? most : LEASES_A_POP, stream, list, &popped))
+      Py_CLEAR(list);
+  stream_drop(stream);
+  return settled(list);
+}
+
+NATIVE(focus_tick) {
+  node_t *focus;
+  uint32_t ticks;
+  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_focus, &focus, to_u32, &ticks) &&
+                      CALL(focus, pace_of(focus), mfab_ftm_tick(focus->pointer, ticks)));
+}
+
+NATIVE(focus_progress) {
+  node_t *focus;
+  call_settle(); /* a lease whose last view is gone ends here */
+  return settled_none(PyArg_ParseTuple(arguments, "O&", to_focus, &focus) &&
+                      CALL(focus, pace_of(focus), mfab_ftm_progress(focus->pointer)));
+}
+
+NATIVE(focus_stats) {
+#define STAT(name) FIELD(mfab_ftm_stats_t, name)
+  static const field_t fields[] = {STAT(capacity),
+                                   STAT(offered),
+                                   STAT(refused),
+                                   STAT(depth),
+                                   STAT(leased),
+                                   STAT(released),
+                                   STAT(expired),
+                                   STAT(dropped),
+                                   STAT(demoted),
+                                   STAT(latency_p50_us),
+                                   STAT(latency_p95_us),
+                                   STAT(latency_p99_us),
+                                   {0}};
+  mfab_ftm_stats_t stats = {.size = sizeof stats};
+  node_t *focus;
+  call_settle();
+  bool done = PyArg_ParseTuple(arguments, "O&", to_focus, &focus) &&
+              CALL(focus, pace_of(focus), mfab_ftm_get_stats(focus->pointer, &stats));
+  return settled(done ? fields_to_dict(fields, &stats) : NULL);
+}
+
+NATIVE(focus_attach) {
+  mfab_ftm_view_t view = {0};
+  node_t *focus;
+  if (!PyArg_ParseTuple(arguments, "O&", to_focus, &focus) ||
+      !CALL(focus, pace_of(focus), mfab_ftm_attach(focus->pointer, MFAB_RING_LAYOUT, &view)))
+    return NULL;
+  return PyBytes_FromStringAndSize((const char *)&view, sizeof view);
+}
+
+PyMethodDef focus_functions[] = {
+    EXPORT(focus_create),   EXPORT(focus_push),  EXPORT(focus_pop),    EXPORT(focus_tick),
+    EXPORT(focus_progress), EXPORT(focus_stats), EXPORT(focus_attach), {0}};

@@ -1,0 +1,177 @@
+/* Rounds. */
+#include "call.h"
+#include "fields.h"
+#include "parcel.h"
+
+/* A fabric that closes destroys its rounds itself. */
+static mfab_status_t destroy(node_t *node) {
+  mfab_status_t status = node_is_closing(node->parent) ? MFAB_OK : mfab_rounds_destroy(node->pointer);
+  node->pointer = NULL;
+  return status;
+}
+
+static const kind_t rounds_kind = {"rounds' object", destroy, .collective = true};
+NODE_CONVERTER(rounds)
+
+/* Its exception stays set, and stops the fabric when the call that it broke into ends. */
+static uint64_t call_labeller(void *context, uint32_t producer, uint32_t tile, uint64_t round) {
+  const node_t *fabric = context;
+  uint64_t label = 0;
+  PyGILState_STATE state = PyGILState_Ensure();
+  if (fabric->labeller && !node_is_closing(fabric) && !PyErr_Occurred()) {
+    PyObject *given =
+        PyObject_CallFunction(fabric->labeller, "IIK", producer, tile, (unsigned long long)round);
+    if (given && !read_unsigned(given, UINT64_MAX, "a label", &label))
+      label = 0;
+    Py_XDECREF(given);
+  }
+  PyGILState_Release(state);
+  return label;
+}
+
+static bool read_options(PyObject *given, PyObject *producers, PyObject *weights,
+                         mfab_rounds_options_t *options) {
+#define OPTION(name) FIELD(mfab_rounds_options_t, name)
+  static const field_t fields[] = {
+      OPTION(focus), OPTION(min_score), OPTION(cap),     OPTION(floor), OPTION(pin),
+      OPTION(ttl),   OPTION(revisit),   OPTION(no_hold), OPTION(live),  {0}};
+  static const field_t producer_fields[] = {FIELD(mfab_producer_t, id), FIELD(mfab_producer_t, tiles), {0}};
+  static const field_t weight_fields[] = {{"weight", 0, FIELD_FLOAT}, {0}};
+  return fields_from_dict(fields, given, options) &&
+         (options->producers = fields_from_list(producer_fields, producers, sizeof(mfab_producer_t),
+                                                &options->producer_count)) &&
+         (options->observer_weights =
+              fields_from_list(weight_fields, weights, sizeof(float), &options->observers));
+}
+
+NATIVE(rounds_create) {
+  mfab_rounds_options_t options = {.size = sizeof options};
+  mfab_rounds_t *rounds = NULL;
+  node_t *device;
+  PyObject *given;
+  PyObject *producers;
+  PyObject *weights;
+  PyObject *labeller;
+  if (!PyArg_ParseTuple(arguments, "O&O!O!O!O", to_device, &device, &PyDict_Type, &given, &PyList_Type,
+                        &producers, &PyList_Type, &weights, &labeller))
+    return NULL;
+  node_t *fabric = device->fabric;
+  options.label = labeller == Py_None ? NULL : call_labeller;
+  options.label_context = fabric;
+  bool made = read_options(given, producers, weights, &options) &&
+              CALL(fabric, CALL_WAITS, mfab_rounds_create(fabric->pointer, &options, &rounds));
+  free((void *)options.producers);
+  free((void *)options.observer_weights);
+  PyObject *capsule = made ? node_wrap(&rounds_kind, rounds, device, NULL) : NULL;
+  if (capsule) {
+    PyObject *replaced = fabric->labeller;
+    fabric->labeller = Py_NewRef(labeller);
+    Py_XDECREF(replaced);
+  }
+  return settled(capsule);
+}
+
+NATIVE(rounds_signals) {
+  node_t *rounds;
+  if (!PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) || !CALL(rounds, CALL_QUICK, MFAB_OK))
+    return NULL;
+  return node_wrap_built_in(&peripheral_kind, mfab_rounds_signals(rounds->pointer), rounds);
+}
+
+/* With `by_map`, `given` is the address of the scores, and otherwise the number of signals. */
+NATIVE(rounds_close_round) {
+  node_t *rounds;
+  int by_map;
+  void *given;
+  uint32_t flags;
+  mfab_stream_t stream;
+  mfab_status_t status = MFAB_OK;
+  bool done = PyArg_ParseTuple(arguments, "O&pO&O&O&", to_rounds, &rounds, &by_map, to_address, &given,
+                               to_u32, &flags, to_address, &stream) &&
+              CALL(rounds, CALL_WAITS,
+                   status = by_map ? mfab_round_close_scores(rounds->pointer, given, flags, stream)
+                                   : mfab_round_close(rounds->pointer, (uintptr_t)given, flags, stream));
+  return settled(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
+}
+
+static PyObject *describe(const mfab_decision_t *decision) {
+  PyObject *choices = PyList_New(decision->count);
+  for (uint32_t i = 0; choices && i < decision->count; i++) {
+    const mfab_choice_t *choice = &decision->choices[i];
+    PyObject *row = Py_BuildValue("IIfiNsK", choice->producer, choice->tile, choice->score, choice->home,
+                                  choice->rank < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(choice->rank),
+                                  mfab_reason_name(choice->reason), (unsigned long long)choice->label);
+    if (!row || PyList_SetItem(choices, i, row) < 0)
+      Py_CLEAR(choices);
+  }
+  return Py_BuildValue("KIN", (unsigned long long)decision->round, decision->flags, choices);
+}
+
+/* A collection could run any Python code, and so end the decision while it is read. */
+NATIVE(rounds_try_decide) {
+  const mfab_decision_t *decision = NULL;
+  node_t *rounds;
+  call_settle();
+  if (!PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) ||
+      !CALL(rounds, CALL_QUICK, mfab_round_try_decide(rounds->pointer, &decision)))
+    return settled(NULL);
+  bool collects = PyGC_Disable();
+  PyObject *described = decision ? describe(decision) : Py_NewRef(Py_None);
+  if (collects)
+    PyGC_Enable();
+  return settled(described);
+}
+
+/* An error that stops the fabric may come after the tiles were taken, and then their owner still hears. */
+static mfab_status_t hand_over(const node_t *rounds, int rank, const mfab_item_t *items, uint32_t count,
+                               const mfab_owner_t *owner, uint32_t *taken, mfab_stream_t stream) {
+  (void)rank;
+  mfab_status_t status = mfab_round_hand_over(rounds->pointer, items, count, owner, stream);
+  *taken = status >= 0 || mfab_progress(rounds->fabric->pointer) < 0 ? count : 0;
+  return status;
+}
+
+NATIVE(rounds_hand_over) {
+  node_t *rounds;
+  PyObject *offer;
+  if (!PyArg_ParseTuple(arguments, "O&O!", to_rounds, &rounds, &PyTuple_Type, &offer))
+    return NULL;
+  return parcels_deliver(rounds, rounds->device, 0, offer, hand_over);
+}
+
+NATIVE(rounds_try_settle) {
+  node_t *rounds;
+  mfab_status_t status = MFAB_OK;
+  call_settle();
+  bool done = PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) &&
+              CALL(rounds, CALL_QUICK, status = mfab_rounds_try_settle(rounds->pointer));
+  return settled(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
+}
+
+NATIVE(rounds_stats) {
+#define STAT(name) FIELD(mfab_rounds_stats_t, name)
+  static const field_t fields[] = {STAT(rounds),
+                                   STAT(chosen),
+                                   STAT(analysed),
+                                   STAT(expired),
+                                   STAT(demoted),
+                                   STAT(lost),
+                                   STAT(in_flight),
+                                   STAT(churn),
+                                   STAT(signals_pushed),
+                                   STAT(signals_heard),
+                                   STAT(signals_ignored),
+                                   STAT(ballot_bytes),
+                                   {0}};
+  mfab_rounds_stats_t stats = {.size = sizeof stats};
+  node_t *rounds;
+  if (!PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) ||
+      !CALL(rounds, CALL_QUICK, mfab_rounds_get_stats(rounds->pointer, &stats)))
+    return NULL;
+  return fields_to_dict(fields, &stats);
+}
+
+PyMethodDef rounds_functions[] = {EXPORT(rounds_create),      EXPORT(rounds_signals),
+                                  EXPORT(rounds_close_round), EXPORT(rounds_try_decide),
+                                  EXPORT(rounds_hand_over),   EXPORT(rounds_try_settle),
+                                  EXPORT(rounds_stats),       {0}};
