@@ -2,6 +2,7 @@
 #ifndef MFAB_FABRIC_STATE_H
 #define MFAB_FABRIC_STATE_H
 
+#include "local/backend.h"
 #include "transport/channel.h"
 #include "transport/group.h"
 
@@ -45,6 +46,14 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
 
 /* The checks that start a public call: the handle, the fabric's health, and with `rank`, that one. */
 mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, const char *function);
+/* The same, and then enters the device's scope. */
+mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const char *function,
+                                mfab_scope_t *scope);
+
+/* Makes progress until `look` stores -1. Until then it stores the rank to wait for, or less for any. */
+typedef mfab_status_t (*mfab_lookout_t)(mfab_fabric_t *fabric, void *subject, int *laggard);
+mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_lookout_t look, void *subject,
+                               const char *step_name);
 
 /* Each fills its part of a mailbox's telemetry; the counts come first. */
 mfab_status_t mfab_telemetry_count(const mfab_fabric_t *fabric, mfab_pbm_t *pbm,

@@ -1,12 +1,11 @@
-/* Progress, sends, waits and the memory that is lent. */
+/* Progress, and the calls that send and wait. */
 #include "fabric/fabric_state.h"
 #include "local/error.h"
 #include "local/ftm_link.h"
+#include "local/item.h"
 #include "local/pbm_state.h"
 #include "transport/courier.h"
 #include "transport/reception.h"
-
-#include <stdlib.h>
 
 mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, const char *function) {
   if (!fabric)
@@ -21,8 +20,8 @@ mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, co
   return mfab_group_health(fabric->group);
 }
 
-static mfab_status_t enter(mfab_fabric_t *fabric, const int *rank, const char *function,
-                           mfab_scope_t *scope) {
+mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const char *function,
+                                mfab_scope_t *scope) {
   mfab_status_t status = mfab_fabric_check(fabric, rank, function);
   return status < 0 ? status : mfab_device_enter(fabric->device, scope);
 }
@@ -42,7 +41,7 @@ mfab_status_t mfab_progress(mfab_fabric_t *fabric) {
   mfab_scope_t scope;
   if (fabric && fabric->progressing)
     return MFAB_OK;
-  mfab_status_t status = enter(fabric, NULL, __func__, &scope);
+  mfab_status_t status = mfab_fabric_enter(fabric, NULL, __func__, &scope);
   if (status < 0)
     return status;
   fabric->progressing = true;
@@ -59,7 +58,7 @@ mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int rank, cons
     return mfab_fail_null(__func__, records ? "the place for the count" : "the buffer");
   if (count == 0 || count > SIZE_MAX / 256)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: the count is %llu", __func__, (unsigned long long)count);
-  mfab_status_t status = enter(fabric, &rank, __func__, &scope);
+  mfab_status_t status = mfab_fabric_enter(fabric, &rank, __func__, &scope);
   if (status < 0)
     return status;
   if ((status = mfab_refuse_capture(fabric->device, stream, "a send")) >= 0 &&
@@ -77,7 +76,7 @@ mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, cons
     return mfab_fail_null(__func__, items ? "the place for the count" : "the items");
   if (count == 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: the count is 0", __func__);
-  mfab_status_t status = enter(fabric, &rank, __func__, &scope);
+  mfab_status_t status = mfab_fabric_enter(fabric, &rank, __func__, &scope);
   if (status < 0)
     return status;
   if ((status = mfab_refuse_capture(fabric->device, stream, "a send")) >= 0)
@@ -87,12 +86,10 @@ mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, cons
   return mfab_refuse_rest(items, count, *sent, told);
 }
 
-/* Makes progress until `look` finds no rank to wait for. It stores NOBODY, ANYBODY or a rank. */
 enum { NOBODY = -1, ANYBODY = -2 };
-typedef mfab_status_t (*look_t)(mfab_fabric_t *fabric, void *subject, int *laggard);
 
-static mfab_status_t progress_until(mfab_fabric_t *fabric, look_t look, void *subject,
-                                    const char *step_name) {
+mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_lookout_t look, void *subject,
+                               const char *step_name) {
   if (fabric->progressing)
     return mfab_fail(MFAB_ERR_STATE, "an owner's callback cannot wait on the fabric");
   mfab_wait_t wait = mfab_wait_begin(fabric->group, step_name);
@@ -112,7 +109,7 @@ static mfab_status_t look_at_focus(mfab_fabric_t *fabric, void *subject, int *la
 
 mfab_status_t mfab_fabric_wait_focus(mfab_fabric_t *fabric) {
   mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
-  return status < 0 ? status : progress_until(fabric, look_at_focus, NULL, "to send a tensor");
+  return status < 0 ? status : mfab_fabric_wait(fabric, look_at_focus, NULL, "to send a tensor");
 }
 
 static mfab_status_t look_at_records(mfab_fabric_t *fabric, void *subject, int *laggard) {
@@ -135,57 +132,8 @@ mfab_status_t mfab_fabric_flush(mfab_fabric_t *fabric, mfab_stream_t stream) {
       (status = mfab_pbm_get_stats(fabric->outbox, &outbox, stream)) < 0)
     return status;
   mfab_channel_announce(fabric->records, outbox.pushed);
-  status = progress_until(fabric, look_at_records, NULL, "to take records into its inbox");
-  return status < 0 ? status : progress_until(fabric, look_at_tensors, NULL, "to release its tensors");
-}
-
-mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t bytes) {
-  mfab_scope_t scope;
-  mfab_location_t location = MFAB_AT_DEVICE;
-  if (!memory || bytes == 0 || bytes > UINTPTR_MAX - (uintptr_t)memory)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: %zu bytes at %p are no region", __func__, bytes, memory);
-  mfab_status_t status = enter(fabric, NULL, __func__, &scope);
-  if (status < 0)
-    return status;
-  if ((status = mfab_locate(fabric->device, memory, "the region", &location)) >= 0)
-    status =
-        location == MFAB_AT_PAGEABLE
-            ? mfab_fail(MFAB_ERR_ARGUMENT, "the region is on the wrong device: it is pageable host memory")
-            : mfab_region_add(fabric->regions, memory, bytes);
-  return mfab_device_leave(fabric->device, &scope, status);
-}
-
-static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *region, int *laggard) {
-  return mfab_region_retire(fabric->regions, region, laggard);
-}
-
-mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory) {
-  mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
-  if (status < 0)
-    return status;
-  mfab_region_t *region = mfab_region_starting_at(fabric->regions, memory);
-  if (!region)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: no registered region starts at %p", __func__, memory);
-  return progress_until(fabric, look_at_region, region, "to give back a region");
-}
-
-mfab_status_t mfab_fabric_create_pool(mfab_fabric_t *fabric, size_t block_bytes, uint32_t blocks,
-                                      mfab_pool_t **pool) {
-  mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
-  if (status < 0)
-    return status;
-  mfab_pool_t **pools = realloc(fabric->pools, (fabric->pool_count + 1) * sizeof(mfab_pool_t *));
-  if (!pools)
-    return mfab_fail_memory("a pool");
-  fabric->pools = pools;
-  if ((status = mfab_pool_create(fabric->device, block_bytes, blocks, pool)) < 0)
-    return status;
-  size_t bytes = 0;
-  void *memory = mfab_pool_memory(*pool, &bytes);
-  if ((status = mfab_fabric_register(fabric, memory, bytes)) < 0)
-    return mfab_first_error(status, mfab_pool_destroy(*pool));
-  pools[fabric->pool_count++] = *pool;
-  return MFAB_OK;
+  status = mfab_fabric_wait(fabric, look_at_records, NULL, "to take records into its inbox");
+  return status < 0 ? status : mfab_fabric_wait(fabric, look_at_tensors, NULL, "to release its tensors");
 }
 
 static mfab_status_t check_collective(const mfab_fabric_t *fabric, const char *function) {

@@ -1,7 +1,7 @@
 mailfab_library(local
   SOURCES status.c clock.c settings.c device.c memory.c backend_cpu.c
           pbm.c pbm_stats.c pbm_transfer.c pbm_writer.c ring_cpu.c
-          tensor.c pool.c marks.c ftm.c ftm_entries.c ftm_host.c
+          tensor.c pool.c marks.c item.c ftm.c ftm_entries.c ftm_host.c
   CUDA backend_cuda.c cuda_driver.c ring_cuda.cu ftm_gpu.c ftm_kernels.cu)
 
 set(build_info "${CMAKE_BUILD_TYPE}, ${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}")

@@ -3,8 +3,8 @@
 #include "local/error.h"
 #include "local/ftm_link.h"
 #include "local/ftm_state.h"
+#include "local/item.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum { DEFAULT_CAPACITY = 1024, SPARE_ENTRIES = 256, SWEEP_EVERY = 64 };
@@ -137,42 +137,11 @@ mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm) {
   return mfab_gave_up(status) ? status : mfab_first_error(status, mfab_ftm_abandon(ftm));
 }
 
-mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent) {
-  mfab_status_t status = mfab_tensor_measure(&item->tensor, extent);
-  if (status < 0)
-    return status;
-  if (item->producer >= MFAB_MAX_PRODUCERS)
-    return mfab_fail(MFAB_ERR_LIMIT, "the producer is %u; ids lie below %d", item->producer,
-                     MFAB_MAX_PRODUCERS);
-  if (isnan(item->score))
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the item's score is NaN");
-  if (item->reserved[0] | item->reserved[1] | item->reserved[2])
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the item's reserved words are not zero");
-  return MFAB_OK;
-}
-
-mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
-                              mfab_block_t *block) {
-  mfab_status_t status = mfab_item_check_fields(item, extent);
-  return status < 0 ? status : mfab_block_find(device, extent, block);
-}
-
-mfab_status_t mfab_item_check_location(mfab_device_t *device, const mfab_item_t *item) {
-  mfab_location_t location;
-  mfab_status_t status = mfab_locate(device, item->tensor.data, "the tensor", &location);
-  if (status >= 0 && location == MFAB_AT_PAGEABLE)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the tensor is on the wrong device: it is in pageable host memory");
-  return status;
-}
-
 static mfab_status_t check_push(mfab_ftm_t *ftm, const mfab_push_t *push) {
   mfab_status_t status = mfab_refuse_capture(ftm->device, push->stream, "a focus push");
   for (uint32_t i = 0; status >= 0 && i < push->count; i++) {
-    mfab_extent_t extent = {0};
     mfab_block_t block = {0};
-    status = mfab_item_check(ftm->device, &push->items[i], &extent, &block);
-    if (status >= 0 && !block.pool && extent.dense_bytes > 0)
-      status = mfab_item_check_location(ftm->device, &push->items[i]);
+    status = mfab_item_check_all(ftm->device, &push->items[i], &block);
     if (i < push->room)
       ftm->found_blocks[i] = block;
   }
@@ -193,12 +162,6 @@ static mfab_status_t offer(mfab_ftm_t *ftm, mfab_push_t *push, uint32_t *pushed)
   if (push->from_link || (status = check_push(ftm, push)) >= 0)
     status = ftm->ops->push(ftm, push, pushed);
   return mfab_ftm_unlock(ftm, &scope, status);
-}
-
-mfab_status_t mfab_refuse_rest(const mfab_item_t *items, uint32_t count, uint32_t taken, mfab_owner_t owner) {
-  for (uint32_t i = taken; owner.release && i < count; i++)
-    owner.release(owner.context, &items[i], MFAB_OUTCOME_REFUSED, MFAB_NO_INSIGHT);
-  return taken == count ? MFAB_OK : MFAB_FULL;
 }
 
 mfab_status_t mfab_ftm_try_push_bulk(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count,

@@ -2,20 +2,7 @@
 #ifndef MFAB_LOCAL_FTM_LINK_H
 #define MFAB_LOCAL_FTM_LINK_H
 
-#include "local/pool_holds.h"
-
 #include <mailfab/ftm.h>
-
-/* Checks an item's fields and tensor. It does not look at where the memory is. */
-mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent);
-/* The same, and finds its pool block. */
-mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
-                              mfab_block_t *block);
-/* Refuses memory that this device's kernels cannot read. Call within the device's scope. */
-mfab_status_t mfab_item_check_location(mfab_device_t *device, const mfab_item_t *item);
-
-/* Tells the owner of the items that were not taken, and returns MFAB_OK or MFAB_FULL. */
-mfab_status_t mfab_refuse_rest(const mfab_item_t *items, uint32_t count, uint32_t taken, mfab_owner_t owner);
 
 /* Pushes checked items whose tensors are ready. The owner hears nothing of those that are not taken. */
 mfab_status_t mfab_ftm_admit(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count, mfab_owner_t owner,

@@ -1,6 +1,6 @@
 #include "transport/courier.h"
 #include "local/error.h"
-#include "local/ftm_link.h"
+#include "local/item.h"
 #include "local/marks.h"
 #include "transport/gather.h"
 #include "transport/wire.h"

@@ -1,6 +1,7 @@
 #include "transport/reception.h"
 #include "local/error.h"
 #include "local/ftm_link.h"
+#include "local/item.h"
 #include "transport/fifo.h"
 #include "transport/wire.h"
 

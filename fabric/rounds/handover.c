@@ -2,7 +2,7 @@
 
 #include "local/backend.h"
 #include "local/error.h"
-#include "local/ftm_link.h"
+#include "local/item.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -110,12 +110,6 @@ static bool is_present(const void *group, int rank) {
   return mfab_group_is_member(group, rank);
 }
 
-static mfab_status_t find_block(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
-                                mfab_block_t *block) {
-  mfab_status_t status = mfab_tensor_measure(&item->tensor, extent);
-  return status == MFAB_OK ? mfab_block_find(device, extent, block) : status;
-}
-
 /* A tile whose worker has died waits for another, if it is still fresh. */
 static bool wait_again(mfab_handover_t *handover, const mfab_item_t *item) {
   ticket_t *ticket = &handover->tickets[item->owner_tag];
@@ -124,7 +118,7 @@ static bool wait_again(mfab_handover_t *handover, const mfab_item_t *item) {
     return false;
   uint64_t age = mfab_decider_rounds(mfab_member_decider(handover->member)) - 1 - ticket->errand.round;
   if ((handover->ttl && age >= handover->ttl) ||
-      find_block(handover->fabric->device, item, &extent, &ticket->block) != MFAB_OK)
+      mfab_item_check(handover->fabric->device, item, &extent, &ticket->block) != MFAB_OK)
     return false;
   mfab_block_hold(ticket->block);
   handover->waiting[handover->waiting_count] = *item;
@@ -207,11 +201,8 @@ mfab_status_t mfab_handover_progress(mfab_handover_t *handover) {
 mfab_status_t mfab_handover_check(const mfab_handover_t *handover, const mfab_item_t *items, uint32_t count) {
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; status == MFAB_OK && i < count; i++) {
-    mfab_extent_t extent = {0};
     mfab_block_t block = {0};
-    status = find_block(handover->fabric->device, &items[i], &extent, &block);
-    if (status == MFAB_OK && !block.pool && extent.dense_bytes)
-      status = mfab_item_check_location(handover->fabric->device, &items[i]);
+    status = mfab_item_check_all(handover->fabric->device, &items[i], &block);
   }
   return status;
 }
@@ -223,7 +214,7 @@ static mfab_status_t keep_waiting(mfab_handover_t *handover, uint32_t first, mfa
   for (uint32_t i = first; i < handover->waiting_count; i++) {
     mfab_extent_t extent = {0};
     mfab_block_t block = {0};
-    mfab_status_t status = find_block(device, &handover->waiting[i], &extent, &block);
+    mfab_status_t status = mfab_item_check(device, &handover->waiting[i], &extent, &block);
     if (status != MFAB_OK)
       return status;
     mfab_block_hold(block);

@@ -1,4 +1,5 @@
-mailfab_library(test_simulation SOURCES simulation.c reference.c DEPENDS mailfab_consensus mailfab_test_support)
+mailfab_library(test_simulation SOURCES simulation.c referee.c reference.c
+                DEPENDS mailfab_consensus mailfab_test_support)
 
 foreach(suite agreement trust holds place ballot)
   mailfab_suite(${suite} SOURCES test_${suite}.c DEPENDS mailfab_test_simulation)

@@ -1,91 +1,8 @@
-#include "tests/consensus/simulation.h"
+#include "tests/consensus/simulation_state.h"
 
 #include "consensus/shortlist.h"
-#include "tests/consensus/reference.h"
-#include "tests/support/harness.h"
-
-#include <math.h>
-#include <stdlib.h>
-#include <sys/queue.h>
 
 enum { STALL_TICKS = 1000000, RANKS_PER_HOST = 8 };
-
-typedef enum kind { BALLOT = MFAB_POST_BALLOT, TALLY = MFAB_POST_TALLY, TILE, ANALYSED, LOST } kind_t;
-
-typedef struct message {
-  TAILQ_ENTRY(message) link;
-  kind_t kind;
-  uint32_t from;
-  uint32_t epoch;
-  uint64_t due;
-  mfab_errand_t errand;
-  size_t bytes;
-  uint64_t body[];
-} message_t;
-
-typedef TAILQ_HEAD(queue, message) queue_t;
-
-typedef struct rank {
-  simulation_t *simulation;
-  uint32_t id;
-  mfab_member_t *member;
-  queue_t inbox;
-  queue_t tiles;
-  uint32_t epoch;
-  uint64_t regroup_at;
-  uint64_t sending_until;
-  uint64_t working_until;
-  message_t *in_hand;
-  uint64_t analysed;
-  uint64_t bytes;
-  uint32_t held;
-
-  mfab_field_t field;
-  mfab_plot_t *plots;
-  uint32_t *readings;
-  mfab_pin_t *pins;
-  uint32_t *holds;
-  uint64_t *shortlist;
-} rank_t;
-
-struct simulation {
-  scenario_t scenario;
-  mfab_charter_t *charter;
-  rank_t *ranks;
-  bool *alive;
-  uint32_t epoch;
-  uint64_t now;
-  uint64_t random;
-  uint32_t doomed;
-  uint64_t doom_at;
-  bool settling;
-
-  uint32_t most_rounds;
-  uint32_t prepared;
-  uint32_t recorded;
-  round_record_t *records;
-  uint32_t tile_count;
-  uint32_t *first_tile; /* by index in the charter */
-  int16_t plot_of[MFAB_MAX_PRODUCERS];
-  uint64_t *pinned_until; /* by tile; its second half is as it was before the last decision */
-  uint64_t *scratch;
-  mfab_rules_t rules; /* of the round that is prepared */
-  reference_tile_t *reference;
-};
-
-static void *zeroed(size_t count, size_t size) {
-  void *memory = calloc(count + 1, size);
-  if (!memory)
-    abort();
-  return memory;
-}
-
-/* Check's own assertions write to a pipe each time that they pass. */
-#define require(condition)                                                                                   \
-  ((condition) ? (void)0                                                                                     \
-               : ck_abort_msg("seed %llu, tick %llu: %s is false (%s)",                                      \
-                              (unsigned long long)simulation->scenario.seed,                                 \
-                              (unsigned long long)simulation->now, #condition, mfab_last_error()))
 
 float scenario_noise(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
                      uint32_t stream) {
@@ -232,42 +149,11 @@ void simulation_destroy(simulation_t *simulation) {
     free(parts[i]);
 }
 
-/* The first rank to reach a round draws its scores. */
-static void prepare_round(simulation_t *simulation, const mfab_selector_t *selector) {
-  const scenario_t *scenario = &simulation->scenario;
-  uint64_t round = simulation->prepared++;
-  simulation->rules = selector->rules;
-  for (uint32_t i = 0; i < scenario->producers; i++) {
-    const mfab_holding_t *holding = &simulation->charter->holdings[i];
-    for (uint32_t tile = 0; tile < holding->tiles; tile++) {
-      uint32_t number = simulation->first_tile[i] + tile;
-      reference_tile_t *entry = &simulation->reference[number];
-      *entry = (reference_tile_t){.producer = holding->producer,
-                                  .tile = tile,
-                                  .pinned = round < simulation->pinned_until[number],
-                                  .trust = selector->producers[i]};
-      for (uint32_t o = 0; o < scenario->terms.observers; o++)
-        entry->scores[o] = scenario->silent && scenario->silent(round, holding->producer)
-                               ? NAN
-                               : scenario->score(scenario, round, holding->producer, tile, o);
-    }
-  }
-}
-
-static uint32_t tile_number(const simulation_t *simulation, uint32_t producer, uint32_t tile) {
-  return simulation->first_tile[simulation->charter->index_of[producer]] + tile;
-}
-
-static uint32_t index_at_home(const simulation_t *simulation, const rank_t *home, uint32_t producer,
-                              uint32_t tile) {
-  return home->plots[simulation->plot_of[producer]].first + tile;
-}
-
 static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_selector_t *selector) {
   mfab_field_t *field = &rank->field;
   uint64_t round = selector->rules.round;
   if (round == simulation->prepared)
-    prepare_round(simulation, selector);
+    referee_prepare(simulation, selector);
   for (const mfab_plot_t *plot = rank->plots; plot < rank->plots + field->plot_count; plot++)
     for (uint32_t tile = 0; tile < plot->tiles; tile++)
       for (uint32_t o = 0; o < selector->rules.observers; o++)
@@ -284,57 +170,9 @@ static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_select
   require(mfab_member_cast(rank->member, MFAB_MOTION_ROUND, 0, list) == MFAB_OK);
 }
 
-/* The first rank to take a decision checks it against the reference. */
-static void record_round(simulation_t *simulation, const mfab_decider_t *decider) {
-  const mfab_terms_t *terms = &simulation->scenario.terms;
-  const mfab_decision_t *decision = &decider->decision;
-  for (reference_tile_t *tile = simulation->reference; tile < simulation->reference + simulation->tile_count;
-       tile++) {
-    uint32_t home = mfab_charter_holding(simulation->charter, tile->producer)->home;
-    const rank_t *rank = &simulation->ranks[home];
-    tile->hold = rank->holds[index_at_home(simulation, rank, tile->producer, tile->tile)];
-    tile->absent = !decider->ranks[home].trust;
-    require(!tile->absent || !simulation->alive[home]);
-  }
-  require(decision->count ==
-          reference_choose(terms, &simulation->rules, simulation->reference, simulation->tile_count));
-  memcpy(simulation->pinned_until + simulation->tile_count, simulation->pinned_until,
-         simulation->tile_count * sizeof(uint64_t));
-  for (uint32_t i = 0; i < decision->count; i++) {
-    const mfab_choice_t *choice = &decision->choices[i];
-    const reference_tile_t *expected = &simulation->reference[i];
-    require(choice->producer == expected->producer && choice->tile == expected->tile);
-    require(choice->score == (float)expected->merit / (1 << 24));
-    require(choice->rank < 0 ? terms->live : i == 0 || choice[-1].rank >= 0);
-    if (choice->rank < 0)
-      continue;
-    require(decider->ranks[choice->rank].trust > 0);
-    /* A dead home's tiles are forgotten while workers may still hold them. */
-    require(++simulation->ranks[choice->rank].held <= terms->slots || simulation->epoch > 0);
-    if (choice->reason == MFAB_REASON_SCORE)
-      simulation->pinned_until[tile_number(simulation, choice->producer, choice->tile)] =
-          decision->round + 1 + terms->pin;
-  }
-  round_record_t *record = &simulation->records[simulation->recorded++];
-  record->decision = *decision;
-  record->decision.choices = memcpy(zeroed(decision->count, sizeof(mfab_choice_t)), decision->choices,
-                                    decision->count * sizeof(mfab_choice_t));
-  record->digest = decider->digest;
-  record->totals = decider->totals;
-}
-
 static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider) {
   const mfab_decision_t *decision = &decider->decision;
-  if (decision->round == simulation->recorded)
-    record_round(simulation, decider);
-  round_record_t *record = &simulation->records[decision->round];
-  require(decider->digest == record->digest && decision->count == record->decision.count);
-  require(memcmp(&decider->totals, &record->totals, sizeof record->totals) == 0);
-  require(memcmp((const char *)decision->choices, (const char *)record->decision.choices,
-                 decision->count * sizeof(mfab_choice_t)) == 0);
-  record->last_taken = simulation->now;
-  record->most_bytes = rank->bytes > record->most_bytes ? rank->bytes : record->most_bytes;
-  rank->bytes = 0;
+  referee_check(simulation, rank, decider);
   for (uint32_t i = 0; i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
     if (choice->home != (int)rank->id || choice->rank < 0)
@@ -430,27 +268,10 @@ static void act(simulation_t *simulation, rank_t *rank) {
   }
 }
 
-/* A decision that only the dead have taken is voted again. */
-static void forget_unshared_decision(simulation_t *simulation) {
-  const mfab_decider_t *foremost = simulation_decider(simulation);
-  for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++) {
-    const mfab_decider_t *decider = mfab_member_decider(simulation->ranks[id].member);
-    if (simulation->alive[id] && mfab_decider_rounds(decider) > mfab_decider_rounds(foremost))
-      foremost = decider;
-  }
-  if (mfab_decider_rounds(foremost) == simulation->recorded)
-    return;
-  simulation->prepared = --simulation->recorded;
-  free((void *)simulation->records[simulation->recorded].decision.choices);
-  memcpy(simulation->pinned_until, simulation->pinned_until + simulation->tile_count,
-         simulation->tile_count * sizeof(uint64_t));
-  prepare_round(simulation, &foremost->selector);
-}
-
 static void die(simulation_t *simulation, rank_t *rank) {
   simulation->alive[rank->id] = false;
   simulation->epoch++;
-  forget_unshared_decision(simulation);
+  referee_forget_unshared_decision(simulation);
   if (rank->in_hand)
     TAILQ_INSERT_TAIL(&rank->tiles, rank->in_hand, link);
   rank->in_hand = NULL;

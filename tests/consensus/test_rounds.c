@@ -379,6 +379,9 @@ START_TEST(calls_out_of_order_are_refused_and_change_nothing) {
   for (uint32_t i = 0; i < decision->count; i++)
     own += decision->choices[i].home == rank;
   assert_status(mfab_round_hand_over(job.rounds, items, own, NULL, test_stream), MFAB_ERR_ARGUMENT);
+  items[0] = (mfab_item_t){.tensor = {job.maps, {MFAB_DTYPE_FLOAT, 32, 1}, 0, {0}, {0}}, .reserved = {1}};
+  assert_error(mfab_round_hand_over(job.rounds, items, own, NULL, test_stream), MFAB_ERR_ARGUMENT,
+               "reserved");
   job_hand_over(&job, decision);
   job_hand_over(&job, job_decide(&job));
   ck_assert_uint_eq(job_settle(&job).analysed, 2 * FOCUS);

@@ -1,0 +1,56 @@
+/* The memory that a rank lends to its peers: regions and pools. */
+#include "fabric/fabric_state.h"
+#include "local/error.h"
+#include "local/pool_holds.h"
+#include "transport/regions.h"
+
+#include <stdlib.h>
+
+mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t bytes) {
+  mfab_scope_t scope;
+  mfab_location_t location = MFAB_AT_DEVICE;
+  if (!memory || bytes == 0 || bytes > UINTPTR_MAX - (uintptr_t)memory)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: %zu bytes at %p are no region", __func__, bytes, memory);
+  mfab_status_t status = mfab_fabric_enter(fabric, NULL, __func__, &scope);
+  if (status < 0)
+    return status;
+  if ((status = mfab_locate(fabric->device, memory, "the region", &location)) >= 0)
+    status =
+        location == MFAB_AT_PAGEABLE
+            ? mfab_fail(MFAB_ERR_ARGUMENT, "the region is on the wrong device: it is pageable host memory")
+            : mfab_region_add(fabric->regions, memory, bytes);
+  return mfab_device_leave(fabric->device, &scope, status);
+}
+
+static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *region, int *laggard) {
+  return mfab_region_retire(fabric->regions, region, laggard);
+}
+
+mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory) {
+  mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
+  if (status < 0)
+    return status;
+  mfab_region_t *region = mfab_region_starting_at(fabric->regions, memory);
+  if (!region)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: no registered region starts at %p", __func__, memory);
+  return mfab_fabric_wait(fabric, look_at_region, region, "to give back a region");
+}
+
+mfab_status_t mfab_fabric_create_pool(mfab_fabric_t *fabric, size_t block_bytes, uint32_t blocks,
+                                      mfab_pool_t **pool) {
+  mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
+  if (status < 0)
+    return status;
+  mfab_pool_t **pools = realloc(fabric->pools, (fabric->pool_count + 1) * sizeof(mfab_pool_t *));
+  if (!pools)
+    return mfab_fail_memory("a pool");
+  fabric->pools = pools;
+  if ((status = mfab_pool_create(fabric->device, block_bytes, blocks, pool)) < 0)
+    return status;
+  size_t bytes = 0;
+  void *memory = mfab_pool_memory(*pool, &bytes);
+  if ((status = mfab_fabric_register(fabric, memory, bytes)) < 0)
+    return mfab_first_error(status, mfab_pool_destroy(*pool));
+  pools[fabric->pool_count++] = *pool;
+  return MFAB_OK;
+}

@@ -1,0 +1,105 @@
+/* The inside of a simulation: simulation.c plays the ranks, and referee.c checks their decisions. */
+#ifndef MFAB_TESTS_CONSENSUS_SIMULATION_STATE_H
+#define MFAB_TESTS_CONSENSUS_SIMULATION_STATE_H
+
+#include "tests/consensus/reference.h"
+#include "tests/consensus/simulation.h"
+#include "tests/support/harness.h"
+
+#include <stdlib.h>
+#include <sys/queue.h>
+
+typedef enum kind { BALLOT = MFAB_POST_BALLOT, TALLY = MFAB_POST_TALLY, TILE, ANALYSED, LOST } kind_t;
+
+typedef struct message {
+  TAILQ_ENTRY(message) link;
+  kind_t kind;
+  uint32_t from;
+  uint32_t epoch;
+  uint64_t due;
+  mfab_errand_t errand;
+  size_t bytes;
+  uint64_t body[];
+} message_t;
+
+typedef TAILQ_HEAD(queue, message) queue_t;
+
+typedef struct rank {
+  simulation_t *simulation;
+  uint32_t id;
+  mfab_member_t *member;
+  queue_t inbox;
+  queue_t tiles;
+  uint32_t epoch;
+  uint64_t regroup_at;
+  uint64_t sending_until;
+  uint64_t working_until;
+  message_t *in_hand;
+  uint64_t analysed;
+  uint64_t bytes;
+  uint32_t held;
+
+  mfab_field_t field;
+  mfab_plot_t *plots;
+  uint32_t *readings;
+  mfab_pin_t *pins;
+  uint32_t *holds;
+  uint64_t *shortlist;
+} rank_t;
+
+struct simulation {
+  scenario_t scenario;
+  mfab_charter_t *charter;
+  rank_t *ranks;
+  bool *alive;
+  uint32_t epoch;
+  uint64_t now;
+  uint64_t random;
+  uint32_t doomed;
+  uint64_t doom_at;
+  bool settling;
+
+  uint32_t most_rounds;
+  uint32_t prepared;
+  uint32_t recorded;
+  round_record_t *records;
+  uint32_t tile_count;
+  uint32_t *first_tile; /* by index in the charter */
+  int16_t plot_of[MFAB_MAX_PRODUCERS];
+  uint64_t *pinned_until; /* by tile; its second half is as it was before the last decision */
+  uint64_t *scratch;
+  mfab_rules_t rules; /* of the round that is prepared */
+  reference_tile_t *reference;
+};
+
+static inline void *zeroed(size_t count, size_t size) {
+  void *memory = calloc(count + 1, size);
+  if (!memory)
+    abort();
+  return memory;
+}
+
+/* Check's own assertions write to a pipe each time that they pass. */
+#define require(condition)                                                                                   \
+  ((condition) ? (void)0                                                                                     \
+               : ck_abort_msg("seed %llu, tick %llu: %s is false (%s)",                                      \
+                              (unsigned long long)simulation->scenario.seed,                                 \
+                              (unsigned long long)simulation->now, #condition, mfab_last_error()))
+
+static inline uint32_t tile_number(const simulation_t *simulation, uint32_t producer, uint32_t tile) {
+  return simulation->first_tile[simulation->charter->index_of[producer]] + tile;
+}
+
+static inline uint32_t index_at_home(const simulation_t *simulation, const rank_t *home, uint32_t producer,
+                                     uint32_t tile) {
+  return home->plots[simulation->plot_of[producer]].first + tile;
+}
+
+/* The first rank to reach a round draws its scores. */
+void referee_prepare(simulation_t *simulation, const mfab_selector_t *selector);
+/* Each rank's decision must be the first one's, and that the reference's. */
+void referee_check(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider);
+/* A decision that only the dead have taken is voted again. */
+void referee_forget_unshared_decision(simulation_t *simulation);
+
+#endif
