@@ -14,7 +14,7 @@ typedef struct news {
   bool told;
 } news_t;
 
-static mfab_status_t start_readers(job_t *job) {
+static mfab_status_t start_readers(job_t *job, bool patient) {
   const options_t *options = job->options;
   uint32_t from_input = 0;
   for (uint32_t i = 0; i < options->operand_count; i++)
@@ -25,14 +25,14 @@ static mfab_status_t start_readers(job_t *job) {
   for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
     reader_options_t reader = {options->operand_count > 0 ? options->operands[job_own_source(job, own)]
                                                           : NULL,
-                               options->frames, job->device_info.timeout_s, options->live};
+                               options->frames, job->device_info.timeout_s, options->live, patient};
+    reader_close(job->feeds[own].reader);
     status = reader_open(&reader, &job->feeds[own].reader);
   }
   return status;
 }
 
-/* All open at once, since a camera can take seconds. */
-static mfab_status_t open_own(job_t *job) {
+static mfab_status_t allocate(job_t *job) {
   uint32_t ranks = (uint32_t)job->ranks;
   uint32_t count = job->options->operand_count > 0 ? job->options->operand_count : 1;
   uint32_t own_count = (count + ranks - 1 - (uint32_t)job->rank) / ranks;
@@ -42,8 +42,13 @@ static mfab_status_t open_own(job_t *job) {
     return job_out_of_memory();
   job->camera_count = count;
   job->own_count = own_count;
-  mfab_status_t status = start_readers(job);
-  for (uint32_t own = 0; status >= 0 && own < own_count; own++) {
+  return MFAB_OK;
+}
+
+/* All open at once, since a camera can take seconds. */
+static mfab_status_t open_own(job_t *job, bool patient) {
+  mfab_status_t status = start_readers(job, patient);
+  for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
     if ((status = reader_await(job->feeds[own].reader)) != MFAB_OK)
       continue;
     const source_info_t *info = reader_info(job->feeds[own].reader);
@@ -84,16 +89,21 @@ mfab_status_t job_share_cameras(job_t *job) {
   return status;
 }
 
+static const camera_t *first_opened(const job_t *job) {
+  for (uint32_t i = 0; i < job->camera_count; i++)
+    if (job->cameras[i].facts.width > 0)
+      return &job->cameras[i];
+  return NULL;
+}
+
 /* A live camera that is down at the start is taken to have the size of the first source that is not. */
 static mfab_status_t assume_sizes(job_t *job) {
-  const camera_t *model = job->cameras;
-  while (model < job->cameras + job->camera_count && model->facts.width == 0)
-    model++;
+  const camera_t *model = first_opened(job);
   for (uint32_t own = 0; own < job->own_count; own++) {
     camera_facts_t *facts = &job->cameras[job_own_source(job, own)].facts;
     if (facts->width > 0)
       continue;
-    if (model == job->cameras + job->camera_count) {
+    if (!model) {
       char cause[READER_CAUSE_BYTES];
       reader_get_cause(job->feeds[own].reader, cause);
       return mfab_fail(MFAB_ERR_ARGUMENT, "%s", cause);
@@ -105,11 +115,14 @@ static mfab_status_t assume_sizes(job_t *job) {
 }
 
 mfab_status_t cameras_open(job_t *job) {
-  mfab_status_t status = open_own(job);
+  mfab_status_t status = allocate(job);
   if (status >= 0 && job->options->truth)
     status = truth_load(job->options->truth, &job->truth);
-  if ((status = mfab_fabric_agree(job->fabric, status)) < 0 || (status = job_share_cameras(job)) < 0)
-    return status;
+  /* A slow camera is waited for only when there is nothing else to play. */
+  for (int patient = 0; patient < 2 && !first_opened(job); patient++)
+    if ((status = mfab_fabric_agree(job->fabric, status < 0 ? status : open_own(job, patient))) < 0 ||
+        (status = job_share_cameras(job)) < 0)
+      return status;
   return mfab_fabric_agree(job->fabric, assume_sizes(job));
 }
 

@@ -70,8 +70,8 @@ static void wait_until(reader_t *reader, double time_s) {
 }
 
 static mfab_status_t connect_source(reader_t *reader) {
-  source_options_t options = {.timeout_s = reconnects(reader) ? patience_to_connect_s(&reader->patience)
-                                                              : reader->options.timeout_s,
+  source_options_t options = {.timeout_s =
+                                  reconnects(reader) ? reader->patience.connect_s : reader->options.timeout_s,
                               .interrupt = &reader->closing,
                               .width = reader->info.width,
                               .height = reader->info.height};
@@ -79,6 +79,8 @@ static mfab_status_t connect_source(reader_t *reader) {
   mfab_status_t status = source_open(reader->options.name, &options, &reader->source);
   pthread_mutex_lock(&reader->lock);
   reader->connected_at_s = now_s();
+  if (status == MFAB_ERR_TIMEOUT)
+    reader->patience.connect_s = patience_doubled(&reader->patience, reader->patience.connect_s);
   return status;
 }
 
@@ -152,7 +154,9 @@ static mfab_status_t reconnect(reader_t *reader, health_t health) {
     wait_until(reader, end_s);
   if (reader->closing)
     return MFAB_EMPTY;
-  patience_grow(&reader->patience, health != HEALTH_DOWN);
+  reader->patience.pause_s = fmin(2 * reader->patience.pause_s, MOST_PAUSE_S);
+  if (health != HEALTH_DOWN)
+    reader->patience.wait_s = patience_doubled(&reader->patience, reader->patience.wait_s);
   reader->state.retries++;
   return connect_source(reader);
 }
@@ -193,7 +197,7 @@ static void *run(void *context) {
   else
     note_cause(reader, mfab_last_error());
   reader->info.name = name;
-  reader->patience = patience_start(frame_interval_s(reader), reader->options.timeout_s);
+  reader->patience.wait_s = patience_start(frame_interval_s(reader), reader->options.timeout_s).wait_s;
   bool absent = reconnects(reader) && (status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_TIMEOUT);
   reader->opened = absent ? MFAB_EMPTY : status;
   reader->state.health = absent ? HEALTH_DOWN : HEALTH_OK;
@@ -219,6 +223,8 @@ mfab_status_t reader_open(const reader_options_t *options, reader_t **reader) {
                      .opened = MFAB_QUEUED,
                      .info.name = name_for_display(source_spoken_name(options->name))};
   made->options.most_frames = options->most_frames ? options->most_frames : UINT64_MAX;
+  if (options->patient)
+    made->patience.connect_s = options->timeout_s / 2; /* peers wait for the opening too */
   if (!made->info.name)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for a source");
   int cause = pthread_create(&made->thread, NULL, run, made);

@@ -23,6 +23,7 @@ typedef struct reader_options {
   uint64_t most_frames; /* 0 is all */
   double timeout_s;
   bool live;
+  bool patient; /* gives a live camera more than a few seconds to open */
 } reader_options_t;
 
 typedef struct reader_state {

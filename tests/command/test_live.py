@@ -150,6 +150,10 @@ class Cameras(Live):
         done = mailfab("run", "--live", self.camera(refuses).url, self.camera(refuses).url, ranks=2)
         self.assert_refused(done, 2, "ann:***@127.0.0.1", "5XX")
 
+    def test_a_lone_camera_that_does_not_answer_at_once_gets_a_second_try(self):
+        _, sources = self.live(self.camera(refuses, plays(self.film)).url, "--frames", 10)
+        self.assertEqual([sources[0][key] for key in ("frames", "outages")], [10, 0])
+
     def test_a_recording_on_a_server_is_played_once(self):
         server = self.camera(gives_file(self.film.path))
         _, sources = self.live(server.url)
