@@ -76,6 +76,17 @@ want() {
   fi
 }
 
+# usage: require_from_conda_forge PREFIX PACKAGE...   Only for the checks with other versions than Debian's.
+require_from_conda_forge() {
+  [ ! -e "$1/complete" ] || return 0
+  if ! micromamba create --yes --channel conda-forge --prefix "$@" </dev/null &>"$1.log"; then
+    tail -n 40 "$1.log" >&2
+    say "micromamba cannot install ${*:2}"
+    exit 1
+  fi
+  touch "$1/complete"
+}
+
 require_toolchain() {
   require build-essential cmake pkg-config libopenmpi-dev openmpi-bin libhwloc-dev
   want ffmpeg

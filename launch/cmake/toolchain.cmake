@@ -65,7 +65,7 @@ find_package(Threads REQUIRED)
 find_package(MPI COMPONENTS C)
 find_package(PkgConfig)
 if(PKG_CONFIG_FOUND)
-  pkg_check_modules(HWLOC IMPORTED_TARGET hwloc>=2)
+  pkg_check_modules(HWLOC IMPORTED_TARGET hwloc>=2.1)
 endif()
 
 # Names all that is missing at once, because pip shows little but the end of a failed build.
@@ -75,7 +75,7 @@ if(NOT MPI_C_FOUND)
 endif()
 if(NOT HWLOC_FOUND)
   string(APPEND missing
-         "\n  hwloc 2's headers, by pkg-config (or set PKG_CONFIG_PATH): apt-get install libhwloc-dev pkg-config")
+         "\n  the headers of hwloc 2.1 or later, by pkg-config (or set PKG_CONFIG_PATH): apt-get install libhwloc-dev pkg-config")
 endif()
 if(missing)
   message(FATAL_ERROR "mailfab cannot be built without:${missing}")

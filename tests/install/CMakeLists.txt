@@ -5,6 +5,7 @@ endif()
 mailfab_script(install_c "cpu;install" test_c.py)
 mailfab_script(install_deb "cpu;install" test_deb.py)
 mailfab_script(install_missing "cpu;install" test_missing.py)
+mailfab_script(install_pip "cpu;install;python" test_pip.py)
 
 if(MAILFAB_HAS_CUDA)
   mailfab_script(install_kernel.compile install test_cuda.py ${CMAKE_CUDA_COMPILER} compile)

@@ -14,7 +14,7 @@ LIBDIR = cmake_setting("CMAKE_INSTALL_LIBDIR")
 
 
 def run_installed(*words, backend="cpu"):
-    return run(*words, cwd="/", env={"LD_LIBRARY_PATH": None, "MAILFAB_BACKEND": backend})
+    return run(*words, cwd="/", env={"LD_LIBRARY_PATH": None, "PYTHONPATH": None, "MAILFAB_BACKEND": backend})
 
 
 class OutsideCase(unittest.TestCase):
