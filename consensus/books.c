@@ -22,6 +22,7 @@ typedef struct page {
   harvest_t *harvests; /* by own producer */
   mfab_look_t *looks;
   uint32_t look_count;
+  bool has_finds;
 } page_t;
 
 typedef struct dealings {
@@ -111,6 +112,7 @@ void mfab_books_reassign(mfab_books_t *books, mfab_errand_t *errand,
 static void note_look(mfab_books_t *books, page_t *page, const mfab_errand_t *errand, float insight) {
   mfab_look_t look = {errand->round, errand->producer, errand->tile, errand->held ? 0 : errand->merit,
                       insight >= 0.5F};
+  page->has_finds |= look.found;
   if (books->charter->terms.live)
     mfab_holds_learn(books->holds, look);
   else
@@ -205,6 +207,14 @@ static mfab_entry_t *report_page(const mfab_books_t *books, page_t *page, mfab_e
   return next;
 }
 
+/* The ballot waits for this, so a job without finds skips it. */
+static void learn_looks(mfab_holds_t *holds, page_t *page) {
+  for (uint32_t i = 0; i < page->look_count && (page->has_finds || mfab_holds_any(holds)); i++)
+    mfab_holds_learn(holds, page->looks[i]);
+  page->look_count = 0;
+  page->has_finds = false;
+}
+
 uint32_t mfab_books_report(mfab_books_t *books, const mfab_ballot_head_t *head, uint64_t round,
                            mfab_entry_t *entries) {
   uint32_t ranks = books->charter->terms.ranks;
@@ -215,8 +225,8 @@ uint32_t mfab_books_report(mfab_books_t *books, const mfab_ballot_head_t *head, 
     next = enter(next, MFAB_ACCOUNT_ENDED, ending, (figures_t){books->ended[ending], 0});
     books->ended[ending] = 0;
   }
-  while (in_round && page->look_count)
-    mfab_holds_learn(books->holds, page->looks[--page->look_count]);
+  if (in_round && page->look_count)
+    learn_looks(books->holds, page);
   if (in_round && page->written)
     next = report_page(books, page, next);
   for (uint32_t rank = 0; rank < ranks; rank++) {

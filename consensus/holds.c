@@ -32,6 +32,7 @@ struct mfab_holds {
   streak_t *streaks;
   place_t *changes;
   uint32_t change_count;
+  uint32_t held;
 };
 
 mfab_status_t mfab_holds_create(const mfab_charter_t *charter, uint32_t home, mfab_holds_t **holds) {
@@ -86,7 +87,13 @@ static void extend(streak_t *streak, uint32_t frame, uint32_t merit) {
   streak->frame = frame;
 }
 
+bool mfab_holds_any(const mfab_holds_t *holds) {
+  return holds->held > 0;
+}
+
 void mfab_holds_learn(mfab_holds_t *holds, mfab_look_t look) {
+  if (!look.found && !holds->held)
+    return;
   place_t place = {look.producer, look.tile};
   streak_t *streak = streak_at(holds, place);
   uint32_t before = hold_of(*streak);
@@ -99,6 +106,7 @@ void mfab_holds_learn(mfab_holds_t *holds, mfab_look_t look) {
     extend(streak, producer->frames, look.merit);
   else if (before)
     streak->finds = 0;
+  holds->held += (streak->finds > 0) - (before > 0);
   if (hold_of(*streak) == before || streak->changed)
     return;
   streak->changed = true;

@@ -25,6 +25,8 @@ typedef struct mfab_holds mfab_holds_t;
 mfab_status_t mfab_holds_create(const mfab_charter_t *charter, uint32_t home, mfab_holds_t **holds);
 void mfab_holds_destroy(mfab_holds_t *holds);
 
+/* While this is false, a look that found nothing teaches nothing. */
+bool mfab_holds_any(const mfab_holds_t *holds);
 void mfab_holds_learn(mfab_holds_t *holds, mfab_look_t look);
 
 /* Takes a tile whose hold has changed since it was last taken, and gives the hold as mfab_field_t has it.
