@@ -121,10 +121,6 @@ uint32_t watch_flags(job_t *job) {
   return ailing << AILING_SHIFT & WATCH_FLAGS;
 }
 
-static mfab_status_t send_last_letter(job_t *job) {
-  return post_send(job->post, job->watch->writer, LETTER_LAST, NULL, 0);
-}
-
 /* What went to a writer that has died goes again to the next. */
 static mfab_status_t follow_writer(job_t *job) {
   watch_t *watch = job->watch;
@@ -134,8 +130,7 @@ static mfab_status_t follow_writer(job_t *job) {
     watch->writer++;
   if (watch->overlay && watch->writer == job->rank)
     watch_warn(job, "the overlay has ended with rank 0, which wrote it");
-  mfab_status_t status = watch->wishes.report ? gallery_send_again(&watch->gallery, watch->writer) : MFAB_OK;
-  return status >= 0 && watch->draining ? send_last_letter(job) : status;
+  return watch->wishes.report ? gallery_send_again(&watch->gallery, watch->writer) : MFAB_OK;
 }
 
 static mfab_status_t exchange_letters(job_t *job, double seconds) {
@@ -182,8 +177,7 @@ mfab_status_t watch_step(job_t *job, double now_us) {
   double seconds = watch->totals.seconds = (now_us - watch->start_us) / 1e6;
   mfab_status_t status = follow_writer(job);
   bool writes = watch->writer == job->rank;
-  if (is_due(watch, &schedule->post, watch->overlay || watch->draining ? OVERLAY_POST_GAP : POST_GAP) &&
-      status >= 0)
+  if (is_due(watch, &schedule->post, watch->overlay ? OVERLAY_POST_GAP : POST_GAP) && status >= 0)
     status = exchange_letters(job, seconds);
   if (watch->history && is_due(watch, &schedule->sample, watch->history->gap / 2) && status >= 0)
     status = take_sample(job, seconds);
@@ -199,12 +193,15 @@ mfab_status_t watch_step(job_t *job, double now_us) {
   return status;
 }
 
-/* One turn of a wait that keeps the fabric and the outputs going. */
-static mfab_status_t pause_writer(job_t *job) {
+/* One turn of a wait that keeps the fabric and the outputs going. It outlasts an output that fails, since
+ * peers are waiting too. */
+static mfab_status_t take_turn(job_t *job) {
   (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL); /* a signal only shortens it */
   job->watch->due_us = job->watch->schedule.post = 0;
   mfab_status_t status = mfab_progress(job->fabric);
-  return status < 0 ? status : watch_step(job, now_us());
+  if (status >= 0)
+    job_stop(job, watch_step(job, now_us()));
+  return status;
 }
 
 /* Holding rank 0 back holds the rounds back, and so bounds the letters that wait on every rank. */
@@ -212,7 +209,7 @@ static mfab_status_t limit_backlog(job_t *job, uint32_t most) {
   overlay_t *overlay = job->watch->overlay;
   mfab_status_t status = MFAB_OK;
   while (status >= 0 && overlay && job->rank == 0 && overlay_backlog(overlay) > most)
-    status = pause_writer(job);
+    status = take_turn(job);
   return status;
 }
 
@@ -232,24 +229,26 @@ mfab_status_t watch_decision(job_t *job, const mfab_decision_t *decision, const 
   return status < 0 ? status : limit_backlog(job, MOST_BACKLOG);
 }
 
+static bool awaits(const job_t *job, int rank) {
+  if (job->rank != 0)
+    return rank == 0 && post_is_waiting(job->post, 0);
+  return !job->watch->drained[rank] && !mfab_fabric_is_lost(job->fabric, rank);
+}
+
+/* A writer that has taken over does not wait, since its peers may have drained already. */
 mfab_status_t watch_drain(job_t *job) {
-  watch_t *watch = job->watch;
-  if (!watch->shrinker)
+  if (!job->watch->shrinker)
     return MFAB_OK;
-  mfab_status_t status = follow_writer(job);
-  watch->draining = true;
-  if (status < 0 || (status = send_last_letter(job)) < 0)
-    return status;
+  mfab_status_t status = post_send(job->post, 0, LETTER_LAST, NULL, 0);
   double deadline_us = now_us() + job->device_info.timeout_s * 1e6;
-  for (int rank = 0; watch->writer == job->rank && rank < job->ranks; rank++)
-    while (!watch->drained[rank] && !mfab_fabric_is_lost(job->fabric, rank)) {
-      if (now_us() > deadline_us)
-        return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for rank %d to send its pictures",
-                         job->device_info.timeout_s, rank);
-      if ((status = pause_writer(job)) < 0)
-        return status;
-    }
-  return limit_backlog(job, 0);
+  for (int rank = 0; rank < job->ranks; rank++)
+    while (status >= 0 && awaits(job, rank))
+      status = now_us() < deadline_us
+                   ? take_turn(job)
+                   : mfab_fail(MFAB_ERR_TIMEOUT,
+                               "timed out after %g s waiting for rank %d to pass the last pictures",
+                               job->device_info.timeout_s, rank);
+  return status < 0 ? status : limit_backlog(job, 0);
 }
 
 void watch_warn(const job_t *job, const char *format, ...) {

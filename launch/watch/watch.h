@@ -24,8 +24,7 @@ mfab_status_t watch_decision(job_t *job, const mfab_decision_t *decision, const 
                              const mfab_frame_t *frames);
 /* Call on every turn of the main loop, idle or settling too. It does not wait. */
 mfab_status_t watch_step(job_t *job, double now_us);
-/* Call once, after the last handover and before the first try to settle. The writer waits here for the
- * pictures that the other ranks send while they settle. */
+/* Every rank calls this once, between the last handover and settling. It waits for the last pictures. */
 mfab_status_t watch_drain(job_t *job);
 
 /* Prints one line of warning, clear of the progress line. Any rank may, once the job has its options. */

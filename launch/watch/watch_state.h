@@ -29,7 +29,7 @@ struct watch {
   double due_us;   /* the earliest of the schedule */
   schedule_t schedule;
   uint32_t ailing; /* as progress_show takes it */
-  bool draining;
+
   bool *drained; /* for each rank: its last letter has come */
   bool concluded;
 
