@@ -87,8 +87,8 @@ void chart_write(const chart_t *chart, output_t *to) {
     pixel_t colour = chart->colours[series];
     output_print(to, "<path class=\"%s\" color=\"#%02x%02x%02x\" ", chart->stacked ? "band" : "line",
                  colour.red, colour.green, colour.blue);
-    if (!chart->stacked && series > 0) /* so that lines that coincide take turns */
-      output_print(to, "stroke-dasharray=\"%d %d\" ", 8 * (chart->series - series), 8 * series);
+    if (!chart->stacked) /* so that lines that coincide lie side by side */
+      output_print(to, "transform=\"translate(0 %.1f)\" ", 1.2 * series - 0.6 * (chart->series - 1));
     output_print(to, "d=\"");
     (chart->stacked ? write_band : write_line)(chart, &axes, series, to);
     output_print(to, "\"><title>%s</title></path>\n", chart->names[series]);

@@ -16,6 +16,7 @@
 
 enum { HEADER_BYTES = 128, PIPE_BYTES = 1 << 20, NAP_MS = 5, TRIAL_FRAMES = 2, TRIAL_SIDE = 64 };
 #define TRIAL_SECONDS 30.0
+#define STILL_GAP_US 1e6 /* each frame of a still replaces the one before, so most are left out */
 
 struct encoder {
   encoder_options_t options;
@@ -28,6 +29,7 @@ struct encoder {
   size_t written;
   off_t whole; /* bytes up to the end of the last whole frame */
   double moved_us;
+  size_t held; /* the length of a frame that waits in `pending`, in case it is the last */
 };
 
 static const char *extension_of(const char *path) {
@@ -189,8 +191,10 @@ mfab_status_t encoder_step(encoder_t *encoder) {
 void encoder_give(encoder_t *encoder, const uint8_t *frame) {
   size_t marker = (size_t)snprintf((char *)encoder->pending, HEADER_BYTES, "FRAME\n");
   memcpy(encoder->pending + marker, frame, encoder->frame_bytes);
-  encoder->length = marker + encoder->frame_bytes;
-  encoder->moved_us = now_us();
+  bool holds = is_still(encoder->options.path) && now_us() - encoder->moved_us < STILL_GAP_US;
+  encoder->held = holds ? marker + encoder->frame_bytes : 0;
+  encoder->length = holds ? 0 : marker + encoder->frame_bytes;
+  encoder->moved_us = holds ? encoder->moved_us : now_us();
 }
 
 static mfab_status_t flush(encoder_t *encoder) {
@@ -201,6 +205,8 @@ static mfab_status_t flush(encoder_t *encoder) {
 }
 
 mfab_status_t encoder_finish(encoder_t *encoder) {
+  encoder->length += encoder->held;
+  encoder->moved_us = now_us();
   mfab_status_t status = flush(encoder);
   return status < 0 ? status : end_stream(encoder);
 }

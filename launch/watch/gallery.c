@@ -152,7 +152,7 @@ void gallery_shares(const gallery_t *gallery, uint32_t source, const camera_fact
       areas[x] += along;
       double inside =
           fmin(heat->cell, facts->width - x * heat->cell) * fmin(heat->cell, facts->height - y * heat->cell);
-      *shares++ = (float)fmin(1, (double)areas[x] / inside / fmax(1, (double)facts->frames));
+      *shares++ = (float)((double)areas[x] / inside / fmax(1, (double)facts->frames));
     }
   }
 }

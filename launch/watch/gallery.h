@@ -42,7 +42,8 @@ mfab_status_t gallery_send_again(const gallery_t *gallery, int writer);
 
 /* The gallery keeps it. */
 image_t gallery_picture(const gallery_t *gallery, uint32_t source);
-/* For each cell of the source's map, the part of its frames in which that place was chosen. */
+/* For each cell of the source's map, how often a frame had that place chosen. Crops that overlap count twice.
+ */
 void gallery_shares(const gallery_t *gallery, uint32_t source, const camera_facts_t *facts, float *shares);
 
 #endif

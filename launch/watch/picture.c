@@ -17,8 +17,8 @@ struct shrinker {
 };
 
 pixel_t rank_colour(int rank) {
-  static const pixel_t colours[RANK_COLOURS] = {{59, 142, 240}, {245, 138, 36}, {47, 184, 122},
-                                                {232, 88, 168}, {222, 190, 28}, {154, 111, 240},
+  static const pixel_t colours[RANK_COLOURS] = {{59, 142, 240}, {245, 138, 36}, {232, 88, 168},
+                                                {47, 184, 122}, {222, 190, 28}, {154, 111, 240},
                                                 {34, 191, 208}, {229, 64, 60}};
   return rank < 0 ? (pixel_t){200, 200, 200} : colours[rank % RANK_COLOURS];
 }

@@ -34,6 +34,7 @@ struct post {
   peer_t *peers;
   int ranks;
   int peers_waiting;
+  uint64_t received; /* by the fabric, at the last collection */
   post_reader_t readers[LETTERS];
   void *contexts[LETTERS];
 };
@@ -165,7 +166,11 @@ static mfab_status_t read_record(post_t *post, const record_t *record) {
 
 /* A reader's error does not keep the other letters from theirs. */
 mfab_status_t post_collect(post_t *post) {
-  mfab_status_t failure = MFAB_OK;
+  mfab_fabric_stats_t stats = {.size = sizeof stats};
+  mfab_status_t failure = mfab_fabric_get_stats(post->fabric, &stats);
+  if (failure < 0 || stats.records_received == post->received)
+    return failure;
+  post->received = stats.records_received;
   for (uint64_t popped = TRAY_RECORDS; post->subscription && popped == TRAY_RECORDS;) {
     mfab_status_t status =
         mfab_pbm_try_pop_bulk(post->subscription, post->tray, TRAY_RECORDS, &popped, post->stream);

@@ -29,7 +29,7 @@ mfab_status_t post_send(post_t *post, int rank, letter_t kind, const void *body,
 /* Sends more of what waits. */
 mfab_status_t post_push(post_t *post);
 bool post_is_waiting(const post_t *post, int rank);
-/* Gives the letters that have come to their readers. On a GPU it costs a launch. */
+/* Gives the letters that have come to their readers. On a GPU that may cost a launch. */
 mfab_status_t post_collect(post_t *post);
 
 #endif

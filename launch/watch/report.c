@@ -89,7 +89,7 @@ static void write_headlines(const totals_t *totals, output_t *to) {
     output_print(to,
                  "<div class=\"card\"><dt>Gain in insight</dt><dd><b><span "
                  "data-figure=\"recall.gain\">%.1f</span>&times;</b>"
-                 "over <span data-figure=\"recall.random_centres\">%s</span> at random</dd></div>\n",
+                 "random gets <span data-figure=\"recall.random_centres\">%s</span></dd></div>\n",
                  recall->gain, share_words(recall->random_centres).text);
   }
   output_print(to, "</dl>\n");

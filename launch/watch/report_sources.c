@@ -21,7 +21,7 @@ typedef struct map {
 /* From a faint violet to a strong yellow, ever lighter, so that it reads without its hues too. */
 static void fill_ramp(ramp_t *ramp) {
   static const float stops[][4] = {
-      {70, 30, 160, 0}, {140, 36, 170, 110}, {228, 58, 100, 160}, {252, 146, 40, 185}, {255, 240, 100, 205}};
+      {70, 30, 160, 0}, {140, 36, 170, 100}, {228, 58, 100, 140}, {252, 146, 40, 160}, {255, 240, 100, 175}};
   enum { EACH = (LEVELS - 1) / 4 };
   for (int level = 0; level < LEVELS; level++) {
     int stop = level == LEVELS - 1 ? 3 : level / EACH;
@@ -122,6 +122,8 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
   }
   output_print(to, "<section id=\"sources\"><div class=\"heading\"><div><h2>Where the focus went</h2>\n"
                    "<p>Colour shows the part of a source's frames in which each place was chosen.");
+  if (totals->job->options->crop)
+    output_print(to, " Where crops overlap, each counts.");
   if (gallery->count < totals->job->camera_count)
     output_print(to, " These are the first %u sources; the summary has them all.", gallery->count);
   output_print(to, "</p></div>\n");

@@ -14,7 +14,7 @@ static void write_mailboxes(const totals_t *totals, const rank_totals_t *rank, o
     const mfab_mailbox_telemetry_t *mailbox = rank ? mailbox_of(rank, kind) : &totals->mailboxes[kind];
     output_print(to,
                  "%s\"%s\":{\"pushed\":%" PRIu64 ",\"popped\":%" PRIu64 ",\"refused\":%" PRIu64
-                 ",\"per_second\":%.1f,\"depth\":%" PRIu64 ",\"capacity\":%" PRIu64
+                 ",\"per_second\":%.3f,\"depth\":%" PRIu64 ",\"capacity\":%" PRIu64
                  ",\"latency_us\":{\"p50\":%.2f,\"p95\":%.2f,\"p99\":%.2f}}",
                  kind ? ",\n   " : "", mailbox_name(kind), mailbox->pushed, mailbox->popped, mailbox->refused,
                  totals_rate(totals, mailbox->pushed), mailbox->depth, mailbox->capacity,

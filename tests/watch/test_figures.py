@@ -80,14 +80,15 @@ class Figures(WatchCase):
             self.assertIn("times the insight", self.done.stdout)
 
     def test_shed_tiles_are_counted_by_cause(self):
-        words = ("--live", "--frames", 150, "--ttl", 1, "--work", 50_000, "--metrics", self.metrics)
-        decisions, summary = self.play(*words)
-        focus, metrics = summary["focus"], Metrics(self.metrics)
-        self.assertGreater(focus["expired"], 0)
-        self.assertEqual(focus["demoted_no_slot"], sum(line["rank"] < 0 for line in decisions))
-        self.assertEqual(focus["demoted"], focus["demoted_no_slot"] + focus["demoted_no_room"])
-        for cause in "expired", "demoted_no_slot", "demoted_no_room", "lost":
-            self.assertEqual(metrics.one("tiles_shed_total", cause=cause), focus[cause])
+        for ttl, expected in (1, "expired"), (1000, "demoted"):
+            words = ("--live", "--frames", 150, "--ttl", ttl, "--focus", 4, "--work", 50_000)
+            decisions, summary = self.play(*words, "--metrics", self.metrics)
+            focus, metrics = summary["focus"], Metrics(self.metrics)
+            self.assertGreater(focus[expected], 0)
+            self.assertEqual(focus["demoted_no_slot"], sum(line["rank"] < 0 for line in decisions))
+            self.assertEqual(focus["demoted"], focus["demoted_no_slot"] + focus["demoted_no_room"])
+            for cause in "expired", "demoted_no_slot", "demoted_no_room", "lost":
+                self.assertEqual(metrics.one("tiles_shed_total", cause=cause), focus[cause])
 
     def test_metrics_are_replaced_while_every_source_is_stalled(self):
         for live in (), ("--live",):

@@ -10,7 +10,7 @@ import time
 from support import BACKEND, main
 from watching import PATIENCE_S, Film, WatchCase
 
-COLOURS = [(59, 142, 240), (245, 138, 36), (47, 184, 122)]
+COLOURS = [(59, 142, 240), (245, 138, 36), (232, 88, 168)]
 
 
 class Overlay(WatchCase):

@@ -21,7 +21,7 @@ class Report(WatchCase):
             for y, row in enumerate(rows):
                 for x, level in enumerate(row):
                     inside = min(cell, source["width"] - x * cell) * min(cell, source["height"] - y * cell)
-                    maps.append((level, min(1, areas[x, y] / inside / source["frames"])))
+                    maps.append((level, areas[x, y] / inside / source["frames"]))
         peak = max(share for _, share in maps)
         self.assertAlmostEqual(float(re.search(r'id="peak">([\d.]+)%', page.text)[1]), peak * 100, delta=0.6)
         self.assertLessEqual(max(abs(level - 32 * math.sqrt(share / peak)) for level, share in maps), 1)
