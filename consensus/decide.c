@@ -82,8 +82,16 @@ static uint64_t name_of(const mfab_choice_t *choice) {
   return (uint64_t)choice->producer << MFAB_TILE_BITS | choice->tile;
 }
 
-/* Adds the decision to the digest and to the producers' counts, and its newcomers to the churn. */
-static void remember(mfab_decider_t *decider) {
+static void add_to_digest(mfab_decider_t *decider) {
+  uint64_t digest = decider->digest + decider->decision.flags + 1;
+  for (uint32_t i = 0; i < decider->decision.count; i++)
+    digest = (digest ^ decider->chosen.keys[i]) * odd_multiplier + (uint32_t)decider->choices[i].rank;
+  decider->digest = mfab_scramble(digest);
+}
+
+void mfab_decider_count(mfab_decider_t *decider) {
+  if (!decider->uncounted)
+    return;
   const mfab_choice_t *choices = decider->choices;
   uint32_t count = decider->decision.count;
   uint32_t shift = 64 - decider->chain_bits;
@@ -91,7 +99,6 @@ static void remember(mfab_decider_t *decider) {
   struct mfab_seen *seen = decider->seen;
   uint64_t *chosen_of = decider->chosen_of;
   const int16_t *index_of = decider->charter->index_of;
-  uint64_t digest = decider->digest + decider->decision.flags + 1;
   uint64_t churn = 0;
   for (uint32_t i = 0; i < count; i++) {
     uint64_t name = name_of(&choices[i]);
@@ -100,7 +107,6 @@ static void remember(mfab_decider_t *decider) {
       entry = seen[entry].next;
     churn += !entry;
     chosen_of[index_of[choices[i].producer]]++;
-    digest = (digest ^ decider->chosen.keys[i]) * odd_multiplier + (uint32_t)choices[i].rank;
   }
   memset(chains, 0, sizeof *chains << decider->chain_bits);
   for (uint32_t i = 0; i < count; i++) {
@@ -109,7 +115,7 @@ static void remember(mfab_decider_t *decider) {
     *chain = i + 1;
   }
   decider->totals.churn += churn;
-  decider->digest = mfab_scramble(digest);
+  decider->uncounted = false;
 }
 
 mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, const bool *present) {
@@ -119,6 +125,7 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   uint32_t ranks = decider->charter->terms.ranks;
   uint32_t count = tally->head.candidates;
   uint64_t round = mfab_decider_rounds(decider);
+  mfab_decider_count(decider);
   decider->decision = (mfab_decision_t){round, tally->head.flags, count, decider->choices};
   decider->chosen = mfab_select(&decider->selector, tally, decider->choices);
 
@@ -131,6 +138,7 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   decider->totals.in_flight += placed;
   decider->totals.ended[MFAB_DEMOTED] += count - placed;
   decider->totals.unplaced += count - placed;
-  remember(decider);
+  decider->uncounted = true;
+  add_to_digest(decider);
   return MFAB_OK;
 }

@@ -31,7 +31,8 @@ typedef struct mfab_decider {
   mfab_choice_t *choices;
   mfab_ballot_t chosen; /* the choices' keys and tags; may point into the tally */
 
-  /* The last decision's tiles, as a hash set with chains. Entry 0 ends a chain. */
+  bool uncounted; /* the churn and `chosen_of` lack the last decision */
+  /* The last counted decision's tiles, as a hash set with chains. Entry 0 ends a chain. */
   struct mfab_seen {
     uint64_t name : 40;
     uint64_t next : 24;
@@ -46,6 +47,10 @@ void mfab_decider_free(mfab_decider_t *decider);
 
 /* Counts the tally's tiles and, if it is a round's, decides it. `present` marks the ranks that cast it. */
 mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, const bool *present);
+
+/* Brings the churn and `chosen_of` up to date. No decision needs them, so this can wait for an idle moment.
+ */
+void mfab_decider_count(mfab_decider_t *decider);
 
 /* The rounds decided so far. */
 static inline uint64_t mfab_decider_rounds(const mfab_decider_t *decider) {

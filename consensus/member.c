@@ -110,6 +110,10 @@ const mfab_decider_t *mfab_member_decider(const mfab_member_t *member) {
   return &member->decider;
 }
 
+void mfab_member_count(mfab_member_t *member) {
+  mfab_decider_count(&member->decider);
+}
+
 mfab_books_t *mfab_member_books(mfab_member_t *member) {
   return member->books;
 }

@@ -25,6 +25,8 @@ mfab_status_t mfab_member_create(const mfab_charter_t *charter, uint32_t rank, m
 void mfab_member_destroy(mfab_member_t *member);
 
 const mfab_decider_t *mfab_member_decider(const mfab_member_t *member);
+/* As mfab_decider_count. */
+void mfab_member_count(mfab_member_t *member);
 /* Tell them of each tile that is handed over, before the next ballot, and of its end. */
 mfab_books_t *mfab_member_books(mfab_member_t *member);
 

@@ -36,6 +36,7 @@ static void describe_trust(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
 }
 
 mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
+  mfab_member_count(rounds->member);
   const mfab_totals_t *totals = &rounds->decider->totals;
   const mfab_counts_t *counts = mfab_board_counts(rounds->board);
   mfab_status_t status = mfab_telemetry_count(rounds->fabric, rounds->signals.outbox, &telemetry->signals);
@@ -59,6 +60,7 @@ mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *tele
 mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats) {
   if (!rounds)
     return mfab_fail_null(__func__, "the rounds' handle");
+  mfab_member_count(rounds->member);
   const mfab_totals_t *totals = &rounds->decider->totals;
   const mfab_counts_t *counts = mfab_board_counts(rounds->board);
   mfab_rounds_stats_t ours = {.size = sizeof ours,
@@ -76,33 +78,4 @@ mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_sta
                               .signals_ignored = counts->ignored,
                               .ballot_bytes = rounds->postbox.bytes_received};
   return mfab_sized_write(stats, &ours, sizeof ours);
-}
-
-mfab_status_t mfab_rounds_get_analysed(const mfab_rounds_t *rounds, int rank, uint64_t *analysed) {
-  if (!rounds || !analysed)
-    return mfab_fail_null(__func__, rounds ? "the place for the count" : "the rounds' handle");
-  if (rank < 0 || rank >= mfab_fabric_ranks(rounds->fabric))
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d", __func__, rank);
-  *analysed = rounds->decider->analysed_by[rank];
-  return MFAB_OK;
-}
-
-mfab_status_t mfab_rounds_get_trust(const mfab_rounds_t *rounds, mfab_trust_kind_t kind, uint32_t id,
-                                    float *trust) {
-  if (!rounds || !trust)
-    return mfab_fail_null(__func__, rounds ? "the place for the trust" : "the rounds' handle");
-  const mfab_charter_t *charter = rounds->charter;
-  const mfab_decider_t *decider = rounds->decider;
-  uint32_t fixed = 0;
-  if (kind == MFAB_TRUST_OBSERVER && id < charter->terms.observers)
-    fixed = decider->selector.observers.trust[id];
-  else if (kind == MFAB_TRUST_PRODUCER && mfab_charter_knows(charter, id))
-    fixed = decider->selector.producers[charter->index_of[id]].trust;
-  else if (kind == MFAB_TRUST_RANK && id < charter->terms.ranks)
-    fixed = decider->ranks[id].trust;
-  else
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no observer, producer or rank %u of kind %d", __func__,
-                     id, (int)kind);
-  *trust = trust_of(fixed);
-  return MFAB_OK;
 }

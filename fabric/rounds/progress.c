@@ -64,8 +64,10 @@ static mfab_status_t begin_shortlist(mfab_rounds_t *rounds, mfab_stream_t stream
   if (!round->attempted)
     mfab_trace_step(&round->range, "shortlist", rounds->signals.round);
   round->attempted = true;
-  return status == MFAB_OK ? begin_pass(rounds, MFAB_PASS_SHORTLIST, !round->by_map && round->pushed, stream)
-                           : status;
+  if (status == MFAB_OK)
+    status = begin_pass(rounds, MFAB_PASS_SHORTLIST, !round->by_map && round->pushed, stream);
+  mfab_member_count(rounds->member); /* while the GPU works */
+  return status;
 }
 
 static void time_signals(mfab_rounds_t *rounds, uint64_t heard_own) {

@@ -236,6 +236,7 @@ static void vote(simulation_t *simulation, rank_t *rank) {
   read_inbox(simulation, rank);
   uint64_t round = mfab_decider_rounds(decider);
   require(mfab_member_take(rank->member) >= 0);
+  mfab_member_count(rank->member);
   if (mfab_decider_rounds(decider) > round)
     hand_over(simulation, rank, decider);
   round = mfab_decider_rounds(decider);

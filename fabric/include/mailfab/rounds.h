@@ -66,8 +66,6 @@ typedef struct mfab_rounds_stats {
   uint64_t ballot_bytes;    /* received by this rank */
 } mfab_rounds_stats_t;
 
-typedef enum mfab_trust_kind { MFAB_TRUST_OBSERVER, MFAB_TRUST_PRODUCER, MFAB_TRUST_RANK } mfab_trust_kind_t;
-
 /* Collective. A fabric has one at a time, and destroys it when it closes. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                                           mfab_rounds_t **rounds);
@@ -104,12 +102,8 @@ MFAB_API mfab_status_t mfab_round_hand_over(mfab_rounds_t *rounds, const mfab_it
  * has ended and is counted on every rank; work in between. The deadline runs while no tile ends. */
 MFAB_API mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds);
 
+/* Cheap enough for every round. <mailfab/telemetry.h> has more, and the trust. */
 MFAB_API mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats);
-/* The part of `analysed` that was this rank's work. It is the same on every rank, and outlives that one. */
-MFAB_API mfab_status_t mfab_rounds_get_analysed(const mfab_rounds_t *rounds, int rank, uint64_t *analysed);
-/* Trust runs from 0 to 1, and is the same on every rank. */
-MFAB_API mfab_status_t mfab_rounds_get_trust(const mfab_rounds_t *rounds, mfab_trust_kind_t kind, uint32_t id,
-                                             float *trust);
 
 MFAB_END_DECLS
 #endif
