@@ -27,7 +27,6 @@ typedef struct camera {
   camera_facts_t facts;
   uint32_t tiles;   /* that can be chosen */
   uint64_t records; /* of signals, for each frame */
-  uint64_t chosen;
   bool ended;
   uint64_t final_frames;                    /* as its home announced them, if it has `ended` elsewhere */
   uint64_t frame_numbers[MFAB_OPEN_ROUNDS]; /* in the open rounds */
@@ -70,7 +69,6 @@ typedef struct job {
   watch_t *watch;
 
   output_t decisions;
-  output_t summary;
   double seconds;
   uint64_t rounds_played;
   bool interrupted;

@@ -51,7 +51,6 @@ static mfab_status_t signal_round(play_t *play) {
 
 static void log_choice(job_t *job, const mfab_decision_t *decision, const mfab_choice_t *choice,
                        const mfab_tile_t *tile) {
-  job->cameras[tile->source].chosen++;
   truth_find(&job->truth, tile->source, tile->frame, tile->rect, true);
   output_print(&job->decisions,
                "{\"round\":%" PRIu64 ",\"source\":%u,\"frame\":%" PRIu64

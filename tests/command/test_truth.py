@@ -1,6 +1,6 @@
 """A truth file reads the same however it was saved, or gets a message with its line."""
 
-from support import Case, centres, mailfab, main, tiles
+from support import Case, centres, mailfab, main, tiles, whole
 
 HEADER = ["frame", "x", "y", "w", "h"]
 
@@ -26,9 +26,9 @@ class Truth(Case):
         recall = self.recall(table([HEADER, *self.boxes, (500, 1, 1, 5, 5)]))
         expected = centres(self.chosen, self.boxes)
         self.assertTrue(0.2 < expected < 0.95)
-        self.assertEqual(
-            recall, {"boxes": 100, "centres": round(expected, 4), "random_centres": round(4 / 24, 4)}
-        )
+        self.assertAlmostEqual(recall.pop("gain"), expected * 24 / 4, places=2)
+        shares = {"centres": expected, "whole": whole(self.chosen, self.boxes), "random_centres": 4 / 24}
+        self.assertEqual(recall, {"boxes": 100} | {key: round(share, 4) for key, share in shares.items()})
         self.assertEqual(tiles(self.chosen), tiles(self.play(*self.words)[0]))
 
     def test_every_way_of_saving_it(self):
