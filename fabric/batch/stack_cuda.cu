@@ -54,8 +54,9 @@ mfab_status_t check(cudaError_t result, const char *what) {
 
 mfab_status_t launch(const stack_plan_t *plan, cudaStream_t stream) {
   void *arguments[] = {const_cast<stack_plan_t *>(plan)};
+  const void *kernel = reinterpret_cast<const void *>(stack);
   dim3 grid(std::clamp(plan->slot_bytes / BLOCK_BYTES, 1U, MOST_BLOCKS / plan->count), plan->count);
-  return check(cudaLaunchKernel(stack, grid, dim3(BLOCK_THREADS), arguments, 0, stream), "the launch");
+  return check(cudaLaunchKernel(kernel, grid, dim3(BLOCK_THREADS), arguments, 0, stream), "the launch");
 }
 
 } // namespace

@@ -1,0 +1,25 @@
+# mailfab_pytest(NAME BACKEND RANKS FILE...)
+function(mailfab_pytest name backend ranks)
+  set(labels ${backend} python)
+  set(name python_${name}.${backend})
+  if(ranks GREATER 1)
+    string(APPEND name .np${ranks})
+    list(APPEND labels mpi)
+  endif()
+  list(TRANSFORM ARGN REPLACE ".+" "test_\\0.py")
+  mailfab_script(${name} "${labels}" run.py ${backend} ${ranks} ${ARGN})
+endfunction()
+
+# Files that share a process share the import of the frameworks, which takes longer than their tests.
+set(alone dlpack focus peripheral batch lifetimes waits vision)
+set(together fabric rounds manual)
+mailfab_pytest(alone cpu 1 ${alone} ${together} surface growth)
+mailfab_pytest(alone cuda 1 ${alone} ${together})
+foreach(backend cpu cuda)
+  mailfab_pytest(fabric ${backend} 2 ${together})
+  mailfab_pytest(processes ${backend} 1 exits jobs)
+endforeach()
+
+# These read the GPU's free memory, and race its streams.
+mailfab_pytest(whole_gpu cuda 1 streams growth)
+set_property(TEST python_whole_gpu.cuda PROPERTY RUN_SERIAL ON)

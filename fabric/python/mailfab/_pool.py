@@ -12,6 +12,8 @@ from ._native import Block
 class Pool(Resource):
     """Equal blocks of device memory. On a fabric's device, peers read them without a copy."""
 
+    block_bytes: int
+
     def __init__(self, device: Device, block_bytes: int, blocks: int) -> None:
         self._handle = _native.pool_create(device._handle, block_bytes, blocks)
         self._device = device

@@ -5,7 +5,6 @@ import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -91,6 +90,7 @@ class Rounds(Resource):
         self._tiles = sum(producers.values())
         self._live = live
         self._round = 0
+        self._signals: PeripheralMailbox | None = None
         self._signalled = 0
         self._maps: deque[object] = deque()  # of the rounds that await their decisions
         fabric._borrowed[self._handle] = self._maps
@@ -100,16 +100,20 @@ class Rounds(Resource):
         """The number of the round that is open for signals, from 0."""
         return self._round
 
-    @cached_property
+    @property
     def signals(self) -> PeripheralMailbox:
         """Where this rank's own kernels or code push mfab_signal_t records."""
-        handle = _native.rounds_signals(self._handle)
-        return PeripheralMailbox.__new__(PeripheralMailbox)._adopt(self._fabric.device, handle, _SIGNAL.size)
+        if self._signals is None:  # rounds that are never asked for it do not watch it
+            mailbox = PeripheralMailbox.__new__(PeripheralMailbox)
+            self._signals = mailbox._adopt(
+                self._fabric.device, _native.rounds_signals(self._handle), _SIGNAL.size
+            )
+        return self._signals
 
     def signal(
         self, producer: int, scores: Iterable[float], *, observer: int = 0, first_tile: int = 0
     ) -> None:
-        """Scores a run of any rank's tiles for the open round, from the host. Scores run from 0 to 1."""
+        """Scores a run of any rank's tiles from 0 to 1 for the open round, from the host. -1 is no score."""
         listed = list(scores.tolist() if hasattr(scores, "tolist") else scores)
         records = bytearray()
         try:

@@ -52,6 +52,10 @@ class Vision(Resource):
     `weights` and `min_score` are what its four observers need of the rounds.
     """
 
+    cameras: dict[int, CameraInfo]
+    weights: dict[str, float]
+    min_score: float
+
     def __init__(
         self,
         device: Device,

@@ -1,0 +1,228 @@
+#!/usr/bin/env python3
+"""Hands CUDA tensors from one process to another, by mailfab and by torch.multiprocessing.Queue.
+
+Prints the rows as JSON, without MPS and then under a private MPS daemon. Exit status 77 means no PyTorch or
+no GPU. Both ways send the same ready tiles, and their readers treat each alike: take it as a torch.Tensor,
+check its number and address, and let it go. What lies at those addresses is checked after the clock stops.
+"""
+
+import importlib.util
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+SKIPPED = 77
+TILES = 64  # and so many make a batch
+SUPPORT = Path(__file__).resolve().parent.parent / "support"
+# For each trial. The first of the trials warms up.
+COUNTS = {"mailfab": {"single": 12800, "batch": 51200}, "queue": {"single": 640, "batch": 640}}
+TRIPS = {"mailfab": 2000, "queue": 150}
+TRIALS = 4
+
+
+def make_tiles(backend: str) -> Any:
+    import torch
+
+    side = 256 if backend == "cuda" else 16
+    return torch.arange(TILES * 3 * side * side, dtype=torch.int32, device=backend).view(TILES, 3, side, side)
+
+
+class Checker:
+    def __init__(self) -> None:
+        self.expected = 0
+        self.wrong = 0
+        self.first: dict[int, Any] = {}
+        self.addresses: dict[int, int] = {}
+
+    def see(self, number: int, tile: Any) -> None:
+        if number < TILES:
+            self.first[number], self.addresses[number] = tile, tile.data_ptr()
+        self.wrong += number != self.expected or tile.data_ptr() != self.addresses[number % TILES]
+        self.expected += 1
+
+    def count_wrong(self, sent: int, backend: str) -> int:
+        tiles = make_tiles(backend)
+        changed = sum(not tile.equal(tiles[number]) for number, tile in self.first.items())
+        return self.wrong + changed + abs(sent - self.expected)
+
+
+def plan(way: str, scale: int) -> list[tuple[str, int]]:
+    trials = [(mode, max(count // scale // TILES, 1) * TILES) for mode, count in COUNTS[way].items()] * TRIALS
+    return [*trials, ("trip", max(TRIPS[way] // scale, 10))]
+
+
+def measure(way: str, scale: int, send: Callable[[str, int, int], None]) -> dict[str, float]:
+    """`send(mode, first, count)` returns once the reader has let go of those tensors."""
+    samples: dict[str, list[float]] = {"single": [], "batch": [], "trip": []}
+    first = 0
+    for mode, count in plan(way, scale):
+        for part in [1] * count if mode == "trip" else [count]:
+            start = time.perf_counter()
+            send(mode, first, part)
+            samples[mode].append((time.perf_counter() - start) * 1e6 / part)
+            first += part
+    return {mode: statistics.median(times[len(times) // TRIALS :]) for mode, times in samples.items()}
+
+
+def read_queue(inbox: Any, replies: Any, options: Namespace) -> None:
+    checker = Checker()
+    while (message := inbox.get()) is not None:
+        first, tiles, wants_reply = message
+        for number, tile in enumerate(tiles, first):
+            checker.see(number, tile)
+        del message, tiles, tile
+        if wants_reply:
+            replies.put(True)
+    wrong = checker.count_wrong(sum(count for _, count in plan("queue", options.scale)), options.backend)
+    del checker
+    replies.put(wrong)
+
+
+def time_queue(inbox: Any, replies: Any, tiles: list[Any], scale: int) -> tuple[dict[str, float], int]:
+    def send(mode: str, first: int, count: int) -> None:
+        step = TILES if mode == "batch" else 1
+        for number in range(first, first + count, step):
+            inbox.put(
+                (number, tiles if step > 1 else [tiles[number % TILES]], number + step == first + count)
+            )
+        replies.get(timeout=60)
+
+    times = measure("queue", scale, send)
+    inbox.put(None)
+    return times, replies.get(timeout=60)
+
+
+def read_mailfab(fabric: Any, options: Namespace) -> int:
+    import torch
+
+    checker = Checker()
+    focus, see = fabric.focus, checker.see
+    total = 0
+    for mode, count in plan("mailfab", options.scale):
+        total += count
+        while checker.expected < total:
+            if mode == "batch":
+                with focus.pop_bulk(min(TILES, total - checker.expected)) as batch:
+                    for lease in batch:
+                        see(lease.tag, lease.to(torch))
+            else:
+                with focus.pop() as lease:
+                    see(lease.tag, lease.to(torch))
+    fabric.agree()
+    return checker.count_wrong(total, options.backend)
+
+
+def time_mailfab(fabric: Any, tiles: list[Any], scale: int) -> dict[str, float]:
+    def send(mode: str, first: int, count: int) -> None:
+        ended: list[object] = []
+        last = first + count - 1
+        if mode == "batch":
+            for number in range(first, last + 1 - TILES, TILES):
+                fabric.send_bulk(1, tiles, tag=range(number, number + TILES))
+        for number in range(last + 1 - TILES if mode == "batch" else first, last):
+            fabric.send(1, tiles[number % TILES], tag=number)
+        fabric.send(1, tiles[last % TILES], tag=last, on_end=lambda *end: ended.append(end))
+        while not ended:
+            fabric.progress()
+
+    times = measure("mailfab", scale, send)
+    fabric.agree()
+    return times
+
+
+def rows_of(
+    ours: dict[str, float], theirs: dict[str, float], wrong: int, suffix: str
+) -> list[dict[str, Any]]:
+    names = {"single": "python.tensors", "batch": "python.batches", "trip": "python.round_trip"}
+    return [
+        {
+            "name": name + suffix,
+            "value": round(ours[mode] if mode == "trip" else 1 / ours[mode], 5),
+            "unit": "us" if mode == "trip" else "M/s",
+            "baseline": "torch.multiprocessing.Queue",
+            "baseline_value": round(theirs[mode] if mode == "trip" else 1 / theirs[mode], 5),
+            "ratio": round(theirs[mode] / ours[mode], 2),
+            "wrong": wrong,
+        }
+        for mode, name in names.items()
+    ]
+
+
+def run_rank(options: Namespace) -> None:
+    import mailfab
+    import torch
+    import torch.multiprocessing
+
+    # The queue's reader is forked before CUDA and MPI start, and sleeps while mailfab is timed.
+    torch.set_num_threads(1)
+    context = torch.multiprocessing.get_context("fork")
+    inbox, replies = context.Queue(), context.Queue()
+    reader = context.Process(target=read_queue, args=(inbox, replies, options), daemon=True)
+    if mailfab.launcher_rank() == 0:
+        reader.start()
+    if options.backend == "cuda" and not torch.cuda.is_available():
+        print("[]" if mailfab.launcher_rank() == 0 else "")
+        return
+    with mailfab.Fabric(backend=options.backend) as fabric:
+        if fabric.rank == 1:
+            fabric.allgather(str(read_mailfab(fabric, options)).encode())
+            return
+        memory = make_tiles(options.backend)
+        lent = memory if options.backend == "cuda" else fabric.device.zeros(memory.shape, "int32").to(torch)
+        with mailfab.Region(fabric, lent.copy_(memory)):
+            fabric.device.finish()
+            ours = time_mailfab(fabric, list(lent), options.scale)
+            wrong = int(fabric.allgather(b"")[1]) + fabric.stats().bytes_device_copy // lent[0].nbytes
+    theirs, their_wrong = time_queue(inbox, replies, list(memory), options.scale)
+    reader.join()
+    print(json.dumps(rows_of(ours, theirs, wrong + their_wrong, options.suffix)))
+
+
+def skip(reason: str) -> None:
+    print(f"skipped: {reason}", file=sys.stderr)
+    sys.exit(SKIPPED)
+
+
+def run_job(options: Namespace, suffix: str) -> list[object]:
+    command = [SUPPORT / "with-mps"] if suffix else []
+    job = subprocess.run(
+        [*command, SUPPORT / "ranks", "2", sys.executable, __file__, *sys.argv[1:], f"--suffix={suffix}"],
+        stdout=subprocess.PIPE,
+        env=os.environ | {"MAILFAB_TEST_LIMIT": "120"},
+        text=True,
+    )
+    if suffix and job.returncode == SKIPPED:
+        print(job.stdout, end="", file=sys.stderr)
+        return []
+    if job.returncode != 0:
+        sys.exit(f"the ranks ended with status {job.returncode}")
+    return json.loads(job.stdout) or skip("PyTorch sees no GPU")
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--backend", choices=["cuda", "cpu"], default="cuda", help="cpu only tests this script"
+    )
+    parser.add_argument("--scale", type=int, default=1, help="divides the counts")
+    parser.add_argument("--suffix", help="run as one of the two ranks, and end the rows' names with this")
+    options = parser.parse_args()
+    if options.suffix is not None:
+        run_rank(options)
+        return
+    for module in ("torch", "mailfab"):
+        if not importlib.util.find_spec(module):
+            skip(f"{module} is not installed")
+    suffixes = ["", ".mps"] if options.backend == "cuda" else [""]
+    print(json.dumps([row for suffix in suffixes for row in run_job(options, suffix)], indent=1))
+
+
+if __name__ == "__main__":
+    main()
