@@ -1,10 +1,11 @@
 #include "launch/watch/gallery.h"
+#include "launch/now.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { ID_BYTES = sizeof(uint32_t), FIRST_RETAKE = 16, PIXELS_A_CELL = 5 };
+enum { ID_BYTES = sizeof(uint32_t), RETAKE_FACTOR = 16, MOST_LIVE_US = 10000, PIXELS_A_CELL = 5 };
 
 static mfab_status_t out_of_memory(void) {
   return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the report");
@@ -111,21 +112,21 @@ static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfa
   return status;
 }
 
-/* Many videos start black, so the first picture is replaced at frames 16, 256, 4,096 and so on. */
-static bool is_due(uint64_t frame) {
-  while (frame >= FIRST_RETAKE * FIRST_RETAKE && frame % FIRST_RETAKE == 0)
-    frame /= FIRST_RETAKE;
-  return frame == 0 || frame == FIRST_RETAKE;
-}
-
+/* Many videos start black, so the first picture is replaced at frames 16, 256, 4,096 and so on. A live run
+ * must not fall behind, so it leaves some for its next rounds. */
 mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames, int writer) {
   const job_t *job = gallery->job;
+  double enough_us = job->options->live ? now_us() + MOST_LIVE_US : INFINITY;
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = (uint32_t)job->rank; status >= 0 && i < gallery->count;
-       i += (uint32_t)job->ranks, frames++)
-    if (frames->data && is_due(gallery->exhibits[i].frames_seen++) &&
-        (status = take_picture(gallery, i, frames)) >= 0)
+       i += (uint32_t)job->ranks, frames++) {
+    exhibit_t *exhibit = &gallery->exhibits[i];
+    if (!frames->data || exhibit->frames_seen++ < exhibit->next_picture || now_us() > enough_us)
+      continue;
+    exhibit->next_picture = RETAKE_FACTOR * (exhibit->next_picture > 0 ? exhibit->next_picture : 1);
+    if ((status = take_picture(gallery, i, frames)) >= 0)
       status = send_picture(gallery, i, writer);
+  }
   return status;
 }
 

@@ -20,6 +20,7 @@ typedef struct exhibit {
   heat_t heat;
   image_t letter; /* the source's id in 4 bytes, and a JPEG; empty until its home has had a frame */
   uint64_t frames_seen;
+  uint64_t next_picture; /* the frame from which it is due */
 } exhibit_t;
 
 typedef struct gallery {

@@ -87,8 +87,10 @@ static void draw_number(const picture_t *view, mfab_rect_t room, bool at_top, ui
 
 void mosaic_draw_tile(const picture_t *view, const camera_facts_t *source, mfab_rect_t rect, int rank) {
   mfab_rect_t box = {.x = rect.x * view->width / source->width, .y = rect.y * view->height / source->height};
-  box.width = (uint32_t)fmax(1, (rect.x + rect.width) * view->width / source->width - box.x);
-  box.height = (uint32_t)fmax(1, (rect.y + rect.height) * view->height / source->height - box.y);
+  uint32_t right = (rect.x + rect.width) * view->width / source->width;
+  uint32_t bottom = (rect.y + rect.height) * view->height / source->height;
+  box.width = right > box.x ? right - box.x : 1;
+  box.height = bottom > box.y ? bottom - box.y : 1;
   uint32_t line = box.width >= 16 && box.height >= 16 ? 2 : 1;
   pixel_t colour = rank_colour(rank);
   if (rank >= 0)

@@ -36,7 +36,7 @@ static void fill_ramp(ramp_t *ramp) {
 
 static void write_base64(image_t image, output_t *to) {
   static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  for (size_t at = 0; at < image.bytes; at += 3) {
+  for (size_t at = 0; image.data && at < image.bytes; at += 3) {
     size_t left = image.bytes - at;
     uint32_t bits = (uint32_t)image.data[at] << 16 | (left > 1 ? (uint32_t)image.data[at + 1] << 8 : 0) |
                     (left > 2 ? image.data[at + 2] : 0);
