@@ -10,7 +10,6 @@ enum {
   DEFAULT_CAPACITY = 65536,
   LEAST_SEGMENTS = 128, /* keeps the slack under 2% */
   LOG_SEGMENT = 10,
-
 };
 
 _Static_assert(sizeof(mfab_ring_control_t) <= MFAB_PORCH_BYTES, "statistics are read through a porch");
@@ -53,9 +52,9 @@ static mfab_status_t allocate(mfab_pbm_t *pbm) {
     status = mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, MFAB_PORCHES * porch_stride, &pbm->pinned);
   if (status < 0)
     return status;
-  ring->records = pbm->memory;
-  ring->control = (mfab_ring_control_t *)(ring->records + record_bytes);
-  ring->tallies = (uint64_t *)(ring->control + 1);
+  ring->control = pbm->memory;
+  ring->records = (unsigned char *)(ring->control + 1);
+  ring->tallies = (uint64_t *)(ring->records + record_bytes);
   for (size_t i = 0; i < MFAB_PORCHES; i++) {
     unsigned char *bytes = (unsigned char *)pbm->pinned + i * porch_stride;
     pbm->porches[i] = (mfab_porch_t){PTHREAD_MUTEX_INITIALIZER, (uint64_t *)(bytes + porch_bytes), bytes};
@@ -144,7 +143,7 @@ static mfab_status_t join(mfab_pbm_t *pbm, mfab_delivery_t delivery, mfab_subscr
     return mfab_fail(MFAB_ERR_LIMIT, "a mailbox has at most %d subscriptions", MFAB_PBM_MAX_SUBSCRIPTIONS);
   mfab_ring_change_t change = {.ring = pbm->ring, .order = MFAB_RING_JOIN};
   change.ring.side = (uint16_t)(index + 1);
-  change.ring.lossy = delivery == MFAB_LOSSY;
+  change.ring.lossy = delivery == MFAB_DELIVERY_LOSSY;
   mfab_status_t status = change_sides(pbm, change, stream);
   if (status < 0)
     return status;
@@ -158,7 +157,7 @@ mfab_status_t mfab_pbm_subscribe(mfab_pbm_t *pbm, mfab_delivery_t delivery,
                                  mfab_subscription_t **subscription, mfab_stream_t stream) {
   if (!pbm || !subscription)
     return mfab_fail_null(__func__, pbm ? "the place for the subscription" : "the mailbox");
-  if ((unsigned)delivery > MFAB_LOSSY)
+  if ((unsigned)delivery > MFAB_DELIVERY_LOSSY)
     return mfab_fail(MFAB_ERR_ARGUMENT, "there is no delivery %d", (int)delivery);
   pthread_mutex_lock(&pbm->lock);
   mfab_status_t status = join(pbm, delivery, subscription, stream);

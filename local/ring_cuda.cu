@@ -12,8 +12,8 @@ using mfab::detail::copy_words;
 using mfab::detail::span_words;
 
 constexpr unsigned BLOCK = 512;
-constexpr unsigned COPY_BLOCK = 256;
-constexpr size_t CHUNK_WORDS = COPY_BLOCK * 4;
+constexpr int COPY_DEPTH = 2; /* many short blocks keep DRAM busier than few deep ones */
+constexpr size_t CHUNK_WORDS = BLOCK * COPY_DEPTH;
 constexpr size_t ONE_BLOCK_BYTES = 128 << 10; /* beyond this, three launches beat one */
 constexpr unsigned BLOCKS_PER_MULTIPROCESSOR = 512;
 constexpr unsigned CLAIMS = 64;
@@ -28,12 +28,13 @@ struct long_claim {
 struct pusher : mfab::producer {
   using producer::producer;
 
+  template <int Depth>
   __device__ static void move(const mfab_transfer_t &job, const span_words &ring, size_t first,
                               size_t words) {
     auto store = [&](size_t i, uint4 word) { mfab::detail::store_slot(ring + (first + i), word); };
     if (job.payload_bytes == job.ring.record_bytes) {
       const uint4 *from = reinterpret_cast<const uint4 *>(job.buffer) + first;
-      copy_words(
+      copy_words<Depth>(
           words, threadIdx.x, blockDim.x, [&](size_t i) { return from[i]; }, store);
       return;
     }
@@ -54,9 +55,10 @@ struct pusher : mfab::producer {
 struct popper : mfab::consumer {
   using consumer::consumer;
 
+  template <int Depth>
   __device__ static void move(const mfab_transfer_t &job, const span_words &ring, size_t first,
                               size_t words) {
-    copy_words(
+    copy_words<Depth>(
         words, threadIdx.x, blockDim.x, [&](size_t i) { return mfab::detail::load_slot(ring + (first + i)); },
         [&](size_t i, uint4 word) {
           reinterpret_cast<uint4 *>(job.buffer)[first + i] = word;
@@ -73,8 +75,6 @@ struct popper : mfab::consumer {
 template <class End>
 __device__ void conclude(End &side, const mfab_transfer_t &job, mfab::span slots) {
   uint32_t moved = side.end(job, slots);
-  if (slots.count >> job.ring.log_segment > 32 && !job.ring.lossy)
-    mfab::block().lead([&](mfab_team_t team) { mfab_ring_hasten(&job.ring, team, slots); });
   if (threadIdx.x == 0)
     mfab_store_release_system(job.moved, moved);
 }
@@ -92,19 +92,19 @@ __global__ void __launch_bounds__(BLOCK) begin_transfer(mfab_transfer_t job, lon
     claim->slots = slots;
   if (__syncthreads_or(hands_on))
     return;
-  End::move(job, ring, 0, ring.count);
+  End::template move<4>(job, ring, 0, ring.count);
   conclude(side, job, slots);
 }
 
 template <class End>
-__global__ void __launch_bounds__(COPY_BLOCK)
+__global__ void __launch_bounds__(BLOCK)
     copy_transfer(mfab_transfer_t job, const long_claim *claim, uint64_t id) {
   long_claim found = *claim;
   if (found.owner != id)
     return;
   span_words ring(job.ring, found.slots);
   for (size_t first = blockIdx.x * CHUNK_WORDS; first < ring.count; first += gridDim.x * CHUNK_WORDS)
-    End::move(job, ring, first, mfab_min(CHUNK_WORDS, ring.count - first));
+    End::template move<COPY_DEPTH>(job, ring, first, mfab_min(CHUNK_WORDS, ring.count - first));
 }
 
 template <class End>
@@ -168,7 +168,7 @@ mfab_status_t launch_transfer(mfab_pbm_t *pbm, const mfab_transfer_t &job, cudaS
   size_t blocks = std::min<size_t>((bytes / 16 + CHUNK_WORDS - 1) / CHUNK_WORDS,
                                    pbm->device->info.multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
   begin_transfer<End><<<1, BLOCK, 0, stream>>>(job, claim, id);
-  copy_transfer<End><<<blocks, COPY_BLOCK, 0, stream>>>(job, claim, id);
+  copy_transfer<End><<<blocks, BLOCK, 0, stream>>>(job, claim, id);
   end_transfer<End><<<1, BLOCK, 0, stream>>>(job, claim, id);
   return launched();
 }

@@ -19,7 +19,7 @@ public:
     mfab_pbm_options_t options = {sizeof options, capacity, record_bytes};
     mfab_status_t status = mfab_pbm_create(local->device, &options, &pbm_);
     for (uint32_t i = 0; status >= 0 && i < readers; i++)
-      if ((status = mfab_pbm_subscribe(pbm_, MFAB_RELIABLE, &subscriptions[i], local->stream)) >= 0)
+      if ((status = mfab_pbm_subscribe(pbm_, MFAB_DELIVERY_RELIABLE, &subscriptions[i], local->stream)) >= 0)
         status = mfab_subscription_attach(subscriptions[i], MFAB_RING_LAYOUT, &pops[i]);
     return status < 0 ? status : mfab_pbm_attach(pbm_, MFAB_RING_LAYOUT, &push);
   }
@@ -97,10 +97,10 @@ mfab_status_t bench_push_thread(local_t *local) {
 }
 
 template <class Group, uint32_t RecordBytes>
-mfab_status_t bench_traffic(local_t *local, const char *name, uint32_t readers, uint32_t batch,
-                            int blocks_each) {
+mfab_status_t bench_traffic(local_t *local, const char *name, uint32_t readers, uint32_t batch) {
   constexpr uint32_t GROUPS_IN_BLOCK = std::is_same_v<Group, mfab::block> ? 1 : TRAFFIC_BLOCK / 32;
   constexpr uint64_t LAPS = 32;
+  constexpr int BLOCKS_PER_MULTIPROCESSOR = 3;
   auto kernel = traffic<Group, RecordBytes / 16>;
   uint64_t capacity = local->bytes / 4 / RecordBytes;
   uint64_t wrong = 0;
@@ -112,8 +112,8 @@ mfab_status_t bench_traffic(local_t *local, const char *name, uint32_t readers, 
       (status = gpu_check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, TRAFFIC_BLOCK, 0),
                           "asking for a kernel's occupancy")) < 0)
     return status;
-  uint32_t pushing_blocks =
-      std::max(local->info.multiprocessors * std::min(resident, blocks_each) / (readers + 1), 1U);
+  uint32_t pushing_blocks = std::max(
+      local->info.multiprocessors * std::min(resident, BLOCKS_PER_MULTIPROCESSOR) / (readers + 1), 1U);
   traffic_plan plan = plan_for(local, box, readers, batch);
   plan.each = (LAPS * capacity / (pushing_blocks * GROUPS_IN_BLOCK) / batch + 1) * batch;
   uint64_t records = uint64_t{plan.each} * pushing_blocks * GROUPS_IN_BLOCK;
@@ -186,10 +186,10 @@ mfab_status_t bench_latency(local_t *local, bench_row_t row) {
 
 mfab_status_t local_bench_kernels(local_t *local) {
   mfab_status_t status = bench_push_thread(local);
-  if (status < 0 || (status = bench_traffic<mfab::warp, 128>(local, "pbm.traffic_warp", 1, 32, 2)) < 0 ||
-      (status = bench_traffic<mfab::block, 128>(local, "pbm.traffic_block", 1, 1024, 3)) < 0 ||
-      (status = bench_traffic<mfab::block, 256>(local, "pbm.traffic_block.256B", 1, 512, 3)) < 0 ||
-      (status = bench_traffic<mfab::block, 128>(local, "pbm.traffic_block.4subs", 4, 1024, 3)) < 0 ||
+  if (status < 0 || (status = bench_traffic<mfab::warp, 128>(local, "pbm.traffic_warp", 1, 32)) < 0 ||
+      (status = bench_traffic<mfab::block, 128>(local, "pbm.traffic_block", 1, 1024)) < 0 ||
+      (status = bench_traffic<mfab::block, 256>(local, "pbm.traffic_block.256B", 1, 512)) < 0 ||
+      (status = bench_traffic<mfab::block, 128>(local, "pbm.traffic_block.4subs", 4, 1024)) < 0 ||
       (status = bench_latency<mfab::thread>(local, {"pbm.latency", 0, "us", "a bare flag"})) < 0)
     return status;
   return bench_latency<mfab::warp>(local, {"pbm.latency.warp", 0, "us", "a bare flag"});

@@ -144,7 +144,10 @@ struct echo_record {
 
   __device__ static uint32_t place(uint32_t i) { return WORDS > 1 ? i : threadIdx.x % 8; }
   __device__ void store(void *to) const {
-    for (uint32_t i = 0; i < WORDS && threadIdx.x < 8; i++)
+    if (threadIdx.x >= 8)
+      return;
+#pragma unroll /* or the record leaves the registers */
+    for (uint32_t i = 0; i < WORDS; i++)
       static_cast<word_t *>(to)[place(i)] = words[i];
   }
   __device__ void load(const void *from) {

@@ -1,6 +1,7 @@
 /* The peripheral mailbox from kernels: each call by each group, checked from the host. */
 #include "tests/local/gpu_rig.cuh"
 
+#include <algorithm>
 #include <type_traits>
 #include <vector>
 
@@ -44,7 +45,8 @@ unsigned threads_in(dim3 shape) {
 START_TEST(divergent_lanes_on_different_mailboxes_each_keep_their_order) {
   unsigned threads = 3 * threads_in(shapes[_i]);
   mfab_pbm_t *pbms[] = {make_pbm(threads / 3 * ROUNDS, 128), make_pbm(threads / 3 * ROUNDS, 256)};
-  mfab_subscription_t *readers[] = {subscribe(pbms[0], MFAB_RELIABLE), subscribe(pbms[1], MFAB_RELIABLE)};
+  mfab_subscription_t *readers[] = {subscribe(pbms[0], MFAB_DELIVERY_RELIABLE),
+                                    subscribe(pbms[1], MFAB_DELIVERY_RELIABLE)};
   on_gpu<uint64_t> refused;
   run(push_divergently, 3, shapes[_i], push_view(pbms[0]), push_view(pbms[1]), refused.get());
   ck_assert_uint_eq(refused.read(), 0);
@@ -81,8 +83,8 @@ __global__ void pop_divergently(mfab_pbm_view_t even, mfab_pbm_view_t odd, uint6
 START_TEST(threads_share_a_subscription_and_each_subscription_sees_all) {
   constexpr uint64_t COUNT = 29;
   mfab_pbm_t *pbm = make_pbm_at(COUNT, 128U << _i, UINT32_MAX - 9);
-  mfab_subscription_t *reliable = subscribe(pbm, MFAB_RELIABLE);
-  mfab_subscription_t *lossy = subscribe(pbm, MFAB_LOSSY);
+  mfab_subscription_t *reliable = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
+  mfab_subscription_t *lossy = subscribe(pbm, MFAB_DELIVERY_LOSSY);
   on_gpu<uint64_t> times_seen(2 * COUNT);
   ck_assert_uint_eq(push_ids(pbm, 0, COUNT), COUNT);
   run(pop_divergently, 1, 45, pop_view(reliable), pop_view(lossy), times_seen.get());
@@ -151,7 +153,7 @@ __global__ void pop_each_way(mfab_pbm_view_t view, unsigned char *records, uint6
 template <class Group>
 void check_each_way(dim3 shape, uint32_t bytes, mfab_delivery_t delivery) {
   mfab_pbm_t *pbm = make_pbm_at(GROUP_CAPACITY, bytes, UINT32_MAX - 3);
-  mfab_subscription_t *for_host = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *for_host = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_subscription_t *for_kernel = subscribe(pbm, delivery);
   std::vector<record> records(GROUP_CAPACITY + 1 + IN_PLACE);
   on_gpu<unsigned char> buffer(records.size() * bytes);
@@ -171,7 +173,7 @@ void check_each_way(dim3 shape, uint32_t bytes, mfab_delivery_t delivery) {
 START_TEST(a_thread_a_warp_and_a_block_of_any_shape_push_and_pop_in_each_way) {
   dim3 shape = shapes[_i / 2];
   uint32_t bytes = 128U << _i / 2 % 2;
-  mfab_delivery_t delivery = _i % 2 ? MFAB_LOSSY : MFAB_RELIABLE;
+  mfab_delivery_t delivery = _i % 2 ? MFAB_DELIVERY_LOSSY : MFAB_DELIVERY_RELIABLE;
   if (_i < 4)
     check_each_way<mfab::thread>(shape, bytes, delivery);
   check_each_way<mfab::warp>(shape, bytes, delivery);
@@ -189,7 +191,7 @@ __global__ void push_short(mfab_pbm_view_t view, const unsigned char *payload, u
 
 START_TEST(short_payloads_from_kernels_are_padded_with_zeros) {
   mfab_pbm_t *pbm = make_pbm(2, 256);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   on_gpu<unsigned char> payload(257);
   assert_ok(mfab_memory_fill(test_device, payload.get(), 0xab, 257, test_stream));
   for (uint32_t bytes : {256, 256, 255, 129, 128, 17, 16, 1}) {
@@ -202,6 +204,47 @@ START_TEST(short_payloads_from_kernels_are_padded_with_zeros) {
     ck_assert_uint_eq(popped, 2);
     ck_assert_mem_eq(&found[0], &expected, sizeof expected);
     ck_assert_mem_eq(&found[1], &expected, sizeof expected);
+  }
+  assert_ok(mfab_pbm_destroy(pbm));
+}
+END_TEST
+
+/* Lane i pushes the first 8 * (i + 1) bytes of record i, or all of it. */
+__global__ void push_and_pop_by_lane(mfab_pbm_view_t pushes, mfab_pbm_view_t pops, const record *from,
+                                     record *to, uint64_t *successes) {
+  unsigned lane = threadIdx.x;
+  bool pushed = mfab::producer(pushes).try_push(from + lane, min(8 * (lane + 1), pushes.record_bytes));
+  __syncwarp();
+  bool popped = mfab::consumer(pops).try_pop(to + lane);
+  count_up(successes, pushed + popped);
+}
+
+START_TEST(the_lanes_of_a_whole_warp_get_back_their_own_records_when_only_some_fit) {
+  constexpr uint32_t FIT = 21;
+  uint32_t bytes = 128U << _i;
+  mfab_pbm_t *pbm = make_pbm_at(FIT, bytes, 13);
+  mfab_subscription_t *for_kernel = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
+  mfab_subscription_t *for_host = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
+  record sent[32];
+  record ring[32];
+  on_gpu<record> from(32);
+  on_gpu<record> to(32);
+  on_gpu<uint64_t> successes;
+  uint64_t popped = 0;
+  fill_records(sent, sizeof *sent, 0, 32);
+  test_copy(from.get(), sent, sizeof sent);
+  run(push_and_pop_by_lane, 1, 32, push_view(pbm), pop_view(for_kernel), from.get(), to.get(),
+      successes.get());
+  ck_assert_uint_eq(successes.read(), 2 * FIT);
+  assert_ok(mfab_pbm_try_pop_bulk(for_host, ring, 32, &popped, test_stream));
+  ck_assert_uint_eq(popped, FIT);
+  for (uint32_t lane = 0; lane < 32; lane++) {
+    record expected = {};
+    record found = to.read(lane);
+    memcpy(&expected, sent + lane, lane < FIT ? std::min(8 * (lane + 1), bytes) : 0);
+    ck_assert_mem_eq(&found, &expected, sizeof expected);
+    if (lane < FIT)
+      ck_assert_mem_eq(reinterpret_cast<char *>(ring) + lane * bytes, &expected, bytes);
   }
   assert_ok(mfab_pbm_destroy(pbm));
 }
@@ -223,7 +266,7 @@ __global__ void try_everything(mfab_pbm_view_t pushes, mfab_pbm_view_t pops, uin
 
 START_TEST(a_view_of_another_layout_or_side_is_refused) {
   mfab_pbm_t *pbm = make_pbm(8, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_pbm_view_t pushes = push_view(pbm);
   mfab_pbm_view_t pops = pop_view(reader);
   on_gpu<uint64_t> successes;
@@ -266,13 +309,14 @@ __global__ void read_and_release(mfab_pbm_view_t view, mfab::span slots, reading
 
 START_TEST(an_unpublished_claim_hides_later_records_and_bars_joining) {
   mfab_pbm_t *pbm = make_pbm(_i ? 1000 : 8, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_subscription_t *late = nullptr;
   on_gpu<mfab::span> slots;
   run(claim_slots<mfab::producer>, 1, 1, push_view(pbm), 2, slots.get());
   ck_assert_uint_eq(push_ids(pbm, 2, 1), 1);
   expect_ids(reader, 8, 0, 0);
-  assert_error(mfab_pbm_subscribe(pbm, MFAB_RELIABLE, &late, test_stream), MFAB_ERR_STATE, "in flight");
+  assert_error(mfab_pbm_subscribe(pbm, MFAB_DELIVERY_RELIABLE, &late, test_stream), MFAB_ERR_STATE,
+               "in flight");
   run(publish_ids, 1, 1, push_view(pbm), slots.read());
   expect_ids(reader, 8, 0, 3);
   ck_assert_uint_eq(pbm_stats(pbm).subscriptions, 1);
@@ -282,7 +326,7 @@ END_TEST
 
 START_TEST(a_mailbox_of_two_is_full_while_a_delayed_reader_holds_a_slot) {
   mfab_pbm_t *pbm = make_pbm(2, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   on_gpu<mfab::span> slots;
   on_gpu<reading> result;
   ck_assert_uint_eq(push_ids(pbm, 0, 2), 2);
@@ -299,7 +343,7 @@ END_TEST
 
 START_TEST(a_delayed_lossy_reader_learns_which_records_were_overwritten) {
   mfab_pbm_t *pbm = make_pbm(4, 128);
-  mfab_subscription_t *lossy = subscribe(pbm, MFAB_LOSSY);
+  mfab_subscription_t *lossy = subscribe(pbm, MFAB_DELIVERY_LOSSY);
   on_gpu<mfab::span> slots;
   on_gpu<reading> result;
   ck_assert_uint_eq(push_ids(pbm, 0, 4), 4);
@@ -317,7 +361,7 @@ END_TEST
 START_TEST(a_transfer_of_three_kernels_wraps) {
   constexpr uint64_t COUNT = 1500;
   mfab_pbm_t *pbm = make_pbm_at(COUNT, 128, 700);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   void *records = test_alloc(MFAB_MEMORY_PINNED, COUNT * 128);
   on_gpu<uint64_t> moved;
   fill_records(records, 128, 0, COUNT);
@@ -326,6 +370,22 @@ START_TEST(a_transfer_of_three_kernels_wraps) {
   finish_queued(mfab_pbm_try_pop_bulk(reader, records, COUNT, moved.get(), test_stream));
   assert_records(records, 128, 0, COUNT);
   test_free(MFAB_MEMORY_PINNED, records);
+  assert_ok(mfab_pbm_destroy(pbm));
+}
+END_TEST
+
+#include "manual_kernel.cuh"
+
+START_TEST(the_manuals_kernel_fills_the_mailbox) {
+  mfab_pbm_t *pbm = make_pbm_at(100, 128, 0);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
+  alignas(16) uint64_t words[120][16];
+  uint64_t popped = 0;
+  run(push_positions, 3, 32, push_view(pbm), 40U);
+  assert_ok(mfab_pbm_try_pop_bulk(reader, words, 120, &popped, test_stream));
+  ck_assert_uint_eq(popped, 100);
+  for (uint64_t i = 0; i < popped * 16; i++)
+    ck_assert_uint_eq(words[i / 16][i % 16], i / 16);
   assert_ok(mfab_pbm_destroy(pbm));
 }
 END_TEST
@@ -340,10 +400,12 @@ void add_kernel_pbm(Suite *suite) {
   tcase_add_loop_test(tests, a_thread_a_warp_and_a_block_of_any_shape_push_and_pop_in_each_way, 0,
                       2 * COUNT_OF(shapes));
   tcase_add_loop_test(tests, short_payloads_from_kernels_are_padded_with_zeros, 0, 2);
+  tcase_add_loop_test(tests, the_lanes_of_a_whole_warp_get_back_their_own_records_when_only_some_fit, 0, 2);
   tcase_add_test(tests, a_view_of_another_layout_or_side_is_refused);
   tcase_add_loop_test(tests, an_unpublished_claim_hides_later_records_and_bars_joining, 0, 2);
   tcase_add_test(tests, a_mailbox_of_two_is_full_while_a_delayed_reader_holds_a_slot);
   tcase_add_test(tests, a_delayed_lossy_reader_learns_which_records_were_overwritten);
   tcase_add_test(tests, a_transfer_of_three_kernels_wraps);
+  tcase_add_test(tests, the_manuals_kernel_fills_the_mailbox);
   suite_add_tcase(suite, tests);
 }

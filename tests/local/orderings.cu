@@ -1,4 +1,5 @@
 /* Compiled only to PTX, in which orderings.py looks for each release and acquire. */
+#define __builtin_expect(value, likely) (value) /* or rare steps move to the end of the text */
 #include <mailfab/device.cuh>
 
 extern "C" {

@@ -9,18 +9,21 @@ import sys
 from pathlib import Path
 
 ACQUIRE = r"ld\.acquire\.gpu"
-TICKET = r"atom\.(acquire|acq_rel)\.gpu\S*\.add"
+FETCH_ADD = r"atom\.relaxed\.gpu\S*\.add"
+STORE_LIMIT = r"red\.release\.gpu\S*\.max"
 FENCE = r"fence\.(acq_rel|sc)\.gpu"
 STORE_SLOT = r"st\.relaxed\.gpu\S*\.v4"
 LOAD_SLOT = r"ld\.relaxed\.gpu\S*\.v4"
 TALLY = r"red\.relaxed\.gpu\S*\.add"
 LOAD_TICKET = r"ld\.relaxed\.gpu\S*\.u64"
+# Look, ask, store the limit, take the ticket, and adopt an overtaker's limit.
+CLAIM = [ACQUIRE, FETCH_ADD, STORE_LIMIT, FETCH_ADD, ACQUIRE]
 
 # Each kernel must have these instructions in this order, with any others between them.
 SEQUENCES = {
-    "push": [ACQUIRE, FENCE, TICKET, FENCE, STORE_SLOT, FENCE, TALLY],
-    "pop": [ACQUIRE, FENCE, r"red\.\w+\.gpu\S*\.max", TICKET, LOAD_SLOT, FENCE, TALLY],
-    "pop_lossy": [ACQUIRE, FENCE, TICKET, LOAD_SLOT, FENCE, LOAD_TICKET],
+    "push": [*CLAIM, FENCE, STORE_SLOT, FENCE, TALLY, ACQUIRE, STORE_LIMIT],
+    "pop": [*CLAIM, LOAD_SLOT, FENCE, TALLY, ACQUIRE, STORE_LIMIT],
+    "pop_lossy": [*CLAIM, LOAD_SLOT, FENCE, LOAD_TICKET],
     "tell_the_host": [FENCE, TALLY, r"st\.release\.sys"],
     "cross_a_link": [r"ld\.acquire\.sys", r"st\.release\.sys"],
 }

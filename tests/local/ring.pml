@@ -3,7 +3,8 @@
  * are checked by orderings.py and ThreadSanitizer.
  *
  * It checks that a reader gets the record of its position; that no push laps a reader, another push or the
- * capacity; and, whenever all is quiet, that nothing was lost and that a lone claim is exact. */
+ * capacity; that an overtaken caller finds a stored limit that covers its slots; and, whenever all is quiet,
+ * that nothing was lost and that a lone claim is exact. */
 
 /* The scene comes from the environment, so that one compiled verifier serves all. */
 hidden byte CAPACITY, RECORDS, PRODUCERS;
@@ -15,6 +16,7 @@ hidden byte CURSORS; /* callers keep their cursors, as kernels do */
 hidden byte HASTEN;  /* a finished span may move the frontier itself */
 /* Each of these removes something that the protocol needs. */
 hidden byte NO_SPARE, NO_INDEX_SUM, NO_SECOND_LOOK, NO_SELF_BOUND, NO_TICKET_RECHECK, NO_QUIET_JOIN;
+hidden byte NO_SHARED_LIMIT;
 #define READ(name) name = getenv(#name) ? atoi(getenv(#name)) : 0
 
 /* Precedes each access to shared memory. Every process is one atomic block that stops only here; once all
@@ -52,8 +54,8 @@ hidden int this_lap, i; /* not kept across SHARED */
 
 /* Variables are zeroed after use, so that equal states look equal. */
 #define CALLER                                                                                               \
-  byte limit, want, granted, position, known, goal, stored, found, slowest, sides;                           \
-  bool confident, scanned, gap
+  byte limit, next, want, granted, position, known, goal, stored, found, slowest, sides;                     \
+  bool unshared, confident, eager, gap
 
 /* The result is in `found`. */
 inline scan(side, from, until) {
@@ -84,7 +86,7 @@ inline frontier(side, until) {
 
 inline scan_limit(side) {
   if
-  :: side != PUSH -> scan(PUSH, known, goal)
+  :: side != PUSH -> scan(PUSH, limit, goal)
   :: else ->
      sides = (reliable -> reliable : 1 << PUSH);
      slowest = 255;
@@ -97,67 +99,105 @@ inline scan_limit(side) {
         found = 0
      :: else -> break
      od;
-     found = MAX(known, slowest + CAPACITY);
+     found = MAX(limit, slowest + CAPACITY);
      slowest = 0
   fi
 }
 
-/* `position` holds a value of `asked`. The room above it ends in `granted`. */
-inline look(side) {
-  SHARED; known = MAX(limit, (side == PUSH -> push_limit : done[PUSH]));
-  limit = 0;
-  goal = position + want;
-  if
-  :: known < goal -> scan_limit(side); limit = found
-  :: else -> limit = known
-  fi;
-  scanned = scanned || limit > known;
-  granted = MIN(want, EXCESS(limit, position));
-  known = 0; goal = 0; found = 0
+#define STORED_LIMIT(side) (side == PUSH -> push_limit : done[PUSH])
+
+inline adopt_limit(side) {
+  SHARED;
+  unshared = unshared && STORED_LIMIT(side) < limit;
+  limit = MAX(limit, STORED_LIMIT(side))
 }
 
-inline share_limit(side) {
+inline raise_limit(side, until) {
+  goal = until;
   if
-  :: scanned && side == PUSH -> SHARED; push_limit = MAX(push_limit, limit)
-  :: scanned && side != PUSH -> SHARED; done[PUSH] = MAX(done[PUSH], limit)
+  :: limit < goal -> scan_limit(side); unshared = unshared || found > limit; limit = found
   :: else
   fi;
-  scanned = false
+  goal = 0; found = 0
+}
+
+/* `position` holds a value of `asked`. The room above it ends in `granted`. */
+inline look(side) {
+  adopt_limit(side);
+  raise_limit(side, position + want);
+  granted = MIN(want, EXCESS(limit, position))
+}
+
+inline settle(side) {
+  if
+  :: limit >= position + want || NO_SECOND_LOOK -> granted = want
+  :: else ->
+     if
+     :: eager && position == next -> granted = EXCESS(limit, position)
+     :: else -> look(side)
+     fi
+  fi;
+  eager = position == next; /* first in line */
+  position = 0; next = (granted > 0 -> 0 : next);
+  if
+  :: granted < want -> SHARED; asked[side] = asked[side] - (want - granted)
+  :: else
+  fi;
+  if
+  :: granted > 0 && unshared && !eager && !NO_SHARED_LIMIT ->
+     SHARED;
+     if
+     :: side == PUSH -> push_limit = MAX(push_limit, limit)
+     :: else -> done[PUSH] = MAX(done[PUSH], limit)
+     fi;
+     unshared = false
+  :: else
+  fi
+}
+
+inline forget_cursor() {
+  limit = 0; next = 0; unshared = false; confident = false; eager = false
 }
 
 /* Takes up to `want` positions: `granted` of them, from `position`. */
 inline take(side) {
+  if /* meet: `full_at` only chooses between these, so either is allowed */
+  :: side == PUSH && limit == 0 -> adopt_limit(side); confident = true
+  :: true
+  fi;
   if
-  :: !confident -> SHARED; position = asked[side]; look(side); want = granted; granted = 0; position = 0
+  :: !eager && !confident ->
+     SHARED; position = asked[side]; look(side); want = granted; granted = 0; position = 0
   :: else
   fi;
   if
   :: want > 0 ->
      confident = false;
      SHARED; position = asked[side]; asked[side] = asked[side] + want;
-     share_limit(side);
      if
-     :: limit >= position + want || NO_SECOND_LOOK -> granted = want
-     :: else -> look(side)
-     fi;
-     position = 0;
-     confident = CURSORS && granted == want;
-     if
-     :: granted < want -> SHARED; asked[side] = asked[side] - (want - granted)
+     :: eager -> raise_limit(side, next + want)
      :: else
      fi;
+     settle(side);
+     eager = CURSORS && eager && side != PUSH && !(LOSSY && side == 1);
+     confident = CURSORS && granted == want;
      want = 0
   :: else
   fi;
   if
-  :: granted > 0 -> share_limit(side)
-  :: else -> scanned = false
-  fi;
-  limit = (CURSORS -> limit : 0);
-  if
   :: granted > 0 ->
      SHARED; position = ticket[side]; ticket[side] = ticket[side] + granted;
      for (i : 1 .. SIDES - 1) { assert(!(reliable >> i & 1) || ticket[PUSH] <= released[i] + CAPACITY) }
+     next = position + granted;
+     assert(next <= MAX(limit, STORED_LIMIT(side)));
+     if
+     :: CURSORS && limit < next -> adopt_limit(side)
+     :: else
+     fi
+  :: else
+  fi;
+  if
+  :: !CURSORS -> forget_cursor()
   :: else
   fi
 }
@@ -173,12 +213,12 @@ inline finish(side) {
   :: else -> break
   od;
   if
-  :: HASTEN && granted > 1 ->
-     frontier(side, position);
-     if
-     :: found >= position -> SHARED; done[side] = MAX(done[side], position + granted)
-     :: else
-     fi
+  :: HASTEN ->
+     SHARED; known = done[side];
+     scan(side, known, position);
+     found = (found >= position -> MAX(found, position + granted) : found);
+     known = 0; granted = 0; position = 0;
+     SHARED; done[side] = MAX(done[side], found)
   :: true
   fi;
   found = 0; granted = 0; position = 0
@@ -318,7 +358,7 @@ end:
           side_is_idle(2);
           assert(idle);
           reliable = reliable & 3;
-          position = 0; limit = 0; confident = false;
+          position = 0; forget_cursor();
           start_side(2)
        :: else
        fi;
@@ -343,7 +383,7 @@ proctype auditor() {
     :: else
     fi;
     assert(READERS == 0 || released[1] + missed == ticket[PUSH]);
-    limit = 0; confident = false; want = CAPACITY + 1;
+    forget_cursor(); want = CAPACITY + 1;
     take(PUSH);
     assert(granted == CAPACITY - (reliable & 4 -> ticket[PUSH] - granted - released[2] : 0))
   }
@@ -355,7 +395,7 @@ init {
       READ(CAPACITY); READ(RECORDS); READ(PRODUCERS); READ(SIZE); READ(READERS);
       READ(LOSSY); READ(JOINS); READ(CURSORS); READ(HASTEN);
       READ(NO_SPARE); READ(NO_INDEX_SUM); READ(NO_SECOND_LOOK);
-      READ(NO_SELF_BOUND); READ(NO_TICKET_RECHECK); READ(NO_QUIET_JOIN);
+      READ(NO_SELF_BOUND); READ(NO_TICKET_RECHECK); READ(NO_QUIET_JOIN); READ(NO_SHARED_LIMIT);
     };
     assert(PRODUCERS > 0 && SEGMENTS <= MOST_SEGMENTS && SLOTS <= MOST_SLOTS);
     assert(RECORDS > SLOTS); /* the ring wraps */

@@ -32,7 +32,9 @@ public:
   MFAB_INLINE uint32_t record_bytes() const { return view_.record_bytes; }
   MFAB_INLINE uint64_t capacity() const { return view_.capacity; }
 
-  /* Records are whole, aligned to 16 bytes, and in global or shared memory. False when the lane is full. */
+  /* Records are whole, aligned to 16 bytes, and in global or shared memory. False when the lane is full.
+   * It has no fence, so the reader may not yet see other memory that was written before; after a bulk push,
+   * it does. */
   MFAB_INLINE bool try_push(warp group, const void *record) {
     uint64_t window = mfab_min(view_.capacity, MFAB_LANE_CELLS);
     group.sync();

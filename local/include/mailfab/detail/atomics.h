@@ -31,9 +31,7 @@ MFAB_DEFINE_LOAD(mfab_load_acquire, "acquire.gpu")
 MFAB_DEFINE_WRITE(mfab_add, "red.relaxed.gpu.global.add")
 MFAB_DEFINE_WRITE(mfab_max_release, "red.release.gpu.global.max")
 MFAB_DEFINE_WRITE(mfab_add_after_release_fence, "red.relaxed.gpu.global.add")
-MFAB_DEFINE_WRITE(mfab_max_after_release_fence, "red.relaxed.gpu.global.max")
 MFAB_DEFINE_FETCH(mfab_fetch_add, "atom.relaxed.gpu.global.add")
-MFAB_DEFINE_FETCH(mfab_take_after_release_fence, "atom.acquire.gpu.global.add")
 MFAB_DEFINE_FETCH(mfab_fetch_max, "atom.relaxed.gpu.global.max")
 
 /* Only plain loads and stores reach the host or another GPU: PCIe has no atomics. */
@@ -99,15 +97,6 @@ MFAB_INLINE void mfab_fence(void) {}
 
 MFAB_INLINE void mfab_add_after_release_fence(uint64_t *at, uint64_t value) {
   __atomic_fetch_add(at, value, __ATOMIC_RELEASE);
-}
-
-MFAB_INLINE void mfab_max_after_release_fence(uint64_t *at, uint64_t value) {
-  mfab_max_release(at, value);
-}
-
-/* A fetch-add that also acquires. */
-MFAB_INLINE uint64_t mfab_take_after_release_fence(uint64_t *at, uint64_t value) {
-  return __atomic_fetch_add(at, value, __ATOMIC_ACQ_REL);
 }
 
 MFAB_INLINE uint64_t mfab_multiply_high(uint64_t a, uint64_t b) {

@@ -112,6 +112,43 @@ MFAB_INLINE uint4 padded_word(const void *payload, uint32_t bytes, uint32_t offs
   return uint4{parts[0], parts[1], parts[2], parts[3]};
 }
 
+constexpr uint32_t LINE_WORDS = 8;
+
+/* 128 bytes in a thread's registers. */
+struct line {
+  uint4 words[LINE_WORDS];
+};
+
+MFAB_INLINE line padded_line(const void *payload, uint32_t bytes, uint32_t offset) {
+  if (offset + sizeof(line) <= bytes && reinterpret_cast<uintptr_t>(payload) % 16 == 0)
+    return static_cast<const line *>(payload)[offset / sizeof(line)];
+  line padded;
+#pragma unroll
+  for (uint32_t i = 0; i < LINE_WORDS; i++)
+    padded.words[i] = padded_word(payload, bytes, offset + i * 16);
+  return padded;
+}
+
+/* Within each eight lanes of a whole warp, swaps word i of lane j with word j of lane i. */
+MFAB_INLINE void transpose(line &held) {
+#pragma unroll
+  for (uint32_t bit = 1; bit < LINE_WORDS; bit *= 2) {
+    bool upper = mfab_lane() & bit;
+#pragma unroll
+    for (uint32_t i = 0; i < LINE_WORDS; i++) {
+      if (i & bit)
+        continue;
+      uint4 low = held.words[i];
+      uint4 high = held.words[i | bit];
+      uint4 given = upper ? low : high;
+      uint4 got = {__shfl_xor_sync(~0U, given.x, bit), __shfl_xor_sync(~0U, given.y, bit),
+                   __shfl_xor_sync(~0U, given.z, bit), __shfl_xor_sync(~0U, given.w, bit)};
+      held.words[i] = upper ? got : low;
+      held.words[i | bit] = upper ? high : got;
+    }
+  }
+}
+
 /* Calls store(i, load(i)) for this thread's share of `words`, with several loads in flight. */
 template <int Depth = 4, class Load, class Store>
 MFAB_INLINE void copy_words(size_t words, size_t rank, size_t size, Load load, Store store) {

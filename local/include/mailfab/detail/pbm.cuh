@@ -69,16 +69,35 @@ protected:
 
   MFAB_INLINE span claim_as(mfab_team_t team, uint64_t count) {
     /* Calls by single threads leave the members' cursors different. */
-    uint64_t leaders = mfab_team_leaders(team, cursor_.limit << 1 | cursor_.confident);
-    cursor_.limit = leaders >> 1;
-    cursor_.confident = leaders & 1;
+    auto leaders = [&](uint64_t value) { return mfab_team_leaders(team, value); };
+    auto flag = [&](bool value) { return mfab_team_leaders_flag(team, value); };
+    cursor_ = {leaders(cursor_.limit), leaders(cursor_.next), flag(cursor_.unshared), flag(cursor_.confident),
+               flag(cursor_.eager)};
     return mfab_ring_claim(&ring_, team, &cursor_, count);
   }
 
   template <class Group>
   MFAB_INLINE void finish(Group group, span slots) {
     group.sync();
-    group.lead([&](mfab_team_t team) { mfab_ring_finish(&ring_, team, slots); });
+    mfab_ring_finish(&ring_, {0, group.rank(), group.size(), false}, slots);
+    if (MFAB_RARELY(mfab_ring_should_hasten(&ring_, slots))) {
+      group.sync();
+      group.lead([&](mfab_team_t team) { mfab_ring_hasten(&ring_, team, slots); });
+    }
+  }
+
+  /* Calls job(i, place) for the words of a line of this lane's record. A whole warp gets the transposed
+   * places instead, so that each access covers whole lines. */
+  template <class Job>
+  MFAB_INLINE void each_word(lanes together, span slots, uint32_t offset, Job job) const {
+    bool whole = together.size() == 32;
+#pragma unroll
+    for (uint32_t i = 0; i < LINE_WORDS; i++) {
+      uint32_t index = whole ? together.rank() / LINE_WORDS * LINE_WORDS + i : together.rank();
+      if (index < slots.count)
+        job(i, reinterpret_cast<uint4 *>(mfab_ring_record(&ring_, slots, index) + offset) +
+                   (whole ? together.rank() % LINE_WORDS : i));
+    }
   }
 
   mfab_pbm_view_t ring_;
@@ -102,7 +121,7 @@ public:
     return group.decide([&](mfab_team_t team) {
       bool watched = mfab_ring_has_lossy_readers(&ring_);
       span slots = claim_as(team, count);
-      if (mfab_team_leaders(team, watched)) {
+      if (mfab_team_leaders_flag(team, watched)) {
         mfab_fence(); /* [overrun] */
         mfab_team_sync(team);
       }
@@ -125,22 +144,15 @@ public:
     if (bytes > ring_.record_bytes)
       return false;
     detail::lanes together = companions();
+    detail::line held = detail::padded_line(payload, bytes, 0);
     span slots = claim(together, together.size());
-    bool fits = together.rank() < slots.count;
-    if (fits) {
-      uint4 *to = static_cast<uint4 *>(record(slots, together.rank()));
-      for (uint32_t half = 0; half < ring_.record_bytes; half += 128) {
-        uint4 held[8];
-#pragma unroll
-        for (uint32_t i = 0; i < 8; i++)
-          held[i] = detail::padded_word(payload, bytes, half + i * 16);
-#pragma unroll
-        for (uint32_t i = 0; i < 8; i++)
-          detail::store_slot(to + half / 16 + i, held[i]);
-      }
-    }
+    if (slots.count == 0)
+      return false;
+    store_lines(together, slots, 0, held);
+    if (ring_.record_bytes > sizeof held)
+      store_lines(together, slots, sizeof held, detail::padded_line(payload, bytes, sizeof held));
     publish(together, slots);
-    return fits;
+    return together.rank() < slots.count;
   }
 
   /* One record from the group. */
@@ -167,6 +179,14 @@ public:
         [&](size_t i, uint4 word) { detail::store_slot(to + i, word); });
     publish(group, slots);
     return slots.count;
+  }
+
+private:
+  /* Each lane has the line at `offset` of its own record. */
+  MFAB_INLINE void store_lines(detail::lanes together, span slots, uint32_t offset, detail::line held) {
+    if (together.size() == 32)
+      detail::transpose(held);
+    each_word(together, slots, offset, [&](uint32_t i, uint4 *at) { detail::store_slot(at, held.words[i]); });
   }
 };
 
@@ -206,11 +226,15 @@ public:
   MFAB_INLINE bool try_pop(void *to) {
     detail::lanes together = companions();
     span slots = claim(together, together.size());
-    if (together.rank() < slots.count) {
-      const uint4 *from = static_cast<const uint4 *>(record(slots, together.rank()));
-      detail::copy_words<8>(
-          ring_.record_bytes / 16, 0, 1, [&](size_t i) { return detail::load_slot(from + i); },
-          [&](size_t i, uint4 word) { static_cast<uint4 *>(to)[i] = word; });
+    for (uint32_t offset = 0; slots.count > 0 && offset < ring_.record_bytes;
+         offset += sizeof(detail::line)) {
+      detail::line held = {};
+      each_word(together, slots, offset,
+                [&](uint32_t i, uint4 *at) { held.words[i] = detail::load_slot(at); });
+      if (together.size() == 32)
+        detail::transpose(held);
+      if (together.rank() < slots.count)
+        *reinterpret_cast<detail::line *>(static_cast<unsigned char *>(to) + offset) = held;
     }
     uint32_t overrun = release(together, slots);
     return together.rank() >= overrun && together.rank() < slots.count;

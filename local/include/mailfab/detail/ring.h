@@ -8,7 +8,6 @@
  * Orderings, each a release paired with an acquire:
  *   [tally]    finishing a claim, and the scan that finds it finished;
  *   [frontier] storing what a scan found, and loading it;
- *   [ticket]   one ticket and the next, since a team may get slots that only an earlier team saw ready;
  *   [overrun]  a push's ticket and its stores, and a lossy reader's loads and its look at the ticket. */
 #ifndef MAILFAB_DETAIL_RING_H
 #define MAILFAB_DETAIL_RING_H
@@ -16,7 +15,9 @@
 #include <mailfab/detail/team.h>
 #include <mailfab/pbm.h>
 
-#define MFAB_OWN_LINE __attribute__((aligned(128)))
+/* Two neighbouring lines of 128 bytes share a slice of a GPU's L2, and with it the rate of atomics. */
+#define MFAB_OWN_LINE __attribute__((aligned(256)))
+#define MFAB_RARELY(condition) __builtin_expect((condition), 0)
 
 enum { MFAB_PUSH_SIDE = 0, MFAB_RING_SIDES = 1 + MFAB_PBM_MAX_SUBSCRIPTIONS };
 
@@ -31,6 +32,7 @@ typedef struct mfab_ring_side {
 
 typedef struct mfab_ring_control {
   MFAB_OWN_LINE uint64_t push_limit;
+  uint64_t full_at;                /* the highest limit at which a newcomer's ask came short */
   MFAB_OWN_LINE uint64_t reliable; /* masks of sides */
   uint64_t lossy;
   mfab_ring_side_t sides[MFAB_RING_SIDES];
@@ -39,8 +41,10 @@ typedef struct mfab_ring_control {
 /* What a caller remembers between claims, to spare the shared counters. Start it at zero. */
 typedef struct mfab_ring_cursor {
   uint64_t limit;
-  uint64_t fenced; /* the limit that this very thread knew at its last fence */
-  bool confident;  /* its last claim was met in full */
+  uint64_t next;  /* the end of its last span, so never above the side's ticket */
+  bool unshared;  /* its limit may be above the stored one */
+  bool confident; /* its last claim was met in full, so it asks without looking */
+  bool eager;     /* its last ask met no rival, so a reliable reader asks while it looks */
 } mfab_ring_cursor_t;
 
 typedef struct mfab_ring_span {
@@ -53,6 +57,8 @@ typedef struct mfab_ring_span {
  * holds a count c and a sum of indices. The sum is c(c-1)/2 only when those are the first c slots: one load
  * shows how far the segment is finished without a gap. One spare segment keeps two laps out of a tally. */
 enum { MFAB_TALLY_SHIFT = 24, MFAB_MAX_LOG_SEGMENT = 12 };
+
+enum { MFAB_LOG_HASTEN_SEGMENTS = 4, MFAB_MOST_RELOADS = 1 << 20 };
 
 MFAB_INLINE uint64_t mfab_tally_of_first(uint32_t slots) {
   return ((uint64_t)slots << MFAB_TALLY_SHIFT) + slots * (slots - 1) / 2;
@@ -148,54 +154,92 @@ MFAB_INLINE uint64_t mfab_ring_scan_limit(const mfab_pbm_view_t *ring, mfab_team
   return mfab_max(limit, slowest + ring->capacity);
 }
 
+MFAB_INLINE void mfab_ring_adopt_limit(const mfab_pbm_view_t *ring, mfab_team_t team,
+                                       mfab_ring_cursor_t *cursor) {
+  uint64_t stored = mfab_team_leaders(team, mfab_load_acquire(mfab_ring_stored_limit(ring))); /* [frontier] */
+  cursor->unshared &= stored < cursor->limit;
+  cursor->limit = mfab_max(cursor->limit, stored);
+}
+
+MFAB_INLINE void mfab_ring_raise_limit(const mfab_pbm_view_t *ring, mfab_team_t team,
+                                       mfab_ring_cursor_t *cursor, uint64_t goal) {
+  if (cursor->limit >= goal)
+    return;
+  uint64_t found = mfab_ring_scan_limit(ring, team, cursor->limit, goal);
+  cursor->unshared |= found > cursor->limit;
+  cursor->limit = found;
+}
+
 /* Raises the cursor's limit towards `asked + want`, where `asked` is the leader's. Returns the room. */
 MFAB_INLINE uint64_t mfab_ring_look(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor,
-                                    uint64_t asked, uint64_t want, bool *scanned) {
-  uint64_t known = mfab_team_leaders(team, mfab_load_acquire(mfab_ring_stored_limit(ring))); /* [frontier] */
-  known = mfab_max(known, cursor->limit);
+                                    uint64_t asked, uint64_t want) {
+  mfab_ring_adopt_limit(ring, team, cursor);
   asked = mfab_team_leaders(team, asked);
-  cursor->limit = known < asked + want ? mfab_ring_scan_limit(ring, team, known, asked + want) : known;
-  *scanned |= cursor->limit > known;
+  mfab_ring_raise_limit(ring, team, cursor, asked + want);
   return mfab_min(want, mfab_excess(cursor->limit, asked));
 }
 
-/* A fence is the dearest step of a claim. One serves [ticket] and [frontier] both, and serves later tickets
- * too, until the limit moves. */
-MFAB_INLINE void mfab_ring_share_limit(const mfab_pbm_view_t *ring, mfab_team_t team,
-                                       mfab_ring_cursor_t *cursor, bool scanned) {
-  if (team.rank != 0 || cursor->fenced == cursor->limit)
-    return;
-  mfab_fence();
-  cursor->fenced = cursor->limit;
-  if (scanned)
-    mfab_max_after_release_fence(mfab_ring_stored_limit(ring), cursor->limit);
+/* Gives back the part of an ask that lies beyond the limit, and returns the rest.
+ *
+ * A team that is overtaken between its ask and its ticket gets slots that only the overtaker saw ready. So
+ * each stores its limit before its ticket, unless it is first in line and has nobody to overtake. */
+MFAB_INLINE uint64_t mfab_ring_settle(const mfab_pbm_view_t *ring, mfab_team_t team,
+                                      mfab_ring_cursor_t *cursor, uint64_t asked, uint64_t want,
+                                      bool has_looked) {
+  uint64_t granted = mfab_min(want, mfab_excess(cursor->limit, asked));
+  if (granted < want && !has_looked)
+    granted = mfab_ring_look(ring, team, cursor, asked, want);
+  if (granted < want && team.rank == 0)
+    mfab_add(&ring->control->sides[ring->side].asked, granted - want);
+  if (granted > 0 && cursor->unshared && asked != cursor->next) {
+    if (team.rank == 0)
+      mfab_max_release(mfab_ring_stored_limit(ring), cursor->limit); /* [frontier] */
+    cursor->unshared = false;
+  }
+  return granted;
 }
 
-/* Takes up to `want` positions, and returns how many. All members have the same limit, confidence and `want`.
- */
+/* A look at `asked` costs the ring as much as an ask. So a producer with a new cursor skips it, unless
+ * another has found the ring full at this limit. */
+MFAB_INLINE void mfab_ring_meet(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor) {
+  uint64_t full_at = mfab_load(&ring->control->full_at);
+  mfab_ring_adopt_limit(ring, team, cursor);
+  cursor->confident = mfab_team_leaders(team, full_at) < cursor->limit;
+}
+
+/* Takes up to `want` positions, and returns how many. All members have the same cursor and `want`. */
 MFAB_INLINE uint64_t mfab_ring_take(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor,
                                     uint64_t want, uint64_t *position) {
   mfab_ring_side_t *side = &ring->control->sides[ring->side];
-  bool wary = !cursor->confident;
-  bool scanned = false;
+  bool eager = cursor->eager && ring->side != MFAB_PUSH_SIDE && !ring->lossy;
+  bool newcomer = ring->side == MFAB_PUSH_SIDE && cursor->limit == 0;
+  if (newcomer)
+    mfab_ring_meet(ring, team, cursor);
   /* Look before asking: pollers that kept `asked` inflated would starve each other for ever. */
-  if (wary && !(want = mfab_ring_look(ring, team, cursor, mfab_load(&side->asked), want, &scanned)))
+  if (MFAB_RARELY(!eager && !cursor->confident) &&
+      !(want = mfab_ring_look(ring, team, cursor, mfab_load(&side->asked), want)))
     return 0;
   uint64_t asked = team.rank == 0 ? mfab_fetch_add(&side->asked, want) : 0;
-  if (wary)
-    mfab_ring_share_limit(ring, team, cursor, scanned); /* while the answer travels */
+  if (eager) /* while the answer travels */
+    mfab_ring_raise_limit(ring, team, cursor, cursor->next + want);
+  bool covered = cursor->limit >= cursor->next + want;
   asked = mfab_team_leaders(team, asked);
-  uint64_t granted =
-      cursor->limit >= asked + want ? want : mfab_ring_look(ring, team, cursor, asked, want, &scanned);
+  bool first_in_line = asked == cursor->next;
+  uint64_t granted = want;
+  if (MFAB_RARELY(!first_in_line || !covered))
+    granted = mfab_ring_settle(ring, team, cursor, asked, want, eager && first_in_line);
+  if (newcomer && cursor->confident && granted < want && team.rank == 0)
+    mfab_fetch_max(&ring->control->full_at, cursor->limit);
   cursor->confident = granted == want;
-  if (team.rank == 0 && granted < want)
-    mfab_add(&side->asked, granted - want);
+  cursor->eager = first_in_line;
   if (granted == 0)
     return 0;
-  mfab_ring_share_limit(ring, team, cursor, scanned);
-  uint64_t ticket = team.rank == 0 ? mfab_take_after_release_fence(&side->ticket, granted) : 0; /* [ticket] */
+  *position = mfab_team_leaders(team, team.rank == 0 ? mfab_fetch_add(&side->ticket, granted) : 0);
+  cursor->next = *position + granted;
+  /* Overtaken. This waits for no thread, since the store has been made; the bound is for a damaged ring. */
+  for (unsigned loads = 0; MFAB_RARELY(cursor->limit < cursor->next) && loads < MFAB_MOST_RELOADS; loads++)
+    mfab_ring_adopt_limit(ring, team, cursor);
   mfab_team_sync(team);
-  *position = mfab_team_leaders(team, ticket);
   return granted;
 }
 
@@ -255,12 +299,21 @@ MFAB_INLINE void mfab_ring_finish(const mfab_pbm_view_t *ring, mfab_team_t team,
   }
 }
 
-/* After finishing a long span, moves the frontier over it, so that nobody need scan it. */
+/* One finisher in every few segments moves the frontier. Otherwise every claim that meets its limit scans. */
+MFAB_INLINE bool mfab_ring_should_hasten(const mfab_pbm_view_t *ring, mfab_ring_span_t span) {
+  return (span.position ^ (span.position + span.count)) >> (ring->log_segment + MFAB_LOG_HASTEN_SEGMENTS) !=
+         0;
+}
+
+/* Moves the frontier towards the end of a finished span. Synchronise its finishers first. */
 MFAB_INLINE void mfab_ring_hasten(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_span_t span) {
-  uint64_t done = mfab_ring_frontier(ring, team, ring->side, span.position);
-  mfab_team_sync(team);
-  if (done >= span.position && team.rank == 0)
-    mfab_max_release(&ring->control->sides[ring->side].done, span.position + span.count); /* [frontier] */
+  uint64_t *stored = &ring->control->sides[ring->side].done;
+  uint64_t known = mfab_team_leaders(team, mfab_load_acquire(stored)); /* [frontier] */
+  uint64_t done = mfab_ring_scan(ring, team, ring->side, known, span.position);
+  if (done >= span.position)
+    done = mfab_max(done, span.position + span.count);
+  if (done > known && team.rank == 0)
+    mfab_max_release(stored, done); /* [frontier] */
 }
 
 /* Ends a lossy pop, after its loads and a fence. Counts the span's first records as missed if a push may

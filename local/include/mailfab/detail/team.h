@@ -32,6 +32,10 @@ MFAB_INLINE uint64_t mfab_team_leaders(mfab_team_t team, uint64_t value) {
   return team.alone ? value : __shfl_sync(team.lanes, value, __ffs((int)team.lanes) - 1);
 }
 
+MFAB_INLINE bool mfab_team_leaders_flag(mfab_team_t team, bool flag) {
+  return team.alone ? flag : __any_sync(team.lanes, flag && team.rank == 0);
+}
+
 /* Sets `*value` to that of the first member that stops, or else of the last. True if one stops. */
 MFAB_INLINE bool mfab_team_first_stop(mfab_team_t team, bool stops, uint64_t *value) {
   if (team.alone)
