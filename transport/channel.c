@@ -15,7 +15,7 @@
 /* A kernel's push or pop is invisible to the host. So an outbox in use is polled, ever more slowly while it
  * is empty, and so is an inbox while it is full. */
 enum { FIRST_PAUSE_NS = 2000, LONGEST_PAUSE_NS = 200000, ANNOUNCED_PAUSE_NS = 20000000 };
-enum { DIRECT_SENDS = 1024 };
+enum { DIRECT_SENDS = 1024, FORWARDS = 2 };
 
 typedef struct arrival {
   mfab_range_t parcel; /* what is left of it */
@@ -33,9 +33,16 @@ typedef struct direct_send {
   mfab_mark_t *written;
 } direct_send_t;
 
+/* A pop from the outbox into the peers' windows. */
+typedef struct forward {
+  uint64_t most; /* records */
+  uint64_t started_ns;
+  mfab_mark_t *done;
+} forward_t;
+
 typedef struct peer {
   bool listens;
-  uint64_t forward_offset;
+  uint64_t forward_offsets[FORWARDS];
   mfab_fifo_t unanswered; /* departures */
   mfab_fifo_t arrivals;
   bool delivering;
@@ -51,14 +58,14 @@ struct mfab_channel {
   mfab_marks_t marks;
   mfab_channel_stats_t stats;
 
-  uint64_t *counts;               /* pinned: one for each peer's delivery, then the forward's */
-  unsigned char **mirrors;        /* pinned, after them */
+  uint64_t *counts;               /* pinned: one for each peer's delivery, then for each forward */
+  unsigned char **mirrors;        /* pinned, after them: a list for each forward */
   unsigned char **device_mirrors; /* their copy */
 
   mfab_subscription_t *subscription;
-  bool forwarding;
-  uint64_t forward_started_ns;
-  mfab_mark_t *forward_done;
+  forward_t forwards[FORWARDS];
+  size_t oldest_forward;
+  size_t forwarding; /* how many are queued */
   uint64_t announced;
   uint64_t forwarded;
   uint64_t pause_ns; /* 0 until the outbox is first used */
@@ -129,14 +136,15 @@ static mfab_status_t fill_channel(mfab_channel_t *channel) {
     channel->listeners += peer->listens;
   }
   size_t pointers = size * sizeof *channel->mirrors;
-  mfab_status_t status = mfab_marks_init(&channel->marks, mesh->device, DIRECT_SENDS + 2);
+  mfab_status_t status = mfab_marks_init(&channel->marks, mesh->device, DIRECT_SENDS + FORWARDS + 1);
   if (status < 0 ||
-      (status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED, (size + 1) * sizeof(uint64_t) + pointers,
+      (status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED,
+                                  (size + FORWARDS) * sizeof(uint64_t) + FORWARDS * pointers,
                                   (void **)&channel->counts)) < 0 ||
       (status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_DEVICE, pointers,
                                   (void **)&channel->device_mirrors)) < 0)
     return status;
-  channel->mirrors = (unsigned char **)(channel->counts + size + 1);
+  channel->mirrors = (unsigned char **)(channel->counts + size + FORWARDS);
   if (channel->listeners == 0)
     return MFAB_OK;
   return mfab_pbm_subscribe(channel->options.outbox, MFAB_DELIVERY_RELIABLE, &channel->subscription,
@@ -193,7 +201,12 @@ static mfab_status_t dispatch(mfab_channel_t *channel, int peer, departure_t dep
   return tell(channel, peer, (mfab_wire_records_t){.parcel = parcel});
 }
 
-static bool should_poll(mfab_channel_t *channel) {
+/* A known backlog queues a second forward, so that the link does not idle while the host hears of the first.
+ */
+static bool should_forward(mfab_channel_t *channel) {
+  if (channel->forwarding > 0)
+    return channel->forwarding < FORWARDS &&
+           channel->forwarded + channel->forwards[channel->oldest_forward].most < channel->announced;
   if (mfab_pbm_take_stirred(channel->options.outbox))
     channel->pause_ns = 1;
   if (channel->forwarded < channel->announced)
@@ -203,44 +216,48 @@ static bool should_poll(mfab_channel_t *channel) {
 
 static mfab_status_t start_forward(mfab_channel_t *channel) {
   mfab_mesh_t *mesh = channel->mesh;
+  size_t turn = (channel->oldest_forward + channel->forwarding) % FORWARDS;
+  unsigned char **mirrors = channel->mirrors + turn * (size_t)mesh->size;
   /* Half a lane at most, so that the peer reads one parcel while the next is written. */
   uint64_t bytes = mfab_max(mesh->flows[channel->options.flow].bytes / 2, channel->record_bytes);
   for (int rank = 0; rank < mesh->size; rank++) {
     if (!channel->peers[rank].listens)
       continue;
     mfab_range_t room = mfab_arena_room(arena_at(channel, rank), bytes);
-    channel->peers[rank].forward_offset = room.offset;
+    channel->peers[rank].forward_offsets[turn] = room.offset;
     bytes = mfab_min(bytes, room.bytes);
   }
   mfab_transfer_t job = {.ring = channel->subscription->ring,
                          .payload_bytes = (uint32_t)channel->record_bytes,
-                         .mirrors = channel->mirrors,
+                         .mirrors = mirrors,
                          .nearer_mirrors = channel->device_mirrors,
                          .count = bytes / channel->record_bytes,
-                         .moved = &channel->counts[mesh->size]};
+                         .moved = channel->counts + mesh->size + turn};
   mfab_status_t status = MFAB_OK;
   for (int rank = 0; status >= 0 && job.count > 0 && rank < mesh->size; rank++) {
-    const peer_t *peer = &channel->peers[rank];
-    if (!peer->listens)
+    uint64_t offset = channel->peers[rank].forward_offsets[turn];
+    if (!channel->peers[rank].listens)
       continue;
-    *(job.buffer ? &channel->mirrors[job.mirror_count++] : &job.buffer) =
-        mesh->links[rank].outgoing + peer->forward_offset;
-    status = mfab_arena_take(arena_at(channel, rank), (mfab_range_t){peer->forward_offset, bytes}, 1);
+    *(job.buffer ? &mirrors[job.mirror_count++] : &job.buffer) = mesh->links[rank].outgoing + offset;
+    status = mfab_arena_take(arena_at(channel, rank),
+                             (mfab_range_t){offset, job.count * channel->record_bytes}, 1);
   }
   mfab_pbm_t *outbox = channel->options.outbox;
   if (status < 0 || job.count == 0 ||
       (status = outbox->ops->transfer(outbox, &job, mesh->peripheral_stream)) < 0)
     return status;
-  channel->forwarding = true;
-  channel->forward_started_ns = mfab_clock_ns();
-  return mfab_mark_place(&channel->marks, mesh->peripheral_stream, &channel->forward_done);
+  channel->forwarding++;
+  channel->forwards[turn] = (forward_t){job.count, mfab_clock_ns(), NULL};
+  return mfab_mark_place(&channel->marks, mesh->peripheral_stream, &channel->forwards[turn].done);
 }
 
 static mfab_status_t finish_forward(mfab_channel_t *channel) {
-  uint64_t records = channel->counts[channel->mesh->size];
+  size_t turn = channel->oldest_forward;
+  uint64_t records = channel->counts[(size_t)channel->mesh->size + turn];
   bool expected = records == 0 || channel->forwarded + records <= channel->announced;
-  mfab_mark_drop(&channel->marks, channel->forward_done);
-  channel->forwarding = false;
+  mfab_mark_drop(&channel->marks, channel->forwards[turn].done);
+  channel->oldest_forward = (turn + 1) % FORWARDS;
+  channel->forwarding--;
   channel->forwarded += records;
   channel->polled_ns = mfab_clock_ns();
   if (!expected)
@@ -249,12 +266,12 @@ static mfab_status_t finish_forward(mfab_channel_t *channel) {
     channel->pause_ns = channel->options.announced ? ANNOUNCED_PAUSE_NS : longer(channel->pause_ns);
   mfab_status_t status = MFAB_OK;
   for (int rank = 0; status >= 0 && rank < channel->mesh->size; rank++) {
-    mfab_range_t parcel = {channel->peers[rank].forward_offset, records * channel->record_bytes};
+    mfab_range_t parcel = {channel->peers[rank].forward_offsets[turn], records * channel->record_bytes};
     if (!channel->peers[rank].listens)
       continue;
     mfab_arena_release(arena_at(channel, rank), parcel.offset);
     if (records > 0 && (status = mfab_arena_take(arena_at(channel, rank), parcel, 1)) >= 0)
-      status = dispatch(channel, rank, (departure_t){parcel, channel->forward_started_ns});
+      status = dispatch(channel, rank, (departure_t){parcel, channel->forwards[turn].started_ns});
   }
   return status;
 }
@@ -270,12 +287,14 @@ static mfab_status_t stop_forwarding(mfab_channel_t *channel) {
 
 static mfab_status_t forward(mfab_channel_t *channel) {
   mfab_status_t status = MFAB_OK;
-  if (channel->subscription && !channel->forwarding && channel->listeners == 0)
+  if (!channel->subscription)
+    return MFAB_OK;
+  if (channel->forwarding == 0 && channel->listeners == 0)
     return stop_forwarding(channel);
-  if (channel->subscription && !channel->forwarding && should_poll(channel))
+  if (channel->listeners > 0 && should_forward(channel))
     status = start_forward(channel);
-  if (status >= 0 && channel->forwarding &&
-      (status = mfab_mark_query(&channel->marks, channel->forward_done)) == MFAB_OK)
+  if (status >= 0 && channel->forwarding > 0 &&
+      (status = mfab_mark_query(&channel->marks, channel->forwards[channel->oldest_forward].done)) == MFAB_OK)
     status = finish_forward(channel);
   return status;
 }
