@@ -2,6 +2,9 @@
 #ifndef MAILFAB_BENCH_H
 #define MAILFAB_BENCH_H
 
+#include "launch/gpu.h"
+#include "launch/now.h"
+
 #include <mailfab/mailfab.h>
 
 MFAB_BEGIN_DECLS
@@ -19,7 +22,7 @@ typedef struct bench_row {
   double p99_us;
 } bench_row_t;
 
-/* A suite opens its own device or fabrics from `options`, and makes its GPU current with bench_use_gpu. */
+/* A suite opens its own device or fabrics from `options`, and makes its GPU current with gpu_use. */
 typedef struct bench {
   mfab_fabric_options_t options;
   bool quick;
@@ -33,8 +36,6 @@ mfab_status_t bench_report(bench_t *bench, const bench_row_t *row);
 /* Above 1 when mailfab is the faster. */
 double bench_ratio(const bench_row_t *row);
 
-mfab_status_t bench_use_gpu(mfab_device_t *device);
-double bench_now_us(void);
 /* Sorts the samples, and returns the one at `share` of them: 0.5 is the median. */
 double bench_quantile(double *samples, size_t count, double share);
 

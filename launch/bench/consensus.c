@@ -116,7 +116,7 @@ static mfab_status_t finish_round(trial_t *trial, const mfab_decision_t *decisio
     uint64_t key = key_of((uint32_t)(choice->score * (1 << SCORE_BITS)), choice->producer, choice->tile);
     trial->wrong += key != trial->expected[map][i] || choice->rank < 0;
     if (choice->home == (int)trial->rank)
-      status = mfab_tensor_dense(&trial->items[own++].tensor, NULL, (mfab_dtype_t){MFAB_UINT, 8, 1}, 1,
+      status = mfab_tensor_dense(&trial->items[own++].tensor, NULL, (mfab_dtype_t){MFAB_DTYPE_UINT, 8, 1}, 1,
                                  &(int64_t){0});
   }
   if (status >= 0)
@@ -136,12 +136,12 @@ static mfab_status_t finish_round(trial_t *trial, const mfab_decision_t *decisio
 static mfab_status_t time_round(trial_t *trial, uint32_t repeat, double *time_us) {
   const mfab_decision_t *decision = NULL;
   uint32_t map = repeat % MAPS;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   mfab_status_t status =
       mfab_round_close_scores(trial->rounds, trial->maps + (size_t)map * trial->size.tiles, 0, trial->stream);
   if (status < 0 || (status = mfab_round_decide(trial->rounds, &decision)) < 0)
     return status;
-  *time_us = bench_now_us() - start_us;
+  *time_us = now_us() - start_us;
   return finish_round(trial, decision, map);
 }
 
@@ -153,9 +153,9 @@ static void make_keys(trial_t *trial) {
 static mfab_status_t time_qsort(trial_t *trial, uint32_t repeat, double *time_us) {
   (void)repeat;
   make_keys(trial);
-  double start_us = bench_now_us();
+  double start_us = now_us();
   qsort(trial->keys, trial->size.tiles, sizeof *trial->keys, falling);
-  *time_us = bench_now_us() - start_us;
+  *time_us = now_us() - start_us;
   trial->wrong += memcmp(trial->keys, trial->own_best, trial->size.focus * sizeof *trial->keys) != 0;
   return MFAB_OK;
 }
@@ -169,7 +169,7 @@ static mfab_status_t prepare_radix_sort(trial_t *trial) {
                          .key_bits = SCORE_BITS + RANK_BITS + TILE_BITS,
                          .wanted = trial->size.focus};
   make_keys(trial);
-  mfab_status_t status = bench_use_gpu(device);
+  mfab_status_t status = gpu_use(device);
   if (status < 0 || (status = bench_sort_on_gpu(sort, trial->stream)) < 0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, bytes, (void **)&sort->keys)) < 0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, bytes, (void **)&sort->sorted)) < 0 ||
@@ -182,10 +182,10 @@ static mfab_status_t prepare_radix_sort(trial_t *trial) {
 
 static mfab_status_t time_radix_sort(trial_t *trial, uint32_t repeat, double *time_us) {
   mfab_status_t status = repeat == 0 ? prepare_radix_sort(trial) : MFAB_OK;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   if (status < 0 || (status = bench_sort_on_gpu(&trial->sort, trial->stream)) < 0)
     return status;
-  *time_us = bench_now_us() - start_us;
+  *time_us = now_us() - start_us;
   trial->wrong += memcmp(trial->sort.best, trial->own_best, trial->size.focus * sizeof *trial->keys) != 0;
   return MFAB_OK;
 }

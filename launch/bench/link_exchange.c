@@ -52,12 +52,12 @@ static mfab_status_t move_records(link_rig_t *rig, void *context) {
   uint64_t sent = is_sender(rig, exchange) ? 0 : exchange->pieces;
   uint64_t due = pieces_due(rig, exchange);
   uint64_t popped = 0;
-  mfab_traffic_stats_t traffic = {.size = sizeof traffic};
+  mfab_fabric_stats_t traffic = {.size = sizeof traffic};
   mfab_status_t status = MFAB_OK;
-  for (double start_us = bench_now_us(); status >= 0 && (sent < exchange->pieces || popped < due);) {
+  for (double start_us = now_us(); status >= 0 && (sent < exchange->pieces || popped < due);) {
     if ((sent < exchange->pieces && (status = offer_records(rig, exchange, &sent)) < 0) ||
         (status = link_poll(rig, start_us)) < 0 ||
-        (status = mfab_fabric_get_traffic(rig->fabric, &traffic)) < 0)
+        (status = mfab_fabric_get_stats(rig->fabric, &traffic)) < 0)
       break;
     if (traffic.records_received > rig->records_popped + popped) /* an empty pop would cost a launch */
       status = add_moved(rig,
@@ -97,7 +97,7 @@ static mfab_status_t send_tensors(link_rig_t *rig, const link_exchange_t *exchan
   mfab_item_t items[LINK_MOST_TILES];
   for (uint32_t i = 0; i < exchange->pieces; i++)
     items[i] = (mfab_item_t){.tensor = {rig->source + i * exchange->pitch,
-                                        {MFAB_UINT, 8, 1},
+                                        {MFAB_DTYPE_UINT, 8, 1},
                                         1,
                                         {(int64_t)exchange->piece_bytes},
                                         {1}},
@@ -130,7 +130,7 @@ static mfab_status_t move_tensors(link_rig_t *rig, void *context) {
   const link_exchange_t *exchange = context;
   uint32_t due = pieces_due(rig, exchange);
   mfab_status_t status = is_sender(rig, exchange) ? send_tensors(rig, exchange) : MFAB_OK;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   for (uint32_t held = 0, popped = 0; status >= 0 && held < due; held += popped)
     if ((status = link_poll(rig, start_us)) >= 0)
       status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(rig->fabric), exchange->leases + held, due - held,
@@ -180,7 +180,7 @@ static mfab_status_t move_by_mpi(link_rig_t *rig, void *context) {
           LINK_MPI(MPI_Isend, raw->host, bytes, MPI_BYTE, peer, 0, rig->comm, &raw->requests[requests++]);
   }
   int done = 0;
-  for (double start_us = bench_now_us(); status >= 0 && !done;)
+  for (double start_us = now_us(); status >= 0 && !done;)
     if ((status = LINK_MPI(MPI_Testall, requests, raw->requests, &done, MPI_STATUSES_IGNORE)) >= 0)
       status = link_pause(rig, start_us);
   return status;

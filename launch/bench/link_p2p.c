@@ -124,9 +124,9 @@ static mfab_status_t find_whether_ranks_take_turns(link_rig_t *rig, duel_t *duel
   duel->rally =
       (link_rally_t){rig->rank == 0, FEWEST_STEPS, 0, (uint64_t)(rig->info.timeout_s * 0.5e9), rig->tally};
   for (int attempt = 0; status >= 0 && attempt < 4 && (status = link_barrier(rig)) >= 0; attempt++) {
-    double start_us = bench_now_us();
+    double start_us = now_us();
     status = rally_by_lane(rig, duel);
-    double took_us = (bench_now_us() - start_us) / (2 * FEWEST_STEPS);
+    double took_us = (now_us() - start_us) / (2 * FEWEST_STEPS);
     least_us = took_us < least_us ? took_us : least_us;
   }
   if (status >= 0)
@@ -149,7 +149,7 @@ static mfab_status_t compare_latency(link_rig_t *rig, duel_t *duel, bool take_tu
 
 static mfab_status_t send_tiles(link_rig_t *rig, duel_t *duel) {
   mfab_status_t status = MFAB_OK;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   for (uint32_t total = 0, sent = 0; status >= 0 && total < duel->tiles; total += sent) {
     uint32_t first = total % BATCH;
     if ((status = mfab_fabric_try_send_tensors(rig->fabric, 1, duel->items + first, BATCH - first, NULL,
@@ -163,7 +163,7 @@ static mfab_status_t send_tiles(link_rig_t *rig, duel_t *duel) {
 static mfab_status_t release_tiles(link_rig_t *rig, duel_t *duel) {
   mfab_ftm_t *focus = mfab_fabric_focus(rig->fabric);
   mfab_status_t status = MFAB_OK;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   for (uint32_t total = 0, popped = 0; status >= 0 && total < duel->tiles; total += popped) {
     if ((status = link_poll(rig, start_us)) < 0 ||
         (status = mfab_ftm_try_pop_bulk(focus, duel->leases, BATCH, &popped, rig->stream)) < 0)
@@ -194,7 +194,7 @@ static mfab_status_t check_tiles(link_rig_t *rig, void *context) {
 static mfab_status_t hand_over_by_events(link_rig_t *rig, void *context) {
   duel_t *duel = context;
   uint64_t first = *duel->own_counter;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   mfab_status_t status = MFAB_OK;
   for (uint64_t tile = first + 1; status >= 0 && tile <= first + duel->tiles; tile++) {
     uint64_t needed = rig->rank == 0 ? mfab_excess(tile, EVENTS_IN_FLIGHT) : tile;
@@ -230,7 +230,8 @@ static mfab_status_t compare_tiles(link_rig_t *rig, duel_t *duel, bool take_turn
   duel->tiles = take_turns ? BATCH : MOST_TILES;
   for (size_t i = 0; i < BATCH; i++)
     duel->items[i] = (mfab_item_t){
-        .tensor = {rig->source + i * TILE_BYTES, {MFAB_UINT, 8, 1}, 3, {3, 64, 64}, {4096, 64, 1}}, .tag = i};
+        .tensor = {rig->source + i * TILE_BYTES, {MFAB_DTYPE_UINT, 8, 1}, 3, {3, 64, 64}, {4096, 64, 1}},
+        .tag = i};
   link_contest_t contest = {.name = "p2p.tiles",
                             .unit = "M/s",
                             .amount = duel->tiles,
@@ -250,7 +251,7 @@ static mfab_status_t compare_tiles(link_rig_t *rig, duel_t *duel, bool take_turn
 
 /* A lent tensor shows where the peer's buffer is mapped, and it stays so while it is registered. */
 static mfab_status_t find_mapping(link_rig_t *rig, duel_t *duel) {
-  mfab_item_t item = {.tensor = {rig->source, {MFAB_UINT, 8, 1}, 1, {(int64_t)rig->source_bytes}, {1}}};
+  mfab_item_t item = {.tensor = {rig->source, {MFAB_DTYPE_UINT, 8, 1}, 1, {(int64_t)rig->source_bytes}, {1}}};
   mfab_lease_t *lease = duel->leases;
   uint32_t sent = 0;
   mfab_status_t status =

@@ -15,7 +15,7 @@ mfab_status_t link_mpi_check(int result, const char *call) {
 static mfab_status_t equip(link_rig_t *rig, size_t sink_bytes) {
   mfab_device_t *device = rig->device;
   mfab_status_t status = mfab_device_get_info(device, &rig->info);
-  if (status < 0 || (status = bench_use_gpu(device)) < 0 ||
+  if (status < 0 || (status = gpu_use(device)) < 0 ||
       (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rig->stream)) < 0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_SHAREABLE, rig->source_bytes, (void **)&rig->source)) <
           0 ||
@@ -26,7 +26,7 @@ static mfab_status_t equip(link_rig_t *rig, size_t sink_bytes) {
           0 ||
       (status = mfab_fabric_register(rig->fabric, rig->source, rig->source_bytes)) < 0)
     return status;
-  return mfab_pbm_subscribe(mfab_fabric_inbox(rig->fabric), MFAB_RELIABLE, &rig->inbox, rig->stream);
+  return mfab_pbm_subscribe(mfab_fabric_inbox(rig->fabric), MFAB_DELIVERY_RELIABLE, &rig->inbox, rig->stream);
 }
 
 mfab_status_t link_rig_open(link_rig_t *rig, bench_t *bench, MPI_Comm comm,
@@ -69,7 +69,7 @@ mfab_status_t link_rig_close(link_rig_t *rig, mfab_status_t status) {
 
 mfab_link_kind_t link_kind(const link_rig_t *rig, int from, int to) {
   mfab_link_info_t link = {.size = sizeof link};
-  return mfab_fabric_get_link(rig->fabric, from, to, &link) < 0 ? MFAB_LINK_AUTO : link.kind;
+  return mfab_fabric_get_link_info(rig->fabric, from, to, &link) < 0 ? MFAB_LINK_AUTO : link.kind;
 }
 
 mfab_status_t link_barrier(link_rig_t *rig) {
@@ -78,7 +78,7 @@ mfab_status_t link_barrier(link_rig_t *rig) {
 }
 
 mfab_status_t link_pause(const link_rig_t *rig, double since_us) {
-  double waited_us = bench_now_us() - since_us;
+  double waited_us = now_us() - since_us;
   if (waited_us > rig->info.timeout_s * 1e6)
     return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for a peer's data", rig->info.timeout_s);
   if (waited_us > SPIN_US) /* ranks may share a core */
@@ -140,11 +140,11 @@ static mfab_status_t repeat_once(link_rig_t *rig, const link_contest_t *contest,
       (status = link_barrier(rig)) < 0 || (status = link_barrier(rig)) < 0 ||
       (trial->start && (status = trial->start(rig, contest->context)) < 0))
     return status;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   if ((status = trial->run(rig, contest->context)) < 0 ||
       (contest->ends_everywhere && (status = link_barrier(rig)) < 0))
     return status;
-  *time_us = bench_now_us() - start_us;
+  *time_us = now_us() - start_us;
   if (!contest->ends_everywhere && (status = link_barrier(rig)) < 0)
     return status;
   return trial->check ? trial->check(rig, contest->context) : MFAB_OK;

@@ -30,12 +30,12 @@ mfab_status_t local_check(local_t *local, uint32_t record_bytes, uint64_t record
 }
 
 mfab_status_t local_start_timer(local_t *local, double *timer) {
-  *timer = bench_now_us();
+  *timer = now_us();
   return local->on_gpu ? ON_GPU(local_gpu_start_timer(local)) : MFAB_OK;
 }
 
 mfab_status_t local_stop_timer(local_t *local, double *timer) {
-  *timer = bench_now_us() - *timer;
+  *timer = now_us() - *timer;
   return local->on_gpu ? ON_GPU(local_gpu_stop_timer(local, timer)) : MFAB_OK;
 }
 
@@ -106,7 +106,7 @@ static mfab_status_t bench_bulk(local_t *local, uint32_t record_bytes, int subsc
   if (status < 0)
     return status;
   for (int i = 0; status >= 0 && i < subscriptions; i++)
-    status = mfab_pbm_subscribe(bulk.pbm, MFAB_RELIABLE, &bulk.subscriptions[i], local->stream);
+    status = mfab_pbm_subscribe(bulk.pbm, MFAB_DELIVERY_RELIABLE, &bulk.subscriptions[i], local->stream);
   for (int repeat = 0; status >= 0 && repeat < local->repeats; repeat++)
     status = time_lap(local, &bulk, (uint32_t)repeat * 7919, &push_us[repeat], &pop_us[repeat]);
   (void)snprintf(names[0], sizeof names[0], "pbm.push_bulk%s", suffix);
@@ -125,7 +125,7 @@ static mfab_status_t set_up(local_t *local) {
   local->on_gpu = local->info.backend == MFAB_BACKEND_CUDA;
   local->repeats = local->bench->quick ? 3 : local->on_gpu ? MOST_REPEATS : 7;
   local->bytes = (size_t)(local->bench->quick ? 16 : local->on_gpu ? 1024 : 256) << 20;
-  if (status < 0 || (status = bench_use_gpu(device)) < 0 ||
+  if (status < 0 || (status = gpu_use(device)) < 0 ||
       (status = mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &local->stream)) < 0 ||
       (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &local->other_stream)) < 0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, local->bytes, &local->source)) < 0 ||

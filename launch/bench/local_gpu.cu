@@ -100,11 +100,11 @@ mfab_status_t local_gpu_time_launch(local_t *local, double *each_us) {
   double times_us[MOST_REPEATS];
   mfab_status_t status = MFAB_OK;
   for (int repeat = 0; status >= 0 && repeat < local->repeats; repeat++) {
-    double start_us = bench_now_us();
+    double start_us = now_us();
     for (int i = 0; i < LAUNCHES; i++)
       nothing<<<1, 1, 0, stream_of(local)>>>();
     status = finish_launch(local);
-    times_us[repeat] = (bench_now_us() - start_us) / LAUNCHES;
+    times_us[repeat] = (now_us() - start_us) / LAUNCHES;
   }
   if (status >= 0)
     *each_us = bench_quantile(times_us, local->repeats, 0.5);

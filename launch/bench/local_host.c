@@ -9,20 +9,20 @@ enum { RECORD_WORDS = 128 / sizeof(word_t), WRITER_RECORDS = 4096, FLUSH_EVERY =
 static mfab_status_t time_writer(local_t *local, mfab_pbm_writer_t *writer, uint32_t records,
                                  uint32_t first_id, double *elapsed_us) {
   mfab_status_t status = MFAB_OK;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   for (uint32_t i = 0; status >= 0 && i < records; i++) {
     word_t record[RECORD_WORDS];
     for (uint32_t place = 0; place < RECORD_WORDS; place++)
       record[place] = word_of(first_id + i, place);
     while ((status = mfab_pbm_writer_try_push(writer, record, sizeof record)) == MFAB_FULL)
-      if (bench_now_us() - start_us > local->info.timeout_s * 1e6)
+      if (now_us() - start_us > local->info.timeout_s * 1e6)
         return mfab_fail(MFAB_ERR_TIMEOUT, "the writer's flushes did not finish");
     if (status >= 0 && ((i + 1) % FLUSH_EVERY == 0 || i + 1 == records))
       status = mfab_pbm_writer_flush(writer, local->stream);
   }
   if (status >= 0)
     status = mfab_stream_finish(local->device, local->stream);
-  *elapsed_us = bench_now_us() - start_us;
+  *elapsed_us = now_us() - start_us;
   return status;
 }
 
@@ -32,7 +32,7 @@ static mfab_status_t bench_writer(local_t *local, mfab_pbm_t *pbm, uint32_t reco
   double times_us[MOST_REPEATS];
   mfab_subscription_t *subscription = NULL;
   mfab_pbm_writer_t *writer = NULL;
-  mfab_status_t status = mfab_pbm_subscribe(pbm, MFAB_RELIABLE, &subscription, local->stream);
+  mfab_status_t status = mfab_pbm_subscribe(pbm, MFAB_DELIVERY_RELIABLE, &subscription, local->stream);
   if (status < 0 || (status = mfab_pbm_writer_create(pbm, WRITER_RECORDS, &writer)) < 0)
     return status;
   for (uint32_t repeat = 0; status >= 0 && repeat < (uint32_t)local->repeats; repeat++)
@@ -71,20 +71,20 @@ static mfab_status_t time_handoffs(local_t *local, mfab_ftm_t *ftm, mfab_item_t 
   mfab_lease_t lease = {0};
   mfab_status_t status = local->on_gpu ? ON_GPU(local_gpu_occupy(local, true)) : MFAB_OK;
   *released = 0;
-  double start_us = bench_now_us();
+  double start_us = now_us();
   for (item->tag = 0; status >= 0 && item->tag < HANDOFFS; item->tag++) {
     if ((status = mfab_ftm_try_push(ftm, item, &owner, local->stream)) >= 0 &&
         (status = mfab_ftm_try_pop(ftm, &lease, local->other_stream)) >= 0)
       status = mfab_ftm_release(ftm, &lease, MFAB_NO_INSIGHT, local->other_stream);
     *wrong += lease.item.tensor.data != item->tensor.data || lease.item.tag != item->tag;
   }
-  double calls_us = bench_now_us() - start_us;
+  double calls_us = now_us() - start_us;
   *wrong += local->on_gpu ? *released : 0; /* no owner may hear while the reader's stream is busy */
   if (status < 0 || (local->on_gpu && (status = ON_GPU(local_gpu_occupy(local, false))) < 0))
     return status;
-  start_us = bench_now_us();
+  start_us = now_us();
   status = mfab_ftm_progress(ftm);
-  *each_us = (calls_us + bench_now_us() - start_us) / HANDOFFS;
+  *each_us = (calls_us + now_us() - start_us) / HANDOFFS;
   *wrong += HANDOFFS - *released;
   return status;
 }
@@ -105,8 +105,8 @@ static mfab_status_t bench_handoff(local_t *local, const char *name, size_t byte
   uint64_t released = 0;
   mfab_item_t item = {0};
   mfab_ftm_t *ftm = NULL;
-  mfab_status_t status = mfab_tensor_dense(&item.tensor, local->source, (mfab_dtype_t){MFAB_UINT, 8, 1}, 1,
-                                           (int64_t[]){(int64_t)bytes});
+  mfab_status_t status = mfab_tensor_dense(&item.tensor, local->source, (mfab_dtype_t){MFAB_DTYPE_UINT, 8, 1},
+                                           1, (int64_t[]){(int64_t)bytes});
   if (status < 0 || (status = mfab_ftm_create(local->device, NULL, &ftm)) < 0)
     return status;
   for (int repeat = 0; status >= 0 && repeat < local->repeats; repeat++)

@@ -1,6 +1,4 @@
 #include "launch/bench/bench.h"
-#include "launch/gpu.h"
-#include "launch/now.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -31,14 +29,6 @@ mfab_status_t bench_report(bench_t *bench, const bench_row_t *row) {
     printf(" %8s %8s %8s", "-", "-", "-");
   printf("  %.5g, %s\n", row->baseline_value, row->baseline);
   return fflush(stdout) == 0 ? MFAB_OK : mfab_fail(MFAB_ERR_SYSTEM, "cannot write to standard output");
-}
-
-mfab_status_t bench_use_gpu(mfab_device_t *device) {
-  return gpu_use(device);
-}
-
-double bench_now_us(void) {
-  return now_us();
 }
 
 static int order(const void *a, const void *b) {
