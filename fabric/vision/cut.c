@@ -37,9 +37,11 @@ mfab_status_t mfab_vision_cut(mfab_vision_t *vision, const mfab_cut_t *cuts, uin
   for (uint32_t i = 0; i < count; i++)
     if (mfab_vision_check_cut(vision, &cuts[i]) < 0)
       return mfab_fail(MFAB_ERR_ARGUMENT, "cut %u: %s", i, mfab_last_error());
+#if MAILFAB_HAS_CUDA
+  if (vision->gpu >= 0 && count > 0)
+    return mfab_vision_cuda_cut(vision, cuts, count, stream);
+#endif
   (void)stream;
-  if (vision->gpu >= 0)
-    return mfab_fail(MFAB_ERR_UNAVAILABLE, "cuts need the CPU backend");
   for (uint32_t i = 0; i < count; i++) {
     cutting_t cutting = mfab_vision_plan_cut(&cuts[i]);
     mfab_vision_cpu_cut_rows(&cutting, 0, cutting.full_height, cutting.rgb);

@@ -14,7 +14,9 @@ enum {
   LEVELS_PER_SUM = GREY / (MFAB_VISION_CELL * MFAB_VISION_CELL),
   FIRST_SPREAD = 3 * GREY,
   THRESHOLD_FLOOR = 10 * GREY,
-  FULL_EVIDENCE = 32 * GREY, /* a cell this far past its threshold counts fully, and no cell counts more */
+  FULL_EVIDENCE = 20 * GREY, /* a cell this far past its threshold counts fully, and no cell counts more */
+  EVIDENCE_PER_MARK = 32,
+  FULL_MARK = FULL_EVIDENCE / EVIDENCE_PER_MARK,
 
   /* Gains and rates are fractions of ONE. */
   FRACTION_BITS = 10,
@@ -24,8 +26,15 @@ enum {
   BACKGROUND_RATE = ONE / 128,
   FOREGROUND_MEAN_RATE = ONE / 256,
   FOREGROUND_SPREAD_RATE = ONE / 512,
-  ABSORBING_RATE = ONE / 16,
+  ABSORBING_RATE = ONE / 12,
   SHAKE_ALLOWANCE = ONE * 7 / 16,
+  MOST_HASTE = ONE / 2,
+
+  /* A patch votes if its mean edge is this high, and for drift only above these flows and shakes. */
+  VOTING_EDGE = 4 * GREY,
+  DRIFTING_FLOW = ONE / 32,
+  DRIFTING_SHAKE = SHAKE_ALLOWANCE / 14,
+  FLOW_SHIFT = 5, /* so that a patch's squared steps fit 32 bits */
 
   /* A background with less variance than this, in squared sums, cannot tell a gain from an offset. */
   FLAT_VARIANCE = 160 * 160,
@@ -42,12 +51,20 @@ typedef struct cell {
   int32_t recent; /* the average of the last few frames */
 } cell_t;
 
+/* From a cell to its neighbours in the patch. */
+typedef struct steps {
+  int32_t left;
+  int32_t right;
+  int32_t above;
+  int32_t below;
+} steps_t;
+
 /* A cell in this frame. */
 typedef struct sight {
   int32_t level;
-  int32_t edge; /* the largest step to a neighbour */
+  steps_t steps;
   int32_t background_edge;
-  int32_t inside; /* all ones, or 0 for padding, whose level and state are always 0 */
+  int32_t inside; /* all ones, or 0 for padding and excluded cells, whose level and state are always 0 */
 } sight_t;
 
 /* The first six are over the cells that were background, in cell sums; 256 squares of them fit 32 bits. */
@@ -75,6 +92,8 @@ typedef struct plan {
   int32_t spread_rate;
   int32_t foreground_mean_rate;
   int32_t dither;
+  int32_t haste;
+  bool textured;
 } plan_t;
 
 typedef struct evidence {
@@ -83,26 +102,45 @@ typedef struct evidence {
   uint32_t novel;
   uint32_t edges_gained;
   uint32_t edges_lost;
+  int32_t flow_x; /* the change since the last frames times the slope, and the squared slope */
+  int32_t flow_y;
+  int32_t slopes;
 } evidence_t;
 
 VISION_INLINE int32_t magnitude(int32_t value) {
   return value < 0 ? -value : value;
 }
 
-VISION_INLINE int32_t inside_mask(const patch_t *patch, int32_t cell) {
-  return -(int32_t)(cell_column(patch, cell) < patch->columns);
+/* One IEEE division gives the same bits everywhere, and takes a GPU far less than one of integers. */
+VISION_INLINE int32_t quotient(float dividend, float divisor) {
+  return (int32_t)(dividend / divisor);
+}
+
+VISION_INLINE int32_t inside_at_first(const camera_t *camera, const patch_t *patch, int32_t cell) {
+  return -(int32_t)(cell_column(patch, cell) < patch->columns &&
+                    (!camera->included || camera->included[cell_in_frame(camera, patch, cell)]));
+}
+
+VISION_INLINE int32_t inside_mask(const patch_t *patch, int32_t spread) {
+  return -(int32_t)(patch->solid | (spread != 0));
 }
 
 /* Masks in place of branches let the CPU's loops vectorise. */
-VISION_INLINE int32_t edge_at(const uint16_t *levels, const patch_t *patch, int32_t cell) {
+VISION_INLINE steps_t steps_at(const uint16_t *levels, const patch_t *patch, int32_t cell, int32_t inside) {
   int32_t stride = 1 << patch->log_stride;
   int32_t column = cell_column(patch, cell);
   int32_t centre = levels[cell];
-  int32_t left = magnitude(levels[cell - 1] - centre) & -(int32_t)(column > 0);
-  int32_t right = magnitude(levels[cell + 1] - centre) & -(int32_t)(column + 1 < patch->columns);
-  int32_t above = magnitude(levels[cell - stride] - centre) & -(int32_t)(cell >= stride);
-  int32_t below = magnitude(levels[cell + stride] - centre) & -(int32_t)(cell + stride < patch_cells(patch));
-  return greatest(greatest(left, right), greatest(above, below)) & inside_mask(patch, cell);
+  steps_t steps = {(levels[cell - 1] - centre) & inside & -(int32_t)(column > 0),
+                   (levels[cell + 1] - centre) & inside & -(int32_t)(column + 1 < patch->columns),
+                   (levels[cell - stride] - centre) & inside & -(int32_t)(cell >= stride),
+                   (levels[cell + stride] - centre) & inside &
+                       -(int32_t)(cell + stride < patch_cells(patch))};
+  return steps;
+}
+
+VISION_INLINE int32_t edge_of(steps_t steps) {
+  return greatest(greatest(magnitude(steps.left), magnitude(steps.right)),
+                  greatest(magnitude(steps.above), magnitude(steps.below)));
 }
 
 VISION_INLINE cell_t first_cell(int32_t level, int32_t inside) {
@@ -146,11 +184,12 @@ VISION_INLINE bool fit_light(const survey_t *survey, light_t *light) {
     return false;
 
   uint32_t dark = survey->count * (GREY / LEVELS_PER_SUM);
-  int64_t pure_gain = (survey->level + dark) * ONE / (survey->mean + dark);
-  int64_t gain = (covariance * ONE + flat * pure_gain) / (mean_variance + flat);
-  gain = clamp((int32_t)gain, LEAST_GAIN, MOST_GAIN);
-  light->gain = (int32_t)gain;
-  light->offset = (int32_t)(((level * ONE - gain * mean) * LEVELS_PER_SUM) >> FRACTION_BITS) / (int32_t)count;
+  int64_t pure_gain = quotient((float)((survey->level + dark) * ONE), (float)(survey->mean + dark));
+  light->gain = clamp(quotient((float)(covariance * ONE + flat * pure_gain), (float)(mean_variance + flat)),
+                      LEAST_GAIN, MOST_GAIN);
+  int64_t gain = light->gain;
+  light->offset = quotient((float)(int32_t)(((level * ONE - gain * mean) * LEVELS_PER_SUM) >> FRACTION_BITS),
+                           (float)survey->count);
 
   int64_t before = level_variance + mean_variance - 2 * covariance + (level - mean) * (level - mean);
   int64_t after = level_variance + ((gain * gain * mean_variance) >> (2 * FRACTION_BITS)) -
@@ -158,7 +197,14 @@ VISION_INLINE bool fit_light(const survey_t *survey, light_t *light) {
   return before > 0 && 5 * after < before;
 }
 
-VISION_INLINE plan_t plan_patch(const survey_t *survey, const patch_t *patch, patch_history_t history) {
+/* While more than 3/8 of the voters see drift, the background is out of date, and haste builds up. */
+VISION_INLINE int32_t next_haste(int32_t haste, poll_t poll) {
+  int32_t ayes = quotient((float)((uint32_t)(poll >> 32) * 64), (float)((uint32_t)poll + 1));
+  return least(haste * 29 / 32 + greatest(ayes - 24, 0) * (ONE / 128), MOST_HASTE);
+}
+
+VISION_INLINE plan_t plan_patch(const survey_t *survey, const patch_t *patch, patch_history_t history,
+                                poll_t last_poll) {
   const light_t unchanged = {ONE, 0};
   plan_t plan;
   plan.fitted = plan.adopted = unchanged;
@@ -168,11 +214,17 @@ VISION_INLINE plan_t plan_patch(const survey_t *survey, const patch_t *patch, pa
       fit_light(survey, &plan.fitted))
     plan.adopted = plan.fitted;
   /* Shake, zoom and wind change every edge a little; an object changes a few cells a lot. */
-  plan.shake = (int32_t)(survey->change_at_edges * SHAKE_ALLOWANCE / (survey->edges + GREY));
-  /* A young model is the plain average of what it has seen. */
-  plan.mean_rate = greatest(BACKGROUND_RATE, ONE / (history.age + 1));
-  plan.spread_rate = greatest(BACKGROUND_RATE, ONE / (history.age + 3));
-  plan.foreground_mean_rate = history.absorbing ? ABSORBING_RATE : FOREGROUND_MEAN_RATE;
+  plan.shake = quotient((float)(survey->change_at_edges * SHAKE_ALLOWANCE), (float)(survey->edges + GREY));
+  plan.textured = (int32_t)survey->edges > VOTING_EDGE * patch->columns * patch->rows;
+  plan.haste = next_haste(history.haste, last_poll);
+  plan.mean_rate = BACKGROUND_RATE + plan.haste;
+  plan.spread_rate = BACKGROUND_RATE + plan.haste / 4;
+  plan.foreground_mean_rate =
+      (history.absorbing ? ABSORBING_RATE : FOREGROUND_MEAN_RATE) + plan.haste * 3 / 4;
+  if (history.age < ONE / BACKGROUND_RATE) { /* a young model is the plain average of what it has seen */
+    plan.mean_rate = greatest(plan.mean_rate, ONE / (history.age + 1));
+    plan.spread_rate = greatest(plan.spread_rate, ONE / (history.age + 3));
+  }
   /* Steps below one level would round to nothing, so the rounding point moves by the golden ratio. */
   plan.dither = (history.age * 633) & (ONE - 1);
   return plan;
@@ -190,7 +242,31 @@ VISION_INLINE int32_t learning_step(int32_t error, int32_t rate, const plan_t *p
   return (error * rate + plan->dither) >> FRACTION_BITS;
 }
 
-/* Adds the cell's evidence, and returns its next state. */
+VISION_INLINE void add_evidence(evidence_t *sum, const evidence_t *cell) {
+  sum->moved += cell->moved;
+  sum->unexplained += cell->unexplained;
+  sum->novel += cell->novel;
+  sum->edges_gained += cell->edges_gained;
+  sum->edges_lost += cell->edges_lost;
+  sum->flow_x += cell->flow_x;
+  sum->flow_y += cell->flow_y;
+  sum->slopes += cell->slopes;
+}
+
+VISION_INLINE int32_t mark_of(uint32_t marks, int observer) {
+  return (int32_t)(marks >> 8 * observer & 0x7f);
+}
+
+/* A cell's evidence for the crops, with a byte for each observer. */
+VISION_INLINE uint32_t next_marks(uint32_t last, const evidence_t *cell) {
+  int32_t moved = greatest((int32_t)(cell->moved / EVIDENCE_PER_MARK), mark_of(last, MFAB_VISION_MOTION) / 2);
+  return (uint32_t)moved << 8 * MFAB_VISION_MOTION |
+         cell->unexplained / EVIDENCE_PER_MARK << 8 * MFAB_VISION_LIGHT |
+         cell->novel / EVIDENCE_PER_MARK << 8 * MFAB_VISION_NOVELTY |
+         cell->edges_gained / EVIDENCE_PER_MARK << 8 * MFAB_VISION_CONFLICT;
+}
+
+/* Gives the cell's evidence, and returns its next state. */
 VISION_INLINE cell_t judge_cell(evidence_t *evidence, const plan_t *plan, cell_t cell, sight_t sight) {
   int32_t spread = cell.spread >> 1;
   int32_t threshold =
@@ -198,14 +274,21 @@ VISION_INLINE cell_t judge_cell(evidence_t *evidence, const plan_t *plan, cell_t
   int32_t mean = relight(cell.mean, plan->adopted, sight.inside, UINT16_MAX);
   int32_t recent = relight(cell.recent, plan->adopted, sight.inside, WHITE);
   int32_t error = sight.level - visible(mean);
-  int32_t new_edge = (3 * (sight.edge - ((sight.background_edge * plan->fitted.gain) >> FRACTION_BITS))) >> 1;
+  int32_t new_edge =
+      (3 * (edge_of(sight.steps) - ((sight.background_edge * plan->fitted.gain) >> FRACTION_BITS))) >> 1;
 
-  evidence->moved += excess(magnitude(sight.level - recent), threshold);
-  evidence->unexplained +=
+  evidence->moved = excess(magnitude(sight.level - recent), threshold);
+  evidence->unexplained =
       excess(magnitude(sight.level - relight(cell.mean, plan->fitted, sight.inside, WHITE)), threshold);
-  evidence->novel += excess(magnitude(error), threshold);
-  evidence->edges_gained += excess(new_edge, threshold);
-  evidence->edges_lost += excess(-new_edge, threshold);
+  evidence->novel = excess(magnitude(error), threshold);
+  evidence->edges_gained = excess(new_edge, threshold);
+  evidence->edges_lost = excess(-new_edge, threshold);
+  int32_t change = (sight.level - recent) >> FLOW_SHIFT;
+  int32_t slope_x = (sight.steps.right - sight.steps.left) >> FLOW_SHIFT;
+  int32_t slope_y = (sight.steps.below - sight.steps.above) >> FLOW_SHIFT;
+  evidence->flow_x = slope_x * change;
+  evidence->flow_y = slope_y * change;
+  evidence->slopes = slope_x * slope_x + slope_y * slope_y;
 
   /* Foreground is learnt slowly, and its pull on the spread is bounded, so passers-by do not blind a cell. */
   int32_t foreground = magnitude(error) > threshold;
@@ -224,33 +307,66 @@ VISION_INLINE uint16_t next_age(uint16_t age) {
   return (uint16_t)(age + 1 == 2 * ONE ? (int32_t)ONE : age + 1);
 }
 
-/* Adds a patch's evidence to its tile's totals, one for each observer, and returns its next history. Motion
- * and edges mark only an object's outline, and the fitted light takes a part of it, so those are scaled up.
- */
-VISION_INLINE patch_history_t conclude_patch(uint32_t *totals, const evidence_t *evidence,
-                                             patch_history_t history) {
-  patch_history_t next;
+/* Motion and edges mark only an object's outline, and the fitted light takes a part of it, so those count
+ * more. */
+VISION_INLINE uint32_t scaled(uint32_t evidence, int observer) {
+  return observer == MFAB_VISION_MOTION    ? 2 * evidence
+         : observer == MFAB_VISION_NOVELTY ? evidence
+                                           : 3 * evidence / 2;
+}
+
+VISION_INLINE int32_t flow_of(int32_t product, int32_t slopes) {
+  return clamp(quotient((float)product, (float)(slopes + ONE) * (1.0F / (float)ONE)), -8 * ONE, 8 * ONE);
+}
+
+/* A pan or a zoom keeps its direction from frame to frame. Shake, foliage and water turn back. */
+VISION_INLINE poll_t vote(patch_history_t *history, const plan_t *plan, const evidence_t *evidence) {
+  int32_t x = flow_of(evidence->flow_x, evidence->slopes);
+  int32_t y = flow_of(evidence->flow_y, evidence->slopes);
+  history->flow_x = (int16_t)(history->flow_x + (x - history->flow_x) / 4);
+  history->flow_y = (int16_t)(history->flow_y + (y - history->flow_y) / 4);
+  history->flow = (uint16_t)(history->flow + (magnitude(x) + magnitude(y) - history->flow) / 4);
+  int32_t steady = magnitude(history->flow_x) + magnitude(history->flow_y);
+  bool drifts = plan->shake > DRIFTING_SHAKE && steady >= DRIFTING_FLOW && 8 * steady >= 7 * history->flow;
+  return plan->textured ? (poll_t)drifts << 32 | 1 : 0;
+}
+
+/* What a tile's patches add up to. */
+typedef struct verdict {
+  uint32_t totals[MFAB_VISION_OBSERVERS];
+  poll_t votes;
+} verdict_t;
+
+/* Adds a patch to its tile's verdict, and returns its next history. */
+VISION_INLINE patch_history_t conclude_patch(verdict_t *verdict, const plan_t *plan,
+                                             const evidence_t *evidence, patch_history_t history) {
+  patch_history_t next = history;
   next.age = next_age(history.age);
-  next.motion = (uint32_t)greatest((int32_t)evidence->moved, (int32_t)(history.motion * 3 / 4));
+  next.haste = (uint16_t)plan->haste;
+  next.motion = (uint32_t)greatest((int32_t)evidence->moved, (int32_t)(history.motion / 2));
   /* A change that lies still and has wiped out edges is what an object left behind, or a new view. */
   bool still = 16 * evidence->moved <= evidence->novel;
   next.absorbing = still && (history.absorbing || 8 * evidence->edges_lost >= evidence->edges_gained);
   int32_t conflict = greatest((int32_t)evidence->edges_gained - (int32_t)(evidence->edges_lost / 4), 0);
-  totals[MFAB_VISION_MOTION] += 2 * next.motion;
-  totals[MFAB_VISION_LIGHT] += 3 * evidence->unexplained / 2;
-  totals[MFAB_VISION_NOVELTY] += evidence->novel;
-  totals[MFAB_VISION_CONFLICT] += 3 * (uint32_t)conflict / 2;
+  verdict->totals[MFAB_VISION_MOTION] += scaled(next.motion, MFAB_VISION_MOTION);
+  verdict->totals[MFAB_VISION_LIGHT] += scaled(evidence->unexplained, MFAB_VISION_LIGHT);
+  verdict->totals[MFAB_VISION_NOVELTY] += scaled(evidence->novel, MFAB_VISION_NOVELTY);
+  verdict->totals[MFAB_VISION_CONFLICT] += scaled((uint32_t)conflict, MFAB_VISION_CONFLICT);
+  verdict->votes += vote(&next, plan, evidence);
   return next;
 }
 
-/* n / (n + h) for n cells of full evidence, where h is two rows of the tile: it tells small objects from none
- * in any tile, and still ranks large ones. The 16-bit result is exact as a float. */
-VISION_INLINE float score_of(uint32_t total, const layout_t *layout) {
-  const uint32_t steps_per_cell = 64;
+/* e / (e + h) for evidence e, where h is 64 grey levels for each cell of the tile's side: it tells small
+ * objects from none in any tile, and still ranks large ones. The 16-bit result is exact as a float. */
+VISION_INLINE float score_of(uint32_t total, uint32_t side) {
   const uint32_t full_score = 1U << 16;
-  uint32_t half = 2 * layout->tile_side * steps_per_cell;
-  uint32_t rest = half * full_score / (total / (FULL_EVIDENCE / steps_per_cell) + half);
+  uint32_t half = 128 * side;
+  uint32_t rest = half * full_score / (total / (GREY / 2) + half);
   return (float)(full_score - rest) * (1.0F / (float)full_score);
+}
+
+VISION_INLINE bool is_hidden(const camera_t *camera, uint32_t tile) {
+  return camera->visible && tile < camera->tiles && !camera->visible[tile];
 }
 
 /* The scores are left as they are. */

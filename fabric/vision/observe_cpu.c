@@ -5,12 +5,13 @@
 
 #include <string.h>
 
-enum { RECORDS_PER_PUSH = 32 };
+enum { RECORDS_PER_PUSH = 32, RUN_CELLS = 64 };
 
 typedef struct workspace {
   uint16_t levels[HALOED_CELLS];
   uint16_t background[HALOED_CELLS];
   int32_t background_edges[PATCH_CELLS];
+  uint32_t marks[PATCH_CELLS];
 } workspace_t;
 
 typedef struct job {
@@ -18,6 +19,7 @@ typedef struct job {
   const camera_t *camera;
   picture_t picture;
   workspace_t *work;
+  uint32_t age; /* of the camera's model */
 } job_t;
 
 /* Sums pairs of pixels within 32-bit words, which needs no shuffles on any vector unit. */
@@ -38,24 +40,45 @@ VISION_INLINE void sum_whole_cells(uint16_t *restrict levels, const job_t *job, 
   }
 }
 
-VISION_INLINE void read_levels(uint16_t *levels, const job_t *job, const patch_t *patch) {
-  int32_t whole = is_packed(job->picture.format) ? 0 : whole_columns(patch, job->camera);
-  if (patch->columns < 1 << patch->log_stride)
-    memset(levels, 0, (size_t)patch_cells(patch) * sizeof *levels);
-  for (int32_t y = 0; y < patch->rows; y++) {
-    uint16_t *row = levels + (y << patch->log_stride);
-    sum_whole_cells(row, job, patch->x, patch->y + y, whole);
-    for (int32_t x = whole; x < patch->columns; x++)
-      row[x] = (uint16_t)(sum_cell(job->picture, job->camera, patch->x + x, patch->y + y) * LEVELS_PER_SUM);
-    for (int32_t x = 0; job->camera->included && x < patch->columns; x++)
-      row[x] *= job->camera->included[(size_t)(patch->y + y) * job->camera->cell_pitch + patch->x + x];
-  }
+/* Summing down the rows first is the part that vectorises. */
+VISION_INLINE void sum_packed_cells(uint16_t *restrict levels, const job_t *job, int32_t x, int32_t y,
+                                    int32_t count) {
+  enum { CELL_BYTES = 3 * MFAB_VISION_CELL };
+  uint16_t sums[RUN_CELLS * CELL_BYTES];
+  const uint8_t *rows[MFAB_VISION_CELL];
+  for (int32_t line = 0; line < MFAB_VISION_CELL; line++)
+    rows[line] = pixel_row(job->picture, job->camera, y, line) + (size_t)x * CELL_BYTES;
+  for (size_t i = 0; i < (size_t)count * CELL_BYTES; i++)
+    sums[i] = (uint16_t)(rows[0][i] + rows[1][i] + rows[2][i] + rows[3][i]);
+  for (const uint16_t *at = sums; at < sums + (size_t)count * CELL_BYTES; at += CELL_BYTES)
+    *levels++ = (uint16_t)(luma_of_sums(at[0] + at[3] + at[6] + at[9], at[1] + at[4] + at[7] + at[10],
+                                        at[2] + at[5] + at[8] + at[11], job->picture.format) *
+                           LEVELS_PER_SUM);
 }
 
-VISION_INLINE void start_cells(const patch_t *patch, const uint16_t *levels, uint16_t *restrict means,
+/* Up to RUN_CELLS cells of a row. */
+VISION_INLINE void read_run(uint16_t *levels, const job_t *job, int32_t x, int32_t y, int32_t count) {
+  int32_t whole = least(count, (int32_t)(job->camera->width / MFAB_VISION_CELL) - x);
+  if (is_packed(job->picture.format))
+    sum_packed_cells(levels, job, x, y, whole);
+  else
+    sum_whole_cells(levels, job, x, y, whole);
+  if (whole < count)
+    levels[whole] = (uint16_t)(sum_cell(job->picture, job->camera, x + whole, y) * LEVELS_PER_SUM);
+}
+
+void mfab_vision_cpu_read_levels(uint16_t *levels, picture_t picture, const camera_t *camera) {
+  job_t job = {.camera = camera, .picture = picture};
+  int32_t columns = (int32_t)divide_up(camera->width, MFAB_VISION_CELL);
+  for (int32_t y = 0; y < (int32_t)divide_up(camera->height, MFAB_VISION_CELL); y++)
+    for (int32_t x = 0; x < columns; x += RUN_CELLS)
+      read_run(levels + (size_t)y * camera->cell_pitch + x, &job, x, y, least(RUN_CELLS, columns - x));
+}
+
+VISION_INLINE void start_cells(const job_t *job, const patch_t *patch, uint16_t *restrict means,
                                uint16_t *restrict spreads, uint16_t *restrict recents) {
   for (int32_t i = 0; i < patch_cells(patch); i++) {
-    cell_t cell = first_cell(levels[i], inside_mask(patch, i));
+    cell_t cell = first_cell(job->work->levels[HALO + i], inside_at_first(job->camera, patch, i));
     means[i] = (uint16_t)cell.mean;
     spreads[i] = (uint16_t)cell.spread;
     recents[i] = (uint16_t)cell.recent;
@@ -64,75 +87,128 @@ VISION_INLINE void start_cells(const patch_t *patch, const uint16_t *levels, uin
 
 VISION_INLINE survey_t survey_cells(const patch_t *patch, workspace_t *restrict work, const uint16_t *means,
                                     const uint16_t *spreads) {
-  for (int32_t i = 0; i < patch_cells(patch); i++)
+  for (int32_t i = 0; i < patch_cells(patch); i++) {
+    work->levels[HALO + i] &= (uint16_t)inside_mask(patch, spreads[i]);
     work->background[HALO + i] = (uint16_t)visible(means[i]);
+  }
   survey_t survey = {0};
   for (int32_t i = 0; i < patch_cells(patch); i++) {
+    int32_t inside = inside_mask(patch, spreads[i]);
     sight_t sight = {.level = work->levels[HALO + i],
-                     .background_edge = edge_at(work->background + HALO, patch, i),
-                     .inside = inside_mask(patch, i)};
+                     .background_edge = edge_of(steps_at(work->background + HALO, patch, i, inside)),
+                     .inside = inside};
     work->background_edges[i] = sight.background_edge;
     survey_cell(&survey, (cell_t){.mean = means[i], .spread = spreads[i]}, sight);
   }
   return survey;
 }
 
-VISION_INLINE evidence_t judge_cells(const patch_t *patch, const plan_t *plan,
-                                     const workspace_t *restrict work, uint16_t *restrict means,
-                                     uint16_t *restrict spreads, uint16_t *restrict recents) {
-  evidence_t evidence = {0};
+VISION_INLINE evidence_t judge_cells(const patch_t *patch, const plan_t *plan, workspace_t *restrict work,
+                                     uint16_t *restrict means, uint16_t *restrict spreads,
+                                     uint16_t *restrict recents, bool marking) {
+  evidence_t sum = {0};
   for (int32_t i = 0; i < patch_cells(patch); i++) {
-    sight_t sight = {.level = work->levels[HALO + i],
-                     .edge = edge_at(work->levels + HALO, patch, i),
-                     .background_edge = work->background_edges[i],
-                     .inside = inside_mask(patch, i)};
+    int32_t inside = inside_mask(patch, spreads[i]);
+    sight_t sight = {work->levels[HALO + i], steps_at(work->levels + HALO, patch, i, inside),
+                     work->background_edges[i], inside};
+    evidence_t evidence;
     cell_t next = judge_cell(&evidence, plan, (cell_t){means[i], spreads[i], recents[i]}, sight);
+    add_evidence(&sum, &evidence);
+    if (marking)
+      work->marks[i] = next_marks(work->marks[i], &evidence);
     means[i] = (uint16_t)next.mean;
     spreads[i] = (uint16_t)next.spread;
     recents[i] = (uint16_t)next.recent;
   }
-  return evidence;
+  return sum;
 }
 
-VISION_INLINE void observe_patch(uint32_t *totals, const job_t *job, const patch_t *patch) {
+VISION_INLINE void move_marks(const job_t *job, const patch_t *patch, bool back) {
+  for (int32_t first = 0; first < patch_cells(patch); first += 1 << patch->log_stride) {
+    uint32_t *kept = job->layout->marks + job->camera->first_cell + cell_in_frame(job->camera, patch, first);
+    uint32_t *held = job->work->marks + first;
+    memcpy(back ? kept : held, back ? held : kept, (size_t)patch->columns * sizeof *kept);
+  }
+}
+
+/* A patch takes a little of each of many rows, which the CPU's own prefetcher does not follow. */
+VISION_INLINE void prefetch_next(const job_t *job, const patch_t *patch) {
+  int32_t x = least((patch->x + 2 * patch->columns) * MFAB_VISION_CELL, (int32_t)job->camera->width) - 1;
+  for (int32_t line = 0; line < patch->rows * MFAB_VISION_CELL; line++)
+    __builtin_prefetch(pixel_row(job->picture, job->camera, patch->y, line) +
+                           (size_t)x * pixel_bytes(job->picture.format),
+                       0, 2);
+}
+
+VISION_INLINE void observe_patch(verdict_t *verdict, const job_t *job, const patch_t *patch) {
   uint16_t *means = patch_plane(job->layout, patch, PLANE_MEAN);
   uint16_t *spreads = patch_plane(job->layout, patch, PLANE_SPREAD);
   uint16_t *recents = patch_plane(job->layout, patch, PLANE_RECENT);
   patch_history_t *history = &job->layout->histories[patch->index];
-  read_levels(job->work->levels + HALO, job, patch);
+  for (int32_t y = 0; y < patch->rows; y++)
+    read_run(job->work->levels + HALO + (y << patch->log_stride), job, patch->x, patch->y + y,
+             patch->columns);
+  prefetch_next(job, patch);
   if (history->age == 0) {
-    start_cells(patch, job->work->levels + HALO, means, spreads, recents);
+    start_cells(job, patch, means, spreads, recents);
     history->age = next_age(0);
     return;
   }
   survey_t survey = survey_cells(patch, job->work, means, spreads);
-  plan_t plan = plan_patch(&survey, patch, *history);
-  for (int32_t i = 0; job->layout->marks && i < patch_cells(patch); i++)
-    if (inside_mask(patch, i))
-      job->layout->marks[job->camera->first_cell +
-                         (size_t)(patch->y + (i >> patch->log_stride)) * job->camera->cell_pitch + patch->x +
-                         cell_column(patch, i)] =
-          excess(magnitude(job->work->levels[HALO + i] - visible(means[i])), 2 * THRESHOLD_FLOOR) / 32 *
-          0x01010101U;
-  evidence_t evidence = judge_cells(patch, &plan, job->work, means, spreads, recents);
-  *history = conclude_patch(totals, &evidence, *history);
+  plan_t plan = plan_patch(&survey, patch, *history, job->camera->polls[(job->age - 1) % POLLS]);
+  evidence_t evidence;
+  if (job->layout->marks) {
+    move_marks(job, patch, false);
+    evidence = judge_cells(patch, &plan, job->work, means, spreads, recents, true);
+    move_marks(job, patch, true);
+  } else {
+    evidence = judge_cells(patch, &plan, job->work, means, spreads, recents, false);
+  }
+  *history = conclude_patch(verdict, &plan, &evidence, *history);
 }
 
 VISION_INLINE void score_tile(float *scores, const job_t *job, uint32_t tile) {
-  uint32_t totals[MFAB_VISION_OBSERVERS] = {0};
+  verdict_t verdict = {0};
   for (uint32_t down = 0; down < job->layout->tile_patches; down++) {
     for (uint32_t across = 0; across < job->layout->tile_patches; across++) {
       patch_t patch = patch_of_tile(job->layout, job->camera, tile, across, down);
-      if (patch.columns > 0 && patch.rows > 0)
-        observe_patch(totals, job, &patch);
+      if (patch.columns == PATCH_SIDE && patch.rows == PATCH_SIDE && !job->camera->included) {
+        patch_t solid = solid_patch(&patch, LOG_PATCH_SIDE);
+        observe_patch(&verdict, job, &solid);
+      } else if (patch.columns > 0 && patch.rows > 0) {
+        observe_patch(&verdict, job, &patch);
+      }
     }
   }
+  job->camera->polls[job->age % POLLS] += verdict.votes;
   for (uint32_t observer = 0; observer < MFAB_VISION_OBSERVERS; observer++)
-    scores[observer] = score_of(totals[observer], job->layout);
+    scores[observer] = is_hidden(job->camera, tile)
+                           ? MFAB_NO_SCORE
+                           : score_of(verdict.totals[observer], job->layout->tile_side);
+}
+
+VISION_INLINE void place_crops(const field_t *field) {
+  uint32_t tiles = field->camera->tiles;
+  for (uint32_t tile = 0; tile < tiles; tile++)
+    open_crop(field, tile);
+  bool open = true;
+  for (int pass = 0; pass < MOST_PASSES && open; pass++) {
+    open = false;
+    for (uint32_t tile = 0; tile < tiles; tile++)
+      make_bid(field, tile);
+    for (uint32_t tile = 0; tile < tiles; tile++)
+      judge_bid(field, tile);
+    for (uint32_t tile = 0; tile < tiles; tile++)
+      open |= settle_bid(field, tile);
+  }
 }
 
 static void score_tile_portable(float *scores, const job_t *job, uint32_t tile) {
   score_tile(scores, job, tile);
+}
+
+static void place_crops_portable(const field_t *field) {
+  place_crops(field);
 }
 
 #ifdef __x86_64__
@@ -151,13 +227,29 @@ TARGET_AVX2 static void score_tile_avx2(float *scores, const job_t *job, uint32_
   score_tile(scores, job, tile);
 }
 
-static mfab_status_t observe_camera(mfab_vision_t *vision, const job_t *job, uint32_t round,
-                                    mfab_pbm_t *signals) {
-  void (*score)(float *, const job_t *, uint32_t) = vision->avx2 ? score_tile_avx2 : score_tile_portable;
+TARGET_AVX2 static void place_crops_avx2(const field_t *field) {
+  place_crops(field);
+}
+
+static void observe_tile(const mfab_vision_t *vision, const job_t *job, uint32_t tile, float *scores) {
+  (vision->avx2 ? score_tile_avx2 : score_tile_portable)(scores, job, tile);
+}
+
+static field_t find_crops(const mfab_vision_t *vision, const job_t *job, uint32_t round) {
   float unused[MFAB_VISION_OBSERVERS];
-  for (uint32_t tile = 0; vision->crops && tile < job->camera->grid_tiles; tile++)
-    score(unused, job, tile);
-  size_t first_corner = round % MFAB_VISION_KEPT_ROUNDS * vision->crops + job->camera->first_crop;
+  for (uint32_t tile = 0; tile < job->camera->grid_tiles; tile++)
+    observe_tile(vision, job, tile, unused);
+  field_t field = field_of(job->layout, job->camera);
+  (vision->avx2 ? place_crops_avx2 : place_crops_portable)(&field);
+  for (uint32_t tile = 0; tile < job->camera->tiles; tile++)
+    corners_of_round(vision, round)[job->camera->first_crop + tile] = crop_corner(&field, tile);
+  return field;
+}
+
+static mfab_status_t observe_camera(const mfab_vision_t *vision, const job_t *job, uint32_t round,
+                                    mfab_pbm_t *signals) {
+  job->camera->polls[(job->age + 1) % POLLS] = 0;
+  field_t field = vision->crops ? find_crops(vision, job, round) : (field_t){0};
   for (uint32_t tile = 0; tile < job->camera->tiles;) {
     mfab_signal_t records[RECORDS_PER_PUSH];
     uint64_t count = 0;
@@ -166,11 +258,10 @@ static mfab_status_t observe_camera(mfab_vision_t *vision, const job_t *job, uin
       *record = (mfab_signal_t){0};
       address_record(record, job->camera, round, tile);
       for (size_t i = 0; i < record->tiles; i++, tile++) {
-        float *scores = &record->scores[i * MFAB_VISION_OBSERVERS];
-        if (vision->crops)
-          place_crop(scores, &vision->corners[first_corner + tile], job->layout, job->camera, tile);
+        if (field.crops)
+          score_crop(&field, tile, &record->scores[i * MFAB_VISION_OBSERVERS]);
         else
-          score(scores, job, tile);
+          observe_tile(vision, job, tile, &record->scores[i * MFAB_VISION_OBSERVERS]);
       }
     }
     uint64_t pushed = 0;
@@ -183,14 +274,14 @@ static mfab_status_t observe_camera(mfab_vision_t *vision, const job_t *job, uin
   return MFAB_OK;
 }
 
-mfab_status_t mfab_vision_cpu_observe(mfab_vision_t *vision, const mfab_frame_t *frames, uint32_t round,
-                                      mfab_pbm_t *signals) {
+mfab_status_t mfab_vision_cpu_observe(const mfab_vision_t *vision, uint32_t round, mfab_pbm_t *signals) {
   workspace_t work = {0};
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; i < vision->camera_count && status == MFAB_OK; i++) {
-    job_t job = {
-        &vision->layout, &vision->cameras[i], {frames[i].data, frames[i].pitch, frames[i].format}, &work};
-    if (frames[i].data)
+    const camera_t *camera = &vision->cameras[i];
+    job_t job = {&vision->layout, camera, vision->pictures[i], &work,
+                 vision->layout.histories[camera->first_patch].age};
+    if (job.picture.pixels)
       status = observe_camera(vision, &job, round, signals);
   }
   return status < 0 ? status : mfab_vision_check(vision);

@@ -7,10 +7,13 @@
 /* BT.601's shares of luma, out of 256. */
 enum { RED_SHARE = 77, GREEN_SHARE = 150, BLUE_SHARE = 29 };
 
+/* A format of the kernel's: the levels of the cells, in the layout of cell_in_frame(). */
+enum { PICTURE_LEVELS = MFAB_PIXELS_BGR + 1 };
+
 typedef struct picture {
-  const uint8_t *pixels;
+  const uint8_t *pixels; /* NULL when the camera has no frame */
   uint32_t pitch;
-  mfab_pixel_format_t format;
+  uint32_t format;
 } picture_t;
 
 /* A checked cut, whose planes start at the rectangle's corner. */

@@ -57,14 +57,60 @@ START_TEST(bad_options_are_refused) {
 }
 END_TEST
 
+START_TEST(bad_masks_and_crops_are_refused) {
+  static const uint8_t mask[64 * 64];
+  mfab_camera_t camera = {.width = 64, .height = 64, .mask = mask, .mask_pitch = 63};
+  assert_error(try_create(&camera, 1, 0), MFAB_ERR_ARGUMENT, "mask's pitch is 63");
+  camera = (mfab_camera_t){.width = 64, .height = 64, .reserved = {0, 0, 1}};
+  assert_error(try_create(&camera, 1, 0), MFAB_ERR_ARGUMENT, "reserved");
+  static const uint32_t sizes[][2] = {{64, 0}, {0, 64}, {7, 64}, {64, 1025}};
+  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+    mfab_vision_options_t options = {
+        .size = sizeof options, .crop_width = sizes[i][0], .crop_height = sizes[i][1]};
+    mfab_vision_t *vision = NULL;
+    assert_error(mfab_vision_create(test_device, &options, &vision), MFAB_ERR_ARGUMENT, "from 8 to 1024");
+  }
+}
+END_TEST
+
+START_TEST(a_label_gives_back_the_frame_and_the_rectangle) {
+  enum { SIDE = MFAB_VISION_MAX_SIDE - 3 };
+  rig_t rig =
+      rig_open(test_device, (mfab_camera_t[]){CAMERA(7, SIDE, 70), CAMERA(3, 70, SIDE)}, 2, (rig_setup_t){0});
+  for (const rig_camera_t *camera = rig.cameras; camera < rig.cameras + 2; camera++) {
+    for (uint32_t tile = 0; tile < camera->tiles; tile++) {
+      uint64_t frame = (UINT64_C(1) << 36) - 1 - tile;
+      mfab_rect_t rect = rig_locate(&rig, camera, tile);
+      uint64_t label = mfab_vision_label(frame, rect);
+      mfab_rect_t back = mfab_vision_label_rect(label, camera->shape.width, camera->shape.height, 64, 64);
+      ck_assert(mfab_vision_label_frame(label) == frame && memcmp(&back, &rect, sizeof rect) == 0);
+    }
+  }
+  mfab_camera_info_t info = {.size = offsetof(mfab_camera_info_t, columns), .columns = 99};
+  assert_ok(mfab_vision_get_camera(rig.vision, 3, &info));
+  ck_assert(info.height == SIDE && info.tiles == 512 && info.columns == 99);
+  assert_error(mfab_vision_get_camera(rig.vision, 4, &info), MFAB_ERR_ARGUMENT, "producer 4");
+  assert_error(mfab_vision_get_camera(rig.vision, UINT32_MAX, &info), MFAB_ERR_ARGUMENT, "producer");
+  rig_close(&rig);
+}
+END_TEST
+
 START_TEST(bad_frames_are_refused_and_push_nothing) {
-  rig_t rig = rig_open(test_device, (mfab_camera_t[]){CAMERA(0, 64, 64), CAMERA(1, 64, 64)}, 2, 0, 0);
+  rig_t rig =
+      rig_open(test_device, (mfab_camera_t[]){CAMERA(0, 64, 64), CAMERA(1, 64, 64)}, 2, (rig_setup_t){0});
   mfab_frame_t good = {.data = rig.cameras[0].memory, .pitch = 64};
   mfab_frame_t frames[] = {good, good};
   uint64_t records = 0;
   frames[1].pitch = 63;
   assert_error(mfab_vision_observe(rig.vision, frames, 0, rig.signals, &records, rig.stream),
                MFAB_ERR_ARGUMENT, "camera 1: the pitch is 63");
+  frames[1] = good;
+  frames[1].format = MFAB_PIXELS_BGR;
+  assert_error(mfab_vision_observe(rig.vision, frames, 0, rig.signals, &records, rig.stream),
+               MFAB_ERR_ARGUMENT, "192 bytes");
+  frames[1].format = (mfab_pixel_format_t)(MFAB_PIXELS_BGR + 1);
+  assert_error(mfab_vision_observe(rig.vision, frames, 0, rig.signals, &records, rig.stream),
+               MFAB_ERR_ARGUMENT, "unknown format");
   frames[1] = good;
   frames[1].reserved[1] = 1;
   assert_error(mfab_vision_observe(rig.vision, frames, 0, rig.signals, &records, rig.stream),
@@ -84,7 +130,7 @@ START_TEST(bad_frames_are_refused_and_push_nothing) {
 END_TEST
 
 START_TEST(no_frames_make_no_records) {
-  rig_t rig = rig_open(test_device, &(mfab_camera_t)CAMERA(0, 64, 64), (uint32_t)_i, 0, 0);
+  rig_t rig = rig_open(test_device, &(mfab_camera_t)CAMERA(0, 64, 64), (uint32_t)_i, (rig_setup_t){0});
   rig.cameras[0].absent = true;
   rig_observe(&rig);
   rig_close(&rig);
@@ -92,7 +138,7 @@ START_TEST(no_frames_make_no_records) {
 END_TEST
 
 START_TEST(a_full_mailbox_is_an_error) {
-  rig_t rig = rig_open(test_device, &(mfab_camera_t)CAMERA(0, 640, 128), 1, 0, 0);
+  rig_t rig = rig_open(test_device, &(mfab_camera_t)CAMERA(0, 640, 128), 1, (rig_setup_t){0});
   mfab_frame_t frame = {.data = rig.cameras[0].memory, .pitch = 640};
   uint64_t records = 0;
   assert_ok(mfab_vision_observe(rig.vision, &frame, 0, rig.signals, &records, rig.stream));
@@ -116,6 +162,8 @@ Suite *test_suite(void) {
   tcase_add_test(cases, tiles_cover_a_frame_once);
   tcase_add_test(cases, no_observer_decides_alone);
   tcase_add_test(cases, bad_options_are_refused);
+  tcase_add_test(cases, bad_masks_and_crops_are_refused);
+  tcase_add_test(cases, a_label_gives_back_the_frame_and_the_rectangle);
   tcase_add_test(cases, bad_frames_are_refused_and_push_nothing);
   tcase_add_loop_test(cases, no_frames_make_no_records, 0, 2);
   tcase_add_test(cases, a_full_mailbox_is_an_error);

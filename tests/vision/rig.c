@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { TILES_PER_RECORD = MFAB_SIGNAL_SCORES / MFAB_VISION_OBSERVERS };
+enum { TILES_PER_RECORD = MFAB_SIGNAL_SCORES / MFAB_VISION_OBSERVERS, UNSCORED = -2 };
 
 static void *allocate(size_t count, size_t bytes) {
   void *memory = calloc(count ? count : 1, bytes);
@@ -11,36 +11,67 @@ static void *allocate(size_t count, size_t bytes) {
   return memory;
 }
 
-static size_t frame_bytes(const rig_camera_t *camera) {
-  return (size_t)camera->pitch * (camera->shape.height - 1) + camera->shape.width;
+static uint32_t pixel_bytes(const rig_t *rig) {
+  return rig->setup.format >= MFAB_PIXELS_RGB ? 3 : 1;
 }
 
-static uint64_t records_of(const rig_camera_t *camera) {
-  return (camera->tiles + TILES_PER_RECORD - 1) / TILES_PER_RECORD;
+static size_t frame_bytes(const rig_t *rig, const rig_camera_t *camera) {
+  return (size_t)camera->pitch * (camera->shape.height - 1) + (size_t)camera->shape.width * pixel_bytes(rig);
 }
 
-rig_t rig_open(mfab_device_t *device, const mfab_camera_t *cameras, uint32_t count, uint32_t tile,
-               uint32_t skew) {
-  rig_t rig = {.device = device, .round = UINT32_MAX - 2, .count = count};
+static mfab_memory_kind_t memory_kind(const rig_t *rig) {
+  return rig->setup.place == IN_PINNED ? MFAB_MEMORY_PINNED : MFAB_MEMORY_DEVICE;
+}
+
+uint8_t *rig_allocate(const rig_t *rig, size_t bytes) {
+  void *memory = NULL;
+  if (rig->setup.place == ON_HEAP)
+    return allocate(bytes, 1);
+  assert_ok(mfab_memory_alloc(rig->device, memory_kind(rig), bytes, &memory));
+  return memory;
+}
+
+void rig_free(const rig_t *rig, void *memory) {
+  if (rig->setup.place == ON_HEAP)
+    free(memory);
+  else
+    assert_ok(mfab_memory_free(rig->device, memory_kind(rig), memory));
+}
+
+void rig_copy(const rig_t *rig, void *to, const void *from, size_t bytes) {
+  assert_ok(mfab_memory_copy(rig->device, to, from, bytes, rig->stream));
+  assert_ok(mfab_stream_finish(rig->device, rig->stream));
+}
+
+mfab_rect_t rig_locate(const rig_t *rig, const rig_camera_t *camera, uint32_t tile) {
+  mfab_rect_t rect = {0};
+  if (mfab_vision_locate(rig->vision, camera->shape.producer, tile, rig->round - 1, &rect) != MFAB_OK)
+    ck_abort_msg("%s", mfab_last_error());
+  return rect;
+}
+
+rig_t rig_open(mfab_device_t *device, const mfab_camera_t *cameras, uint32_t count, rig_setup_t setup) {
+  rig_t rig = {.device = device, .setup = setup, .round = UINT32_MAX - 2, .count = count};
+  mfab_vision_options_t options = {sizeof options, cameras,          count,
+                                   setup.tile,     setup.crop_width, setup.crop_height};
+  assert_ok(mfab_vision_create(device, &options, &rig.vision));
   rig.cameras = allocate(count, sizeof *rig.cameras);
   mfab_pbm_options_t mailbox = {.size = sizeof mailbox};
   for (uint32_t i = 0; i < count; i++) {
     rig_camera_t *camera = &rig.cameras[i];
-    *camera = (rig_camera_t){
-        .shape = cameras[i], .pitch = (cameras[i].width + 15) / 16 * 16 + skew, .offset = skew};
-    assert_ok(mfab_vision_tile_count(cameras[i].width, cameras[i].height, tile, &camera->tiles));
-    assert_ok(
-        mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, skew + frame_bytes(camera), (void **)&camera->memory));
+    mfab_camera_info_t info = {.size = sizeof info};
+    assert_ok(mfab_vision_get_camera(rig.vision, cameras[i].producer, &info));
+    *camera = (rig_camera_t){.shape = cameras[i],
+                             .tiles = info.tiles,
+                             .pitch = (cameras[i].width * pixel_bytes(&rig) + 15) / 16 * 16 + setup.skew};
+    camera->memory = rig_allocate(&rig, setup.skew + frame_bytes(&rig, camera));
     camera->canvas = allocate(cameras[i].width, cameras[i].height);
     camera->scores = allocate(camera->tiles, sizeof *camera->scores);
-    mailbox.capacity += records_of(camera); /* exactly one round's */
+    mailbox.capacity += info.records; /* exactly one round's */
   }
-  mfab_vision_options_t options = {
-      .size = sizeof options, .cameras = cameras, .camera_count = count, .tile = tile};
   assert_ok(mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &rig.stream));
-  assert_ok(mfab_vision_create(device, &options, &rig.vision));
   assert_ok(mfab_pbm_create(device, &mailbox, &rig.signals));
-  assert_ok(mfab_pbm_subscribe(rig.signals, MFAB_RELIABLE, &rig.subscription, rig.stream));
+  assert_ok(mfab_pbm_subscribe(rig.signals, MFAB_DELIVERY_RELIABLE, &rig.subscription, rig.stream));
   return rig;
 }
 
@@ -49,24 +80,37 @@ void rig_close(rig_t *rig) {
   assert_ok(mfab_pbm_destroy(rig->signals));
   assert_ok(mfab_stream_destroy(rig->device, rig->stream));
   for (uint32_t i = 0; i < rig->count; i++) {
-    assert_ok(mfab_memory_free(rig->device, MFAB_MEMORY_DEVICE, rig->cameras[i].memory));
+    rig_free(rig, rig->cameras[i].memory);
     free(rig->cameras[i].canvas);
     free(rig->cameras[i].scores);
   }
   free(rig->cameras);
 }
 
+static void pack_row(const rig_t *rig, uint8_t *to, const uint8_t *shades, size_t width) {
+  size_t red = rig->setup.format == MFAB_PIXELS_RGB ? 0 : 2;
+  for (size_t x = 0; x < width; x++, to += 3) {
+    to[red] = rig->setup.tinted ? (uint8_t)(255 - shades[x]) : shades[x];
+    to[1] = shades[x];
+    to[2 - red] = rig->setup.tinted ? (uint8_t)(shades[x] / 2 + x % 7) : shades[x];
+  }
+}
+
 /* The bytes between rows change with each round, so reading them would show. */
 static mfab_frame_t upload(const rig_t *rig, const rig_camera_t *camera) {
-  uint8_t *rows = allocate(frame_bytes(camera), 1);
-  memset(rows, rig->round % 2 ? 255 : 0, frame_bytes(camera));
-  for (size_t y = 0; y < camera->shape.height; y++)
-    memcpy(rows + y * camera->pitch, camera->canvas + y * camera->shape.width, camera->shape.width);
-  uint8_t *pixels = camera->memory + camera->offset;
-  assert_ok(mfab_memory_copy(rig->device, pixels, rows, frame_bytes(camera), rig->stream));
-  assert_ok(mfab_stream_finish(rig->device, rig->stream));
+  uint8_t *rows = allocate(frame_bytes(rig, camera), 1);
+  size_t width = camera->shape.width;
+  memset(rows, rig->round % 2 ? 255 : 0, frame_bytes(rig, camera));
+  for (size_t y = 0; y < camera->shape.height; y++) {
+    if (pixel_bytes(rig) == 1)
+      memcpy(rows + y * camera->pitch, camera->canvas + y * width, width);
+    else
+      pack_row(rig, rows + y * camera->pitch, camera->canvas + y * width, width);
+  }
+  uint8_t *pixels = camera->memory + rig->setup.skew;
+  rig_copy(rig, pixels, rows, frame_bytes(rig, camera));
   free(rows);
-  return (mfab_frame_t){.data = pixels, .pitch = camera->pitch};
+  return (mfab_frame_t){.data = pixels, .pitch = camera->pitch, .format = rig->setup.format};
 }
 
 static uint32_t keep_scores(const rig_t *rig, const mfab_signal_t *record) {
@@ -80,7 +124,8 @@ static uint32_t keep_scores(const rig_t *rig, const mfab_signal_t *record) {
                record->first_tile + record->tiles <= camera->tiles;
   for (uint32_t i = 0; valid && i < record->tiles * record->observers; i++) {
     float *kept = &camera->scores[record->first_tile + i / MFAB_VISION_OBSERVERS][i % MFAB_VISION_OBSERVERS];
-    valid = *kept < 0 && record->scores[i] >= 0 && record->scores[i] <= 1;
+    float score = record->scores[i];
+    valid = *kept == UNSCORED && (score == MFAB_NO_SCORE || (score >= 0 && score <= 1));
     *kept = record->scores[i];
   }
   if (!valid)
@@ -94,7 +139,7 @@ void rig_observe(rig_t *rig) {
   for (uint32_t i = 0; i < rig->count; i++) {
     rig_camera_t *camera = &rig->cameras[i];
     for (uint32_t at = 0; at < camera->tiles * MFAB_VISION_OBSERVERS; at++)
-      camera->scores[at / MFAB_VISION_OBSERVERS][at % MFAB_VISION_OBSERVERS] = -1;
+      camera->scores[at / MFAB_VISION_OBSERVERS][at % MFAB_VISION_OBSERVERS] = UNSCORED;
     if (!camera->absent) {
       frames[i] = upload(rig, camera);
       tiles += camera->tiles;

@@ -9,19 +9,30 @@
 #define CAMERA(id, across, down)                                                                             \
   { .producer = (id), .width = (across), .height = (down) }
 
+/* How a rig's frames are stored, and what is scored. */
+typedef struct rig_setup {
+  uint32_t tile;
+  uint32_t skew; /* rows are aligned to 16 bytes, and then the address and the pitch both grow by this */
+  uint32_t crop_width;
+  uint32_t crop_height;
+  mfab_pixel_format_t format;
+  enum { ON_DEVICE, IN_PINNED, ON_HEAP } place;
+  bool tinted; /* the channels of RGB and BGR differ from the canvas */
+} rig_setup_t;
+
 typedef struct rig_camera {
   mfab_camera_t shape;
   uint32_t tiles;
   uint32_t pitch;
   bool absent;     /* it gives no frame */
   uint8_t *canvas; /* width x height, dense */
-  uint8_t *memory; /* on the device; the frame is at its very end */
-  size_t offset;
+  uint8_t *memory; /* the frame is at its very end */
   float (*scores)[MFAB_VISION_OBSERVERS];
 } rig_camera_t;
 
 typedef struct rig {
   mfab_device_t *device;
+  rig_setup_t setup;
   mfab_stream_t stream;
   mfab_vision_t *vision;
   mfab_pbm_t *signals;
@@ -31,10 +42,16 @@ typedef struct rig {
   rig_camera_t *cameras;
 } rig_t;
 
-/* Rows are aligned to 16 bytes, and then the address and the pitch both grow by `skew`. */
-rig_t rig_open(mfab_device_t *device, const mfab_camera_t *cameras, uint32_t count, uint32_t tile,
-               uint32_t skew);
+rig_t rig_open(mfab_device_t *device, const mfab_camera_t *cameras, uint32_t count, rig_setup_t setup);
 void rig_close(rig_t *rig);
+
+/* Zeroed memory in the setup's place, and a copy between any two places that has ended on return. */
+uint8_t *rig_allocate(const rig_t *rig, size_t bytes);
+void rig_free(const rig_t *rig, void *memory);
+void rig_copy(const rig_t *rig, void *to, const void *from, size_t bytes);
+
+/* Where a tile lay in the last round. */
+mfab_rect_t rig_locate(const rig_t *rig, const rig_camera_t *camera, uint32_t tile);
 
 /* Observes the canvases, checks that the records cover each tile once, and keeps their scores. */
 void rig_observe(rig_t *rig);

@@ -12,7 +12,7 @@ static rig_camera_t *camera;
 static uint64_t seed;
 
 static void open_camera(uint32_t width, uint32_t height, uint32_t tile) {
-  rig = rig_open(test_device, &(mfab_camera_t)CAMERA(5, width, height), 1, tile, 0);
+  rig = rig_open(test_device, &(mfab_camera_t)CAMERA(5, width, height), 1, (rig_setup_t){.tile = tile});
   camera = rig.cameras;
   seed = 1;
 }
@@ -166,6 +166,46 @@ START_TEST(a_camera_that_was_turned_settles) {
 }
 END_TEST
 
+START_TEST(a_walker_stands_out_from_a_pan) {
+  learn_scene(WIDTH, HEIGHT, TILE);
+  for (uint32_t frame = 0; frame < 40; frame++) {
+    mfab_rect_t walker = {132 + frame % 2 * 30, visitor.y, visitor.width, visitor.height};
+    paint_ground(camera, frame, 0, NOISE, &seed);
+    paint_box(camera, walker, VISITOR_SHADE);
+    rig_observe(&rig);
+    for (uint32_t tile = 0; frame >= 20 && tile < camera->tiles; tile++)
+      if (tile != VISITED_TILE)
+        ck_assert_float_gt(tile_score(camera, VISITED_TILE), 2.5F * tile_score(camera, tile));
+  }
+}
+END_TEST
+
+/* Two cameras with one mask, which cuts through tiles and cells. Only the second has anything behind it. */
+START_TEST(what_a_mask_excludes_changes_no_score) {
+  enum { PITCH = WIDTH + 5, BORDER = 102 };
+  static uint8_t mask[HEIGHT][PITCH];
+  for (int y = 0; y < HEIGHT; y++)
+    memset(&mask[y][BORDER], 1, WIDTH - BORDER);
+  mfab_camera_t cameras[] = {{0, WIDTH, HEIGHT, PITCH, *mask, {0}}, {1, WIDTH, HEIGHT, PITCH, *mask, {0}}};
+  rig = rig_open(test_device, cameras, 2,
+                 (rig_setup_t){.crop_width = 64 * (uint32_t)_i, .crop_height = 64 * (uint32_t)_i});
+  camera = rig.cameras;
+  for (uint32_t frame = 0; frame <= LEARNING_FRAMES; frame++) {
+    paint_still();
+    if (frame == LEARNING_FRAMES)
+      paint_box(camera, (mfab_rect_t){BORDER + 2, visitor.y, visitor.width, visitor.height}, VISITOR_SHADE);
+    memcpy(camera[1].canvas, camera->canvas, (size_t)WIDTH * HEIGHT);
+    paint_box(&camera[1], (mfab_rect_t){0, frame * 5, BORDER, 50}, frame % 2 ? 255 : 0);
+    rig_observe(&rig);
+    ck_assert_mem_eq(camera[0].scores, camera[1].scores, camera->tiles * sizeof *camera->scores);
+    ck_assert_uint_eq(count_active_tiles(&camera[1]), frame == LEARNING_FRAMES);
+  }
+  uint32_t side = _i ? TILE / 2 : TILE; /* of a crop's home, or a tile */
+  for (uint32_t tile = 0; tile < camera->tiles; tile++)
+    ck_assert((tile_score(camera, tile) == MFAB_NO_SCORE) == ((tile % (WIDTH / side) + 1) * side <= BORDER));
+}
+END_TEST
+
 static const uint32_t tile_sides[] = {8, 20, 32, 64, 68, 132, 1024};
 
 START_TEST(the_last_corner_of_an_odd_frame_is_seen) {
@@ -197,6 +237,8 @@ Suite *test_suite(void) {
   tcase_add_test(cases, a_visitor_who_stops_stays_for_a_while_and_then_fades);
   tcase_add_test(cases, what_the_first_frame_showed_leaves_no_lasting_ghost);
   tcase_add_test(cases, a_camera_that_was_turned_settles);
+  tcase_add_test(cases, a_walker_stands_out_from_a_pan);
+  tcase_add_loop_test(cases, what_a_mask_excludes_changes_no_score, 0, 2);
   tcase_add_loop_test(cases, the_last_corner_of_an_odd_frame_is_seen, 0,
                       sizeof tile_sides / sizeof *tile_sides);
   suite_add_tcase(suite, cases);

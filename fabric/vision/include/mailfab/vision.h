@@ -128,7 +128,7 @@ MFAB_API mfab_status_t mfab_vision_get_camera(const mfab_vision_t *vision, uint3
 
 /* Scores one frame for each camera, in the order of the options, and pushes the mfab_signal_t records of
  * `round` to `signals`, a mailbox of 128-byte records on the same device. `*records` is their number, at
- * once. A camera's first frame scores 0.
+ * once. A camera's first frame scores 0, and a tile that a mask covers has MFAB_NO_SCORE.
  *
  * The work runs in stream order, and does not allocate; `frames` need not outlive the call. Calls learn from
  * each other, so use one stream, or order the streams by events.

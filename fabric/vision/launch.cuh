@@ -1,0 +1,88 @@
+/* What the vision kernels' launchers share. */
+#ifndef MFAB_VISION_LAUNCH_CUH
+#define MFAB_VISION_LAUNCH_CUH
+
+#include "backends.h"
+
+#include <mailfab/device.cuh>
+
+namespace mfab::vision {
+
+constexpr uint32_t LAUNCH_CAMERAS = 192;
+
+/* Frames travel as kernel parameters, so no table has to outlive the call. blockIdx.y is the camera. */
+struct launch_t {
+  layout_t layout;
+  mfab_pbm_view_t signals;
+  const camera_t *cameras;
+  volatile uint32_t *overflowed;
+  uint16_t *levels;
+  uint32_t *corners;
+  uint32_t round;
+  uint32_t count;
+  picture_t pictures[LAUNCH_CAMERAS];
+};
+static_assert(sizeof(launch_t) <= 4096, "the parameters fit any driver's limit");
+
+inline mfab_status_t check(cudaError_t result, const char *action) {
+  if (result == cudaSuccess)
+    return MFAB_OK;
+  (void)cudaGetLastError(); /* or the caller's next launch would report it again */
+  return mfab_fail(MFAB_ERR_CUDA, "vision: %s failed: %s", action, cudaGetErrorString(result));
+}
+
+template <class Job>
+mfab_status_t on_gpu(int gpu, Job job) {
+  int callers = 0;
+  mfab_status_t status = check(cudaGetDevice(&callers), "cudaGetDevice");
+  if (status < 0 || callers == gpu)
+    return status < 0 ? status : job();
+  if ((status = check(cudaSetDevice(gpu), "cudaSetDevice")) < 0)
+    return status;
+  status = job();
+  cudaError_t restored = cudaSetDevice(callers);
+  return status < 0 ? status : check(restored, "cudaSetDevice");
+}
+
+template <class Parameters>
+mfab_status_t load(void (*kernel)(Parameters)) {
+  cudaFuncAttributes attributes;
+  return check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(kernel)),
+               "loading a kernel");
+}
+
+template <class Parameters>
+mfab_status_t start(void (*kernel)(Parameters), dim3 grid, dim3 block, Parameters &parameters,
+                    cudaStream_t stream) {
+  void *arguments[] = {&parameters};
+  return check(cudaLaunchKernel(reinterpret_cast<const void *>(kernel), grid, block, arguments, 0, stream),
+               "launching a kernel");
+}
+
+/* The most of something that any of the launch's cameras with a frame has. */
+template <class Measure>
+uint32_t most_of(const launch_t &launch, const camera_t *cameras, Measure measure) {
+  uint32_t most = 0;
+  for (uint32_t i = 0; i < launch.count; i++)
+    most = max(most, launch.pictures[i].pixels ? static_cast<uint32_t>(measure(cameras[i])) : 0U);
+  return most;
+}
+
+/* Who can read some memory. Another GPU's is an error. */
+enum { GPU_READS = 1, HOST_READS = 2 };
+mfab_status_t find_readers(int gpu, const void *memory, unsigned *readers);
+
+/* Chooses each picture's route, or fails before any work is queued. */
+mfab_status_t route_frames(mfab_vision_t *vision);
+/* Fills the launch's pictures, and queues the work that sums those that need it. */
+mfab_status_t bring_frames(const mfab_vision_t *vision, uint32_t first, launch_t &launch,
+                           cudaStream_t stream);
+/* Follows the fused kernel, and pushes the records in its place. */
+mfab_status_t find_crops(const camera_t *cameras, launch_t &launch, cudaStream_t stream);
+
+mfab_status_t load_frames();
+mfab_status_t load_crops();
+mfab_status_t load_cut();
+
+} // namespace mfab::vision
+#endif
