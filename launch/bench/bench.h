@@ -42,6 +42,7 @@ double bench_quantile(double *samples, size_t count, double share);
 mfab_status_t bench_local(bench_t *bench);
 mfab_status_t bench_link(bench_t *bench);
 mfab_status_t bench_consensus(bench_t *bench);
+mfab_status_t bench_pipeline(bench_t *bench);
 
 MFAB_END_DECLS
 #endif

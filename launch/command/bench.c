@@ -10,7 +10,10 @@
 static const struct {
   const char *name;
   mfab_status_t (*run)(bench_t *bench);
-} suites[] = {{"local", bench_local}, {"link", bench_link}, {"consensus", bench_consensus}};
+} suites[] = {{"local", bench_local},
+              {"link", bench_link},
+              {"consensus", bench_consensus},
+              {"pipeline", bench_pipeline}};
 enum { SUITES = sizeof suites / sizeof *suites };
 
 static void write_rows(const bench_t *bench, output_t *json) {
@@ -48,7 +51,7 @@ mfab_status_t command_bench(const options_t *options) {
   while (suite < SUITES && strcmp(suites[suite].name, options->operands[0]) != 0)
     suite++;
   if (suite == SUITES)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "bench takes one suite: local, link or consensus");
+    return mfab_fail(MFAB_ERR_ARGUMENT, "bench takes one suite: local, link, consensus or pipeline");
   bench_t bench = {.options = options_for_fabric(options), .quick = options->quick};
   output_t json;
   mfab_status_t status = output_open(&json, mfab_launcher_rank() == 0 ? options->json : NULL);

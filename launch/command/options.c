@@ -269,7 +269,7 @@ void options_print_help(FILE *to) {
   (void)fputs(
       "usage: mailfab run [options] [--] [SOURCE...]   choose and analyse the tiles that matter\n"
       "       mailfab info                             show the build, devices, links and settings\n"
-      "       mailfab bench local|link|consensus       measure, beside a baseline\n\n"
+      "       mailfab bench SUITE                      time local, link, consensus or pipeline\n\n"
       "Each works alone or under mpirun. A source is a video, a URL, a camera, or - for standard input;\n"
       "with none, run plays a built-in scene. Exit status: 0 done, 2 bad usage or input, 1 failure.\n",
       to);

@@ -28,6 +28,9 @@ class Bench(Case):
     def test_local(self):
         self.check("local", LOCAL[BACKEND])
 
+    def test_pipeline(self):
+        self.check("pipeline", {"signals", "cycle", "cycle.peripheral_share", "cycle.focus_share"})
+
     def test_consensus(self):
         self.check("consensus", {"round.small", "round.large"})
         self.check("consensus", {"round.ranks"}, ranks=2)
