@@ -12,7 +12,8 @@
 mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
   (void)device;
   (void)gpu;
-  return mfab_fail(MFAB_ERR_UNAVAILABLE, "this build has no CUDA");
+  mfab_fail(MFAB_ERR_UNAVAILABLE, "this build has no CUDA");
+  return MFAB_ERR_UNAVAILABLE;
 }
 #endif
 

@@ -15,7 +15,7 @@ typedef struct scene {
 
 static float insight(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
   const scene_t *scene = scenario->context;
-  return producer == 0 && tile < scene->objects && round < scene->leave;
+  return (float)(producer == 0 && tile < scene->objects && round < scene->leave);
 }
 
 static float score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
@@ -30,7 +30,8 @@ static float score(const scenario_t *scenario, uint64_t round, uint32_t producer
  */
 static float busy_insight(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
   const scene_t *scene = scenario->context;
-  return producer == 0 && tile < scene->objects ? insight(scenario, round, producer, tile) : round % 3 == 0;
+  return producer == 0 && tile < scene->objects ? insight(scenario, round, producer, tile)
+                                                : (float)(round % 3 == 0);
 }
 
 static scenario_t scenario_of(const scene_t *scene, uint32_t ranks) {
@@ -83,7 +84,7 @@ END_TEST
 
 static float in_a_doorway(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
   (void)scenario;
-  return producer == 0 && tile == round % 3;
+  return (float)(producer == 0 && tile == round % 3);
 }
 
 static float sees_the_doorway(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,

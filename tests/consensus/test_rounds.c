@@ -128,7 +128,7 @@ END_TEST
 
 static float standing_object(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
   (void)scenario;
-  return round < 50 && producer != 1 && tile == 7;
+  return (float)(round < 50 && producer != 1 && tile == 7);
 }
 
 static float fading_score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
@@ -159,7 +159,7 @@ static float found_but_in_1(const scenario_t *scenario, uint64_t round, uint32_t
   (void)scenario;
   (void)round;
   (void)tile;
-  return producer != 1;
+  return (float)(producer != 1);
 }
 
 START_TEST(nothing_chooses_a_tile_of_a_producer_that_sent_no_signals) {

@@ -41,7 +41,7 @@ static float only_producer_0(const scenario_t *scenario, uint64_t round, uint32_
   (void)scenario;
   (void)round;
   (void)tile;
-  return producer == 0;
+  return (float)(producer == 0);
 }
 
 static scenario_t noisy_scenario(bool live) {
