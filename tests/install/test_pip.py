@@ -1,4 +1,4 @@
-"""The three ways to install with pip, each into a new environment. They build without CUDA, and need no network."""
+"""The three ways to install with pip, each into a new environment, without CUDA or a network."""
 
 import os
 import shutil
@@ -35,7 +35,8 @@ class Pip(unittest.TestCase):
 
     def build_with(self, *words):
         """This Python's build tools stand in for those that pip would download."""
-        options = f"-DMAILFAB_CUDA=OFF -DCMAKE_C_FLAGS_RELEASE=-O0 -DMPI_C_COMPILER={cmake_setting('MPI_C_COMPILER')}"
+        mpicc = cmake_setting("MPI_C_COMPILER")
+        options = f"-DMAILFAB_CUDA=OFF -DCMAKE_C_FLAGS_RELEASE=-O0 -DMPI_C_COMPILER={mpicc}"
         tools = [folder for folder in sys.path if folder.endswith("-packages")]
         env = {"CMAKE_ARGS": options, "PYTHONPATH": os.pathsep.join(tools), "PIP_FIND_LINKS": None}
         run(sys.executable, "-m", *words, cwd=self.checkout, env=env)
