@@ -6,7 +6,8 @@ import importlib
 import inspect
 import pkgutil
 
-SPECIAL = {"__init__", "__enter__", "__call__", "__iter__", "__len__", "__getitem__", "__dlpack__"}
+# Python's syntax fixes the parameters of these.
+PROTOCOLS = {"__enter__", "__iter__", "__len__", "__getitem__"}
 
 
 class Default:
@@ -23,10 +24,7 @@ class Default:
 
 def parameters(function):
     """Such as `(a, b=1, *, c=None)`. Annotations are left out: a wider one breaks no caller."""
-    try:
-        signature = inspect.signature(function)
-    except ValueError:
-        return "builtin"
+    signature = inspect.signature(function)
     bare = [
         each.replace(annotation=each.empty, default=Default(each.default))
         if each.default is not each.empty
@@ -34,6 +32,10 @@ def parameters(function):
         for each in signature.parameters.values()
     ]
     return str(signature.replace(parameters=bare, return_annotation=signature.empty))
+
+
+def kind_of(value):
+    return parameters(value) if inspect.isroutine(value) and callable(value) else "attribute"
 
 
 def describe_class(path, kind, package):
@@ -44,11 +46,14 @@ def describe_class(path, kind, package):
     if issubclass(kind, enum.Enum):
         yield from ((f"{path}.{name}", repr(member.value)) for name, member in kind.__members__.items())
         return
+    if issubclass(kind, tuple):
+        yield f"{path} unpacks as", " ".join(kind._fields)
     ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] == package]
     for name in {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}:
-        if not name.startswith("_") or name in SPECIAL:
-            member = getattr(kind, name, None)
-            yield f"{path}.{name}", parameters(member) if inspect.isroutine(member) else "attribute"
+        if name in PROTOCOLS:
+            yield f"{path}.{name}", "method"
+        elif not name.startswith("_") or name in ("__init__", "__dlpack__"):
+            yield f"{path}.{name}", kind_of(getattr(kind, name, None))
 
 
 def describe(module):
@@ -57,7 +62,7 @@ def describe(module):
         if inspect.isclass(value):
             yield from describe_class(path, value, module.__name__.partition(".")[0])
         else:
-            yield path, parameters(value) if inspect.isroutine(value) else "attribute"
+            yield path, kind_of(value)
 
 
 def facts():
