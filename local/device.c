@@ -23,8 +23,10 @@ static mfab_status_t open_backend(mfab_device_t *device, const mfab_device_optio
   mfab_status_t status = mfab_cuda_open(device, options->gpu);
   if (status != MFAB_ERR_UNAVAILABLE)
     return status;
-  if (options->backend == MFAB_BACKEND_CUDA || options->gpu != 0)
-    return mfab_fail(status, "the cuda backend cannot be had: %s", mfab_last_error());
+  if (options->backend == MFAB_BACKEND_CUDA || options->gpu != 0) {
+    mfab_fail(status, "the cuda backend cannot be had: %s", mfab_last_error());
+    return status;
+  }
   (void)snprintf(device->info.fallback, sizeof device->info.fallback, "%s", mfab_last_error());
   return mfab_cpu_open(device);
 }

@@ -27,7 +27,7 @@ int main(void) {
 
   mfab_item_t item = {0};
   uint32_t sent;
-  check(mfab_tensor_dense(&item.tensor, tile, (mfab_dtype_t){MFAB_UINT, 8, 1}, 2, (int64_t[]){64, 64}));
+  check(mfab_tensor_dense(&item.tensor, tile, (mfab_dtype_t){MFAB_DTYPE_UINT, 8, 1}, 2, (int64_t[]){64, 64}));
   check(mfab_fabric_try_send_tensors(fabric, next, &item, 1, NULL, &sent, NULL));
   check(mfab_pool_release(pool, tile, NULL)); /* the tensor holds its block until it returns */
 

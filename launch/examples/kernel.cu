@@ -26,7 +26,7 @@ int main() {
   mfab_pbm_view_t view;
   check(mfab_device_open(&options, &device));
   check(mfab_pbm_create(device, nullptr, &pbm));
-  check(mfab_pbm_subscribe(pbm, MFAB_RELIABLE, &reader, nullptr));
+  check(mfab_pbm_subscribe(pbm, MFAB_DELIVERY_RELIABLE, &reader, nullptr));
   check(mfab_pbm_attach(pbm, MFAB_RING_LAYOUT, &view));
 
   report_multiples<<<4, 250>>>(view, 7);

@@ -23,7 +23,7 @@ int main(void) {
   _Alignas(16) char record[128];
   uint64_t moved;
   check(mfab_pbm_create(device, NULL, &signals));
-  check(mfab_pbm_subscribe(signals, MFAB_RELIABLE, &reader, stream));
+  check(mfab_pbm_subscribe(signals, MFAB_DELIVERY_RELIABLE, &reader, stream));
   check(mfab_pbm_try_push(signals, "motion", 6, &moved, stream));
   check(mfab_pbm_try_pop(reader, record, &moved, stream));
 
@@ -33,7 +33,8 @@ int main(void) {
   mfab_lease_t lease;
   void *pixels;
   check(mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, 64 * 64, &pixels));
-  check(mfab_tensor_dense(&item.tensor, pixels, (mfab_dtype_t){MFAB_UINT, 8, 1}, 2, (int64_t[]){64, 64}));
+  check(
+      mfab_tensor_dense(&item.tensor, pixels, (mfab_dtype_t){MFAB_DTYPE_UINT, 8, 1}, 2, (int64_t[]){64, 64}));
   check(mfab_ftm_create(device, NULL, &focus));
   check(mfab_ftm_try_push(focus, &item, NULL, stream));
   check(mfab_ftm_try_pop(focus, &lease, stream));

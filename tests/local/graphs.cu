@@ -25,7 +25,7 @@ void replay(cudaGraphExec_t runnable) {
 START_TEST(a_captured_push_and_pop_replay_1000_times_with_changing_input) {
   uint64_t count = _i ? 1100 : 3;
   mfab_pbm_t *pbm = make_pbm_at(2 * count + 1, 128, UINT32_MAX - 500 * count);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   void *sent = test_alloc(MFAB_MEMORY_PINNED, count * 128);
   void *received = test_alloc(MFAB_MEMORY_PINNED, count * 128);
   auto *moved = static_cast<uint64_t *>(test_alloc(MFAB_MEMORY_PINNED, 2 * sizeof(uint64_t)));
@@ -58,9 +58,9 @@ mfab_stream_t other_stream;
 
 void set_up() {
   pbm = make_pbm(8, 128);
-  reader = subscribe(pbm, MFAB_RELIABLE);
-  ftms[0] = make_placed_ftm(4, MFAB_PLACE_HOST);
-  ftms[1] = make_placed_ftm(4, MFAB_PLACE_GPU);
+  reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
+  ftms[0] = make_placed_ftm(4, MFAB_PLACEMENT_HOST);
+  ftms[1] = make_placed_ftm(4, MFAB_PLACEMENT_GPU);
   assert_ok(mfab_pbm_writer_create(pbm, 0, &writer));
   assert_ok(mfab_pool_create(test_device, 64 << 20, 1, &pool));
   assert_ok(mfab_stream_create(test_device, MFAB_STREAM_FOCUS, &other_stream));

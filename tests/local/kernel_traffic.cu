@@ -210,7 +210,7 @@ void check_traffic(plan wanted) {
   on_gpu<sums> totals(1 + MOST_READERS);
   traffic job = {{push_view(pbm)}, 1 + wanted.reliable + wanted.lossy};
   for (unsigned side = 1; side < job.side_count; side++) {
-    readers[side] = subscribe(pbm, side <= wanted.reliable ? MFAB_RELIABLE : MFAB_LOSSY);
+    readers[side] = subscribe(pbm, side <= wanted.reliable ? MFAB_DELIVERY_RELIABLE : MFAB_DELIVERY_LOSSY);
     job.sides[side] = pop_view(readers[side]);
   }
   unsigned blocks = std::min(wanted.blocks_a_side, resident_blocks<Style>() / job.side_count);

@@ -8,7 +8,7 @@
 START_TEST(a_new_mailbox_is_empty_and_has_the_default_shape) {
   mfab_pbm_t *pbm = NULL;
   assert_ok(mfab_pbm_create(test_device, NULL, &pbm));
-  expect_ids(subscribe(pbm, MFAB_RELIABLE), 1, 0, 0);
+  expect_ids(subscribe(pbm, MFAB_DELIVERY_RELIABLE), 1, 0, 0);
   mfab_pbm_stats_t stats = pbm_stats(pbm);
   ck_assert_uint_eq(stats.capacity, 65536);
   ck_assert_uint_eq(stats.record_bytes, 128);
@@ -23,7 +23,7 @@ static const uint64_t capacities[] = {1, 2, 3, 7, 100, 255, 256, 257, 1000, 4099
 START_TEST(capacity_is_exact_on_every_lap) {
   uint64_t capacity = capacities[_i / 2];
   mfab_pbm_t *pbm = make_pbm(capacity, 128U << _i % 2);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   for (uint64_t lap = 0, next = 0; lap < 5; lap++, next += capacity + 1) {
     ck_assert_uint_eq(push_ids(pbm, next, capacity + 3), capacity);
     ck_assert_uint_eq(push_ids(pbm, 0, 1), 0);
@@ -41,7 +41,7 @@ END_TEST
 
 START_TEST(single_and_bulk_calls_keep_one_order) {
   mfab_pbm_t *pbm = make_pbm(50, 128U << _i);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   for (uint64_t next = 0; next < 400; next += 20) {
     ck_assert_uint_eq(push_ids(pbm, next, 1) + push_ids(pbm, next + 1, 18) + push_ids(pbm, next + 19, 1), 20);
     expect_ids(reader, 7, next, 7);
@@ -77,10 +77,10 @@ static void check_padding(mfab_pbm_t *pbm, mfab_subscription_t *reader, unsigned
 START_TEST(payloads_of_every_length_are_padded_with_zeros) {
   uint32_t record_bytes = 128U << _i % 2;
   mfab_pbm_t *pbm = make_pbm(3, record_bytes);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   unsigned char *pinned = test_alloc(MFAB_MEMORY_PINNED, 2048);
   if (_i / 2 == 1)
-    subscribe(pbm, MFAB_LOSSY); /* pushes then store in another way */
+    subscribe(pbm, MFAB_DELIVERY_LOSSY); /* pushes then store in another way */
   for (size_t bytes = 1; bytes <= record_bytes; bytes++)
     check_padding(pbm, reader, pinned, bytes);
   test_free(MFAB_MEMORY_PINNED, pinned);
@@ -119,8 +119,8 @@ START_TEST(counters_cross_2_31_and_2_32_full_and_empty) {
   uint64_t leads[] = {0, 1, capacity, capacity + 1, 2 * capacity};
   for (int lead = 0; lead < COUNT_OF(leads); lead++) {
     mfab_pbm_t *pbm = make_pbm_at(capacity, 128, boundary - leads[lead]);
-    mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
-    mfab_subscription_t *lossy = subscribe(pbm, MFAB_LOSSY);
+    mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
+    mfab_subscription_t *lossy = subscribe(pbm, MFAB_DELIVERY_LOSSY);
     for (uint64_t next = 0; next < 4 * capacity; next += capacity) {
       expect_ids(reader, 1, 0, 0);
       ck_assert_uint_eq(push_ids(pbm, next, capacity + 1), capacity);
@@ -138,7 +138,7 @@ END_TEST
 
 START_TEST(the_count_of_refusals_crosses_2_32) {
   mfab_pbm_t *pbm = make_pbm(1, 128);
-  subscribe(pbm, MFAB_RELIABLE);
+  subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   ck_assert_uint_eq(push_ids(pbm, 0, 1), 1);
   /* A full mailbox reads none of what it is offered. */
   uint64_t *pushed = test_alloc(MFAB_MEMORY_PINNED, 256);

@@ -14,7 +14,7 @@ static uint64_t count;
 
 static void set_up(void) {
   pbm = make_pbm(4, 128);
-  reader = subscribe(pbm, MFAB_RELIABLE);
+  reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   count = UNTOUCHED;
   ck_assert_uint_eq(push_ids(pbm, 7, 2), 2);
 }
@@ -38,7 +38,7 @@ START_TEST(null_handles_are_named) {
   mfab_subscription_stats_t own = {.size = sizeof own};
   assert_refused(mfab_pbm_create(NULL, NULL, &made), "device is null");
   assert_refused(mfab_pbm_destroy(NULL), "mailbox is null");
-  assert_refused(mfab_pbm_subscribe(NULL, MFAB_RELIABLE, &joined, test_stream), "mailbox is null");
+  assert_refused(mfab_pbm_subscribe(NULL, MFAB_DELIVERY_RELIABLE, &joined, test_stream), "mailbox is null");
   assert_refused(mfab_pbm_unsubscribe(NULL, test_stream), "subscription is null");
   assert_refused(mfab_pbm_try_push(NULL, buffer, 128, &count, test_stream), "mailbox is null");
   assert_refused(mfab_pbm_try_pop(NULL, buffer, &count, test_stream), "subscription is null");
@@ -56,7 +56,7 @@ END_TEST
 
 START_TEST(null_buffers_and_results_are_named) {
   assert_refused(mfab_pbm_create(test_device, NULL, NULL), "mailbox is null");
-  assert_refused(mfab_pbm_subscribe(pbm, MFAB_RELIABLE, NULL, test_stream), "subscription is null");
+  assert_refused(mfab_pbm_subscribe(pbm, MFAB_DELIVERY_RELIABLE, NULL, test_stream), "subscription is null");
   assert_refused(mfab_pbm_try_push(pbm, NULL, 128, &count, test_stream), "buffer is null");
   assert_refused(mfab_pbm_try_push(pbm, buffer, 128, NULL, test_stream), "count is null");
   assert_refused(mfab_pbm_try_pop(reader, NULL, &count, test_stream), "buffer is null");
@@ -93,7 +93,7 @@ START_TEST(bad_options_are_named) {
   options = (mfab_pbm_options_t){.size = sizeof options, .capacity = MFAB_PBM_MAX_CAPACITY + 1ULL};
   assert_error(mfab_pbm_create(test_device, &options, &made), MFAB_ERR_LIMIT, "capacity");
   assert_refused(mfab_pbm_create(test_device, &(mfab_pbm_options_t){0}, &made), "size field");
-  assert_refused(mfab_pbm_subscribe(pbm, MFAB_LOSSY + 1, &joined, test_stream), "delivery");
+  assert_refused(mfab_pbm_subscribe(pbm, MFAB_DELIVERY_LOSSY + 1, &joined, test_stream), "delivery");
   ck_assert(!made && !joined);
 }
 END_TEST
@@ -106,7 +106,7 @@ START_TEST(misaligned_pointers_are_named) {
 END_TEST
 
 START_TEST(a_subscription_that_has_left_is_refused) {
-  mfab_subscription_t *gone = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *gone = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   assert_ok(mfab_pbm_unsubscribe(gone, test_stream));
   assert_refused(mfab_pbm_unsubscribe(gone, test_stream), "has left");
   assert_refused(mfab_pbm_try_pop(gone, buffer, &count, test_stream), "has left");

@@ -8,14 +8,14 @@
 enum { IN_DEVICE, IN_PINNED, IN_PAGEABLE, PLACES };
 
 static void *alloc_in(int place, size_t bytes) {
-  return place == IN_PAGEABLE ? host_alloc(bytes) : test_alloc((mfab_memory_t)place, bytes);
+  return place == IN_PAGEABLE ? host_alloc(bytes) : test_alloc((mfab_memory_kind_t)place, bytes);
 }
 
 static void free_in(int place, void *memory) {
   if (place == IN_PAGEABLE)
     free(memory);
   else
-    test_free((mfab_memory_t)place, memory);
+    test_free((mfab_memory_kind_t)place, memory);
 }
 
 static uint64_t read_count(const uint64_t *count) {
@@ -34,7 +34,7 @@ START_TEST(buffers_and_counts_may_lie_in_any_memory) {
   bool queues =
       test_backend == MFAB_BACKEND_CUDA && buffer_place != IN_PAGEABLE && count_place != IN_PAGEABLE;
   mfab_pbm_t *pbm = make_pbm(capacity, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   unsigned char *records = host_alloc(bytes);
   unsigned char *buffer = alloc_in(buffer_place, bytes);
   uint64_t *count = alloc_in(count_place, sizeof *count);
@@ -66,7 +66,7 @@ END_TEST
 START_TEST(a_long_push_of_short_payloads_is_padded) {
   enum { COUNT = 9000, BYTES = 48 };
   mfab_pbm_t *pbm = make_pbm(COUNT, 256);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   unsigned char *payloads = alloc_in(IN_PINNED + _i, COUNT * BYTES);
   unsigned char *records = host_alloc(COUNT * 256);
   const unsigned char zeros[256 - BYTES] = {0};
@@ -90,7 +90,7 @@ END_TEST
 START_TEST(a_consumer_stream_waits_for_a_push_by_event) {
   enum { COUNT = 100000, BYTES = COUNT * 128 };
   mfab_pbm_t *pbm = make_pbm(COUNT, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   unsigned char *sent = test_alloc(MFAB_MEMORY_PINNED, BYTES);
   unsigned char *received = test_alloc(MFAB_MEMORY_PINNED, BYTES);
   uint64_t *counts = test_alloc(MFAB_MEMORY_PINNED, 2 * sizeof *counts);
@@ -128,7 +128,7 @@ static void flush_now(mfab_pbm_writer_t *writer) {
 
 START_TEST(a_writer_keeps_what_the_mailbox_refuses_in_order) {
   mfab_pbm_t *pbm = make_pbm(4, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_pbm_writer_t *writer = NULL;
   assert_ok(mfab_pbm_writer_create(pbm, 7, &writer));
   uint64_t written = 0;
@@ -151,7 +151,7 @@ END_TEST
 START_TEST(a_writer_pads_and_its_flushes_on_two_streams_take_turns) {
   enum { COUNT = 3000 };
   mfab_pbm_t *pbm = make_pbm(COUNT, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_pbm_writer_t *writer = NULL;
   mfab_stream_t streams[2] = {test_stream};
   assert_ok(mfab_stream_create(test_device, MFAB_STREAM_FOCUS, &streams[1]));
@@ -180,7 +180,7 @@ END_TEST
 START_TEST(a_flush_crosses_2_31_and_2_32) {
   uint64_t first = (1ULL << (31 + _i)) - 2;
   mfab_pbm_t *pbm = make_pbm(8, 128);
-  mfab_subscription_t *reader = subscribe(pbm, MFAB_RELIABLE);
+  mfab_subscription_t *reader = subscribe(pbm, MFAB_DELIVERY_RELIABLE);
   mfab_backlog_t backlog = {.ring = pbm->ring,
                             .records = test_alloc(MFAB_MEMORY_PINNED, 7 * 128),
                             .capacity = 7,

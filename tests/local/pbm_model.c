@@ -79,7 +79,8 @@ START_TEST(random_operations_match_the_model) {
       push(&model);
     } else if (!reader->subscription) {
       *reader = (reader_t){.lossy = choice % 2, .next = model.pushed};
-      reader->subscription = subscribe(model.pbm, reader->lossy ? MFAB_LOSSY : MFAB_RELIABLE);
+      reader->subscription =
+          subscribe(model.pbm, reader->lossy ? MFAB_DELIVERY_LOSSY : MFAB_DELIVERY_RELIABLE);
     } else if (choice < 88) {
       pop(&model, reader);
     } else {

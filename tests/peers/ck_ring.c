@@ -125,7 +125,7 @@ int main(int argc, char **argv) {
           &device) < 0 ||
       mfab_pbm_create(device, &(mfab_pbm_options_t){.size = sizeof(mfab_pbm_options_t), .capacity = CAPACITY},
                       &race.pbm) < 0 ||
-      mfab_pbm_subscribe(race.pbm, MFAB_RELIABLE, &race.subscription, NULL) < 0) {
+      mfab_pbm_subscribe(race.pbm, MFAB_DELIVERY_RELIABLE, &race.subscription, NULL) < 0) {
     (void)fprintf(stderr, "%s\n", mfab_last_error());
     return EXIT_FAILURE;
   }

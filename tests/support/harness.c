@@ -34,13 +34,13 @@ void test_check_status(mfab_status_t got, mfab_status_t expected, const char *te
                got < 0 ? mfab_last_error() : "no error", mfab_status_name(expected), text ? text : "");
 }
 
-void *test_alloc(mfab_memory_t kind, size_t bytes) {
+void *test_alloc(mfab_memory_kind_t kind, size_t bytes) {
   void *memory = NULL;
   assert_ok(mfab_memory_alloc(test_device, kind, bytes, &memory));
   return memory;
 }
 
-void test_free(mfab_memory_t kind, void *memory) {
+void test_free(mfab_memory_kind_t kind, void *memory) {
   assert_ok(mfab_memory_free(test_device, kind, memory));
 }
 

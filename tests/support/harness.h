@@ -23,8 +23,8 @@ void test_skip(const char *reason) __attribute__((noreturn));
 uint64_t test_random(uint64_t *state);
 
 /* Zeroed memory on the test device, and copies that have finished when they return. */
-void *test_alloc(mfab_memory_t kind, size_t bytes);
-void test_free(mfab_memory_t kind, void *memory);
+void *test_alloc(mfab_memory_kind_t kind, size_t bytes);
+void test_free(mfab_memory_kind_t kind, void *memory);
 void test_copy(void *to, const void *from, size_t bytes);
 
 void test_check_status(mfab_status_t got, mfab_status_t expected, const char *text, const char *call,

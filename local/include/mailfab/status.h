@@ -63,27 +63,5 @@ MFAB_API const char *mfab_build_info(void);
  * (NULL for all defaults) into one of `size` bytes, with zeros for the fields that it lacks. */
 MFAB_API mfab_status_t mfab_options_read(void *options, size_t size, const void *given);
 
-/* OLD NAMES */
-#define mfab_fabric_get_rank mfab_fabric_get_rank_info
-#define mfab_fabric_get_link mfab_fabric_get_link_info
-#define mfab_fabric_get_traffic mfab_fabric_get_stats
-#define mfab_traffic_stats_t mfab_fabric_stats_t
-#define mfab_memory_t mfab_memory_kind_t
-#define mfab_stream_class_t mfab_stream_kind_t
-#define MFAB_RELIABLE MFAB_DELIVERY_RELIABLE
-#define MFAB_LOSSY MFAB_DELIVERY_LOSSY
-#define MFAB_INT MFAB_DTYPE_INT
-#define MFAB_UINT MFAB_DTYPE_UINT
-#define MFAB_FLOAT MFAB_DTYPE_FLOAT
-#define MFAB_BFLOAT MFAB_DTYPE_BFLOAT
-#define MFAB_COMPLEX MFAB_DTYPE_COMPLEX
-#define MFAB_BOOL MFAB_DTYPE_BOOL
-#define MFAB_FLOAT8_E4M3FN MFAB_DTYPE_FLOAT8_E4M3FN
-#define MFAB_FLOAT8_E5M2 MFAB_DTYPE_FLOAT8_E5M2
-#define MFAB_FLOAT4_E2M1FN MFAB_DTYPE_FLOAT4_E2M1FN
-#define MFAB_PLACE_HOST MFAB_PLACEMENT_HOST
-#define MFAB_PLACE_GPU MFAB_PLACEMENT_GPU
-/* END OF OLD NAMES */
-
 MFAB_END_DECLS
 #endif
