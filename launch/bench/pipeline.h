@@ -27,7 +27,7 @@ typedef struct site {
   uint32_t focus;
   uint32_t repeats;
   uint8_t *scenes; /* on the host: [moment][scene] */
-  uint8_t *frames; /* on the device: [moment][camera] */
+  uint8_t *frames; /* in a block of the fabric's pool: [moment][camera] */
   double copy_us;  /* of one moment's frames */
   double times_us[SITE_MOST_REPEATS];
 } site_t;

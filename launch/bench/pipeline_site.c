@@ -73,12 +73,13 @@ mfab_status_t site_open(site_t *site, bool quick) {
   site->focus = site->cameras * (SITE_MOST_FOCUS / SITE_MOST_CAMERAS);
   site->repeats = (on_gpu ? SITE_MOST_REPEATS : SITE_MOST_REPEATS / 2) / (quick ? 5 : 1);
   size_t bytes = site_frame_bytes(site);
+  mfab_pool_t *pool = NULL;
   if (!(site->scenes = malloc(bytes * SITE_MOMENTS * SITE_SCENES)))
     return mfab_fail(MFAB_ERR_MEMORY, "out of host memory for the scenes");
   if (status < 0 || (status = gpu_use(site->device)) < 0 ||
       (status = mfab_stream_create(site->device, MFAB_STREAM_PERIPHERAL, &site->stream)) < 0 ||
-      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_DEVICE, bytes * SITE_MOMENTS * site->cameras,
-                                  (void **)&site->frames)) < 0)
+      (status = mfab_fabric_create_pool(site->fabric, bytes * SITE_MOMENTS * site->cameras, 1, &pool)) < 0 ||
+      (status = mfab_pool_try_acquire(pool, (void **)&site->frames, site->stream)) != MFAB_OK)
     return status;
   for (uint32_t i = 0; status >= 0 && i < SITE_MOMENTS * site->cameras; i++) {
     uint32_t moment = i / site->cameras;
@@ -94,7 +95,6 @@ mfab_status_t site_open(site_t *site, bool quick) {
 
 mfab_status_t site_close(site_t *site, mfab_status_t status) {
   free(site->scenes);
-  status = earlier_error(status, mfab_memory_free(site->device, MFAB_MEMORY_DEVICE, site->frames));
   return earlier_error(status, mfab_stream_destroy(site->device, site->stream));
 }
 
