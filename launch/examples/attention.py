@@ -40,14 +40,17 @@ def run(fabric: mailfab.Fabric, options: argparse.Namespace) -> dict[str, object
     footage = Footage(fabric, options.videos)
     vision = mailfab.Vision(fabric.device, footage.cameras, tile=side)
     with mailfab.Rounds(fabric, vision, options.focus) as rounds:
-        for decision in footage.play(vision, rounds, options.frames):
-            with rounds.receive(decision) as tiles:
-                if tiles:
-                    errors = attend(tiles.stack(torch, (3, side, side)), weights, options.mode)
-                    worst, count = worst.maximum(errors.max()), count + len(tiles)
-        rounds.settle()
-        told = fabric.telemetry()
-    facts = {"rank": fabric.rank, "tiles": count, "worst_error": worst.item()}
+        with torch.profiler.profile() if options.trace else contextlib.nullcontext() as profile:
+            for decision in footage.play(vision, rounds, options.frames):
+                with rounds.receive(decision) as tiles:
+                    if tiles:
+                        errors = attend(tiles.stack(torch, (3, side, side)), weights, options.mode)
+                        worst, count = worst.maximum(errors.max()), count + len(tiles)
+            rounds.settle()
+            facts = {"rank": fabric.rank, "tiles": count, "worst_error": worst.item()}
+        told = fabric.telemetry()  # after the trace, for it copies counters to the host
+    if profile:
+        profile.export_chrome_trace(f"{options.trace}.{fabric.rank}.json")
     names = "attention_mode", "attention_tile_width", "analysed", "bytes_zero_copy", "bytes_through_host"
     return facts | {name: getattr(told, name) for name in names}
 
@@ -66,10 +69,7 @@ def main() -> None:
             torch.cuda.set_device(fabric.device.info.ordinal)
         elif options.mode == "efficient":
             parser.error("PyTorch has memory-efficient attention only on a GPU")
-        with torch.profiler.profile() if options.trace else contextlib.nullcontext() as profile:
-            print(json.dumps(run(fabric, options)) + "\n", end="")
-        if profile:
-            profile.export_chrome_trace(f"{options.trace}.{fabric.rank}.json")
+        print(json.dumps(run(fabric, options)) + "\n", end="")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,10 @@ class Deb(OutsideCase):
         self.assertEqual(self.field("Recommends"), ["ffmpeg"])
 
     def test_it_tells_the_loader(self):
-        self.assertIn("ldconfig", (self.folder / "root/DEBIAN/postinst").read_text())
+        hooks = [
+            self.folder / "root/DEBIAN" / name for name in ("postinst", "triggers")
+        ]  # by CPack's version
+        self.assertIn("ldconfig", "".join(hook.read_text() for hook in hooks if hook.exists()))
 
     def test_its_files_are_roots_and_anyone_may_read_them(self):
         for line in run("dpkg-deb", "--contents", self.package).splitlines():
