@@ -11,6 +11,10 @@ mailfab_suite(rounds BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_rounds.c DEPENDS
 mailfab_suite(telemetry BACKENDS cpu cuda RANKS 1 2 SOURCES test_telemetry.c DEPENDS mailfab_test_job)
 mailfab_suite(deadlines RANKS 1 2 SOURCES test_deadlines.c DEPENDS mailfab_test_job MPI::MPI_C)
 
+if(NOT MAILFAB_SANITIZE)
+  mailfab_test(doc_programs "cpu;mpi" ${CMAKE_CURRENT_SOURCE_DIR}/doc-programs ${CMAKE_C_COMPILER})
+endif()
+
 if(MAILFAB_HAS_CUDA)
   find_path(MAILFAB_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH)
 endif()
