@@ -2,8 +2,11 @@
 """Hands CUDA tensors from one process to another, by mailfab and by torch.multiprocessing.Queue.
 
 Prints the rows as JSON, without MPS and then under a private MPS daemon. Exit status 77 means no PyTorch or
-no GPU. Both ways send the same ready tiles, and their readers treat each alike: take it as a torch.Tensor,
-check its number and address, and let it go. What lies at those addresses is checked after the clock stops.
+no GPU. Both send ready tiles, and both readers take each as a torch.Tensor, check its number and let it go.
+
+mailfab's reader also keeps one view of each tile. It checks each later one's address against that, and the
+contents after the clock stops. For the queue that is a trick which keeps its mappings open, so it is timed
+both plainly, with the contents checked during the warm-up, and in this way, in the rows named `.warm`.
 """
 
 import importlib.util
@@ -22,8 +25,8 @@ SKIPPED = 77
 TILES = 64  # and so many make a batch
 SUPPORT = Path(__file__).resolve().parent.parent / "support"
 # For each trial. The first of the trials warms up.
-COUNTS = {"mailfab": {"single": 12800, "batch": 51200}, "queue": {"single": 640, "batch": 640}}
-TRIPS = {"mailfab": 2000, "queue": 150}
+COUNTS = {"mailfab": {"single": 12800, "batch": 51200}, "queue": {"single": 512, "batch": 512}}
+TRIPS = {"mailfab": 2000, "queue": 120}
 TRIALS = 4
 
 
@@ -35,22 +38,30 @@ def make_tiles(backend: str) -> Any:
 
 
 class Checker:
-    def __init__(self) -> None:
+    def __init__(self, way: str, options: Namespace) -> None:
+        self.backend = options.backend
+        self.total = sum(count for _, count in plan(way, options.scale))
         self.expected = 0
         self.wrong = 0
-        self.first: dict[int, Any] = {}
+        self.kept: dict[int, Any] = {}
         self.addresses: dict[int, int] = {}
 
-    def see(self, number: int, tile: Any) -> None:
+    def see_and_keep(self, number: int, tile: Any) -> None:
         if number < TILES:
-            self.first[number], self.addresses[number] = tile, tile.data_ptr()
+            self.kept[number], self.addresses[number] = tile, tile.data_ptr()
         self.wrong += number != self.expected or tile.data_ptr() != self.addresses[number % TILES]
         self.expected += 1
 
-    def count_wrong(self, sent: int, backend: str) -> int:
-        tiles = make_tiles(backend)
-        changed = sum(not tile.equal(tiles[number]) for number, tile in self.first.items())
-        return self.wrong + changed + abs(sent - self.expected)
+    def see(self, number: int, tile: Any) -> None:
+        if number < TILES:
+            self.kept[number] = tile.clone()
+        self.wrong += number != self.expected
+        self.expected += 1
+
+    def count_wrong(self) -> int:
+        tiles = make_tiles(self.backend)
+        changed = sum(not self.kept.pop(number).equal(tiles[number]) for number in range(TILES))
+        return self.wrong + changed + abs(self.total - self.expected)
 
 
 def plan(way: str, scale: int) -> list[tuple[str, int]]:
@@ -72,17 +83,16 @@ def measure(way: str, scale: int, send: Callable[[str, int, int], None]) -> dict
 
 
 def read_queue(inbox: Any, replies: Any, options: Namespace) -> None:
-    checker = Checker()
-    while (message := inbox.get()) is not None:
-        first, tiles, wants_reply = message
-        for number, tile in enumerate(tiles, first):
-            checker.see(number, tile)
-        del message, tiles, tile
-        if wants_reply:
-            replies.put(True)
-    wrong = checker.count_wrong(sum(count for _, count in plan("queue", options.scale)), options.backend)
-    del checker
-    replies.put(wrong)
+    for see in (Checker.see, Checker.see_and_keep):
+        checker = Checker("queue", options)
+        while (message := inbox.get()) is not None:
+            first, tiles, wants_reply = message
+            for number, tile in enumerate(tiles, first):
+                see(checker, number, tile)
+            del message, tiles, tile
+            if wants_reply:
+                replies.put(True)
+        replies.put(checker.count_wrong())
 
 
 def time_queue(inbox: Any, replies: Any, tiles: list[Any], scale: int) -> tuple[dict[str, float], int]:
@@ -102,8 +112,8 @@ def time_queue(inbox: Any, replies: Any, tiles: list[Any], scale: int) -> tuple[
 def read_mailfab(fabric: Any, options: Namespace) -> int:
     import torch
 
-    checker = Checker()
-    focus, see = fabric.focus, checker.see
+    checker = Checker("mailfab", options)
+    focus, see = fabric.focus, checker.see_and_keep
     total = 0
     for mode, count in plan("mailfab", options.scale):
         total += count
@@ -116,7 +126,7 @@ def read_mailfab(fabric: Any, options: Namespace) -> int:
                 with focus.pop() as lease:
                     see(lease.tag, lease.to(torch))
     fabric.agree()
-    return checker.count_wrong(total, options.backend)
+    return checker.count_wrong()
 
 
 def time_mailfab(fabric: Any, tiles: list[Any], scale: int) -> dict[str, float]:
@@ -175,14 +185,18 @@ def run_rank(options: Namespace) -> None:
             fabric.allgather(str(read_mailfab(fabric, options)).encode())
             return
         memory = make_tiles(options.backend)
+        tiles = [tile.clone() for tile in memory]
         lent = memory if options.backend == "cuda" else fabric.device.zeros(memory.shape, "int32").to(torch)
         with mailfab.Region(fabric, lent.copy_(memory)):
             fabric.device.finish()
             ours = time_mailfab(fabric, list(lent), options.scale)
             wrong = int(fabric.allgather(b"")[1]) + fabric.stats().bytes_device_copy // lent[0].nbytes
-    theirs, their_wrong = time_queue(inbox, replies, list(memory), options.scale)
+    rows = []
+    for variant in ("", ".warm"):
+        theirs, their_wrong = time_queue(inbox, replies, tiles, options.scale)
+        rows += rows_of(ours, theirs, wrong + their_wrong, variant + options.suffix)
     reader.join()
-    print(json.dumps(rows_of(ours, theirs, wrong + their_wrong, options.suffix)))
+    print(json.dumps(rows))
 
 
 def skip(reason: str) -> None:

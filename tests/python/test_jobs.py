@@ -114,4 +114,4 @@ def test_the_comparison_with_torchs_queue_checks_out(torch):
         "100",
     ]
     rows = json.loads(subprocess.check_output(command, timeout=150))
-    assert [(row["wrong"], row["ratio"] > 0) for row in rows] == [(0, True)] * 3
+    assert [(row["wrong"], row["ratio"] > 0) for row in rows] == [(0, True)] * 6

@@ -100,8 +100,7 @@ class Device(Resource):
 
     def _nudge(self) -> None:
         """What a fabric's mailbox does when it is found full or empty."""
-        if self._fabric is not None:
-            _native.fabric_nudge(self._fabric._handle)
+        _native.fabric_nudge(self._handle)
 
     def _keep(self, tensors: object, stream: StreamLike) -> None:
         """Keeps the tensors until the work now on the stream is done."""

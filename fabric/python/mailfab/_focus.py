@@ -161,27 +161,20 @@ class FocusMailbox(Resource):
         offer = offer_of(tensors, (tag, label, score, producer, ttl), on_end, stream)
         deliver_all(offer, self._push, self._device._wait(timeout, "room in the focus mailbox"))
 
-    def _pop(self, most: int, stream: StreamLike) -> list[Lease]:
-        leases = _native.focus_pop(self._handle, most, stream)
-        if leases or self._device._fabric is None:
-            return leases
-        self._device._nudge()
-        return _native.focus_pop(self._handle, most, stream)
-
     def try_pop(self, *, stream: StreamLike = None) -> Lease | None:
         """The oldest tensor, which later work on the stream may read, or None."""
-        leases = self._pop(1, stream)
+        leases = _native.focus_pop(self._handle, 1, stream)
         return leases[0] if leases else None
 
     def pop(self, *, stream: StreamLike = None, timeout: float | None = None) -> Lease:
-        if not (leases := self._pop(1, stream)):
+        if not (leases := _native.focus_pop(self._handle, 1, stream)):
             wait = self._device._wait(timeout, "a tensor")
-            while not (leases := self._pop(1, stream)):
+            while not (leases := _native.focus_pop(self._handle, 1, stream)):
                 wait.pause()
         return leases[0]
 
     def try_pop_bulk(self, most: int, *, stream: StreamLike = None) -> Batch:
-        return Batch(self._device, self._pop(most, stream))
+        return Batch(self._device, _native.focus_pop(self._handle, most, stream))
 
     def pop_bulk(
         self, most: int, *, least: int = 1, stream: StreamLike = None, timeout: float | None = None
@@ -189,11 +182,11 @@ class FocusMailbox(Resource):
         """Waits until it has `least`."""
         if least > most:
             raise ArgumentError(f"least is {least}, and most only {most}")
-        leases = self._pop(most, stream)
+        leases = _native.focus_pop(self._handle, most, stream)
         wait = self._device._wait(timeout, "tensors")
         try:
             while len(leases) < least:
-                if more := self._pop(most - len(leases), stream):
+                if more := _native.focus_pop(self._handle, most - len(leases), stream):
                     leases += more
                     wait.restart()
                 else:

@@ -26,6 +26,7 @@ def _torch_stream(ordinal: int) -> int:
             return 0
     except AttributeError:  # another thread is still importing it
         return 0
+    _native.follow_pytorch(torch.Tensor)
     # The public call takes ten times as long as the one that compilers use.
     if raw_stream := getattr(torch._C, "_cuda_getCurrentRawStream", None):
         return int(raw_stream(ordinal))

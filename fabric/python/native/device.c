@@ -1,6 +1,6 @@
 /* Devices and their memory. */
-#include "device.h"
 #include "call.h"
+#include "fabric.h"
 #include "fields.h"
 #include "tensor.h"
 

@@ -1,6 +1,6 @@
 /* The fabric: opening it, traffic and collective calls. */
+#include "fabric.h"
 #include "call.h"
-#include "device.h"
 #include "fields.h"
 #include "parcel.h"
 
@@ -98,13 +98,16 @@ NATIVE(fabric_progress) {
                       CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer)));
 }
 
-/* For a thread that polls a mailbox. It leaves progress to another that is making it, or that alone may. */
+bool fabric_nudge_from(node_t *node) {
+  node_t *fabric = node->fabric;
+  if (!fabric || fabric->holder || (fabric->mpi_thread && fabric->mpi_thread != PyThread_get_thread_ident()))
+    return true;
+  return CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer));
+}
+
 NATIVE(fabric_nudge) {
-  node_t *fabric;
-  if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric))
-    return NULL;
-  bool may = !fabric->holder && (!fabric->mpi_thread || fabric->mpi_thread == PyThread_get_thread_ident());
-  return settled_none(!may || CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer)));
+  node_t *device;
+  return settled_none(PyArg_ParseTuple(arguments, "O&", to_device, &device) && fabric_nudge_from(device));
 }
 
 static mfab_status_t send_items(const node_t *fabric, int rank, const mfab_item_t *items, uint32_t count,

@@ -1,5 +1,6 @@
 /* Focus mailboxes. */
 #include "call.h"
+#include "fabric.h"
 #include "fields.h"
 #include "parcel.h"
 #include "tensor.h"
@@ -75,6 +76,13 @@ static bool pop_into(node_t *focus, uint32_t most, stream_t stream, PyObject *li
   return true;
 }
 
+static bool pop_all(node_t *focus, uint32_t most, stream_t stream, PyObject *list) {
+  for (uint32_t popped = LEASES_A_POP; most > 0 && popped == LEASES_A_POP; most -= popped)
+    if (!pop_into(focus, most < LEASES_A_POP ? most : LEASES_A_POP, stream, list, &popped))
+      return false;
+  return true;
+}
+
 NATIVE(focus_pop) {
   node_t *focus;
   uint32_t most;
@@ -84,9 +92,11 @@ NATIVE(focus_pop) {
       !stream_choose(focus, given, &stream))
     return NULL;
   PyObject *list = PyList_New(0);
-  for (uint32_t popped = LEASES_A_POP; list && most > 0 && popped == LEASES_A_POP; most -= popped)
-    if (!pop_into(focus, most < LEASES_A_POP ? most : LEASES_A_POP, stream, list, &popped))
-      Py_CLEAR(list);
+  bool done = list && pop_all(focus, most, stream, list);
+  if (done && PyList_Size(list) == 0 && focus->fabric)
+    done = fabric_nudge_from(focus) && pop_all(focus, most, stream, list);
+  if (!done)
+    Py_CLEAR(list);
   stream_drop(stream);
   return settled(list);
 }

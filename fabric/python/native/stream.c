@@ -1,13 +1,32 @@
 /* Streams and events. */
 #include "stream.h"
 #include "call.h"
-#include "dlpack.h"
+#include "tensor.h"
+
+/* Set once PyTorch has started CUDA. Its table gives the current stream ten times sooner than Python does. */
+static const dl_exchange_t *pytorch;
+static PyObject *cupy_name;
+
+NATIVE(follow_pytorch) {
+  PyObject *type;
+  if (!PyArg_ParseTuple(arguments, "O", &type) ||
+      (!cupy_name && !(cupy_name = PyUnicode_InternFromString("cupy"))))
+    return NULL;
+  pytorch = exchange_of(type);
+  return Py_NewRef(Py_None);
+}
 
 bool stream_choose(const node_t *node, PyObject *given, stream_t *stream) {
   static PyObject *choose;
   *stream = (stream_t){0};
   if (node->device->ordinal < 0)
     return true;
+  if (given == Py_None && pytorch) {
+    if (pytorch->current_stream(DL_CUDA, node->device->ordinal, &stream->handle) < 0)
+      return false;
+    if (stream->handle || !PyDict_GetItem(PyImport_GetModuleDict(), cupy_name))
+      return true;
+  }
   PyObject *chosen = package_function(&choose, "mailfab._frameworks", "choose_stream")
                          ? PyObject_CallFunction(choose, "Oi", given, node->device->ordinal)
                          : NULL;
@@ -119,6 +138,8 @@ NATIVE(event_finish) {
                       CALL(event, CALL_WAITS, mfab_event_finish(event->device->pointer, handle_of(event))));
 }
 
-PyMethodDef stream_functions[] = {EXPORT(stream_create), EXPORT(stream_address), EXPORT(stream_finish),
-                                  EXPORT(stream_follow), EXPORT(event_create),   EXPORT(event_record),
-                                  EXPORT(event_is_done), EXPORT(event_finish),   {0}};
+PyMethodDef stream_functions[] = {EXPORT(follow_pytorch), EXPORT(stream_create),
+                                  EXPORT(stream_address), EXPORT(stream_finish),
+                                  EXPORT(stream_follow),  EXPORT(event_create),
+                                  EXPORT(event_record),   EXPORT(event_is_done),
+                                  EXPORT(event_finish),   {0}};

@@ -1,0 +1,14 @@
+/* What a fabric shares with its device and its mailboxes. */
+#ifndef MFAB_PYTHON_FABRIC_H
+#define MFAB_PYTHON_FABRIC_H
+
+#include "node.h"
+
+/* `fabric` is NULL for a device that stands alone. */
+PyObject *device_wrap(mfab_device_t *device, node_t *fabric);
+
+/* For a thread that finds a mailbox full or empty: makes progress if `node` is part of a fabric, unless
+ * another thread is making it, or alone may. */
+bool fabric_nudge_from(node_t *node);
+
+#endif
