@@ -24,7 +24,7 @@ def test_calls_on_closed_objects_raise(device, focus):
     lease, block = focus.pop(), pool.acquire(4)
     device.close()
     device.close()
-    assert all(part.closed for part in (device, focus, records, reader, writer, pool, stream, vision))
+    assert all(part.closed for part in (device, focus, records, reader, writer, pool, vision))
     assert lease.released and block.released
     calls = [
         *(focus.pop, focus.stats, focus.tick, lambda: focus.push(tile), lease.release, lease.__dlpack__),
@@ -71,6 +71,17 @@ def test_a_dropped_lease_ends_with_its_last_view(device, focus):
     assert focus.stats().leased == 1
     del capsule
     assert focus.stats().leased == 0
+
+
+def test_a_lease_dropped_by_a_thread_that_ends_tells_its_owner(device, focus):
+    ends = []
+    focus.push(device.zeros(4), on_end=lambda *end: ends.append(end))
+    device.finish()
+    worker = threading.Thread(target=focus.pop)
+    worker.start()
+    worker.join()
+    focus.close()
+    assert ends == [(0, "released", None)]
 
 
 def test_a_dropped_block_ends_with_its_last_view(device):

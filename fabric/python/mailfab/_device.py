@@ -1,5 +1,6 @@
 """A device, with its memory and streams."""
 
+import contextlib
 import operator
 import threading
 import uuid
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias, get_args
 
 from . import _native
 from ._common import ON_HOST, WRITES, Resource, Wait, code_of, require_dense, shape_of
-from ._errors import ArgumentError
+from ._errors import ArgumentError, BackendError, ClosedError
 from ._frameworks import DTypeLike, StreamLike, TensorLike, choose_stream, dtype_name
 from ._native import Tensor
 
@@ -100,6 +101,7 @@ class Device(Resource):
 
     def _nudge(self) -> None:
         """What a fabric's mailbox does when it is found full or empty."""
+        self._sweep()
         _native.fabric_nudge(self._handle)
 
     def _keep(self, tensors: object, stream: StreamLike) -> None:
@@ -123,18 +125,21 @@ class Device(Resource):
                 self._sweeping.release()
 
     def _finish_kept(self) -> None:
-        for event, _ in list(self._in_use):
-            if not _native.is_closed(event):
+        with contextlib.suppress(ClosedError, BackendError):  # after which no work runs
+            for event, _ in list(self._in_use):
                 _native.event_finish(event)
-        self._in_use.clear()
+            self._sweep()
 
     def close(self) -> None:
         self._finish_kept()
         super().close()
 
 
-class Stream(Resource):
-    """A stream of the GPU's highest priority ("focus") or lowest ("peripheral")."""
+class Stream:
+    """A stream of the GPU's highest priority ("focus") or lowest ("peripheral").
+
+    It lasts while it, or a lease that was used on it, is referred to, and until its device closes.
+    """
 
     def __init__(self, device: Device, kind: Literal["peripheral", "focus"] = "focus") -> None:
         self._device = device

@@ -35,7 +35,7 @@ class Frame:
 
 class Described(NamedTuple):
     fields: dict[str, int]  # of mfab_frame_t
-    planes: list[Tensor]  # which keep the addresses good
+    kept: object  # what keeps its addresses good, and a Block out of its pool
 
 
 def pitch_of(what: str, plane: Tensor, shape: tuple[int, ...]) -> int:
@@ -83,4 +83,6 @@ def describe(
         "pitch": pitch_of(what, pixels, (height, width, 3) if kind in ("rgb", "bgr") else (height, width)),
         "data": pixels.address,
     }
-    return Described(fields | (_describe_chroma(what, kind, chroma, width, height) if chroma else {}), planes)
+    if chroma:
+        fields |= _describe_chroma(what, kind, chroma, width, height)
+    return Described(fields, (frame, planes))

@@ -153,7 +153,7 @@ class Rounds(Resource):
             self._handle, scores is not None, given, flags, device._address(stream)
         ):
             raise StateError("two closed rounds await their decisions; take one first")
-        self._maps.append(scores_map)
+        self._maps.append((scores, scores_map))
         self._round += 1
         self._signalled = 0
 

@@ -33,8 +33,10 @@ NATIVE(batch_stack) {
     return NULL;
   uint32_t count = (uint32_t)PyTuple_Size(leases);
   mfab_tensor_t *tensors = calloc(count + 1, sizeof *tensors);
+  if (!tensors)
+    PyErr_NoMemory();
   bool done =
-      (tensors || PyErr_NoMemory()) && describe_all(leases, stream, tensors, device) &&
+      tensors && describe_all(leases, stream, tensors, device) &&
       CALL(device, CALL_QUICK,
            mfab_batch_stack(device->pointer, tensors, count, &batch->lease.item.tensor, stream.handle));
   free(tensors);

@@ -95,6 +95,7 @@ void loan_end_dropped(tensor_t *loan) {
   set_aside_t error = set_error_aside();
   if (!end_or_forget(loan))
     report_unraisable(NULL);
+  call_settle(); /* this thread may never call again */
   restore_error(error);
 }
 
@@ -170,12 +171,17 @@ static PyObject *get_released(PyObject *self, void *Py_UNUSED(closure)) {
   return PyBool_FromLong(((tensor_t *)self)->returned);
 }
 
-static bool read_leases(PyObject *leases, PyObject *given, tensor_t **loans, float *insights) {
-  for (Py_ssize_t i = 0; i < PyTuple_Size(leases); i++) {
+static bool read_leases(PyObject *leases, uint32_t count, PyObject *given, tensor_t **loans,
+                        float *insights) {
+  for (uint32_t i = 0; i < count; i++) {
     PyObject *insight = PyTuple_Check(given) ? PyTuple_GetItem(given, i) : given;
-    if (!insight || !read_insight(insight, &insights[i]) ||
-        !PyArg_Parse(PyTuple_GetItem(leases, i), "O!", lease_type, &loans[i]))
+    loans[i] = (tensor_t *)PyTuple_GetItem(leases, i);
+    if (!loans[i] || !insight || !read_insight(insight, &insights[i]))
       return false;
+    if (!Py_IS_TYPE((PyObject *)loans[i], lease_type)) {
+      PyErr_Format(PyExc_TypeError, "%R is not a lease", (PyObject *)loans[i]);
+      return false;
+    }
   }
   return true;
 }
@@ -192,7 +198,7 @@ NATIVE(release_leases) {
   tensor_t **loans = calloc(count, sizeof(tensor_t *));
   float *insights = calloc(count, sizeof *insights);
   PyObject *result = !loans || !insights ? PyErr_NoMemory()
-                     : read_leases(leases, given, loans, insights)
+                     : read_leases(leases, count, given, loans, insights)
                          ? release_all(loans, count, insights, stream)
                          : NULL;
   free(loans);

@@ -87,6 +87,8 @@ bool tensor_use(tensor_t *tensor, stream_t stream, bool writes) {
   stream_t first = tensor->first_stream;
   if (tensor->on_host || (tensor->stream_count > 0 && first.handle == stream.handle))
     return true;
+  if (tensor->stream_count == 0 && !writes)
+    return true;
   if (tensor->stream_count > 0 && !stream_order(tensor->home->device, stream.handle, first.handle))
     return false;
   if (!writes)

@@ -147,8 +147,9 @@ NATIVE(vision_cut) {
     return NULL;
   uint32_t count = (uint32_t)PyList_Size(given_cuts);
   mfab_cut_t *cuts = calloc(count + 1, sizeof *cuts);
-  mfab_frame_t *frames = cuts ? fields_from_list(frame_fields, given_frames, sizeof *frames, &frame_count)
-                              : (void *)PyErr_NoMemory();
+  if (!cuts)
+    return PyErr_NoMemory();
+  mfab_frame_t *frames = fields_from_list(frame_fields, given_frames, sizeof *frames, &frame_count);
   bool done = frames && read_cuts(given_cuts, frames, frame_count, cuts) &&
               CALL(vision, CALL_WAITS, mfab_vision_cut(vision->pointer, cuts, count, stream));
   free(frames);
