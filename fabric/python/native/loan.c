@@ -173,7 +173,7 @@ static PyObject *get_released(PyObject *self, void *Py_UNUSED(closure)) {
 
 static bool read_leases(PyObject *leases, uint32_t count, PyObject *given, tensor_t **loans,
                         float *insights) {
-  for (uint32_t i = 0; i < count; i++) {
+  for (uint32_t i = 0; i != count; i++) {
     PyObject *insight = PyTuple_Check(given) ? PyTuple_GetItem(given, i) : given;
     loans[i] = (tensor_t *)PyTuple_GetItem(leases, i);
     if (!loans[i] || !insight || !read_insight(insight, &insights[i]))
