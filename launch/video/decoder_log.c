@@ -42,7 +42,8 @@ static void take_line(decoder_log_t *log) {
   if (!log->chatting && !*log->complaint)
     (void)snprintf(log->complaint, sizeof log->complaint, "%s", text);
   text += strspn(text, " ");
-  log->has_duration |= starts_with(text, "Duration: ") && !starts_with(text, "Duration: N/A");
+  log->has_duration |= starts_with(text, "Duration: ") && !starts_with(text, "Duration: N/A") &&
+                       !starts_with(text, "Duration: 00:00:00.00"); /* as live FLV has */
   if (!log->described && starts_with(text, "Stream #") && strstr(text, ": Video: ")) {
     log->described = true;
     log->matrix = matrix_of(text);

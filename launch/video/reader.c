@@ -27,6 +27,7 @@ struct reader {
   double due_s; /* when the next frame's turn comes, at the source's own rate */
   uint32_t previous;
   uint64_t frames;
+  bool is_recording; /* as its connection said, which may have come after the start */
 
   pthread_mutex_t lock; /* guards the rest */
   pthread_cond_t changed;
@@ -47,12 +48,13 @@ static double now_s(void) {
   return now_us() / 1e6;
 }
 
+/* A recording would start again, and repeat its frames. */
 static bool reconnects(const reader_t *reader) {
-  return reader->options.live && reader->kind == SOURCE_CAMERA;
+  return reader->options.live && reader->kind == SOURCE_CAMERA && !reader->is_recording;
 }
 
 static bool is_live_stream(const reader_t *reader) {
-  return reader->options.live && !reader->info.is_recording;
+  return reader->options.live && !reader->is_recording;
 }
 
 static double frame_interval_s(const reader_t *reader) {
@@ -79,6 +81,8 @@ static mfab_status_t connect_source(reader_t *reader) {
   mfab_status_t status = source_open(reader->options.name, &options, &reader->source);
   pthread_mutex_lock(&reader->lock);
   reader->connected_at_s = now_s();
+  if (status >= 0)
+    reader->is_recording = source_info(reader->source)->is_recording;
   if (status == MFAB_ERR_TIMEOUT)
     reader->patience.connect_s = patience_doubled(&reader->patience, reader->patience.connect_s);
   return status;
@@ -161,10 +165,10 @@ static mfab_status_t reconnect(reader_t *reader, health_t health) {
   return connect_source(reader);
 }
 
-/* Whether a camera's end is a failure: only a recording that was read whole has a true end. */
+/* Whether the end is a failure, as a camera's is. */
 static bool note_end(reader_t *reader) {
   const char *warning = source_warning(reader->source);
-  bool broke = reconnects(reader) && (warning || !source_info(reader->source)->is_recording);
+  bool broke = reconnects(reader);
   note_cause(reader, warning ? warning : "");
   if (broke && !warning)
     (void)snprintf(reader->cause, sizeof reader->cause, "%s: the stream ended", reader->info.name);

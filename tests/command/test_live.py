@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import subprocess
 import threading
 import time
 import unittest
@@ -158,6 +159,21 @@ class Cameras(Live):
         server = self.camera(gives_file(self.film.path))
         _, sources = self.live(server.url)
         self.assertEqual([sources[0][key] for key in ("frames", "retries", "health")], [40, 0, "ended"])
+
+    def test_a_recording_that_is_cut_short_is_played_once_too(self):
+        cut = self.folder / "cut.mkv"
+        subprocess.run(["ffmpeg", "-v", "error", "-i", self.film, "-c:v", "ffv1", cut], check=True)
+        os.truncate(cut, cut.stat().st_size * 2 // 3)
+        _, sources = self.live(self.camera(gives_file(cut)).url, "--frames", 100)
+        self.assertEqual([sources[0][key] for key in ("retries", "health")], [0, "ended"])
+        self.assertIn(sources[0]["frames"], range(1, 40))
+        self.assertIn("cut short", self.done.stderr)
+
+    def test_a_stream_whose_length_is_zero_is_no_recording(self):
+        flv = self.folder / "live.flv"
+        flv.write_bytes(subprocess.check_output(["ffmpeg", "-v", "error", "-i", self.film, "-f", "flv", "-"]))
+        _, sources = self.live(self.camera(gives_file(flv)).url, "--frames", 60)
+        self.assertEqual([sources[0][key] for key in ("frames", "retries")], [60, 1])
 
     def test_without_live_a_stream_is_played_to_its_end_and_a_stall_is_an_error(self):
         self.assertEqual(self.play(self.camera(plays(self.film, 25)).url)[1]["frames"], 25)
