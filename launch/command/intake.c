@@ -86,14 +86,14 @@ static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
     if (camera->ended)
       continue;
     if (feed->state.health == HEALTH_OK)
-      survey->healthy_interval_s = fmin(survey->healthy_interval_s, interval_of(camera));
+      survey->healthy_interval_s = fmin(survey->healthy_interval_s, feed->state.interval_s);
     if (feed->state.ready == 0) {
       survey->flags |= feed->state.health == HEALTH_OK ? ROUND_EXPECTS : ROUND_OUT;
       continue;
     }
     bool behind = job->options->live && feed->state.ready > 1 && !reader_info(feed->reader)->is_recording;
     survey->flags |= ROUND_HAS_FRAMES | (behind ? ROUND_BEHIND : 0);
-    survey->ready_interval_s = fmin(survey->ready_interval_s, interval_of(camera));
+    survey->ready_interval_s = fmin(survey->ready_interval_s, feed->state.interval_s);
     survey->lacks_a_block |= mfab_pool_available(feed->pool) == 0 || !handover_has_room(job);
   }
   return MFAB_OK;

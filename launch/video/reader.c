@@ -57,8 +57,12 @@ static bool is_live_stream(const reader_t *reader) {
   return reader->options.live && !reader->is_recording;
 }
 
-static double frame_interval_s(const reader_t *reader) {
-  return source_interval_s(reader->info.rate_numerator, reader->info.rate_denominator);
+static void note_connection(reader_t *reader) {
+  const source_info_t *info = source_info(reader->source);
+  reader->is_recording = info->is_recording;
+  reader->state.interval_s = source_interval_s(info->rate_numerator, info->rate_denominator);
+  reader->patience.wait_s = fmax(reader->patience.wait_s,
+                                 patience_start(reader->state.interval_s, reader->options.timeout_s).wait_s);
 }
 
 static void note_cause(reader_t *reader, const char *cause) {
@@ -82,7 +86,7 @@ static mfab_status_t connect_source(reader_t *reader) {
   pthread_mutex_lock(&reader->lock);
   reader->connected_at_s = now_s();
   if (status >= 0)
-    reader->is_recording = source_info(reader->source)->is_recording;
+    note_connection(reader);
   if (status == MFAB_ERR_TIMEOUT)
     reader->patience.connect_s = patience_doubled(&reader->patience, reader->patience.connect_s);
   return status;
@@ -91,7 +95,7 @@ static mfab_status_t connect_source(reader_t *reader) {
 /* The oldest frame is never the previous one, which the next is compared with. */
 static uint32_t claim_buffer(reader_t *reader) {
   reader->due_s =
-      reader->state.ready == 0 ? now_s() : fmin(now_s(), reader->due_s + frame_interval_s(reader));
+      reader->state.ready == 0 ? now_s() : fmin(now_s(), reader->due_s + reader->state.interval_s);
   while (!reader->closing) {
     for (uint32_t buffer = 0; buffer < READER_BUFFERS; buffer++)
       if (!reader->in_use[buffer] && buffer != reader->previous)
@@ -134,7 +138,7 @@ static mfab_status_t read_frame(reader_t *reader) {
   reader->ready[reader->state.ready++] =
       (read_frame_t){buffer, source_info(reader->source)->colour, reader->frames++};
   reader->changed_at_s = repeats ? reader->changed_at_s : now_s();
-  reader->state.health = now_s() > reader->changed_at_s + fmax(FROZEN_S, stall_s(frame_interval_s(reader)))
+  reader->state.health = now_s() > reader->changed_at_s + fmax(FROZEN_S, stall_s(reader->state.interval_s))
                              ? HEALTH_FROZEN
                              : HEALTH_OK;
   return MFAB_OK;
@@ -149,7 +153,7 @@ static bool is_frozen_too_long(const reader_t *reader) {
 static mfab_status_t reconnect(reader_t *reader, health_t health) {
   reader->state.health = health;
   if (reader->source && patience_is_earned_back(&reader->patience, now_s() - reader->connected_at_s))
-    reader->patience = patience_start(frame_interval_s(reader), reader->options.timeout_s);
+    reader->patience = patience_start(reader->state.interval_s, reader->options.timeout_s);
   pthread_mutex_unlock(&reader->lock);
   source_close(reader->source);
   pthread_mutex_lock(&reader->lock);
@@ -201,7 +205,6 @@ static void *run(void *context) {
   else
     note_cause(reader, mfab_last_error());
   reader->info.name = name;
-  reader->patience.wait_s = patience_start(frame_interval_s(reader), reader->options.timeout_s).wait_s;
   bool absent = reconnects(reader) && (status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_TIMEOUT);
   reader->opened = absent ? MFAB_EMPTY : status;
   reader->state.health = absent ? HEALTH_DOWN : HEALTH_OK;
@@ -285,7 +288,7 @@ mfab_status_t reader_poll(reader_t *reader, reader_state_t *state) {
   if (spent)
     state->health = reader->end < 0 && reader->options.live ? HEALTH_DOWN : HEALTH_ENDED;
   else if (reader->options.live && reader->reading_since_s > 0 && state->health != HEALTH_DOWN &&
-           now_s() > reader->reading_since_s + stall_s(frame_interval_s(reader)))
+           now_s() > reader->reading_since_s + stall_s(reader->state.interval_s))
     state->health = HEALTH_STALLED;
   mfab_status_t status = spent && reader->end < 0 ? mfab_fail(reader->end, "%s", reader->cause) : MFAB_OK;
   pthread_mutex_unlock(&reader->lock);

@@ -32,6 +32,7 @@ typedef struct reader_state {
   uint64_t dropped;
   uint64_t retries;
   health_t health;
+  double interval_s; /* between frames, as its latest connection said */
 } reader_state_t;
 
 typedef struct read_frame {
