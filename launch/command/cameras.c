@@ -14,6 +14,11 @@ typedef struct news {
   bool told;
 } news_t;
 
+/* A home gives up on a source before its peers give up on the home, so that the error names the source. */
+static double most_silence_s(const job_t *job) {
+  return job->device_info.timeout_s * (job->ranks > 1 ? 0.75 : 1);
+}
+
 static mfab_status_t start_readers(job_t *job, bool patient) {
   const options_t *options = job->options;
   uint32_t from_input = 0;
@@ -25,7 +30,11 @@ static mfab_status_t start_readers(job_t *job, bool patient) {
   for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
     reader_options_t reader = {options->operand_count > 0 ? options->operands[job_own_source(job, own)]
                                                           : NULL,
-                               options->frames, job->device_info.timeout_s, options->live, patient};
+                               options->frames,
+                               job->device_info.timeout_s,
+                               most_silence_s(job),
+                               options->live,
+                               patient};
     reader_close(job->feeds[own].reader);
     status = reader_open(&reader, &job->feeds[own].reader);
   }
@@ -134,7 +143,7 @@ static mfab_status_t describe_own(const job_t *job, mfab_camera_t *cameras) {
     const char *path = options_mask_of(job->options, source);
     uint8_t *mask = NULL;
     if (path)
-      status = mask_load(path, facts->width, facts->height, job->device_info.timeout_s, &mask);
+      status = mask_load(path, facts->width, facts->height, most_silence_s(job), &mask);
     if (path && status >= 0 && !memchr(mask, 1, (size_t)facts->width * facts->height))
       watch_warn(job, "the mask of source %u is dark all over, and so excludes everything", source);
     cameras[own] =

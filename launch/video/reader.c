@@ -77,7 +77,7 @@ static void wait_until(reader_t *reader, double time_s) {
 
 static mfab_status_t connect_source(reader_t *reader) {
   source_options_t options = {.timeout_s =
-                                  reconnects(reader) ? reader->patience.connect_s : reader->options.timeout_s,
+                                  reconnects(reader) ? reader->patience.connect_s : reader->options.silence_s,
                               .interrupt = &reader->closing,
                               .width = reader->info.width,
                               .height = reader->info.height};

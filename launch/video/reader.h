@@ -21,7 +21,8 @@ static inline const char *health_name(health_t health) {
 typedef struct reader_options {
   const char *name;     /* as for source_open; it must outlive the reader */
   uint64_t most_frames; /* 0 is all */
-  double timeout_s;
+  double timeout_s;     /* bounds the waits for a live camera */
+  double silence_s;     /* after which any other source fails to open or, unless live, to be read */
   bool live;
   bool patient; /* gives a live camera more than a few seconds to open */
 } reader_options_t;

@@ -101,6 +101,17 @@ class Pipes(Live):
         self.assertEqual((sources[0]["frames"], sources[0]["health"]), (5, "stalled"))
         self.assertIn("no source has come back", self.done.stderr)
 
+    def test_without_live_a_silent_source_is_blamed_and_not_its_rank(self):
+        over = threading.Event()
+        self.addCleanup(over.set)
+        silent = self.pipe("silent", itertools.chain(self.pictures(5), iter(over.wait, True)))
+        outputs = ("--decisions", self.decisions, "--summary", self.summary)
+        done = mailfab("run", silent, "--timeout", 4, *outputs, ranks=2)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("silent: frame 5: no data came for 3 s", done.stderr)
+        self.assertNotIn("waiting for rank", done.stderr)
+        self.assertEqual(self.outputs()[1]["frames"], 5)
+
     def test_a_damaged_source_fails_the_run_only_once_the_others_have_played(self):
         damaged = self.folder / "damaged.y4m"
         damaged.write_bytes(header(self.film) + b"FRAME\n" + self.film.frames[0] + b"noise\n")
