@@ -1,4 +1,5 @@
 #include "launch/command/commands.h"
+#include "launch/video/secret.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -43,6 +44,13 @@ static mfab_status_t dispatch(const options_t *options) {
   return options->command == COMMAND_INFO ? command_info(options) : command_bench(options);
 }
 
+/* An error may quote any word of the command line, and so a camera's URL that was put in the wrong place. */
+static void tell_error(void) {
+  char *message = message_for_display(mfab_last_error());
+  (void)fprintf(stderr, "mailfab: %s\n", message ? message : "out of memory");
+  free(message);
+}
+
 int main(int argc, char **argv) {
   options_t options;
   tells_errors = mfab_launcher_rank() == 0;
@@ -54,7 +62,7 @@ int main(int argc, char **argv) {
   if (status >= 0)
     return EXIT_SUCCESS;
   if (tells_errors || status == MFAB_ERR_TIMEOUT || status == MFAB_ERR_PEER)
-    (void)fprintf(stderr, "mailfab: %s\n", mfab_last_error());
+    tell_error();
   else /* the launcher ends every rank when the first fails, so let the teller go first */
     (void)nanosleep(&(struct timespec){.tv_nsec = TELLING_NS}, NULL);
   return status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_LIMIT ? EXIT_BAD_INPUT : EXIT_FAILURE;

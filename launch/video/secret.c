@@ -60,6 +60,24 @@ char *name_for_display(const char *name) {
   return shown;
 }
 
+char *message_for_display(const char *message) {
+  char *shown = malloc(strlen(message) * strlen(stars) + 1);
+  char *to = shown;
+  for (size_t length = 0; shown && *message; message += length) {
+    length = strcspn(message + 1, " ") + 1;
+    while (length > 1 && strchr("':;,", message[length - 1])) /* the message's own */
+      length--;
+    char *word = strndup(message, length);
+    char *hidden = word ? name_for_display(word) : NULL;
+    to = stpcpy(to, hidden ? hidden : "?");
+    free(hidden);
+    free(word);
+  }
+  if (shown)
+    *to = '\0';
+  return shown;
+}
+
 static void hide_piece(char *text, const char *piece, size_t length) {
   for (; *text; text++)
     if (strncmp(text, piece, length) == 0)

@@ -125,6 +125,15 @@ class Pipes(Live):
         self.assertEqual(facts, [(30, "ended"), (1, "down")])
 
 
+class Passwords(Case):
+    def test_a_url_in_the_wrong_place_keeps_its_password(self):
+        for url in ("rtsp://ann:hunter2@127.0.0.1/door", "http://127.0.0.1/door?pwd=hunter2"):
+            options = ("--focus", "--truth", "--analyser", "--weights", "--backend")
+            for words in ((), ("info",), *(("run", option) for option in options)):
+                with self.subTest(words):
+                    self.assert_refused(mailfab(*words, url), 2, url.replace("hunter2", "***"))
+
+
 @needs_ffmpeg
 class Cameras(Live):
     def camera(self, *script, kind=Camera):
