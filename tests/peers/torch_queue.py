@@ -25,9 +25,9 @@ SKIPPED = 77
 TILES = 64  # and so many make a batch
 SUPPORT = Path(__file__).resolve().parent.parent / "support"
 # For each trial. The first of the trials warms up.
-COUNTS = {"mailfab": {"single": 12800, "batch": 51200}, "queue": {"single": 512, "batch": 512}}
+COUNTS = {"mailfab": {"single": 6400, "batch": 25600}, "queue": {"single": 320, "batch": 320}}
 TRIPS = {"mailfab": 2000, "queue": 120}
-TRIALS = 4
+TRIALS = 8
 
 
 def make_tiles(backend: str) -> Any:
@@ -38,29 +38,34 @@ def make_tiles(backend: str) -> Any:
 
 
 class Checker:
-    def __init__(self, way: str, options: Namespace) -> None:
+    def __init__(self, way: str, options: Namespace, keeps_views: bool) -> None:
         self.backend = options.backend
+        self.keeps_views = keeps_views
         self.total = sum(count for _, count in plan(way, options.scale))
         self.expected = 0
         self.wrong = 0
-        self.kept: dict[int, Any] = {}
-        self.addresses: dict[int, int] = {}
-
-    def see_and_keep(self, number: int, tile: Any) -> None:
-        if number < TILES:
-            self.kept[number], self.addresses[number] = tile, tile.data_ptr()
-        self.wrong += number != self.expected or tile.data_ptr() != self.addresses[number % TILES]
-        self.expected += 1
+        self.kept: list[Any] = []
+        self.addresses: list[int] = []
 
     def see(self, number: int, tile: Any) -> None:
-        if number < TILES:
-            self.kept[number] = tile.clone()
-        self.wrong += number != self.expected
+        if self.expected < TILES:
+            self.kept.append(tile if self.keeps_views else tile.clone())
+            self.addresses.append(tile.data_ptr())
+        moved = self.keeps_views and tile.data_ptr() != self.addresses[number % TILES]
+        self.wrong += number != self.expected or moved
         self.expected += 1
+
+    def see_all(self, numbers: list[int], tiles: list[Any]) -> None:
+        """The same for at most TILES, once each tile has been seen."""
+        first, self.expected = self.expected, self.expected + len(tiles)
+        addresses = (2 * self.addresses)[first % TILES :][: len(tiles)]
+        moved = self.keeps_views and [tile.data_ptr() for tile in tiles] != addresses
+        self.wrong += len(tiles) * (numbers != list(range(first, self.expected)) or moved)
 
     def count_wrong(self) -> int:
         tiles = make_tiles(self.backend)
-        changed = sum(not self.kept.pop(number).equal(tiles[number]) for number in range(TILES))
+        changed = sum(not seen.equal(tile) for seen, tile in zip(self.kept, tiles, strict=True))
+        self.kept.clear()
         return self.wrong + changed + abs(self.total - self.expected)
 
 
@@ -83,13 +88,15 @@ def measure(way: str, scale: int, send: Callable[[str, int, int], None]) -> dict
 
 
 def read_queue(inbox: Any, replies: Any, options: Namespace) -> None:
-    for see in (Checker.see, Checker.see_and_keep):
-        checker = Checker("queue", options)
+    for keeps_views in (False, True):
+        checker = Checker("queue", options, keeps_views)
         while (message := inbox.get()) is not None:
             first, tiles, wants_reply = message
-            for number, tile in enumerate(tiles, first):
-                see(checker, number, tile)
-            del message, tiles, tile
+            if len(tiles) == 1:
+                checker.see(first, tiles[0])
+            else:
+                checker.see_all(list(range(first, first + len(tiles))), tiles)
+            del message, tiles
             if wants_reply:
                 replies.put(True)
         replies.put(checker.count_wrong())
@@ -112,19 +119,18 @@ def time_queue(inbox: Any, replies: Any, tiles: list[Any], scale: int) -> tuple[
 def read_mailfab(fabric: Any, options: Namespace) -> int:
     import torch
 
-    checker = Checker("mailfab", options)
-    focus, see = fabric.focus, checker.see_and_keep
+    checker = Checker("mailfab", options, keeps_views=True)
+    focus = fabric.focus
     total = 0
     for mode, count in plan("mailfab", options.scale):
         total += count
         while checker.expected < total:
             if mode == "batch":
                 with focus.pop_bulk(min(TILES, total - checker.expected)) as batch:
-                    for lease in batch:
-                        see(lease.tag, lease.to(torch))
+                    checker.see_all([lease.tag for lease in batch], batch.to(torch))
             else:
                 with focus.pop() as lease:
-                    see(lease.tag, lease.to(torch))
+                    checker.see(lease.tag, lease.to(torch))
     fabric.agree()
     return checker.count_wrong()
 
@@ -177,10 +183,11 @@ def run_rank(options: Namespace) -> None:
     reader = context.Process(target=read_queue, args=(inbox, replies, options), daemon=True)
     if mailfab.launcher_rank() == 0:
         reader.start()
-    if options.backend == "cuda" and not torch.cuda.is_available():
-        print("[]" if mailfab.launcher_rank() == 0 else "")
-        return
+        sys.stdin.readline()
     with mailfab.Fabric(backend=options.backend) as fabric:
+        if options.backend == "cuda" and not torch.cuda.is_available():
+            print("[]" if fabric.rank == 0 else "")
+            return
         if fabric.rank == 1:
             fabric.allgather(str(read_mailfab(fabric, options)).encode())
             return
@@ -204,20 +211,30 @@ def skip(reason: str) -> None:
     sys.exit(SKIPPED)
 
 
-def run_job(options: Namespace, suffix: str) -> list[object]:
+def start_job(suffix: str) -> subprocess.Popen[str]:
+    """It imports PyTorch, which takes longer than the timing, and then waits for a line."""
     command = [SUPPORT / "with-mps"] if suffix else []
-    job = subprocess.run(
+    return subprocess.Popen(
         [*command, SUPPORT / "ranks", "2", sys.executable, __file__, *sys.argv[1:], f"--suffix={suffix}"],
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"MAILFAB_TEST_LIMIT": "120"},
         text=True,
     )
-    if suffix and job.returncode == SKIPPED:
-        print(job.stdout, end="", file=sys.stderr)
-        return []
-    if job.returncode != 0:
-        sys.exit(f"the ranks ended with status {job.returncode}")
-    return json.loads(job.stdout) or skip("PyTorch sees no GPU")
+
+
+def run_jobs(suffixes: list[str]) -> list[object]:
+    jobs = [start_job(suffix) for suffix in suffixes]
+    outputs = [job.communicate("go\n")[0] for job in jobs]
+    rows = []
+    for job, output in zip(jobs, outputs, strict=True):
+        if job.returncode == SKIPPED:  # no MPS
+            print(output, end="", file=sys.stderr)
+        elif job.returncode != 0:
+            sys.exit(f"the ranks ended with status {job.returncode}")
+        else:
+            rows += json.loads(output) or skip("PyTorch sees no GPU")
+    return rows
 
 
 def main() -> None:
@@ -234,8 +251,13 @@ def main() -> None:
     for module in ("torch", "mailfab"):
         if not importlib.util.find_spec(module):
             skip(f"{module} is not installed")
-    suffixes = ["", ".mps"] if options.backend == "cuda" else [""]
-    print(json.dumps([row for suffix in suffixes for row in run_job(options, suffix)], indent=1))
+    import mailfab
+
+    try:
+        mailfab.Device(options.backend).close()
+    except mailfab.UnavailableError as error:
+        skip(str(error))
+    print(json.dumps(run_jobs(["", ".mps"] if options.backend == "cuda" else [""]), indent=1))
 
 
 if __name__ == "__main__":
