@@ -163,12 +163,14 @@ class Cameras(Live):
 
     def test_a_slow_camera_that_joins_late_is_judged_by_its_own_rate(self):
         def slow(_, peer):
-            peer.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + header(self.film).replace(b"F50:1", b"F2:3"))
-            for picture in paced(self.film.frames, 2 / 3):
-                peer.sendall(b"FRAME\n" + picture)
+            peer.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + header(self.film, 1))
+            for burst in paced(
+                (self.film.frames[:20], self.film.frames[20:]), 0.3
+            ):  # ffmpeg studies the first
+                peer.sendall(b"".join(b"FRAME\n" + picture for picture in burst))
 
-        _, sources = self.live(self.film, self.camera(refuses, slow).url, "--frames", 4)
-        self.assertEqual([sources[1][key] for key in ("frames", "outages", "retries")], [4, 1, 1])
+        _, sources = self.live(self.film, self.camera(refuses, slow).url, "--frames", 30)
+        self.assertEqual([sources[1][key] for key in ("frames", "outages", "retries")], [30, 1, 1])
 
     def test_a_camera_that_never_returns_does_not_keep_the_run_alive(self):
         started = time.monotonic()
