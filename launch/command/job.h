@@ -28,6 +28,7 @@ typedef struct camera {
   uint32_t tiles;   /* that can be chosen */
   uint64_t records; /* of signals, for each frame */
   bool ended;
+  uint64_t known_frames;                    /* up to the last that had a tile chosen */
   uint64_t final_frames;                    /* as its home announced them, if it has `ended` elsewhere */
   uint64_t frame_numbers[MFAB_OPEN_ROUNDS]; /* in the open rounds */
 } camera_t;

@@ -46,7 +46,7 @@ mfab_status_t losses_notice(job_t *job) {
       continue;
     job->lost[rank] = true;
     for (uint32_t i = (uint32_t)rank; i < job->camera_count; i += (uint32_t)job->ranks)
-      job->cameras[i].facts.frames = job->rounds_played;
+      job->cameras[i].facts.frames = job->options->live ? job->cameras[i].known_frames : job->rounds_played;
     int writer = job->writer;
     while (job->lost[job->writer])
       job->writer++;
@@ -63,7 +63,8 @@ mfab_status_t losses_count_frames(job_t *job) {
   mfab_status_t status = job->survives ? post_collect(job->post) : MFAB_OK;
   for (uint32_t i = 0; i < job->camera_count; i++) {
     camera_t *camera = &job->cameras[i];
-    if (job->lost[i % (uint32_t)job->ranks] && camera->ended && camera->final_frames < camera->facts.frames)
+    if (job->lost[i % (uint32_t)job->ranks] && camera->ended &&
+        (job->options->live || camera->final_frames < camera->facts.frames))
       camera->facts.frames = camera->final_frames;
   }
   return status;

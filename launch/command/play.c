@@ -99,6 +99,7 @@ static mfab_status_t take_decision(play_t *play) {
     const mfab_choice_t *choice = &decision->choices[i];
     if ((status = job_locate_tile(job, choice->producer, choice->label, &play->tiles[i])) < 0)
       return status;
+    job->cameras[choice->producer].known_frames = play->tiles[i].frame + 1;
     if (job->rank == 0 || job->survives)
       log_choice(job, decision, choice, &play->tiles[i]);
   }

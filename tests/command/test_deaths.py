@@ -2,10 +2,13 @@
 
 import os
 import random
+import shutil
 import signal
 import time
+import unittest
 from collections import Counter
 
+from cameras import Camera, plays
 from signalled import TRANSPORTS, SignalledCase, has_ulfm
 from support import BACKEND, main, skip, tiles
 
@@ -73,6 +76,18 @@ class Deaths(SignalledCase):
                 self.assertEqual(summary["focus"], reference["focus"])
                 self.assertTrue(all(rank["analysed"] > 0 for rank in summary["per_rank"]))
         print(f"8 more rounds took {max(self.delays):.2f} s at most")
+
+    @unittest.skipUnless(shutil.which("ffmpeg"), "ffmpeg is not installed")
+    def test_a_lost_live_source_counts_its_own_frames_and_not_the_rounds(self):
+        with (
+            Camera(plays(self.clips[0], rate=100)) as fast,
+            Camera(plays(self.clips[1], 10, "stalls")) as slow,
+            self.running(2, fast.url, slow.url, "--live", "--frames", 600, *self.words, ulfm=True),
+        ):
+            self.kill(1, 100)
+        decisions, summary = self.outputs()
+        last = max(line["frame"] for line in decisions if line["source"] == 1)
+        self.assertEqual([source["frames"] for source in summary["sources"]], [600, last + 1])
 
     def test_two_writers_in_a_row_and_a_source_that_had_ended(self):
         short = self.clip("short.y4m", 64, 64, 5)
