@@ -107,8 +107,8 @@ mfab_status_t bench_pipeline(bench_t *bench) {
   status = site_open(&site, bench->quick);
   for (size_t i = 0; status >= 0 && i < sizeof views / sizeof *views; i++)
     status = run_signals(bench, &site, views[i]);
-  if (status >= 0)
-    status = pipeline_cycle(bench, &site);
+  if (status >= 0 && (status = pipeline_cycle(bench, &site, false)) >= 0)
+    status = pipeline_cycle(bench, &site, true);
   status = site_close(&site, status);
   return earlier_error(status, mfab_fabric_close(site.fabric));
 }

@@ -65,7 +65,7 @@ mfab_status_t watcher_observe(const watcher_t *watcher, const site_t *site, uint
                               mfab_pbm_t *signals, uint64_t *records);
 const float *watcher_expects(const watcher_t *watcher, uint32_t round, uint32_t camera, uint32_t tile);
 
-mfab_status_t pipeline_cycle(bench_t *bench, site_t *site);
+mfab_status_t pipeline_cycle(bench_t *bench, site_t *site, bool overlapped);
 
 static inline mfab_status_t earlier_error(mfab_status_t so_far, mfab_status_t next) {
   return so_far < 0 ? so_far : next;

@@ -48,7 +48,7 @@ static double expected_sample(int format, int colour, size_t channel, size_t x, 
   return fmin(fmax(rgb[channel], 0), 255);
 }
 
-/* The first is the whole frame; every third of the rest is padded. */
+/* The first is the whole frame; a third of the rest are padded, and a third are whole rows. */
 static void choose_cuts(uint32_t count, uint64_t *seed) {
   cuts[0] = (mfab_cut_t){.producer = 8, .rect = {0, 0, WIDTH, HEIGHT}};
   for (uint32_t i = 1; i < count; i++) {
@@ -56,6 +56,8 @@ static void choose_cuts(uint32_t count, uint64_t *seed) {
     rect.x = (uint32_t)(test_random(seed) % (WIDTH - rect.width + 1));
     rect.y = (uint32_t)(test_random(seed) % (HEIGHT - rect.height + 1));
     cuts[i] = (mfab_cut_t){.producer = 8, .rect = rect, .width = i % 3 ? 0 : 31, .height = i % 3 ? 0 : 20};
+    if (i % 3 == 1)
+      cuts[i].rect = (mfab_rect_t){0, rect.y, WIDTH, 1};
   }
 }
 
