@@ -1,0 +1,9 @@
+mailfab_test(bench_tools cpu ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_tools.py)
+
+# What tests/run --bench builds.
+add_custom_target(benchmarks)
+foreach(target mailfab_command mailfab_python peer_ck_ring)
+  if(TARGET ${target})
+    add_dependencies(benchmarks ${target})
+  endif()
+endforeach()

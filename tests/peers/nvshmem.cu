@@ -101,7 +101,8 @@ int main(int argc, char **argv) {
   REQUIRE_ZERO(cudaMemcpy, &wrong, &box->wrong, sizeof wrong, cudaMemcpyDeviceToHost);
   REQUIRE_ZERO(MPI_Allreduce, MPI_IN_PLACE, &wrong, 1, MPI_UNSIGNED, MPI_SUM, world);
   if (rank == 0)
-    std::printf("{\"name\":\"nvshmem.latency\",\"value\":%.4g,\"unit\":\"us\",\"wrong\":%u}\n",
+    std::printf("[{\"name\":\"p2p.latency.nvshmem\",\"against\":\"p2p.latency\",\"unit\":\"us\","
+                "\"baseline\":\"NVSHMEM put-with-signal\",\"baseline_value\":%.4g,\"wrong\":%u}]\n",
                 times_us[REPEATS / 2], wrong);
   nvshmem_free(box);
   nvshmem_finalize();

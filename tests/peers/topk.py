@@ -2,7 +2,7 @@
 """Times torch.topk on the sizes of `mailfab bench consensus`, and prints the rows as JSON.
 
 Each call is timed from scores in GPU memory until the GPU is done. It only selects: its result stays on
-the GPU. The baseline is torch.sort of the same scores. Exit status 77 means no PyTorch or no GPU.
+the GPU. Exit status 77 means no PyTorch or no GPU.
 """
 
 import json
@@ -36,15 +36,13 @@ def median_us(call: Callable[[], object]) -> float:
 def measure(name: str, focus: int, tiles: int) -> dict[str, object]:
     scores = torch.rand(tiles, device="cuda", generator=torch.Generator("cuda").manual_seed(1))
     value = median_us(lambda: torch.topk(scores, focus))
-    baseline = median_us(lambda: torch.sort(scores, descending=True))
     expected = torch.sort(scores.cpu(), descending=True).values[:focus]
     return {
-        "name": f"torch.topk.{name}",
-        "value": round(value, 2),
+        "name": f"round.{name}.topk",
+        "against": f"round.{name}",
         "unit": "us",
-        "baseline": "torch.sort",
-        "baseline_value": round(baseline, 2),
-        "ratio": round(baseline / value, 3),
+        "baseline": "torch.topk",
+        "baseline_value": round(value, 2),
         "wrong": int((torch.topk(scores, focus).values.cpu() != expected).sum()),
     }
 

@@ -1,0 +1,117 @@
+"""The suites and rivals, and how one is run."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from sitting import BenchError, Sitting
+
+TESTS = Path(__file__).resolve().parent.parent
+SKIPPED = 77
+LIMIT_S = 150
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    command: list[str | Path]
+    takes_json_option: bool = False  # otherwise it prints its rows
+    only: str | None = None  # the one row to keep
+    obstacle: str | None = None  # why it cannot run
+
+
+def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
+    """Suites come first, since rivals refer to their rows."""
+    hurry = ["--quick"] * quick
+    no_gpu = None if backend == "cuda" else "it needs a GPU"
+
+    def suite(name: str, *launcher: str | Path, only: str | None = None) -> Job:
+        command = [*launcher, build / "bin/mailfab", "bench", name, "--backend", backend, *hurry]
+        return Job(only or name, command, takes_json_option=True, only=only)
+
+    def ranks(count: int) -> list[str | Path]:
+        return [*[TESTS / "support/with-mps"] * (backend == "cuda"), TESTS / "support/ranks", str(count)]
+
+    def script(name: str, obstacle: str | None = None) -> Job:
+        return Job(name, [sys.executable, TESTS / f"peers/{name}.py"], obstacle=obstacle)
+
+    ck_ring = build / "tests/bin/peer_ck_ring"
+    return [
+        suite("local"),
+        suite("link", *ranks(2)),
+        *[suite("link", TESTS / "transport/two-hosts", only="mpi.bulk")] * (backend == "cpu"),
+        suite("consensus"),
+        suite("consensus", *ranks(4), only="round.ranks"),
+        suite("pipeline"),
+        Job(
+            "ck_ring", [ck_ring, *hurry], obstacle=None if ck_ring.exists() else "libck-dev is not installed"
+        ),
+        Job("nvshmem", [TESTS / "peers/nvshmem"], obstacle=no_gpu),
+        script("topk", no_gpu),
+        script("torch_queue", no_gpu),
+        script("mog2"),
+        script("y4m_run"),
+    ]
+
+
+def execute(command: list[str | Path], build: Path, backend: str) -> subprocess.CompletedProcess[str]:
+    modules = os.pathsep.join(filter(None, [str(build / "python"), os.environ.get("PYTHONPATH")]))
+    settings = {
+        "MAILFAB_BUILD_DIR": str(build),
+        "MAILFAB_BACKEND": backend,
+        "MAILFAB_TEST_LIMIT": str(LIMIT_S - 10),  # ranks are in a process group of their own
+        "PYTHONPATH": modules,
+    }
+    return subprocess.run(
+        ["timeout", "-k", "10", str(LIMIT_S), *command],
+        env=os.environ | settings,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+
+
+def add_rows(sitting: Sitting, job: Job, text: str) -> None:
+    try:
+        rows = json.loads(text)
+    except ValueError:
+        rows = None
+    if not isinstance(rows, list):
+        raise BenchError("it gave no JSON list of rows")
+    rows = [row for row in rows if not job.only or (isinstance(row, dict) and row.get("name") == job.only)]
+    if not rows:
+        raise BenchError("it gave no row")
+    for row in rows:
+        sitting.add(row)
+
+
+def run(job: Job, sitting: Sitting, build: Path) -> None:
+    """Adds the job's rows to the sitting, or the reason why it was skipped or failed."""
+    if job.obstacle:
+        sitting.skipped[job.name] = job.obstacle
+        return
+    with tempfile.NamedTemporaryFile() as file:
+        done = execute([*job.command, *["--json", file.name] * job.takes_json_option], build, sitting.backend)
+        text = Path(file.name).read_text() if job.takes_json_option else done.stdout
+    said = (done.stdout + "\n" + done.stderr).splitlines()
+    if done.returncode == SKIPPED:
+        reasons = [line.removeprefix("skipped: ") for line in said if line.startswith("skipped: ")]
+        sitting.skipped[job.name] = reasons[0] if reasons else "it gave no reason"
+        return
+    for line in said:
+        if "rows left out: " in line:
+            sitting.skipped[f"part of {job.name}"] = line.partition("rows left out: ")[2]
+    try:
+        add_rows(sitting, job, text)  # a job that found wrong data fails, and still gives its rows
+    except BenchError as error:
+        sitting.failed[job.name] = str(error)
+    if done.returncode != 0:
+        ending = " ".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-3:])
+        cause = f"it ran for over {LIMIT_S} s" if done.returncode == 124 else f"exit status {done.returncode}"
+        sitting.failed[job.name] = f"{cause}: {ending}"
