@@ -1,5 +1,7 @@
 #include "input.h"
 
+#include "spread.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -171,6 +173,9 @@ mfab_status_t input_rows(input_t *input, uint8_t *to, size_t pitch, size_t row_b
   if (pitch == row_bytes)
     row_bytes = total;
   for (size_t done = 0; done < total;) {
+    if (input->seekable && row_bytes == total && !input_buffered(input) &&
+        total - done >= (size_t)2 * SPREAD_PART_BYTES)
+      return spread_read(input->fd, to + done, total - done);
     struct iovec parts[ROWS_PER_READ];
     size_t count = 0;
     for (size_t at = done; at < total && count < ROWS_PER_READ; at += parts[count++].iov_len) {

@@ -55,7 +55,18 @@ static void widen_411(const y4m_header_t *header, uint8_t *plane, size_t pitch) 
       row[x] = row[x / 2];
 }
 
+static bool lies_as_stored(const y4m_header_t *header, const source_frame_t *frame) {
+  size_t chroma_bytes = (size_t)header->chroma_width * header->chroma_height;
+  return header->depth == 8 && !header->is_411 && header->other_bytes == 2 * chroma_bytes &&
+         frame->luma_pitch == header->width && frame->chroma_pitch == header->chroma_width &&
+         (uintptr_t)frame->chroma[0] - (uintptr_t)frame->luma == frame->luma_pitch * header->height &&
+         (uintptr_t)frame->chroma[1] - (uintptr_t)frame->chroma[0] == chroma_bytes;
+}
+
 static mfab_status_t read_planes(input_t *input, const y4m_header_t *header, const source_frame_t *frame) {
+  size_t frame_bytes = (size_t)header->width * header->height + header->other_bytes;
+  if (lies_as_stored(header, frame))
+    return input_rows(input, frame->luma, frame_bytes, frame_bytes, 1);
   uint64_t unread = header->other_bytes;
   mfab_status_t status =
       read_plane(input, header->depth, frame->luma, frame->luma_pitch, header->width, header->height);

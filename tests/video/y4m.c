@@ -4,6 +4,7 @@
 #include "launch/video/y4m_header.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -79,6 +80,34 @@ START_TEST(a_clip_cut_short_gives_its_whole_frames_and_a_warning) {
   source_close(source);
   if (writer)
     await_child(writer);
+}
+END_TEST
+
+/* Such frames are read in parts, at once. The cuts fall in the last part and in the first. */
+START_TEST(large_frames_arrive_whole_or_not_at_all) {
+  enum { WIDTH = 2562, HEIGHT = 1642, LUMA = WIDTH * HEIGHT, BYTES = LUMA / 2 * 3 };
+  static const off_t missing[] = {0, 1, BYTES - 1000};
+  static uint8_t written[2][BYTES];
+  static uint8_t read[BYTES];
+  uint64_t seed = 4;
+  FILE *file = fopen("clip", "wb");
+  ck_assert(file && fprintf(file, "YUV4MPEG2 W%d H%d C420\n", WIDTH, HEIGHT) > 0);
+  for (int frame = 0; frame < 2; frame++) {
+    for (size_t at = 0; at < BYTES; at++)
+      written[frame][at] = (uint8_t)test_random(&seed);
+    ck_assert(fputs("FRAME\n", file) >= 0 && fwrite(written[frame], BYTES, 1, file) == 1);
+  }
+  off_t size = ftello(file);
+  ck_assert(fclose(file) == 0 && truncate("clip", size - missing[_i]) == 0);
+  source_t *source = open_source("clip");
+  source_frame_t planes = {read, WIDTH, {read + LUMA, read + LUMA + LUMA / 4}, WIDTH / 2};
+  for (int frame = 0; frame < (missing[_i] ? 1 : 2); frame++) {
+    assert_status(source_read(source, &planes), MFAB_OK);
+    ck_assert_int_eq(memcmp(read, written[frame], BYTES), 0);
+  }
+  assert_status(source_read(source, &planes), MFAB_EMPTY);
+  ck_assert_int_eq(source_warning(source) != NULL, missing[_i] > 0);
+  source_close(source);
 }
 END_TEST
 
@@ -169,6 +198,7 @@ Suite *test_suite(void) {
   tcase_add_test(cases, a_dash_is_standard_input);
   tcase_add_loop_test(cases, a_clip_cut_short_gives_its_whole_frames_and_a_warning, 0,
                       2 * (sizeof cuts / sizeof *cuts));
+  tcase_add_loop_test(cases, large_frames_arrive_whole_or_not_at_all, 0, 3);
   tcase_add_test(cases, a_header_that_misstates_the_frames_is_found_out);
   tcase_add_loop_test(cases, a_bad_header_is_refused, 0, sizeof bad_headers / sizeof *bad_headers);
   tcase_add_test(cases, an_endless_header_is_refused);
