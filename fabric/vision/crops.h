@@ -1,4 +1,4 @@
-/* Placing crops on objects, in integers. The kernel and its CPU twin share all of it.
+/* Placing crops on objects. The kernel and its CPU twin share all of it.
  *
  * The frame is divided into homes of half a crop a side. Each has one crop, whose centre stays there, so an
  * id always means about the same place. In each pass the open crops bid for the evidence that nobody has
