@@ -86,7 +86,8 @@ typedef enum mfab_colour {
 
 /* A frame lies in the device's memory or in the host's, and the library finds out which. A GPU reads its own
  * and pinned memory in stream order, so such pixels must stay unchanged until the work is done. Ordinary host
- * memory is read within the call, which may then wait for the stream. Any address and pitch will do; multiples of 16 are the fastest. */
+ * memory is read within the call, which may then wait for the stream. Any address and pitch will do;
+ * multiples of 16 are the fastest. */
 typedef struct mfab_frame {
   const void *data;      /* the first plane; NULL when the camera has no frame this round */
   const void *chroma[2]; /* U and V, or NV12's pairs in the first; only a cut reads them */
