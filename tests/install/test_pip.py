@@ -61,7 +61,9 @@ class Pip(unittest.TestCase):
         self.check_install(f"git+file://{self.checkout}")
 
     def test_from_a_wheel_that_was_built_from_the_source_archive(self):
-        self.build_with("build", "--no-isolation", "--outdir", self.folder / "dist")
+        self.build_with(
+            "build", "--no-isolation", "--skip-dependency-check", "--outdir", self.folder / "dist"
+        )
         (wheel,) = (self.folder / "dist").glob(f"mailfab-{VERSION}-cp311-abi3-linux_*.whl")
         with zipfile.ZipFile(wheel) as archive:
             names = archive.namelist()
