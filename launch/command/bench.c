@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define PATIENCE_S 10.0 /* for the reader of --json, if that is a pipe */
+
 static const struct {
   const char *name;
   mfab_status_t (*run)(bench_t *bench);
@@ -54,7 +56,7 @@ mfab_status_t command_bench(const options_t *options) {
     return mfab_fail(MFAB_ERR_ARGUMENT, "bench takes one suite: local, link, consensus or pipeline");
   bench_t bench = {.options = options_for_fabric(options), .quick = options->quick};
   output_t json;
-  mfab_status_t status = output_open(&json, mfab_launcher_rank() == 0 ? options->json : NULL);
+  mfab_status_t status = output_open(&json, mfab_launcher_rank() == 0 ? options->json : NULL, PATIENCE_S);
   if (status >= 0)
     status = run_suite(&bench, suite, &json);
   (void)output_close(&json); /* still open only after a failure, and then empty */

@@ -99,6 +99,12 @@ static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
   return MFAB_OK;
 }
 
+/* A rank that is behind sets the pace, and for that the others close their rounds at once. */
+static bool is_hurried(const intake_t *intake, double now_s) {
+  return now_s < intake->any_behind_at_s + intake->fastest_s &&
+         now_s > intake->behind_at_s + 2 * intake->fastest_s;
+}
+
 /* Sources of one rate share their rounds, and so the budget. None waits for a slower one, on any rank. */
 static bool live_round_is_due(const intake_t *intake, const survey_t *survey, double now_s) {
   double waited_s = now_s - intake->closed_at_s;
@@ -107,7 +113,7 @@ static bool live_round_is_due(const intake_t *intake, const survey_t *survey, do
                           fmin(MOST_ROUND_S, intake->job->device_info.timeout_s / 4));
   if (!(survey->flags & ROUND_EXPECTS) && (survey->flags & ROUND_HAS_FRAMES || intake->paced))
     return true;
-  return survey->flags & ROUND_BEHIND || intake->hurried ||
+  return survey->flags & ROUND_BEHIND || is_hurried(intake, now_s) ||
          waited_s >= fmin(longest_s, EARLY * survey->ready_interval_s);
 }
 
@@ -145,13 +151,14 @@ mfab_status_t intake_gather(intake_t *intake, uint64_t round, uint32_t *flags) {
   *flags = survey.flags | intake->unsent;
   intake->unsent = 0;
   intake->closed_at_s = now_s;
-  intake->hurried = false;
+  intake->behind_at_s = survey.flags & ROUND_BEHIND ? now_s : intake->behind_at_s;
   return survey.flags & ROUND_HAS_FRAMES ? upload_frames(job, round) : MFAB_OK;
 }
 
 void intake_hear(intake_t *intake, uint32_t flags) {
   double now_s = now_us() / 1e6;
-  intake->hurried |= flags & ROUND_BEHIND && intake->job->ranks > 1;
+  if (flags & ROUND_BEHIND && intake->job->ranks > 1)
+    intake->any_behind_at_s = now_s;
   intake->paced = flags & (ROUND_HAS_FRAMES | ROUND_EXPECTS);
   if (flags & (ROUND_HAS_FRAMES | ROUND_ENDED)) {
     intake->heard_at_s = now_s;

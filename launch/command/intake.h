@@ -22,8 +22,9 @@ typedef struct intake {
   double fastest_s; /* the shortest frame interval in the job */
   double closed_at_s;
   uint32_t unsent; /* flags for the next round */
-  bool hurried;    /* by a rank that is behind */
-  bool paced;      /* by other ranks, which have frames or wait for some */
+  double behind_at_s;
+  double any_behind_at_s;
+  bool paced; /* by other ranks, which have frames or wait for some */
   double heard_at_s;
   bool last_heard_an_end;
 } intake_t;

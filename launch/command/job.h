@@ -87,6 +87,11 @@ static inline mfab_frame_t *job_frames(const job_t *job, uint64_t round) {
   return job->frames + round % MFAB_OPEN_ROUNDS * job->own_count;
 }
 
+/* For the reader of an output. It ends before the peers' patience with this rank does. */
+static inline double job_patience_s(const job_t *job) {
+  return job->device_info.timeout_s / 2;
+}
+
 static inline mfab_status_t job_out_of_memory(void) {
   mfab_fail(MFAB_ERR_MEMORY, "out of host memory");
   return MFAB_ERR_MEMORY;

@@ -1,7 +1,10 @@
 #include "launch/command/output.h"
 
+#include "launch/now.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,10 +12,21 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-mfab_status_t output_open(output_t *output, const char *path) {
-  *output = (output_t){0};
-  if (path && (output->descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "cannot write %s: %s", path, strerror(errno));
+enum { NAP_MS = 10 };
+
+mfab_status_t output_open(output_t *output, const char *path, double patience_s) {
+  *output = (output_t){.patience_s = patience_s};
+  double deadline_us = now_us() + patience_s * 1e6;
+  while (path && (output->descriptor = open(
+                      path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666)) < 0) {
+    int cause = errno;
+    struct stat facts;
+    bool unread = cause == ENXIO && stat(path, &facts) == 0 && S_ISFIFO(facts.st_mode);
+    if (!unread || now_us() > deadline_us)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "cannot write %s: %s", path,
+                       unread ? "nothing reads that pipe" : strerror(cause));
+    (void)poll(NULL, 0, NAP_MS); /* a signal only shortens it */
+  }
   output->path = path;
   return MFAB_OK;
 }
@@ -74,20 +88,32 @@ void output_print_string(output_t *output, const char *text) {
   output_print(output, "\"");
 }
 
+static mfab_status_t fail_to_write(const output_t *output, size_t done, const char *cause) {
+  bool cut = done == 0 || ftruncate(output->descriptor, (off_t)output->written) == 0;
+  return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s%s", output->path, cause,
+                   cut ? "" : "; its last line is cut short");
+}
+
 mfab_status_t output_flush(output_t *output) {
   size_t length = output->descriptor < 0 ? 0 : output->length;
   output->length -= length;
   if (output->out_of_memory)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", output->path);
+  double moved_us = now_us();
   for (size_t done = 0; done < length;) {
     ssize_t wrote = write(output->descriptor, output->text + done, length - done);
-    if (wrote < 0 && errno != EINTR) {
-      int cause = errno;
-      bool cut = done == 0 || ftruncate(output->descriptor, (off_t)output->written) == 0;
-      return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s%s", output->path, strerror(cause),
-                       cut ? "" : "; its last line is cut short");
+    if (wrote > 0) {
+      done += (size_t)wrote;
+      moved_us = now_us();
+    } else if (wrote < 0 && errno != EINTR && errno != EAGAIN) {
+      return fail_to_write(output, done, strerror(errno));
+    } else if (now_us() >= moved_us + output->patience_s * 1e6) {
+      output->patience_s = 0;
+      return fail_to_write(output, done, "its reader takes nothing");
+    } else {
+      (void)poll(&(struct pollfd){.fd = output->descriptor, .events = POLLOUT}, 1,
+                 NAP_MS); /* the write tells */
     }
-    done += wrote > 0 ? (size_t)wrote : 0;
   }
   output->written += length;
   return MFAB_OK;

@@ -11,12 +11,14 @@ typedef struct output {
   size_t length;
   size_t capacity;
   uint64_t written;
+  double patience_s;
   bool out_of_memory;
 } output_t;
 
 typedef enum syntax { SYNTAX_JSON, SYNTAX_HTML, SYNTAX_LABEL /* of a metric */ } syntax_t;
 
-mfab_status_t output_open(output_t *output, const char *path);
+/* A pipe may keep each call waiting for `patience_s`. */
+mfab_status_t output_open(output_t *output, const char *path, double patience_s);
 /* An error shows in the next flush. */
 void output_print(output_t *output, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Escaped, so that it stays text. Bytes that are not UTF-8, or that the syntax cannot hold, become U+FFFD. */

@@ -41,6 +41,7 @@ static void take_line(decoder_log_t *log) {
   }
   if (!log->chatting && !*log->complaint)
     (void)snprintf(log->complaint, sizeof log->complaint, "%s", text);
+  log->cut_off |= !log->chatting && (strstr(text, "Stream ends prematurely") || strstr(text, "Connection "));
   text += strspn(text, " ");
   log->has_duration |= starts_with(text, "Duration: ") && !starts_with(text, "Duration: N/A") &&
                        !starts_with(text, "Duration: 00:00:00.00"); /* as live FLV has */

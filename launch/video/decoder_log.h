@@ -15,6 +15,7 @@ typedef enum matrix { MATRIX_UNKNOWN, MATRIX_BT601, MATRIX_BT709 } matrix_t;
 typedef struct decoder_log {
   int fd; /* -1 for none, or once it has ended */
   bool has_duration;
+  bool cut_off;   /* a transfer broke, whatever the state of the video */
   bool described; /* it has listed a video stream, whose matrix this is */
   matrix_t matrix;
   char complaint[DECODER_LOG_LINE_BYTES]; /* the first error names the cause, and later ones its effects */

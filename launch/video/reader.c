@@ -48,9 +48,8 @@ static double now_s(void) {
   return now_us() / 1e6;
 }
 
-/* A recording would start again, and repeat its frames. */
 static bool reconnects(const reader_t *reader) {
-  return reader->options.live && reader->kind == SOURCE_CAMERA && !reader->is_recording;
+  return reader->options.live && reader->kind == SOURCE_CAMERA;
 }
 
 static bool is_live_stream(const reader_t *reader) {
@@ -169,10 +168,10 @@ static mfab_status_t reconnect(reader_t *reader, health_t health) {
   return connect_source(reader);
 }
 
-/* Whether the end is a failure, as a camera's is. */
+/* Whether the end is a failure, as a camera's is. A recording would only repeat its damage. */
 static bool note_end(reader_t *reader) {
   const char *warning = source_warning(reader->source);
-  bool broke = reconnects(reader);
+  bool broke = reconnects(reader) && (!reader->is_recording || source_was_cut_off(reader->source));
   note_cause(reader, warning ? warning : "");
   if (broke && !warning)
     (void)snprintf(reader->cause, sizeof reader->cause, "%s: the stream ended", reader->info.name);

@@ -83,12 +83,17 @@ static mfab_status_t open_by_content(source_t *source, const char *path) {
   return open_decoded(source, "pipe:", "0", false);
 }
 
+/* One that is unplugged has no file. */
+static bool names_a_camera(const char *name) {
+  return starts_with(name, strlen(name), "/dev/video") || starts_with(name, strlen(name), "/dev/v4l/");
+}
+
 source_kind_t source_kind(const char *name) {
   struct stat file;
   if (!name)
     return SOURCE_FILE;
   if ((strcmp(name, "-") == 0 ? fstat(STDIN_FILENO, &file) : stat(name, &file)) != 0)
-    return name_is_url(name) ? SOURCE_CAMERA : SOURCE_FILE;
+    return name_is_url(name) || names_a_camera(name) ? SOURCE_CAMERA : SOURCE_FILE;
   if (S_ISCHR(file.st_mode) && major(file.st_rdev) == V4L2_MAJOR)
     return SOURCE_CAMERA;
   return S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) ? SOURCE_PIPE : SOURCE_FILE;
@@ -193,6 +198,10 @@ const source_info_t *source_info(const source_t *source) {
 
 void source_set_timeout(source_t *source, double timeout_s) {
   source->input.options.timeout_s = timeout_s;
+}
+
+bool source_was_cut_off(const source_t *source) {
+  return source->input.log.cut_off;
 }
 
 const char *source_warning(const source_t *source) {

@@ -82,6 +82,8 @@ void source_set_timeout(source_t *source, double timeout_s);
  * After an error, the source can only be closed. */
 mfab_status_t source_read(source_t *source, const source_frame_t *frame);
 
+/* After the end: whether a server broke off. */
+bool source_was_cut_off(const source_t *source);
 /* After the end: one line that names the source and says how it was cut short or damaged, or NULL. */
 const char *source_warning(const source_t *source);
 

@@ -25,8 +25,8 @@ static void write_outputs(job_t *job, outcome_t *outcome) {
   note(outcome, losses_count_frames(job));
   note(outcome, output_close(&job->decisions));
   if (job->rank != 0) {
-    note(outcome, output_open(&watch->summary, options->summary));
-    note(outcome, output_open(&watch->report, watch->history ? options->report : NULL));
+    note(outcome, output_open(&watch->summary, options->summary, job_patience_s(job)));
+    note(outcome, output_open(&watch->report, watch->history ? options->report : NULL, job_patience_s(job)));
   } else if (watch->overlay) {
     note(outcome, overlay_finish(watch->overlay));
   }

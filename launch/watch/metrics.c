@@ -192,7 +192,7 @@ static mfab_status_t write_draft(const totals_t *totals, const char *draft, cons
                                  const char *path) {
   sheet_t sheet = {.totals = totals};
   struct stat old;
-  if (output_open(&sheet.to, draft) < 0)
+  if (output_open(&sheet.to, draft, 0) < 0)
     return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
   sheet.to.path = path;
   if (stat(target, &old) == 0)

@@ -80,10 +80,10 @@ static mfab_status_t open_outputs(job_t *job) {
   }
   mfab_status_t status = watch->overlay ? overlay_start(watch->overlay) : MFAB_OK;
   if (status < 0 || (options->metrics && (status = write_metrics(job)) < 0) ||
-      (status = output_open(&job->decisions, options->decisions)) < 0 ||
-      (status = output_open(&watch->summary, options->summary)) < 0)
+      (status = output_open(&job->decisions, options->decisions, job_patience_s(job))) < 0 ||
+      (status = output_open(&watch->summary, options->summary, job_patience_s(job))) < 0)
     return status;
-  return output_open(&watch->report, options->report);
+  return output_open(&watch->report, options->report, job_patience_s(job));
 }
 
 mfab_status_t watch_open(job_t *job) {

@@ -76,11 +76,11 @@ def plays(clip, frames=None, then="dies", rate=RATE):
     return act
 
 
-def gives_file(path):
+def gives_file(path, share=1):
     def act(_, peer):
-        peer.sendall(
-            b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % path.stat().st_size + path.read_bytes()
-        )
+        size = path.stat().st_size
+        peer.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % size)
+        peer.sendall(path.read_bytes()[: int(size * share)])
 
     return act
 

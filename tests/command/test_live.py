@@ -200,6 +200,10 @@ class Cameras(Live):
         self.assertIn(sources[0]["frames"], range(1, 40))
         self.assertIn("cut short", self.done.stderr)
 
+    def test_a_recording_whose_server_breaks_off_is_called_again(self):
+        _, sources = self.live(self.camera(gives_file(self.film.path, 0.51), gives_file(self.film.path)).url)
+        self.assertEqual([sources[0][key] for key in ("frames", "retries", "health")], [60, 1, "ended"])
+
     def test_a_stream_whose_length_is_zero_is_no_recording(self):
         flv = self.folder / "live.flv"
         flv.write_bytes(subprocess.check_output(["ffmpeg", "-v", "error", "-i", self.film, "-f", "flv", "-"]))

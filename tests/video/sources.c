@@ -139,6 +139,7 @@ START_TEST(a_password_that_the_decoder_quotes_is_hidden) {
 END_TEST
 
 START_TEST(a_camera_is_opened_as_one_under_any_name) {
+  ck_assert_int_eq(source_kind("/dev/v4l/by-id/unplugged"), SOURCE_CAMERA);
   /* The node is this test's own, and only the script that stands in for ffmpeg is given its name. */
   if (mknod("door", S_IFCHR | 0600, makedev(81, 250)) != 0) {
     printf("skipped: this user cannot make a device node for the test of V4L2\n");

@@ -124,5 +124,15 @@ class Outputs(WatchCase):
             set(names) - set(re.findall(r"`(\w+)", (ROOT / "docs" / "monitoring.md").read_text())), set()
         )
 
+    def test_a_pipe_that_is_not_read_has_a_deadline(self):
+        os.mkfifo(pipe := self.folder / "pipe")
+        for option in ("--decisions", "--summary", "--report"):
+            done = mailfab("run", "--backend", "cpu", self.source, option, pipe, "--timeout", 0.2)
+            self.assert_refused(done, 2, "nothing reads that pipe")
+        self.addCleanup(os.close, os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
+        done = mailfab("run", "--backend", "cpu", "--decisions", pipe, "--timeout", 2)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("pipe: its reader takes nothing", done.stderr)
+
 
 main()
