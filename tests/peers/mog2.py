@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times the CPU backend's vision beside OpenCV's MOG2, on one core, and prints the rows as JSON.
 
-Both take the same generated luma frames in turn, and are timed by the thread's CPU clock. Both must mark every
-walker, and little else. Exit status 77 means no NumPy, no OpenCV or no mailfab package.
+Both take the same generated luma frames in turn, and are timed by the thread's CPU clock. Both must mark
+every walker, and little else. Exit status 77 means no NumPy, no OpenCV or no mailfab package.
 """
 
 import json
@@ -20,9 +20,8 @@ WALKERS, WALKER_WIDTH, WALKER_HEIGHT = 4, 30, 80
 
 try:
     import cv2
-    import numpy as np
-
     import mailfab
+    import numpy as np
 except ImportError as error:
     print(f"skipped: {error}", file=sys.stderr)
     sys.exit(SKIPPED)
