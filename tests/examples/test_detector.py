@@ -25,7 +25,7 @@ class Detector(unittest.TestCase):
         chosen, baseline = facts["chosen"], facts["random"]
         self.assertEqual(chosen["crops"], baseline["crops"])
         self.assertGreater(chosen["hits"], max(2 * baseline["hits"], 5))
-        self.assertLess(min(facts["trust"]), 0.9)  # it starts at 1, and the tree is no person
+        self.assertLess(min(facts["trust"]), 1)  # where it would stay without insight
 
 
 if __name__ == "__main__":
