@@ -203,3 +203,8 @@ def test_a_mailbox_on_the_gpu_serves_the_host_too(device, tile):
         assert lease.address == tile.address and len(focus.attach()) > 2 * 56
         lease.release(1)
     assert ends == [(3, "released", 1)]
+
+
+def test_a_fabric_is_not_a_device(fabric):
+    with pytest.raises(TypeError, match="a device is needed here, not a fabric"):
+        mailfab.FocusMailbox(fabric)

@@ -123,3 +123,12 @@ def test_a_captured_push_and_pop_follow_their_input(mailbox, reader, torch):
         records.fill_(value)
         graph.replay()
         assert (out == value).all() and counts.tolist() == [4, 4]
+
+
+def test_structs_that_hold_objects_are_not_records(device):
+    mailbox = mailfab.PeripheralMailbox(device, 4)
+    reader = mailfab.Subscription(mailbox)
+    mailbox.push(b"a")
+    with pytest.raises(mailfab.ArgumentError, match="dtype"):
+        reader.pop_bulk(numpy.zeros(1, [("name", object), ("rest", "u8", 15)]))
+    assert reader.pop_bulk(numpy.zeros(1, [("O", "u8"), ("rest", "u8", 15)])) == 1

@@ -32,7 +32,8 @@ NATIVE(focus_create) {
   node_t *node = NULL;
   node_t *parent =
       PyArg_ParseTuple(arguments, "OO!", &capsule, &PyDict_Type, &given) ? node_of(capsule, NULL) : NULL;
-  if (!parent || !fields_from_dict(fields, given, &options))
+  if (!parent || (parent->kind != &peripheral_kind && !node_of(capsule, &device_kind)) ||
+      !fields_from_dict(fields, given, &options))
     return NULL;
   options.demote_to = parent->kind == &peripheral_kind ? parent->pointer : NULL;
   if (!CALL(parent, CALL_WAITS, mfab_ftm_create(parent->device->pointer, &options, &ftm)))

@@ -91,13 +91,23 @@ static bool import_by_method(const node_t *device, PyObject *object, stream_t st
   return going && read_managed(device, flags, imported);
 }
 
+/* Records that were popped over Python's references would crash it. A field's name lies between colons. */
+static bool holds_objects(const char *format) {
+  for (bool in_name = false; *format; format++) {
+    in_name ^= *format == ':';
+    if (*format == 'O' && !in_name)
+      return true;
+  }
+  return false;
+}
+
 static bool describe_buffer(const Py_buffer *buffer, int flags, imported_t *imported) {
   int64_t shape[MFAB_MAX_DIMS] = {0};
   int64_t strides[MFAB_MAX_DIMS] = {0};
   dl_tensor_t given = {buffer->buf, DL_CPU, .ndim = buffer->ndim, .shape = shape, .strides = strides};
   const char *format = buffer->format ? buffer->format : "B";
   bool structs = !dtype_of_format(format, (size_t)buffer->itemsize, &given.dtype);
-  if (structs && (!(flags & IMPORT_STRUCTS) || strcmp(format, "O") == 0))
+  if (structs && (!(flags & IMPORT_STRUCTS) || holds_objects(format)))
     return REFUSE("the tensor's dtype is not supported: its buffer has the format \"%.64s\"", format);
   if (buffer->ndim + structs > MFAB_MAX_DIMS)
     return RAISE(MFAB_ERR_LIMIT, "the tensor has more than %d dimensions", MFAB_MAX_DIMS);
