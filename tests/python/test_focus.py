@@ -208,3 +208,10 @@ def test_a_mailbox_on_the_gpu_serves_the_host_too(device, tile):
 def test_a_fabric_is_not_a_device(fabric):
     with pytest.raises(TypeError, match="a device is needed here, not a fabric"):
         mailfab.FocusMailbox(fabric)
+
+
+def test_a_bad_timeout_loses_no_tensor(device, focus):
+    focus.push(device.zeros(1))
+    with pytest.raises(mailfab.ArgumentError, match="timeout"):
+        focus.pop_bulk(4, timeout=-1)
+    assert focus.stats().depth == 1

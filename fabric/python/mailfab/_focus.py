@@ -182,8 +182,8 @@ class FocusMailbox(Resource):
         """Waits until it has `least`."""
         if least > most:
             raise ArgumentError(f"least is {least}, and most only {most}")
+        wait = self._device._wait(timeout, "tensors")  # first, so that a bad timeout loses nothing
         leases = _native.focus_pop(self._handle, most, stream)
-        wait = self._device._wait(timeout, "tensors")
         try:
             while len(leases) < least:
                 if more := _native.focus_pop(self._handle, most - len(leases), stream):
