@@ -84,6 +84,15 @@ def test_round_trips_of_new_tensors(fabric, xp, way):
     assert fabric.focus.stats().released > TRIPS
 
 
+def test_one_tensor_that_is_passed_on_as_a_view(device, focus, xp):
+    def trip():
+        with focus.pop() as lease:
+            focus.push(lease.to(xp))
+
+    focus.push(native(xp, numpy.ones(64, numpy.float32)))
+    assert growth(trip, 10_000, lambda: (device.finish(), focus.progress())) == LEVEL
+
+
 def test_refusals_errors_blocks_batches_and_records(fabric, xp):
     focus, pool = mailfab.FocusMailbox(fabric.device, 2), mailfab.Pool(fabric.device, 256, 8)
     reader = mailfab.Subscription(fabric.inbox)

@@ -205,3 +205,17 @@ def test_threads_race_a_close_and_each_tensor_ends_once(seed):
     for thread in threads:
         thread.join()
     assert was_busy and sorted(ended) == sorted(taken)
+
+
+@pytest.mark.cpu
+def test_a_long_chain_of_views_ends_without_recursion(focus):
+    view = numpy.ones(4)
+    first = weakref.ref(view)
+    for _ in range(100_000):
+        focus.push(view)
+        with focus.pop() as lease:
+            view = lease.to(numpy)
+    focus.progress()
+    assert first() is not None
+    del view
+    assert first() is None

@@ -1,5 +1,7 @@
 #include "anchor.h"
 
+enum { DEEPEST_DROP = 16 };
+
 static anchor_t *dropped;
 
 anchor_t *anchor_new(void) {
@@ -16,10 +18,12 @@ anchor_t *anchor_share(anchor_t *anchor) {
   return anchor;
 }
 
+static bool end_last_use(anchor_t *anchor) {
+  return anchor && __atomic_sub_fetch(&anchor->uses, 1, __ATOMIC_ACQ_REL) == 0 && Py_IsInitialized();
+}
+
 /* Returns whether only its object is left. A DLPack deleter takes the GIL itself if it needs it. */
 static bool let_go(anchor_t *anchor) {
-  if (!anchor || __atomic_sub_fetch(&anchor->uses, 1, __ATOMIC_ACQ_REL) > 0 || !Py_IsInitialized())
-    return false;
   if (anchor->managed && anchor->managed->deleter)
     anchor->managed->deleter(anchor->managed);
   if (anchor->old_managed && anchor->old_managed->deleter)
@@ -31,7 +35,7 @@ static bool let_go(anchor_t *anchor) {
   return false;
 }
 
-void anchor_drop(anchor_t *anchor) {
+static void drop_without_gil(anchor_t *anchor) {
   if (!let_go(anchor))
     return;
   anchor->next_dropped = __atomic_load_n(&dropped, __ATOMIC_RELAXED);
@@ -40,13 +44,31 @@ void anchor_drop(anchor_t *anchor) {
   }
 }
 
+/* A deleter may drop a view of a view, and so on, for longer than the stack lasts. */
+void anchor_drop(anchor_t *anchor) {
+  static _Thread_local unsigned depth;
+  static _Thread_local anchor_t *postponed;
+  if (!end_last_use(anchor))
+    return;
+  anchor->next_dropped = postponed;
+  postponed = anchor;
+  if (depth == DEEPEST_DROP)
+    return;
+  depth++;
+  while ((anchor = postponed)) {
+    postponed = anchor->next_dropped;
+    drop_without_gil(anchor);
+  }
+  depth--;
+}
+
 static void drop_object(anchor_t *anchor) {
   Py_DECREF(anchor->object);
   free(anchor);
 }
 
 void anchor_drop_now(anchor_t *anchor) {
-  if (!anchor)
+  if (!end_last_use(anchor))
     return;
   set_aside_t error = set_error_aside();
   if (let_go(anchor))

@@ -9,6 +9,8 @@ typedef struct parcel {
   struct parcel *next_ended;
   const void *data;
   anchor_t *anchor;
+  anchor_t *original; /* an earlier parcel's, of the same memory, or NULL */
+  bool viewed;
   PyObject *on_end; /* or NULL */
   uint64_t tag;
   mfab_outcome_t outcome;
@@ -52,11 +54,31 @@ static bool make_room(void) {
   return true;
 }
 
-anchor_t *parcel_anchor_at(const void *data) {
-  const parcel_t *parcel = table.buckets ? LIST_FIRST(bucket_of(data)) : NULL;
+static parcel_t *parcel_at(const void *data) {
+  parcel_t *parcel = table.buckets ? LIST_FIRST(bucket_of(data)) : NULL;
   while (parcel && parcel->data != data)
     parcel = LIST_NEXT(parcel, bucket);
-  return parcel ? parcel->anchor : NULL;
+  return parcel;
+}
+
+static anchor_t *anchor_for_views(const parcel_t *parcel) {
+  return parcel->original ? parcel->original : parcel->anchor;
+}
+
+anchor_t *parcel_anchor_at(const void *data) {
+  parcel_t *parcel = parcel_at(data);
+  if (!parcel)
+    return NULL;
+  parcel->viewed = true;
+  return anchor_for_views(parcel);
+}
+
+/* A lease's view may be pushed on, again and again. Each new view holds the first tensor, not all before it.
+ */
+static anchor_t *find_original(const parcel_t *parcel) {
+  const parcel_t *earlier = parcel_at(parcel->data);
+  anchor_t *original = earlier && (earlier->viewed || earlier->original) ? anchor_for_views(earlier) : NULL;
+  return original && parcel->anchor && original->read_only == parcel->anchor->read_only ? original : NULL;
 }
 
 static parcel_t *parcel_of(const mfab_item_t *item) {
@@ -67,6 +89,7 @@ static void discard(parcel_t *parcel) {
   LIST_REMOVE(parcel, bucket);
   table.parcels--;
   anchor_drop_now(parcel->anchor);
+  anchor_drop_now(parcel->original);
   Py_XDECREF(parcel->on_end);
   free(parcel);
 }
@@ -155,6 +178,7 @@ static bool pack(const node_t *device, const offer_t *offer, uint32_t index, mfa
                        .anchor = imported.anchor,
                        .on_end = offer->on_end == Py_None ? NULL : Py_NewRef(offer->on_end),
                        .tag = item->tag};
+  parcel->original = anchor_share(find_original(parcel));
   bucket_t *bucket = bucket_of(parcel->data);
   LIST_INSERT_HEAD(bucket, parcel, bucket);
   table.parcels++;
