@@ -123,6 +123,19 @@ def test_a_capsule_is_taken_once(device, focus):
         focus.push(capsule)
 
 
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_a_capsule_that_was_refused_can_be_offered_again(device, version):
+    focus = mailfab.FocusMailbox(device, 1)
+    capsule = upload(device, VALUES).__dlpack__(max_version=version)
+    with pytest.raises(TypeError):
+        focus.push_bulk([capsule, None])
+    with passed(focus, device.zeros(1)):
+        assert not focus.try_push(capsule)
+        with pytest.raises(mailfab.DeadlineError):
+            focus.push(capsule, timeout=0.01)
+    numpy.testing.assert_array_equal(download(device, passed(focus, capsule)), VALUES)
+
+
 def spoil_version(managed):
     managed.major = 2
 

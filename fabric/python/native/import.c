@@ -73,6 +73,15 @@ static bool take_capsule(PyObject *capsule, anchor_t *anchor) {
   return PyCapsule_SetName(capsule, DL_USED_OLD_CAPSULE) == 0;
 }
 
+void import_undo(PyObject *object, anchor_t *anchor) {
+  if (!PyCapsule_CheckExact(object) || !anchor || __atomic_load_n(&anchor->uses, __ATOMIC_ACQUIRE) > 1 ||
+      !(anchor->managed || anchor->old_managed))
+    return;
+  (void)PyCapsule_SetName(object, anchor->managed ? DL_CAPSULE : DL_OLD_CAPSULE); /* it is a valid capsule */
+  anchor->managed = NULL;
+  anchor->old_managed = NULL;
+}
+
 static bool import_by_method(const node_t *device, PyObject *object, stream_t stream, int flags,
                              imported_t *imported) {
   static PyObject *ask;
@@ -209,7 +218,9 @@ bool import_tensor(const node_t *device, PyObject *object, stream_t stream, int 
           : (imported->anchor = anchor_new()) && import_foreign(device, object, stream, flags, imported);
   if (done && flags & IMPORT_WRITES && imported->anchor && imported->anchor->read_only)
     done = REFUSE("the tensor is read-only, and must be written");
-  if (!done)
+  if (!done) {
+    import_undo(object, imported->anchor);
     anchor_drop_now(imported->anchor);
+  }
   return done;
 }

@@ -199,8 +199,12 @@ static PyObject *pack_and_deliver(node_t *node, const node_t *device, int rank, 
       packed == count && CALL(node, node->on_gpu ? CALL_WAITS : CALL_QUICK,
                               status = deliver(node, rank, items, count, &(mfab_owner_t){note_end, NULL},
                                                &taken, offer->stream.handle));
-  for (uint32_t i = taken; status < 0 && i < packed; i++)
-    discard(parcel_of(&items[i]));
+  for (uint32_t i = taken; i < packed; i++) {
+    parcel_t *parcel = parcel_of(&items[i]);
+    import_undo(PyTuple_GetItem(offer->tensors, i), parcel->anchor);
+    if (status < 0)
+      discard(parcel);
+  }
   return done ? PyLong_FromUnsignedLong(taken) : NULL;
 }
 

@@ -73,6 +73,8 @@ typedef struct imported {
 
 /* Later work on `stream` may use the tensor. */
 bool import_tensor(const node_t *device, PyObject *object, stream_t stream, int flags, imported_t *imported);
+/* Undoes an import whose tensor was not used, if `object` is a capsule, which could not be offered again. */
+void import_undo(PyObject *object, anchor_t *anchor);
 /* The type's table, or NULL. Raises nothing. */
 const dl_exchange_t *exchange_of(PyObject *type);
 
