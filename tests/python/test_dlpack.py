@@ -237,3 +237,11 @@ def test_a_buffer_is_a_tensor_and_cannot_move_while_it_is_out(focus):
             values.append(4)
     focus.progress()
     values.append(4)
+
+
+def test_a_view_that_pytorch_refuses_does_not_hold_its_lease(device, focus, torch):
+    with passed(focus, device.zeros(4)) as lease:
+        lease.to(torch)  # later views take the short way
+    with pytest.raises((RuntimeError, BufferError), match="Unsupported"):
+        passed(focus, device.zeros(4, "float6_e2m3fn")).to(torch)
+    assert focus.stats().leased == 0

@@ -9,12 +9,15 @@ typedef struct export {
   };
   anchor_t *memory;
   anchor_t *loan; /* so that a loan does not end merely because only its views are left */
+  unsigned uses;
   int64_t shape[MFAB_MAX_DIMS];
   int64_t strides[MFAB_MAX_DIMS];
 }
 export_t;
 
 static void drop_export(export_t *export) {
+  if (__atomic_sub_fetch(&export->uses, 1, __ATOMIC_ACQ_REL) > 0)
+    return;
   anchor_drop(export->memory);
   anchor_drop(export->loan);
   free(export);
@@ -45,6 +48,7 @@ static export_t *make_export(tensor_t *tensor, bool versioned) {
   export_t *export = malloc(sizeof *export);
   if (!export)
     return (export_t *)PyErr_NoMemory();
+  export->uses = 1;
   export->loan = NULL;
   if (tensor->on_loan || tensor->base) {
     if (!(export->loan = anchor_new())) {
@@ -142,7 +146,18 @@ static PyObject *give_by_exchange(tensor_t *tensor, const dl_exchange_t *exchang
                             !tensor_use(tensor, stream, false))))
     return NULL;
   export_t *export = make_export(tensor, true);
-  return export && exchange->to_object(&export->managed, &view) == 0 ? view : NULL;
+  if (!export)
+    return NULL;
+  export->uses++; /* a framework that fails may or may not have called the deleter */
+  if (exchange->to_object(&export->managed, &view) == 0) {
+    drop_export(export);
+    return view;
+  }
+  set_aside_t error = set_error_aside();
+  export->uses = 1;
+  drop_export(export);
+  restore_error(error);
+  return NULL;
 }
 
 static bool runs_backwards(const mfab_tensor_t *tensor) {
