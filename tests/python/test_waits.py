@@ -172,6 +172,21 @@ def test_a_signal_handler_cannot_close_what_is_waiting(fabric):
         flush()
 
 
+def test_a_lease_that_is_dropped_during_a_wait_ends_after_it(fabric):
+    def drop(*_):
+        held.clear()
+        raise KeyboardInterrupt
+
+    focus = mailfab.FocusMailbox(fabric.device)
+    focus.push(fabric.device.zeros(1))
+    held = [focus.pop()]
+    flush = unread_tensor(fabric)
+    signal.signal(signal.SIGINT, drop)
+    with soon(press_ctrl_c), pytest.raises(KeyboardInterrupt):
+        flush()
+    assert focus.stats().released == 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["finish", "record", "close"])
 def test_ctrl_c_ends_a_wait_for_the_gpu(device, focus, torch, name):

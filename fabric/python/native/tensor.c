@@ -24,9 +24,24 @@ tensor_t *tensor_new(PyTypeObject *type, node_t *home, const mfab_tensor_t *desc
   return tensor;
 }
 
+/* A signal handler, or a collection, may drop a loan in the middle of a wait. It lives until the next settle.
+ */
+static bool postpone(PyObject *self) {
+  set_aside_t error = set_error_aside();
+  anchor_t *anchor = anchor_new();
+  restore_error(error);
+  if (!anchor)
+    return false;
+  anchor->object = Py_NewRef(self);
+  anchor_drop(anchor);
+  return true;
+}
+
 static void dealloc(PyObject *self) {
   tensor_t *tensor = (tensor_t *)self;
   PyTypeObject *type = Py_TYPE(self);
+  if (tensor->on_loan && call_is_nested() && postpone(self))
+    return;
   if (tensor->on_loan)
     loan_end_dropped(tensor);
   anchor_drop_now(tensor->anchor);
