@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_OWN_SOURCES = 4000 }; /* each has a pool, and a fabric has room for 4,096 */
+
 /* What a home tells the other ranks of each source. */
 typedef struct news {
   camera_facts_t facts;
@@ -45,6 +47,9 @@ static mfab_status_t allocate(job_t *job) {
   uint32_t ranks = (uint32_t)job->ranks;
   uint32_t count = job->options->operand_count > 0 ? job->options->operand_count : 1;
   uint32_t own_count = (count + ranks - 1 - (uint32_t)job->rank) / ranks;
+  if (count > (uint64_t)MOST_OWN_SOURCES * ranks)
+    return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources, and a rank takes at most %d; use more ranks",
+                     count, MOST_OWN_SOURCES);
   if (!(job->cameras = calloc(count, sizeof *job->cameras)) ||
       !(job->feeds = calloc(own_count + 1, sizeof *job->feeds)) ||
       !(job->frames = calloc((size_t)MFAB_OPEN_ROUNDS * (own_count + 1), sizeof *job->frames)))

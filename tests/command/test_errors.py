@@ -30,6 +30,7 @@ BAD_USAGE = [
     (("run", "--analyser", "truth"), "--truth"),
     (("run", "--analyser", "edge"), "no file edge"),
     (("run", "-", "-"), "standard input"),
+    (("run", *["a.y4m"] * 4001), "at most 4000"),
     (("info", "extra"), "'extra'"),
     (("bench", "everything"), "one suite"),
 ]
