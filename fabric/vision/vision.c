@@ -57,7 +57,7 @@ mfab_status_t mfab_vision_observe(mfab_vision_t *vision, const mfab_frame_t *fra
   if (status < 0 || (status = take_frames(vision, frames)) < 0 ||
       (status = run_backend(vision, (uint32_t)round, signals, stream)) < 0)
     return status;
-  for (uint32_t i = 0; i < vision->camera_count; i++) {
+  for (uint32_t i = 0; frames && i < vision->camera_count; i++) {
     if (frames[i].data) {
       *records += divide_up(vision->cameras[i].tiles, TILES_PER_RECORD);
       *kept_round(vision, i, round) = round + 1;

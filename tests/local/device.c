@@ -122,7 +122,7 @@ START_TEST(held_memory_outlives_its_free_and_its_device) {
   frees = 0;
   assert_ok(mfab_memory_alloc(device, _i, 1000, (void **)&memory));
   test_copy(memory, "ab", sizeof found);
-  for (int i = 0; i < COUNT_OF(holds); i++)
+  for (int i = 0; i < 3; i++)
     assert_ok(mfab_memory_hold(device, memory + (int[]){0, 999, 1000}[i], &holds[i]));
   ck_assert(holds[0] && holds[1] && !holds[2]);
   assert_error(mfab_memory_free(device, (_i + 1) % 3, memory), MFAB_ERR_ARGUMENT, "kind");
