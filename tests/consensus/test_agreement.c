@@ -68,7 +68,7 @@ static const mfab_totals_t *settle(simulation_t *simulation) {
 
 START_TEST(random_jobs_match_the_reference_on_any_number_of_ranks) {
   enum { ROUNDS = 26 };
-  uint64_t reasons[MFAB_REASON_EXPLORE + 1] = {0};
+  uint64_t reasons[MFAB_REASON_HOLD + 1] = {0};
   for (uint64_t seed = 1; seed <= 250; seed++) {
     scenario_t scenario = random_scenario(seed);
     simulation_t *many = simulation_create(&scenario, ROUNDS);
@@ -92,7 +92,7 @@ START_TEST(random_jobs_match_the_reference_on_any_number_of_ranks) {
     simulation_destroy(many);
     simulation_destroy(one);
   }
-  for (int reason = 0; reason <= MFAB_REASON_EXPLORE; reason++)
+  for (int reason = 0; reason <= MFAB_REASON_HOLD; reason++)
     ck_assert_msg(reasons[reason] > 0, "no tile was chosen for %s", mfab_reason_name((mfab_reason_t)reason));
 }
 END_TEST
