@@ -224,6 +224,10 @@ def test_read_only_memory_stays_read_only(device, focus):
         assert peek(capsule := lease.__dlpack__(max_version=(1, 0))).flags == 1, capsule
         with pytest.raises(BufferError, match="read-only"):
             lease.__dlpack__()
+    with passed(focus, frozen[::2]) as lease:
+        view = lease.to(numpy)
+        assert not view.flags.writeable and view.ctypes.data == frozen.ctypes.data
+        assert view.tolist() == frozen[::2].tolist()
     with pytest.raises(mailfab.ArgumentError, match="read-only"):
         device.copy(frozen, VALUES.ravel())
 

@@ -17,6 +17,7 @@ DTypeLike: TypeAlias = Any
 
 _LEGACY_DEFAULT_STREAM = 1
 _DLPACK_VERSION = (1, 3)
+_DLPACK_CPU = 1
 
 
 def _torch_stream(ordinal: int) -> int:
@@ -70,12 +71,33 @@ def ask_for_capsule(tensor: Any, stream: int | None) -> object:
         return tensor.__dlpack__(stream=stream)
 
 
+class _ReadOnlyArray:
+    """For a NumPy before 2.1, whose DLPack cannot say that a tensor is read-only."""
+
+    def __init__(self, numpy: ModuleType, tensor: _native.Tensor) -> None:
+        dtype = numpy.dtype(tensor.dtype)
+        self.keeps_memory = tensor.__dlpack__(max_version=_DLPACK_VERSION)
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.address, True),
+            "typestr": dtype.str,
+            "shape": tensor.shape,
+            "strides": tuple(stride * dtype.itemsize for stride in tensor.strides),
+        }
+
+
 def view_in(framework: ModuleType, tensor: _native.Tensor) -> Any:
     if not hasattr(framework, "from_dlpack"):
         raise TypeError(f"{framework!r} has no from_dlpack; pass torch, cupy, jax.numpy or numpy")
     if framework is sys.modules.get("torch") and min(tensor.strides, default=0) < 0:
         raise BufferError("PyTorch cannot view a tensor with negative strides")
-    return framework.from_dlpack(tensor)
+    try:
+        return framework.from_dlpack(tensor)
+    except BufferError as error:
+        on_host = tensor.__dlpack_device__()[0] == _DLPACK_CPU
+        if not (framework is sys.modules.get("numpy") and on_host and "read-only" in str(error)):
+            raise
+        return framework.asarray(_ReadOnlyArray(framework, tensor))
 
 
 def dtype_name(dtype: DTypeLike) -> str:
