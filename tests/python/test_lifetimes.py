@@ -218,4 +218,5 @@ def test_a_long_chain_of_views_ends_without_recursion(focus):
     focus.progress()
     assert first() is not None
     del view
+    focus.progress()  # an old NumPy's views come as buffers, which the next call lets go of
     assert first() is None
