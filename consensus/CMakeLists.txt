@@ -1,5 +1,7 @@
 mailfab_library(consensus
-  SOURCES charter.c ballot.c trust.c rank_trust.c select.c place.c decide.c books.c holds.c member.c
-          sort.c shortlist.c board.c pass_cpu.c
-  CUDA pass_cuda.cu
+  SOURCES charter.c sort.c
+          decide/trust.c decide/rank_trust.c decide/select.c decide/place.c decide/decide.c
+          score/holds.c score/shortlist.c score/board.c score/pass_cpu.c
+          vote/ballot.c vote/books.c vote/member.c
+  CUDA score/pass_cuda.cu
   DEPENDS mailfab_transport)

@@ -19,5 +19,3 @@ target_link_options(mailfab PRIVATE LINKER:-z,nodelete)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(mailfab PRIVATE LINKER:--version-script=${exports})
 set_property(TARGET mailfab PROPERTY LINK_DEPENDS ${exports})
-
-add_subdirectory(python)

@@ -2,9 +2,9 @@
 #ifndef MFAB_FABRIC_STATE_H
 #define MFAB_FABRIC_STATE_H
 
-#include "local/backend.h"
-#include "transport/channel.h"
-#include "transport/group.h"
+#include "local/device/backend.h"
+#include "transport/group/group.h"
+#include "transport/records/channel.h"
 
 #include <mailfab/rounds.h>
 #include <mailfab/telemetry.h>

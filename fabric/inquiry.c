@@ -1,8 +1,8 @@
 /* What a fabric tells of itself. */
 #include "fabric/fabric_state.h"
 #include "local/error.h"
-#include "transport/launcher.h"
-#include "transport/mesh.h"
+#include "transport/group/launcher.h"
+#include "transport/links/mesh.h"
 
 #include <mailfab/detail/atomics.h>
 

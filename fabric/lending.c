@@ -1,8 +1,8 @@
 /* The memory that a rank lends to its peers: regions and pools. */
 #include "fabric/fabric_state.h"
+#include "local/device/pool_holds.h"
 #include "local/error.h"
-#include "local/pool_holds.h"
-#include "transport/regions.h"
+#include "transport/tensors/regions.h"
 
 #include <stdlib.h>
 

@@ -1,11 +1,11 @@
 /* Opening and closing a fabric. */
 #include "fabric/fabric_state.h"
 #include "local/error.h"
-#include "local/ftm_link.h"
+#include "local/focus/ftm_link.h"
 #include "local/settings.h"
-#include "transport/courier.h"
-#include "transport/placement.h"
-#include "transport/reception.h"
+#include "transport/tensors/courier.h"
+#include "transport/tensors/reception.h"
+#include "transport/topology/placement.h"
 
 #include <mailfab/mpi.h>
 

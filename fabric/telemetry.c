@@ -1,7 +1,7 @@
 /* Gathers the figures that the layers keep as they go. */
 #include "fabric/fabric_state.h"
 #include "local/error.h"
-#include "transport/mesh.h"
+#include "transport/links/mesh.h"
 
 #include <string.h>
 

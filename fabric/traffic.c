@@ -1,11 +1,11 @@
 /* Progress, and the calls that send and wait. */
 #include "fabric/fabric_state.h"
 #include "local/error.h"
-#include "local/ftm_link.h"
-#include "local/item.h"
-#include "local/pbm_state.h"
-#include "transport/courier.h"
-#include "transport/reception.h"
+#include "local/focus/ftm_link.h"
+#include "local/focus/item.h"
+#include "local/ring/pbm_state.h"
+#include "transport/tensors/courier.h"
+#include "transport/tensors/reception.h"
 
 mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, const char *function) {
   if (!fabric)

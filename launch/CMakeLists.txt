@@ -1,5 +1,5 @@
 mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
-add_subdirectory(video)
+add_subdirectory(site/sources)
 
 mailfab_library(bench
   SOURCES gpu.c measure.c bench/report.c bench/local.c bench/local_host.c
@@ -10,4 +10,5 @@ include(bench/link.cmake)
 include(bench/pipeline.cmake)
 
 include(command/command.cmake)
-include(watch/watch.cmake)
+include(site/outputs/watch.cmake)
+add_subdirectory(python)

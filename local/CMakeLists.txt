@@ -1,8 +1,9 @@
 mailfab_library(local
-  SOURCES status.c clock.c settings.c device.c memory.c backend_cpu.c
-          pbm.c pbm_stats.c pbm_transfer.c pbm_writer.c ring_cpu.c
-          tensor.c pool.c marks.c item.c ftm.c ftm_entries.c ftm_host.c
-  CUDA backend_cuda.c cuda_driver.c ring_cuda.cu ftm_gpu.c ftm_kernels.cu)
+  SOURCES status.c clock.c settings.c
+          device/device.c device/memory.c device/backend_cpu.c device/tensor.c device/pool.c device/marks.c
+          ring/pbm.c ring/pbm_stats.c ring/pbm_transfer.c ring/pbm_writer.c ring/ring_cpu.c
+          focus/item.c focus/ftm.c focus/ftm_entries.c focus/ftm_host.c
+  CUDA device/backend_cuda.c device/cuda_driver.c ring/ring_cuda.cu focus/ftm_gpu.c focus/ftm_kernels.cu)
 
 set(build_info "${CMAKE_BUILD_TYPE}, ${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}")
 if(MAILFAB_HAS_CUDA)

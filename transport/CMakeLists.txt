@@ -1,9 +1,11 @@
 mailfab_library(transport
-  SOURCES fifo.c arena.c launcher.c ulfm.c group.c membership.c collectives.c
-          topology.c hardware.c placement.c
-          mesh.c proof.c link_mapped.c link_mpi.c
-          gather.c channel.c regions.c courier.c reception.c gpu_survey.c
-  CUDA gather_cuda.cu
+  SOURCES fifo.c
+          group/launcher.c group/ulfm.c group/group.c group/membership.c group/collectives.c
+          topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
+          links/mesh.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c
+          records/channel.c
+          tensors/regions.c tensors/courier.c tensors/reception.c
+  CUDA links/gather_cuda.cu
   DEPENDS mailfab_local MPI::MPI_C PkgConfig::HWLOC)
 
 if(MAILFAB_HAS_CUDA)
@@ -13,11 +15,11 @@ if(MAILFAB_HAS_CUDA)
                PATH_SUFFIXES lib)
 endif()
 if(MAILFAB_HAS_CUDA AND MAILFAB_NCCL_INCLUDE AND MAILFAB_NCCL)
-  target_sources(mailfab_transport PRIVATE link_nccl.c nccl_communicator.c nccl_library.c)
+  target_sources(mailfab_transport PRIVATE links/link_nccl.c links/nccl_communicator.c links/nccl_library.c)
   target_include_directories(mailfab_transport SYSTEM PRIVATE ${MAILFAB_NCCL_INCLUDE})
   # Tried when the loader's own path has none.
-  set_source_files_properties(nccl_library.c PROPERTIES
+  set_source_files_properties(links/nccl_library.c PROPERTIES
                               COMPILE_DEFINITIONS "MAILFAB_NCCL_AT_BUILD=\"${MAILFAB_NCCL}\"")
 else()
-  target_sources(mailfab_transport PRIVATE nccl_absent.c)
+  target_sources(mailfab_transport PRIVATE links/nccl_absent.c)
 endif()

@@ -1,7 +1,7 @@
 /* Sets the rounds up on every rank or on none, and takes them down. */
 #include "fabric/rounds/rounds_state.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 #include "local/error.h"
 #include "local/settings.h"
 

@@ -1,8 +1,8 @@
 #include "fabric/rounds/handover.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 #include "local/error.h"
-#include "local/item.h"
+#include "local/focus/item.h"
 
 #include <stdlib.h>
 #include <string.h>

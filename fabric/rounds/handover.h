@@ -2,7 +2,7 @@
 #ifndef MFAB_ROUNDS_HANDOVER_H
 #define MFAB_ROUNDS_HANDOVER_H
 
-#include "consensus/member.h"
+#include "consensus/vote/member.h"
 #include "fabric/fabric_state.h"
 
 typedef struct mfab_handover mfab_handover_t;

@@ -2,8 +2,8 @@
 #ifndef MFAB_ROUNDS_POSTBOX_H
 #define MFAB_ROUNDS_POSTBOX_H
 
-#include "consensus/member.h"
-#include "transport/group.h"
+#include "consensus/vote/member.h"
+#include "transport/group/group.h"
 
 typedef struct mfab_postbox {
   mfab_group_t *group; /* NULL unless it is open */

@@ -1,7 +1,7 @@
 /* Moves the open rounds on: passes over the board, and then the ballot. */
 #include "fabric/rounds/rounds_state.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 
 enum { LEAST_IDLE_NS = 1000000, MOST_IDLE_NS = 64000000 };
 

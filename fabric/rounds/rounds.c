@@ -1,7 +1,7 @@
 /* The public calls of a round: their checks, and their waits. */
 #include "fabric/rounds/rounds_state.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 #include "local/error.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef MFAB_ROUNDS_STATE_H
 #define MFAB_ROUNDS_STATE_H
 
-#include "consensus/board.h"
+#include "consensus/score/board.h"
 #include "fabric/rounds/handover.h"
 #include "fabric/rounds/postbox.h"
 #include "fabric/rounds/signals.h"

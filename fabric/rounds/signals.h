@@ -2,7 +2,7 @@
 #ifndef MFAB_ROUNDS_SIGNALS_H
 #define MFAB_ROUNDS_SIGNALS_H
 
-#include "consensus/pass.h"
+#include "consensus/score/pass.h"
 #include "fabric/fabric_state.h"
 
 /* Counts of records: for the rounds before the next that this home fuses, and for those from it on. */

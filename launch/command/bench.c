@@ -1,7 +1,7 @@
 /* mailfab bench: picks the suite, and writes its rows. */
 #include "launch/bench/bench.h"
 #include "launch/command/commands.h"
-#include "launch/command/output.h"
+#include "launch/site/outputs/output.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

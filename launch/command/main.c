@@ -1,5 +1,5 @@
 #include "launch/command/commands.h"
-#include "launch/video/secret.h"
+#include "launch/site/sources/secret.h"
 
 #include <signal.h>
 #include <stdlib.h>

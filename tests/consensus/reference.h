@@ -3,7 +3,7 @@
 #ifndef MFAB_TESTS_CONSENSUS_REFERENCE_H
 #define MFAB_TESTS_CONSENSUS_REFERENCE_H
 
-#include "consensus/select.h"
+#include "consensus/decide/select.h"
 
 typedef struct reference_tile {
   uint32_t producer;

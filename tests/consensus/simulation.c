@@ -1,6 +1,6 @@
 #include "tests/consensus/simulation_state.h"
 
-#include "consensus/shortlist.h"
+#include "consensus/score/shortlist.h"
 
 enum { STALL_TICKS = 1000000, RANKS_PER_HOST = 8 };
 

@@ -4,7 +4,7 @@
 #ifndef MFAB_TESTS_CONSENSUS_SIMULATION_H
 #define MFAB_TESTS_CONSENSUS_SIMULATION_H
 
-#include "consensus/member.h"
+#include "consensus/vote/member.h"
 
 typedef struct simulation simulation_t;
 

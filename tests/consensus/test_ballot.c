@@ -1,5 +1,5 @@
 /* Ballots that are damaged, or that come from a rank with another history. */
-#include "consensus/member.h"
+#include "consensus/vote/member.h"
 #include "tests/support/harness.h"
 
 #include <stdlib.h>

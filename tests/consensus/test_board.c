@@ -1,7 +1,7 @@
 /* The board on the backend under test gives the bits of the pure shortlist. */
-#include "consensus/board.h"
-#include "consensus/shortlist.h"
-#include "local/backend.h"
+#include "consensus/score/board.h"
+#include "consensus/score/shortlist.h"
+#include "local/device/backend.h"
 #include "tests/support/harness.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "consensus/place.h"
+#include "consensus/decide/place.h"
 #include "tests/support/harness.h"
 
 enum { MOST_RANKS = 6, MOST_TILES = 8 };

@@ -24,7 +24,7 @@ set_tests_properties(soak.cuda.np4 PROPERTIES RUN_SERIAL ON)
 
 foreach(backend cpu cuda)
   mailfab_test(overload.${backend} "${backend};command" env
-               PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/command
+               PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/launch/command
                ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_overload.py ${backend})
 endforeach()
 
@@ -46,6 +46,6 @@ mailfab_program(test_one_round SOURCES one_round.c DEPENDS mailfab)
 add_library(killer MODULE)
 mailfab_fill_target(killer SOURCES killer.c DEPENDS MPI::MPI_C mailfab)
 set_target_properties(killer PROPERTIES PREFIX "")
-mailfab_test(awkward_deaths "cpu;deaths" env PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/command
+mailfab_test(awkward_deaths "cpu;deaths" env PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/launch/command
              ${Python3_EXECUTABLE} -B ${here}/test_awkward_deaths.py cpu)
 add_custom_target(death_tests DEPENDS mailfab_command killer test_one_round test_survival test_hung_finalize test_deserter)

@@ -1,8 +1,8 @@
 #include "tests/faults/injector.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 #include "tests/support/harness.h"
-#include "transport/group_state.h"
+#include "transport/group/group_state.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Preloaded, this kills rank KILL_RANK at its KILL_AT-th message; with KILL_AT_TALLY, only tallies count. */
-#include "transport/group_state.h"
+#include "transport/group/group_state.h"
 
 #include <signal.h>
 #include <stdlib.h>

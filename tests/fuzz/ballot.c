@@ -1,5 +1,5 @@
 /* The input is a ballot. One that passes is merged at the root, and taken as a tally by a leaf. */
-#include "consensus/member.h"
+#include "consensus/vote/member.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

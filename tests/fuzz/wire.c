@@ -1,11 +1,11 @@
 /* The input is a run of wire messages, each after its 16-bit length. Rank 0 takes them as if from rank 1,
  * which only helps to open a new fabric for each input. */
-#include "transport/wire.h"
-#include "consensus/ballot.h"
+#include "transport/tensors/wire.h"
+#include "consensus/vote/ballot.h"
 #include "fabric/fabric_state.h"
 #include "tests/fuzz/fuzz.h"
-#include "transport/group_state.h"
-#include "transport/mesh.h"
+#include "transport/group/group_state.h"
+#include "transport/links/mesh.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The input is a Y4M file. */
-#include "launch/video/y4m.h"
+#include "launch/site/sources/y4m.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

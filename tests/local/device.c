@@ -1,7 +1,7 @@
 /* Devices, streams, settings and sized structs. */
 #include "tests/local/pbm_rig.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 #include "local/settings.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #include "tests/local/cases.h"
 
 #include "local/clock.h"
-#include "local/ftm_link.h"
+#include "local/focus/ftm_link.h"
 
 #include <mailfab/detail/histogram.h>
 

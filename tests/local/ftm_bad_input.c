@@ -1,7 +1,7 @@
 /* Bad calls on a focus mailbox with one item leased and one waiting. Afterwards it must be as it was. */
 #include "tests/local/cases.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 
 #include <math.h>
 

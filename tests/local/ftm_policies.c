@@ -1,7 +1,7 @@
 /* What a focus mailbox does with items that wait too long, or do not fit. */
 #include "tests/local/cases.h"
 
-#include "local/pbm_state.h"
+#include "local/ring/pbm_state.h"
 
 static mfab_status_t push_scored(mfab_ftm_t *ftm, uint64_t tag, float score) {
   mfab_item_t item = item_tagged(tag);

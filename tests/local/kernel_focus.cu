@@ -1,7 +1,7 @@
 /* The focus mailbox from kernels, alone and mixed with the host. */
 #include "tests/local/gpu_rig.cuh"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 
 namespace {
 

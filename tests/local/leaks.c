@@ -1,7 +1,7 @@
 /* Memory and events: none is taken by traffic, and all that set-up takes comes back. */
 #include "tests/local/ftm_rig.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 
 #include <mailfab/pool.h>
 

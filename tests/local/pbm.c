@@ -1,7 +1,7 @@
 /* The peripheral mailbox with one reader: capacity, order, padding and the range of its counters. */
 #include "tests/local/cases.h"
 
-#include "local/pbm_state.h"
+#include "local/ring/pbm_state.h"
 
 #include <stdlib.h>
 

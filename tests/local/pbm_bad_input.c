@@ -1,7 +1,7 @@
 /* Bad calls on a mailbox that holds two records. Afterwards it must be as it was. */
 #include "tests/local/cases.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 
 #define assert_refused(call, text) assert_error(call, MFAB_ERR_ARGUMENT, text)
 

@@ -1,7 +1,7 @@
 /* The ways in which records reach a mailbox from the host: kinds of memory, streams and the writer. */
 #include "tests/local/cases.h"
 
-#include "local/pbm_state.h"
+#include "local/ring/pbm_state.h"
 
 #include <stdlib.h>
 

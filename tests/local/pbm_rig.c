@@ -1,6 +1,6 @@
 #include "tests/local/pbm_rig.h"
 
-#include "local/pbm_state.h"
+#include "local/ring/pbm_state.h"
 
 #include <stdlib.h>
 

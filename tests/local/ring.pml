@@ -1,4 +1,4 @@
-/* The protocol of <mailfab/detail/ring.h> and local/ring_sides.h, for spin; check-model runs it. The inlines
+/* The protocol of <mailfab/detail/ring.h> and local/ring/ring_sides.h, for spin; check-model runs it. The inlines
  * are named after the functions that they stand for. Memory is sequentially consistent here: the orderings
  * are checked by orderings.py and ThreadSanitizer.
  *

@@ -1,6 +1,6 @@
 #include "tests/local/staged_streams.h"
 
-#include "local/backend.h"
+#include "local/device/backend.h"
 #include "tests/local/pbm_rig.h"
 
 #include <stdlib.h>

@@ -9,7 +9,7 @@ from programs import ROOT
 
 # Each may include itself and those before it.
 CORE = ("local", "transport", "consensus", "fabric")
-CLIENTS = ("fabric/vision", "fabric/batch", "fabric/python", "launch")
+CLIENTS = ("fabric/vision", "fabric/batch", "launch/python", "launch")
 ORDER = CORE + CLIENTS
 # A client may compile one source for both backends with this header's macros.
 SHARED_DETAIL = "mailfab/detail/atomics.h"
@@ -70,16 +70,16 @@ class Includes(unittest.TestCase):
         texts = sources()
         before = set(faults(texts))
         for path, name, why in (
-            ("local/new.c", '"transport/mesh.h"', "includes go"),
+            ("local/new.c", '"transport/links/mesh.h"', "includes go"),
             ("local/new.c", '"../transport/mesh.h"', "includes go"),
             ("transport/new.c", "<mailfab/decision.h>", "includes go"),
             ("fabric/rounds/new.c", "<mailfab/vision.h>", "includes go"),
-            ("launch/new.c", '"local/backend.h"', "only public"),
+            ("launch/new.c", '"local/device/backend.h"', "only public"),
             ("launch/new.c", "<mailfab/detail/ring.h>", "only public"),
             ("fabric/vision/new.c", '"fabric/fabric_state.h"', "only public"),
-            ("fabric/python/new.c", '"consensus/ballot.h"', "only public"),
+            ("launch/python/new.c", '"consensus/vote/ballot.h"', "only public"),
             ("local/new.c", '"tests/support/harness.h"', "no file of the product"),
-            ("local/include/mailfab/new.h", '"local/backend.h"', "only installed"),
+            ("local/include/mailfab/new.h", '"local/device/backend.h"', "only installed"),
             ("local/include/mailfab/new.h", "<cuda_runtime.h>", "no other library"),
         ):
             with self.subTest(path=path, name=name):

@@ -1,8 +1,8 @@
 /* Faults that users of similar systems have hit, on two ranks. The caller owns MPI throughout. */
 #include "fabric/fabric_state.h"
-#include "local/pbm_state.h"
+#include "local/ring/pbm_state.h"
 #include "tests/transport/job.h"
-#include "transport/mesh.h"
+#include "transport/links/mesh.h"
 
 #include <mailfab/mpi.h>
 

@@ -1,10 +1,10 @@
 /* Rank 1 sends what no sound rank would. Rank 0 must stop with an error that names it. */
 #include "fabric/fabric_state.h"
 #include "tests/transport/job.h"
-#include "transport/group_state.h"
-#include "transport/mesh.h"
-#include "transport/regions.h"
-#include "transport/wire.h"
+#include "transport/group/group_state.h"
+#include "transport/links/mesh.h"
+#include "transport/tensors/regions.h"
+#include "transport/tensors/wire.h"
 
 #include <math.h>
 #include <sched.h>

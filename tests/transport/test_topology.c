@@ -1,6 +1,6 @@
 /* Link and GPU choice on machines that are only described. Each package of them has two cores. */
 #include "tests/support/harness.h"
-#include "transport/hardware.h"
+#include "transport/topology/hardware.h"
 
 #include <stdio.h>
 

@@ -1,0 +1,144 @@
+#include "consensus/decide/decide.h"
+
+#include "local/error.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHAINS_PER_TILE = 8 }; /* so that a look-up seldom meets a stranger */
+
+static const uint64_t odd_multiplier = 0x9e3779b97f4a7c15U;
+
+mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *charter) {
+  const mfab_terms_t *terms = &charter->terms;
+  *decider = (mfab_decider_t){.charter = charter, .chain_bits = 1};
+  while (1U << decider->chain_bits < CHAINS_PER_TILE * terms->focus)
+    decider->chain_bits++;
+  decider->ranks = malloc(terms->ranks * sizeof *decider->ranks);
+  decider->choices = malloc((terms->focus + 1) * sizeof *decider->choices);
+  decider->seen = malloc((terms->focus + 1) * sizeof *decider->seen);
+  decider->chains = calloc((size_t)1 << decider->chain_bits, sizeof *decider->chains);
+  decider->analysed_by = calloc(terms->ranks, sizeof *decider->analysed_by);
+  decider->chosen_of = calloc(charter->producers + 1, sizeof *decider->chosen_of);
+  if (!decider->analysed_by || !decider->chosen_of || !decider->ranks || !decider->choices ||
+      !decider->seen || !decider->chains)
+    return mfab_fail_memory("decisions");
+  mfab_rank_trust_init(decider->ranks, terms->ranks);
+  mfab_status_t status = mfab_selector_init(&decider->selector, charter);
+  return status == MFAB_OK ? mfab_placer_init(&decider->placer, terms) : status;
+}
+
+void mfab_decider_free(mfab_decider_t *decider) {
+  mfab_selector_free(&decider->selector);
+  mfab_placer_free(&decider->placer);
+  free(decider->ranks);
+  free(decider->analysed_by);
+  free(decider->chosen_of);
+  free(decider->choices);
+  free(decider->seen);
+  free(decider->chains);
+}
+
+/* Reads the part of the ledger that depends on timing. */
+static mfab_status_t count_tiles(mfab_decider_t *decider, const mfab_ballot_t *tally) {
+  const mfab_terms_t *terms = &decider->charter->terms;
+  mfab_worker_t *workers = decider->placer.workers;
+  mfab_totals_t *totals = &decider->totals;
+  totals->in_flight = 0;
+  uint32_t rank = 0;
+  do
+    workers[rank].free_slots = terms->slots;
+  while (++rank < terms->ranks);
+  for (uint32_t i = 0; i < tally->head.entries; i++) {
+    const mfab_entry_t *entry = &tally->entries[i];
+    mfab_account_t account = mfab_entry_account(entry);
+    uint32_t id = mfab_entry_id(entry);
+    if (account == MFAB_ACCOUNT_ENDED) {
+      totals->ended[id] += entry->count;
+    } else if (account == MFAB_ACCOUNT_LOAD) {
+      uint32_t held = entry->count - (uint32_t)entry->sum;
+      totals->in_flight += held;
+      decider->analysed_by[id] += entry->sum;
+      workers[id].free_slots = held < terms->slots ? terms->slots - held : 0;
+    } else if (account == MFAB_ACCOUNT_RATING) {
+      mfab_rank_trust_rate(&decider->ranks[mfab_rating_worker(id)],
+                           mfab_rating_rater(terms->ranks, tally->head.step, id), entry,
+                           mfab_decider_rounds(decider));
+    }
+  }
+  uint64_t known = totals->in_flight;
+  for (uint32_t ending = 0; ending < MFAB_ENDINGS; ending++)
+    known += totals->ended[ending];
+  if (known > totals->chosen)
+    return mfab_fail(MFAB_ERR_PEER,
+                     "the ranks account for %" PRIu64 " tiles, and only %" PRIu64 " were chosen", known,
+                     totals->chosen);
+  totals->lost = totals->chosen - known;
+  return MFAB_OK;
+}
+
+static uint64_t name_of(const mfab_choice_t *choice) {
+  return (uint64_t)choice->producer << MFAB_TILE_BITS | choice->tile;
+}
+
+static void add_to_digest(mfab_decider_t *decider) {
+  uint64_t digest = decider->digest + decider->decision.flags + 1;
+  for (uint32_t i = 0; i < decider->decision.count; i++)
+    digest = (digest ^ decider->chosen.keys[i]) * odd_multiplier + (uint32_t)decider->choices[i].rank;
+  decider->digest = mfab_scramble(digest);
+}
+
+void mfab_decider_count(mfab_decider_t *decider) {
+  if (!decider->uncounted)
+    return;
+  const mfab_choice_t *choices = decider->choices;
+  uint32_t count = decider->decision.count;
+  uint32_t shift = 64 - decider->chain_bits;
+  uint32_t *chains = decider->chains;
+  struct mfab_seen *seen = decider->seen;
+  uint64_t *chosen_of = decider->chosen_of;
+  const int16_t *index_of = decider->charter->index_of;
+  uint64_t churn = 0;
+  for (uint32_t i = 0; i < count; i++) {
+    uint64_t name = name_of(&choices[i]);
+    uint32_t entry = chains[name * odd_multiplier >> shift];
+    while (entry && seen[entry].name != name)
+      entry = seen[entry].next;
+    churn += !entry;
+    chosen_of[index_of[choices[i].producer]]++;
+  }
+  memset(chains, 0, sizeof *chains << decider->chain_bits);
+  for (uint32_t i = 0; i < count; i++) {
+    uint32_t *chain = &chains[name_of(&choices[i]) * odd_multiplier >> shift];
+    seen[i + 1] = (struct mfab_seen){name_of(&choices[i]), *chain};
+    *chain = i + 1;
+  }
+  decider->totals.churn += churn;
+  decider->uncounted = false;
+}
+
+mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, const bool *present) {
+  mfab_status_t status = count_tiles(decider, tally);
+  if (status != MFAB_OK || tally->head.motion != MFAB_MOTION_ROUND)
+    return status;
+  uint32_t ranks = decider->charter->terms.ranks;
+  uint32_t count = tally->head.candidates;
+  uint64_t round = mfab_decider_rounds(decider);
+  mfab_decider_count(decider);
+  decider->decision = (mfab_decision_t){round, tally->head.flags, count, decider->choices};
+  decider->chosen = mfab_select(&decider->selector, tally, decider->choices);
+
+  mfab_rank_trust_update(decider->ranks, present, ranks, round);
+  for (uint32_t rank = 0; rank < ranks; rank++)
+    decider->placer.workers[rank].trust = decider->ranks[rank].trust;
+  uint32_t placed = mfab_place(&decider->placer, decider->chosen.tags, decider->choices, count);
+
+  decider->totals.chosen += count;
+  decider->totals.in_flight += placed;
+  decider->totals.ended[MFAB_DEMOTED] += count - placed;
+  decider->totals.unplaced += count - placed;
+  decider->uncounted = true;
+  add_to_digest(decider);
+  return MFAB_OK;
+}

@@ -1,0 +1,204 @@
+#include "consensus/decide/select.h"
+
+#include "local/error.h"
+
+#include <stdlib.h>
+
+enum {
+  EXPLORE_ROUNDS = 8,  /* between explorations */
+  EXPLORE_SHARE = 8,   /* one takes at most this part of the focus, or a single slot */
+  DISTRUST_FACTOR = 4, /* it is for producers with this many times less trust than the best */
+  HOLD_BAR_MEMORY = 8, /* rounds */
+};
+
+const char *mfab_reason_name(mfab_reason_t reason) {
+  static const char *const names[] = {"score", "pin", "floor", "revisit", "explore", "hold"};
+  return (unsigned)reason < sizeof names / sizeof names[0] ? names[reason] : "unknown";
+}
+
+static void plan_exploration(mfab_selector_t *selector) {
+  const mfab_charter_t *charter = selector->charter;
+  mfab_rules_t *rules = &selector->rules;
+  rules->explore_ids = 0;
+  if (rules->floor || rules->round % EXPLORE_ROUNDS || !selector->producer_version)
+    return;
+  uint32_t best = 0;
+  for (uint32_t i = 0; i < charter->producers; i++)
+    best = selector->producers[i].trust > best ? selector->producers[i].trust : best;
+  uint32_t start = selector->next_explorer;
+  uint32_t slots = rules->focus > EXPLORE_SHARE ? rules->focus / EXPLORE_SHARE : 1;
+  rules->explore_below = best / DISTRUST_FACTOR;
+  rules->explore_first = charter->holdings[start].producer;
+  for (uint32_t turn = 0; turn < charter->producers && slots; turn++) {
+    uint32_t i = (start + turn) % charter->producers;
+    if (selector->producers[i].trust >= rules->explore_below)
+      continue;
+    slots--;
+    rules->explore_ids = ((charter->holdings[i].producer - rules->explore_first) & MFAB_PRODUCER_MASK) + 1;
+    selector->next_explorer = (i + 1) % charter->producers;
+  }
+}
+
+static void plan_round(mfab_selector_t *selector, uint64_t round) {
+  const mfab_terms_t *terms = &selector->charter->terms;
+  mfab_rules_t *rules = &selector->rules;
+  rules->round = round;
+  rules->revisit_phase = terms->revisit ? (uint32_t)(round % terms->revisit) : 0;
+  for (uint32_t o = 0; o < terms->observers; o++)
+    rules->weights[o] = mfab_observer_weight(&selector->observers, terms, o);
+  plan_exploration(selector);
+}
+
+mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t *charter) {
+  const mfab_terms_t *terms = &charter->terms;
+  *selector = (mfab_selector_t){.charter = charter,
+                                .rules = {.focus = terms->focus,
+                                          .observers = terms->observers,
+                                          .min_score = terms->min_score,
+                                          .cap = terms->cap < terms->focus ? terms->cap : 0,
+                                          .floor = terms->floor < terms->focus ? terms->floor : terms->focus,
+                                          .revisit = terms->revisit}};
+  selector->producers = calloc(charter->producers + 1, sizeof *selector->producers);
+  selector->picks = malloc((2 * terms->focus + 1) * sizeof *selector->picks);
+  selector->sorted_keys = malloc((terms->focus + 1) * sizeof *selector->sorted_keys);
+  selector->sorted_tags = malloc((terms->focus + 1) * sizeof *selector->sorted_tags);
+  selector->sorted_labels = malloc((terms->focus + 1) * sizeof *selector->sorted_labels);
+  if (!selector->producers || !selector->picks || !selector->sorted_keys || !selector->sorted_tags ||
+      !selector->sorted_labels)
+    return mfab_fail_memory("the trust in producers");
+  for (uint32_t i = 0; i < charter->producers; i++)
+    selector->producers[i].trust = MFAB_TRUST_ONE;
+  mfab_observer_trust_init(&selector->observers);
+  plan_round(selector, 0);
+  return MFAB_OK;
+}
+
+void mfab_selector_free(mfab_selector_t *selector) {
+  free(selector->producers);
+  free(selector->picks);
+  free(selector->sorted_keys);
+  free(selector->sorted_tags);
+  free(selector->sorted_labels);
+}
+
+void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++) {
+    const mfab_producer_trust_t *producer =
+        &selector->producers[selector->charter->index_of[plots[i].producer]];
+    plots[i].trust = producer->trust;
+    plots[i].dull = producer->dull;
+  }
+}
+
+/* The key that the tile would have if nothing favoured it. */
+static uint64_t plain_key(uint64_t key, uint16_t tag, uint32_t floor_turn) {
+  if (mfab_key_class(key) == MFAB_CLASS_SCORE && !tag)
+    return key;
+  return mfab_key(MFAB_CLASS_SCORE, mfab_key_merit(key, tag), mfab_key_producer(key, floor_turn),
+                  mfab_key_tile(key));
+}
+
+static void sort_by_merit(mfab_selector_t *selector, mfab_ballot_t *chosen) {
+  uint32_t count = chosen->head.candidates;
+  for (uint32_t i = 0; i < count; i++)
+    selector->picks[i] =
+        (mfab_ranked_t){plain_key(chosen->keys[i], chosen->tags[i], chosen->head.floor_turn), i};
+  const mfab_ranked_t *sorted = mfab_sort(selector->picks, count);
+  for (uint32_t i = 0; i < count; i++) {
+    selector->sorted_keys[i] = chosen->keys[sorted[i].index];
+    selector->sorted_tags[i] = chosen->tags[sorted[i].index];
+  }
+  for (uint32_t i = 0; chosen->head.labelled && i < count; i++)
+    selector->sorted_labels[i] = chosen->labels[sorted[i].index];
+  chosen->labels = selector->sorted_labels;
+  chosen->keys = selector->sorted_keys;
+  chosen->tags = selector->sorted_tags;
+}
+
+/* `bar` is the least key that was enough to be chosen. False when the candidates are not best first. */
+static bool write_choices(const mfab_charter_t *charter, mfab_ballot_t chosen, uint64_t bar,
+                          mfab_choice_t *choices) {
+  static const mfab_reason_t by_class[] = {[MFAB_CLASS_SCORE] = MFAB_REASON_PIN,
+                                           [MFAB_CLASS_EXPLORE] = MFAB_REASON_EXPLORE,
+                                           [MFAB_CLASS_FLOOR] = MFAB_REASON_FLOOR,
+                                           [MFAB_CLASS_REVISIT] = MFAB_REASON_REVISIT};
+  uint64_t previous = UINT64_MAX;
+  for (uint32_t i = 0; i < chosen.head.candidates; i++) {
+    uint64_t plain = plain_key(chosen.keys[i], chosen.tags[i], chosen.head.floor_turn);
+    uint32_t producer = mfab_key_producer(plain, 0);
+    bool earned = plain >= bar && !(chosen.tags[i] & MFAB_TAG_FAINT);
+    mfab_reason_t merited = chosen.tags[i] & MFAB_TAG_HELD ? MFAB_REASON_HOLD : MFAB_REASON_SCORE;
+    if (plain > previous)
+      return false;
+    previous = plain;
+    choices[i] = (mfab_choice_t){.producer = producer,
+                                 .tile = mfab_key_tile(plain),
+                                 .score = (float)mfab_key_merit(plain, 0) / (float)MFAB_SCORE_ONE,
+                                 .home = (int32_t)mfab_charter_holding(charter, producer)->home,
+                                 .rank = -1,
+                                 .reason = earned ? merited : by_class[mfab_key_class(chosen.keys[i])]};
+  }
+  return true;
+}
+
+/* When the floors ran out of slots, the next turn starts with the first producer that went short. */
+static void pass_floor_turn(mfab_rules_t *rules, const uint64_t *keys, uint32_t count) {
+  if (!count || count < rules->focus || mfab_key_class(keys[count - 1]) != MFAB_CLASS_FLOOR)
+    return;
+  uint32_t last = mfab_key_producer(keys[count - 1], rules->floor_turn);
+  uint32_t served = 0;
+  bool others_served = false;
+  for (uint32_t i = 0; i < count; i++) {
+    bool its_own = mfab_key_producer(keys[i], rules->floor_turn) == last;
+    served += its_own;
+    others_served |= !its_own && mfab_key_class(keys[i]) == MFAB_CLASS_FLOOR;
+  }
+  rules->floor_turn = served < rules->floor && others_served ? last : (last + 1) & MFAB_PRODUCER_MASK;
+}
+
+/* Things that stand still must not take the whole focus from those that move. So the bar rises to the last of
+ * the best holds that fit in half of it, and sinks while they are fewer. */
+static void move_hold_bar(mfab_rules_t *rules, const mfab_ballot_t *chosen) {
+  uint32_t room = (rules->focus + 1) / 2;
+  uint64_t last = 0;
+  for (uint32_t i = 0; room && i < chosen->head.candidates; i++) {
+    if (chosen->tags[i] & MFAB_TAG_HELD) {
+      last = plain_key(chosen->keys[i], chosen->tags[i], chosen->head.floor_turn);
+      room -= last >= rules->hold_bar;
+    }
+  }
+  rules->hold_bar = room ? rules->hold_bar - rules->hold_bar / HOLD_BAR_MEMORY : last;
+}
+
+static void learn(mfab_selector_t *selector, const mfab_ballot_t *tally) {
+  for (uint32_t i = 0; i < tally->head.entries; i++) {
+    const mfab_entry_t *entry = &tally->entries[i];
+    mfab_account_t account = mfab_entry_account(entry);
+    if (account == MFAB_ACCOUNT_OBSERVER)
+      mfab_observer_trust_learn(&selector->observers, entry);
+    if (account == MFAB_ACCOUNT_DULL || account == MFAB_ACCOUNT_PRODUCER) {
+      mfab_producer_trust_learn(&selector->producers[selector->charter->index_of[mfab_entry_id(entry)]],
+                                entry);
+      selector->producer_version++;
+    }
+  }
+  mfab_observer_trust_update(&selector->observers, &selector->charter->terms);
+}
+
+mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally, mfab_choice_t *choices) {
+  mfab_ballot_t chosen = *tally;
+  uint32_t count = tally->head.candidates;
+  uint64_t bar = count && count == selector->rules.focus ? tally->keys[count - 1] : 0;
+  if (!write_choices(selector->charter, chosen, bar, choices)) {
+    sort_by_merit(selector, &chosen);
+    write_choices(selector->charter, chosen, bar, choices);
+  }
+  for (uint32_t i = 0; chosen.head.labelled && i < count; i++)
+    choices[i].label = chosen.labels[i];
+  pass_floor_turn(&selector->rules, tally->keys, count);
+  if (selector->producer_version) /* without insight there are no holds */
+    move_hold_bar(&selector->rules, &chosen);
+  learn(selector, tally);
+  plan_round(selector, selector->rules.round + 1);
+  return chosen;
+}

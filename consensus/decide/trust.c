@@ -1,0 +1,69 @@
+#include "consensus/decide/trust.h"
+
+enum {
+  /* An average moves by n / (n + memory) on n tiles, and by at most a half. */
+  OBSERVER_MEMORY_TILES = 48,
+  PRODUCER_MEMORY_TILES = 12,
+  DULL_MEMORY_REPORTS = 64,
+
+  LEAST_OBSERVER_TRUST = MFAB_TRUST_ONE / 16,
+  LEAST_PRODUCER_TRUST = MFAB_TRUST_ONE / 256,
+  LEAST_TELLING_SKILL = MFAB_TRUST_ONE / 4,
+  OBSERVER_TRUST_STEPS = 256, /* few enough that the sum of all weights fits 31 bits */
+};
+
+static int64_t approach(int64_t value, int64_t target, int64_t evidence, int64_t memory) {
+  if (evidence > memory)
+    evidence = memory;
+  return value + (target - value) * evidence / (evidence + memory);
+}
+
+void mfab_observer_trust_init(mfab_observer_trust_t *observers) {
+  for (uint32_t o = 0; o < MFAB_MAX_OBSERVERS; o++) {
+    observers->skill[o] = MFAB_TRUST_ONE;
+    observers->trust[o] = MFAB_TRUST_ONE;
+  }
+}
+
+void mfab_observer_trust_learn(mfab_observer_trust_t *observers, const mfab_entry_t *entry) {
+  int32_t *skill = &observers->skill[mfab_entry_id(entry)];
+  int64_t shown = (int64_t)(entry->sum * MFAB_TRUST_ONE / entry->count) - MFAB_TRUST_ONE;
+  *skill = (int32_t)approach(*skill, shown, entry->count, (int64_t)OBSERVER_MEMORY_TILES * MFAB_INSIGHT_ONE);
+}
+
+/* Full from two thirds of the best skill, so that good observers keep their given weights exactly, and
+ * least from one third. */
+static uint32_t trust_for_skill(int64_t skill, int64_t best) {
+  if (best < LEAST_TELLING_SKILL)
+    return MFAB_TRUST_ONE;
+  int64_t trust = (3 * skill - best) * MFAB_TRUST_ONE / best;
+  if (trust > MFAB_TRUST_ONE)
+    return MFAB_TRUST_ONE;
+  return trust < LEAST_OBSERVER_TRUST ? LEAST_OBSERVER_TRUST : (uint32_t)trust;
+}
+
+void mfab_observer_trust_update(mfab_observer_trust_t *observers, const mfab_terms_t *terms) {
+  int32_t best = 0;
+  for (uint32_t o = 0; o < terms->observers; o++)
+    if (terms->weights[o] && observers->skill[o] > best)
+      best = observers->skill[o];
+  for (uint32_t o = 0; o < terms->observers; o++)
+    observers->trust[o] = trust_for_skill(observers->skill[o], best);
+}
+
+uint32_t mfab_observer_weight(const mfab_observer_trust_t *observers, const mfab_terms_t *terms,
+                              uint32_t observer) {
+  return terms->weights[observer] * (observers->trust[observer] / (MFAB_TRUST_ONE / OBSERVER_TRUST_STEPS));
+}
+
+void mfab_producer_trust_learn(mfab_producer_trust_t *producer, const mfab_entry_t *entry) {
+  if (mfab_entry_account(entry) == MFAB_ACCOUNT_DULL) {
+    uint32_t score = (uint32_t)(entry->sum / entry->count);
+    producer->dull = score > producer->dull ? score : producer->dull;
+    return;
+  }
+  int64_t yield = (int64_t)(entry->sum * MFAB_TRUST_ONE / ((uint64_t)entry->count * MFAB_INSIGHT_ONE));
+  int64_t trust = approach(producer->trust, yield, entry->count, PRODUCER_MEMORY_TILES);
+  producer->trust = trust < LEAST_PRODUCER_TRUST ? LEAST_PRODUCER_TRUST : (uint32_t)trust;
+  producer->dull -= producer->dull / DULL_MEMORY_REPORTS;
+}

@@ -1,0 +1,31 @@
+/* Trust in observers and producers, learnt from insight. It decides which tiles are chosen. */
+#ifndef MFAB_CONSENSUS_TRUST_H
+#define MFAB_CONSENSUS_TRUST_H
+
+#include "consensus/tally.h"
+
+MFAB_BEGIN_DECLS
+
+typedef struct mfab_observer_trust {
+  int32_t skill[MFAB_MAX_OBSERVERS]; /* from -MFAB_TRUST_ONE to MFAB_TRUST_ONE */
+  uint32_t trust[MFAB_MAX_OBSERVERS];
+} mfab_observer_trust_t;
+
+void mfab_observer_trust_init(mfab_observer_trust_t *observers);
+/* Takes an entry of MFAB_ACCOUNT_OBSERVER. */
+void mfab_observer_trust_learn(mfab_observer_trust_t *observers, const mfab_entry_t *entry);
+/* Turns the skills into trust. */
+void mfab_observer_trust_update(mfab_observer_trust_t *observers, const mfab_terms_t *terms);
+uint32_t mfab_observer_weight(const mfab_observer_trust_t *observers, const mfab_terms_t *terms,
+                              uint32_t observer);
+
+typedef struct mfab_producer_trust {
+  uint32_t trust;
+  uint32_t dull;
+} mfab_producer_trust_t;
+
+/* Takes an entry of MFAB_ACCOUNT_DULL or MFAB_ACCOUNT_PRODUCER. */
+void mfab_producer_trust_learn(mfab_producer_trust_t *producer, const mfab_entry_t *entry);
+
+MFAB_END_DECLS
+#endif

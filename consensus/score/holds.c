@@ -1,0 +1,126 @@
+#include "consensus/score/holds.h"
+
+#include "local/error.h"
+
+#include <stdlib.h>
+
+enum { MOST_SKIPPED_FRAMES = 1 };
+
+/* Its frames are counted by the rounds in which any of its tiles was looked at. */
+typedef struct producer {
+  uint32_t first; /* its tile 0 among the streaks */
+  uint32_t frames;
+  uint64_t next_round;
+} producer_t;
+
+typedef struct streak {
+  uint32_t frame;     /* of the last find */
+  uint32_t best : 24; /* merit */
+  uint32_t finds : 7;
+  uint32_t changed : 1;
+} streak_t;
+
+typedef struct place {
+  uint32_t producer;
+  uint32_t tile;
+} place_t;
+
+/* The arrays are touched only where something was found. */
+struct mfab_holds {
+  const mfab_charter_t *charter;
+  producer_t *producers; /* in the charter's order */
+  streak_t *streaks;
+  place_t *changes;
+  uint32_t change_count;
+  uint32_t held;
+};
+
+mfab_status_t mfab_holds_create(const mfab_charter_t *charter, uint32_t home, mfab_holds_t **holds) {
+  mfab_holds_t *made = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail_memory("the holds on tiles");
+  uint32_t tiles = 0;
+  made->charter = charter;
+  made->producers = calloc(charter->producers + 1, sizeof *made->producers);
+  for (uint32_t i = 0; made->producers && i < charter->producers; i++) {
+    made->producers[i].first = tiles;
+    tiles += charter->holdings[i].home == home ? charter->holdings[i].tiles : 0;
+  }
+  made->streaks = calloc(tiles + 1, sizeof *made->streaks);
+  made->changes = malloc((tiles + 1) * sizeof *made->changes);
+  if (!made->producers || !made->streaks || !made->changes) {
+    mfab_holds_destroy(made);
+    return mfab_fail_memory("the holds on tiles");
+  }
+  *holds = made;
+  return MFAB_OK;
+}
+
+void mfab_holds_destroy(mfab_holds_t *holds) {
+  if (!holds)
+    return;
+  free(holds->producers);
+  free(holds->streaks);
+  free(holds->changes);
+  free(holds);
+}
+
+static streak_t *streak_at(const mfab_holds_t *holds, place_t place) {
+  return &holds->streaks[holds->producers[holds->charter->index_of[place.producer]].first + place.tile];
+}
+
+/* A firm hold stays below its tile's best merit, so that a newcomer of the same kind gets a look. */
+static uint32_t hold_of(streak_t streak) {
+  if (streak.finds == 0)
+    return 0;
+  return 1 + (streak.finds < MFAB_FINDS_FOR_FIRM_HOLD ? 0 : streak.best / 8 * 7);
+}
+
+/* A doorway gives a find whenever its score is high, and yet nobody stands in it. So a gap ends a streak that
+ * is not firm yet. */
+static void extend(streak_t *streak, uint32_t frame, uint32_t merit) {
+  bool firm = streak->finds == MFAB_FINDS_FOR_FIRM_HOLD;
+  if (!streak->finds || (!firm && frame - streak->frame > 1 + MOST_SKIPPED_FRAMES))
+    streak->finds = streak->best = 0;
+  streak->finds += !firm;
+  streak->best = merit > streak->best ? merit : streak->best;
+  streak->frame = frame;
+}
+
+bool mfab_holds_any(const mfab_holds_t *holds) {
+  return holds->held > 0;
+}
+
+void mfab_holds_learn(mfab_holds_t *holds, mfab_look_t look) {
+  if (!look.found && !holds->held)
+    return;
+  place_t place = {look.producer, look.tile};
+  streak_t *streak = streak_at(holds, place);
+  uint32_t before = hold_of(*streak);
+  producer_t *producer = &holds->producers[holds->charter->index_of[look.producer]];
+  if (look.round >= producer->next_round) {
+    producer->frames++;
+    producer->next_round = look.round + 1;
+  }
+  if (look.found)
+    extend(streak, producer->frames, look.merit);
+  else if (before)
+    streak->finds = 0;
+  holds->held += (streak->finds > 0) - (before > 0);
+  if (hold_of(*streak) == before || streak->changed)
+    return;
+  streak->changed = true;
+  holds->changes[holds->change_count++] = place;
+}
+
+bool mfab_holds_take_change(mfab_holds_t *holds, uint32_t *producer, uint32_t *tile, uint32_t *hold) {
+  if (holds->change_count == 0)
+    return false;
+  place_t place = holds->changes[--holds->change_count];
+  streak_t *streak = streak_at(holds, place);
+  streak->changed = false;
+  *producer = place.producer;
+  *tile = place.tile;
+  *hold = hold_of(*streak);
+  return true;
+}

@@ -1,0 +1,237 @@
+#include "consensus/vote/ballot.h"
+
+#include "local/error.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(sizeof(mfab_ballot_head_t) == 40 && sizeof(mfab_entry_t) == 16,
+               "the wire format has no padding");
+
+uint32_t mfab_ballot_most_entries(const mfab_charter_t *charter) {
+  return MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * charter->producers +
+         (1 + MFAB_PANEL_SEATS) * charter->terms.ranks;
+}
+
+mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_charter_t *charter) {
+  box->keys = malloc((charter->terms.focus + 1) * sizeof *box->keys);
+  box->tags = malloc((charter->terms.focus + 1) * sizeof *box->tags);
+  box->entries = malloc(mfab_ballot_most_entries(charter) * sizeof *box->entries);
+  box->labels = malloc((charter->terms.focus + 1) * sizeof *box->labels);
+  box->ballot =
+      (mfab_ballot_t){.keys = box->keys, .tags = box->tags, .entries = box->entries, .labels = box->labels};
+  return box->keys && box->tags && box->entries && box->labels ? MFAB_OK : mfab_fail_memory("ballots");
+}
+
+void mfab_ballot_box_free(mfab_ballot_box_t *box) {
+  free(box->keys);
+  free(box->tags);
+  free(box->entries);
+  free(box->labels);
+}
+
+/* Returns the end of the copy. An empty array may be NULL. */
+static void *put(void *to, const void *from, size_t bytes) {
+  return bytes ? (char *)memcpy(to, from, bytes) + bytes : to;
+}
+
+static size_t label_count(const mfab_ballot_head_t *head) {
+  return head->labelled ? head->candidates : 0;
+}
+
+void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot) {
+  box->ballot.head = ballot->head;
+  put(box->keys, ballot->keys, ballot->head.candidates * sizeof *box->keys);
+  put(box->tags, ballot->tags, ballot->head.candidates * sizeof *box->tags);
+  put(box->labels, ballot->labels, label_count(&ballot->head) * sizeof *box->labels);
+  put(box->entries, ballot->entries, ballot->head.entries * sizeof *box->entries);
+}
+
+mfab_status_t mfab_ballot_malformed(uint32_t peer, const char *why) {
+  mfab_fail(MFAB_ERR_PEER, "rank %u sent a malformed ballot: %s", peer, why);
+  return MFAB_ERR_PEER;
+}
+
+mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
+                                               const mfab_ballot_head_t *theirs, uint32_t peer) {
+  if (theirs->digest != ours->digest || theirs->floor_turn != ours->floor_turn)
+    return mfab_fail(MFAB_ERR_PEER,
+                     "rank %u took a different decision before ballot %" PRIu64
+                     "; check that all ranks run the same build",
+                     peer, ours->step);
+  if (theirs->motion != ours->motion)
+    return mfab_fail(MFAB_ERR_PEER, "rank %u is %s; all ranks must close the same number of rounds", peer,
+                     theirs->motion == MFAB_MOTION_SETTLE ? "settling while others decide a round"
+                                                          : "deciding a round while others settle");
+  return MFAB_OK;
+}
+
+/* False when a tile is in both. Which list wins cannot be predicted, so the loop has no branch on it. */
+static bool merge_candidates(uint32_t most, const mfab_ballot_t *a, const mfab_ballot_t *b,
+                             mfab_ballot_box_t *box) {
+  uint32_t in_a = 0;
+  uint32_t in_b = 0;
+  uint32_t count = 0;
+  for (; count < most && in_a < a->head.candidates && in_b < b->head.candidates; count++) {
+    uint64_t key_a = a->keys[in_a];
+    uint64_t key_b = b->keys[in_b];
+    if (key_a == key_b)
+      return false;
+    uint32_t from_b = key_b > key_a;
+    box->keys[count] = key_b > key_a ? key_b : key_a;
+    box->tags[count] = (uint16_t)((a->tags[in_a] & (from_b - 1)) | (b->tags[in_b] & -from_b));
+    in_a += 1 - from_b;
+    in_b += from_b;
+  }
+  const mfab_ballot_t *rest = in_a < a->head.candidates ? a : b;
+  for (uint32_t i = rest == a ? in_a : in_b; count < most && i < rest->head.candidates; i++, count++) {
+    box->keys[count] = rest->keys[i];
+    box->tags[count] = rest->tags[i];
+  }
+  box->ballot.head.candidates = count;
+  return true;
+}
+
+/* Follows the keys that were merged, so that ballots without labels pay nothing. */
+static void merge_labels(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_ballot_box_t *box) {
+  uint32_t in_a = 0;
+  for (uint32_t i = 0; i < box->ballot.head.candidates; i++) {
+    bool from_a = in_a < a->head.candidates && a->keys[in_a] == box->keys[i];
+    const mfab_ballot_t *source = from_a ? a : b;
+    box->labels[i] = source->head.labelled ? source->labels[from_a ? in_a : i - in_a] : 0;
+    in_a += from_a;
+  }
+}
+
+/* Whether `entry`, put after `count` others, would be a rating too many for its worker. */
+static bool overfills_panel(const mfab_entry_t *entries, uint32_t count, const mfab_entry_t *entry) {
+  return mfab_entry_account(entry) == MFAB_ACCOUNT_RATING && count >= MFAB_PANEL_SEATS &&
+         entries[count - MFAB_PANEL_SEATS].key / MFAB_MAX_RANKS == entry->key / MFAB_MAX_RANKS;
+}
+
+/* False when a count overflows. */
+static bool merge_entries(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_ballot_box_t *box) {
+  uint32_t in_a = 0;
+  uint32_t in_b = 0;
+  uint32_t count = 0;
+  while (in_a < a->head.entries || in_b < b->head.entries) {
+    uint32_t key_a = in_a < a->head.entries ? a->entries[in_a].key : UINT32_MAX;
+    uint32_t key_b = in_b < b->head.entries ? b->entries[in_b].key : UINT32_MAX;
+    mfab_entry_t entry = key_a <= key_b ? a->entries[in_a++] : b->entries[in_b++];
+    if (key_a == key_b) {
+      const mfab_entry_t *other = &b->entries[in_b++];
+      entry.sum += other->sum;
+      if (__builtin_add_overflow(entry.count, other->count, &entry.count))
+        return false;
+    }
+    if (!overfills_panel(box->entries, count, &entry))
+      box->entries[count++] = entry;
+  }
+  box->ballot.head.entries = count;
+  return true;
+}
+
+mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot_t *ours,
+                                const mfab_ballot_t *theirs, uint32_t peer, mfab_ballot_box_t *box) {
+  mfab_status_t status = mfab_ballot_require_same_history(&ours->head, &theirs->head, peer);
+  if (status != MFAB_OK)
+    return status;
+  box->ballot.head = ours->head;
+  box->ballot.head.flags |= theirs->head.flags;
+  box->ballot.head.labelled |= theirs->head.labelled;
+  if (!merge_candidates(charter->terms.focus, ours, theirs, box))
+    return mfab_ballot_malformed(peer, "it repeats a tile of another rank");
+  if (box->ballot.head.labelled)
+    merge_labels(ours, theirs, box);
+  if (!merge_entries(ours, theirs, box))
+    return mfab_ballot_malformed(peer, "a count overflows");
+  return MFAB_OK;
+}
+
+size_t mfab_ballot_bytes(const mfab_ballot_t *ballot) {
+  return sizeof ballot->head + ballot->head.candidates * (sizeof *ballot->keys + sizeof *ballot->tags) +
+         label_count(&ballot->head) * sizeof *ballot->labels + ballot->head.entries * sizeof *ballot->entries;
+}
+
+void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
+  body = put(body, &ballot->head, sizeof ballot->head);
+  body = put(body, ballot->keys, ballot->head.candidates * sizeof *ballot->keys);
+  body = put(body, ballot->labels, label_count(&ballot->head) * sizeof *ballot->labels);
+  body = put(body, ballot->entries, ballot->head.entries * sizeof *ballot->entries);
+  put(body, ballot->tags, ballot->head.candidates * sizeof *ballot->tags);
+}
+
+static const char *fault_in_candidates(const mfab_charter_t *charter, const mfab_ballot_t *ballot) {
+  uint64_t previous = UINT64_MAX;
+  for (uint32_t i = 0; i < ballot->head.candidates; i++) {
+    uint64_t key = ballot->keys[i];
+    uint32_t producer = mfab_key_producer(key, ballot->head.floor_turn);
+    if (key >= previous)
+      return "its tiles are out of order";
+    if (!mfab_charter_knows(charter, producer) ||
+        mfab_key_tile(key) >= mfab_charter_holding(charter, producer)->tiles)
+      return "it names an unknown tile";
+    if (mfab_key_merit(key, ballot->tags[i]) >= MFAB_SCORE_ONE)
+      return "a score is out of range";
+    if (mfab_tag_rank(ballot->tags[i]) >= (int)charter->terms.ranks)
+      return "a tile is pinned to an unknown rank";
+    previous = key;
+  }
+  return NULL;
+}
+
+static bool entry_is_sound(const mfab_charter_t *charter, const mfab_entry_t *entry) {
+  uint32_t id = mfab_entry_id(entry);
+  uint32_t ranks = charter->terms.ranks;
+  uint64_t count = entry->count;
+  switch (mfab_entry_account(entry)) {
+  case MFAB_ACCOUNT_ENDED:
+    return id < MFAB_ENDINGS && entry->sum == 0;
+  case MFAB_ACCOUNT_OBSERVER:
+    return id < charter->terms.observers && entry->sum <= 2 * count;
+  case MFAB_ACCOUNT_DULL:
+    return mfab_charter_knows(charter, id) && entry->sum < count * MFAB_SCORE_ONE;
+  case MFAB_ACCOUNT_PRODUCER:
+    return mfab_charter_knows(charter, id) && entry->sum <= count * MFAB_INSIGHT_ONE;
+  case MFAB_ACCOUNT_LOAD:
+    return id < ranks && entry->sum <= count;
+  case MFAB_ACCOUNT_RATING:
+    return mfab_rating_worker(id) < ranks && id % MFAB_MAX_RANKS < ranks &&
+           entry->sum <= count * MFAB_AGE_LOST;
+  default:
+    return false;
+  }
+}
+
+static const char *fault_in_entries(const mfab_charter_t *charter, const mfab_ballot_t *ballot) {
+  for (uint32_t i = 0; i < ballot->head.entries; i++) {
+    const mfab_entry_t *entry = &ballot->entries[i];
+    if (i && entry->key <= ballot->entries[i - 1].key)
+      return "its ledger is out of order";
+    if (!entry->count || !entry_is_sound(charter, entry) || overfills_panel(ballot->entries, i, entry))
+      return "an entry of its ledger is out of range";
+  }
+  return NULL;
+}
+
+mfab_status_t mfab_ballot_parse(const mfab_charter_t *charter, uint32_t peer, const void *body, size_t bytes,
+                                mfab_ballot_t *ballot) {
+  mfab_ballot_head_t *head = &ballot->head;
+  if (bytes < sizeof *head)
+    return mfab_ballot_malformed(peer, "it is too short");
+  memcpy(head, body, sizeof *head);
+  if (head->motion > MFAB_MOTION_SETTLE || head->labelled > 1 || head->epoch > head->sent_in_epoch)
+    return mfab_ballot_malformed(peer, "its head is out of range");
+  if (head->candidates > (head->motion == MFAB_MOTION_ROUND ? charter->terms.focus : 0) ||
+      head->entries > mfab_ballot_most_entries(charter) || bytes != mfab_ballot_bytes(ballot))
+    return mfab_ballot_malformed(peer, "its size is wrong");
+  ballot->keys = (const uint64_t *)((const mfab_ballot_head_t *)body + 1);
+  ballot->labels = ballot->keys + head->candidates;
+  ballot->entries = (const mfab_entry_t *)(ballot->labels + label_count(head));
+  ballot->tags = (const uint16_t *)(ballot->entries + head->entries);
+  const char *fault = fault_in_candidates(charter, ballot);
+  if (!fault)
+    fault = fault_in_entries(charter, ballot);
+  return fault ? mfab_ballot_malformed(peer, fault) : MFAB_OK;
+}

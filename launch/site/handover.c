@@ -1,0 +1,151 @@
+#include "launch/site/handover.h"
+
+#include "launch/measure.h"
+
+#include <stdlib.h>
+
+enum { COLOURS = 3, TILE_ALIGNMENT = 16 };
+
+struct handover {
+  mfab_stream_t stream;
+  mfab_pool_t *pool; /* null when no colour tile can be chosen here */
+  void *blocks[MFAB_OPEN_ROUNDS];
+
+  /* Room for one round. The first two are pinned. */
+  mfab_tile_t *tiles;
+  measure_t *measures;
+  mfab_cut_t *cuts;
+  mfab_item_t *items;
+};
+
+static uint64_t least(uint64_t a, uint64_t b) {
+  return a < b ? a : b;
+}
+
+static uint64_t rgb_bytes(uint64_t width, uint64_t height) {
+  return (COLOURS * width * height + TILE_ALIGNMENT - 1) / TILE_ALIGNMENT * TILE_ALIGNMENT;
+}
+
+static uint64_t rgb_bytes_of_a_round(const job_t *job) {
+  uint64_t largest = 0;
+  uint64_t all = 0;
+  for (uint32_t own = 0; own < job->own_count; own++) {
+    const source_info_t *info = reader_info(job->feeds[own].reader);
+    if (info->format == MFAB_PIXELS_GREY)
+      continue;
+    uint64_t bytes = rgb_bytes(least(job->tile_width, info->width), least(job->tile_height, info->height));
+    largest = bytes > largest ? bytes : largest;
+    all += bytes * job->cameras[job_own_source(job, own)].tiles;
+  }
+  return least(all, largest * job->options->focus);
+}
+
+mfab_status_t handover_open(job_t *job) {
+  size_t most = job->options->focus + 1;
+  uint64_t bytes = rgb_bytes_of_a_round(job);
+  handover_t *made = job->handover = calloc(1, sizeof *made);
+  if (!made || !(made->cuts = calloc(most, sizeof *made->cuts)) ||
+      !(made->items = calloc(most, sizeof *made->items)))
+    return job_out_of_memory();
+  mfab_status_t status = mfab_stream_create(job->device, MFAB_STREAM_FOCUS, &made->stream);
+  if (status < 0 ||
+      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, most * sizeof *made->tiles,
+                                  (void **)&made->tiles)) < 0 ||
+      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, most * sizeof *made->measures,
+                                  (void **)&made->measures)) < 0 ||
+      bytes == 0)
+    return status;
+  return mfab_fabric_create_pool(job->fabric, bytes, job_blocks_for_tiles(job, bytes), &made->pool);
+}
+
+/* A device that fails here fails the fabric's close too, which reports it. */
+void handover_close(job_t *job) {
+  handover_t *handover = job->handover;
+  if (!handover)
+    return;
+  if (handover->stream)
+    (void)mfab_stream_finish(job->device, handover->stream);
+  (void)mfab_memory_free(job->device, MFAB_MEMORY_PINNED, handover->tiles);
+  (void)mfab_memory_free(job->device, MFAB_MEMORY_PINNED, handover->measures);
+  (void)mfab_stream_destroy(job->device, handover->stream);
+  free(handover->cuts);
+  free(handover->items);
+  free(handover);
+}
+
+bool handover_has_room(const job_t *job) {
+  return !job->handover->pool || mfab_pool_available(job->handover->pool) > 0;
+}
+
+mfab_status_t handover_reserve(job_t *job, uint64_t round) {
+  handover_t *handover = job->handover;
+  return handover->pool ? mfab_pool_try_acquire(handover->pool, &handover->blocks[round % MFAB_OPEN_ROUNDS],
+                                                handover->stream)
+                        : MFAB_OK;
+}
+
+static mfab_tensor_t planes_of(void *data, int64_t planes, mfab_rect_t rect, int64_t pitch) {
+  return (mfab_tensor_t){.data = data,
+                         .dtype = {MFAB_DTYPE_UINT, 8, 1},
+                         .ndim = 3,
+                         .shape = {planes, rect.height, rect.width},
+                         .strides = {pitch * rect.height, pitch, 1}};
+}
+
+/* The round's signals have been heard, so its frames are complete. */
+static mfab_status_t make_tensors(job_t *job, const mfab_decision_t *decision, const mfab_tile_t *tiles,
+                                  uint32_t *count) {
+  handover_t *handover = job->handover;
+  uint8_t *rgb = handover->blocks[decision->round % MFAB_OPEN_ROUNDS];
+  uint32_t cuts = 0;
+  for (uint32_t i = 0; i < decision->count; i++) {
+    if (decision->choices[i].home != job->rank)
+      continue;
+    const mfab_frame_t *frame = job_frames(job, decision->round) + tiles[i].source / (uint32_t)job->ranks;
+    mfab_rect_t rect = tiles[i].rect;
+    mfab_tile_t *tile = &handover->tiles[(*count)++];
+    if (!frame->data)
+      return mfab_fail(MFAB_ERR_STATE, "a tile was chosen from source %u, which gave no frame",
+                       tiles[i].source);
+    if (frame->format == MFAB_PIXELS_GREY) {
+      tile->pixels =
+          planes_of((uint8_t *)frame->data + (size_t)rect.y * frame->pitch + rect.x, 1, rect, frame->pitch);
+      continue;
+    }
+    tile->pixels = planes_of(rgb, COLOURS, rect, rect.width);
+    handover->cuts[cuts++] =
+        (mfab_cut_t){.frame = frame, .producer = tiles[i].source, .rect = rect, .rgb = rgb};
+    rgb += rgb_bytes(rect.width, rect.height);
+  }
+  return cuts > 0 ? mfab_vision_cut(job->vision, handover->cuts, cuts, handover->stream) : MFAB_OK;
+}
+
+static mfab_status_t release_blocks(job_t *job, uint64_t round) {
+  handover_t *handover = job->handover;
+  mfab_frame_t *frames = job_frames(job, round);
+  void **block = &handover->blocks[round % MFAB_OPEN_ROUNDS];
+  mfab_status_t status = *block ? mfab_pool_release(handover->pool, *block, handover->stream) : MFAB_OK;
+  *block = NULL;
+  for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
+    if (frames[own].data)
+      status = mfab_pool_release(job->feeds[own].pool, (void *)frames[own].data, handover->stream);
+    frames[own] = (mfab_frame_t){0};
+  }
+  return status;
+}
+
+mfab_status_t handover_send(job_t *job, const mfab_decision_t *decision, const mfab_tile_t *tiles) {
+  handover_t *handover = job->handover;
+  uint32_t count = 0;
+  mfab_status_t status = make_tensors(job, decision, tiles, &count);
+  if (status >= 0 && count > 0 && job->options->verify &&
+      (status = measure_tiles(job->device_info.backend, handover->tiles, count, handover->measures,
+                              handover->stream)) >= 0)
+    status = mfab_stream_finish(job->device, handover->stream);
+  for (uint32_t i = 0; i < count; i++)
+    handover->items[i] =
+        (mfab_item_t){.tensor = handover->tiles[i].pixels, .tag = handover->measures[i].checksum};
+  if (status >= 0)
+    status = mfab_round_hand_over(job->rounds, handover->items, count, NULL, handover->stream);
+  return status < 0 ? status : release_blocks(job, decision->round);
+}

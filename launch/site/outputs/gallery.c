@@ -1,0 +1,159 @@
+#include "launch/site/outputs/gallery.h"
+#include "launch/now.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ID_BYTES = sizeof(uint32_t), RETAKE_FACTOR = 16, MOST_LIVE_US = 10000, PIXELS_A_CELL = 5 };
+
+static mfab_status_t out_of_memory(void) {
+  return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the report");
+}
+
+static mfab_status_t keep(gallery_t *gallery, uint32_t source, const void *jpeg, size_t bytes) {
+  image_t letter = {malloc(ID_BYTES + bytes), ID_BYTES + bytes};
+  if (!letter.data)
+    return out_of_memory();
+  memcpy(letter.data, &source, ID_BYTES);
+  memcpy(letter.data + ID_BYTES, jpeg, bytes);
+  free(gallery->exhibits[source].letter.data);
+  gallery->exhibits[source].letter = letter;
+  return MFAB_OK;
+}
+
+static mfab_status_t read_letter(void *context, int from, const void *body, size_t bytes) {
+  gallery_t *gallery = context;
+  const uint32_t *source = body;
+  if (bytes <= ID_BYTES || *source >= gallery->count)
+    return mfab_fail(MFAB_ERR_PEER, "rank %d sent a malformed picture", from);
+  return keep(gallery, *source, source + 1, bytes - ID_BYTES);
+}
+
+/* Cells line up with the grid of tiles. */
+static heat_t plan_heat(const camera_facts_t *frame, uint32_t tile, uint32_t most_cells) {
+  uint32_t side = frame->width > frame->height ? frame->width : frame->height;
+  uint32_t cell = tile;
+  while (cell % 2 == 0 && cell / 2 * most_cells >= side)
+    cell /= 2;
+  while (cell * most_cells < side)
+    cell *= 2;
+  heat_t heat = {cell, (frame->width + cell - 1) / cell, (frame->height + cell - 1) / cell, NULL};
+  heat.steps = calloc((size_t)(heat.columns + 2) * (heat.rows + 2), sizeof *heat.steps);
+  return heat;
+}
+
+mfab_status_t gallery_open(gallery_t *gallery, job_t *job, shrinker_t *shrinker) {
+  uint32_t count = job->camera_count < GALLERY_MOST_SOURCES ? job->camera_count : GALLERY_MOST_SOURCES;
+  uint32_t side = count <= 4 ? HEAT_MOST_SIDE * PIXELS_A_CELL : count <= 16 ? 400 : count <= 64 ? 256 : 160;
+  *gallery = (gallery_t){job, shrinker, calloc(count, sizeof *gallery->exhibits), count, side};
+  if (!gallery->exhibits)
+    return out_of_memory();
+  for (uint32_t i = 0; i < count; i++) {
+    gallery->exhibits[i].heat =
+        plan_heat(&job->cameras[i].facts, job->options->crop ? 1 : job->tile_width, side / PIXELS_A_CELL);
+    if (!gallery->exhibits[i].heat.steps)
+      return out_of_memory();
+  }
+  post_listen(job->post, LETTER_PICTURE, read_letter, gallery);
+  return MFAB_OK;
+}
+
+void gallery_close(gallery_t *gallery) {
+  for (uint32_t i = 0; gallery->exhibits && i < gallery->count; i++) {
+    free(gallery->exhibits[i].heat.steps);
+    free(gallery->exhibits[i].letter.data);
+  }
+  free(gallery->exhibits);
+}
+
+/* Adds or takes away everything to the right of and below a point. */
+static void add_corner(heat_t *heat, uint32_t x, uint32_t y, int64_t sign) {
+  int64_t *step = heat->steps + (size_t)(y / heat->cell) * (heat->columns + 2) + x / heat->cell;
+  int64_t left = x % heat->cell;
+  int64_t above = y % heat->cell;
+  step[0] += sign * (heat->cell - left) * (heat->cell - above);
+  step[1] += sign * left * (heat->cell - above);
+  step[heat->columns + 2] += sign * (heat->cell - left) * above;
+  step[heat->columns + 3] += sign * left * above;
+}
+
+void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t count) {
+  for (const mfab_tile_t *tile = tiles; tile < tiles + count; tile++) {
+    if (tile->source >= gallery->count)
+      continue;
+    heat_t *heat = &gallery->exhibits[tile->source].heat;
+    mfab_rect_t rect = tile->rect;
+    add_corner(heat, rect.x, rect.y, 1);
+    add_corner(heat, rect.x + rect.width, rect.y, -1);
+    add_corner(heat, rect.x, rect.y + rect.height, -1);
+    add_corner(heat, rect.x + rect.width, rect.y + rect.height, 1);
+  }
+}
+
+static mfab_status_t send_picture(const gallery_t *gallery, uint32_t source, int writer) {
+  const image_t *letter = &gallery->exhibits[source].letter;
+  if (!letter->data || writer == gallery->job->rank)
+    return MFAB_OK;
+  return post_send(gallery->job->post, writer, LETTER_PICTURE, letter->data, letter->bytes);
+}
+
+static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfab_frame_t *frame) {
+  picture_t picture =
+      picture_fit(&gallery->job->cameras[source].facts, gallery->picture_side, gallery->picture_side);
+  if (!(picture.pixels = calloc((size_t)picture.width * picture.height, sizeof *picture.pixels)))
+    return out_of_memory();
+  mfab_status_t status = shrinker_take(gallery->shrinker, source, frame, &picture);
+  image_t jpeg = status < 0 ? (image_t){0} : jpeg_encode(&picture);
+  if (status >= 0)
+    status = jpeg.data ? keep(gallery, source, jpeg.data, jpeg.bytes) : out_of_memory();
+  free(jpeg.data);
+  free(picture.pixels);
+  return status;
+}
+
+/* Many videos start black, so the first picture is replaced at frames 16, 256, 4,096 and so on. A live run
+ * must not fall behind, so it leaves some for its next rounds. */
+mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames, int writer) {
+  const job_t *job = gallery->job;
+  double enough_us = job->options->live ? now_us() + MOST_LIVE_US : INFINITY;
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = (uint32_t)job->rank; status >= 0 && i < gallery->count;
+       i += (uint32_t)job->ranks, frames++) {
+    exhibit_t *exhibit = &gallery->exhibits[i];
+    if (!frames->data || exhibit->frames_seen++ < exhibit->next_picture || now_us() > enough_us)
+      continue;
+    exhibit->next_picture = RETAKE_FACTOR * (exhibit->next_picture > 0 ? exhibit->next_picture : 1);
+    if ((status = take_picture(gallery, i, frames)) >= 0)
+      status = send_picture(gallery, i, writer);
+  }
+  return status;
+}
+
+mfab_status_t gallery_send_again(const gallery_t *gallery, int writer) {
+  const job_t *job = gallery->job;
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = (uint32_t)job->rank; status >= 0 && i < gallery->count; i += (uint32_t)job->ranks)
+    status = send_picture(gallery, i, writer);
+  return status;
+}
+
+image_t gallery_picture(const gallery_t *gallery, uint32_t source) {
+  image_t letter = gallery->exhibits[source].letter;
+  return letter.data ? (image_t){letter.data + ID_BYTES, letter.bytes - ID_BYTES} : letter;
+}
+
+void gallery_shares(const gallery_t *gallery, uint32_t source, const camera_facts_t *facts, float *shares) {
+  const heat_t *heat = &gallery->exhibits[source].heat;
+  int64_t areas[HEAT_MOST_SIDE] = {0};
+  for (uint32_t y = 0; y < heat->rows; y++) {
+    int64_t along = 0;
+    for (uint32_t x = 0; x < heat->columns; x++) {
+      along += heat->steps[(size_t)y * (heat->columns + 2) + x];
+      areas[x] += along;
+      double inside =
+          fmin(heat->cell, facts->width - x * heat->cell) * fmin(heat->cell, facts->height - y * heat->cell);
+      *shares++ = (float)((double)areas[x] / inside / fmax(1, (double)facts->frames));
+    }
+  }
+}

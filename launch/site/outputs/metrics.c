@@ -1,0 +1,226 @@
+#include "launch/site/outputs/metrics.h"
+#include "launch/command/commands.h"
+#include "launch/now.h"
+#include "launch/site/outputs/paths.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct sheet {
+  const totals_t *totals;
+  output_t to;
+  const char *family;
+} sheet_t;
+
+/* A name that ends in _total is a counter, and any other a gauge. */
+static void family(sheet_t *sheet, const char *name, const char *help) {
+  sheet->family = name;
+  output_print(&sheet->to, "# HELP mailfab_%s %s\n# TYPE mailfab_%s %s\n", name, help, name,
+               strstr(name, "_total") ? "counter" : "gauge");
+}
+
+static void single(sheet_t *sheet, const char *name, const char *help, double value) {
+  family(sheet, name, help);
+  output_print(&sheet->to, "mailfab_%s %.15g\n", name, value);
+}
+
+/* The labels hold no text of the user's. */
+__attribute__((format(printf, 3, 4))) static void sample(sheet_t *sheet, double value, const char *format,
+                                                         ...) {
+  char labels[128];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(labels, sizeof labels, format, arguments);
+  va_end(arguments);
+  output_print(&sheet->to, "mailfab_%s{%s} %.15g\n", sheet->family, labels, value);
+}
+
+static void text_label(sheet_t *sheet, const char *name, const char *text) {
+  output_print(&sheet->to, ",%s=\"", name);
+  output_print_text(&sheet->to, text, SYNTAX_LABEL);
+  output_print(&sheet->to, "\"");
+}
+
+static void write_job(sheet_t *sheet) {
+  const totals_t *totals = sheet->totals;
+  const job_t *job = totals->job;
+  const mfab_telemetry_t *agreed = &totals->agreed;
+  family(sheet, "info", "The build, and how the job runs.");
+  output_print(&sheet->to, "mailfab_info{version=\"%s\",backend=\"%s\"", mfab_version(),
+               backend_name(job->device_info.backend));
+  text_label(sheet, "analyser", job->options->analyser);
+  output_print(&sheet->to, "} 1\n");
+  single(sheet, "running", "1 until the job has ended in order.", !totals->final);
+  single(sheet, "updated_timestamp_seconds", "When this was written.", (double)time(NULL));
+  single(sheet, "run_seconds", "How long the job has run.", totals->seconds);
+  single(sheet, "rounds_total", "Rounds that had frames.", (double)job->rounds_played);
+  single(sheet, "tiles_chosen_total", "Tiles chosen.", (double)agreed->chosen);
+  single(sheet, "tiles_analysed_total", "Tiles analysed.", (double)agreed->analysed);
+  single(sheet, "tiles_in_flight", "Chosen tiles that have not ended.", (double)agreed->in_flight);
+  family(sheet, "tiles_shed_total", "Chosen tiles that were not analysed.");
+  sample(sheet, (double)agreed->expired, "cause=\"expired\"");
+  sample(sheet, (double)agreed->demoted_no_slot, "cause=\"demoted_no_slot\"");
+  sample(sheet, (double)agreed->demoted_no_room, "cause=\"demoted_no_room\"");
+  sample(sheet, (double)agreed->lost, "cause=\"lost\"");
+  single(sheet, "tiles_wrong_total", "Tiles that failed --verify.", (double)totals->sum.work.wrong);
+  single(sheet, "tiles_churn_total", "Chosen tiles that the round before had not chosen.",
+         (double)agreed->churn);
+  single(sheet, "signals_dropped_total", "Signal records of dropped frames.",
+         (double)totals->sum.dropped_records);
+  single(sheet, "signals_ignored_total", "Bad scores and records.", (double)totals->sum.ignored);
+  family(sheet, "tile_bytes_total", "Bytes of tiles handed over.");
+  sample(sheet, (double)totals->sum.bytes_zero_copy, "path=\"zero_copy\"");
+  sample(sheet, (double)totals->sum.bytes_device_copy, "path=\"device_copy\"");
+  sample(sheet, (double)totals->sum.bytes_through_host, "path=\"through_host\"");
+  single(sheet, "gpu_share", "The part of those bytes that stayed in GPU memory.", totals->sum.gpu_share);
+  family(sheet, "observer_trust", "Trust, from 0 to 1.");
+  for (uint32_t id = 0; id < MFAB_VISION_OBSERVERS; id++)
+    sample(sheet, agreed->observer_trust[id], "observer=\"%s\"", mfab_vision_observer_name(id));
+}
+
+static void write_recall(sheet_t *sheet) {
+  const recall_t *recall = &sheet->totals->recall;
+  family(sheet, "recall", "The part of the truth's boxes that was in focus.");
+  sample(sheet, recall->centres, "of=\"centres\"");
+  sample(sheet, recall->whole, "of=\"whole\"");
+  sample(sheet, recall->random_centres, "of=\"random_centres\"");
+  single(sheet, "insight_gain", "Recall of centres, over that of random tiles.", recall->gain);
+}
+
+static bool is_heard(const totals_t *totals, int rank) {
+  return totals->ranks[rank].telemetry.size > 0 && !totals->job->lost[rank];
+}
+
+static void write_mailboxes(sheet_t *sheet) {
+  static const char *const families[][2] = {
+      {"mailbox_pushed_total", "Records or tiles pushed."},
+      {"mailbox_popped_total", "Records or tiles popped."},
+      {"mailbox_refused_total", "Offers to a full mailbox."},
+      {"mailbox_pushed_per_second", "The mean rate of pushes."},
+      {"mailbox_depth", "Records or tiles that wait."},
+      {"mailbox_capacity", "The most that can wait."},
+      {"mailbox_latency_seconds", "Percentiles of the time from push to pop, since the start."}};
+  enum { LATENCY = 6 };
+  const totals_t *totals = sheet->totals;
+  for (int which = 0; which <= LATENCY; which++) {
+    family(sheet, families[which][0], families[which][1]);
+    for (int at = 0; at < totals->job->ranks * MAILBOX_CLASSES; at++) {
+      int rank = at / MAILBOX_CLASSES;
+      mailbox_class_t kind = (mailbox_class_t)(at % MAILBOX_CLASSES);
+      const mfab_mailbox_telemetry_t *box = mailbox_of(&totals->ranks[rank], kind);
+      double values[] = {
+          (double)box->pushed, (double)box->popped,   (double)box->refused, totals_rate(totals, box->pushed),
+          (double)box->depth,  (double)box->capacity, box->latency_p50_us,  box->latency_p95_us,
+          box->latency_p99_us};
+      if (is_heard(totals, rank) && which != LATENCY)
+        sample(sheet, values[which], "rank=\"%d\",mailbox=\"%s\"", rank, mailbox_name(kind));
+      for (int i = 0; is_heard(totals, rank) && which == LATENCY && box->timed > 0 && i < 3; i++)
+        sample(sheet, values[LATENCY + i] / 1e6, "rank=\"%d\",mailbox=\"%s\",percentile=\"%d\"", rank,
+               mailbox_name(kind), (const int[]){50, 95, 99}[i]);
+    }
+  }
+}
+
+static void write_ranks(sheet_t *sheet) {
+  static const char *const families[][2] = {{"rank_up", "0 once the rank has died."},
+                                            {"rank_silent_seconds", "The age of the rank's own figures."},
+                                            {"rank_analysed_total", "Tiles that the rank analysed."},
+                                            {"rank_trust", "Trust, from 0 to 1."}};
+  const totals_t *totals = sheet->totals;
+  for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
+    family(sheet, families[which][0], families[which][1]);
+    for (int rank = 0; rank < totals->job->ranks; rank++) {
+      double values[] = {!totals->job->lost[rank], totals->seconds - totals->heard_at[rank],
+                         (double)totals->agreed.ranks[rank].analysed, totals->agreed.ranks[rank].trust};
+      sample(sheet, values[which], "rank=\"%d\"", rank);
+    }
+  }
+  family(sheet, "rank_attention_info", "The attention mode and tile size that the rank's worker reported.");
+  for (int rank = 0; rank < totals->job->ranks; rank++) {
+    const mfab_telemetry_t *told = &totals->ranks[rank].telemetry;
+    if (!is_heard(totals, rank) || !*told->attention_mode)
+      continue;
+    output_print(&sheet->to, "mailfab_%s{rank=\"%d\"", sheet->family, rank);
+    text_label(sheet, "mode", told->attention_mode);
+    output_print(&sheet->to, ",tile_width=\"%u\",tile_height=\"%u\"} 1\n", told->attention_tile_width,
+                 told->attention_tile_height);
+  }
+}
+
+static void write_sources(sheet_t *sheet) {
+  static const char *const families[][2] = {
+      {"source_frames_total", "Frames that the source gave."},
+      {"source_dropped_frames_total", "Those that were dropped."},
+      {"source_outages_total", "Times that it stalled, froze or went down."},
+      {"source_retries_total", "Times that it was opened again."},
+      {"source_chosen_total", "Its tiles that were chosen."},
+      {"source_share", "Its part of all chosen tiles."},
+      {"source_trust", "Trust, from 0 to 1."}};
+  const totals_t *totals = sheet->totals;
+  uint32_t count = totals->job->camera_count;
+  family(sheet, "source_info", "The name of the source.");
+  for (uint32_t id = 0; id < count; id++) {
+    output_print(&sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
+    text_label(sheet, "name", totals->names[id]);
+    output_print(&sheet->to, "} 1\n");
+  }
+  for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
+    family(sheet, families[which][0], families[which][1]);
+    for (uint32_t id = 0; id < count; id++) {
+      const camera_facts_t *facts = &totals->sources[id];
+      const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
+      double values[] = {(double)facts->frames,  (double)facts->dropped, (double)facts->outages,
+                         (double)facts->retries, (double)agreed->chosen, agreed->share,
+                         agreed->trust};
+      sample(sheet, values[which], "source=\"%u\"", id);
+    }
+  }
+  family(sheet, "source_health", "1 for the state that the source is in, and 0 for the others.");
+  for (uint32_t id = 0; id < count; id++)
+    for (int health = HEALTH_OK; health <= HEALTH_ENDED + 1; health++) {
+      const char *state = health <= HEALTH_ENDED ? health_name((health_t)health) : "lost";
+      sample(sheet, strcmp(state, totals_health(totals, id)) == 0, "source=\"%u\",state=\"%s\"", id, state);
+    }
+}
+
+static mfab_status_t write_draft(const totals_t *totals, const char *draft, const char *target,
+                                 const char *path) {
+  sheet_t sheet = {.totals = totals};
+  struct stat old;
+  if (output_open(&sheet.to, draft, 0) < 0)
+    return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+  sheet.to.path = path;
+  if (stat(target, &old) == 0)
+    (void)fchmod(sheet.to.descriptor, old.st_mode & ACCESSPERMS); /* some filesystems have no modes */
+  write_job(&sheet);
+  if (totals->final && totals->job->options->truth)
+    write_recall(&sheet);
+  write_mailboxes(&sheet);
+  write_ranks(&sheet);
+  write_sources(&sheet);
+  return output_close(&sheet.to);
+}
+
+/* The draft's name is one that a collector of *.prom passes over. */
+mfab_status_t metrics_write(const totals_t *totals, const char *path) {
+  char *target = path_resolve(path);
+  char *draft = NULL;
+  if (!target || asprintf(&draft, "%.*s/.mailfab.%d.%.0f", (int)(strrchr(target, '/') - target), target,
+                          getpid(), now_us()) < 0) {
+    free(target);
+    return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+  }
+  mfab_status_t status = write_draft(totals, draft, target, path);
+  if (status >= 0 && rename(draft, target) != 0)
+    status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+  if (status < 0)
+    (void)unlink(draft); /* it may never have been made */
+  free(draft);
+  free(target);
+  return status;
+}

@@ -1,0 +1,10 @@
+/* The totals in Prometheus's text format. */
+#ifndef MAILFAB_WATCH_METRICS_H
+#define MAILFAB_WATCH_METRICS_H
+
+#include "launch/site/outputs/totals.h"
+
+/* Replaces the file in one step, so that a reader gets the old text or the new. */
+mfab_status_t metrics_write(const totals_t *totals, const char *path);
+
+#endif

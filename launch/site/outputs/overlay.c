@@ -1,0 +1,310 @@
+#include "launch/site/outputs/overlay.h"
+#include "launch/now.h"
+#include "launch/site/outputs/encoder.h"
+#include "launch/site/outputs/mosaic.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { USUAL_RATE = 25, MOST_LIVE_RATE = 60 };
+#define MOST_LAG_SECONDS 1.0
+
+/* A letter has one of these for each source of its home, and then the cell of each that is SHOWN. */
+enum { UNCHANGED, SHOWN, ABSENT };
+
+typedef struct strip {
+  struct strip *next;
+  uint8_t letter[];
+} strip_t;
+
+typedef struct home {
+  strip_t *oldest;
+  strip_t *newest;
+  uint32_t waiting;
+} home_t;
+
+struct overlay {
+  job_t *job;
+  shrinker_t *shrinker;
+  mosaic_t mosaic;
+  encoder_options_t format;
+  double rate;
+
+  pixel_t *cells; /* of this rank's sources, as are the next two */
+  double *drawn_us;
+  uint8_t *letter;
+
+  encoder_t *encoder; /* null but on rank 0, from the start until the end or an error */
+  home_t *homes;
+  uint8_t *whole;
+  bool *lit;  /* for each source: its cell has not been dimmed */
+  bool fresh; /* `whole` has a picture that no frame has had */
+  double next_frame_at;
+  double complete_us; /* when no home was last awaited */
+};
+
+static uint32_t sources_of(const job_t *job, int rank) {
+  return (job->camera_count + (uint32_t)(job->ranks - 1 - rank)) / (uint32_t)job->ranks;
+}
+
+static void dim(overlay_t *overlay, uint32_t source) {
+  if (overlay->lit[source])
+    mosaic_dim(&overlay->mosaic, overlay->whole, source);
+  overlay->lit[source] = false;
+}
+
+/* Without a letter, the home is lost. */
+static void apply(overlay_t *overlay, int from, const uint8_t *letter) {
+  const job_t *job = overlay->job;
+  size_t cell = sources_of(job, from);
+  for (uint32_t source = (uint32_t)from, i = 0; source < job->camera_count;
+       source += (uint32_t)job->ranks, i++) {
+    if (!letter || letter[i] == ABSENT) {
+      dim(overlay, source);
+    } else if (letter[i] == SHOWN) {
+      mosaic_place(&overlay->mosaic, overlay->whole, source, letter + cell);
+      cell += overlay->mosaic.cell_bytes;
+      overlay->fresh = overlay->lit[source] = true;
+    }
+  }
+}
+
+static mfab_status_t read_letter(void *context, int from, const void *body, size_t bytes) {
+  overlay_t *overlay = context;
+  const uint8_t *letter = body;
+  size_t count = sources_of(overlay->job, from);
+  size_t expected = count;
+  for (size_t i = 0; i < count && i < bytes; i++)
+    expected += letter[i] == SHOWN ? overlay->mosaic.cell_bytes : 0;
+  if (bytes != expected)
+    return mfab_fail(MFAB_ERR_PEER, "rank %d sent malformed pictures", from);
+  if (overlay->encoder && overlay->job->options->live)
+    apply(overlay, from, letter);
+  if (!overlay->encoder || overlay->job->options->live)
+    return MFAB_OK;
+  home_t *home = &overlay->homes[from];
+  strip_t *strip = malloc(sizeof *strip + bytes);
+  if (!strip)
+    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
+  strip->next = NULL;
+  memcpy(strip->letter, letter, bytes);
+  *(home->waiting++ > 0 ? &home->newest->next : &home->oldest) = strip;
+  home->newest = strip;
+  return MFAB_OK;
+}
+
+static void drop_oldest(home_t *home) {
+  strip_t *strip = home->oldest;
+  home->oldest = strip->next;
+  home->waiting--;
+  free(strip);
+}
+
+/* That of the fastest source. */
+static void choose_rate(overlay_t *overlay) {
+  const job_t *job = overlay->job;
+  encoder_options_t *format = &overlay->format;
+  for (const camera_t *camera = job->cameras; camera < job->cameras + job->camera_count; camera++) {
+    const camera_facts_t *facts = &camera->facts;
+    if (facts->rate_denominator > 0 && facts->rate_numerator > overlay->rate * facts->rate_denominator) {
+      overlay->rate = (double)facts->rate_numerator / facts->rate_denominator;
+      format->rate_numerator = facts->rate_numerator;
+      format->rate_denominator = facts->rate_denominator;
+    }
+  }
+  if (overlay->rate == 0 || (job->options->live && overlay->rate > MOST_LIVE_RATE)) {
+    overlay->rate = format->rate_numerator = overlay->rate == 0 ? USUAL_RATE : MOST_LIVE_RATE;
+    format->rate_denominator = 1;
+  }
+}
+
+mfab_status_t overlay_open(job_t *job, shrinker_t *shrinker, overlay_t **overlay) {
+  overlay_t *made = *overlay = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
+  mosaic_t mosaic = mosaic_plan(job);
+  size_t own = sources_of(job, job->rank);
+  /* Rank 0 gives up on the encoder before the others give up on rank 0. */
+  *made = (overlay_t){
+      job,
+      shrinker,
+      mosaic,
+      {job->options->overlay, mosaic.width, mosaic.height, .patience_s = job->device_info.timeout_s / 2},
+      .cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *made->cells),
+      .drawn_us = calloc(own + 1, sizeof *made->drawn_us),
+      .letter = malloc(own * (1 + mosaic.cell_bytes) + 1)};
+  choose_rate(made);
+  if (!made->cells || !made->drawn_us || !made->letter ||
+      (job->rank == 0 && (!(made->homes = calloc((size_t)job->ranks, sizeof *made->homes)) ||
+                          !(made->whole = malloc(mosaic.bytes)) ||
+                          !(made->lit = calloc(job->camera_count, sizeof *made->lit)))))
+    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
+  if (job->rank != 0)
+    return MFAB_OK;
+  mosaic_clear(&mosaic, made->whole);
+  post_listen(job->post, LETTER_OVERLAY, read_letter, made);
+  return encoder_try(&made->format);
+}
+
+/* Closes the encoder if `status` is an error. */
+static mfab_status_t check(overlay_t *overlay, mfab_status_t status) {
+  if (status < 0) {
+    encoder_close(overlay->encoder);
+    overlay->encoder = NULL;
+  }
+  return status;
+}
+
+mfab_status_t overlay_start(overlay_t *overlay) {
+  overlay->complete_us = now_us();
+  return check(overlay, encoder_open(&overlay->format, &overlay->encoder));
+}
+
+void overlay_close(overlay_t *overlay) {
+  if (!overlay)
+    return;
+  encoder_close(overlay->encoder);
+  for (int rank = 0; overlay->homes && rank < overlay->job->ranks; rank++)
+    while (overlay->homes[rank].oldest)
+      drop_oldest(&overlay->homes[rank]);
+  free(overlay->homes);
+  free(overlay->whole);
+  free(overlay->lit);
+  free(overlay->cells);
+  free(overlay->drawn_us);
+  free(overlay->letter);
+  free(overlay);
+}
+
+static pixel_t *cell_of(const overlay_t *overlay, uint32_t source) {
+  size_t index = source / (uint32_t)overlay->job->ranks;
+  return overlay->cells + index * overlay->mosaic.cell_width * overlay->mosaic.cell_height;
+}
+
+static picture_t view_of(const overlay_t *overlay, uint32_t source) {
+  return mosaic_view(&overlay->mosaic, cell_of(overlay, source), &overlay->job->cameras[source].facts);
+}
+
+static uint8_t state_of(overlay_t *overlay, uint32_t source, const mfab_frame_t *frame) {
+  const job_t *job = overlay->job;
+  double *drawn_us = &overlay->drawn_us[source / (uint32_t)job->ranks];
+  if (!job->options->live)
+    return frame->data ? SHOWN : ABSENT;
+  if (!frame->data)
+    return job->cameras[source].facts.health == HEALTH_OK ? UNCHANGED : ABSENT;
+  if (now_us() - *drawn_us < 0.5e6 / overlay->rate) /* no frame of the overlay would show it */
+    return UNCHANGED;
+  *drawn_us = now_us();
+  return SHOWN;
+}
+
+/* A letter goes even after an error, since rank 0 counts them. */
+mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
+                           const mfab_frame_t *frames) {
+  job_t *job = overlay->job;
+  uint32_t ranks = (uint32_t)job->ranks;
+  uint32_t count = sources_of(job, job->rank);
+  uint8_t *states = overlay->letter;
+  mfab_status_t status = MFAB_OK;
+  if (count == 0 || mfab_fabric_is_lost(job->fabric, 0) ||
+      (job->options->live && post_is_waiting(job->post, 0)))
+    return MFAB_OK;
+  for (uint32_t i = 0, source = (uint32_t)job->rank; i < count; i++, source += ranks) {
+    picture_t view = view_of(overlay, source);
+    states[i] = status < 0 ? ABSENT : state_of(overlay, source, &frames[i]);
+    if (states[i] == SHOWN)
+      status = shrinker_take(overlay->shrinker, source, &frames[i], &view);
+  }
+  for (uint32_t i = decision->count; i-- > 0;) { /* the best on top */
+    uint32_t source = tiles[i].source;
+    if (source % ranks != (uint32_t)job->rank || states[source / ranks] != SHOWN)
+      continue;
+    picture_t view = view_of(overlay, source);
+    mosaic_draw_tile(&view, &job->cameras[source].facts, tiles[i].rect, decision->choices[i].rank);
+  }
+  size_t bytes = count;
+  for (uint32_t i = 0, source = (uint32_t)job->rank; i < count; i++, source += ranks) {
+    picture_t view = view_of(overlay, source);
+    if (states[i] != SHOWN)
+      continue;
+    if (job->camera_count > 1)
+      mosaic_draw_source_number(&view, source);
+    mosaic_convert(&overlay->mosaic, cell_of(overlay, source), overlay->letter + bytes);
+    bytes += overlay->mosaic.cell_bytes;
+  }
+  mfab_status_t sent = post_send(job->post, 0, LETTER_OVERLAY, overlay->letter, bytes);
+  return sent < 0 ? sent : status;
+}
+
+static int count_homes(const job_t *job) {
+  return job->camera_count < (uint32_t)job->ranks ? (int)job->camera_count : job->ranks;
+}
+
+/* Applies the oldest round, if every home that lives has sent it. */
+static mfab_status_t join_round(overlay_t *overlay) {
+  const job_t *job = overlay->job;
+  for (int rank = 0; overlay->homes[0].oldest && rank < count_homes(job); rank++) {
+    if (overlay->homes[rank].oldest || mfab_fabric_is_lost(job->fabric, rank))
+      continue;
+    if (now_us() - overlay->complete_us < job->device_info.timeout_s * 1e6)
+      return MFAB_EMPTY;
+    return mfab_fail(MFAB_ERR_TIMEOUT,
+                     "timed out after %g s waiting for rank %d to send its part of the overlay",
+                     job->device_info.timeout_s, rank);
+  }
+  overlay->complete_us = now_us();
+  if (!overlay->homes[0].oldest)
+    return MFAB_EMPTY;
+  for (int rank = 0; rank < count_homes(job); rank++) {
+    home_t *home = &overlay->homes[rank];
+    apply(overlay, rank, home->oldest ? home->oldest->letter : NULL);
+    if (home->oldest)
+      drop_oldest(home);
+  }
+  return MFAB_OK;
+}
+
+/* An encoder that lags misses frames. */
+static bool is_due(overlay_t *overlay, double seconds) {
+  const job_t *job = overlay->job;
+  if (overlay->next_frame_at == 0 ? !overlay->fresh : seconds < overlay->next_frame_at)
+    return false;
+  bool restarts = overlay->next_frame_at == 0 || seconds - overlay->next_frame_at > MOST_LAG_SECONDS;
+  overlay->next_frame_at = (restarts ? seconds : overlay->next_frame_at) + 1 / overlay->rate;
+  for (int rank = 1; rank < count_homes(job); rank++)
+    if (mfab_fabric_is_lost(job->fabric, rank))
+      apply(overlay, rank, NULL);
+  return true;
+}
+
+mfab_status_t overlay_step(overlay_t *overlay, double seconds) {
+  bool live = overlay->job->options->live;
+  mfab_status_t status = MFAB_OK;
+  while (overlay->encoder && (status = encoder_step(overlay->encoder)) == MFAB_OK &&
+         (live ? is_due(overlay, seconds) : (status = join_round(overlay)) == MFAB_OK)) {
+    if (live || overlay->fresh)
+      encoder_give(overlay->encoder, overlay->whole);
+    overlay->fresh = false;
+  }
+  if (status == MFAB_FULL)
+    overlay->complete_us = now_us();
+  return check(overlay, status < 0 ? status : MFAB_OK);
+}
+
+uint32_t overlay_backlog(const overlay_t *overlay) {
+  return overlay->encoder ? overlay->homes[0].waiting : 0;
+}
+
+mfab_status_t overlay_finish(overlay_t *overlay) {
+  if (!overlay->encoder)
+    return MFAB_OK;
+  mfab_status_t status = encoder_step(overlay->encoder);
+  if (status == MFAB_OK && overlay->fresh)
+    encoder_give(overlay->encoder, overlay->whole);
+  if (status >= 0)
+    status = encoder_finish(overlay->encoder);
+  encoder_close(overlay->encoder);
+  overlay->encoder = NULL;
+  return status;
+}

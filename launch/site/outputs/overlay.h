@@ -1,0 +1,26 @@
+/* --overlay. Each home draws its sources' cells and posts them to rank 0, which joins and encodes them.
+ * A lossless run has a frame for each round. A live one has them by the clock, and never waits. */
+#ifndef MAILFAB_WATCH_OVERLAY_H
+#define MAILFAB_WATCH_OVERLAY_H
+
+#include "launch/site/outputs/picture.h"
+
+typedef struct overlay overlay_t;
+
+/* Touches no file. Close it after an error too; that takes NULL. */
+mfab_status_t overlay_open(job_t *job, shrinker_t *shrinker, overlay_t **overlay);
+void overlay_close(overlay_t *overlay);
+
+/* As watch_decision. */
+mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
+                           const mfab_frame_t *frames);
+
+/* The rest are for rank 0. After an error they do nothing. */
+mfab_status_t overlay_start(overlay_t *overlay);
+/* Encodes what has come, without waiting. */
+mfab_status_t overlay_step(overlay_t *overlay, double seconds);
+/* Rounds that rank 0 has drawn, and that are not yet encoded. */
+uint32_t overlay_backlog(const overlay_t *overlay);
+mfab_status_t overlay_finish(overlay_t *overlay);
+
+#endif

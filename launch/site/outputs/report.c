@@ -1,0 +1,122 @@
+/* The page's frame, and its headline figures. */
+#include "launch/site/outputs/report.h"
+#include "launch/site/outputs/words.h"
+
+#include <string.h>
+#include <time.h>
+
+static const char style[] = {
+#include "report_css.inc"
+};
+
+static void write_title(const totals_t *totals, output_t *to) {
+  const job_t *job = totals->job;
+  char date[64] = "";
+  struct tm parts;
+  time_t now = time(NULL);
+  if (!localtime_r(&now, &parts) || !strftime(date, sizeof date, "%Y-%m-%d %H:%M %Z", &parts))
+    *date = '\0';
+  output_print(to, "<header><p class=\"eyebrow\">mailfab run &middot; ");
+  output_print_text(to, date, SYNTAX_HTML);
+  output_print(to,
+               "</p>\n<h1>%s source%s on <span data-figure=\"ranks\">%d</span> rank%s, in "
+               "<span data-figure=\"seconds\">%s</span></h1>\n<p>",
+               count_words(job->camera_count).text, plural(job->camera_count), job->ranks,
+               plural((uint64_t)job->ranks), duration_words(totals->seconds).text);
+  output_print_text(to, job->device_info.name, SYNTAX_HTML);
+  output_print(to, " &middot; %s &middot; up to %s %s of %u&times;%u a round &middot; analyser <bdi>",
+               job->options->live ? "live" : "lossless", count_words(job->options->focus).text,
+               job->options->crop ? "crops" : "tiles", job->tile_width, job->tile_height);
+  output_print_text(to, job->options->analyser, SYNTAX_HTML);
+  output_print(to, "</bdi>%s</p></header>\n",
+               strcmp(job->options->analyser, "truth") == 0 ? " (simulated)" : "");
+}
+
+static void write_alerts(const totals_t *totals, const char *failure, output_t *to) {
+  const job_t *job = totals->job;
+  uint32_t lost = 0;
+  uint32_t troubled = 0;
+  for (int rank = 0; rank < job->ranks; rank++)
+    lost += job->lost[rank];
+  for (uint32_t id = 0; id < job->camera_count; id++)
+    troubled += totals->sources[id].outages > 0;
+  if (failure) {
+    output_print(to, "<p class=\"alert\">The run failed: <bdi>");
+    output_print_text(to, failure, SYNTAX_HTML);
+    output_print(to, "</bdi></p>\n");
+  }
+  if (job->interrupted)
+    output_print(to, "<p class=\"alert mild\">The run was stopped by a signal.</p>\n");
+  if (lost > 0)
+    output_print(to, "<p class=\"alert\">%u rank%s died during the run.</p>\n", lost, plural(lost));
+  if (troubled > 0)
+    output_print(to, "<p class=\"alert mild\">%u source%s stalled, froze or went down.</p>\n", troubled,
+                 plural(troubled));
+  if (totals->sum.work.wrong > 0)
+    output_print(
+        to, "<p class=\"alert\">%s tiles reached their worker with other bytes than they left with.</p>\n",
+        count_words(totals->sum.work.wrong).text);
+}
+
+static void begin_headline(const char *name, const char *figure, words_t value, output_t *to) {
+  output_print(to, "<div class=\"card\"><dt>%s</dt><dd><b", name);
+  if (figure)
+    output_print(to, " data-figure=\"%s\"", figure);
+  output_print(to, ">%s</b>", value.text);
+}
+
+static void write_headlines(const totals_t *totals, output_t *to) {
+  const mfab_telemetry_t *agreed = &totals->agreed;
+  const mfab_mailbox_telemetry_t *focus = &totals->mailboxes[MAILBOX_FOCUS];
+  double chosen = agreed->chosen > 0 ? (double)agreed->chosen : 1;
+  output_print(to, "<dl class=\"headlines\">\n");
+  begin_headline("Frames", "frames", count_words(totals->sum.frames), to);
+  output_print(to, "%s a second</dd></div>\n", amount_words(totals_rate(totals, totals->sum.frames)).text);
+  begin_headline("Tiles analysed", "focus.analysed", count_words(agreed->analysed), to);
+  output_print(to, "of <span data-figure=\"focus.chosen\">%s</span> chosen</dd></div>\n",
+               count_words(agreed->chosen).text);
+  begin_headline("Churn", NULL, share_words((double)agreed->churn / chosen), to);
+  output_print(to, "<span data-figure=\"focus.churn\">%s</span> new to the focus</dd></div>\n",
+               count_words(agreed->churn).text);
+  begin_headline("A tile's wait, p99", "mailboxes.focus.latency_us.p99",
+                 duration_words(focus->latency_p99_us / 1e6), to);
+  output_print(to, "median %s</dd></div>\n", duration_words(focus->latency_p50_us / 1e6).text);
+  if (totals->job->options->truth) {
+    const recall_t *recall = &totals->recall;
+    begin_headline("Recall of centres", "recall.centres", share_words(recall->centres), to);
+    output_print(to, "<span data-figure=\"recall.whole\">%s</span> of boxes whole</dd></div>\n",
+                 share_words(recall->whole).text);
+    output_print(to,
+                 "<div class=\"card\"><dt>Gain in insight</dt><dd><b><span "
+                 "data-figure=\"recall.gain\">%.1f</span>&times;</b>"
+                 "random gets <span data-figure=\"recall.random_centres\">%s</span></dd></div>\n",
+                 recall->gain, share_words(recall->random_centres).text);
+  }
+  output_print(to, "</dl>\n");
+}
+
+void report_write(const totals_t *totals, const gallery_t *gallery, const history_t *history,
+                  const char *failure, output_t *to) {
+  output_print(
+      to,
+      "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+      "<meta http-equiv=\"Content-Security-Policy\" "
+      "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">\n"
+      "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+      "<link rel=\"icon\" href=\"data:,\"><title>mailfab run</title>\n<style>\n%.*s</style></head>\n<body>\n",
+      (int)sizeof style, style);
+  write_title(totals, to);
+  output_print(to, "<main>\n");
+  write_alerts(totals, failure, to);
+  write_headlines(totals, to);
+  report_write_sources(totals, gallery, to);
+  report_write_ranks(totals, history, to);
+  report_write_links(totals, history, to);
+  report_write_mailboxes(totals, to);
+  report_write_drops(totals, history, to);
+  output_print(to, "</main><footer>mailfab %s &middot; trust in the observers:", mfab_version());
+  for (uint32_t id = 0; id < MFAB_VISION_OBSERVERS; id++)
+    output_print(to, "%s %s <span data-figure=\"observers.%u.trust\">%.2f</span>", id ? "," : "",
+                 mfab_vision_observer_name(id), id, totals->agreed.observer_trust[id]);
+  output_print(to, "</footer></body></html>\n");
+}

@@ -1,0 +1,152 @@
+/* The report's heat maps. */
+#include "launch/site/outputs/report.h"
+#include "launch/site/outputs/words.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { LEVELS = 33, LEGEND_STOPS = 8 };
+
+typedef struct ramp {
+  pixel_t colours[LEVELS];
+  uint8_t opacities[LEVELS];
+  float peak; /* the share at the last level */
+} ramp_t;
+
+typedef struct map {
+  float shares[HEAT_MOST_SIDE * HEAT_MOST_SIDE];
+  uint8_t levels[HEAT_MOST_SIDE * HEAT_MOST_SIDE];
+} map_t;
+
+/* From a faint violet to a strong yellow, ever lighter, so that it reads without its hues too. */
+static void fill_ramp(ramp_t *ramp) {
+  static const float stops[][4] = {
+      {70, 30, 160, 0}, {140, 36, 170, 100}, {228, 58, 100, 140}, {252, 146, 40, 160}, {255, 240, 100, 175}};
+  enum { EACH = (LEVELS - 1) / 4 };
+  for (int level = 0; level < LEVELS; level++) {
+    int stop = level == LEVELS - 1 ? 3 : level / EACH;
+    float part = (float)(level - stop * EACH) / EACH;
+    uint8_t mixed[4];
+    for (int i = 0; i < 4; i++)
+      mixed[i] = (uint8_t)(stops[stop][i] + (stops[stop + 1][i] - stops[stop][i]) * part);
+    ramp->colours[level] = (pixel_t){mixed[0], mixed[1], mixed[2]};
+    ramp->opacities[level] = mixed[3];
+  }
+}
+
+static void write_base64(image_t image, output_t *to) {
+  static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  for (size_t at = 0; image.data && at < image.bytes; at += 3) {
+    size_t left = image.bytes - at;
+    uint32_t bits = (uint32_t)image.data[at] << 16 | (left > 1 ? (uint32_t)image.data[at + 1] << 8 : 0) |
+                    (left > 2 ? image.data[at + 2] : 0);
+    output_print(to, "%c%c%c%c", digits[bits >> 18], digits[bits >> 12 & 63],
+                 left > 1 ? digits[bits >> 6 & 63] : '=', left > 2 ? digits[bits & 63] : '=');
+  }
+}
+
+static void write_image(const char *name, const char *type, image_t image, uint32_t width, uint32_t height,
+                        output_t *to) {
+  output_print(to,
+               "<image class=\"%s\" width=\"%u\" height=\"%u\" preserveAspectRatio=\"none\" "
+               "href=\"data:image/%s;base64,",
+               name, width, height, type);
+  write_base64(image, to);
+  output_print(to, "\"/>\n");
+}
+
+/* The levels go by the square root, so that a place that was chosen now and then still shows. */
+static void write_heat(const heat_t *heat, const ramp_t *ramp, map_t *map, output_t *to) {
+  for (uint32_t i = 0; i < heat->columns * heat->rows; i++)
+    map->levels[i] =
+        map->shares[i] > 0 ? (uint8_t)fmaxf(1, roundf(sqrtf(map->shares[i] / ramp->peak) * (LEVELS - 1))) : 0;
+  image_t png = png_encode(map->levels, heat->columns, heat->rows,
+                           &(palette_t){ramp->colours, ramp->opacities, LEVELS});
+  to->out_of_memory |= !png.data;
+  write_image("heat", "png", png, heat->columns * heat->cell, heat->rows * heat->cell, to);
+  free(png.data);
+}
+
+static void write_caption(const totals_t *totals, uint32_t id, output_t *to) {
+  const camera_facts_t *facts = &totals->sources[id];
+  const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
+  const char *health = totals_health(totals, id);
+  output_print(to, "<figcaption><h3><span class=\"number\">%u</span><bdi data-figure=\"sources.%u.name\">",
+               id, id);
+  output_print_text(to, totals->names[id], SYNTAX_HTML);
+  output_print(
+      to,
+      "</bdi></h3>\n<p><span class=\"state %s\" data-figure=\"sources.%u.health\">%s</span> "
+      "<span>%u&times;%u</span> <span><span data-figure=\"sources.%u.frames\">%s</span> frame%s</span>",
+      health, id, health, facts->width, facts->height, id, count_words(facts->frames).text,
+      plural(facts->frames));
+  if (facts->dropped > 0)
+    output_print(to, " <em><span data-figure=\"sources.%u.dropped\">%s</span> dropped</em>", id,
+                 count_words(facts->dropped).text);
+  if (facts->outages > 0)
+    output_print(to, " <em><span data-figure=\"sources.%u.outages\">%s</span> outage%s</em>", id,
+                 count_words(facts->outages).text, plural(facts->outages));
+  output_print(to,
+               "</p>\n<div class=\"meter\"><i style=\"width:%.1f%%\"></i></div>\n"
+               "<p><span><b data-figure=\"sources.%u.share\">%s</b> of the focus</span> "
+               "<span><span data-figure=\"sources.%u.chosen\">%s</span> tile%s</span> "
+               "<span>trust <span data-figure=\"sources.%u.trust\">%.2f</span></span></p></figcaption>",
+               agreed->share * 100, id, share_words(agreed->share).text, id, count_words(agreed->chosen).text,
+               plural(agreed->chosen), id, agreed->trust);
+}
+
+static void write_legend(const ramp_t *ramp, output_t *to) {
+  output_print(
+      to,
+      "<div class=\"controls\"><label><input type=\"checkbox\" id=\"show-heat\" checked> Heat map</label>\n"
+      "<div class=\"scale\"><div style=\"background:linear-gradient(90deg");
+  for (int level = 0; level < LEVELS; level += LEVELS / LEGEND_STOPS)
+    output_print(to, ",#%02x%02x%02x%02x", ramp->colours[level].red, ramp->colours[level].green,
+                 ramp->colours[level].blue, ramp->opacities[level]);
+  output_print(
+      to, "),#555\"></div><p><span>0%%</span><span>%s</span><span id=\"peak\">%s</span></p></div></div>\n",
+      share_words(ramp->peak / 4).text, share_words(ramp->peak).text);
+}
+
+void report_write_sources(const totals_t *totals, const gallery_t *gallery, output_t *to) {
+  ramp_t ramp = {0};
+  map_t *map = calloc(1, sizeof *map);
+  to->out_of_memory |= !map;
+  if (!map)
+    return;
+  fill_ramp(&ramp);
+  for (uint32_t id = 0; id < gallery->count; id++) {
+    gallery_shares(gallery, id, &totals->sources[id], map->shares);
+    for (uint32_t i = 0; i < gallery->exhibits[id].heat.columns * gallery->exhibits[id].heat.rows; i++)
+      ramp.peak = fmaxf(ramp.peak, map->shares[i]);
+  }
+  output_print(to, "<section id=\"sources\"><div class=\"heading\"><div><h2>Where the focus went</h2>\n"
+                   "<p>Colour shows the part of a source's frames in which each place was chosen.");
+  if (totals->job->options->crop)
+    output_print(to, " Where crops overlap, each counts.");
+  if (gallery->count < totals->job->camera_count)
+    output_print(to, " These are the first %u sources; the summary has them all.", gallery->count);
+  output_print(to, "</p></div>\n");
+  write_legend(&ramp, to);
+  output_print(to, "</div>\n<div class=\"gallery %s\">\n",
+               gallery->count == 1    ? "one"
+               : gallery->count <= 4  ? "few"
+               : gallery->count <= 16 ? "some"
+                                      : "many");
+  for (uint32_t id = 0; id < gallery->count; id++) {
+    const camera_facts_t *facts = &totals->sources[id];
+    output_print(to,
+                 "<figure class=\"card source\"><div class=\"view\"><svg viewBox=\"0 0 %u %u\" role=\"img\" "
+                 "aria-label=\"The focus on source %u\"><svg width=\"%u\" height=\"%u\">\n",
+                 facts->width, facts->height, id, facts->width, facts->height);
+    if (gallery_picture(gallery, id).data)
+      write_image("picture", "jpeg", gallery_picture(gallery, id), facts->width, facts->height, to);
+    gallery_shares(gallery, id, facts, map->shares);
+    write_heat(&gallery->exhibits[id].heat, &ramp, map, to);
+    output_print(to, "</svg></svg></div>\n");
+    write_caption(totals, id, to);
+    output_print(to, "</figure>\n");
+  }
+  output_print(to, "</div></section>\n");
+  free(map);
+}

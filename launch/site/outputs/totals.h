@@ -1,0 +1,71 @@
+/* The figures of the whole job, from which the summary, the metrics and the report are all written. */
+#ifndef MAILFAB_WATCH_TOTALS_H
+#define MAILFAB_WATCH_TOTALS_H
+
+#include "launch/site/job.h"
+
+typedef enum mailbox_class { MAILBOX_PERIPHERAL, MAILBOX_FOCUS, MAILBOX_CLASSES } mailbox_class_t;
+
+typedef struct rank_totals {
+  work_totals_t work;
+  mfab_telemetry_t telemetry; /* without its lists; all zeros for a rank that is lost or not yet heard */
+} rank_totals_t;
+
+typedef struct recall {
+  uint64_t boxes;
+  double centres;
+  double whole;
+  double random_centres;
+  double gain;
+} recall_t;
+
+typedef struct totals {
+  job_t *job;
+  rank_totals_t *ranks;
+  camera_facts_t *sources;
+  char **names;     /* fit to show */
+  double *heard_at; /* the second of the run at which each rank last gave its totals */
+  double seconds;
+
+  /* These two are set at the end. */
+  bool final;
+  recall_t recall;
+
+  /* The rest are set by totals_add_up. */
+  mfab_telemetry_t agreed;                             /* for the rounds' figures and the two lists */
+  mfab_mailbox_telemetry_t mailboxes[MAILBOX_CLASSES]; /* sums, with the highest of the ranks' latencies */
+  struct sums {
+    work_totals_t work;
+    uint64_t frames;
+    uint64_t dropped_frames;
+    uint64_t dropped_records;
+    uint64_t carried;
+    uint64_t ignored;
+    uint64_t bytes_zero_copy;
+    uint64_t bytes_device_copy;
+    uint64_t bytes_through_host;
+    double gpu_share;
+  } sum;
+} totals_t;
+
+/* Close it after an error too. */
+mfab_status_t totals_open(totals_t *totals, job_t *job);
+void totals_close(totals_t *totals);
+
+/* While running: posts this rank's part to `writer`. */
+mfab_status_t totals_send(const totals_t *totals, int writer);
+/* Collective, at the end: every rank's part. */
+mfab_status_t totals_gather(totals_t *totals);
+mfab_status_t totals_add_up(totals_t *totals);
+
+recall_t recall_score(const job_t *job);
+
+const char *mailbox_name(mailbox_class_t mailbox);
+const mfab_mailbox_telemetry_t *mailbox_of(const rank_totals_t *rank, mailbox_class_t mailbox);
+double totals_rate(const totals_t *totals, uint64_t count);
+bool totals_source_is_lost(const totals_t *totals, uint32_t source);
+/* A health's name, or "lost". */
+const char *totals_health(const totals_t *totals, uint32_t source);
+mfab_link_kind_t totals_link(const totals_t *totals, int from, int to);
+
+#endif

@@ -1,0 +1,15 @@
+/* A peer's memory, mapped so that mfab_memory_hold can keep it. Call within the device's scope. */
+#ifndef MFAB_LOCAL_MEMORY_H
+#define MFAB_LOCAL_MEMORY_H
+
+#include "local/device/backend.h"
+
+/* MFAB_EMPTY when the backend cannot map it. */
+mfab_status_t mfab_memory_map(mfab_device_t *device, const mfab_share_t *share, void **memory);
+/* Takes what the last gave, or NULL. */
+mfab_status_t mfab_memory_unmap(mfab_device_t *device, void *memory);
+
+/* Frees the device once it is closed and nothing of it is held. */
+void mfab_device_drop(mfab_device_t *device);
+
+#endif

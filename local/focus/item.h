@@ -1,0 +1,22 @@
+/* The checks on an item, and its refusal, for every call that takes one. */
+#ifndef MFAB_LOCAL_ITEM_H
+#define MFAB_LOCAL_ITEM_H
+
+#include "local/device/pool_holds.h"
+
+#include <mailfab/ftm.h>
+
+/* Checks an item's fields and tensor. It does not look at where the memory is. */
+mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent);
+/* The same, and finds its pool block. */
+mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mfab_extent_t *extent,
+                              mfab_block_t *block);
+/* Refuses memory that this device's kernels cannot read. Call within the device's scope. */
+mfab_status_t mfab_item_check_location(mfab_device_t *device, const mfab_item_t *item);
+/* All three. */
+mfab_status_t mfab_item_check_all(mfab_device_t *device, const mfab_item_t *item, mfab_block_t *block);
+
+/* Tells the owner of the items that were not taken, and returns MFAB_OK or MFAB_FULL. */
+mfab_status_t mfab_refuse_rest(const mfab_item_t *items, uint32_t count, uint32_t taken, mfab_owner_t owner);
+
+#endif

@@ -1,0 +1,25 @@
+add_library(analyser_flash MODULE analyser_flash.c)
+target_link_libraries(analyser_flash PRIVATE mailfab)
+set_target_properties(analyser_flash PROPERTIES PREFIX "")
+
+function(mailfab_watch_test name)
+  foreach(backend ${ARGN})
+    mailfab_test(watch_${name}.${backend} "${backend};command" env PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/launch/command
+                 ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py ${backend})
+  endforeach()
+endfunction()
+
+mailfab_watch_test(figures cpu cuda)
+mailfab_watch_test(overlay cpu cuda)
+mailfab_watch_test(report cpu cuda)
+mailfab_watch_test(deaths cpu cuda)
+mailfab_watch_test(outputs cpu)
+mailfab_watch_test(progress cpu)
+mailfab_watch_test(prometheus cpu)
+mailfab_watch_test(ffmpeg cpu)
+mailfab_watch_test(browser cpu)
+set_property(TEST watch_deaths.cpu APPEND PROPERTY LABELS deaths)
+
+set(watch ${PROJECT_SOURCE_DIR}/launch/site/outputs)
+mailfab_suite(watch_history SOURCES history.c ${watch}/history.c ${watch}/words.c)
+target_include_directories(test_watch_history PRIVATE $<TARGET_PROPERTY:mailfab,INTERFACE_INCLUDE_DIRECTORIES>)

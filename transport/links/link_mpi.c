@@ -1,0 +1,204 @@
+/* The mpi link. A GPU rank's parcels pass through pinned memory, since MPI may not know CUDA. */
+#include "transport/fifo.h"
+#include "transport/group/group_state.h"
+#include "transport/group/launcher.h"
+#include "transport/links/mesh.h"
+
+#include <stdlib.h>
+
+#define PIECE_BYTES ((uint64_t)1 << 30) /* MPI counts in ints */
+
+enum { PACKS_BELOW = 128 << 10 };
+
+typedef struct piece {
+  MPI_Request request;
+  mfab_range_t range;
+  bool ends_parcel;
+} piece_t;
+
+typedef struct peer {
+  mfab_fifo_t sends;
+  mfab_fifo_t receives;
+  uint64_t received;  /* parcels */
+  uint64_t uploading; /* those that land when the event is reached */
+} peer_t;
+
+typedef struct mfab_mpi_state {
+  unsigned char *memory;
+  peer_t *peers;
+  size_t pieces;
+  mfab_event_t uploaded;
+  bool unmarked; /* parcels were received since the event was recorded */
+  bool marked;
+} state_t;
+
+static unsigned char *landing_place(const mfab_mesh_t *mesh, const mfab_link_t *link) {
+  return mfab_device_is_gpu(mesh->device) ? link->outgoing + mesh->kernel_lane.offset : link->incoming;
+}
+
+static mfab_status_t open_links(mfab_mesh_t *mesh) {
+  bool on_gpu = mfab_device_is_gpu(mesh->device);
+  state_t *state = mesh->mpi = calloc(1, sizeof *state);
+  if (!state || !(state->peers = calloc((size_t)mesh->size, sizeof *state->peers)))
+    return mfab_fail_memory("the mpi links");
+  for (int peer = 0; peer < mesh->size; peer++) {
+    state->peers[peer].sends = state->peers[peer].receives = MFAB_FIFO_OF(piece_t);
+    if (mesh->links[peer].kind == MFAB_LINK_MPI) {
+      mesh->links[peer].ships_in_place = !on_gpu;
+      mesh->links[peer].packs_below = on_gpu ? 0 : PACKS_BELOW;
+      mesh->links[peer].through_host = true;
+    }
+  }
+  mfab_status_t status = mfab_event_create(mesh->device, &state->uploaded);
+  return status < 0
+             ? status
+             : mfab_mesh_give_outgoing(mesh, MFAB_LINK_MPI, MFAB_MEMORY_PINNED, on_gpu, &state->memory);
+}
+
+/* Sends that the peer has answered are done, and only need freeing. Receives remain only after a failure. */
+static mfab_status_t abandon_all(mfab_mesh_t *mesh, int peer, mfab_fifo_t *pieces, bool cancel) {
+  mfab_status_t status = MFAB_OK;
+  for (size_t i = 0; i < pieces->count; i++) {
+    piece_t *piece = mfab_fifo_at(pieces, i);
+    int done = 0;
+    if (cancel)
+      status = mfab_first_error(status, MFAB_MPI_WITH(mesh->group, peer, MPI_Cancel, &piece->request));
+    status = mfab_first_error(
+        status, MFAB_MPI_WITH(mesh->group, peer, MPI_Test, &piece->request, &done, MPI_STATUS_IGNORE));
+    if (piece->request == MPI_REQUEST_NULL)
+      mesh->mpi->pieces--;
+    else
+      status = mfab_first_error(status, MFAB_MPI(MPI_Request_free, &piece->request));
+  }
+  mfab_fifo_free(pieces);
+  return status;
+}
+
+static mfab_status_t forget(mfab_mesh_t *mesh, mfab_link_t *link) {
+  peer_t *peer = &mesh->mpi->peers[link->peer];
+  mfab_status_t status = abandon_all(mesh, link->peer, &peer->sends, false);
+  return mfab_first_error(status, abandon_all(mesh, link->peer, &peer->receives, true));
+}
+
+static mfab_status_t close_links(mfab_mesh_t *mesh) {
+  state_t *state = mesh->mpi;
+  if (!state)
+    return MFAB_OK;
+  mfab_status_t status = mfab_event_destroy(mesh->device, state->uploaded);
+  for (int peer = 0; state->peers && peer < mesh->size; peer++)
+    status = mfab_first_error(status, forget(mesh, &mesh->links[peer]));
+  /* A transfer that has begun cannot be cancelled, and goes on whenever the caller next uses MPI. */
+  bool unfinished = state->pieces > 0 && mfab_group_health(mesh->group) < 0;
+  mesh->windows_in_use = unfinished && !mfab_device_is_gpu(mesh->device);
+  if (!unfinished)
+    status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, state->memory));
+  free(state->peers);
+  free(state);
+  mesh->mpi = NULL;
+  return status;
+}
+
+static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, unsigned char *base,
+                           mfab_range_t parcel) {
+  mfab_fifo_t *pieces = sends ? &mesh->mpi->peers[peer].sends : &mesh->mpi->peers[peer].receives;
+  MPI_Comm comm = mesh->group->comm;
+  mfab_status_t status = mfab_fifo_reserve(pieces, parcel.bytes / PIECE_BYTES + 1);
+  for (uint64_t done = 0; status >= 0 && done < parcel.bytes; done += PIECE_BYTES) {
+    bool last = parcel.bytes - done <= PIECE_BYTES;
+    piece_t piece = {.range = {parcel.offset + done, last ? parcel.bytes - done : PIECE_BYTES},
+                     .ends_parcel = last};
+    unsigned char *at = base + piece.range.offset;
+    int bytes = (int)piece.range.bytes;
+    status = sends ? MFAB_MPI_WITH(mesh->group, peer, MPI_Isend, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL,
+                                   comm, &piece.request)
+                   : MFAB_MPI_WITH(mesh->group, peer, MPI_Irecv, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL,
+                                   comm, &piece.request);
+    if (status == MFAB_OK && (status = mfab_fifo_push(pieces, &piece)) >= 0)
+      mesh->mpi->pieces++;
+  }
+  return status < 0 ? status : MFAB_OK;
+}
+
+static mfab_status_t ship(mfab_mesh_t *mesh, mfab_link_t *link, const void *from, uint64_t bytes) {
+  return start(mesh, link->peer, true, (unsigned char *)from, (mfab_range_t){0, bytes});
+}
+
+static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t parcel) {
+  return start(mesh, link->peer, false, landing_place(mesh, link), parcel);
+}
+
+/* MFAB_OK if the oldest piece was done, and is now in `*piece`. */
+static mfab_status_t take_done(mfab_mesh_t *mesh, int peer, mfab_fifo_t *pieces, piece_t *piece,
+                               MPI_Status *facts) {
+  piece_t *oldest = mfab_fifo_front(pieces);
+  int done = 0;
+  mfab_status_t status =
+      oldest ? MFAB_MPI_WITH(mesh->group, peer, MPI_Test, &oldest->request, &done, facts) : MFAB_OK;
+  if (oldest && (done || status != MFAB_OK)) {
+    *piece = *oldest;
+    mfab_fifo_drop(pieces, 1);
+    mesh->mpi->pieces--;
+    return status;
+  }
+  return MFAB_EMPTY;
+}
+
+static mfab_status_t receive(mfab_mesh_t *mesh, mfab_link_t *link) {
+  peer_t *peer = &mesh->mpi->peers[link->peer];
+  piece_t piece = {0};
+  MPI_Status facts;
+  mfab_status_t status;
+  while ((status = take_done(mesh, link->peer, &peer->receives, &piece, &facts)) == MFAB_OK) {
+    int bytes = 0;
+    if ((status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes)) < 0)
+      return status;
+    if ((uint64_t)bytes != piece.range.bytes)
+      return mfab_fail_malformed(link->peer, "a parcel is shorter than it announced");
+    if (mfab_device_is_gpu(mesh->device) &&
+        (status = mesh->device->ops.copy(link->incoming + piece.range.offset,
+                                         landing_place(mesh, link) + piece.range.offset, piece.range.bytes,
+                                         mesh->focus_stream)) < 0)
+      return status;
+    peer->received += piece.ends_parcel;
+    mesh->mpi->unmarked = true;
+  }
+  return status < 0 ? mfab_fail(status, "receiving from rank %d: %s", link->peer, mfab_last_error())
+                    : MFAB_OK;
+}
+
+static mfab_status_t land_uploads(mfab_mesh_t *mesh) {
+  state_t *state = mesh->mpi;
+  mfab_status_t status = MFAB_OK;
+  if (state->unmarked && !state->marked) {
+    for (int peer = 0; peer < mesh->size; peer++)
+      state->peers[peer].uploading = state->peers[peer].received;
+    status = mesh->device->ops.event_record(state->uploaded, mesh->focus_stream);
+    state->unmarked = false;
+    state->marked = true;
+  }
+  if (status < 0 || !state->marked || (status = mesh->device->ops.event_query(state->uploaded)) != MFAB_OK)
+    return status;
+  state->marked = false;
+  for (int peer = 0; peer < mesh->size; peer++)
+    if (mesh->links[peer].kind == MFAB_LINK_MPI && !mesh->links[peer].lost)
+      mesh->links[peer].landed = state->peers[peer].uploading;
+  return MFAB_OK;
+}
+
+static mfab_status_t progress(mfab_mesh_t *mesh) {
+  state_t *state = mesh->mpi;
+  size_t pieces = state->pieces;
+  mfab_status_t status = MFAB_OK;
+  for (int peer = 0; status >= 0 && state->pieces > 0 && peer < mesh->size; peer++) {
+    piece_t piece;
+    do
+      status = take_done(mesh, peer, &state->peers[peer].sends, &piece, MPI_STATUS_IGNORE);
+    while (status == MFAB_OK);
+    if (status >= 0 && !mesh->group->members[peer].unreachable)
+      status = receive(mesh, &mesh->links[peer]);
+  }
+  mesh->group->movements += pieces - state->pieces;
+  return status < 0 ? status : land_uploads(mesh);
+}
+
+const mfab_link_ops_t mfab_link_mpi = {open_links, close_links, ship, expect, progress, forget};

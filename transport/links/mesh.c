@@ -1,0 +1,177 @@
+#include "transport/links/mesh.h"
+#include "local/error.h"
+#include "transport/topology/placement.h"
+
+#include <mailfab/detail/lane_end.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+static const mfab_link_ops_t *const ops_of_kind[] = {[MFAB_LINK_SELF] = &mfab_link_mapped,
+                                                     [MFAB_LINK_P2P] = &mfab_link_mapped,
+                                                     [MFAB_LINK_SHM] = &mfab_link_mapped,
+                                                     [MFAB_LINK_NCCL] = &mfab_link_nccl,
+                                                     [MFAB_LINK_MPI] = &mfab_link_mpi};
+
+static mfab_range_t next_part(size_t *used, uint64_t bytes) {
+  mfab_range_t part = {*used, (bytes + 255) & ~(uint64_t)255};
+  *used += part.bytes;
+  return part;
+}
+
+static void lay_out_window(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
+  bool has_peers = mesh->size > 1;
+  bool any_gpu = false;
+  for (int rank = 0; rank < mesh->size; rank++)
+    any_gpu |= mesh->topology->ranks[rank].backend == MFAB_BACKEND_CUDA;
+  size_t used = MFAB_PROOF_BYTES;
+  mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, options->lane_bytes);
+  mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, has_peers ? options->lane_bytes : 0);
+  mesh->flows[MFAB_FLOW_TENSORS] = next_part(&used, has_peers ? options->staging_bytes : 0);
+  mesh->kernel_lane =
+      next_part(&used, has_peers && any_gpu ? sizeof(mfab_lane_end_t) + options->lane_bytes : 0);
+  mesh->window_bytes = used;
+}
+
+static mfab_status_t allocate(mfab_mesh_t *mesh) {
+  mfab_device_t *device = mesh->device;
+  mesh->links = calloc((size_t)mesh->size, sizeof *mesh->links);
+  if (!mesh->links)
+    return mfab_fail_memory("the links");
+  mfab_status_t status = mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &mesh->peripheral_stream);
+  if (status < 0 || (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &mesh->focus_stream)) < 0)
+    return status;
+  status = mfab_memory_alloc(device, MFAB_MEMORY_SHAREABLE, mesh->window_bytes * (size_t)mesh->size,
+                             (void **)&mesh->windows);
+  if (status < 0)
+    return mfab_fail(status, "%s; lower MAILFAB_STAGING_BYTES or MAILFAB_LANE_BYTES", mfab_last_error());
+  for (int peer = 0; peer < mesh->size; peer++) {
+    mfab_link_t *link = &mesh->links[peer];
+    link->peer = peer;
+    link->incoming = mesh->windows + (size_t)peer * mesh->window_bytes;
+    for (int flow = 0; flow < MFAB_FLOWS; flow++)
+      link->arenas[flow].space = mesh->flows[flow];
+  }
+  return MFAB_OK;
+}
+
+/* NCCL is slow to load, so only a rank that would use it finds out whether it can. */
+static mfab_status_t look_for_nccl(mfab_mesh_t *mesh) {
+  mfab_topology_t *topology = mesh->topology;
+  bool asked = topology->wanted == MFAB_LINK_NCCL && mfab_device_is_gpu(mesh->device);
+  mfab_status_t loaded =
+      asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL) ? mfab_nccl_load() : MFAB_OK;
+  topology->ranks[mesh->rank].lacks_nccl = loaded < 0;
+  if (loaded < 0 && asked)
+    loaded = mfab_fail(loaded, "the nccl transport cannot be had: %s", mfab_last_error());
+  mfab_status_t status = mfab_group_agree(mesh->group, asked ? loaded : MFAB_OK, "to load NCCL");
+  return status < 0 ? status : mfab_topology_exchange(topology, mesh->group);
+}
+
+mfab_status_t mfab_nccl_share_id(mfab_mesh_t *mesh, mfab_status_t status, int root, char *id) {
+  char *all = calloc((size_t)mesh->size, MFAB_NCCL_ID_BYTES);
+  if (!all)
+    return mfab_group_abort(mesh->group, mfab_fail_memory("NCCL's id"));
+  if ((status = mfab_group_agree(mesh->group, status, "to prepare NCCL")) >= 0 &&
+      (status = mfab_group_allgather(mesh->group, id, MFAB_NCCL_ID_BYTES, all, "to share NCCL's id")) >= 0)
+    memcpy(id, all + (size_t)root * MFAB_NCCL_ID_BYTES, MFAB_NCCL_ID_BYTES);
+  free(all);
+  return status;
+}
+
+static bool any_pair_has(const mfab_topology_t *topology, mfab_link_kind_t kind) {
+  for (int rank = 0; rank < topology->size; rank++)
+    if (mfab_has_link(topology, rank, kind))
+      return true;
+  return false;
+}
+
+static mfab_status_t connect_links(mfab_mesh_t *mesh) {
+  for (int peer = 0; peer < mesh->size; peer++) {
+    mesh->links[peer].kind = mfab_choose_link(mesh->topology, mesh->rank, peer).kind;
+    mesh->links[peer].ops = ops_of_kind[mesh->links[peer].kind];
+  }
+  static const mfab_link_kind_t kinds[] = {MFAB_LINK_SELF, MFAB_LINK_NCCL, MFAB_LINK_MPI};
+  mfab_status_t status = MFAB_OK;
+  for (size_t i = 0; status >= 0 && i < sizeof kinds / sizeof *kinds; i++)
+    if (any_pair_has(mesh->topology, kinds[i]))
+      status = mfab_group_agree(mesh->group, ops_of_kind[kinds[i]]->open(mesh), "to open its links");
+  return status;
+}
+
+mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_topology_t *topology,
+                             const mfab_mesh_options_t *options, mfab_mesh_t **mesh) {
+  mfab_mesh_t *made = *mesh = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_group_abort(group, mfab_fail_memory("the links"));
+  *made = (mfab_mesh_t){.group = group,
+                        .device = device,
+                        .topology = topology,
+                        .rank = mfab_group_rank(group),
+                        .size = mfab_group_size(group)};
+  topology->wanted = options->wanted;
+  lay_out_window(made, options);
+  mfab_status_t status = mfab_group_agree(group, allocate(made), "to allocate its windows");
+  if (status < 0 || (status = mfab_prove_mappings(made)) < 0 || (status = look_for_nccl(made)) < 0 ||
+      (status = mfab_require_links(topology)) < 0 || (status = connect_links(made)) < 0)
+    return status;
+  return mfab_prove_packed_links(made);
+}
+
+mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,
+                                      size_t extra_windows, unsigned char **memory) {
+  /* A kernel lane is for p2p only, and lies last. */
+  size_t stride = mesh->kernel_lane.offset * (1 + extra_windows);
+  size_t links = 0;
+  for (int peer = 0; peer < mesh->size; peer++)
+    links += mesh->links[peer].kind == kind;
+  mfab_status_t status =
+      links > 0 ? mfab_memory_alloc(mesh->device, where, links * stride, (void **)memory) : MFAB_OK;
+  for (int peer = 0; status >= 0 && peer < mesh->size; peer++)
+    if (mesh->links[peer].kind == kind)
+      mesh->links[peer].outgoing = *memory + --links * stride;
+  return status;
+}
+
+mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh) {
+  mfab_status_t status = mfab_link_nccl.close(mesh);
+  status = mfab_first_error(status, mfab_link_mpi.close(mesh));
+  if (mesh->focus_stream) { /* our kernels may still be writing to a peer */
+    status = mfab_first_error(status, mfab_stream_drain(mesh->device, mesh->peripheral_stream));
+    status = mfab_first_error(status, mfab_stream_drain(mesh->device, mesh->focus_stream));
+  }
+  return mfab_first_error(status, mfab_link_mapped.close(mesh));
+}
+
+mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh) {
+  mfab_status_t status =
+      mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE, mesh->windows_in_use ? NULL : mesh->windows);
+  status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->peripheral_stream));
+  status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->focus_stream));
+  for (int peer = 0; mesh->links && peer < mesh->size; peer++)
+    for (int flow = 0; flow < MFAB_FLOWS; flow++)
+      mfab_arena_free(&mesh->links[peer].arenas[flow]);
+  free(mesh->links);
+  free(mesh);
+  return status;
+}
+
+mfab_status_t mfab_mesh_progress(mfab_mesh_t *mesh) {
+  mfab_status_t status = mesh->nccl ? mfab_link_nccl.progress(mesh) : MFAB_OK;
+  return status >= 0 && mesh->mpi ? mfab_link_mpi.progress(mesh) : status;
+}
+
+mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer) {
+  mfab_link_t *link = &mesh->links[peer];
+  link->lost = true;
+  mfab_status_t status = mesh->nccl ? mfab_link_nccl.forget(mesh, link) : MFAB_OK;
+  return status >= 0 && mesh->mpi ? mfab_link_mpi.forget(mesh, link) : status;
+}
+
+mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,
+                               uint64_t *ticket) {
+  if (parcel.bytes == 0 || parcel.offset % 16 != 0 || !mfab_range_holds(mesh->flows[flow], parcel))
+    return mfab_fail_malformed(link->peer, "a parcel lies outside its window");
+  *ticket = ++link->expected;
+  return link->ops->expect(mesh, link, parcel);
+}

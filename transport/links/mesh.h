@@ -1,0 +1,119 @@
+/* The links from this rank to every rank.
+ *
+ * Each rank keeps a window of device memory for each peer. The sender owns the room in it: it writes a
+ * parcel at `outgoing + offset`, ships it, and announces it in a message. The receiver expects it, and
+ * reads it at `incoming + offset` once it has landed. Where the window is mapped, the write is all it takes.
+ * Calls run within the device's scope. */
+#ifndef MFAB_TRANSPORT_MESH_H
+#define MFAB_TRANSPORT_MESH_H
+
+#include "local/device/backend.h"
+#include "transport/group/group.h"
+#include "transport/links/arena.h"
+#include "transport/topology/topology.h"
+
+typedef struct mfab_link mfab_link_t;
+typedef struct mfab_mesh mfab_mesh_t;
+
+/* Each flow has its own space at every peer, so that none can hold up another. */
+typedef enum mfab_flow { MFAB_FLOW_RECORDS, MFAB_FLOW_SIGNALS, MFAB_FLOW_TENSORS, MFAB_FLOWS } mfab_flow_t;
+
+/* What a kind of link does. Parcels land in the order in which they were shipped. */
+typedef struct mfab_link_ops {
+  /* Collective over all ranks, if any pair has this kind. Sets `outgoing` for its links. */
+  mfab_status_t (*open)(mfab_mesh_t *mesh);
+  mfab_status_t (*close)(mfab_mesh_t *mesh);
+  /* `from` is complete, and stays as it is until the peer has answered. */
+  mfab_status_t (*ship)(mfab_mesh_t *mesh, mfab_link_t *link, const void *from, uint64_t bytes);
+  mfab_status_t (*expect)(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t parcel);
+  /* Advances `landed`. */
+  mfab_status_t (*progress)(mfab_mesh_t *mesh);
+  /* A rank has died, whatever its link. */
+  mfab_status_t (*forget)(mfab_mesh_t *mesh, mfab_link_t *link);
+} mfab_link_ops_t;
+
+extern const mfab_link_ops_t mfab_link_mapped; /* self, p2p and shm */
+extern const mfab_link_ops_t mfab_link_nccl;
+extern const mfab_link_ops_t mfab_link_mpi;
+
+struct mfab_link {
+  int peer;
+  mfab_link_kind_t kind;
+  const mfab_link_ops_t *ops;
+  unsigned char *outgoing;
+  unsigned char *incoming;
+  bool ships_in_place;  /* `from` may be any device memory */
+  uint64_t packs_below; /* unless 0, dense tensors this long ship sooner one by one than packed */
+  bool through_host;
+  bool lost;          /* its peer has died. What is mapped of it stays mapped */
+  mfab_share_t share; /* of the peer's windows */
+  void *mapping;
+  mfab_arena_t arenas[MFAB_FLOWS];
+  uint64_t expected;
+  uint64_t landed;
+};
+
+typedef struct mfab_mesh_options {
+  mfab_link_kind_t wanted;
+  uint64_t lane_bytes;
+  uint64_t staging_bytes;
+} mfab_mesh_options_t;
+
+enum { MFAB_PROOF_BYTES = 4096 };
+
+struct mfab_mesh {
+  mfab_group_t *group;
+  mfab_device_t *device;
+  mfab_topology_t *topology;
+  int rank;
+  int size;
+  mfab_link_t *links;
+
+  /* A window starts with MFAB_PROOF_BYTES for the test at set-up. */
+  mfab_range_t flows[MFAB_FLOWS];
+  mfab_range_t kernel_lane;
+  size_t window_bytes;
+  unsigned char *windows;
+  bool windows_in_use; /* by MPI, after a failure: they can then never be freed */
+
+  bool recovering; /* a kernel may still be reading what was shipped to a lost peer */
+  struct mfab_nccl_state *nccl;
+  struct mfab_mpi_state *mpi;
+  mfab_stream_t peripheral_stream;
+  mfab_stream_t focus_stream;
+  mfab_fabric_stats_t traffic;
+};
+
+/* Collective. Chooses each link, and proves it by writing and checking data. Close it after an error too. */
+mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_topology_t *topology,
+                             const mfab_mesh_options_t *options, mfab_mesh_t **mesh);
+/* Lets go of the peers. Agree with them after this, and before the close frees what they have mapped. */
+mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh);
+mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh);
+mfab_status_t mfab_mesh_progress(mfab_mesh_t *mesh);
+/* Nothing more lands from this peer. */
+mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer);
+
+/* Checks a parcel that the peer announced. It has landed once `link->landed` reaches `*ticket`. */
+mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,
+                               uint64_t *ticket);
+
+static inline bool mfab_link_is_mapped(const mfab_link_t *link) {
+  return link->ops == &mfab_link_mapped;
+}
+
+/* Gives each link of this kind its part of one new allocation. `*memory` stays null if there is none. */
+mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,
+                                      size_t extra_windows, unsigned char **memory);
+
+/* Collective. Each maps or ships a pattern to the peers, and checks theirs. A mapping that fails is marked
+ * in the topology, so that all ranks choose again; a packed link that fails is an error. */
+mfab_status_t mfab_prove_mappings(mfab_mesh_t *mesh);
+mfab_status_t mfab_prove_packed_links(mfab_mesh_t *mesh);
+
+enum { MFAB_NCCL_ID_BYTES = 128 };
+mfab_status_t mfab_nccl_load(void);
+/* Collective. Agrees on `status`, and then gives every rank the id of rank `root`. */
+mfab_status_t mfab_nccl_share_id(mfab_mesh_t *mesh, mfab_status_t status, int root, char *id);
+
+#endif

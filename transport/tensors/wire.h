@@ -1,0 +1,59 @@
+/* The bodies of the transport's messages. A change here changes MFAB_WIRE_VERSION. */
+#ifndef MFAB_TRANSPORT_WIRE_H
+#define MFAB_TRANSPORT_WIRE_H
+
+#include "local/device/backend.h"
+#include "transport/links/arena.h"
+
+#include <mailfab/ftm.h>
+
+/* MFAB_MESSAGE_RECORDS and MFAB_MESSAGE_SIGNALS. */
+typedef struct mfab_wire_records {
+  mfab_range_t parcel; /* a new one, unless it is empty */
+  uint64_t answered;   /* the receiver's oldest parcels that have been emptied: its credit */
+} mfab_wire_records_t;
+
+typedef enum mfab_region_word {
+  MFAB_REGION_OFFER,
+  MFAB_REGION_MAPPED,
+  MFAB_REGION_REFUSED,
+  MFAB_REGION_RETIRE,
+  MFAB_REGION_UNMAPPED,
+} mfab_region_word_t;
+
+/* MFAB_MESSAGE_REGION. */
+typedef struct mfab_wire_region {
+  uint32_t word;
+  uint32_t region;
+  uint64_t generation;
+  uint64_t bytes;
+  mfab_share_t share;
+} mfab_wire_region_t;
+
+/* Regions beside the sender's registered ones. */
+#define MFAB_IN_PARCEL UINT32_MAX
+#define MFAB_IN_PLACE (UINT32_MAX - 1) /* only from a rank to itself, and only there is `data` kept */
+
+typedef struct mfab_wire_tensor {
+  mfab_item_t item; /* `owner_tag` is the id by which the tensor returns */
+  uint32_t region;
+  uint32_t reserved;
+  uint64_t generation;
+  uint64_t offset;
+} mfab_wire_tensor_t;
+
+/* MFAB_MESSAGE_TENSORS. */
+typedef struct mfab_wire_tensors {
+  mfab_range_t parcel; /* empty when nothing was copied */
+  uint64_t piecewise;  /* each tensor is shipped by itself, into its place in the parcel */
+  mfab_wire_tensor_t tensors[];
+} mfab_wire_tensors_t;
+
+/* MFAB_MESSAGE_RETURNS is an array of these. */
+typedef struct mfab_wire_return {
+  uint64_t id;
+  uint32_t outcome;
+  float insight;
+} mfab_wire_return_t;
+
+#endif
