@@ -3,7 +3,7 @@
 #ifndef MFAB_CONSENSUS_TALLY_H
 #define MFAB_CONSENSUS_TALLY_H
 
-#include "consensus/charter.h"
+#include "consensus/config.h"
 
 MFAB_BEGIN_DECLS
 

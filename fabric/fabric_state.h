@@ -29,8 +29,8 @@ struct mfab_fabric {
   mfab_ftm_t *focus;
   mfab_channel_t *records;
   struct mfab_regions *regions;
-  struct mfab_courier *courier;
-  struct mfab_reception *reception;
+  struct mfab_sender *sender;
+  struct mfab_receiver *receiver;
   mfab_pool_t **pools;
   size_t pool_count;
   uint64_t opened_ns;
@@ -51,8 +51,8 @@ mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const ch
                                 mfab_scope_t *scope);
 
 /* Makes progress until `look` stores -1. Until then it stores the rank to wait for, or less for any. */
-typedef mfab_status_t (*mfab_lookout_t)(mfab_fabric_t *fabric, void *subject, int *laggard);
-mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_lookout_t look, void *subject,
+typedef mfab_status_t (*mfab_wait_test_t)(mfab_fabric_t *fabric, void *subject, int *straggler);
+mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_wait_test_t look, void *subject,
                                const char *step_name);
 
 /* Each fills its part of a mailbox's telemetry; the counts come first. */

@@ -22,8 +22,8 @@ mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t b
   return mfab_device_leave(fabric->device, &scope, status);
 }
 
-static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *region, int *laggard) {
-  return mfab_region_retire(fabric->regions, region, laggard);
+static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *region, int *straggler) {
+  return mfab_region_retire(fabric->regions, region, straggler);
 }
 
 mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory) {

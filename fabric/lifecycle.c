@@ -3,8 +3,8 @@
 #include "local/error.h"
 #include "local/focus/ftm_link.h"
 #include "local/settings.h"
-#include "transport/tensors/courier.h"
-#include "transport/tensors/reception.h"
+#include "transport/tensors/receiver.h"
+#include "transport/tensors/sender.h"
 #include "transport/topology/placement.h"
 
 #include <mailfab/mpi.h>
@@ -82,10 +82,10 @@ static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
       .flow = MFAB_FLOW_RECORDS, .outbox = fabric->outbox, .inbox = fabric->inbox};
   mfab_status_t status = mfab_channel_open(fabric->mesh, &records, &fabric->records);
   if (status < 0 || (status = mfab_regions_open(fabric->mesh, &fabric->regions)) < 0 ||
-      (status = mfab_courier_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
-                                  &fabric->courier)) < 0)
+      (status = mfab_sender_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
+                                 &fabric->sender)) < 0)
     return status;
-  return mfab_reception_open(fabric->mesh, fabric->regions, fabric->focus, credits, &fabric->reception);
+  return mfab_receiver_open(fabric->mesh, fabric->regions, fabric->focus, credits, &fabric->receiver);
 }
 
 static mfab_status_t connect_ranks(mfab_fabric_t *fabric) {
@@ -111,7 +111,7 @@ static mfab_status_t forget_rank(void *context, int rank) {
   mfab_regions_forget(fabric->regions, rank);
   if (fabric->rounds)
     mfab_rounds_forget(fabric->rounds, rank);
-  return status < 0 ? status : mfab_reception_forget(fabric->reception, rank);
+  return status < 0 ? status : mfab_receiver_forget(fabric->receiver, rank);
 }
 
 static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *)) {
@@ -138,10 +138,10 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
     status = mfab_mesh_disconnect(fabric->mesh);
   if (fabric->focus)
     status = mfab_first_error(status, mfab_ftm_abandon(fabric->focus));
-  if (fabric->reception)
-    mfab_reception_close(fabric->reception);
-  if (fabric->courier)
-    status = mfab_first_error(status, mfab_courier_close(fabric->courier));
+  if (fabric->receiver)
+    mfab_receiver_close(fabric->receiver);
+  if (fabric->sender)
+    status = mfab_first_error(status, mfab_sender_close(fabric->sender));
   if (fabric->rounds)
     status = mfab_first_error(status, mfab_rounds_free(fabric->rounds));
   if (fabric->records)
@@ -217,7 +217,7 @@ mfab_status_t mfab_fabric_open_mpi(MPI_Comm comm, const mfab_fabric_options_t *o
 
 static mfab_status_t wind_down(mfab_fabric_t *fabric) {
   mfab_channel_stop_delivery(fabric->records);
-  mfab_reception_turn_away(fabric->reception);
+  mfab_receiver_turn_away(fabric->receiver);
   mfab_status_t status = mfab_fabric_flush(fabric, fabric->device->setup_stream);
   if (status < 0 || (status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric")) < 0)
     return mfab_group_abort(fabric->group, status);

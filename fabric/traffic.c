@@ -4,8 +4,8 @@
 #include "local/focus/ftm_link.h"
 #include "local/focus/item.h"
 #include "local/ring/pbm_state.h"
-#include "transport/tensors/courier.h"
-#include "transport/tensors/reception.h"
+#include "transport/tensors/receiver.h"
+#include "transport/tensors/sender.h"
 
 mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, const char *function) {
   if (!fabric)
@@ -26,13 +26,13 @@ mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const ch
   return status < 0 ? status : mfab_device_enter(fabric->device, scope);
 }
 
-/* The courier goes first, so that what a rank sends itself arrives within the one call. */
+/* The sender goes first, so that what a rank sends itself arrives within the one call. */
 static mfab_status_t step(mfab_fabric_t *fabric) {
-  mfab_status_t status = mfab_courier_progress(fabric->courier);
+  mfab_status_t status = mfab_sender_progress(fabric->sender);
   if (status < 0 || (status = mfab_group_progress(fabric->group)) < 0 ||
       (status = mfab_mesh_progress(fabric->mesh)) < 0 ||
       (status = mfab_channel_progress(fabric->records)) < 0 ||
-      (status = mfab_reception_progress(fabric->reception)) < 0 || !fabric->rounds)
+      (status = mfab_receiver_progress(fabric->receiver)) < 0 || !fabric->rounds)
     return status;
   return mfab_rounds_progress(fabric->rounds);
 }
@@ -80,7 +80,7 @@ mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, cons
   if (status < 0)
     return status;
   if ((status = mfab_refuse_capture(fabric->device, stream, "a send")) >= 0)
-    status = mfab_courier_try_send(fabric->courier, rank, items, count, told, sent, stream);
+    status = mfab_sender_try_send(fabric->sender, rank, items, count, told, sent, stream);
   if ((status = mfab_device_leave(fabric->device, &scope, status)) < 0)
     return status;
   return mfab_refuse_rest(items, count, *sent, told);
@@ -88,22 +88,22 @@ mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, cons
 
 enum { NOBODY = -1, ANYBODY = -2 };
 
-mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_lookout_t look, void *subject,
+mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_wait_test_t look, void *subject,
                                const char *step_name) {
   if (fabric->progressing)
     return mfab_fail(MFAB_ERR_STATE, "an owner's callback cannot wait on the fabric");
   mfab_wait_t wait = mfab_wait_begin(fabric->group, step_name);
-  int laggard = ANYBODY;
+  int straggler = ANYBODY;
   mfab_status_t status;
-  while ((status = mfab_progress(fabric)) >= 0 && (status = look(fabric, subject, &laggard)) >= 0 &&
-         laggard != NOBODY && (status = mfab_wait_pause(fabric->group, &wait, laggard)) >= 0) {
+  while ((status = mfab_progress(fabric)) >= 0 && (status = look(fabric, subject, &straggler)) >= 0 &&
+         straggler != NOBODY && (status = mfab_wait_pause(fabric->group, &wait, straggler)) >= 0) {
   }
   return status;
 }
 
-static mfab_status_t look_at_focus(mfab_fabric_t *fabric, void *subject, int *laggard) {
+static mfab_status_t look_at_focus(mfab_fabric_t *fabric, void *subject, int *straggler) {
   (void)subject;
-  *laggard = mfab_ftm_depth(fabric->focus) > 0 ? NOBODY : ANYBODY;
+  *straggler = mfab_ftm_depth(fabric->focus) > 0 ? NOBODY : ANYBODY;
   return MFAB_OK;
 }
 
@@ -112,15 +112,15 @@ mfab_status_t mfab_fabric_wait_focus(mfab_fabric_t *fabric) {
   return status < 0 ? status : mfab_fabric_wait(fabric, look_at_focus, NULL, "to send a tensor");
 }
 
-static mfab_status_t look_at_records(mfab_fabric_t *fabric, void *subject, int *laggard) {
+static mfab_status_t look_at_records(mfab_fabric_t *fabric, void *subject, int *straggler) {
   (void)subject;
-  *laggard = mfab_channel_laggard(fabric->records);
+  *straggler = mfab_channel_straggler(fabric->records);
   return MFAB_OK;
 }
 
-static mfab_status_t look_at_tensors(mfab_fabric_t *fabric, void *subject, int *laggard) {
+static mfab_status_t look_at_tensors(mfab_fabric_t *fabric, void *subject, int *straggler) {
   (void)subject;
-  *laggard = mfab_courier_laggard(fabric->courier);
+  *straggler = mfab_sender_straggler(fabric->sender);
   return MFAB_OK;
 }
 

@@ -4,7 +4,7 @@ mailfab_library(transport
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
           links/mesh.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c
           records/channel.c
-          tensors/regions.c tensors/courier.c tensors/reception.c
+          tensors/regions.c tensors/sender.c tensors/receiver.c
   CUDA links/gather_cuda.cu
   DEPENDS mailfab_local MPI::MPI_C PkgConfig::HWLOC)
 

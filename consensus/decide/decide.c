@@ -10,9 +10,9 @@ enum { CHAINS_PER_TILE = 8 }; /* so that a look-up seldom meets a stranger */
 
 static const uint64_t odd_multiplier = 0x9e3779b97f4a7c15U;
 
-mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *charter) {
-  const mfab_terms_t *terms = &charter->terms;
-  *decider = (mfab_decider_t){.charter = charter, .chain_bits = 1};
+mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_config_t *config) {
+  const mfab_terms_t *terms = &config->terms;
+  *decider = (mfab_decider_t){.config = config, .chain_bits = 1};
   while (1U << decider->chain_bits < CHAINS_PER_TILE * terms->focus)
     decider->chain_bits++;
   decider->ranks = malloc(terms->ranks * sizeof *decider->ranks);
@@ -20,12 +20,12 @@ mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *c
   decider->seen = malloc((terms->focus + 1) * sizeof *decider->seen);
   decider->chains = calloc((size_t)1 << decider->chain_bits, sizeof *decider->chains);
   decider->analysed_by = calloc(terms->ranks, sizeof *decider->analysed_by);
-  decider->chosen_of = calloc(charter->producers + 1, sizeof *decider->chosen_of);
+  decider->chosen_of = calloc(config->producers + 1, sizeof *decider->chosen_of);
   if (!decider->analysed_by || !decider->chosen_of || !decider->ranks || !decider->choices ||
       !decider->seen || !decider->chains)
     return mfab_fail_memory("decisions");
   mfab_rank_trust_init(decider->ranks, terms->ranks);
-  mfab_status_t status = mfab_selector_init(&decider->selector, charter);
+  mfab_status_t status = mfab_selector_init(&decider->selector, config);
   return status == MFAB_OK ? mfab_placer_init(&decider->placer, terms) : status;
 }
 
@@ -40,9 +40,9 @@ void mfab_decider_free(mfab_decider_t *decider) {
   free(decider->chains);
 }
 
-/* Reads the part of the ledger that depends on timing. */
+/* Reads the entries that depend on timing. */
 static mfab_status_t count_tiles(mfab_decider_t *decider, const mfab_ballot_t *tally) {
-  const mfab_terms_t *terms = &decider->charter->terms;
+  const mfab_terms_t *terms = &decider->config->terms;
   mfab_worker_t *workers = decider->placer.workers;
   mfab_totals_t *totals = &decider->totals;
   totals->in_flight = 0;
@@ -98,7 +98,7 @@ void mfab_decider_count(mfab_decider_t *decider) {
   uint32_t *chains = decider->chains;
   struct mfab_seen *seen = decider->seen;
   uint64_t *chosen_of = decider->chosen_of;
-  const int16_t *index_of = decider->charter->index_of;
+  const int16_t *index_of = decider->config->index_of;
   uint64_t churn = 0;
   for (uint32_t i = 0; i < count; i++) {
     uint64_t name = name_of(&choices[i]);
@@ -122,7 +122,7 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   mfab_status_t status = count_tiles(decider, tally);
   if (status != MFAB_OK || tally->head.motion != MFAB_MOTION_ROUND)
     return status;
-  uint32_t ranks = decider->charter->terms.ranks;
+  uint32_t ranks = decider->config->terms.ranks;
   uint32_t count = tally->head.candidates;
   uint64_t round = mfab_decider_rounds(decider);
   mfab_decider_count(decider);

@@ -18,13 +18,13 @@ typedef struct mfab_totals {
 } mfab_totals_t;
 
 typedef struct mfab_decider {
-  const mfab_charter_t *charter;
+  const mfab_config_t *config;
   mfab_selector_t selector;
   mfab_placer_t placer;
   mfab_rank_trust_t *ranks;
   mfab_totals_t totals;
   uint64_t *analysed_by; /* by rank */
-  uint64_t *chosen_of;   /* by producer, in the charter's order */
+  uint64_t *chosen_of;   /* by producer, in the config's order */
   uint64_t digest;
 
   mfab_decision_t decision;
@@ -42,7 +42,7 @@ typedef struct mfab_decider {
 } mfab_decider_t;
 
 /* Free it also after a failure. */
-mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_charter_t *charter);
+mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_config_t *config);
 void mfab_decider_free(mfab_decider_t *decider);
 
 /* Counts the tally's tiles and, if it is a round's, decides it. `present` marks the ranks that cast it. */

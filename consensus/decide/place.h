@@ -2,7 +2,7 @@
 #ifndef MFAB_CONSENSUS_PLACE_H
 #define MFAB_CONSENSUS_PLACE_H
 
-#include "consensus/charter.h"
+#include "consensus/config.h"
 #include "consensus/sort.h"
 
 MFAB_BEGIN_DECLS

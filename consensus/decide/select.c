@@ -17,30 +17,30 @@ const char *mfab_reason_name(mfab_reason_t reason) {
 }
 
 static void plan_exploration(mfab_selector_t *selector) {
-  const mfab_charter_t *charter = selector->charter;
+  const mfab_config_t *config = selector->config;
   mfab_rules_t *rules = &selector->rules;
   rules->explore_ids = 0;
   if (rules->floor || rules->round % EXPLORE_ROUNDS || !selector->producer_version)
     return;
   uint32_t best = 0;
-  for (uint32_t i = 0; i < charter->producers; i++)
+  for (uint32_t i = 0; i < config->producers; i++)
     best = selector->producers[i].trust > best ? selector->producers[i].trust : best;
   uint32_t start = selector->next_explorer;
   uint32_t slots = rules->focus > EXPLORE_SHARE ? rules->focus / EXPLORE_SHARE : 1;
   rules->explore_below = best / DISTRUST_FACTOR;
-  rules->explore_first = charter->holdings[start].producer;
-  for (uint32_t turn = 0; turn < charter->producers && slots; turn++) {
-    uint32_t i = (start + turn) % charter->producers;
+  rules->explore_first = config->holdings[start].producer;
+  for (uint32_t turn = 0; turn < config->producers && slots; turn++) {
+    uint32_t i = (start + turn) % config->producers;
     if (selector->producers[i].trust >= rules->explore_below)
       continue;
     slots--;
-    rules->explore_ids = ((charter->holdings[i].producer - rules->explore_first) & MFAB_PRODUCER_MASK) + 1;
-    selector->next_explorer = (i + 1) % charter->producers;
+    rules->explore_ids = ((config->holdings[i].producer - rules->explore_first) & MFAB_PRODUCER_MASK) + 1;
+    selector->next_explorer = (i + 1) % config->producers;
   }
 }
 
 static void plan_round(mfab_selector_t *selector, uint64_t round) {
-  const mfab_terms_t *terms = &selector->charter->terms;
+  const mfab_terms_t *terms = &selector->config->terms;
   mfab_rules_t *rules = &selector->rules;
   rules->round = round;
   rules->revisit_phase = terms->revisit ? (uint32_t)(round % terms->revisit) : 0;
@@ -49,16 +49,16 @@ static void plan_round(mfab_selector_t *selector, uint64_t round) {
   plan_exploration(selector);
 }
 
-mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t *charter) {
-  const mfab_terms_t *terms = &charter->terms;
-  *selector = (mfab_selector_t){.charter = charter,
+mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_config_t *config) {
+  const mfab_terms_t *terms = &config->terms;
+  *selector = (mfab_selector_t){.config = config,
                                 .rules = {.focus = terms->focus,
                                           .observers = terms->observers,
                                           .min_score = terms->min_score,
                                           .cap = terms->cap < terms->focus ? terms->cap : 0,
                                           .floor = terms->floor < terms->focus ? terms->floor : terms->focus,
                                           .revisit = terms->revisit}};
-  selector->producers = calloc(charter->producers + 1, sizeof *selector->producers);
+  selector->producers = calloc(config->producers + 1, sizeof *selector->producers);
   selector->picks = malloc((2 * terms->focus + 1) * sizeof *selector->picks);
   selector->sorted_keys = malloc((terms->focus + 1) * sizeof *selector->sorted_keys);
   selector->sorted_tags = malloc((terms->focus + 1) * sizeof *selector->sorted_tags);
@@ -66,7 +66,7 @@ mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t
   if (!selector->producers || !selector->picks || !selector->sorted_keys || !selector->sorted_tags ||
       !selector->sorted_labels)
     return mfab_fail_memory("the trust in producers");
-  for (uint32_t i = 0; i < charter->producers; i++)
+  for (uint32_t i = 0; i < config->producers; i++)
     selector->producers[i].trust = MFAB_TRUST_ONE;
   mfab_observer_trust_init(&selector->observers);
   plan_round(selector, 0);
@@ -84,7 +84,7 @@ void mfab_selector_free(mfab_selector_t *selector) {
 void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count) {
   for (uint32_t i = 0; i < count; i++) {
     const mfab_producer_trust_t *producer =
-        &selector->producers[selector->charter->index_of[plots[i].producer]];
+        &selector->producers[selector->config->index_of[plots[i].producer]];
     plots[i].trust = producer->trust;
     plots[i].dull = producer->dull;
   }
@@ -116,7 +116,7 @@ static void sort_by_merit(mfab_selector_t *selector, mfab_ballot_t *chosen) {
 }
 
 /* `bar` is the least key that was enough to be chosen. False when the candidates are not best first. */
-static bool write_choices(const mfab_charter_t *charter, mfab_ballot_t chosen, uint64_t bar,
+static bool write_choices(const mfab_config_t *config, mfab_ballot_t chosen, uint64_t bar,
                           mfab_choice_t *choices) {
   static const mfab_reason_t by_class[] = {[MFAB_CLASS_SCORE] = MFAB_REASON_PIN,
                                            [MFAB_CLASS_EXPLORE] = MFAB_REASON_EXPLORE,
@@ -134,7 +134,7 @@ static bool write_choices(const mfab_charter_t *charter, mfab_ballot_t chosen, u
     choices[i] = (mfab_choice_t){.producer = producer,
                                  .tile = mfab_key_tile(plain),
                                  .score = (float)mfab_key_merit(plain, 0) / (float)MFAB_SCORE_ONE,
-                                 .home = (int32_t)mfab_charter_holding(charter, producer)->home,
+                                 .home = (int32_t)mfab_config_holding(config, producer)->home,
                                  .rank = -1,
                                  .reason = earned ? merited : by_class[mfab_key_class(chosen.keys[i])]};
   }
@@ -177,21 +177,21 @@ static void learn(mfab_selector_t *selector, const mfab_ballot_t *tally) {
     if (account == MFAB_ACCOUNT_OBSERVER)
       mfab_observer_trust_learn(&selector->observers, entry);
     if (account == MFAB_ACCOUNT_DULL || account == MFAB_ACCOUNT_PRODUCER) {
-      mfab_producer_trust_learn(&selector->producers[selector->charter->index_of[mfab_entry_id(entry)]],
+      mfab_producer_trust_learn(&selector->producers[selector->config->index_of[mfab_entry_id(entry)]],
                                 entry);
       selector->producer_version++;
     }
   }
-  mfab_observer_trust_update(&selector->observers, &selector->charter->terms);
+  mfab_observer_trust_update(&selector->observers, &selector->config->terms);
 }
 
 mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally, mfab_choice_t *choices) {
   mfab_ballot_t chosen = *tally;
   uint32_t count = tally->head.candidates;
   uint64_t bar = count && count == selector->rules.focus ? tally->keys[count - 1] : 0;
-  if (!write_choices(selector->charter, chosen, bar, choices)) {
+  if (!write_choices(selector->config, chosen, bar, choices)) {
     sort_by_merit(selector, &chosen);
-    write_choices(selector->charter, chosen, bar, choices);
+    write_choices(selector->config, chosen, bar, choices);
   }
   for (uint32_t i = 0; chosen.head.labelled && i < count; i++)
     choices[i].label = chosen.labels[i];

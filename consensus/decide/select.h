@@ -8,10 +8,10 @@
 MFAB_BEGIN_DECLS
 
 typedef struct mfab_selector {
-  const mfab_charter_t *charter;
+  const mfab_config_t *config;
   mfab_rules_t rules; /* for the next round */
   mfab_observer_trust_t observers;
-  mfab_producer_trust_t *producers; /* in the charter's order */
+  mfab_producer_trust_t *producers; /* in the config's order */
   uint64_t producer_version;        /* rises when any of them changes */
   uint32_t next_explorer;
 
@@ -23,7 +23,7 @@ typedef struct mfab_selector {
 } mfab_selector_t;
 
 /* Free it also after a failure. */
-mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_charter_t *charter);
+mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_config_t *config);
 void mfab_selector_free(mfab_selector_t *selector);
 
 /* Brings the trust in `plots` up to date. */

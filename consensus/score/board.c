@@ -14,7 +14,7 @@ enum {
 
 struct mfab_board {
   mfab_device_t *device;
-  const mfab_charter_t *charter;
+  const mfab_config_t *config;
   const mfab_pass_ops_t *ops;
   mfab_pass_t pass;
   mfab_hearing_t hearing;
@@ -57,7 +57,7 @@ static void *carve(carver_t *carver, size_t count, size_t size) {
 }
 
 static void lay_out(mfab_board_t *board, carver_t *on_device, carver_t *pinned) {
-  const mfab_terms_t *terms = &board->charter->terms;
+  const mfab_terms_t *terms = &board->config->terms;
   mfab_pass_t *pass = &board->pass;
   uint32_t tiles = pass->field.tiles;
   uint32_t listed = (terms->focus < tiles ? terms->focus : tiles) + 1;
@@ -108,10 +108,10 @@ static mfab_status_t upload_plots(const mfab_board_t *board, mfab_stream_t strea
 static mfab_status_t survey(mfab_board_t *board, const mfab_holding_t *own) {
   mfab_device_t *device = board->device;
   for (uint32_t id = 0; id < MFAB_MAX_PRODUCERS; id++)
-    board->plot_of[id] = mfab_charter_knows(board->charter, id) ? MFAB_ELSEWHERE : MFAB_UNKNOWN_PRODUCER;
+    board->plot_of[id] = mfab_config_knows(board->config, id) ? MFAB_ELSEWHERE : MFAB_UNKNOWN_PRODUCER;
   uint32_t first = 0;
   for (uint32_t i = 0; i < board->pass.field.plot_count; i++) {
-    board->plots[i] = mfab_charter_plot(board->charter, own[i].producer, first);
+    board->plots[i] = mfab_config_plot(board->config, own[i].producer, first);
     board->plot_of[own[i].producer] = (int16_t)i;
     first += own[i].tiles;
   }
@@ -131,16 +131,16 @@ static const mfab_pass_ops_t *ops_for(const mfab_device_t *device) {
   return &mfab_pass_ops_cpu;
 }
 
-mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_charter_t *charter,
-                                const mfab_holding_t *own, uint32_t own_count,
-                                mfab_subscription_t *const sources[MFAB_SOURCES], mfab_board_t **board) {
+mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *config, const mfab_holding_t *own,
+                                uint32_t own_count, mfab_subscription_t *const sources[MFAB_SOURCES],
+                                mfab_board_t **board) {
   mfab_board_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the board of tiles");
   made->device = device;
-  made->charter = charter;
+  made->config = config;
   made->ops = ops_for(device);
-  made->pass.rules.observers = charter->terms.observers;
+  made->pass.rules.observers = config->terms.observers;
   made->pass.multiprocessors = (uint32_t)device->info.multiprocessors;
   made->pass.field.plot_count = own_count;
   for (uint32_t i = 0; i < own_count; i++)
@@ -186,7 +186,7 @@ mfab_status_t mfab_board_destroy(mfab_board_t *board) {
 }
 
 void mfab_board_pin(mfab_board_t *board, const mfab_decision_t *decision) {
-  uint64_t until = decision->round + 1 + board->charter->terms.pin;
+  uint64_t until = decision->round + 1 + board->config->terms.pin;
   for (uint32_t i = 0; board->pins && i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
     int plot = board->plot_of[choice->producer];
@@ -227,7 +227,7 @@ static mfab_status_t turn_sheets(mfab_board_t *board, bool hears, mfab_stream_t 
 static mfab_status_t change_holds(mfab_board_t *board, mfab_holds_t *holds, mfab_stream_t stream) {
   uint32_t count = 0;
   for (uint32_t producer, tile, hold;
-       count < board->charter->terms.focus && mfab_holds_take_change(holds, &producer, &tile, &hold);)
+       count < board->config->terms.focus && mfab_holds_take_change(holds, &producer, &tile, &hold);)
     board->hold_changes[count++] =
         (mfab_hold_change_t){board->plots[board->plot_of[producer]].first + tile, hold};
   if (count == 0)

@@ -12,9 +12,9 @@ MFAB_BEGIN_DECLS
 typedef struct mfab_board mfab_board_t;
 
 /* `own` lists this home's producers, in the order of a map's scores. `sources` may hold NULL. */
-mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_charter_t *charter,
-                                const mfab_holding_t *own, uint32_t own_count,
-                                mfab_subscription_t *const sources[MFAB_SOURCES], mfab_board_t **board);
+mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *config, const mfab_holding_t *own,
+                                uint32_t own_count, mfab_subscription_t *const sources[MFAB_SOURCES],
+                                mfab_board_t **board);
 /* Waits for the pass that is running. */
 mfab_status_t mfab_board_destroy(mfab_board_t *board);
 

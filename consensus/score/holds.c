@@ -27,24 +27,24 @@ typedef struct place {
 
 /* The arrays are touched only where something was found. */
 struct mfab_holds {
-  const mfab_charter_t *charter;
-  producer_t *producers; /* in the charter's order */
+  const mfab_config_t *config;
+  producer_t *producers; /* in the config's order */
   streak_t *streaks;
   place_t *changes;
   uint32_t change_count;
   uint32_t held;
 };
 
-mfab_status_t mfab_holds_create(const mfab_charter_t *charter, uint32_t home, mfab_holds_t **holds) {
+mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab_holds_t **holds) {
   mfab_holds_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the holds on tiles");
   uint32_t tiles = 0;
-  made->charter = charter;
-  made->producers = calloc(charter->producers + 1, sizeof *made->producers);
-  for (uint32_t i = 0; made->producers && i < charter->producers; i++) {
+  made->config = config;
+  made->producers = calloc(config->producers + 1, sizeof *made->producers);
+  for (uint32_t i = 0; made->producers && i < config->producers; i++) {
     made->producers[i].first = tiles;
-    tiles += charter->holdings[i].home == home ? charter->holdings[i].tiles : 0;
+    tiles += config->holdings[i].home == home ? config->holdings[i].tiles : 0;
   }
   made->streaks = calloc(tiles + 1, sizeof *made->streaks);
   made->changes = malloc((tiles + 1) * sizeof *made->changes);
@@ -66,7 +66,7 @@ void mfab_holds_destroy(mfab_holds_t *holds) {
 }
 
 static streak_t *streak_at(const mfab_holds_t *holds, place_t place) {
-  return &holds->streaks[holds->producers[holds->charter->index_of[place.producer]].first + place.tile];
+  return &holds->streaks[holds->producers[holds->config->index_of[place.producer]].first + place.tile];
 }
 
 /* A firm hold stays below its tile's best merit, so that a newcomer of the same kind gets a look. */
@@ -97,7 +97,7 @@ void mfab_holds_learn(mfab_holds_t *holds, mfab_look_t look) {
   place_t place = {look.producer, look.tile};
   streak_t *streak = streak_at(holds, place);
   uint32_t before = hold_of(*streak);
-  producer_t *producer = &holds->producers[holds->charter->index_of[look.producer]];
+  producer_t *producer = &holds->producers[holds->config->index_of[look.producer]];
   if (look.round >= producer->next_round) {
     producer->frames++;
     producer->next_round = look.round + 1;

@@ -3,7 +3,7 @@
 #ifndef MFAB_CONSENSUS_HOLDS_H
 #define MFAB_CONSENSUS_HOLDS_H
 
-#include "consensus/charter.h"
+#include "consensus/config.h"
 
 MFAB_BEGIN_DECLS
 
@@ -22,7 +22,7 @@ typedef struct mfab_look {
 
 typedef struct mfab_holds mfab_holds_t;
 
-mfab_status_t mfab_holds_create(const mfab_charter_t *charter, uint32_t home, mfab_holds_t **holds);
+mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab_holds_t **holds);
 void mfab_holds_destroy(mfab_holds_t *holds);
 
 /* While this is false, a look that found nothing teaches nothing. */

@@ -9,16 +9,16 @@
 _Static_assert(sizeof(mfab_ballot_head_t) == 40 && sizeof(mfab_entry_t) == 16,
                "the wire format has no padding");
 
-uint32_t mfab_ballot_most_entries(const mfab_charter_t *charter) {
-  return MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * charter->producers +
-         (1 + MFAB_PANEL_SEATS) * charter->terms.ranks;
+uint32_t mfab_ballot_most_entries(const mfab_config_t *config) {
+  return MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * config->producers +
+         (1 + MFAB_PANEL_SEATS) * config->terms.ranks;
 }
 
-mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_charter_t *charter) {
-  box->keys = malloc((charter->terms.focus + 1) * sizeof *box->keys);
-  box->tags = malloc((charter->terms.focus + 1) * sizeof *box->tags);
-  box->entries = malloc(mfab_ballot_most_entries(charter) * sizeof *box->entries);
-  box->labels = malloc((charter->terms.focus + 1) * sizeof *box->labels);
+mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_config_t *config) {
+  box->keys = malloc((config->terms.focus + 1) * sizeof *box->keys);
+  box->tags = malloc((config->terms.focus + 1) * sizeof *box->tags);
+  box->entries = malloc(mfab_ballot_most_entries(config) * sizeof *box->entries);
+  box->labels = malloc((config->terms.focus + 1) * sizeof *box->labels);
   box->ballot =
       (mfab_ballot_t){.keys = box->keys, .tags = box->tags, .entries = box->entries, .labels = box->labels};
   return box->keys && box->tags && box->entries && box->labels ? MFAB_OK : mfab_fail_memory("ballots");
@@ -132,7 +132,7 @@ static bool merge_entries(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_b
   return true;
 }
 
-mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot_t *ours,
+mfab_status_t mfab_ballot_merge(const mfab_config_t *config, const mfab_ballot_t *ours,
                                 const mfab_ballot_t *theirs, uint32_t peer, mfab_ballot_box_t *box) {
   mfab_status_t status = mfab_ballot_require_same_history(&ours->head, &theirs->head, peer);
   if (status != MFAB_OK)
@@ -140,7 +140,7 @@ mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot
   box->ballot.head = ours->head;
   box->ballot.head.flags |= theirs->head.flags;
   box->ballot.head.labelled |= theirs->head.labelled;
-  if (!merge_candidates(charter->terms.focus, ours, theirs, box))
+  if (!merge_candidates(config->terms.focus, ours, theirs, box))
     return mfab_ballot_malformed(peer, "it repeats a tile of another rank");
   if (box->ballot.head.labelled)
     merge_labels(ours, theirs, box);
@@ -162,38 +162,38 @@ void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
   put(body, ballot->tags, ballot->head.candidates * sizeof *ballot->tags);
 }
 
-static const char *fault_in_candidates(const mfab_charter_t *charter, const mfab_ballot_t *ballot) {
+static const char *fault_in_candidates(const mfab_config_t *config, const mfab_ballot_t *ballot) {
   uint64_t previous = UINT64_MAX;
   for (uint32_t i = 0; i < ballot->head.candidates; i++) {
     uint64_t key = ballot->keys[i];
     uint32_t producer = mfab_key_producer(key, ballot->head.floor_turn);
     if (key >= previous)
       return "its tiles are out of order";
-    if (!mfab_charter_knows(charter, producer) ||
-        mfab_key_tile(key) >= mfab_charter_holding(charter, producer)->tiles)
+    if (!mfab_config_knows(config, producer) ||
+        mfab_key_tile(key) >= mfab_config_holding(config, producer)->tiles)
       return "it names an unknown tile";
     if (mfab_key_merit(key, ballot->tags[i]) >= MFAB_SCORE_ONE)
       return "a score is out of range";
-    if (mfab_tag_rank(ballot->tags[i]) >= (int)charter->terms.ranks)
+    if (mfab_tag_rank(ballot->tags[i]) >= (int)config->terms.ranks)
       return "a tile is pinned to an unknown rank";
     previous = key;
   }
   return NULL;
 }
 
-static bool entry_is_sound(const mfab_charter_t *charter, const mfab_entry_t *entry) {
+static bool entry_is_sound(const mfab_config_t *config, const mfab_entry_t *entry) {
   uint32_t id = mfab_entry_id(entry);
-  uint32_t ranks = charter->terms.ranks;
+  uint32_t ranks = config->terms.ranks;
   uint64_t count = entry->count;
   switch (mfab_entry_account(entry)) {
   case MFAB_ACCOUNT_ENDED:
     return id < MFAB_ENDINGS && entry->sum == 0;
   case MFAB_ACCOUNT_OBSERVER:
-    return id < charter->terms.observers && entry->sum <= 2 * count;
+    return id < config->terms.observers && entry->sum <= 2 * count;
   case MFAB_ACCOUNT_DULL:
-    return mfab_charter_knows(charter, id) && entry->sum < count * MFAB_SCORE_ONE;
+    return mfab_config_knows(config, id) && entry->sum < count * MFAB_SCORE_ONE;
   case MFAB_ACCOUNT_PRODUCER:
-    return mfab_charter_knows(charter, id) && entry->sum <= count * MFAB_INSIGHT_ONE;
+    return mfab_config_knows(config, id) && entry->sum <= count * MFAB_INSIGHT_ONE;
   case MFAB_ACCOUNT_LOAD:
     return id < ranks && entry->sum <= count;
   case MFAB_ACCOUNT_RATING:
@@ -204,18 +204,18 @@ static bool entry_is_sound(const mfab_charter_t *charter, const mfab_entry_t *en
   }
 }
 
-static const char *fault_in_entries(const mfab_charter_t *charter, const mfab_ballot_t *ballot) {
+static const char *fault_in_entries(const mfab_config_t *config, const mfab_ballot_t *ballot) {
   for (uint32_t i = 0; i < ballot->head.entries; i++) {
     const mfab_entry_t *entry = &ballot->entries[i];
     if (i && entry->key <= ballot->entries[i - 1].key)
       return "its ledger is out of order";
-    if (!entry->count || !entry_is_sound(charter, entry) || overfills_panel(ballot->entries, i, entry))
+    if (!entry->count || !entry_is_sound(config, entry) || overfills_panel(ballot->entries, i, entry))
       return "an entry of its ledger is out of range";
   }
   return NULL;
 }
 
-mfab_status_t mfab_ballot_parse(const mfab_charter_t *charter, uint32_t peer, const void *body, size_t bytes,
+mfab_status_t mfab_ballot_parse(const mfab_config_t *config, uint32_t peer, const void *body, size_t bytes,
                                 mfab_ballot_t *ballot) {
   mfab_ballot_head_t *head = &ballot->head;
   if (bytes < sizeof *head)
@@ -223,15 +223,15 @@ mfab_status_t mfab_ballot_parse(const mfab_charter_t *charter, uint32_t peer, co
   memcpy(head, body, sizeof *head);
   if (head->motion > MFAB_MOTION_SETTLE || head->labelled > 1 || head->epoch > head->sent_in_epoch)
     return mfab_ballot_malformed(peer, "its head is out of range");
-  if (head->candidates > (head->motion == MFAB_MOTION_ROUND ? charter->terms.focus : 0) ||
-      head->entries > mfab_ballot_most_entries(charter) || bytes != mfab_ballot_bytes(ballot))
+  if (head->candidates > (head->motion == MFAB_MOTION_ROUND ? config->terms.focus : 0) ||
+      head->entries > mfab_ballot_most_entries(config) || bytes != mfab_ballot_bytes(ballot))
     return mfab_ballot_malformed(peer, "its size is wrong");
   ballot->keys = (const uint64_t *)((const mfab_ballot_head_t *)body + 1);
   ballot->labels = ballot->keys + head->candidates;
   ballot->entries = (const mfab_entry_t *)(ballot->labels + label_count(head));
   ballot->tags = (const uint16_t *)(ballot->entries + head->entries);
-  const char *fault = fault_in_candidates(charter, ballot);
+  const char *fault = fault_in_candidates(config, ballot);
   if (!fault)
-    fault = fault_in_entries(charter, ballot);
+    fault = fault_in_entries(config, ballot);
   return fault ? mfab_ballot_malformed(peer, fault) : MFAB_OK;
 }

@@ -16,15 +16,15 @@ typedef struct mfab_ballot_box {
   uint64_t *labels;
 } mfab_ballot_box_t;
 
-uint32_t mfab_ballot_most_entries(const mfab_charter_t *charter);
+uint32_t mfab_ballot_most_entries(const mfab_config_t *config);
 
 /* Free it also after a failure. */
-mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_charter_t *charter);
+mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_config_t *config);
 void mfab_ballot_box_free(mfab_ballot_box_t *box);
 void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot);
 
 /* `box` holds neither. Fails, naming `peer`, when `theirs` does not follow the same history as `ours`. */
-mfab_status_t mfab_ballot_merge(const mfab_charter_t *charter, const mfab_ballot_t *ours,
+mfab_status_t mfab_ballot_merge(const mfab_config_t *config, const mfab_ballot_t *ours,
                                 const mfab_ballot_t *theirs, uint32_t peer, mfab_ballot_box_t *box);
 mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
                                                const mfab_ballot_head_t *theirs, uint32_t peer);
@@ -32,7 +32,7 @@ mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
 size_t mfab_ballot_bytes(const mfab_ballot_t *ballot);
 void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body);
 /* Checks every field. `ballot` points into `body`, which is aligned to 8 bytes. */
-mfab_status_t mfab_ballot_parse(const mfab_charter_t *charter, uint32_t peer, const void *body, size_t bytes,
+mfab_status_t mfab_ballot_parse(const mfab_config_t *config, uint32_t peer, const void *body, size_t bytes,
                                 mfab_ballot_t *ballot);
 
 /* The error for a ballot that fails a check. */

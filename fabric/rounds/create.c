@@ -133,35 +133,35 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   for (uint32_t i = 0; i < options->producer_count; i++)
     rounds->tiles += options->producers[i].tiles;
   /* Observers need not fill their records. */
-  uint64_t scores = (uint64_t)rounds->tiles * rounds->charter->terms.observers;
+  uint64_t scores = (uint64_t)rounds->tiles * rounds->config->terms.observers;
   uint64_t records = 2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) +
-                     (uint64_t)options->producer_count * rounds->charter->terms.observers;
+                     (uint64_t)options->producer_count * rounds->config->terms.observers;
 
   rounds->label = options->label;
   rounds->label_context = options->label_context;
   rounds->created_ns = mfab_clock_ns();
   rounds->labels = calloc(options->label ? options->focus + 1 : 1, sizeof *rounds->labels);
-  rounds->producer_figures = calloc(rounds->charter->producers + 1, sizeof *rounds->producer_figures);
-  rounds->rank_figures = calloc(rounds->charter->terms.ranks, sizeof *rounds->rank_figures);
+  rounds->producer_figures = calloc(rounds->config->producers + 1, sizeof *rounds->producer_figures);
+  rounds->rank_figures = calloc(rounds->config->terms.ranks, sizeof *rounds->rank_figures);
   if (!rounds->labels || !rounds->producer_figures || !rounds->rank_figures)
     return mfab_fail_memory("the rounds");
 
-  mfab_status_t status = mfab_member_create(rounds->charter, (uint32_t)mfab_fabric_rank(fabric),
-                                            mfab_postbox_send, &rounds->postbox, &rounds->member);
+  mfab_status_t status = mfab_voter_create(rounds->config, (uint32_t)mfab_fabric_rank(fabric),
+                                           mfab_ballot_link_send, &rounds->ballot_link, &rounds->voter);
   if (status != MFAB_OK ||
       (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rounds->stream)) != MFAB_OK)
     return status;
-  rounds->decider = mfab_member_decider(rounds->member);
-  mfab_postbox_open(&rounds->postbox, fabric->group, rounds->member);
+  rounds->decider = mfab_voter_decider(rounds->voter);
+  mfab_ballot_link_open(&rounds->ballot_link, fabric->group, rounds->voter);
   for (uint32_t i = 0; status == MFAB_OK && i < MFAB_OPEN_ROUNDS; i++)
     status = mfab_event_create(device, &rounds->open[i].ready);
   if (status == MFAB_OK)
     status = mfab_signals_open(&rounds->signals, fabric, census->listeners, records, rounds->stream);
   if (status == MFAB_OK)
-    status = mfab_board_create(device, rounds->charter, census->own, options->producer_count,
+    status = mfab_board_create(device, rounds->config, census->own, options->producer_count,
                                rounds->signals.sources, &rounds->board);
   if (status == MFAB_OK)
-    status = mfab_handover_create(fabric, rounds->member, rounds->tiles, options->ttl, rounds->stream,
+    status = mfab_handover_create(fabric, rounds->voter, rounds->tiles, options->ttl, rounds->stream,
                                   &rounds->handover);
   return status;
 }
@@ -174,8 +174,7 @@ static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *o
     return mfab_fail_memory("the rounds");
   rounds->fabric = fabric;
   mfab_scope_t scope;
-  mfab_status_t status =
-      mfab_charter_create(terms, census->holdings, census->holding_count, &rounds->charter);
+  mfab_status_t status = mfab_config_create(terms, census->holdings, census->holding_count, &rounds->config);
   if (status == MFAB_OK && (status = mfab_device_enter(fabric->device, &scope)) == MFAB_OK)
     status = mfab_device_leave(fabric->device, &scope, equip(rounds, options, census));
   if (status != MFAB_OK)
@@ -234,15 +233,15 @@ static mfab_status_t free_in_scope(mfab_rounds_t *rounds) {
 
 mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
   mfab_fabric_t *fabric = rounds->fabric;
-  mfab_postbox_close(&rounds->postbox);
+  mfab_ballot_link_close(&rounds->ballot_link);
   fabric->rounds = NULL;
   mfab_scope_t scope;
   mfab_status_t entered = mfab_device_enter(fabric->device, &scope);
   mfab_status_t status = mfab_first_error(entered, free_in_scope(rounds));
   if (entered == MFAB_OK)
     status = mfab_device_leave(fabric->device, &scope, status);
-  mfab_member_destroy(rounds->member);
-  mfab_charter_destroy(rounds->charter);
+  mfab_voter_destroy(rounds->voter);
+  mfab_config_destroy(rounds->config);
   free(rounds->labels);
   free(rounds->producer_figures);
   free(rounds->rank_figures);
@@ -261,7 +260,7 @@ static mfab_status_t take_leave(mfab_rounds_t *rounds) {
     if ((status = mfab_progress(rounds->fabric)) >= 0)
       status = mfab_wait_pause(group, &wait, awaited);
   /* Until all have left, a peer may need the last tally again, if its sender has died. */
-  mfab_postbox_close(&rounds->postbox);
+  mfab_ballot_link_close(&rounds->ballot_link);
   return status < 0 ? status : mfab_group_agree(group, MFAB_OK, wait.step);
 }
 

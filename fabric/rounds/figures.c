@@ -12,23 +12,23 @@ static float share_of(uint64_t part, uint64_t whole) {
 }
 
 static void describe_trust(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
-  const mfab_charter_t *charter = rounds->charter;
+  const mfab_config_t *config = rounds->config;
   const mfab_decider_t *decider = rounds->decider;
-  telemetry->observer_count = charter->terms.observers;
-  telemetry->producer_count = charter->producers;
-  telemetry->rank_count = charter->terms.ranks;
+  telemetry->observer_count = config->terms.observers;
+  telemetry->producer_count = config->producers;
+  telemetry->rank_count = config->terms.ranks;
   telemetry->producers = rounds->producer_figures;
   telemetry->ranks = rounds->rank_figures;
-  for (uint32_t o = 0; o < charter->terms.observers; o++)
+  for (uint32_t o = 0; o < config->terms.observers; o++)
     telemetry->observer_trust[o] = trust_of(decider->selector.observers.trust[o]);
-  for (uint32_t i = 0; i < charter->producers; i++)
+  for (uint32_t i = 0; i < config->producers; i++)
     rounds->producer_figures[i] =
-        (mfab_producer_telemetry_t){.id = charter->holdings[i].producer,
-                                    .home = (int32_t)charter->holdings[i].home,
+        (mfab_producer_telemetry_t){.id = config->holdings[i].producer,
+                                    .home = (int32_t)config->holdings[i].home,
                                     .chosen = decider->chosen_of[i],
                                     .share = share_of(decider->chosen_of[i], telemetry->chosen),
                                     .trust = trust_of(decider->selector.producers[i].trust)};
-  for (uint32_t rank = 0; rank < charter->terms.ranks; rank++)
+  for (uint32_t rank = 0; rank < config->terms.ranks; rank++)
     rounds->rank_figures[rank] =
         (mfab_rank_telemetry_t){.analysed = decider->analysed_by[rank],
                                 .share = share_of(decider->analysed_by[rank], telemetry->analysed),
@@ -36,7 +36,7 @@ static void describe_trust(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
 }
 
 mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
-  mfab_member_count(rounds->member);
+  mfab_voter_count(rounds->voter);
   const mfab_totals_t *totals = &rounds->decider->totals;
   const mfab_counts_t *counts = mfab_board_counts(rounds->board);
   mfab_status_t status = mfab_telemetry_count(rounds->fabric, rounds->signals.outbox, &telemetry->signals);
@@ -60,7 +60,7 @@ mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *tele
 mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats) {
   if (!rounds)
     return mfab_fail_null(__func__, "the rounds' handle");
-  mfab_member_count(rounds->member);
+  mfab_voter_count(rounds->voter);
   const mfab_totals_t *totals = &rounds->decider->totals;
   const mfab_counts_t *counts = mfab_board_counts(rounds->board);
   mfab_rounds_stats_t ours = {.size = sizeof ours,
@@ -76,6 +76,6 @@ mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_sta
                               .signals_heard =
                                   counts->heard[MFAB_SOURCE_OWN] + counts->heard[MFAB_SOURCE_PEERS],
                               .signals_ignored = counts->ignored,
-                              .ballot_bytes = rounds->postbox.bytes_received};
+                              .ballot_bytes = rounds->ballot_link.bytes_received};
   return mfab_sized_write(stats, &ours, sizeof ours);
 }

@@ -11,7 +11,7 @@ enum { MOST_OUT = 4 * MFAB_FTM_MAX_CAPACITY }; /* more than the fabric keeps in 
 
 /* A tile that is out. Its index replaces the user's owner_tag meanwhile. */
 typedef struct ticket {
-  mfab_errand_t errand;
+  mfab_assignment_t assignment;
   mfab_owner_t owner;
   uint64_t owner_tag;
   mfab_block_t block; /* held while the tile waits here for room */
@@ -20,7 +20,7 @@ typedef struct ticket {
 
 struct mfab_handover {
   mfab_fabric_t *fabric;
-  mfab_member_t *member; /* NULL once it lives on only for the tiles that are out */
+  mfab_voter_t *voter; /* NULL once it lives on only for the tiles that are out */
   const mfab_terms_t *terms;
   uint32_t ttl;
   uint32_t per_round; /* the most tiles of one decision that are this home's */
@@ -47,9 +47,9 @@ static void free_handover(mfab_handover_t *handover) {
   free(handover);
 }
 
-mfab_status_t mfab_handover_create(mfab_fabric_t *fabric, mfab_member_t *member, uint32_t tiles, uint32_t ttl,
+mfab_status_t mfab_handover_create(mfab_fabric_t *fabric, mfab_voter_t *voter, uint32_t tiles, uint32_t ttl,
                                    mfab_stream_t stream, mfab_handover_t **handover) {
-  const mfab_terms_t *terms = &mfab_member_decider(member)->charter->terms;
+  const mfab_terms_t *terms = &mfab_voter_decider(voter)->config->terms;
   uint32_t per_round = tiles < terms->focus ? tiles : terms->focus;
   uint32_t most_waiting = terms->live ? per_round : per_round * MFAB_INSIGHT_LAG;
   /* Placement keeps every worker within its slots. Tickets are touched only as they are needed. */
@@ -60,7 +60,7 @@ mfab_status_t mfab_handover_create(mfab_fabric_t *fabric, mfab_member_t *member,
 
   *made =
       (mfab_handover_t){.fabric = fabric,
-                        .member = member,
+                        .voter = voter,
                         .terms = terms,
                         .ttl = terms->live ? ttl : 0,
                         .per_round = per_round,
@@ -94,9 +94,9 @@ static void end_tile(mfab_handover_t *handover, const mfab_item_t *item, mfab_ou
   handover->first_free = (uint32_t)item->owner_tag;
   handover->out--;
   handover->ended++;
-  if (handover->member) {
-    uint64_t age = mfab_decider_rounds(mfab_member_decider(handover->member)) - 1 - ticket.errand.round;
-    mfab_books_ended(mfab_member_books(handover->member), &ticket.errand, outcome, insight, age);
+  if (handover->voter) {
+    uint64_t age = mfab_decider_rounds(mfab_voter_decider(handover->voter)) - 1 - ticket.assignment.round;
+    mfab_ledger_ended(mfab_voter_ledger(handover->voter), &ticket.assignment, outcome, insight, age);
   }
   mfab_block_let_go(ticket.block);
   if (ticket.owner.release) {
@@ -114,9 +114,9 @@ static bool is_present(const void *group, int rank) {
 static bool wait_again(mfab_handover_t *handover, const mfab_item_t *item) {
   ticket_t *ticket = &handover->tickets[item->owner_tag];
   mfab_extent_t extent = {0};
-  if (!handover->member || handover->fabric->closed)
+  if (!handover->voter || handover->fabric->closed)
     return false;
-  uint64_t age = mfab_decider_rounds(mfab_member_decider(handover->member)) - 1 - ticket->errand.round;
+  uint64_t age = mfab_decider_rounds(mfab_voter_decider(handover->voter)) - 1 - ticket->assignment.round;
   if ((handover->ttl && age >= handover->ttl) ||
       mfab_item_check(handover->fabric->device, item, &extent, &ticket->block) != MFAB_OK)
     return false;
@@ -133,7 +133,7 @@ static void tile_returned(void *context, const mfab_item_t *item, mfab_outcome_t
   if (outcome == MFAB_OUTCOME_LOST && wait_again(handover, item))
     return;
   end_tile(handover, item, outcome, insight);
-  if (!handover->member && !handover->out)
+  if (!handover->voter && !handover->out)
     free_handover(handover);
 }
 
@@ -143,7 +143,7 @@ mfab_status_t mfab_handover_destroy(mfab_handover_t *handover) {
   for (uint32_t i = 0; i < handover->waiting_count; i++)
     end_tile(handover, &handover->waiting[i], MFAB_OUTCOME_CLOSED, MFAB_NO_INSIGHT);
   mfab_status_t status = mfab_event_destroy(handover->fabric->device, handover->ready);
-  handover->member = NULL;
+  handover->voter = NULL;
   if (!handover->out)
     free_handover(handover);
   return status;
@@ -159,7 +159,7 @@ static mfab_status_t send_run(mfab_handover_t *handover, uint32_t first, uint32_
   mfab_owner_t owner = {tile_returned, handover};
   handover->sending = true;
   mfab_status_t status =
-      mfab_fabric_try_send_tensors(handover->fabric, ticket_of(handover, first)->errand.worker,
+      mfab_fabric_try_send_tensors(handover->fabric, ticket_of(handover, first)->assignment.worker,
                                    &handover->waiting[first], end - first, &owner, sent, stream);
   handover->sending = false;
   for (uint32_t i = first; held && i < first + *sent; i++) {
@@ -174,12 +174,12 @@ static mfab_status_t send_waiting(mfab_handover_t *handover, bool held, mfab_str
   uint32_t kept = 0;
   const mfab_group_t *group = handover->fabric->group;
   for (uint32_t i = 0; mfab_group_epoch(group) > 0 && i < handover->waiting_count; i++)
-    if (!is_present(group, ticket_of(handover, i)->errand.worker))
-      mfab_books_reassign(mfab_member_books(handover->member), &ticket_of(handover, i)->errand, is_present,
-                          group);
+    if (!is_present(group, ticket_of(handover, i)->assignment.worker))
+      mfab_ledger_reassign(mfab_voter_ledger(handover->voter), &ticket_of(handover, i)->assignment,
+                           is_present, group);
   for (uint32_t first = 0, end = 0; first < handover->waiting_count; first = end) {
-    uint32_t worker = ticket_of(handover, first)->errand.worker;
-    while (end < handover->waiting_count && ticket_of(handover, end)->errand.worker == worker)
+    uint32_t worker = ticket_of(handover, first)->assignment.worker;
+    while (end < handover->waiting_count && ticket_of(handover, end)->assignment.worker == worker)
       end++;
     uint32_t sent = 0;
     if (status == MFAB_OK)
@@ -238,7 +238,7 @@ static void plan_runs(mfab_handover_t *handover, const mfab_decision_t *decision
 }
 
 static void line_up(mfab_handover_t *handover, const mfab_item_t *items, mfab_owner_t owner) {
-  const mfab_decision_t *decision = &mfab_member_decider(handover->member)->decision;
+  const mfab_decision_t *decision = &mfab_voter_decider(handover->voter)->decision;
   int home = mfab_fabric_rank(handover->fabric);
   plan_runs(handover, decision, home);
   for (uint32_t i = 0; i < decision->count; i++) {
@@ -259,8 +259,8 @@ static void line_up(mfab_handover_t *handover, const mfab_item_t *items, mfab_ow
     }
     uint32_t index = issue_ticket(handover);
     handover->tickets[index] = (ticket_t){
-        .errand = mfab_member_errand(handover->member, i), .owner = owner, .owner_tag = item.owner_tag};
-    mfab_books_sent(mfab_member_books(handover->member), &handover->tickets[index].errand);
+        .assignment = mfab_voter_assignment(handover->voter, i), .owner = owner, .owner_tag = item.owner_tag};
+    mfab_ledger_sent(mfab_voter_ledger(handover->voter), &handover->tickets[index].assignment);
     item.owner_tag = index;
     handover->waiting[handover->next_place[choice->rank]++] = item;
   }

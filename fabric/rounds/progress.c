@@ -50,7 +50,7 @@ static mfab_status_t begin_pass(mfab_rounds_t *rounds, mfab_pass_kind_t kind, bo
   if (kind == MFAB_PASS_SHORTLIST) {
     plan.selector = &rounds->decider->selector;
     plan.map = next_to_shortlist(rounds)->map;
-    plan.holds = mfab_books_holds(mfab_member_books(rounds->member));
+    plan.holds = mfab_ledger_holds(mfab_voter_ledger(rounds->voter));
   }
   rounds->running = kind;
   return mfab_board_begin(rounds->board, &plan, stream);
@@ -66,7 +66,7 @@ static mfab_status_t begin_shortlist(mfab_rounds_t *rounds, mfab_stream_t stream
   round->attempted = true;
   if (status == MFAB_OK)
     status = begin_pass(rounds, MFAB_PASS_SHORTLIST, !round->by_map && round->pushed, stream);
-  mfab_member_count(rounds->member); /* while the GPU works */
+  mfab_voter_count(rounds->voter); /* while the GPU works */
   return status;
 }
 
@@ -146,14 +146,14 @@ static void label_shortlist(mfab_rounds_t *rounds, uint64_t round) {
 
 static mfab_status_t cast_ballot(mfab_rounds_t *rounds) {
   uint64_t round = mfab_rounds_taken(rounds);
-  if (rounds->signals.round == round || rounds->tiles_due || mfab_member_has_cast(rounds->member) ||
-      !mfab_books_ready(mfab_member_books(rounds->member), round))
+  if (rounds->signals.round == round || rounds->tiles_due || mfab_voter_has_cast(rounds->voter) ||
+      !mfab_ledger_ready(mfab_voter_ledger(rounds->voter), round))
     return MFAB_OK;
   mfab_open_round_t *open = &rounds->open[round % MFAB_OPEN_ROUNDS];
   mfab_trace_step(&open->range, "agree", round);
   if (rounds->label)
     label_shortlist(rounds, round);
-  return mfab_member_cast(rounds->member, MFAB_MOTION_ROUND, open->flags, rounds->shortlist);
+  return mfab_voter_cast(rounds->voter, MFAB_MOTION_ROUND, open->flags, rounds->shortlist);
 }
 
 void mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
@@ -162,7 +162,7 @@ void mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
 
 mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds) {
   bool leaving = rounds->signals.leaving;
-  mfab_status_t status = mfab_postbox_follow_membership(&rounds->postbox);
+  mfab_status_t status = mfab_ballot_link_follow_membership(&rounds->ballot_link);
   if (status == MFAB_OK)
     status = mfab_handover_progress(rounds->handover);
   if (status == MFAB_OK && rounds->signals.channel)

@@ -89,7 +89,7 @@ mfab_status_t mfab_round_close_scores(mfab_rounds_t *rounds, const float *scores
 /* Names the step that this rank is in, and returns the rank that it waits for, or -1. */
 static int explain_wait(mfab_rounds_t *rounds, const char **step) {
   mfab_post_t post = MFAB_POST_BALLOT;
-  int awaited = mfab_member_awaited(rounds->member, &post);
+  int awaited = mfab_voter_awaited(rounds->voter, &post);
   if (awaited >= 0 && rounds->settling) {
     *step = "to settle its tiles";
     return awaited;
@@ -100,7 +100,7 @@ static int explain_wait(mfab_rounds_t *rounds, const char **step) {
   }
   if (rounds->settling || rounds->signals.round > mfab_rounds_taken(rounds)) {
     *step = "to pop and release its tiles";
-    return mfab_books_laggard(mfab_member_books(rounds->member));
+    return mfab_ledger_straggler(mfab_voter_ledger(rounds->voter));
   }
   const mfab_open_round_t *round = &rounds->open[rounds->signals.round % MFAB_OPEN_ROUNDS];
   if (!round->by_map && (awaited = mfab_signals_uncounted(&rounds->signals)) >= 0) {
@@ -140,12 +140,12 @@ static mfab_status_t progress_and_take(mfab_rounds_t *rounds) {
   rounds->deciding = true;
   mfab_status_t status = mfab_progress(rounds->fabric);
   rounds->deciding = false;
-  if (status < 0 || !mfab_member_has_tally(rounds->member))
+  if (status < 0 || !mfab_voter_has_tally(rounds->voter))
     return status < 0 ? status : MFAB_EMPTY;
   uint64_t round = mfab_rounds_taken(rounds);
   uint64_t *range = &rounds->open[round % MFAB_OPEN_ROUNDS].range;
   mfab_trace_step(range, rounds->settling ? NULL : "decide", round);
-  status = mfab_member_take(rounds->member);
+  status = mfab_voter_take(rounds->voter);
   mfab_trace_step(range, NULL, round);
   return stop_on_error(rounds, status);
 }
@@ -232,11 +232,11 @@ static mfab_status_t cast_to_settle(mfab_rounds_t *rounds) {
   if (!rounds->settling)
     rounds->settle_cast_ns = now_ns;
   rounds->settling = true;
-  if (mfab_member_has_cast(rounds->member) || (mfab_books_open(mfab_member_books(rounds->member)) &&
-                                               (double)(now_ns - rounds->settle_cast_ns) < patience_ns))
+  if (mfab_voter_has_cast(rounds->voter) || (mfab_ledger_open(mfab_voter_ledger(rounds->voter)) &&
+                                             (double)(now_ns - rounds->settle_cast_ns) < patience_ns))
     return MFAB_OK;
   rounds->settle_cast_ns = now_ns;
-  return stop_on_error(rounds, mfab_member_cast(rounds->member, MFAB_MOTION_SETTLE, 0, (mfab_list_t){0}));
+  return stop_on_error(rounds, mfab_voter_cast(rounds->voter, MFAB_MOTION_SETTLE, 0, (mfab_list_t){0}));
 }
 
 mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds) {

@@ -3,8 +3,8 @@
 #define MFAB_ROUNDS_STATE_H
 
 #include "consensus/score/board.h"
+#include "fabric/rounds/ballot_link.h"
 #include "fabric/rounds/handover.h"
-#include "fabric/rounds/postbox.h"
 #include "fabric/rounds/signals.h"
 #include "fabric/rounds/trace.h"
 
@@ -27,13 +27,13 @@ struct mfab_rounds {
   mfab_fabric_t *fabric;
   uint32_t tiles;
   mfab_stream_t stream;
-  mfab_charter_t *charter;
-  mfab_member_t *member;
+  mfab_config_t *config;
+  mfab_voter_t *voter;
   const mfab_decider_t *decider;
   mfab_board_t *board;
   mfab_handover_t *handover;
   mfab_signals_t signals; /* counts the rounds closed, and those shortlisted */
-  mfab_postbox_t postbox;
+  mfab_ballot_link_t ballot_link;
 
   mfab_open_round_t open[MFAB_OPEN_ROUNDS];
   mfab_pass_kind_t running;

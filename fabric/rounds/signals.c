@@ -189,5 +189,5 @@ int mfab_signals_straggler(const mfab_signals_t *signals) {
   for (int rank = 0; rank < mfab_group_size(signals->group); rank++)
     if (signals->counted[rank] != has_left && is_peer(signals, rank))
       return rank;
-  return signals->channel ? mfab_channel_laggard(signals->channel) : -1;
+  return signals->channel ? mfab_channel_straggler(signals->channel) : -1;
 }

@@ -130,7 +130,7 @@ mfab_status_t bench_traffic(local_t *local, const char *name, uint32_t readers, 
 }
 
 /* The sink holds the result, the bare slots, and then the cycles of each trip. */
-struct echo_desk {
+struct echo_scratch {
   echo_result result;
   bare_slot slots[2];
 };
@@ -138,13 +138,13 @@ struct echo_desk {
 template <class Launch>
 mfab_status_t time_echo(local_t *local, uint32_t trips, std::vector<double> &one_way_us, uint64_t *wrong,
                         Launch launch) {
-  echo_desk *desk = static_cast<echo_desk *>(local->sink);
-  uint32_t *cycles = reinterpret_cast<uint32_t *>(desk + 1);
+  echo_scratch *scratch = static_cast<echo_scratch *>(local->sink);
+  uint32_t *cycles = reinterpret_cast<uint32_t *>(scratch + 1);
   std::vector<uint32_t> taken(trips);
   echo_result result = {};
   double elapsed_us = 0;
-  mfab_status_t status = time_launch(local, sizeof *desk, &elapsed_us, [&] { launch(desk, cycles); });
-  if (status < 0 || (status = fetch(local, &result, &desk->result, sizeof result)) < 0 ||
+  mfab_status_t status = time_launch(local, sizeof *scratch, &elapsed_us, [&] { launch(scratch, cycles); });
+  if (status < 0 || (status = fetch(local, &result, &scratch->result, sizeof result)) < 0 ||
       (status = fetch(local, taken.data(), cycles, trips * sizeof *cycles)) < 0)
     return status;
   *wrong += result.wrong;
@@ -165,12 +165,12 @@ mfab_status_t bench_latency(local_t *local, bench_row_t row) {
     status = boxes[1].open(local, 4096, 128, 1);
   echo_rings rings = {{boxes[0].push, boxes[1].push}, {boxes[0].pops[0], boxes[1].pops[0]}};
   for (int repeat = 0; status >= 0 && repeat < local->repeats; repeat++) {
-    status = time_echo(local, trips, mailbox_us, &row.wrong, [&](echo_desk *desk, uint32_t *cycles) {
-      echo_by_mailbox<Group><<<2, THREADS, 0, stream_of(local)>>>(rings, trips, cycles, &desk->result);
+    status = time_echo(local, trips, mailbox_us, &row.wrong, [&](echo_scratch *scratch, uint32_t *cycles) {
+      echo_by_mailbox<Group><<<2, THREADS, 0, stream_of(local)>>>(rings, trips, cycles, &scratch->result);
     });
     if (status >= 0)
-      status = time_echo(local, trips, flag_us, &row.wrong, [&](echo_desk *desk, uint32_t *cycles) {
-        echo_by_flag<<<2, 32, 0, stream_of(local)>>>(desk->slots, trips, cycles, &desk->result);
+      status = time_echo(local, trips, flag_us, &row.wrong, [&](echo_scratch *scratch, uint32_t *cycles) {
+        echo_by_flag<<<2, 32, 0, stream_of(local)>>>(scratch->slots, trips, cycles, &scratch->result);
       });
   }
   if (status < 0)

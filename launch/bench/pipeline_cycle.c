@@ -8,10 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct desk {
+typedef struct scratch {
   mfab_tile_t tiles[SITE_MOST_FOCUS];
   measure_t measures[SITE_MOST_FOCUS];
-} desk_t;
+} scratch_t;
 
 /* What the worker saw of a tile. */
 typedef struct receipt {
@@ -27,7 +27,7 @@ typedef struct cycle {
   watcher_t watcher;
   mfab_rounds_t *rounds;
   mfab_stream_t worker_stream;
-  desk_t *desk; /* pinned */
+  scratch_t *scratch; /* pinned */
   uint64_t wrong;
   uint64_t focus_bytes; /* read by the worker, in all rounds */
   mfab_item_t items[SITE_MOST_FOCUS];
@@ -86,15 +86,16 @@ static mfab_status_t work(cycle_t *cycle, uint32_t round) {
       return status;
   }
   for (uint32_t i = 0; i < count; i++)
-    cycle->desk->tiles[i].pixels = cycle->leases[i].item.tensor;
+    cycle->scratch->tiles[i].pixels = cycle->leases[i].item.tensor;
   if (count == 0 ||
-      (status = measure_tiles(site->backend, cycle->desk->tiles, count, cycle->desk->measures, stream)) < 0 ||
+      (status = measure_tiles(site->backend, cycle->scratch->tiles, count, cycle->scratch->measures,
+                              stream)) < 0 ||
       (status = mfab_stream_finish(site->device, stream)) < 0)
     return status;
   for (uint32_t i = 0; i < count; i++) {
     const mfab_item_t *item = &cycle->leases[i].item;
     cycle->receipts[round][i] =
-        (receipt_t){item->producer, item->tile, item->score, cycle->desk->measures[i]};
+        (receipt_t){item->producer, item->tile, item->score, cycle->scratch->measures[i]};
   }
   return mfab_ftm_release_bulk(focus, cycle->leases, count, NULL, stream);
 }
@@ -215,10 +216,10 @@ mfab_status_t pipeline_cycle(bench_t *bench, site_t *site, bool overlapped) {
   mfab_status_t status = watcher_open(&cycle->watcher, site, (view_t){0}, SITE_WARM_UPS + site->repeats);
   if (status >= 0 &&
       (status = mfab_stream_create(site->device, MFAB_STREAM_FOCUS, &cycle->worker_stream)) >= 0 &&
-      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, sizeof *cycle->desk,
-                                  (void **)&cycle->desk)) >= 0)
+      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, sizeof *cycle->scratch,
+                                  (void **)&cycle->scratch)) >= 0)
     status = time_cycles(bench, cycle);
-  status = earlier_error(status, mfab_memory_free(site->device, MFAB_MEMORY_PINNED, cycle->desk));
+  status = earlier_error(status, mfab_memory_free(site->device, MFAB_MEMORY_PINNED, cycle->scratch));
   status = earlier_error(status, mfab_stream_destroy(site->device, cycle->worker_stream));
   status = watcher_close(&cycle->watcher, status);
   free(cycle);

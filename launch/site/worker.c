@@ -9,11 +9,11 @@
 
 enum { BATCH = 256 };
 
-typedef struct desk {
+typedef struct scratch {
   mfab_tile_t tiles[BATCH];
   measure_t measures[BATCH];
   float insights[BATCH];
-} desk_t;
+} scratch_t;
 
 struct worker {
   job_t *job;
@@ -22,7 +22,7 @@ struct worker {
   bool opened;
   mfab_stream_t stream;
   mfab_event_t analysed;
-  desk_t *desk; /* pinned */
+  scratch_t *scratch; /* pinned */
   mfab_lease_t leases[BATCH];
   uint32_t count;
   double free_at_us; /* when the simulated work ends; 0 after a wait for tiles */
@@ -69,8 +69,8 @@ mfab_status_t worker_open(job_t *job, worker_t **worker) {
   made->job = job;
   mfab_status_t status = mfab_stream_create(job->device, MFAB_STREAM_FOCUS, &made->stream);
   if (status < 0 || (status = mfab_event_create(job->device, &made->analysed)) < 0 ||
-      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, sizeof *made->desk,
-                                  (void **)&made->desk)) < 0 ||
+      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, sizeof *made->scratch,
+                                  (void **)&made->scratch)) < 0 ||
       strcmp(name, "edges") == 0)
     return status;
   if (strcmp(name, "truth") != 0)
@@ -89,7 +89,7 @@ void worker_close(worker_t *worker) {
     (void)mfab_stream_finish(device, worker->stream);
   if (worker->opened && worker->analyser.close)
     worker->analyser.close(worker->state);
-  (void)mfab_memory_free(device, MFAB_MEMORY_PINNED, worker->desk);
+  (void)mfab_memory_free(device, MFAB_MEMORY_PINNED, worker->scratch);
   (void)mfab_event_destroy(device, worker->analysed);
   (void)mfab_stream_destroy(device, worker->stream);
   free(worker);
@@ -97,7 +97,7 @@ void worker_close(worker_t *worker) {
 
 static mfab_status_t start_batch(worker_t *worker) {
   job_t *job = worker->job;
-  desk_t *desk = worker->desk;
+  scratch_t *scratch = worker->scratch;
   uint64_t work_us = job->interrupted ? 0 : job->options->work_us;
   /* Simulated work takes a tile at a time, so that the rest stay in the mailbox, where they can expire. */
   mfab_status_t status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(job->fabric), worker->leases,
@@ -110,15 +110,15 @@ static mfab_status_t start_batch(worker_t *worker) {
     worker->free_at_us = (worker->free_at_us > 0 ? worker->free_at_us : now_us()) + (double)work_us;
   for (uint32_t i = 0; status >= 0 && i < worker->count; i++) {
     const mfab_item_t *item = &worker->leases[i].item;
-    status = job_locate_tile(job, item->producer, item->label, &desk->tiles[i]);
-    desk->tiles[i].pixels = item->tensor;
-    desk->insights[i] = MFAB_NO_INSIGHT;
+    status = job_locate_tile(job, item->producer, item->label, &scratch->tiles[i]);
+    scratch->tiles[i].pixels = item->tensor;
+    scratch->insights[i] = MFAB_NO_INSIGHT;
   }
   if (status >= 0 && (job->options->verify || !worker->analyser.analyse))
-    status =
-        measure_tiles(job->device_info.backend, desk->tiles, worker->count, desk->measures, worker->stream);
+    status = measure_tiles(job->device_info.backend, scratch->tiles, worker->count, scratch->measures,
+                           worker->stream);
   if (status >= 0 && worker->analyser.analyse &&
-      (status = worker->analyser.analyse(worker->state, desk->tiles, worker->count, desk->insights,
+      (status = worker->analyser.analyse(worker->state, scratch->tiles, worker->count, scratch->insights,
                                          worker->stream)) < 0)
     return mfab_fail(MFAB_ERR_STATE, "the analyser failed: %s", mfab_last_error());
   return status < 0 ? status : mfab_event_record(job->device, worker->analysed, worker->stream);
@@ -126,7 +126,7 @@ static mfab_status_t start_batch(worker_t *worker) {
 
 static mfab_status_t finish_batch(worker_t *worker) {
   job_t *job = worker->job;
-  const desk_t *desk = worker->desk;
+  const scratch_t *scratch = worker->scratch;
   mfab_status_t status = mfab_event_query(job->device, worker->analysed);
   if (status != MFAB_OK)
     return status < 0 ? status : MFAB_EMPTY;
@@ -134,15 +134,15 @@ static mfab_status_t finish_batch(worker_t *worker) {
     return MFAB_QUEUED;
   uint32_t count = worker->count;
   for (uint32_t i = 0; i < count; i++) {
-    worker->totals.edges += desk->measures[i].edges;
+    worker->totals.edges += scratch->measures[i].edges;
     /* The first is told at once, since this rank may not live to give its totals. */
-    if (job->options->verify && desk->measures[i].checksum != worker->leases[i].item.tag &&
+    if (job->options->verify && scratch->measures[i].checksum != worker->leases[i].item.tag &&
         worker->totals.wrong++ == 0)
       (void)fprintf(stderr, "mailfab: warning: a tile reached rank %d with a wrong checksum\n", job->rank);
   }
 
   worker->count = 0;
-  status = mfab_ftm_release_bulk(mfab_fabric_focus(job->fabric), worker->leases, count, desk->insights,
+  status = mfab_ftm_release_bulk(mfab_fabric_focus(job->fabric), worker->leases, count, scratch->insights,
                                  worker->stream);
   return status == MFAB_LOST ? MFAB_OK : status;
 }

@@ -14,8 +14,8 @@ _Static_assert(sizeof(mfab_ftm_record_t) <= 256, "a descriptor is one record");
 typedef struct ring {
   mfab_pbm_t *pbm;
   mfab_ftm_view_t view;
-  mfab_ftm_desk_t *desk;
-  uint64_t *notices;     /* by entry, after the desk */
+  mfab_ftm_request_t *request;
+  uint64_t *notices;     /* by entry, after the request */
   uint64_t *host_leases; /* by slot */
 } ring_t;
 
@@ -35,10 +35,10 @@ static mfab_status_t create(mfab_ftm_t *ftm) {
       (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, sizeof *ring->view.control,
                                   (void **)&ring->view.control)) < 0 ||
       (status = mfab_memory_alloc(device, MFAB_MEMORY_PINNED,
-                                  sizeof *ring->desk + ftm->entry_count * sizeof *ring->notices,
-                                  (void **)&ring->desk)) < 0)
+                                  sizeof *ring->request + ftm->entry_count * sizeof *ring->notices,
+                                  (void **)&ring->request)) < 0)
     return status;
-  ring->notices = (uint64_t *)(ring->desk + 1);
+  ring->notices = (uint64_t *)(ring->request + 1);
   ring->view.push = ring->pbm->ring;
   ring->view.pop = subscription->ring;
   ring->view.producer_cap = ftm->options.producer_cap;
@@ -52,7 +52,7 @@ static mfab_status_t destroy(mfab_ftm_t *ftm) {
     return MFAB_OK;
   mfab_status_t status = ring->pbm ? mfab_pbm_destroy(ring->pbm) : MFAB_OK;
   status = mfab_first_error(status, mfab_memory_free(ftm->device, MFAB_MEMORY_DEVICE, ring->view.control));
-  status = mfab_first_error(status, mfab_memory_free(ftm->device, MFAB_MEMORY_PINNED, ring->desk));
+  status = mfab_first_error(status, mfab_memory_free(ftm->device, MFAB_MEMORY_PINNED, ring->request));
   free(ring->host_leases);
   free(ring);
   return status;
@@ -73,24 +73,24 @@ static mfab_status_t collect(mfab_ftm_t *ftm) {
   return MFAB_OK;
 }
 
-static void next_errand(mfab_ftm_desk_t *desk) {
-  __atomic_add_fetch(&desk->errand, 1, __ATOMIC_SEQ_CST);
+static void next_request(mfab_ftm_request_t *request) {
+  __atomic_add_fetch(&request->serial, 1, __ATOMIC_SEQ_CST);
 }
 
-/* Waits for the errand that was launched. After a timeout it has moved nothing, and never will. */
-static mfab_status_t await_errand(mfab_device_t *device, mfab_ftm_desk_t *desk, mfab_stream_t stream) {
-  uint64_t errand = desk->errand;
+/* Waits for the request that was launched. After a timeout it has moved nothing, and never will. */
+static mfab_status_t await_request(mfab_device_t *device, mfab_ftm_request_t *request, mfab_stream_t stream) {
+  uint64_t serial = request->serial;
   mfab_status_t status = mfab_stream_drain(device, stream);
   if (!mfab_gave_up(status))
     return status;
-  next_errand(desk);
-  if (__atomic_load_n(&desk->begun, __ATOMIC_SEQ_CST) != errand)
+  next_request(request);
+  if (__atomic_load_n(&request->begun, __ATOMIC_SEQ_CST) != serial)
     return status;
   mfab_deadline_t deadline = mfab_deadline_after(device->info.timeout_s);
-  for (uint64_t waited_ns = 0; mfab_load_acquire(&desk->ended) != errand; mfab_pause(waited_ns))
+  for (uint64_t waited_ns = 0; mfab_load_acquire(&request->ended) != serial; mfab_pause(waited_ns))
     if ((waited_ns = mfab_clock_ns() - deadline.start_ns) >= deadline.span_ns)
       return mfab_fail(MFAB_ERR_CUDA, "the GPU stopped within a focus mailbox kernel");
-  return desk->moved > 0 ? MFAB_OK : status;
+  return request->moved > 0 ? MFAB_OK : status;
 }
 
 /* A call that times out after moving some items reports those, since an error would disown them. */
@@ -98,7 +98,7 @@ static mfab_status_t conclude(mfab_status_t status, uint32_t moved) {
   return mfab_gave_up(status) && moved > 0 ? MFAB_OK : status;
 }
 
-/* Pushes up to a batch, and leaves the number taken on the desk. */
+/* Pushes up to a batch, and leaves the number taken in the request. */
 static mfab_status_t push_batch(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_t first, uint32_t count) {
   ring_t *ring = ftm->placement;
   mfab_entry_t *entries[MFAB_FTM_BATCH];
@@ -106,17 +106,17 @@ static mfab_status_t push_batch(mfab_ftm_t *ftm, const mfab_push_t *push, uint32
     entries[i] = mfab_entry_begin(ftm, push, first + i);
     uint64_t *notice = &ring->notices[entries[i] - ftm->entries];
     *notice = 0;
-    ring->desk->leases[i].item = entries[i]->item;
-    ring->desk->notices[i] = mfab_entry_owes(entries[i]) ? notice : NULL;
+    ring->request->leases[i].item = entries[i]->item;
+    ring->request->notices[i] = mfab_entry_owes(entries[i]) ? notice : NULL;
   }
-  ring->desk->moved = 0;
-  next_errand(ring->desk);
+  ring->request->moved = 0;
+  next_request(ring->request);
   mfab_status_t status =
-      mfab_ftm_launch_push(&ring->view, ring->desk, count, push->count - first, push->stream);
+      mfab_ftm_launch_push(&ring->view, ring->request, count, push->count - first, push->stream);
   if (status >= 0)
-    status = await_errand(ftm->device, ring->desk, push->stream);
+    status = await_request(ftm->device, ring->request, push->stream);
   for (uint32_t i = 0; i < count; i++) {
-    if (i < ring->desk->moved && mfab_entry_owes(entries[i])) {
+    if (i < ring->request->moved && mfab_entry_owes(entries[i])) {
       TAILQ_INSERT_TAIL(&ftm->waiting, entries[i], link);
       continue;
     }
@@ -132,8 +132,8 @@ static mfab_status_t push_items(mfab_ftm_t *ftm, const mfab_push_t *push, uint32
   for (bool room = true; status >= 0 && room && *pushed < push->count;) {
     uint32_t count = (uint32_t)mfab_min(push->room - *pushed, MFAB_FTM_BATCH);
     status = push_batch(ftm, push, *pushed, count);
-    *pushed += (uint32_t)ring->desk->moved;
-    room = count > 0 && ring->desk->moved == count;
+    *pushed += (uint32_t)ring->request->moved;
+    room = count > 0 && ring->request->moved == count;
   }
   return conclude(status, *pushed);
 }
@@ -149,16 +149,16 @@ static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, u
   mfab_status_t status = mfab_stream_drain(ftm->device, stream);
   for (bool more = true; status >= 0 && more && *popped < most;) {
     uint32_t count = (uint32_t)mfab_min(most - *popped, MFAB_FTM_BATCH);
-    ring->desk->moved = 0;
-    next_errand(ring->desk);
-    if ((status = mfab_ftm_launch_pop(&ring->view, ring->desk, count, stream)) < 0 ||
-        (status = await_errand(ftm->device, ring->desk, stream)) < 0)
+    ring->request->moved = 0;
+    next_request(ring->request);
+    if ((status = mfab_ftm_launch_pop(&ring->view, ring->request, count, stream)) < 0 ||
+        (status = await_request(ftm->device, ring->request, stream)) < 0)
       return conclude(status, *popped);
-    for (uint32_t i = 0; i < ring->desk->moved; i++) {
-      *lease_cell(ftm, ring->desk->leases[i].id) = ring->desk->leases[i].id;
-      leases[(*popped)++] = ring->desk->leases[i];
+    for (uint32_t i = 0; i < ring->request->moved; i++) {
+      *lease_cell(ftm, ring->request->leases[i].id) = ring->request->leases[i].id;
+      leases[(*popped)++] = ring->request->leases[i];
     }
-    more = ring->desk->moved == count;
+    more = ring->request->moved == count;
   }
   return status < 0 || *popped > 0 ? status : collect(ftm);
 }
@@ -186,14 +186,14 @@ static mfab_status_t copy_now(mfab_device_t *device, void *to, const void *from,
 
 static mfab_status_t tick(mfab_ftm_t *ftm) {
   const ring_t *ring = ftm->placement;
-  ring->desk->counters.tick = ftm->tick;
-  return copy_now(ftm->device, &ring->view.control->counters.tick, &ring->desk->counters.tick,
+  ring->request->counters.tick = ftm->tick;
+  return copy_now(ftm->device, &ring->view.control->counters.tick, &ring->request->counters.tick,
                   sizeof ftm->tick);
 }
 
 static mfab_status_t refresh_stats(mfab_ftm_t *ftm) {
   const ring_t *ring = ftm->placement;
-  mfab_ftm_counters_t *counters = &ring->desk->counters;
+  mfab_ftm_counters_t *counters = &ring->request->counters;
   mfab_status_t status = copy_now(ftm->device, counters, &ring->view.control->counters, sizeof *counters);
   if (status < 0)
     return status;

@@ -12,22 +12,22 @@ struct host_side : mfab::focus {
 };
 
 template <class Job>
-__device__ void run_errand(mfab_ftm_desk_t *desk, uint64_t errand, Job job) {
-  if (mfab_load_system(&desk->errand) != errand) /* the desk may be another errand's by now */
+__device__ void run_request(mfab_ftm_request_t *request, uint64_t serial, Job job) {
+  if (mfab_load_system(&request->serial) != serial) /* the host may have made a later request by now */
     return;
-  mfab_store_system(&desk->begun, errand);
+  mfab_store_system(&request->begun, serial);
   __threadfence_system();
-  if (mfab_load_system(&desk->errand) == errand)
-    desk->moved = job();
-  mfab_store_release_system(&desk->ended, errand);
+  if (mfab_load_system(&request->serial) == serial)
+    request->moved = job();
+  mfab_store_release_system(&request->ended, serial);
 }
 
-__global__ void push_items(mfab_ftm_view_t view, mfab_ftm_desk_t *desk, uint64_t errand, uint32_t count,
+__global__ void push_items(mfab_ftm_view_t view, mfab_ftm_request_t *request, uint64_t serial, uint32_t count,
                            uint32_t offered) {
-  run_errand(desk, errand, [&] {
+  run_request(request, serial, [&] {
     host_side mailbox(view);
     uint32_t pushed = 0;
-    while (pushed < count && mailbox.try_push_noticed(desk->leases[pushed].item, desk->notices[pushed]))
+    while (pushed < count && mailbox.try_push_noticed(request->leases[pushed].item, request->notices[pushed]))
       pushed++;
     if (pushed < count || count == 0)
       mailbox.count_offers(0, offered - pushed - (count > 0));
@@ -35,11 +35,11 @@ __global__ void push_items(mfab_ftm_view_t view, mfab_ftm_desk_t *desk, uint64_t
   });
 }
 
-__global__ void pop_items(mfab_ftm_view_t view, mfab_ftm_desk_t *desk, uint64_t errand, uint32_t most) {
-  run_errand(desk, errand, [&] {
+__global__ void pop_items(mfab_ftm_view_t view, mfab_ftm_request_t *request, uint64_t serial, uint32_t most) {
+  run_request(request, serial, [&] {
     mfab::focus mailbox(view);
     uint32_t popped = 0;
-    while (popped < most && mailbox.try_pop(&desk->leases[popped]))
+    while (popped < most && mailbox.try_pop(&request->leases[popped]))
       popped++;
     return popped;
   });
@@ -59,15 +59,15 @@ mfab_status_t mfab_ftm_kernels_load(void) {
   return mfab_cuda_load(push_items, pop_items, release_leases);
 }
 
-mfab_status_t mfab_ftm_launch_push(const mfab_ftm_view_t *view, mfab_ftm_desk_t *desk, uint32_t count,
+mfab_status_t mfab_ftm_launch_push(const mfab_ftm_view_t *view, mfab_ftm_request_t *request, uint32_t count,
                                    uint32_t offered, mfab_stream_t stream) {
-  push_items<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(*view, desk, desk->errand, count, offered);
+  push_items<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(*view, request, request->serial, count, offered);
   return launched();
 }
 
-mfab_status_t mfab_ftm_launch_pop(const mfab_ftm_view_t *view, mfab_ftm_desk_t *desk, uint32_t most,
+mfab_status_t mfab_ftm_launch_pop(const mfab_ftm_view_t *view, mfab_ftm_request_t *request, uint32_t most,
                                   mfab_stream_t stream) {
-  pop_items<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(*view, desk, desk->errand, most);
+  pop_items<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(*view, request, request->serial, most);
   return launched();
 }
 

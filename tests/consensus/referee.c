@@ -7,7 +7,7 @@ void referee_prepare(simulation_t *simulation, const mfab_selector_t *selector) 
   uint64_t round = simulation->prepared++;
   simulation->rules = selector->rules;
   for (uint32_t i = 0; i < scenario->producers; i++) {
-    const mfab_holding_t *holding = &simulation->charter->holdings[i];
+    const mfab_holding_t *holding = &simulation->config->holdings[i];
     for (uint32_t tile = 0; tile < holding->tiles; tile++) {
       uint32_t number = simulation->first_tile[i] + tile;
       reference_tile_t *entry = &simulation->reference[number];
@@ -28,7 +28,7 @@ static void record_round(simulation_t *simulation, const mfab_decider_t *decider
   const mfab_decision_t *decision = &decider->decision;
   for (reference_tile_t *tile = simulation->reference; tile < simulation->reference + simulation->tile_count;
        tile++) {
-    uint32_t home = mfab_charter_holding(simulation->charter, tile->producer)->home;
+    uint32_t home = mfab_config_holding(simulation->config, tile->producer)->home;
     const rank_t *rank = &simulation->ranks[home];
     tile->hold = rank->holds[index_at_home(simulation, rank, tile->producer, tile->tile)];
     tile->absent = !decider->ranks[home].trust;
@@ -78,7 +78,7 @@ void referee_check(simulation_t *simulation, rank_t *rank, const mfab_decider_t 
 void referee_forget_unshared_decision(simulation_t *simulation) {
   const mfab_decider_t *foremost = simulation_decider(simulation);
   for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++) {
-    const mfab_decider_t *decider = mfab_member_decider(simulation->ranks[id].member);
+    const mfab_decider_t *decider = mfab_voter_decider(simulation->ranks[id].voter);
     if (simulation->alive[id] && mfab_decider_rounds(decider) > mfab_decider_rounds(foremost))
       foremost = decider;
   }

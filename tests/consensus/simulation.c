@@ -55,24 +55,23 @@ static mfab_status_t send_ballot(void *context, uint32_t peer, mfab_post_t kind,
 }
 
 static void create_rank(simulation_t *simulation, rank_t *rank) {
-  const mfab_charter_t *charter = simulation->charter;
+  const mfab_config_t *config = simulation->config;
   TAILQ_INIT(&rank->inbox);
   TAILQ_INIT(&rank->tiles);
-  require(mfab_member_create(charter, rank->id, send_ballot, rank, &rank->member) == MFAB_OK);
+  require(mfab_voter_create(config, rank->id, send_ballot, rank, &rank->voter) == MFAB_OK);
   mfab_field_t *field = &rank->field;
-  rank->plots = zeroed(charter->producers / simulation->scenario.homes + 1, sizeof *rank->plots);
-  for (uint32_t i = charter->producers; i-- > 0;) {
-    const mfab_holding_t *holding = &charter->holdings[i];
+  rank->plots = zeroed(config->producers / simulation->scenario.homes + 1, sizeof *rank->plots);
+  for (uint32_t i = config->producers; i-- > 0;) {
+    const mfab_holding_t *holding = &config->holdings[i];
     if (holding->home != rank->id)
       continue;
     simulation->plot_of[holding->producer] = (int16_t)field->plot_count;
-    rank->plots[field->plot_count++] = mfab_charter_plot(charter, holding->producer, field->tiles);
+    rank->plots[field->plot_count++] = mfab_config_plot(config, holding->producer, field->tiles);
     field->tiles += holding->tiles;
   }
   field->plots = rank->plots;
   field->plot_of = simulation->plot_of;
-  field->readings = rank->readings =
-      zeroed((size_t)field->tiles * charter->terms.observers, sizeof(uint32_t));
+  field->readings = rank->readings = zeroed((size_t)field->tiles * config->terms.observers, sizeof(uint32_t));
   field->pins = rank->pins = zeroed(field->tiles, sizeof *rank->pins);
   field->holds = rank->holds = zeroed(field->tiles, sizeof *rank->holds);
   rank->shortlist = zeroed(field->tiles, MFAB_LIST_BYTES_PER_TILE);
@@ -106,7 +105,7 @@ simulation_t *simulation_create(const scenario_t *given, uint32_t most_rounds) {
     simulation->first_tile[i] = simulation->tile_count;
     simulation->tile_count += holdings[i].tiles;
   }
-  require(mfab_charter_create(&scenario->terms, holdings, scenario->producers, &simulation->charter) ==
+  require(mfab_config_create(&scenario->terms, holdings, scenario->producers, &simulation->config) ==
           MFAB_OK);
   free(holdings);
   simulation->pinned_until = zeroed(2 * (size_t)simulation->tile_count, sizeof(uint64_t));
@@ -134,14 +133,14 @@ void simulation_destroy(simulation_t *simulation) {
     rank_t *rank = &simulation->ranks[id];
     discard_all(&rank->inbox);
     discard_all(&rank->tiles);
-    mfab_member_destroy(rank->member);
+    mfab_voter_destroy(rank->voter);
     void *parts[] = {rank->in_hand, rank->plots, rank->readings, rank->pins, rank->holds, rank->shortlist};
     for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
       free(parts[i]);
   }
   for (uint32_t round = 0; round < simulation->recorded; round++)
     free((void *)simulation->records[round].decision.choices);
-  mfab_charter_destroy(simulation->charter);
+  mfab_config_destroy(simulation->config);
   void *parts[] = {
       simulation->ranks,        simulation->alive,   simulation->records,   simulation->first_tile,
       simulation->pinned_until, simulation->scratch, simulation->reference, simulation};
@@ -160,14 +159,14 @@ static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_select
         rank->readings[o * field->tiles + plot->first + tile] =
             mfab_reading(simulation->reference[tile_number(simulation, plot->producer, tile)].scores[o]);
   mfab_selector_weigh(selector, rank->plots, field->plot_count);
-  mfab_holds_t *holds = mfab_books_holds(mfab_member_books(rank->member));
+  mfab_holds_t *holds = mfab_ledger_holds(mfab_voter_ledger(rank->voter));
   for (uint32_t producer, tile, hold; holds && mfab_holds_take_change(holds, &producer, &tile, &hold);)
     rank->holds[index_at_home(simulation, rank, producer, tile)] = hold;
   uint64_t ignored = 0;
   mfab_list_t list = mfab_shortlist(&selector->rules, field, simulation->scratch,
                                     simulation->scratch + field->tiles, rank->shortlist, &ignored);
   simulation->records[round].last_cast = simulation->now;
-  require(mfab_member_cast(rank->member, MFAB_MOTION_ROUND, 0, list) == MFAB_OK);
+  require(mfab_voter_cast(rank->voter, MFAB_MOTION_ROUND, 0, list) == MFAB_OK);
 }
 
 static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider) {
@@ -182,22 +181,22 @@ static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider
                      (uint16_t)choice->rank};
     message_t *message = zeroed(0, sizeof *message);
     message->kind = TILE;
-    message->errand = mfab_member_errand(rank->member, i);
-    mfab_books_sent(mfab_member_books(rank->member), &message->errand);
+    message->assignment = mfab_voter_assignment(rank->voter, i);
+    mfab_ledger_sent(mfab_voter_ledger(rank->voter), &message->assignment);
     post(simulation, rank->id, (uint32_t)choice->rank, message);
   }
 }
 
 static void end_tile(simulation_t *simulation, rank_t *home, const message_t *message) {
   const scenario_t *scenario = &simulation->scenario;
-  const mfab_errand_t *errand = &message->errand;
-  uint64_t age = mfab_decider_rounds(mfab_member_decider(home->member)) - 1 - errand->round;
+  const mfab_assignment_t *assignment = &message->assignment;
+  uint64_t age = mfab_decider_rounds(mfab_voter_decider(home->voter)) - 1 - assignment->round;
   float insight = scenario->insight
-                      ? scenario->insight(scenario, errand->round, errand->producer, errand->tile)
+                      ? scenario->insight(scenario, assignment->round, assignment->producer, assignment->tile)
                       : MFAB_NO_INSIGHT;
-  mfab_books_ended(mfab_member_books(home->member), errand,
-                   message->kind == LOST ? MFAB_OUTCOME_LOST : MFAB_OUTCOME_RELEASED, insight,
-                   scenario->rating ? scenario->rating(scenario, home->id, errand->worker, age) : age);
+  mfab_ledger_ended(mfab_voter_ledger(home->voter), assignment,
+                    message->kind == LOST ? MFAB_OUTCOME_LOST : MFAB_OUTCOME_RELEASED, insight,
+                    scenario->rating ? scenario->rating(scenario, home->id, assignment->worker, age) : age);
 }
 
 static void read_inbox(simulation_t *simulation, rank_t *rank) {
@@ -214,8 +213,8 @@ static void read_inbox(simulation_t *simulation, rank_t *rank) {
     if (message->kind > TILE)
       end_tile(simulation, rank, message);
     else if (simulation->alive[message->from])
-      require(mfab_member_receive(rank->member, message->from, (mfab_post_t)message->kind, message->body,
-                                  message->bytes) == MFAB_OK);
+      require(mfab_voter_receive(rank->voter, message->from, (mfab_post_t)message->kind, message->body,
+                                 message->bytes) == MFAB_OK);
     free(message);
   }
 }
@@ -224,29 +223,29 @@ static void return_tile(simulation_t *simulation, rank_t *worker, message_t *mes
   message->kind = kind;
   worker->held--;
   worker->analysed += kind == ANALYSED;
-  post(simulation, worker->id, mfab_charter_holding(simulation->charter, message->errand.producer)->home,
+  post(simulation, worker->id, mfab_config_holding(simulation->config, message->assignment.producer)->home,
        message);
 }
 
 static void vote(simulation_t *simulation, rank_t *rank) {
-  const mfab_decider_t *decider = mfab_member_decider(rank->member);
-  const mfab_books_t *books = mfab_member_books(rank->member);
+  const mfab_decider_t *decider = mfab_voter_decider(rank->voter);
+  const mfab_ledger_t *ledger = mfab_voter_ledger(rank->voter);
   if (rank->epoch < simulation->epoch && simulation->now >= rank->regroup_at)
-    require(mfab_member_regroup(rank->member, rank->epoch = simulation->epoch, simulation->alive) == MFAB_OK);
+    require(mfab_voter_regroup(rank->voter, rank->epoch = simulation->epoch, simulation->alive) == MFAB_OK);
   read_inbox(simulation, rank);
   uint64_t round = mfab_decider_rounds(decider);
-  require(mfab_member_take(rank->member) >= 0);
-  mfab_member_count(rank->member);
+  require(mfab_voter_take(rank->voter) >= 0);
+  mfab_voter_count(rank->voter);
   if (mfab_decider_rounds(decider) > round)
     hand_over(simulation, rank, decider);
   round = mfab_decider_rounds(decider);
-  if (mfab_member_has_cast(rank->member))
+  if (mfab_voter_has_cast(rank->voter))
     return;
-  if (round < simulation->most_rounds && mfab_books_ready(books, round) &&
+  if (round < simulation->most_rounds && mfab_ledger_ready(ledger, round) &&
       simulation->now >= round * simulation->scenario.round_ticks)
     cast_round(simulation, rank, &decider->selector);
-  else if (simulation->settling && decider->totals.in_flight && !mfab_books_open(books))
-    require(mfab_member_cast(rank->member, MFAB_MOTION_SETTLE, 0, (mfab_list_t){0}) == MFAB_OK);
+  else if (simulation->settling && decider->totals.in_flight && !mfab_ledger_open(ledger))
+    require(mfab_voter_cast(rank->voter, MFAB_MOTION_SETTLE, 0, (mfab_list_t){0}) == MFAB_OK);
 }
 
 static void act(simulation_t *simulation, rank_t *rank) {
@@ -260,7 +259,7 @@ static void act(simulation_t *simulation, rank_t *rank) {
   while (!rank->in_hand && !TAILQ_EMPTY(&rank->tiles)) {
     message_t *message = TAILQ_FIRST(&rank->tiles);
     TAILQ_REMOVE(&rank->tiles, message, link);
-    uint32_t work = scenario->work ? scenario->work(scenario, rank->id, message->errand.round) : 0;
+    uint32_t work = scenario->work ? scenario->work(scenario, rank->id, message->assignment.round) : 0;
     rank->working_until = simulation->now + work;
     if (work)
       rank->in_hand = message;
@@ -306,7 +305,7 @@ void simulation_run(simulation_t *simulation, uint32_t rounds) {
       if (!simulation->alive[id])
         continue;
       act(simulation, &simulation->ranks[id]);
-      const mfab_decider_t *decider = mfab_member_decider(simulation->ranks[id].member);
+      const mfab_decider_t *decider = mfab_voter_decider(simulation->ranks[id].voter);
       done &= mfab_decider_rounds(decider) >= rounds && !(simulation->settling && decider->totals.in_flight);
     }
     stall_at = recorded == simulation->recorded ? stall_at : simulation->now + STALL_TICKS;
@@ -328,7 +327,7 @@ const mfab_decider_t *simulation_decider(const simulation_t *simulation) {
   uint32_t id = 0;
   while (!simulation->alive[id])
     id++;
-  return mfab_member_decider(simulation->ranks[id].member);
+  return mfab_voter_decider(simulation->ranks[id].voter);
 }
 
 uint64_t simulation_now(const simulation_t *simulation) {

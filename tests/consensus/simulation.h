@@ -1,10 +1,10 @@
-/* A seeded simulation of a job. Each rank runs the product's member, shortlist and books; the network, the
+/* A seeded simulation of a job. Each rank runs the product's voter, shortlist and ledger; the network, the
  * workers and the clock are simulated. It fails the test as soon as a round breaks an invariant:
  * the tiles are the reference's, all ranks hold the same bits, and no rank is above its slots. */
 #ifndef MFAB_TESTS_CONSENSUS_SIMULATION_H
 #define MFAB_TESTS_CONSENSUS_SIMULATION_H
 
-#include "consensus/vote/member.h"
+#include "consensus/vote/voter.h"
 
 typedef struct simulation simulation_t;
 

@@ -17,7 +17,7 @@ typedef struct message {
   uint32_t from;
   uint32_t epoch;
   uint64_t due;
-  mfab_errand_t errand;
+  mfab_assignment_t assignment;
   size_t bytes;
   uint64_t body[];
 } message_t;
@@ -27,7 +27,7 @@ typedef TAILQ_HEAD(queue, message) queue_t;
 typedef struct rank {
   simulation_t *simulation;
   uint32_t id;
-  mfab_member_t *member;
+  mfab_voter_t *voter;
   queue_t inbox;
   queue_t tiles;
   uint32_t epoch;
@@ -49,7 +49,7 @@ typedef struct rank {
 
 struct simulation {
   scenario_t scenario;
-  mfab_charter_t *charter;
+  mfab_config_t *config;
   rank_t *ranks;
   bool *alive;
   uint32_t epoch;
@@ -64,7 +64,7 @@ struct simulation {
   uint32_t recorded;
   round_record_t *records;
   uint32_t tile_count;
-  uint32_t *first_tile; /* by index in the charter */
+  uint32_t *first_tile; /* by index in the config */
   int16_t plot_of[MFAB_MAX_PRODUCERS];
   uint64_t *pinned_until; /* by tile; its second half is as it was before the last decision */
   uint64_t *scratch;
@@ -87,7 +87,7 @@ static inline void *zeroed(size_t count, size_t size) {
                               (unsigned long long)simulation->now, #condition, mfab_last_error()))
 
 static inline uint32_t tile_number(const simulation_t *simulation, uint32_t producer, uint32_t tile) {
-  return simulation->first_tile[simulation->charter->index_of[producer]] + tile;
+  return simulation->first_tile[simulation->config->index_of[producer]] + tile;
 }
 
 static inline uint32_t index_at_home(const simulation_t *simulation, const rank_t *home, uint32_t producer,

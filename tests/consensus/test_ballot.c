@@ -1,5 +1,5 @@
 /* Ballots that are damaged, or that come from a rank with another history. */
-#include "consensus/vote/member.h"
+#include "consensus/vote/voter.h"
 #include "tests/support/harness.h"
 
 #include <stdlib.h>
@@ -13,8 +13,8 @@ typedef struct wire {
   uint16_t tags[FOCUS];
 } wire_t;
 
-static mfab_charter_t *charter;
-static mfab_member_t *root;
+static mfab_config_t *config;
+static mfab_voter_t *root;
 
 static uint32_t equal_cost(const void *context, uint32_t from, uint32_t to) {
   (void)context;
@@ -29,27 +29,27 @@ static mfab_status_t discard(void *context, uint32_t peer, mfab_post_t post, con
   return MFAB_OK;
 }
 
-static void open_charter(uint32_t ranks) {
+static void open_config(uint32_t ranks) {
   mfab_terms_t terms = {
       .ranks = ranks, .slots = 64, .focus = FOCUS, .pin = 1, .floor = 1, .link_cost = equal_cost};
   assert_ok(mfab_terms_weigh(&terms, 2, NULL));
-  assert_ok(mfab_charter_create(&terms, &(mfab_holding_t){5, TILES, PEER}, 1, &charter));
+  assert_ok(mfab_config_create(&terms, &(mfab_holding_t){5, TILES, PEER}, 1, &config));
 }
 
 static void restart_root(void) {
-  mfab_member_destroy(root);
-  assert_ok(mfab_member_create(charter, 0, discard, NULL, &root));
-  assert_ok(mfab_member_cast(root, MFAB_MOTION_ROUND, 0, (mfab_list_t){0}));
+  mfab_voter_destroy(root);
+  assert_ok(mfab_voter_create(config, 0, discard, NULL, &root));
+  assert_ok(mfab_voter_cast(root, MFAB_MOTION_ROUND, 0, (mfab_list_t){0}));
 }
 
 static void set_up(void) {
-  open_charter(2);
+  open_config(2);
   restart_root();
 }
 
 static void tear_down(void) {
-  mfab_member_destroy(root);
-  mfab_charter_destroy(charter);
+  mfab_voter_destroy(root);
+  mfab_config_destroy(config);
   root = NULL;
 }
 
@@ -65,7 +65,7 @@ static wire_t sound_ballot(void) {
 
 static mfab_status_t deliver(const wire_t *wire) {
   restart_root();
-  return mfab_member_receive(root, PEER, MFAB_POST_BALLOT, wire, sizeof *wire);
+  return mfab_voter_receive(root, PEER, MFAB_POST_BALLOT, wire, sizeof *wire);
 }
 
 #define assert_refused(change, text)                                                                         \
@@ -79,8 +79,8 @@ static mfab_status_t deliver(const wire_t *wire) {
 START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   wire_t sound = sound_ballot();
   assert_ok(deliver(&sound));
-  assert_ok(mfab_member_take(root));
-  ck_assert_uint_eq(mfab_member_decider(root)->decision.choices[1].tile, 2);
+  assert_ok(mfab_voter_take(root));
+  ck_assert_uint_eq(mfab_voter_decider(root)->decision.choices[1].tile, 2);
 
   assert_refused(head.digest = 1, "a different decision");
   assert_refused(head.step = 1, "out of step");
@@ -105,18 +105,18 @@ END_TEST
 
 START_TEST(messages_out_of_turn_are_errors) {
   wire_t wire = sound_ballot();
-  assert_error(mfab_member_receive(root, PEER, MFAB_POST_TALLY, &wire, sizeof wire), MFAB_ERR_PEER,
+  assert_error(mfab_voter_receive(root, PEER, MFAB_POST_TALLY, &wire, sizeof wire), MFAB_ERR_PEER,
                "no part in");
   assert_ok(deliver(&wire));
-  assert_error(mfab_member_receive(root, PEER, MFAB_POST_BALLOT, &wire, sizeof wire), MFAB_ERR_PEER,
+  assert_error(mfab_voter_receive(root, PEER, MFAB_POST_BALLOT, &wire, sizeof wire), MFAB_ERR_PEER,
                "out of step");
   restart_root();
   mfab_ballot_head_t settling = {.motion = MFAB_MOTION_SETTLE};
-  assert_error(mfab_member_receive(root, PEER, MFAB_POST_BALLOT, &settling, sizeof settling), MFAB_ERR_PEER,
+  assert_error(mfab_voter_receive(root, PEER, MFAB_POST_BALLOT, &settling, sizeof settling), MFAB_ERR_PEER,
                "same number of rounds");
   wire.entries[0] = (mfab_entry_t){mfab_entry_key(MFAB_ACCOUNT_ENDED, MFAB_ANALYSED), 1, 0};
   assert_ok(deliver(&wire));
-  assert_error(mfab_member_take(root), MFAB_ERR_PEER, "only 0 were chosen");
+  assert_error(mfab_voter_take(root), MFAB_ERR_PEER, "only 0 were chosen");
 }
 END_TEST
 
@@ -127,7 +127,7 @@ START_TEST(a_cut_or_damaged_ballot_is_refused_or_harmless) {
     wire_t wire = sound_ballot();
     void *cut = malloc(bytes);
     ck_assert_ptr_nonnull(cut);
-    assert_status(mfab_member_receive(root, PEER, MFAB_POST_BALLOT, memcpy(cut, &wire, bytes), bytes),
+    assert_status(mfab_voter_receive(root, PEER, MFAB_POST_BALLOT, memcpy(cut, &wire, bytes), bytes),
                   MFAB_ERR_PEER);
     free(cut);
   }
@@ -135,10 +135,10 @@ START_TEST(a_cut_or_damaged_ballot_is_refused_or_harmless) {
     wire_t wire = sound_ballot();
     for (int flips = 1 + trial % 3; flips > 0; flips--)
       ((unsigned char *)&wire)[test_random(&random) % sizeof wire] ^= 1U << test_random(&random) % 8;
-    if (deliver(&wire) != MFAB_OK || mfab_member_take(root) != MFAB_OK)
+    if (deliver(&wire) != MFAB_OK || mfab_voter_take(root) != MFAB_OK)
       continue;
     accepted++;
-    const mfab_decision_t *decision = &mfab_member_decider(root)->decision;
+    const mfab_decision_t *decision = &mfab_voter_decider(root)->decision;
     for (const mfab_choice_t *choice = decision->choices; choice < decision->choices + decision->count;
          choice++)
       if (choice->producer != 5 || choice->tile >= TILES || choice->rank < 0 || choice->rank > 1 ||
@@ -152,10 +152,10 @@ END_TEST
 /* More ranks rate one worker than its panel has seats for. */
 START_TEST(merging_gives_the_same_bytes_in_any_order) {
   tear_down();
-  open_charter(RANKS);
+  open_config(RANKS);
   mfab_ballot_box_t boxes[2];
-  assert_ok(mfab_ballot_box_init(&boxes[0], charter));
-  assert_ok(mfab_ballot_box_init(&boxes[1], charter));
+  assert_ok(mfab_ballot_box_init(&boxes[0], config));
+  assert_ok(mfab_ballot_box_init(&boxes[1], config));
   uint64_t first[64];
   for (uint32_t stride = 1; stride < RANKS; stride += stride == 5 ? 2 : 4) {
     boxes[0].ballot.head = (mfab_ballot_head_t){0};
@@ -172,7 +172,7 @@ START_TEST(merging_gives_the_same_bytes_in_any_order) {
                               &tag,
                               entries,
                               &label};
-      assert_ok(mfab_ballot_merge(charter, &boxes[i % 2].ballot, &ballot, rank, &boxes[~i % 2]));
+      assert_ok(mfab_ballot_merge(config, &boxes[i % 2].ballot, &ballot, rank, &boxes[~i % 2]));
     }
     const mfab_ballot_t *tally = &boxes[RANKS % 2].ballot;
     ck_assert_uint_eq(tally->head.flags, (1U << RANKS) - 1);

@@ -52,7 +52,7 @@ static const shape_t shapes[] = {
 
 typedef struct rig {
   shape_t shape;
-  mfab_charter_t *charter;
+  mfab_config_t *config;
   mfab_selector_t selector;
   mfab_board_t *board;
   mfab_pbm_t *mailbox;
@@ -92,11 +92,11 @@ static void open_rig(shape_t shape) {
                         .revisit = shape.revisit};
   static const float weights[MFAB_MAX_OBSERVERS] = {1, 2, 1, 0.5F, 0, 3, 1, 1, 1, 2, 1, 1, 4, 1, 1, 1};
   assert_ok(mfab_terms_weigh(&terms, shape.observers ? shape.observers : 1, weights));
-  assert_ok(mfab_charter_create(&terms, holdings, shape.producers + 1, &rig.charter));
-  assert_ok(mfab_selector_init(&rig.selector, rig.charter));
+  assert_ok(mfab_config_create(&terms, holdings, shape.producers + 1, &rig.config));
+  assert_ok(mfab_selector_init(&rig.selector, rig.config));
   uint32_t tiles = 0;
   for (uint32_t i = 0; i < shape.producers; i++) {
-    rig.plots[i] = mfab_charter_plot(rig.charter, holdings[i].producer, tiles);
+    rig.plots[i] = mfab_config_plot(rig.config, holdings[i].producer, tiles);
     rig.plot_of[holdings[i].producer] = (int16_t)i;
     tiles += holdings[i].tiles;
   }
@@ -110,7 +110,7 @@ static void open_rig(shape_t shape) {
   rig.choices = calloc(shape.focus + 1, sizeof *rig.choices);
   rig.held = calloc(tiles + 1, sizeof *rig.held);
   for (int i = 0; i < 2; i++)
-    assert_ok(mfab_holds_create(rig.charter, 0, &rig.holds[i]));
+    assert_ok(mfab_holds_create(rig.config, 0, &rig.holds[i]));
   ck_assert(rig.held && rig.readings && rig.pins && rig.scratch && rig.expected && rig.choices);
   rig.field = (mfab_field_t){
       tiles,        shape.producers, rig.plots, rig.plot_of, shape.observers ? NULL : rig.scores,
@@ -121,7 +121,7 @@ static void open_rig(shape_t shape) {
                             &rig.mailbox));
   assert_ok(mfab_pbm_subscribe(rig.mailbox, MFAB_DELIVERY_RELIABLE, &sources[MFAB_SOURCE_OWN], test_stream));
   assert_ok(mfab_device_enter(test_device, &rig.scope));
-  assert_ok(mfab_board_create(test_device, rig.charter, holdings, shape.producers, sources, &rig.board));
+  assert_ok(mfab_board_create(test_device, rig.config, holdings, shape.producers, sources, &rig.board));
 }
 
 static void close_rig(void) {
@@ -130,7 +130,7 @@ static void close_rig(void) {
   test_free(MFAB_MEMORY_PINNED, rig.scores);
   test_free(MFAB_MEMORY_PINNED, rig.records);
   mfab_selector_free(&rig.selector);
-  mfab_charter_destroy(rig.charter);
+  mfab_config_destroy(rig.config);
   free(rig.readings);
   free(rig.pins);
   free(rig.held);
@@ -234,7 +234,7 @@ static void next_round(mfab_list_t list) {
   mfab_board_pin(rig.board, &decision);
   if (rig.shape.producers == 1)
     return;
-  for (uint32_t i = 0; i < rig.charter->producers; i++)
+  for (uint32_t i = 0; i < rig.config->producers; i++)
     rig.selector.producers[i] = (mfab_producer_trust_t){
         (uint32_t)MFAB_TRUST_ONE >> test_random(&rig.random) % 5, test_random(&rig.random) % MFAB_SCORE_ONE};
   rig.selector.producer_version++;

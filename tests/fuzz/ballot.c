@@ -1,5 +1,5 @@
 /* The input is a ballot. One that passes is merged at the root, and taken as a tally by a leaf. */
-#include "consensus/vote/member.h"
+#include "consensus/vote/voter.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 enum { RANKS = 3, FOCUS = 4, TILES = 8, MOST_BYTES = 1024 };
 
-static mfab_charter_t *charter;
+static mfab_config_t *config;
 
 static uint32_t link_cost(const void *context, uint32_t from, uint32_t to) {
   (void)context;
@@ -18,7 +18,7 @@ static mfab_status_t discard(void *context, uint32_t peer, mfab_post_t post, con
   (void)context;
   (void)post;
   fuzz_require(peer < RANKS && ballot->head.candidates <= FOCUS &&
-               ballot->head.entries <= mfab_ballot_most_entries(charter));
+               ballot->head.entries <= mfab_ballot_most_entries(config));
   return MFAB_OK;
 }
 
@@ -26,42 +26,42 @@ static void check_decision(const mfab_decider_t *decider) {
   fuzz_require(decider->decision.count <= FOCUS);
   for (uint32_t i = 0; i < decider->decision.count; i++) {
     const mfab_choice_t *choice = &decider->choices[i];
-    fuzz_require(mfab_charter_knows(charter, choice->producer) && choice->tile < TILES);
-    fuzz_require(choice->home == (int)mfab_charter_holding(charter, choice->producer)->home);
+    fuzz_require(mfab_config_knows(config, choice->producer) && choice->tile < TILES);
+    fuzz_require(choice->home == (int)mfab_config_holding(config, choice->producer)->home);
     fuzz_require(choice->rank >= -1 && choice->rank < RANKS && choice->score >= 0 && choice->score <= 1);
   }
 }
 
-/* Gives the ballot the history that the member expects, which no fuzzer could guess. */
-static mfab_status_t vote(mfab_member_t *member, uint32_t rank, mfab_ballot_t ballot) {
+/* Gives the ballot the history that the voter expects, which no fuzzer could guess. */
+static mfab_status_t vote(mfab_voter_t *voter, uint32_t rank, mfab_ballot_t ballot) {
   uint64_t body[MOST_BYTES / sizeof(uint64_t)];
-  const mfab_decider_t *decider = mfab_member_decider(member);
+  const mfab_decider_t *decider = mfab_voter_decider(voter);
   ballot.head.digest = decider->digest;
   ballot.head.floor_turn = (uint16_t)decider->selector.rules.floor_turn;
-  mfab_status_t status = mfab_member_cast(member, ballot.head.motion, 0, (mfab_list_t){0});
+  mfab_status_t status = mfab_voter_cast(voter, ballot.head.motion, 0, (mfab_list_t){0});
   /* The root's second child sends the same ledger, and no tiles. */
   for (uint32_t peer = rank == 0; status == MFAB_OK && peer < (rank == 0 ? RANKS : 1); peer++) {
     mfab_ballot_encode(&ballot, body);
-    status = mfab_member_receive(member, peer, rank == 0 ? MFAB_POST_BALLOT : MFAB_POST_TALLY, body,
-                                 mfab_ballot_bytes(&ballot));
+    status = mfab_voter_receive(voter, peer, rank == 0 ? MFAB_POST_BALLOT : MFAB_POST_TALLY, body,
+                                mfab_ballot_bytes(&ballot));
     ballot.head.candidates = 0;
   }
-  if (status == MFAB_OK && (status = mfab_member_take(member)) == MFAB_OK)
+  if (status == MFAB_OK && (status = mfab_voter_take(voter)) == MFAB_OK)
     check_decision(decider);
   return status;
 }
 
 /* The first step has no ledger, so that there are tiles for the second to account for. */
 static mfab_status_t vote_twice(uint32_t rank, mfab_ballot_t ballot) {
-  mfab_member_t *member = NULL;
+  mfab_voter_t *voter = NULL;
   mfab_ballot_t first = ballot;
   first.head.entries = 0;
   ballot.head.step++;
-  fuzz_require(mfab_member_create(charter, rank, discard, NULL, &member) == MFAB_OK);
-  mfab_status_t status = vote(member, rank, first);
+  fuzz_require(mfab_voter_create(config, rank, discard, NULL, &voter) == MFAB_OK);
+  mfab_status_t status = vote(voter, rank, first);
   if (status == MFAB_OK)
-    status = vote(member, rank, ballot);
-  mfab_member_destroy(member);
+    status = vote(voter, rank, ballot);
+  mfab_voter_destroy(voter);
   return status;
 }
 
@@ -69,7 +69,7 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   uint8_t again[MOST_BYTES];
   void *body = fuzz_copy(data, bytes);
   mfab_ballot_t ballot;
-  mfab_status_t status = mfab_ballot_parse(charter, 1, body, bytes, &ballot);
+  mfab_status_t status = mfab_ballot_parse(config, 1, body, bytes, &ballot);
   if (status == MFAB_OK) {
     fuzz_require(bytes <= MOST_BYTES);
     mfab_ballot_encode(&ballot, again);
@@ -108,8 +108,7 @@ void fuzz_start(void) {
       .ranks = RANKS, .slots = 2, .focus = FOCUS, .pin = 2, .live = true, .link_cost = link_cost};
   const mfab_holding_t holdings[] = {{0, TILES, 1}, {1, TILES, 2}, {5, TILES, 0}};
   fuzz_require(mfab_terms_weigh(&terms, 2, NULL) == MFAB_OK &&
-               mfab_charter_create(&terms, holdings, sizeof holdings / sizeof *holdings, &charter) ==
-                   MFAB_OK);
+               mfab_config_create(&terms, holdings, sizeof holdings / sizeof *holdings, &config) == MFAB_OK);
   seed(MFAB_MOTION_ROUND, FOCUS, 0, 6);
   seed(MFAB_MOTION_ROUND, 1, 1, 3);
   seed(MFAB_MOTION_SETTLE, 0, 5, 1);

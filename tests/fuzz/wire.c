@@ -12,7 +12,7 @@
 #include <string.h>
 
 enum { SLOTS = 4, LANE_BYTES = 1024, MOST_LOANS = 4, MOST_LOAN_BYTES = 1 << 16 };
-enum { FIRST_SEND_ID = 1 << 22 }; /* as the courier numbers them */
+enum { FIRST_SEND_ID = 1 << 22 }; /* as the sender numbers them */
 
 static int rank;
 static mfab_fabric_t *fabric;

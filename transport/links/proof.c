@@ -11,33 +11,34 @@
 
 enum { WORDS = MFAB_PROOF_BYTES / sizeof(uint32_t) };
 
-typedef struct desk {
+typedef struct scratch {
   uint32_t words[WORDS];
   mfab_gather_job_t job;
-} desk_t;
+} scratch_t;
 
 /* The salt tells a packed link's pattern from one that a failed mapping left. */
 static uint32_t pattern(int from, int to, uint32_t salt, uint32_t word) {
   return (((uint32_t)from * MFAB_MAX_RANKS + (uint32_t)to) * WORDS + word + 1) * 2654435761U + salt;
 }
 
-static mfab_status_t write_pattern(mfab_mesh_t *mesh, desk_t *desk, int peer, uint32_t salt, void *to) {
-  mfab_tensor_t tensor = {desk->words, {MFAB_DTYPE_UINT, 32, 1}, 1, {WORDS}, {1}};
+static mfab_status_t write_pattern(mfab_mesh_t *mesh, scratch_t *scratch, int peer, uint32_t salt, void *to) {
+  mfab_tensor_t tensor = {scratch->words, {MFAB_DTYPE_UINT, 32, 1}, 1, {WORDS}, {1}};
   for (uint32_t word = 0; word < WORDS; word++)
-    desk->words[word] = pattern(mesh->rank, peer, salt, word);
-  desk->job = mfab_gather_plan(&tensor, MFAB_PROOF_BYTES, to);
-  mfab_status_t status = mfab_gather(mesh->device, &desk->job, 1, MFAB_PROOF_BYTES, mesh->focus_stream);
+    scratch->words[word] = pattern(mesh->rank, peer, salt, word);
+  scratch->job = mfab_gather_plan(&tensor, MFAB_PROOF_BYTES, to);
+  mfab_status_t status = mfab_gather(mesh->device, &scratch->job, 1, MFAB_PROOF_BYTES, mesh->focus_stream);
   return status < 0 ? status : mfab_stream_drain(mesh->device, mesh->focus_stream);
 }
 
-static mfab_status_t read_pattern(mfab_mesh_t *mesh, desk_t *desk, int peer, uint32_t salt, bool *intact) {
-  mfab_status_t status =
-      mesh->device->ops.copy(desk->words, mesh->links[peer].incoming, MFAB_PROOF_BYTES, mesh->focus_stream);
+static mfab_status_t read_pattern(mfab_mesh_t *mesh, scratch_t *scratch, int peer, uint32_t salt,
+                                  bool *intact) {
+  mfab_status_t status = mesh->device->ops.copy(scratch->words, mesh->links[peer].incoming, MFAB_PROOF_BYTES,
+                                                mesh->focus_stream);
   if (status < 0 || (status = mfab_stream_drain(mesh->device, mesh->focus_stream)) < 0)
     return status;
   *intact = true;
   for (uint32_t word = 0; word < WORDS; word++)
-    *intact &= desk->words[word] == pattern(peer, mesh->rank, salt, word);
+    *intact &= scratch->words[word] == pattern(peer, mesh->rank, salt, word);
   return MFAB_OK;
 }
 
@@ -62,7 +63,7 @@ static mfab_status_t exchange_shares(mfab_mesh_t *mesh) {
 }
 
 /* A window that cannot be mapped gets no pattern, and its owner then finds none. */
-static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, desk_t *desk) {
+static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, scratch_t *scratch) {
   mfab_status_t status = MFAB_OK;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
@@ -70,22 +71,22 @@ static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, desk_t *desk) {
     if (is_candidate(mesh, peer) &&
         mfab_range_holds((mfab_range_t){0, link->share.allocation_bytes}, windows) &&
         (status = mfab_memory_map(mesh->device, &link->share, &link->mapping)) == MFAB_OK)
-      status =
-          write_pattern(mesh, desk, peer, 0, (char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes);
+      status = write_pattern(mesh, scratch, peer, 0,
+                             (char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes);
   }
   return status;
 }
 
-static mfab_status_t try_mappings(mfab_mesh_t *mesh, desk_t *desk) {
+static mfab_status_t try_mappings(mfab_mesh_t *mesh, scratch_t *scratch) {
   uint8_t unproven[MFAB_MAX_RANKS / 8] = {0};
   mfab_status_t status = exchange_shares(mesh);
-  if (status < 0 || (status = mfab_group_agree(mesh->group, write_through_mappings(mesh, desk),
+  if (status < 0 || (status = mfab_group_agree(mesh->group, write_through_mappings(mesh, scratch),
                                                "to test its mappings")) < 0)
     return status;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     bool intact = true;
     if (is_candidate(mesh, peer))
-      status = read_pattern(mesh, desk, peer, 0, &intact);
+      status = read_pattern(mesh, scratch, peer, 0, &intact);
     unproven[peer / 8] |= (uint8_t)(!intact << peer % 8);
   }
   if ((status = mfab_group_agree(mesh->group, status, "to check its mappings")) < 0)
@@ -100,22 +101,22 @@ static mfab_status_t keep_moving(void *context) {
   return status < 0 ? status : mfab_mesh_progress(mesh);
 }
 
-static mfab_status_t start_patterns(mfab_mesh_t *mesh, desk_t *desk) {
+static mfab_status_t start_patterns(mfab_mesh_t *mesh, scratch_t *scratch) {
   mfab_status_t status = MFAB_OK;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
     if (mfab_link_is_mapped(link))
       continue;
     link->expected++;
-    if ((status = write_pattern(mesh, desk, peer, 1, link->outgoing)) >= 0 &&
+    if ((status = write_pattern(mesh, scratch, peer, 1, link->outgoing)) >= 0 &&
         (status = link->ops->ship(mesh, link, link->outgoing, MFAB_PROOF_BYTES)) >= 0)
       status = link->ops->expect(mesh, link, (mfab_range_t){0, MFAB_PROOF_BYTES});
   }
   return status;
 }
 
-static mfab_status_t try_packed_links(mfab_mesh_t *mesh, desk_t *desk) {
-  mfab_status_t status = start_patterns(mesh, desk);
+static mfab_status_t try_packed_links(mfab_mesh_t *mesh, scratch_t *scratch) {
+  mfab_status_t status = start_patterns(mesh, scratch);
   if (status < 0)
     return mfab_group_abort(mesh->group, status);
   if ((status = mfab_group_agree(mesh->group, MFAB_OK, "to start the test of its links")) < 0)
@@ -128,7 +129,7 @@ static mfab_status_t try_packed_links(mfab_mesh_t *mesh, desk_t *desk) {
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     bool intact = true;
     if (!mfab_link_is_mapped(&mesh->links[peer]) &&
-        (status = read_pattern(mesh, desk, peer, 1, &intact)) >= 0 && !intact)
+        (status = read_pattern(mesh, scratch, peer, 1, &intact)) >= 0 && !intact)
       status = mfab_fail(MFAB_ERR_PEER, "the %s link from rank %d delivered wrong data in its test",
                          mfab_link_name(mesh->links[peer].kind), peer);
   }
@@ -138,23 +139,23 @@ static mfab_status_t try_packed_links(mfab_mesh_t *mesh, desk_t *desk) {
   return status;
 }
 
-static mfab_status_t with_desk(mfab_mesh_t *mesh, mfab_status_t (*test)(mfab_mesh_t *, desk_t *)) {
-  void *desk = NULL;
+static mfab_status_t with_scratch(mfab_mesh_t *mesh, mfab_status_t (*test)(mfab_mesh_t *, scratch_t *)) {
+  void *scratch = NULL;
   if (mesh->size == 1)
     return MFAB_OK;
-  mfab_status_t status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED, sizeof(desk_t), &desk);
+  mfab_status_t status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED, sizeof(scratch_t), &scratch);
   if ((status = mfab_group_agree(mesh->group, status, "to prepare a test")) >= 0)
-    status = test(mesh, desk);
+    status = test(mesh, scratch);
   if (mfab_group_health(mesh->group) < 0 && mesh->nccl) /* or the free would wait for NCCL's kernel */
     status = mfab_first_error(status, mfab_link_nccl.close(mesh));
-  mfab_status_t freed = mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, desk);
+  mfab_status_t freed = mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, scratch);
   return mfab_first_error(status, freed < 0 ? mfab_group_abort(mesh->group, freed) : MFAB_OK);
 }
 
 mfab_status_t mfab_prove_mappings(mfab_mesh_t *mesh) {
-  return with_desk(mesh, try_mappings);
+  return with_scratch(mesh, try_mappings);
 }
 
 mfab_status_t mfab_prove_packed_links(mfab_mesh_t *mesh) {
-  return with_desk(mesh, try_packed_links);
+  return with_scratch(mesh, try_packed_links);
 }

@@ -454,7 +454,7 @@ void mfab_channel_stop_delivery(mfab_channel_t *channel) {
   channel->discards = true;
 }
 
-int mfab_channel_laggard(const mfab_channel_t *channel) {
+int mfab_channel_straggler(const mfab_channel_t *channel) {
   for (int rank = 0; rank < channel->mesh->size; rank++)
     if (channel->peers[rank].unanswered.count > 0)
       return rank;

@@ -37,7 +37,7 @@ void mfab_channel_announce(mfab_channel_t *channel, uint64_t total);
 uint64_t mfab_channel_delivered(const mfab_channel_t *channel);
 const mfab_channel_stats_t *mfab_channel_stats(const mfab_channel_t *channel);
 /* A peer that has yet to take records that were announced or sent, or -1. */
-int mfab_channel_laggard(const mfab_channel_t *channel);
+int mfab_channel_straggler(const mfab_channel_t *channel);
 
 /* After mfab_mesh_forget. Returns the records that came from that peer in all; those still reach the inbox.
  */

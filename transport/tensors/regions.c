@@ -155,10 +155,10 @@ mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t byte
   return status < 0 ? mfab_group_abort(mesh->group, status) : MFAB_OK;
 }
 
-mfab_status_t mfab_region_retire(mfab_regions_t *regions, mfab_region_t *region, int *laggard) {
+mfab_status_t mfab_region_retire(mfab_regions_t *regions, mfab_region_t *region, int *straggler) {
   mfab_wire_region_t message = {.region = region->index, .generation = region->generation};
   region->retiring = true;
-  *laggard = region->tensors > 0 ? regions->mesh->rank : -1;
+  *straggler = region->tensors > 0 ? regions->mesh->rank : -1;
   for (int peer = 0; peer < regions->mesh->size; peer++) {
     if (region->loans[peer] == MFAB_LOAN_MAPPED && region->tensors == 0) {
       region->loans[peer] = MFAB_LOAN_PENDING;
@@ -166,9 +166,9 @@ mfab_status_t mfab_region_retire(mfab_regions_t *regions, mfab_region_t *region,
       if (status < 0)
         return status;
     }
-    *laggard = region->loans[peer] != MFAB_LOAN_NONE ? peer : *laggard;
+    *straggler = region->loans[peer] != MFAB_LOAN_NONE ? peer : *straggler;
   }
-  if (*laggard < 0) {
+  if (*straggler < 0) {
     regions->own[region->index] = NULL;
     free(region);
   }

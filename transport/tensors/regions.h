@@ -30,8 +30,8 @@ void mfab_regions_forget(mfab_regions_t *regions, int peer);
 
 mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t bytes);
 mfab_region_t *mfab_region_starting_at(mfab_regions_t *regions, const void *memory);
-/* Takes the next step of removing a region. `*laggard` is the rank to wait for, or -1 once it is gone. */
-mfab_status_t mfab_region_retire(mfab_regions_t *regions, mfab_region_t *region, int *laggard);
+/* Takes the next step of removing a region. `*straggler` is the rank to wait for, or -1 once it is gone. */
+mfab_status_t mfab_region_retire(mfab_regions_t *regions, mfab_region_t *region, int *straggler);
 
 /* The region that holds the extent, or NULL. */
 mfab_region_t *mfab_region_holding(mfab_regions_t *regions, const mfab_extent_t *extent);

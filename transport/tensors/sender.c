@@ -1,4 +1,4 @@
-#include "transport/tensors/courier.h"
+#include "transport/tensors/sender.h"
 #include "local/device/marks.h"
 #include "local/error.h"
 #include "local/focus/item.h"
@@ -43,7 +43,7 @@ typedef struct peer {
   mfab_mark_t *packed;
 } peer_t;
 
-struct mfab_courier {
+struct mfab_sender {
   mfab_mesh_t *mesh;
   mfab_regions_t *regions;
   uint32_t credits;
@@ -63,53 +63,53 @@ struct mfab_courier {
 
 typedef enum way { WAY_NOT_YET, WAY_LEND, WAY_COPY } way_t;
 
-static void end_send(mfab_courier_t *courier, send_t *send, mfab_outcome_t outcome, float insight) {
+static void end_send(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome, float insight) {
   mfab_item_t item = send->item;
   mfab_owner_t owner = send->owner;
   mfab_block_t block = send->block;
   if (send->packed)
-    mfab_arena_release(&courier->mesh->links[send->peer].arenas[MFAB_FLOW_TENSORS], send->parcel_offset);
+    mfab_arena_release(&sender->mesh->links[send->peer].arenas[MFAB_FLOW_TENSORS], send->parcel_offset);
   if (send->region)
     send->region->tensors--;
-  courier->peers[send->peer].in_flight--;
-  courier->free_count++;
+  sender->peers[send->peer].in_flight--;
+  sender->free_count++;
   send->id = 0;
-  STAILQ_INSERT_HEAD(&courier->free, send, link);
+  STAILQ_INSERT_HEAD(&sender->free, send, link);
   if (owner.release) /* it may send again, and this very tensor */
     owner.release(owner.context, &item, outcome, insight);
   mfab_block_let_go(block);
 }
 
 static mfab_status_t hear_returns(void *context, int peer, const void *body, size_t bytes) {
-  mfab_courier_t *courier = context;
+  mfab_sender_t *sender = context;
   const mfab_wire_return_t *returns = body;
   if (bytes % sizeof *returns != 0)
     return mfab_fail_malformed(peer, "a list of returns is cut short");
   for (const mfab_wire_return_t *back = returns; back < returns + bytes / sizeof *returns; back++) {
     uint64_t index = back->id & ((1U << INDEX_BITS) - 1);
-    send_t *send = index < courier->send_count ? &courier->sends[index] : NULL;
+    send_t *send = index < sender->send_count ? &sender->sends[index] : NULL;
     if (!send || back->id == 0 || send->id != back->id || send->peer != peer || !send->announced)
       return mfab_fail_malformed(peer, "it returns a tensor that it does not hold");
     if (back->outcome > MFAB_OUTCOME_LOST ||
         (back->insight != MFAB_NO_INSIGHT && !(back->insight >= 0 && back->insight <= 1)))
       return mfab_fail_malformed(peer, "an outcome or an insight is out of range");
-    end_send(courier, send, (mfab_outcome_t)back->outcome, back->insight);
+    end_send(sender, send, (mfab_outcome_t)back->outcome, back->insight);
   }
   return MFAB_OK;
 }
 
-mfab_status_t mfab_courier_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits,
-                                bool always_copy, mfab_courier_t **courier) {
-  mfab_courier_t *made = *courier = calloc(1, sizeof *made);
+mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits, bool always_copy,
+                               mfab_sender_t **sender) {
+  mfab_sender_t *made = *sender = calloc(1, sizeof *made);
   if (!made)
-    return mfab_fail_memory("the courier");
-  *made = (mfab_courier_t){.mesh = mesh, .regions = regions, .credits = credits, .always_copy = always_copy};
+    return mfab_fail_memory("the sender");
+  *made = (mfab_sender_t){.mesh = mesh, .regions = regions, .credits = credits, .always_copy = always_copy};
   STAILQ_INIT(&made->free);
   made->peers = calloc((size_t)mesh->size, sizeof *made->peers);
   size_t sends = mfab_max(2 * (uint64_t)credits, mfab_min((uint64_t)mesh->size * credits, AMPLE_SENDS));
   made->sends = calloc(sends, sizeof *made->sends);
   if (!made->peers || !made->sends)
-    return mfab_fail_memory("the courier");
+    return mfab_fail_memory("the sender");
   made->free_count = made->send_count = (uint32_t)sends;
   for (uint32_t i = 0; i < made->send_count; i++)
     STAILQ_INSERT_TAIL(&made->free, &made->sends[i], link);
@@ -123,43 +123,42 @@ mfab_status_t mfab_courier_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint
                            (void **)&made->jobs);
 }
 
-mfab_status_t mfab_courier_close(mfab_courier_t *courier) {
-  mfab_group_listen(courier->mesh->group, MFAB_MESSAGE_RETURNS, NULL, NULL);
-  for (uint32_t i = 0; i < courier->send_count; i++)
-    if (courier->sends[i].id != 0)
-      end_send(courier, &courier->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
-  mfab_status_t status = mfab_marks_free(&courier->marks);
-  status =
-      mfab_first_error(status, mfab_memory_free(courier->mesh->device, MFAB_MEMORY_PINNED, courier->jobs));
-  free(courier->peers);
-  free(courier->sends);
-  free(courier);
+mfab_status_t mfab_sender_close(mfab_sender_t *sender) {
+  mfab_group_listen(sender->mesh->group, MFAB_MESSAGE_RETURNS, NULL, NULL);
+  for (uint32_t i = 0; i < sender->send_count; i++)
+    if (sender->sends[i].id != 0)
+      end_send(sender, &sender->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
+  mfab_status_t status = mfab_marks_free(&sender->marks);
+  status = mfab_first_error(status, mfab_memory_free(sender->mesh->device, MFAB_MEMORY_PINNED, sender->jobs));
+  free(sender->peers);
+  free(sender->sends);
+  free(sender);
   return status;
 }
 
-static way_t way_of(const mfab_courier_t *courier, const send_t *send) {
-  if (send->peer == courier->mesh->rank)
+static way_t way_of(const mfab_sender_t *sender, const send_t *send) {
+  if (send->peer == sender->mesh->rank)
     return WAY_LEND;
-  mfab_loan_t loan = send->region && !courier->always_copy ? send->region->loans[send->peer] : MFAB_LOAN_NONE;
+  mfab_loan_t loan = send->region && !sender->always_copy ? send->region->loans[send->peer] : MFAB_LOAN_NONE;
   return loan == MFAB_LOAN_MAPPED ? WAY_LEND : loan == MFAB_LOAN_PENDING ? WAY_NOT_YET : WAY_COPY;
 }
 
-static mfab_status_t fail_too_large(const mfab_courier_t *courier, const send_t *send) {
+static mfab_status_t fail_too_large(const mfab_sender_t *sender, const send_t *send) {
   return mfab_fail(MFAB_ERR_LIMIT,
                    "a tensor of %llu bytes must be copied to rank %d, and the staging space is %llu; raise "
                    "staging_bytes or MAILFAB_STAGING_BYTES",
                    (unsigned long long)send->bytes, send->peer,
-                   (unsigned long long)courier->mesh->flows[MFAB_FLOW_TENSORS].bytes);
+                   (unsigned long long)sender->mesh->flows[MFAB_FLOW_TENSORS].bytes);
 }
 
-static mfab_wire_tensor_t describe(const mfab_courier_t *courier, const send_t *send, bool copied) {
+static mfab_wire_tensor_t describe(const mfab_sender_t *sender, const send_t *send, bool copied) {
   mfab_wire_tensor_t tensor = {.item = send->item, .region = MFAB_IN_PLACE};
   tensor.item.owner_tag = send->id;
   if (copied) {
     mfab_tensor_make_dense(&tensor.item.tensor, NULL);
     tensor.region = MFAB_IN_PARCEL;
     tensor.offset = send->offset;
-  } else if (send->peer != courier->mesh->rank) {
+  } else if (send->peer != sender->mesh->rank) {
     tensor.item.tensor.data = NULL;
     tensor.region = send->region->index;
     tensor.generation = send->region->generation;
@@ -169,8 +168,8 @@ static mfab_wire_tensor_t describe(const mfab_courier_t *courier, const send_t *
 }
 
 /* Announces the first `count` queued sends: lent, or copied into `parcel`. */
-static mfab_status_t announce(mfab_courier_t *courier, int rank, uint32_t count, const mfab_range_t *parcel) {
-  mfab_mesh_t *mesh = courier->mesh;
+static mfab_status_t announce(mfab_sender_t *sender, int rank, uint32_t count, const mfab_range_t *parcel) {
+  mfab_mesh_t *mesh = sender->mesh;
   mfab_fabric_stats_t *traffic = &mesh->traffic;
   uint64_t *path_bytes = !parcel                          ? &traffic->bytes_zero_copy
                          : mesh->links[rank].through_host ? &traffic->bytes_through_host
@@ -181,30 +180,30 @@ static mfab_status_t announce(mfab_courier_t *courier, int rank, uint32_t count,
   if (status < 0)
     return status;
   message->parcel = parcel ? *parcel : (mfab_range_t){0};
-  message->piecewise = message->parcel.bytes > 0 && !courier->peers[rank].parcel_source;
+  message->piecewise = message->parcel.bytes > 0 && !sender->peers[rank].parcel_source;
   for (uint32_t i = 0; i < count; i++) {
-    send_t *send = STAILQ_FIRST(&courier->peers[rank].queued);
-    STAILQ_REMOVE_HEAD(&courier->peers[rank].queued, link);
-    message->tensors[i] = describe(courier, send, parcel != NULL);
+    send_t *send = STAILQ_FIRST(&sender->peers[rank].queued);
+    STAILQ_REMOVE_HEAD(&sender->peers[rank].queued, link);
+    message->tensors[i] = describe(sender, send, parcel != NULL);
     send->announced = true;
     *path_bytes += send->bytes;
   }
-  courier->queued_count -= count;
+  sender->queued_count -= count;
   traffic->tensors_sent += count;
   return mfab_group_post(mesh->group, rank, MFAB_MESSAGE_TENSORS, bytes);
 }
 
 /* Counts the first queued sends that are ready and go this way, and the bytes that they would pack into. */
-static mfab_status_t count_ready(mfab_courier_t *courier, int rank, way_t way, uint64_t room, uint32_t *count,
+static mfab_status_t count_ready(mfab_sender_t *sender, int rank, way_t way, uint64_t room, uint32_t *count,
                                  uint64_t *bytes) {
   *count = 0;
   *bytes = 0;
-  for (send_t *send = STAILQ_FIRST(&courier->peers[rank].queued); send && way_of(courier, send) == way;
+  for (send_t *send = STAILQ_FIRST(&sender->peers[rank].queued); send && way_of(sender, send) == way;
        send = STAILQ_NEXT(send, link)) {
-    mfab_status_t status = mfab_mark_query(&courier->marks, send->ready);
+    mfab_status_t status = mfab_mark_query(&sender->marks, send->ready);
     if (status != MFAB_OK)
       return status;
-    mfab_mark_drop(&courier->marks, send->ready);
+    mfab_mark_drop(&sender->marks, send->ready);
     send->ready = NULL;
     send->offset = (*bytes + PACK_ALIGNMENT - 1) & ~(uint64_t)(PACK_ALIGNMENT - 1);
     if (send->offset + send->bytes > room)
@@ -215,44 +214,44 @@ static mfab_status_t count_ready(mfab_courier_t *courier, int rank, way_t way, u
   return MFAB_OK;
 }
 
-static mfab_status_t lend(mfab_courier_t *courier, int rank) {
+static mfab_status_t lend(mfab_sender_t *sender, int rank) {
   uint64_t bytes = 0;
   uint32_t left = 0;
-  mfab_status_t status = count_ready(courier, rank, WAY_LEND, UINT64_MAX, &left, &bytes);
+  mfab_status_t status = count_ready(sender, rank, WAY_LEND, UINT64_MAX, &left, &bytes);
   for (uint32_t count; status >= 0 && left > 0; left -= count) {
-    count = rank == courier->mesh->rank ? left : (uint32_t)mfab_min(left, LOANS_PER_MESSAGE);
-    status = announce(courier, rank, count, NULL);
+    count = rank == sender->mesh->rank ? left : (uint32_t)mfab_min(left, LOANS_PER_MESSAGE);
+    status = announce(sender, rank, count, NULL);
   }
   return status;
 }
 
-static mfab_status_t gather_parcel(mfab_courier_t *courier, int rank) {
-  mfab_mesh_t *mesh = courier->mesh;
-  peer_t *peer = &courier->peers[rank];
+static mfab_status_t gather_parcel(mfab_sender_t *sender, int rank) {
+  mfab_mesh_t *mesh = sender->mesh;
+  peer_t *peer = &sender->peers[rank];
   unsigned char *to = mesh->links[rank].outgoing + peer->parcel.offset;
   const send_t *send = STAILQ_FIRST(&peer->queued);
   mfab_status_t status = MFAB_OK;
   for (uint32_t left = peer->packing; status >= 0 && left > 0;) {
-    mfab_gather_job_t *jobs = courier->jobs + courier->next_job;
-    uint32_t count = (uint32_t)mfab_min(left, courier->send_count - courier->next_job);
+    mfab_gather_job_t *jobs = sender->jobs + sender->next_job;
+    uint32_t count = (uint32_t)mfab_min(left, sender->send_count - sender->next_job);
     uint64_t largest = 0;
     for (uint32_t i = 0; i < count; i++, send = STAILQ_NEXT(send, link)) {
       jobs[i] = mfab_gather_plan(&send->item.tensor, send->bytes, to + send->offset);
       largest = mfab_max(largest, send->bytes);
     }
     status = mfab_gather(mesh->device, jobs, count, largest, mesh->focus_stream);
-    courier->next_job = (courier->next_job + count) % courier->send_count;
+    sender->next_job = (sender->next_job + count) % sender->send_count;
     left -= count;
   }
   peer->parcel_source = to;
-  return status < 0 ? status : mfab_mark_place(&courier->marks, mesh->focus_stream, &peer->packed);
+  return status < 0 ? status : mfab_mark_place(&sender->marks, mesh->focus_stream, &peer->packed);
 }
 
 /* There is no gather for tensors that already lie as the parcel would have them, or are all long and dense.
  */
-static mfab_status_t pack_parcel(mfab_courier_t *courier, int rank) {
-  const mfab_link_t *link = &courier->mesh->links[rank];
-  peer_t *peer = &courier->peers[rank];
+static mfab_status_t pack_parcel(mfab_sender_t *sender, int rank) {
+  const mfab_link_t *link = &sender->mesh->links[rank];
+  peer_t *peer = &sender->peers[rank];
   send_t *send = STAILQ_FIRST(&peer->queued);
   void *start = send->item.tensor.data;
   bool in_place = link->ships_in_place;
@@ -267,139 +266,138 @@ static mfab_status_t pack_parcel(mfab_courier_t *courier, int rank) {
     send->parcel_offset = peer->parcel.offset;
   }
   peer->parcel_source = in_place ? start : NULL;
-  return in_place || piecewise ? MFAB_OK : gather_parcel(courier, rank);
+  return in_place || piecewise ? MFAB_OK : gather_parcel(sender, rank);
 }
 
-static mfab_status_t start_parcel(mfab_courier_t *courier, int rank) {
-  mfab_link_t *link = &courier->mesh->links[rank];
+static mfab_status_t start_parcel(mfab_sender_t *sender, int rank) {
+  mfab_link_t *link = &sender->mesh->links[rank];
   mfab_arena_t *arena = &link->arenas[MFAB_FLOW_TENSORS];
-  peer_t *peer = &courier->peers[rank];
+  peer_t *peer = &sender->peers[rank];
   uint64_t bytes = 0;
   uint32_t count = 0;
   const send_t *first = STAILQ_FIRST(&peer->queued);
-  if (first->bytes > arena->space.bytes && way_of(courier, first) == WAY_COPY)
-    return fail_too_large(courier, first); /* the peer has refused its region since the send */
-  mfab_status_t status = count_ready(courier, rank, WAY_COPY, arena->space.bytes, &count, &bytes);
+  if (first->bytes > arena->space.bytes && way_of(sender, first) == WAY_COPY)
+    return fail_too_large(sender, first); /* the peer has refused its region since the send */
+  mfab_status_t status = count_ready(sender, rank, WAY_COPY, arena->space.bytes, &count, &bytes);
   mfab_range_t room = mfab_arena_room(arena, bytes);
   if (status >= 0 && room.bytes < bytes)
-    status = count_ready(courier, rank, WAY_COPY, room.bytes, &count, &bytes);
+    status = count_ready(sender, rank, WAY_COPY, room.bytes, &count, &bytes);
   if (status < 0 || count == 0)
     return status;
   peer->parcel = (mfab_range_t){room.offset, bytes};
   if (bytes == 0)
-    return announce(courier, rank, count, &peer->parcel);
+    return announce(sender, rank, count, &peer->parcel);
   peer->packing = count;
   status = mfab_arena_take(arena, (mfab_range_t){room.offset, (bytes + 255) & ~(uint64_t)255}, count);
-  return status < 0 ? status : pack_parcel(courier, rank);
+  return status < 0 ? status : pack_parcel(sender, rank);
 }
 
 /* The announcement goes first, so that the peer has made room by the time that the bytes come. */
-static mfab_status_t ship_parcel(mfab_courier_t *courier, int rank, uint32_t count) {
-  mfab_link_t *link = &courier->mesh->links[rank];
-  const peer_t *peer = &courier->peers[rank];
+static mfab_status_t ship_parcel(mfab_sender_t *sender, int rank, uint32_t count) {
+  mfab_link_t *link = &sender->mesh->links[rank];
+  const peer_t *peer = &sender->peers[rank];
   const send_t *send = STAILQ_FIRST(&peer->queued); /* announced sends stay linked until they return */
-  mfab_status_t status = announce(courier, rank, count, &peer->parcel);
+  mfab_status_t status = announce(sender, rank, count, &peer->parcel);
   if (status >= 0 && peer->parcel_source)
-    return link->ops->ship(courier->mesh, link, peer->parcel_source, peer->parcel.bytes);
+    return link->ops->ship(sender->mesh, link, peer->parcel_source, peer->parcel.bytes);
   for (uint32_t i = 0; status >= 0 && i < count; i++, send = STAILQ_NEXT(send, link))
-    status = link->ops->ship(courier->mesh, link, send->item.tensor.data, send->bytes);
+    status = link->ops->ship(sender->mesh, link, send->item.tensor.data, send->bytes);
   return status;
 }
 
-static mfab_status_t finish_parcel(mfab_courier_t *courier, int rank) {
-  peer_t *peer = &courier->peers[rank];
+static mfab_status_t finish_parcel(mfab_sender_t *sender, int rank) {
+  peer_t *peer = &sender->peers[rank];
   uint32_t count = peer->packing;
-  mfab_status_t status = mfab_mark_query(&courier->marks, peer->packed);
+  mfab_status_t status = mfab_mark_query(&sender->marks, peer->packed);
   if (status != MFAB_OK)
     return status;
-  mfab_mark_drop(&courier->marks, peer->packed);
+  mfab_mark_drop(&sender->marks, peer->packed);
   peer->packed = NULL;
   peer->packing = 0;
-  courier->mesh->traffic.parcels_sent++;
-  return ship_parcel(courier, rank, count);
+  sender->mesh->traffic.parcels_sent++;
+  return ship_parcel(sender, rank, count);
 }
 
-static mfab_status_t dispatch(mfab_courier_t *courier, int rank) {
-  peer_t *peer = &courier->peers[rank];
+static mfab_status_t dispatch(mfab_sender_t *sender, int rank) {
+  peer_t *peer = &sender->peers[rank];
   mfab_status_t status = MFAB_OK;
   for (const send_t *first = NULL; status >= 0 && first != STAILQ_FIRST(&peer->queued);) {
     if (!(first = STAILQ_FIRST(&peer->queued)))
       break;
-    if (peer->packing == 0 && way_of(courier, first) == WAY_LEND) {
-      status = lend(courier, rank);
+    if (peer->packing == 0 && way_of(sender, first) == WAY_LEND) {
+      status = lend(sender, rank);
     } else if (peer->packing == 0) {
-      status = start_parcel(courier, rank);
+      status = start_parcel(sender, rank);
     }
     if (status >= 0 && peer->packing > 0)
-      status = finish_parcel(courier, rank);
+      status = finish_parcel(sender, rank);
   }
   return status < 0 ? status : MFAB_OK;
 }
 
 /* Returns a dead peer's tensors to their owners, once no work of this rank's needs them. */
-static mfab_status_t write_off(mfab_courier_t *courier, int rank) {
-  peer_t *peer = &courier->peers[rank];
+static mfab_status_t write_off(mfab_sender_t *sender, int rank) {
+  peer_t *peer = &sender->peers[rank];
   mfab_status_t status =
-      courier->mesh->recovering ? MFAB_QUEUED : mfab_mark_query(&courier->marks, peer->packed);
+      sender->mesh->recovering ? MFAB_QUEUED : mfab_mark_query(&sender->marks, peer->packed);
   if (status != MFAB_OK)
     return status;
   for (send_t *send; (send = STAILQ_FIRST(&peer->queued));) {
-    if ((status = mfab_mark_query(&courier->marks, send->ready)) != MFAB_OK)
+    if ((status = mfab_mark_query(&sender->marks, send->ready)) != MFAB_OK)
       return status;
-    mfab_mark_drop(&courier->marks, send->ready);
+    mfab_mark_drop(&sender->marks, send->ready);
     STAILQ_REMOVE_HEAD(&peer->queued, link);
-    courier->queued_count--;
+    sender->queued_count--;
   }
-  mfab_mark_drop(&courier->marks, peer->packed);
+  mfab_mark_drop(&sender->marks, peer->packed);
   peer->packed = NULL;
-  for (uint32_t i = 0; peer->in_flight > 0 && i < courier->send_count; i++)
-    if (courier->sends[i].id != 0 && courier->sends[i].peer == rank)
-      end_send(courier, &courier->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
+  for (uint32_t i = 0; peer->in_flight > 0 && i < sender->send_count; i++)
+    if (sender->sends[i].id != 0 && sender->sends[i].peer == rank)
+      end_send(sender, &sender->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
   return MFAB_OK;
 }
 
-mfab_status_t mfab_courier_progress(mfab_courier_t *courier) {
-  const mfab_mesh_t *mesh = courier->mesh;
+mfab_status_t mfab_sender_progress(mfab_sender_t *sender) {
+  const mfab_mesh_t *mesh = sender->mesh;
   bool has_losses = mfab_group_epoch(mesh->group) > 0;
   mfab_status_t status = MFAB_OK;
-  for (int rank = 0; status >= 0 && (courier->queued_count > 0 || has_losses) && rank < mesh->size; rank++)
-    if (courier->peers[rank].in_flight > 0)
-      status = mesh->links[rank].lost ? write_off(courier, rank) : dispatch(courier, rank);
+  for (int rank = 0; status >= 0 && (sender->queued_count > 0 || has_losses) && rank < mesh->size; rank++)
+    if (sender->peers[rank].in_flight > 0)
+      status = mesh->links[rank].lost ? write_off(sender, rank) : dispatch(sender, rank);
   return status < 0 ? status : MFAB_OK;
 }
 
 /* Fills what `send` knows of the item, and changes nothing else. `*trusted` is the region last verified. */
-static mfab_status_t examine(mfab_courier_t *courier, int peer, const mfab_item_t *item, send_t *send,
+static mfab_status_t examine(mfab_sender_t *sender, int peer, const mfab_item_t *item, send_t *send,
                              const mfab_region_t **trusted) {
-  mfab_mesh_t *mesh = courier->mesh;
+  mfab_mesh_t *mesh = sender->mesh;
   mfab_extent_t extent;
   mfab_status_t status = mfab_item_check(mesh->device, item, &extent, &send->block);
   if (status < 0)
     return status;
   send->bytes = extent.dense_bytes;
   send->dense = extent.dense;
-  send->region = send->bytes > 0 ? mfab_region_holding(courier->regions, &extent) : NULL;
-  if (send->region && send->region != *trusted && !mfab_region_is_current(courier->regions, send->region))
+  send->region = send->bytes > 0 ? mfab_region_holding(sender->regions, &extent) : NULL;
+  if (send->region && send->region != *trusted && !mfab_region_is_current(sender->regions, send->region))
     send->region = NULL;
   *trusted = send->region;
   if (!send->region && !send->block.pool && send->bytes > 0 &&
       (status = mfab_item_check_location(mesh->device, item)) < 0 &&
-      !mfab_regions_have_mapped(courier->regions, &extent))
+      !mfab_regions_have_mapped(sender->regions, &extent))
     return status;
   send->peer = peer;
-  bool fits = way_of(courier, send) != WAY_COPY || send->bytes <= mesh->flows[MFAB_FLOW_TENSORS].bytes;
-  return fits ? MFAB_OK : fail_too_large(courier, send);
+  bool fits = way_of(sender, send) != WAY_COPY || send->bytes <= mesh->flows[MFAB_FLOW_TENSORS].bytes;
+  return fits ? MFAB_OK : fail_too_large(sender, send);
 }
 
-static void enqueue(mfab_courier_t *courier, const mfab_item_t *item, mfab_owner_t owner,
-                    mfab_mark_t *ready) {
-  send_t *send = STAILQ_FIRST(&courier->free);
-  STAILQ_REMOVE_HEAD(&courier->free, link);
-  STAILQ_INSERT_TAIL(&courier->peers[send->peer].queued, send, link);
-  courier->free_count--;
-  courier->queued_count++;
-  courier->peers[send->peer].in_flight++;
-  send->id = ++courier->sequence << INDEX_BITS | (uint64_t)(send - courier->sends);
+static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t owner, mfab_mark_t *ready) {
+  send_t *send = STAILQ_FIRST(&sender->free);
+  STAILQ_REMOVE_HEAD(&sender->free, link);
+  STAILQ_INSERT_TAIL(&sender->peers[send->peer].queued, send, link);
+  sender->free_count--;
+  sender->queued_count++;
+  sender->peers[send->peer].in_flight++;
+  send->id = ++sender->sequence << INDEX_BITS | (uint64_t)(send - sender->sends);
   send->item = *item;
   send->owner = owner;
   send->ready = mfab_mark_share(ready);
@@ -409,35 +407,34 @@ static void enqueue(mfab_courier_t *courier, const mfab_item_t *item, mfab_owner
     send->region->tensors++;
 }
 
-mfab_status_t mfab_courier_try_send(mfab_courier_t *courier, int peer, const mfab_item_t *items,
-                                    uint32_t count, mfab_owner_t owner, uint32_t *sent,
-                                    mfab_stream_t stream) {
+mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
+                                   mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
   uint32_t room = (uint32_t)mfab_min(
-      count, mfab_min(courier->free_count, courier->credits - courier->peers[peer].in_flight));
+      count, mfab_min(sender->free_count, sender->credits - sender->peers[peer].in_flight));
   const mfab_region_t *trusted = NULL;
   mfab_mark_t *ready = NULL;
   mfab_status_t status = MFAB_OK;
-  send_t *next_free = STAILQ_FIRST(&courier->free);
+  send_t *next_free = STAILQ_FIRST(&sender->free);
   send_t refused;
   *sent = 0;
   for (uint32_t i = 0; status >= 0 && i < count; i++) {
-    status = examine(courier, peer, &items[i], i < room ? next_free : &refused, &trusted);
+    status = examine(sender, peer, &items[i], i < room ? next_free : &refused, &trusted);
     next_free = i < room ? STAILQ_NEXT(next_free, link) : NULL;
   }
-  if (status < 0 || room == 0 || (status = mfab_mark_place(&courier->marks, stream, &ready)) < 0)
+  if (status < 0 || room == 0 || (status = mfab_mark_place(&sender->marks, stream, &ready)) < 0)
     return status;
   for (; *sent < room; ++*sent)
-    enqueue(courier, &items[*sent], owner, ready);
-  mfab_mark_drop(&courier->marks, ready);
+    enqueue(sender, &items[*sent], owner, ready);
+  mfab_mark_drop(&sender->marks, ready);
   /* The items are taken, so a failure here is the fabric's: the next progress call reports it. */
-  if ((status = dispatch(courier, peer)) < 0)
-    mfab_group_abort(courier->mesh->group, status);
+  if ((status = dispatch(sender, peer)) < 0)
+    mfab_group_abort(sender->mesh->group, status);
   return MFAB_OK;
 }
 
-int mfab_courier_laggard(const mfab_courier_t *courier) {
-  for (int rank = 0; courier->free_count < courier->send_count && rank < courier->mesh->size; rank++)
-    if (courier->peers[rank].in_flight > 0)
+int mfab_sender_straggler(const mfab_sender_t *sender) {
+  for (int rank = 0; sender->free_count < sender->send_count && rank < sender->mesh->size; rank++)
+    if (sender->peers[rank].in_flight > 0)
       return rank;
   return -1;
 }

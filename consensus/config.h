@@ -1,6 +1,6 @@
 /* What all ranks fix before the first round: the settings, and each producer's home. */
-#ifndef MFAB_CONSENSUS_CHARTER_H
-#define MFAB_CONSENSUS_CHARTER_H
+#ifndef MFAB_CONSENSUS_CONFIG_H
+#define MFAB_CONSENSUS_CONFIG_H
 
 #include "consensus/tile.h"
 
@@ -33,31 +33,31 @@ typedef struct mfab_holding {
   uint32_t home;
 } mfab_holding_t;
 
-typedef struct mfab_charter {
+typedef struct mfab_config {
   mfab_terms_t terms;
   uint32_t producers;
   mfab_holding_t *holdings;             /* by rising id */
   uint32_t *revisit_phases;             /* in the same order */
   int16_t index_of[MFAB_MAX_PRODUCERS]; /* in `holdings`, or MFAB_UNKNOWN_PRODUCER */
-} mfab_charter_t;
+} mfab_config_t;
 
 /* Sets `observers` and `weights`. NULL weights are equal. */
 mfab_status_t mfab_terms_weigh(mfab_terms_t *terms, uint32_t observers, const float *weights);
 
 /* Refuses terms that are past a limit, or that cannot be kept. `holdings` may come in any order. */
-mfab_status_t mfab_charter_create(const mfab_terms_t *terms, const mfab_holding_t *holdings, size_t count,
-                                  mfab_charter_t **charter);
-void mfab_charter_destroy(mfab_charter_t *charter);
+mfab_status_t mfab_config_create(const mfab_terms_t *terms, const mfab_holding_t *holdings, size_t count,
+                                 mfab_config_t **config);
+void mfab_config_destroy(mfab_config_t *config);
 
 /* The plot of a known producer with full trust, from tile `first` of its home. */
-mfab_plot_t mfab_charter_plot(const mfab_charter_t *charter, uint32_t producer, uint32_t first);
+mfab_plot_t mfab_config_plot(const mfab_config_t *config, uint32_t producer, uint32_t first);
 
-static inline bool mfab_charter_knows(const mfab_charter_t *charter, uint32_t producer) {
-  return producer < MFAB_MAX_PRODUCERS && charter->index_of[producer] >= 0;
+static inline bool mfab_config_knows(const mfab_config_t *config, uint32_t producer) {
+  return producer < MFAB_MAX_PRODUCERS && config->index_of[producer] >= 0;
 }
 
-static inline const mfab_holding_t *mfab_charter_holding(const mfab_charter_t *charter, uint32_t producer) {
-  return &charter->holdings[charter->index_of[producer]];
+static inline const mfab_holding_t *mfab_config_holding(const mfab_config_t *config, uint32_t producer) {
+  return &config->holdings[config->index_of[producer]];
 }
 
 MFAB_END_DECLS

@@ -1,4 +1,4 @@
-#include "transport/tensors/reception.h"
+#include "transport/tensors/receiver.h"
 #include "local/error.h"
 #include "local/focus/ftm_link.h"
 #include "local/focus/item.h"
@@ -18,14 +18,14 @@ typedef struct batch {
 } batch_t;
 
 typedef struct peer {
-  struct mfab_reception *reception;
+  struct mfab_receiver *receiver;
   mfab_fifo_t items;
   mfab_fifo_t batches;
   size_t held; /* announced and not returned */
   mfab_fifo_t returns;
 } peer_t;
 
-struct mfab_reception {
+struct mfab_receiver {
   mfab_mesh_t *mesh;
   mfab_regions_t *regions;
   mfab_ftm_t *focus;
@@ -38,17 +38,17 @@ struct mfab_reception {
   size_t returns;
 };
 
-static mfab_status_t resolve(const mfab_reception_t *reception, int rank, mfab_range_t parcel,
+static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_range_t parcel,
                              const mfab_wire_tensor_t *tensor, mfab_item_t *item, mfab_extent_t *extent) {
   *item = tensor->item;
   item->origin = rank;
-  if (tensor->region == MFAB_IN_PLACE && rank == reception->mesh->rank)
+  if (tensor->region == MFAB_IN_PLACE && rank == receiver->mesh->rank)
     return MFAB_OK;
   size_t bytes = parcel.bytes;
   unsigned char *base =
       tensor->region == MFAB_IN_PARCEL
-          ? reception->mesh->links[rank].incoming + (parcel.bytes > 0 ? parcel.offset : 0)
-          : mfab_region_mapped(reception->regions, rank, tensor->region, tensor->generation, &bytes);
+          ? receiver->mesh->links[rank].incoming + (parcel.bytes > 0 ? parcel.offset : 0)
+          : mfab_region_mapped(receiver->regions, rank, tensor->region, tensor->generation, &bytes);
   if (!base || tensor->offset > bytes)
     return mfab_fail_malformed(rank, "a tensor lies in no region that is mapped here");
   item->tensor.data = base + tensor->offset;
@@ -59,11 +59,11 @@ static mfab_status_t resolve(const mfab_reception_t *reception, int rank, mfab_r
 }
 
 /* Puts the items behind the peer's last, and expects their bytes. */
-static mfab_status_t unpack(mfab_reception_t *reception, int rank, const mfab_wire_tensors_t *message,
+static mfab_status_t unpack(mfab_receiver_t *receiver, int rank, const mfab_wire_tensors_t *message,
                             batch_t *batch) {
-  mfab_mesh_t *mesh = reception->mesh;
+  mfab_mesh_t *mesh = receiver->mesh;
   mfab_link_t *link = &mesh->links[rank];
-  mfab_fifo_t *items = &reception->peers[rank].items;
+  mfab_fifo_t *items = &receiver->peers[rank].items;
   mfab_range_t parcel = message->parcel;
   if (parcel.bytes > 0 && !mfab_range_holds(mesh->flows[MFAB_FLOW_TENSORS], parcel))
     return mfab_fail_malformed(rank, "a parcel lies outside its window");
@@ -71,7 +71,7 @@ static mfab_status_t unpack(mfab_reception_t *reception, int rank, const mfab_wi
   for (size_t i = 0; status >= 0 && i < batch->tensors; i++) {
     const mfab_wire_tensor_t *tensor = &message->tensors[i];
     mfab_extent_t extent = {0};
-    status = resolve(reception, rank, parcel, tensor, mfab_fifo_at(items, items->count + i), &extent);
+    status = resolve(receiver, rank, parcel, tensor, mfab_fifo_at(items, items->count + i), &extent);
     if (status >= 0 && message->piecewise)
       status = mfab_link_expect(mesh, link, MFAB_FLOW_TENSORS,
                                 (mfab_range_t){parcel.offset + tensor->offset, extent.dense_bytes},
@@ -83,39 +83,39 @@ static mfab_status_t unpack(mfab_reception_t *reception, int rank, const mfab_wi
 }
 
 static mfab_status_t hear(void *context, int rank, const void *body, size_t bytes) {
-  mfab_reception_t *reception = context;
+  mfab_receiver_t *receiver = context;
   const mfab_wire_tensors_t *message = body;
-  peer_t *peer = &reception->peers[rank];
+  peer_t *peer = &receiver->peers[rank];
   if (bytes <= sizeof *message || (bytes - sizeof *message) % sizeof *message->tensors != 0)
     return mfab_fail_malformed(rank, "a list of tensors is cut short");
   batch_t batch = {.tensors = (bytes - sizeof *message) / sizeof *message->tensors};
-  if (batch.tensors > reception->credits - peer->held)
+  if (batch.tensors > receiver->credits - peer->held)
     return mfab_fail_malformed(rank, "it sends more tensors than it has credit for");
-  mfab_status_t status = unpack(reception, rank, message, &batch);
+  mfab_status_t status = unpack(receiver, rank, message, &batch);
   if (status < 0 || (status = mfab_fifo_push(&peer->batches, &batch)) < 0)
     return status;
   peer->items.count += batch.tensors;
   peer->held += batch.tensors;
-  reception->waiting += batch.tensors;
+  receiver->waiting += batch.tensors;
   /* Room is made now, since the mailbox's callback cannot report a failure. */
-  pthread_mutex_lock(&reception->lock);
+  pthread_mutex_lock(&receiver->lock);
   status = mfab_fifo_reserve(&peer->returns, peer->held - peer->returns.count);
-  pthread_mutex_unlock(&reception->lock);
+  pthread_mutex_unlock(&receiver->lock);
   return status;
 }
 
-mfab_status_t mfab_reception_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_ftm_t *focus,
-                                  uint32_t credits, mfab_reception_t **reception) {
-  mfab_reception_t *made = *reception = calloc(1, sizeof *made);
+mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_ftm_t *focus,
+                                 uint32_t credits, mfab_receiver_t **receiver) {
+  mfab_receiver_t *made = *receiver = calloc(1, sizeof *made);
   if (!made)
-    return mfab_fail_memory("the reception");
-  *made = (mfab_reception_t){.mesh = mesh,
-                             .regions = regions,
-                             .focus = focus,
-                             .credits = credits,
-                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    return mfab_fail_memory("the receiver");
+  *made = (mfab_receiver_t){.mesh = mesh,
+                            .regions = regions,
+                            .focus = focus,
+                            .credits = credits,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
   if (!(made->peers = calloc((size_t)mesh->size, sizeof *made->peers)))
-    return mfab_fail_memory("the reception");
+    return mfab_fail_memory("the receiver");
   for (int rank = 0; rank < mesh->size; rank++)
     made->peers[rank] =
         (peer_t){made, MFAB_FIFO_OF(mfab_item_t), MFAB_FIFO_OF(batch_t), 0, MFAB_FIFO_OF(mfab_wire_return_t)};
@@ -123,96 +123,96 @@ mfab_status_t mfab_reception_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mf
   return MFAB_OK;
 }
 
-void mfab_reception_close(mfab_reception_t *reception) {
-  mfab_group_listen(reception->mesh->group, MFAB_MESSAGE_TENSORS, NULL, NULL);
-  for (int rank = 0; reception->peers && rank < reception->mesh->size; rank++) {
-    mfab_fifo_free(&reception->peers[rank].items);
-    mfab_fifo_free(&reception->peers[rank].batches);
-    mfab_fifo_free(&reception->peers[rank].returns);
+void mfab_receiver_close(mfab_receiver_t *receiver) {
+  mfab_group_listen(receiver->mesh->group, MFAB_MESSAGE_TENSORS, NULL, NULL);
+  for (int rank = 0; receiver->peers && rank < receiver->mesh->size; rank++) {
+    mfab_fifo_free(&receiver->peers[rank].items);
+    mfab_fifo_free(&receiver->peers[rank].batches);
+    mfab_fifo_free(&receiver->peers[rank].returns);
   }
-  free(reception->peers);
-  free(reception);
+  free(receiver->peers);
+  free(receiver);
 }
 
 static void note_return(void *context, const mfab_item_t *item, mfab_outcome_t outcome, float insight) {
   peer_t *peer = context;
-  pthread_mutex_lock(&peer->reception->lock);
+  pthread_mutex_lock(&peer->receiver->lock);
   *(mfab_wire_return_t *)mfab_fifo_at(&peer->returns, peer->returns.count++) =
       (mfab_wire_return_t){item->owner_tag, outcome, insight};
-  peer->reception->returns++;
-  pthread_mutex_unlock(&peer->reception->lock);
+  peer->receiver->returns++;
+  pthread_mutex_unlock(&peer->receiver->lock);
 }
 
 /* MFAB_OK if it admitted any. */
-static mfab_status_t admit(mfab_reception_t *reception, int rank) {
-  peer_t *peer = &reception->peers[rank];
+static mfab_status_t admit(mfab_receiver_t *receiver, int rank) {
+  peer_t *peer = &receiver->peers[rank];
   batch_t *batch = mfab_fifo_front(&peer->batches);
-  if (!batch || batch->ticket > reception->mesh->links[rank].landed)
+  if (!batch || batch->ticket > receiver->mesh->links[rank].landed)
     return MFAB_EMPTY;
   uint32_t count =
       (uint32_t)mfab_min(mfab_min(batch->tensors, mfab_fifo_run(&peer->items)), ADMISSIONS_PER_TURN);
   uint32_t taken = 0;
   mfab_status_t status = MFAB_OK;
-  if (!reception->turns_away)
-    status = mfab_ftm_admit(reception->focus, mfab_fifo_front(&peer->items), count,
+  if (!receiver->turns_away)
+    status = mfab_ftm_admit(receiver->focus, mfab_fifo_front(&peer->items), count,
                             (mfab_owner_t){note_return, peer}, &taken);
-  for (; reception->turns_away && taken < count; taken++)
+  for (; receiver->turns_away && taken < count; taken++)
     note_return(peer, mfab_fifo_at(&peer->items, taken), MFAB_OUTCOME_CLOSED, MFAB_NO_INSIGHT);
   mfab_fifo_drop(&peer->items, taken);
-  reception->waiting -= taken;
-  reception->mesh->traffic.tensors_received += taken;
+  receiver->waiting -= taken;
+  receiver->mesh->traffic.tensors_received += taken;
   if ((batch->tensors -= taken) == 0)
     mfab_fifo_drop(&peer->batches, 1);
   return status < 0 || taken > 0 ? status : MFAB_EMPTY;
 }
 
-static mfab_status_t admit_all(mfab_reception_t *reception) {
-  int size = reception->mesh->size;
-  int rank = reception->first_served;
-  for (int idle = 0; idle < size && reception->waiting > 0; rank = (rank + 1) % size) {
-    mfab_status_t status = admit(reception, rank);
+static mfab_status_t admit_all(mfab_receiver_t *receiver) {
+  int size = receiver->mesh->size;
+  int rank = receiver->first_served;
+  for (int idle = 0; idle < size && receiver->waiting > 0; rank = (rank + 1) % size) {
+    mfab_status_t status = admit(receiver, rank);
     if (status < 0)
       return status;
     idle = status == MFAB_OK ? 0 : idle + 1;
     if (status == MFAB_OK)
-      reception->first_served = (rank + 1) % size;
+      receiver->first_served = (rank + 1) % size;
   }
   return MFAB_OK;
 }
 
-static mfab_status_t send_returns(mfab_reception_t *reception) {
+static mfab_status_t send_returns(mfab_receiver_t *receiver) {
   mfab_status_t status = MFAB_OK;
-  pthread_mutex_lock(&reception->lock);
-  for (int rank = 0; status >= 0 && reception->returns > 0; rank++) {
-    peer_t *peer = &reception->peers[rank];
+  pthread_mutex_lock(&receiver->lock);
+  for (int rank = 0; status >= 0 && receiver->returns > 0; rank++) {
+    peer_t *peer = &receiver->peers[rank];
     size_t count = peer->returns.count; /* it is always emptied whole, so it never wraps */
     if (count == 0)
       continue;
-    status = mfab_group_send(reception->mesh->group, rank, MFAB_MESSAGE_RETURNS,
+    status = mfab_group_send(receiver->mesh->group, rank, MFAB_MESSAGE_RETURNS,
                              mfab_fifo_front(&peer->returns), count * sizeof(mfab_wire_return_t));
     mfab_fifo_drop(&peer->returns, count);
     peer->held -= count;
-    reception->returns -= count;
+    receiver->returns -= count;
   }
-  pthread_mutex_unlock(&reception->lock);
+  pthread_mutex_unlock(&receiver->lock);
   return status;
 }
 
-mfab_status_t mfab_reception_progress(mfab_reception_t *reception) {
-  mfab_status_t status = reception->turns_away ? mfab_ftm_close_waiting(reception->focus) : MFAB_OK;
-  if (status < 0 || (status = mfab_ftm_progress(reception->focus)) < 0 || (status = admit_all(reception)) < 0)
+mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
+  mfab_status_t status = receiver->turns_away ? mfab_ftm_close_waiting(receiver->focus) : MFAB_OK;
+  if (status < 0 || (status = mfab_ftm_progress(receiver->focus)) < 0 || (status = admit_all(receiver)) < 0)
     return status;
-  return send_returns(reception);
+  return send_returns(receiver);
 }
 
-mfab_status_t mfab_reception_forget(mfab_reception_t *reception, int rank) {
-  peer_t *peer = &reception->peers[rank];
-  reception->waiting -= peer->items.count;
+mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank) {
+  peer_t *peer = &receiver->peers[rank];
+  receiver->waiting -= peer->items.count;
   mfab_fifo_drop(&peer->items, peer->items.count);
   mfab_fifo_drop(&peer->batches, peer->batches.count);
-  return mfab_ftm_orphan(reception->focus, (mfab_owner_t){note_return, peer});
+  return mfab_ftm_orphan(receiver->focus, (mfab_owner_t){note_return, peer});
 }
 
-void mfab_reception_turn_away(mfab_reception_t *reception) {
-  reception->turns_away = true;
+void mfab_receiver_turn_away(mfab_receiver_t *receiver) {
+  receiver->turns_away = true;
 }

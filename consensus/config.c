@@ -1,4 +1,4 @@
-#include "consensus/charter.h"
+#include "consensus/config.h"
 
 #include "local/error.h"
 
@@ -50,20 +50,20 @@ static mfab_status_t check_terms(const mfab_terms_t *terms) {
 }
 
 /* Leaves each producer's index in `holdings` in `index_of`. */
-static mfab_status_t check_holdings(mfab_charter_t *charter, const mfab_holding_t *holdings, size_t count) {
+static mfab_status_t check_holdings(mfab_config_t *config, const mfab_holding_t *holdings, size_t count) {
   uint64_t tiles_at[MFAB_MAX_RANKS] = {0};
   for (size_t id = 0; id < MFAB_MAX_PRODUCERS; id++)
-    charter->index_of[id] = MFAB_UNKNOWN_PRODUCER;
+    config->index_of[id] = MFAB_UNKNOWN_PRODUCER;
   for (size_t i = 0; i < count; i++) {
     const mfab_holding_t *holding = &holdings[i];
     if (holding->producer >= MFAB_MAX_PRODUCERS)
       return mfab_fail(MFAB_ERR_LIMIT, "producer id %u on rank %u is past the limit of %d", holding->producer,
                        holding->home, MFAB_MAX_PRODUCERS - 1);
-    int earlier = charter->index_of[holding->producer];
+    int earlier = config->index_of[holding->producer];
     if (earlier >= 0)
       return mfab_fail(MFAB_ERR_ARGUMENT, "producer %u is declared twice, on ranks %u and %u",
                        holding->producer, holdings[earlier].home, holding->home);
-    charter->index_of[holding->producer] = (int16_t)i;
+    config->index_of[holding->producer] = (int16_t)i;
     tiles_at[holding->home] += holding->tiles;
     if (tiles_at[holding->home] > MFAB_MAX_TILES)
       return mfab_fail(MFAB_ERR_LIMIT, "rank %u has more tiles than the limit of %u", holding->home,
@@ -73,18 +73,18 @@ static mfab_status_t check_holdings(mfab_charter_t *charter, const mfab_holding_
 }
 
 /* The job's tiles, in the order of their ids, take turns to be revisited. */
-static mfab_status_t schedule_revisits(mfab_charter_t *charter) {
-  const mfab_terms_t *terms = &charter->terms;
+static mfab_status_t schedule_revisits(mfab_config_t *config) {
+  const mfab_terms_t *terms = &config->terms;
   uint64_t tiles = 0;
-  for (uint32_t i = 0; i < charter->producers; i++) {
-    const mfab_holding_t *holding = &charter->holdings[i];
+  for (uint32_t i = 0; i < config->producers; i++) {
+    const mfab_holding_t *holding = &config->holdings[i];
     if (terms->cap && holding->tiles > (uint64_t)terms->cap * terms->revisit)
       return mfab_fail(
           MFAB_ERR_LIMIT,
           "a cap of %u cannot revisit the %u tiles of producer %u every %u rounds; raise the cap "
           "or revisit",
           terms->cap, holding->tiles, holding->producer, terms->revisit);
-    charter->revisit_phases[i] = (uint32_t)(tiles % terms->revisit);
+    config->revisit_phases[i] = (uint32_t)(tiles % terms->revisit);
     tiles += holding->tiles;
   }
   if (tiles > (uint64_t)terms->focus * terms->revisit)
@@ -95,51 +95,51 @@ static mfab_status_t schedule_revisits(mfab_charter_t *charter) {
   return MFAB_OK;
 }
 
-static mfab_status_t fill(mfab_charter_t *charter, const mfab_holding_t *holdings, size_t count) {
-  mfab_status_t status = check_terms(&charter->terms);
+static mfab_status_t fill(mfab_config_t *config, const mfab_holding_t *holdings, size_t count) {
+  mfab_status_t status = check_terms(&config->terms);
   if (status == MFAB_OK)
-    status = check_holdings(charter, holdings, count);
+    status = check_holdings(config, holdings, count);
   if (status != MFAB_OK)
     return status;
-  charter->holdings = calloc(count + 1, sizeof *charter->holdings);
-  charter->revisit_phases = calloc(count + 1, sizeof *charter->revisit_phases);
-  if (!charter->holdings || !charter->revisit_phases)
+  config->holdings = calloc(count + 1, sizeof *config->holdings);
+  config->revisit_phases = calloc(count + 1, sizeof *config->revisit_phases);
+  if (!config->holdings || !config->revisit_phases)
     return mfab_fail_memory("the producers");
   for (size_t id = 0; id < MFAB_MAX_PRODUCERS; id++) {
-    if (charter->index_of[id] < 0)
+    if (config->index_of[id] < 0)
       continue;
-    charter->holdings[charter->producers] = holdings[charter->index_of[id]];
-    charter->index_of[id] = (int16_t)charter->producers++;
+    config->holdings[config->producers] = holdings[config->index_of[id]];
+    config->index_of[id] = (int16_t)config->producers++;
   }
-  return charter->terms.revisit ? schedule_revisits(charter) : MFAB_OK;
+  return config->terms.revisit ? schedule_revisits(config) : MFAB_OK;
 }
 
-mfab_status_t mfab_charter_create(const mfab_terms_t *terms, const mfab_holding_t *holdings, size_t count,
-                                  mfab_charter_t **charter) {
-  *charter = calloc(1, sizeof **charter);
-  if (!*charter)
+mfab_status_t mfab_config_create(const mfab_terms_t *terms, const mfab_holding_t *holdings, size_t count,
+                                 mfab_config_t **config) {
+  *config = calloc(1, sizeof **config);
+  if (!*config)
     return mfab_fail_memory("the producers");
-  (*charter)->terms = *terms;
-  mfab_status_t status = fill(*charter, holdings, count);
+  (*config)->terms = *terms;
+  mfab_status_t status = fill(*config, holdings, count);
   if (status != MFAB_OK) {
-    mfab_charter_destroy(*charter);
-    *charter = NULL;
+    mfab_config_destroy(*config);
+    *config = NULL;
   }
   return status;
 }
 
-void mfab_charter_destroy(mfab_charter_t *charter) {
-  if (!charter)
+void mfab_config_destroy(mfab_config_t *config) {
+  if (!config)
     return;
-  free(charter->holdings);
-  free(charter->revisit_phases);
-  free(charter);
+  free(config->holdings);
+  free(config->revisit_phases);
+  free(config);
 }
 
-mfab_plot_t mfab_charter_plot(const mfab_charter_t *charter, uint32_t producer, uint32_t first) {
+mfab_plot_t mfab_config_plot(const mfab_config_t *config, uint32_t producer, uint32_t first) {
   return (mfab_plot_t){.producer = producer,
                        .first = first,
-                       .tiles = mfab_charter_holding(charter, producer)->tiles,
-                       .revisit_phase = charter->revisit_phases[charter->index_of[producer]],
+                       .tiles = mfab_config_holding(config, producer)->tiles,
+                       .revisit_phase = config->revisit_phases[config->index_of[producer]],
                        .trust = MFAB_TRUST_ONE};
 }

@@ -1,0 +1,296 @@
+#include "consensus/vote/voter.h"
+
+#include "local/error.h"
+
+#include <stdlib.h>
+
+enum { NOBODY = -1 };
+
+struct mfab_voter {
+  const mfab_config_t *config;
+  uint32_t rank;
+  mfab_send_t send;
+  void *context;
+  mfab_decider_t decider;
+  mfab_ledger_t *ledger;
+
+  uint32_t epoch;
+  uint32_t *last_epoch; /* by rank: the last in which it was present */
+  bool *present;        /* in the tally's epoch */
+  int parent;
+  uint32_t children[MFAB_TREE_FAN_OUT];
+  uint32_t child_count;
+
+  uint64_t step; /* the one being voted: the tallies received so far */
+  bool cast;
+  mfab_ballot_t own;
+  const mfab_note_t *notes;
+  mfab_entry_t *own_entries;
+  uint32_t heard; /* a bit for each child that is in `gathered` */
+  mfab_ballot_box_t *gathered;
+  mfab_ballot_box_t *spare;
+  mfab_ballot_box_t *kept; /* holds the last tally */
+  const mfab_ballot_t *tally;
+  bool tally_waits;
+  mfab_ballot_box_t boxes[3];
+};
+
+static void swap(mfab_ballot_box_t **a, mfab_ballot_box_t **b) {
+  mfab_ballot_box_t *held = *a;
+  *a = *b;
+  *b = held;
+}
+
+/* The present ranks, in order, form a heap. */
+static void find_neighbours(mfab_voter_t *voter) {
+  uint32_t own_place = 0;
+  for (uint32_t rank = 0; rank < voter->rank; rank++)
+    own_place += voter->last_epoch[rank] >= voter->epoch;
+  voter->parent = NOBODY;
+  voter->child_count = 0;
+  uint32_t place = 0;
+  for (uint32_t rank = 0; rank < voter->config->terms.ranks; rank++) {
+    if (voter->last_epoch[rank] < voter->epoch)
+      continue;
+    if (own_place && place == (own_place - 1) / MFAB_TREE_FAN_OUT)
+      voter->parent = (int)rank;
+    if (place && own_place == (place - 1) / MFAB_TREE_FAN_OUT)
+      voter->children[voter->child_count++] = rank;
+    place++;
+  }
+}
+
+static mfab_status_t equip(mfab_voter_t *voter) {
+  const mfab_config_t *config = voter->config;
+  voter->last_epoch = malloc(config->terms.ranks * sizeof *voter->last_epoch);
+  voter->present = malloc(config->terms.ranks * sizeof *voter->present);
+  voter->own_entries = malloc(mfab_ballot_most_entries(config) * sizeof *voter->own_entries);
+  if (!voter->last_epoch || !voter->present || !voter->own_entries)
+    return mfab_fail_memory("the consensus");
+  for (uint32_t rank = 0; rank < config->terms.ranks; rank++)
+    voter->last_epoch[rank] = UINT32_MAX;
+  find_neighbours(voter);
+  voter->gathered = &voter->boxes[0];
+  voter->spare = &voter->boxes[1];
+  voter->kept = &voter->boxes[2];
+  mfab_status_t status = mfab_decider_init(&voter->decider, config);
+  for (size_t i = 0; status == MFAB_OK && i < sizeof voter->boxes / sizeof voter->boxes[0]; i++)
+    status = mfab_ballot_box_init(&voter->boxes[i], config);
+  return status == MFAB_OK ? mfab_ledger_create(config, voter->rank, &voter->ledger) : status;
+}
+
+mfab_status_t mfab_voter_create(const mfab_config_t *config, uint32_t rank, mfab_send_t send, void *context,
+                                mfab_voter_t **voter) {
+  mfab_voter_t *made = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail_memory("the consensus");
+  *made = (mfab_voter_t){.config = config, .rank = rank, .send = send, .context = context};
+  mfab_status_t status = equip(made);
+  if (status == MFAB_OK)
+    *voter = made;
+  else
+    mfab_voter_destroy(made);
+  return status;
+}
+
+void mfab_voter_destroy(mfab_voter_t *voter) {
+  if (!voter)
+    return;
+  for (size_t i = 0; i < sizeof voter->boxes / sizeof voter->boxes[0]; i++)
+    mfab_ballot_box_free(&voter->boxes[i]);
+  mfab_ledger_destroy(voter->ledger);
+  mfab_decider_free(&voter->decider);
+  free(voter->last_epoch);
+  free(voter->present);
+  free(voter->own_entries);
+  free(voter);
+}
+
+const mfab_decider_t *mfab_voter_decider(const mfab_voter_t *voter) {
+  return &voter->decider;
+}
+
+void mfab_voter_count(mfab_voter_t *voter) {
+  mfab_decider_count(&voter->decider);
+}
+
+mfab_ledger_t *mfab_voter_ledger(mfab_voter_t *voter) {
+  return voter->ledger;
+}
+
+bool mfab_voter_has_cast(const mfab_voter_t *voter) {
+  return voter->cast || voter->tally_waits;
+}
+
+static mfab_status_t post_to(const mfab_voter_t *voter, uint32_t peer, mfab_post_t post,
+                             const mfab_ballot_t *ballot) {
+  mfab_ballot_t stamped = *ballot;
+  stamped.head.sent_in_epoch = voter->epoch;
+  return voter->send(voter->context, peer, post, &stamped);
+}
+
+/* After a change of membership a tally may come from below, so it goes to every neighbour but its source. */
+static mfab_status_t spread_tally(const mfab_voter_t *voter, int source) {
+  mfab_status_t status = MFAB_OK;
+  if (voter->parent != NOBODY && voter->parent != source)
+    status = post_to(voter, (uint32_t)voter->parent, MFAB_POST_TALLY, voter->tally);
+  for (uint32_t i = 0; status == MFAB_OK && i < voter->child_count; i++)
+    if ((int)voter->children[i] != source)
+      status = post_to(voter, voter->children[i], MFAB_POST_TALLY, voter->tally);
+  return status;
+}
+
+static mfab_status_t accept_tally(mfab_voter_t *voter, const mfab_ballot_t *tally, int source) {
+  voter->tally = tally;
+  voter->tally_waits = true;
+  voter->cast = false;
+  voter->heard = 0;
+  voter->step++;
+  return spread_tally(voter, source);
+}
+
+/* Once its own ballot and all its children's are in, passes their merge on. */
+static mfab_status_t pass_on(mfab_voter_t *voter) {
+  if (!voter->cast || voter->heard != (1U << voter->child_count) - 1)
+    return MFAB_OK;
+  const mfab_ballot_t *merged = &voter->own;
+  if (voter->child_count) {
+    mfab_status_t status = mfab_ballot_merge(voter->config, &voter->own, &voter->gathered->ballot,
+                                             voter->children[0], voter->spare);
+    if (status != MFAB_OK)
+      return status;
+    merged = &voter->spare->ballot;
+  }
+  if (voter->parent != NOBODY)
+    return post_to(voter, (uint32_t)voter->parent, MFAB_POST_BALLOT, merged);
+  if (voter->child_count)
+    swap(&voter->kept, &voter->spare);
+  return accept_tally(voter, merged, NOBODY);
+}
+
+mfab_status_t mfab_voter_cast(mfab_voter_t *voter, mfab_motion_t motion, uint32_t flags,
+                              mfab_list_t shortlist) {
+  mfab_ballot_t *own = &voter->own;
+  own->head = (mfab_ballot_head_t){.step = voter->step,
+                                   .digest = voter->decider.digest,
+                                   .epoch = voter->epoch,
+                                   .motion = (uint8_t)motion,
+                                   .labelled = shortlist.labels != NULL,
+                                   .floor_turn = (uint16_t)voter->decider.selector.rules.floor_turn,
+                                   .flags = flags,
+                                   .candidates = shortlist.count};
+  own->head.entries =
+      mfab_ledger_report(voter->ledger, &own->head, mfab_decider_rounds(&voter->decider), voter->own_entries);
+  own->keys = shortlist.keys;
+  own->labels = shortlist.labels;
+  own->tags = shortlist.tags;
+  voter->notes = shortlist.notes;
+  own->entries = voter->own_entries;
+  voter->cast = true;
+  return pass_on(voter);
+}
+
+static mfab_status_t receive_ballot(mfab_voter_t *voter, uint32_t peer, const mfab_ballot_t *ballot) {
+  uint32_t child = 0;
+  while (child < voter->child_count && voter->children[child] != peer)
+    child++;
+  if (child == voter->child_count || voter->heard >> child & 1 || ballot->head.epoch != voter->epoch)
+    return mfab_ballot_malformed(peer, "it was not asked for");
+  if (voter->heard) {
+    mfab_status_t status =
+        mfab_ballot_merge(voter->config, &voter->gathered->ballot, ballot, peer, voter->spare);
+    if (status != MFAB_OK)
+      return status;
+    swap(&voter->gathered, &voter->spare);
+  } else {
+    mfab_ballot_copy(voter->gathered, ballot);
+  }
+  voter->heard |= 1U << child;
+  return pass_on(voter);
+}
+
+static mfab_status_t receive_tally(mfab_voter_t *voter, uint32_t peer, const mfab_ballot_t *tally) {
+  if (!voter->cast || ((int)peer != voter->parent && tally->head.epoch == voter->epoch))
+    return mfab_ballot_malformed(peer, "it is a tally that this rank had no part in");
+  mfab_status_t status = mfab_ballot_require_same_history(&voter->own.head, &tally->head, peer);
+  if (status != MFAB_OK)
+    return status;
+  mfab_ballot_copy(voter->kept, tally);
+  return accept_tally(voter, &voter->kept->ballot, (int)peer);
+}
+
+mfab_status_t mfab_voter_receive(mfab_voter_t *voter, uint32_t peer, mfab_post_t post, const void *body,
+                                 size_t bytes) {
+  mfab_ballot_t ballot;
+  mfab_status_t status = mfab_ballot_parse(voter->config, peer, body, bytes, &ballot);
+  if (status != MFAB_OK || ballot.head.sent_in_epoch < voter->epoch)
+    return status;
+  /* A change of membership repeats the last step's messages. */
+  if (voter->epoch && ballot.head.step < voter->step)
+    return MFAB_OK;
+  if (ballot.head.sent_in_epoch != voter->epoch || ballot.head.step != voter->step)
+    return mfab_ballot_malformed(peer, "it is out of step");
+  return post == MFAB_POST_BALLOT ? receive_ballot(voter, peer, &ballot)
+                                  : receive_tally(voter, peer, &ballot);
+}
+
+bool mfab_voter_has_tally(const mfab_voter_t *voter) {
+  return voter->tally_waits;
+}
+
+mfab_status_t mfab_voter_take(mfab_voter_t *voter) {
+  if (!voter->tally_waits)
+    return MFAB_EMPTY;
+  voter->tally_waits = false;
+  for (uint32_t rank = 0; rank < voter->config->terms.ranks; rank++)
+    voter->present[rank] = voter->last_epoch[rank] >= voter->tally->head.epoch;
+  return mfab_decide(&voter->decider, voter->tally, voter->present);
+}
+
+mfab_status_t mfab_voter_regroup(mfab_voter_t *voter, uint32_t epoch, const bool *present) {
+  for (uint32_t rank = 0; rank < voter->config->terms.ranks; rank++)
+    if (!present[rank] && voter->last_epoch[rank] == UINT32_MAX)
+      voter->last_epoch[rank] = epoch - 1;
+  voter->epoch = epoch;
+  voter->heard = 0;
+  find_neighbours(voter);
+  mfab_status_t status = voter->tally ? spread_tally(voter, NOBODY) : MFAB_OK;
+  if (status != MFAB_OK || !voter->cast)
+    return status;
+  voter->own.head.epoch = epoch;
+  return pass_on(voter);
+}
+
+int mfab_voter_awaited(const mfab_voter_t *voter, mfab_post_t *post) {
+  *post = MFAB_POST_BALLOT;
+  if (!voter->cast)
+    return NOBODY;
+  for (uint32_t child = 0; child < voter->child_count; child++)
+    if (!(voter->heard >> child & 1))
+      return (int)voter->children[child];
+  *post = MFAB_POST_TALLY;
+  return voter->parent;
+}
+
+mfab_assignment_t mfab_voter_assignment(const mfab_voter_t *voter, uint32_t choice) {
+  const mfab_decider_t *decider = &voter->decider;
+  uint64_t key = decider->chosen.keys[choice];
+  uint16_t tag = decider->chosen.tags[choice];
+  uint32_t listed = voter->own.head.candidates;
+  uint32_t place = 0;
+  for (uint32_t end = listed; place < end;) {
+    uint32_t middle = (place + end) / 2;
+    if (voter->own.keys[middle] > key)
+      place = middle + 1;
+    else
+      end = middle;
+  }
+  /* Only a faulty peer could have put a tile of this home in the tally that is not on its list. */
+  return (mfab_assignment_t){.round = decider->decision.round,
+                             .note = place < listed ? voter->notes[place] : (mfab_note_t){0},
+                             .tile = decider->choices[choice].tile,
+                             .merit = mfab_key_merit(key, tag),
+                             .held = tag & MFAB_TAG_HELD,
+                             .producer = (uint16_t)decider->choices[choice].producer,
+                             .worker = (uint16_t)decider->choices[choice].rank};
+}

@@ -1,0 +1,25 @@
+/* The receiver checks the tensors that senders announce, admits them to the focus mailbox once they have
+ * landed, and returns them when they end. Calls run within the device's scope. */
+#ifndef MFAB_TRANSPORT_RECEIVER_H
+#define MFAB_TRANSPORT_RECEIVER_H
+
+#include "transport/tensors/regions.h"
+
+#include <mailfab/ftm.h>
+
+typedef struct mfab_receiver mfab_receiver_t;
+
+/* `credits` is the senders'. Close it after the focus mailbox, and after an error too. */
+mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_ftm_t *focus,
+                                 uint32_t credits, mfab_receiver_t **receiver);
+void mfab_receiver_close(mfab_receiver_t *receiver);
+
+mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver);
+
+/* A dead peer's tensors end, but for those that are leased: their release says that it is lost. */
+mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank);
+
+/* From now on, tensors that are not leased return as MFAB_OUTCOME_CLOSED. */
+void mfab_receiver_turn_away(mfab_receiver_t *receiver);
+
+#endif
