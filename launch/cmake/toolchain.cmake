@@ -77,6 +77,7 @@ if(NOT HWLOC_FOUND)
   string(APPEND missing
          "\n  the headers of hwloc 2.1 or later, by pkg-config (or set PKG_CONFIG_PATH): apt-get install libhwloc-dev pkg-config")
 endif()
+include(${CMAKE_CURRENT_LIST_DIR}/site_libraries.cmake)
 if(missing)
   message(FATAL_ERROR "mailfab cannot be built without:${missing}")
 endif()
