@@ -1,4 +1,4 @@
-/* What the benchmark suites share. They use the public API only. */
+/* What the benchmark suites share. Suites use the public API only. */
 #ifndef MAILFAB_BENCH_H
 #define MAILFAB_BENCH_H
 
@@ -33,11 +33,15 @@ typedef struct bench {
 /* Adds a row, and prints it. Every rank may call it; only rank 0's rows count. */
 mfab_status_t bench_report(bench_t *bench, const bench_row_t *row);
 
-/* Above 1 when mailfab is the faster. */
+/* The ratio is above 1 when mailfab is the faster. */
 double bench_ratio(const bench_row_t *row);
 
 /* Sorts the samples, and returns the one at `share` of them: 0.5 is the median. */
 double bench_quantile(double *samples, size_t count, double share);
+
+static inline mfab_status_t first_error(mfab_status_t so_far, mfab_status_t next) {
+  return so_far < 0 ? so_far : next;
+}
 
 mfab_status_t bench_local(bench_t *bench);
 mfab_status_t bench_link(bench_t *bench);

@@ -236,10 +236,6 @@ static mfab_status_t measure(bench_t *bench, trial_t *trial, bool on_gpu) {
   return bench_report(bench, &row);
 }
 
-static mfab_status_t first_error(mfab_status_t so_far, mfab_status_t next) {
-  return so_far < 0 ? so_far : next;
-}
-
 static mfab_status_t run_trial(bench_t *bench, mfab_fabric_t *fabric, round_size_t size) {
   mfab_device_t *device = mfab_fabric_device(fabric);
   mfab_device_info_t info = {.size = sizeof info};

@@ -1,4 +1,4 @@
-set(link_sources link.c link_rig.c link_exchange.c)
+set(link_sources link.c link_fixture.c link_exchange.c)
 set(link_has_nccl 0)
 if(MAILFAB_HAS_CUDA)
   list(APPEND link_sources link_p2p.c link_cuda.cu)

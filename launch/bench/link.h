@@ -9,10 +9,10 @@
 
 enum { LINK_RECORD_BYTES = 128, LINK_MOST_REPEATS = 200, LINK_MOST_TILES = 256 };
 
-/* A fabric and what its trials need. Rank 0 of it is rank 0 of the job. */
-typedef struct link_rig {
+/* A fabric, and the buffers that its rows use. The fabric's rank 0 is the job's rank 0. */
+typedef struct link_fixture {
   bench_t *bench;
-  MPI_Comm comm; /* its ranks, for the baselines; MPI_COMM_NULL for a process that is alone */
+  MPI_Comm comm; /* the fabric's ranks, for the baselines; MPI_COMM_NULL for a lone process */
   mfab_fabric_t *fabric;
   mfab_device_t *device;
   mfab_device_info_t info;
@@ -23,53 +23,53 @@ typedef struct link_rig {
   size_t source_bytes;
   unsigned char *source; /* registered */
   unsigned char *sink;
-  uint64_t *count; /* pinned */
-  uint64_t wrong;  /* what the host has found since the last row */
-  uint64_t *tally; /* and what kernels have, in device memory */
+  uint64_t *count;        /* pinned */
+  uint64_t wrong;         /* wrong records that the host has found since the last row */
+  uint64_t *device_wrong; /* wrong records that kernels have found, in device memory */
   uint64_t records_popped;
-  uint32_t stamp; /* new for each repeat, so that stale data is wrong */
-} link_rig_t;
+  uint32_t generation; /* new for each repeat, so that stale data is wrong */
+} link_fixture_t;
 
-/* Collective. Close it after an error too: the close passes `status` and its text on. */
-mfab_status_t link_rig_open(link_rig_t *rig, bench_t *bench, MPI_Comm comm,
-                            const mfab_fabric_options_t *options, size_t source_bytes, size_t sink_bytes);
-mfab_status_t link_rig_close(link_rig_t *rig, mfab_status_t status);
-mfab_link_kind_t link_kind(const link_rig_t *rig, int from, int to);
-mfab_status_t link_barrier(link_rig_t *rig);
+/* Collective. Close the fixture after an error too: closing passes `status` and its text on. */
+mfab_status_t link_fixture_open(link_fixture_t *fixture, bench_t *bench, MPI_Comm comm,
+                                const mfab_fabric_options_t *options, size_t source_bytes, size_t sink_bytes);
+mfab_status_t link_fixture_close(link_fixture_t *fixture, mfab_status_t status);
+mfab_link_kind_t link_kind(const link_fixture_t *fixture, int from, int to);
+mfab_status_t link_barrier(link_fixture_t *fixture);
 /* Call between polls. Fails once the deadline has passed since `since_us`. */
-mfab_status_t link_pause(const link_rig_t *rig, double since_us);
-/* The same, and makes progress. */
-mfab_status_t link_poll(link_rig_t *rig, double since_us);
+mfab_status_t link_pause(const link_fixture_t *fixture, double since_us);
+/* link_pause, and then mfab_progress. */
+mfab_status_t link_poll(link_fixture_t *fixture, double since_us);
 mfab_status_t link_mpi_check(int result, const char *call);
 #define LINK_MPI(call, ...) link_mpi_check(call(__VA_ARGS__), #call)
 
-/* These queue their work on the rig's stream. The check counts the records, or 128 bytes, that are wrong. */
-mfab_status_t link_fill(link_rig_t *rig, void *memory, size_t bytes, link_pattern_t pattern);
-mfab_status_t link_check(link_rig_t *rig, const void *memory, size_t bytes, link_pattern_t pattern);
+/* Both queue their work on the fixture's stream. link_check counts the 128-byte records that are wrong. */
+mfab_status_t link_fill(link_fixture_t *fixture, void *memory, size_t bytes, link_pattern_t pattern);
+mfab_status_t link_check(link_fixture_t *fixture, const void *memory, size_t bytes, link_pattern_t pattern);
 
-/* One side of a comparison. Every rank runs the steps of each repeat, and rank 0 times `run`. The others
- * may be null. Only in `start` is the fabric sure to make no progress before the clock runs. */
-typedef struct link_trial {
-  mfab_status_t (*prepare)(link_rig_t *rig, void *context);
-  mfab_status_t (*start)(link_rig_t *rig, void *context);
-  mfab_status_t (*run)(link_rig_t *rig, void *context);
-  mfab_status_t (*check)(link_rig_t *rig, void *context);
-} link_trial_t;
+/* One side of a comparison. Every rank runs the steps of each repeat, and rank 0 times `run`. The other
+ * steps may be null. Only in `start` is the fabric sure to make no progress before the clock runs. */
+typedef struct link_method {
+  mfab_status_t (*prepare)(link_fixture_t *fixture, void *context);
+  mfab_status_t (*start)(link_fixture_t *fixture, void *context);
+  mfab_status_t (*run)(link_fixture_t *fixture, void *context);
+  mfab_status_t (*check)(link_fixture_t *fixture, void *context);
+} link_method_t;
 
-typedef struct link_contest {
+typedef struct link_comparison {
   const char *name;
   const char *unit;
   double amount; /* bytes, records or tiles in a repeat; for a time, the steps */
   int repeats;
   bool ends_everywhere; /* the time runs until every rank has finished, not only rank 0 */
-  link_trial_t ours;
+  link_method_t measured;
   const char *baseline;
-  link_trial_t theirs;
+  link_method_t reference;
   void *context;
-} link_contest_t;
+} link_comparison_t;
 
 /* Collective. Runs the two sides in turn, and reports their medians as a row. */
-mfab_status_t link_compare(link_rig_t *rig, const link_contest_t *contest);
+mfab_status_t link_compare(link_fixture_t *fixture, const link_comparison_t *comparison);
 
 /* Who sends to whom. */
 typedef enum link_shape { LINK_PAIR, LINK_BROADCAST, LINK_ALL_TO_ALL } link_shape_t;
@@ -82,20 +82,21 @@ typedef struct link_exchange {
   size_t piece_bytes;
   size_t pitch;
   mfab_lease_t *leases; /* room for all that a rank receives */
-  void *rival;          /* the baseline's own state */
+  void *baseline_state;
 } link_exchange_t;
 
 bool link_sends(const link_exchange_t *exchange, int from, int to);
-/* The context of these is an exchange. */
-extern const link_trial_t link_records;
-extern const link_trial_t link_tensors;
+/* mailfab's methods. Their context is a link_exchange_t. */
+extern const link_method_t link_records;
+extern const link_method_t link_tensors;
 
 /* Collective. Times the exchange against raw MPI between host buffers, or on one rank against a copy. */
-mfab_status_t link_compare_with_mpi(link_rig_t *rig, link_contest_t contest, link_exchange_t exchange);
+mfab_status_t link_compare_with_mpi(link_fixture_t *fixture, link_comparison_t comparison,
+                                    link_exchange_t exchange);
 
-/* The named rows, each on a rig of two ranks. */
-mfab_status_t link_p2p_rows(link_rig_t *rig);
-mfab_status_t link_nccl_rows(link_rig_t *rig);
+/* The named rows, each on a fixture of two ranks. */
+mfab_status_t link_p2p_rows(link_fixture_t *fixture);
+mfab_status_t link_nccl_rows(link_fixture_t *fixture);
 /* 64 MiB of tiles that do not lie side by side. */
 link_exchange_t link_bulk_exchange(void);
 

@@ -157,7 +157,7 @@ mfab_status_t bench_local(bench_t *bench) {
 #if MAILFAB_HAS_CUDA
   local_gpu_close(&local);
 #endif
-  /* A device that fails in these fails its close too. */
+  /* A device that fails to free these also fails mfab_device_close, which reports it. */
   (void)mfab_memory_free(local.device, MFAB_MEMORY_DEVICE, local.source);
   (void)mfab_memory_free(local.device, MFAB_MEMORY_DEVICE, local.sink);
   (void)mfab_memory_free(local.device, MFAB_MEMORY_PINNED, local.counts);

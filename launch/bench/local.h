@@ -48,11 +48,11 @@ LOCAL_INLINE bool word_is(word_t word, uint32_t id, uint32_t place) {
 
 /* Writes records with ids from `first_id` to the source. */
 mfab_status_t local_fill(local_t *local, uint32_t record_bytes, uint64_t records, uint32_t first_id);
-/* Adds the records of the sink that are not those, in that order, to `*wrong`. */
+/* Adds to `*wrong` each record of the sink that differs from what local_fill writes. */
 mfab_status_t local_check(local_t *local, uint32_t record_bytes, uint64_t records, uint32_t first_id,
                           uint64_t *wrong);
 
-/* Times the work on the stream between the two. The second waits for it. */
+/* Times the stream's work between the two calls. local_stop_timer waits for that work. */
 mfab_status_t local_start_timer(local_t *local, double *timer);
 mfab_status_t local_stop_timer(local_t *local, double *timer);
 
@@ -62,7 +62,7 @@ mfab_status_t local_report_rate(local_t *local, const char *name, uint32_t recor
 
 mfab_status_t local_bench_host_calls(local_t *local);
 
-/* The rest exists only with CUDA, so C calls it through this. */
+/* The functions below exist only with CUDA, so C calls them through ON_GPU. */
 #if MAILFAB_HAS_CUDA
 #define ON_GPU(call) (call)
 #else

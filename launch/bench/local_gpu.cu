@@ -56,7 +56,7 @@ mfab_status_t local_gpu_open(local_t *local) {
 void local_gpu_close(local_t *local) {
   if (!local->gpu)
     return;
-  /* A device that fails in these fails its close too. */
+  /* A device that fails to destroy an event also fails mfab_device_close, which reports it. */
   (void)mfab_event_destroy(local->device, timers_of(local).start);
   (void)mfab_event_destroy(local->device, timers_of(local).stop);
   delete &timers_of(local);

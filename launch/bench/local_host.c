@@ -3,9 +3,16 @@
 
 #include <stdio.h>
 
-enum { RECORD_WORDS = 128 / sizeof(word_t), WRITER_RECORDS = 4096, FLUSH_EVERY = 1024, HANDOFFS = 200 };
+enum {
+  RECORD_BYTES = 128,
+  RECORD_WORDS = RECORD_BYTES / sizeof(word_t),
+  WRITER_RECORDS = 4096,
+  FLUSH_EVERY = 1024,
+  STAGED_BATCHES = WRITER_RECORDS / FLUSH_EVERY,
+  HANDOFFS = 200,
+};
 
-/* Until the last record is in the mailbox. */
+/* The time runs until the last record is in the mailbox. */
 static mfab_status_t time_writer(local_t *local, mfab_pbm_writer_t *writer, uint32_t records,
                                  uint32_t first_id, double *elapsed_us) {
   mfab_status_t status = MFAB_OK;
@@ -26,36 +33,96 @@ static mfab_status_t time_writer(local_t *local, mfab_pbm_writer_t *writer, uint
   return status;
 }
 
-static mfab_status_t bench_writer(local_t *local, mfab_pbm_t *pbm, uint32_t records, double launch_us) {
-  bench_row_t row = {"pbm.host_push", .unit = "M/s", .baseline = "one empty launch per record",
-                     .baseline_value = 1 / launch_us};
+/* What a program does without a writer: it fills batches in pinned memory, and uploads each with one copy. */
+typedef struct staging {
+  word_t *records;
+  mfab_event_t uploaded[STAGED_BATCHES];
+} staging_t;
+
+static mfab_status_t upload_batch(local_t *local, const staging_t *staging, uint32_t batch,
+                                  uint32_t first_id) {
+  size_t words = (size_t)FLUSH_EVERY * RECORD_WORDS;
+  word_t *staged = staging->records + batch % STAGED_BATCHES * words;
+  mfab_event_t uploaded = staging->uploaded[batch % STAGED_BATCHES];
+  mfab_status_t status = mfab_event_finish(local->device, uploaded);
+  if (status < 0)
+    return status;
+  for (uint32_t i = 0; i < FLUSH_EVERY; i++)
+    for (uint32_t place = 0; place < RECORD_WORDS; place++)
+      staged[i * RECORD_WORDS + place] = word_of(first_id + batch * FLUSH_EVERY + i, place);
+  status = mfab_memory_copy(local->device, (word_t *)local->sink + batch * words, staged,
+                            words * sizeof *staged, local->stream);
+  return status < 0 ? status : mfab_event_record(local->device, uploaded, local->stream);
+}
+
+/* The time runs until the last record is in the sink. */
+static mfab_status_t time_uploads(local_t *local, const staging_t *staging, uint32_t records,
+                                  uint32_t first_id, double *elapsed_us) {
+  mfab_status_t status = MFAB_OK;
+  double start_us = now_us();
+  for (uint32_t batch = 0; status >= 0 && batch < records / FLUSH_EVERY; batch++)
+    status = upload_batch(local, staging, batch, first_id);
+  if (status >= 0)
+    status = mfab_stream_finish(local->device, local->stream);
+  *elapsed_us = now_us() - start_us;
+  return status;
+}
+
+static mfab_status_t measure_uploads(local_t *local, uint32_t records, bench_row_t *row) {
+  double times_us[MOST_REPEATS];
+  staging_t staging = {0};
+  mfab_status_t status =
+      mfab_memory_alloc(local->device, MFAB_MEMORY_PINNED, sizeof(word_t) * RECORD_WORDS * WRITER_RECORDS,
+                        (void **)&staging.records);
+  for (int i = 0; status >= 0 && i < STAGED_BATCHES; i++)
+    status = mfab_event_create(local->device, &staging.uploaded[i]);
+  for (uint32_t repeat = 0; status >= 0 && repeat < (uint32_t)local->repeats; repeat++) {
+    status = time_uploads(local, &staging, records, repeat * records, &times_us[repeat]);
+    if (status >= 0)
+      status = local_check(local, RECORD_BYTES, records, repeat * records, &row->wrong);
+  }
+  if (status >= 0)
+    row->baseline_value = records / bench_quantile(times_us, (size_t)local->repeats, 0.5);
+  for (int i = 0; i < STAGED_BATCHES; i++)
+    status = first_error(status, mfab_event_destroy(local->device, staging.uploaded[i]));
+  return first_error(status, mfab_memory_free(local->device, MFAB_MEMORY_PINNED, staging.records));
+}
+
+static mfab_status_t measure_writer(local_t *local, mfab_pbm_t *pbm, uint32_t records, bench_row_t *row) {
   double times_us[MOST_REPEATS];
   mfab_subscription_t *subscription = NULL;
   mfab_pbm_writer_t *writer = NULL;
   mfab_status_t status = mfab_pbm_subscribe(pbm, MFAB_DELIVERY_RELIABLE, &subscription, local->stream);
-  if (status < 0 || (status = mfab_pbm_writer_create(pbm, WRITER_RECORDS, &writer)) < 0)
+  if (status >= 0)
+    status = mfab_pbm_writer_create(pbm, WRITER_RECORDS, &writer);
+  if (status < 0)
     return status;
-  for (uint32_t repeat = 0; status >= 0 && repeat < (uint32_t)local->repeats; repeat++)
-    if ((status = time_writer(local, writer, records, repeat * records, &times_us[repeat])) >= 0 &&
-        (status = mfab_pbm_try_pop_bulk(subscription, local->sink, records, local->counts, local->stream)) >=
-            0)
-      status = local_check(local, 128, records, repeat * records, &row.wrong);
-  mfab_status_t destroyed = mfab_pbm_writer_destroy(writer);
-  if (status < 0 || destroyed < 0)
-    return status < 0 ? status : destroyed;
-  row.value = records / bench_quantile(times_us, (size_t)local->repeats, 0.5);
-  return bench_report(local->bench, &row);
+  for (uint32_t repeat = 0; status >= 0 && repeat < (uint32_t)local->repeats; repeat++) {
+    status = time_writer(local, writer, records, repeat * records, &times_us[repeat]);
+    if (status >= 0)
+      status = mfab_pbm_try_pop_bulk(subscription, local->sink, records, local->counts, local->stream);
+    if (status >= 0)
+      status = local_check(local, RECORD_BYTES, records, repeat * records, &row->wrong);
+  }
+  if (status >= 0)
+    row->value = records / bench_quantile(times_us, (size_t)local->repeats, 0.5);
+  return first_error(status, mfab_pbm_writer_destroy(writer));
 }
 
-static mfab_status_t bench_host_push(local_t *local, double launch_us) {
-  mfab_pbm_options_t options = {sizeof options, local->bench->quick ? 1 << 14 : 1 << 18, 128};
+static mfab_status_t bench_host_push(local_t *local) {
+  uint32_t records = local->bench->quick ? 1 << 14 : 1 << 18;
+  bench_row_t row = {"pbm.host_push", .unit = "M/s",
+                     .baseline = "one copy from pinned memory for each batch"};
+  mfab_pbm_options_t options = {sizeof options, records, RECORD_BYTES};
   mfab_pbm_t *pbm = NULL;
   mfab_status_t status = mfab_pbm_create(local->device, &options, &pbm);
   if (status < 0)
     return status;
-  status = bench_writer(local, pbm, (uint32_t)options.capacity, launch_us);
-  mfab_status_t destroyed = mfab_pbm_destroy(pbm);
-  return status < 0 ? status : destroyed;
+  status = measure_writer(local, pbm, records, &row);
+  status = first_error(status, mfab_pbm_destroy(pbm));
+  if (status >= 0)
+    status = measure_uploads(local, records, &row);
+  return status < 0 ? status : bench_report(local->bench, &row);
 }
 
 static void count_release(void *count, const mfab_item_t *item, mfab_outcome_t outcome, float insight) {
@@ -125,11 +192,13 @@ static mfab_status_t bench_handoff(local_t *local, const char *name, size_t byte
 mfab_status_t local_bench_host_calls(local_t *local) {
   double launch_us = 0;
   char largest[48];
-  mfab_status_t status = MFAB_OK;
   (void)snprintf(largest, sizeof largest, "ftm.handoff.%zuMiB", local->bytes >> 20);
-  if (local->on_gpu && (status = ON_GPU(local_gpu_time_launch(local, &launch_us))) >= 0)
-    status = bench_host_push(local, launch_us);
-  if (status < 0 || (status = bench_handoff(local, "ftm.handoff", 4096, launch_us)) < 0)
+  mfab_status_t status = bench_host_push(local);
+  if (status >= 0 && local->on_gpu)
+    status = ON_GPU(local_gpu_time_launch(local, &launch_us));
+  if (status >= 0)
+    status = bench_handoff(local, "ftm.handoff", 4096, launch_us);
+  if (status < 0)
     return status;
   return bench_handoff(local, largest, local->bytes, launch_us);
 }

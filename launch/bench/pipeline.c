@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const view_t views[] = {
+static const tiling_t tilings[] = {
     {.name = "signals"},
     {.name = "signals.tile32", .tile = 32},
     {.name = "signals.unaligned", .skew = 1},
@@ -13,8 +13,8 @@ static const view_t views[] = {
 };
 
 typedef struct trial {
-  site_t *site;
-  watcher_t watcher;
+  workload_t *workload;
+  scorer_t scorer;
   uint32_t repeats;
   mfab_pbm_t *signals;
   mfab_subscription_t *reader;
@@ -27,16 +27,16 @@ typedef struct trial {
 /* Each record must come once, with the CPU backend's bits. */
 static void check_records(trial_t *trial, uint32_t round, uint64_t popped) {
   enum { TILES_PER_RECORD = MFAB_SIGNAL_SCORES / MFAB_VISION_OBSERVERS };
-  const mfab_camera_info_t *camera = &trial->watcher.camera;
+  const mfab_camera_info_t *camera = &trial->scorer.camera;
   uint64_t right = 0;
   memset(trial->seen, 0, trial->count * sizeof *trial->seen);
   for (const mfab_signal_t *record = trial->records; record < trial->records + popped; record++) {
-    if (record->round != round || record->producer >= trial->site->cameras ||
+    if (record->round != round || record->producer >= trial->workload->cameras ||
         record->first_tile >= camera->tiles)
       continue;
     uint32_t left = camera->tiles - record->first_tile;
     bool *seen = &trial->seen[record->producer * camera->records + record->first_tile / TILES_PER_RECORD];
-    const float *expected = watcher_expects(&trial->watcher, round, record->producer, record->first_tile);
+    const float *expected = scorer_expected(&trial->scorer, round, record->producer, record->first_tile);
     right += !*seen && record->tiles == (left < TILES_PER_RECORD ? left : TILES_PER_RECORD) &&
              memcmp((const void *)record->scores, (const void *)expected,
                     sizeof *expected * record->tiles * MFAB_VISION_OBSERVERS) == 0;
@@ -46,69 +46,69 @@ static void check_records(trial_t *trial, uint32_t round, uint64_t popped) {
 }
 
 static mfab_status_t time_signals(trial_t *trial) {
-  site_t *site = trial->site;
+  workload_t *workload = trial->workload;
   mfab_status_t status =
-      mfab_pbm_subscribe(trial->signals, MFAB_DELIVERY_RELIABLE, &trial->reader, site->stream);
-  for (uint32_t round = 0; status >= 0 && round < SITE_WARM_UPS + trial->repeats; round++) {
+      mfab_pbm_subscribe(trial->signals, MFAB_DELIVERY_RELIABLE, &trial->reader, workload->stream);
+  for (uint32_t round = 0; status >= 0 && round < WORKLOAD_WARM_UPS + trial->repeats; round++) {
     uint64_t records = 0;
     double start_us = now_us();
-    if ((status = watcher_observe(&trial->watcher, site, round, trial->signals, &records)) < 0 ||
-        (status = mfab_stream_finish(site->device, site->stream)) < 0)
+    if ((status = scorer_observe(&trial->scorer, workload, round, trial->signals, &records)) < 0 ||
+        (status = mfab_stream_finish(workload->device, workload->stream)) < 0)
       return status;
-    if (round >= SITE_WARM_UPS)
-      site->times_us[round - SITE_WARM_UPS] = now_us() - start_us;
-    if ((status =
-             mfab_pbm_try_pop_bulk(trial->reader, trial->records, trial->count, &records, site->stream)) >= 0)
+    if (round >= WORKLOAD_WARM_UPS)
+      workload->times_us[round - WORKLOAD_WARM_UPS] = now_us() - start_us;
+    if ((status = mfab_pbm_try_pop_bulk(trial->reader, trial->records, trial->count, &records,
+                                        workload->stream)) >= 0)
       check_records(trial, round, records);
   }
   return status;
 }
 
 static mfab_status_t measure_signals(bench_t *bench, trial_t *trial) {
-  site_t *site = trial->site;
-  trial->count = site->cameras * trial->watcher.camera.records;
+  workload_t *workload = trial->workload;
+  trial->count = workload->cameras * trial->scorer.camera.records;
   trial->records = malloc(trial->count * sizeof *trial->records);
   trial->seen = malloc(trial->count * sizeof *trial->seen);
   if (!trial->records || !trial->seen)
     return mfab_fail(MFAB_ERR_MEMORY, "out of host memory for the records");
   mfab_pbm_options_t mailbox = {.size = sizeof mailbox, .capacity = trial->count};
-  mfab_status_t status = mfab_pbm_create(site->device, &mailbox, &trial->signals);
+  mfab_status_t status = mfab_pbm_create(workload->device, &mailbox, &trial->signals);
   if (status < 0)
     return status;
   status = time_signals(trial);
-  if ((status = earlier_error(status, mfab_pbm_destroy(trial->signals))) < 0)
+  if ((status = first_error(status, mfab_pbm_destroy(trial->signals))) < 0)
     return status;
-  bench_row_t row = site_row(site, trial->watcher.view.name, trial->repeats, trial->wrong);
+  bench_row_t row = workload_row(workload, trial->scorer.tiling.name, trial->repeats, trial->wrong);
   return bench_report(bench, &row);
 }
 
-static mfab_status_t run_signals(bench_t *bench, site_t *site, view_t view) {
-  trial_t trial = {.site = site, .repeats = site->repeats / 8};
-  mfab_status_t status = watcher_open(&trial.watcher, site, view, SITE_WARM_UPS + trial.repeats);
+static mfab_status_t run_signals(bench_t *bench, workload_t *workload, tiling_t tiling) {
+  trial_t trial = {.workload = workload, .repeats = workload->repeats / 8};
+  mfab_status_t status = scorer_open(&trial.scorer, workload, tiling, WORKLOAD_WARM_UPS + trial.repeats);
   if (status >= 0)
     status = measure_signals(bench, &trial);
   free(trial.records);
   free(trial.seen);
-  return watcher_close(&trial.watcher, status);
+  return scorer_close(&trial.scorer, status);
 }
 
 mfab_status_t bench_pipeline(bench_t *bench) {
   mfab_fabric_options_t options = bench->options;
-  site_t site = {0};
+  workload_t workload = {0};
   options.size = sizeof options;
-  options.focus_capacity = SITE_MOST_FOCUS * MFAB_INSIGHT_LAG;
-  mfab_status_t status = mfab_fabric_open(&options, &site.fabric);
+  options.focus_capacity = WORKLOAD_MOST_FOCUS * MFAB_INSIGHT_LAG;
+  mfab_status_t status = mfab_fabric_open(&options, &workload.fabric);
   if (status < 0)
     return status;
-  if (mfab_fabric_ranks(site.fabric) > 1) {
-    (void)mfab_fabric_close(site.fabric); /* the usage is the error to tell */
+  if (mfab_fabric_ranks(workload.fabric) > 1) {
+    (void)mfab_fabric_close(workload.fabric); /* the usage is the error to tell */
     return mfab_fail(MFAB_ERR_ARGUMENT, "bench pipeline times one rank; start it without mpirun");
   }
-  status = site_open(&site, bench->quick);
-  for (size_t i = 0; status >= 0 && i < sizeof views / sizeof *views; i++)
-    status = run_signals(bench, &site, views[i]);
-  if (status >= 0 && (status = pipeline_cycle(bench, &site, false)) >= 0)
-    status = pipeline_cycle(bench, &site, true);
-  status = site_close(&site, status);
-  return earlier_error(status, mfab_fabric_close(site.fabric));
+  status = workload_open(&workload, bench->quick);
+  for (size_t i = 0; status >= 0 && i < sizeof tilings / sizeof *tilings; i++)
+    status = run_signals(bench, &workload, tilings[i]);
+  if (status >= 0 && (status = pipeline_cycle(bench, &workload, false)) >= 0)
+    status = pipeline_cycle(bench, &workload, true);
+  status = workload_close(&workload, status);
+  return first_error(status, mfab_fabric_close(workload.fabric));
 }

@@ -1,4 +1,5 @@
-/* What the rows of the pipeline suite share: a site of cameras, and the scores that its frames must get. */
+/* What the rows of the pipeline suite share: a workload of cameras, and the scores that its frames must get.
+ */
 #ifndef MAILFAB_BENCH_PIPELINE_H
 #define MAILFAB_BENCH_PIPELINE_H
 
@@ -7,15 +8,15 @@
 #include <mailfab/vision.h>
 
 enum {
-  SITE_MOST_CAMERAS = 64,
-  SITE_MOST_FOCUS = 256,
-  SITE_MOST_REPEATS = 200,
-  SITE_WARM_UPS = 4,
-  SITE_SCENES = 2,  /* camera i has its own copy of scene i mod this, so the CPU has few to score */
-  SITE_MOMENTS = 5, /* round 0 shows the empty ground, and later rounds take turns among the rest */
+  WORKLOAD_MOST_CAMERAS = 64,
+  WORKLOAD_MOST_FOCUS = 256,
+  WORKLOAD_MOST_REPEATS = 200,
+  WORKLOAD_WARM_UPS = 4,
+  WORKLOAD_SCENES = 2, /* cameras take turns among the scenes, so the CPU reference scores only a few */
+  WORKLOAD_STEPS = 5,  /* round 0 shows the empty ground, and later rounds take turns among the rest */
 };
 
-typedef struct site {
+typedef struct workload {
   mfab_fabric_t *fabric;
   mfab_device_t *device;
   mfab_backend_t backend;
@@ -26,49 +27,46 @@ typedef struct site {
   uint32_t height;
   uint32_t focus;
   uint32_t repeats;
-  uint8_t *scenes; /* on the host: [moment][scene] */
-  uint8_t *frames; /* in a block of the fabric's pool: [moment][camera] */
-  double copy_us;  /* of one moment's frames */
-  double times_us[SITE_MOST_REPEATS];
-} site_t;
+  uint8_t *scenes; /* on the host: [step][scene] */
+  uint8_t *frames; /* in a block of the fabric's pool: [step][camera] */
+  double copy_us;  /* of one step's frames */
+  double times_us[WORKLOAD_MOST_REPEATS];
+} workload_t;
 
-/* How the cameras are watched. A skew starts each row that many bytes late. */
-typedef struct view {
+/* How frames are divided into tiles or crops. A skew starts each row that many bytes late. */
+typedef struct tiling {
   const char *name;
   uint32_t tile;
   uint32_t crop_width;
   uint32_t crop_height;
   uint32_t skew;
-} view_t;
+} tiling_t;
 
-/* A vision object on the site's device, and the CPU backend's scores for [round][scene][tile][observer]. */
-typedef struct watcher {
-  view_t view;
+/* A vision object on the workload's device, and the CPU backend's scores for [round][scene][tile][observer].
+ */
+typedef struct scorer {
+  tiling_t tiling;
   mfab_vision_t *vision;
   mfab_camera_info_t camera;
   float *expected;
-} watcher_t;
+} scorer_t;
 
-/* After a failure too, close what was opened. */
-mfab_status_t site_open(site_t *site, bool quick);
-mfab_status_t site_close(site_t *site, mfab_status_t status);
-mfab_status_t watcher_open(watcher_t *watcher, const site_t *site, view_t view, uint32_t rounds);
-mfab_status_t watcher_close(watcher_t *watcher, mfab_status_t status);
+/* Close a workload or a scorer even when opening it failed. */
+mfab_status_t workload_open(workload_t *workload, bool quick);
+mfab_status_t workload_close(workload_t *workload, mfab_status_t status);
+mfab_status_t scorer_open(scorer_t *scorer, const workload_t *workload, tiling_t tiling, uint32_t rounds);
+mfab_status_t scorer_close(scorer_t *scorer, mfab_status_t status);
 
-size_t site_frame_bytes(const site_t *site);
-uint8_t *site_frame(const site_t *site, uint32_t round, uint32_t camera);
-uint8_t *site_scene(const site_t *site, uint32_t round, uint32_t camera);
-/* Fills in the row's time and percentiles from `count` of the site's times, and its baseline. */
-bench_row_t site_row(site_t *site, const char *name, uint32_t count, uint64_t wrong);
+size_t workload_frame_bytes(const workload_t *workload);
+uint8_t *workload_frame(const workload_t *workload, uint32_t round, uint32_t camera);
+uint8_t *workload_scene(const workload_t *workload, uint32_t round, uint32_t camera);
+/* Fills in the row's time and percentiles from `count` of the workload's times, and its baseline. */
+bench_row_t workload_row(workload_t *workload, const char *name, uint32_t count, uint64_t wrong);
 
-mfab_status_t watcher_observe(const watcher_t *watcher, const site_t *site, uint32_t round,
-                              mfab_pbm_t *signals, uint64_t *records);
-const float *watcher_expects(const watcher_t *watcher, uint32_t round, uint32_t camera, uint32_t tile);
+mfab_status_t scorer_observe(const scorer_t *scorer, const workload_t *workload, uint32_t round,
+                             mfab_pbm_t *signals, uint64_t *records);
+const float *scorer_expected(const scorer_t *scorer, uint32_t round, uint32_t camera, uint32_t tile);
 
-mfab_status_t pipeline_cycle(bench_t *bench, site_t *site, bool overlapped);
-
-static inline mfab_status_t earlier_error(mfab_status_t so_far, mfab_status_t next) {
-  return so_far < 0 ? so_far : next;
-}
+mfab_status_t pipeline_cycle(bench_t *bench, workload_t *workload, bool overlapped);
 
 #endif

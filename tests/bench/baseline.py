@@ -1,20 +1,20 @@
-"""Compares a sitting's ratios with those that are stored for its kind of GPU."""
+"""Compares a run's ratios with those that are stored for its kind of GPU."""
 
 import re
 from pathlib import Path
 
-from sitting import Sitting
+from results import Results
 
 FOLDER = Path(__file__).resolve().parent / "baselines"
 TOLERATED_FALL = 0.10
 
 
-def path_for(sitting: Sitting, folder: Path = FOLDER) -> Path:
+def path_for(results: Results, folder: Path = FOLDER) -> Path:
     """On the CPU backend, the kind is the processor's."""
-    return folder / ("-".join(re.findall("[a-z0-9]+", (sitting.gpu or sitting.cpu).lower())) + ".json")
+    return folder / ("-".join(re.findall("[a-z0-9]+", (results.gpu or results.cpu).lower())) + ".json")
 
 
-def compare(now: Sitting, stored: Sitting) -> list[str]:
+def compare(now: Results, stored: Results) -> list[str]:
     """A line for each ratio that fell by too much, and for each row that only one of the two has."""
     lines = []
     for name, before in stored.rows.items():

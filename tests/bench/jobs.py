@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from sitting import BenchError, Sitting
+from results import BenchError, Results
 
 TESTS = Path(__file__).resolve().parent.parent
 SKIPPED = 77
@@ -21,23 +21,23 @@ class Job:
     command: list[str | Path]
     takes_json_option: bool = False  # otherwise it prints its rows
     only: str | None = None  # the one row to keep
-    obstacle: str | None = None  # why it cannot run
+    skip_reason: str | None = None  # why it cannot run
 
 
 def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
     """Suites come first, since rivals refer to their rows."""
-    hurry = ["--quick"] * quick
+    quick_option = ["--quick"] * quick
     no_gpu = None if backend == "cuda" else "it needs a GPU"
 
     def suite(name: str, *launcher: str | Path, only: str | None = None) -> Job:
-        command = [*launcher, build / "bin/mailfab", "bench", name, "--backend", backend, *hurry]
+        command = [*launcher, build / "bin/mailfab", "bench", name, "--backend", backend, *quick_option]
         return Job(only or name, command, takes_json_option=True, only=only)
 
     def ranks(count: int) -> list[str | Path]:
         return [*[TESTS / "support/with-mps"] * (backend == "cuda"), TESTS / "support/ranks", str(count)]
 
-    def script(name: str, obstacle: str | None = None) -> Job:
-        return Job(name, [sys.executable, TESTS / f"peers/{name}.py"], obstacle=obstacle)
+    def script(name: str, skip_reason: str | None = None) -> Job:
+        return Job(name, [sys.executable, TESTS / f"peers/{name}.py"], skip_reason=skip_reason)
 
     ck_ring = build / "tests/bin/peer_ck_ring"
     return [
@@ -48,9 +48,11 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
         suite("consensus", *ranks(4), only="round.ranks"),
         suite("pipeline"),
         Job(
-            "ck_ring", [ck_ring, *hurry], obstacle=None if ck_ring.exists() else "libck-dev is not installed"
+            "ck_ring",
+            [ck_ring, *quick_option],
+            skip_reason=None if ck_ring.exists() else "libck-dev is not installed",
         ),
-        Job("nvshmem", [TESTS / "peers/nvshmem"], obstacle=no_gpu),
+        Job("nvshmem", [TESTS / "peers/nvshmem"], skip_reason=no_gpu),
         script("topk", no_gpu),
         script("torch_queue", no_gpu),
         script("mog2"),
@@ -77,7 +79,7 @@ def execute(command: list[str | Path], build: Path, backend: str) -> subprocess.
     )
 
 
-def add_rows(sitting: Sitting, job: Job, text: str) -> None:
+def add_rows(results: Results, job: Job, text: str) -> None:
     try:
         rows = json.loads(text)
     except ValueError:
@@ -88,30 +90,30 @@ def add_rows(sitting: Sitting, job: Job, text: str) -> None:
     if not rows:
         raise BenchError("it gave no row")
     for row in rows:
-        sitting.add(row)
+        results.add(row)
 
 
-def run(job: Job, sitting: Sitting, build: Path) -> None:
-    """Adds the job's rows to the sitting, or the reason why it was skipped or failed."""
-    if job.obstacle:
-        sitting.skipped[job.name] = job.obstacle
+def run(job: Job, results: Results, build: Path) -> None:
+    """Adds the job's rows to the results, or the reason why it was skipped or failed."""
+    if job.skip_reason:
+        results.skipped[job.name] = job.skip_reason
         return
     with tempfile.NamedTemporaryFile() as file:
-        done = execute([*job.command, *["--json", file.name] * job.takes_json_option], build, sitting.backend)
+        done = execute([*job.command, *["--json", file.name] * job.takes_json_option], build, results.backend)
         text = Path(file.name).read_text() if job.takes_json_option else done.stdout
     said = (done.stdout + "\n" + done.stderr).splitlines()
     if done.returncode == SKIPPED:
         reasons = [line.removeprefix("skipped: ") for line in said if line.startswith("skipped: ")]
-        sitting.skipped[job.name] = reasons[0] if reasons else "it gave no reason"
+        results.skipped[job.name] = reasons[0] if reasons else "it gave no reason"
         return
     for line in said:
         if "rows left out: " in line:
-            sitting.skipped[f"part of {job.name}"] = line.partition("rows left out: ")[2]
+            results.skipped[f"part of {job.name}"] = line.partition("rows left out: ")[2]
     try:
-        add_rows(sitting, job, text)  # a job that found wrong data fails, and still gives its rows
+        add_rows(results, job, text)  # a job that found wrong data fails, and still gives its rows
     except BenchError as error:
-        sitting.failed[job.name] = str(error)
+        results.failed[job.name] = str(error)
     if done.returncode != 0:
         ending = " ".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-3:])
         cause = f"it ran for over {LIMIT_S} s" if done.returncode == 124 else f"exit status {done.returncode}"
-        sitting.failed[job.name] = f"{cause}: {ending}"
+        results.failed[job.name] = f"{cause}: {ending}"

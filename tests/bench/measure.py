@@ -15,7 +15,7 @@ from pathlib import Path
 
 import baseline
 import jobs
-from sitting import BenchError, Row, Sitting, load
+from results import BenchError, Results, Row, load
 
 
 def find_commit() -> str:
@@ -30,7 +30,7 @@ def find_commit() -> str:
         return "unknown"
 
 
-def begin_sitting(build: Path, backend: str) -> Sitting:
+def begin_results(build: Path, backend: str) -> Results:
     info = jobs.execute([build / "bin/mailfab", "info"], build, backend)
     if info.returncode != 0:
         raise BenchError(info.stderr.strip())
@@ -39,7 +39,7 @@ def begin_sitting(build: Path, backend: str) -> Sitting:
         raise BenchError("mailfab info names no GPU")
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     cpu = f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
-    return Sitting(gpu[1] if gpu else None, cpu, find_commit(), info.stdout.splitlines()[0])
+    return Results(gpu[1] if gpu else None, cpu, find_commit(), info.stdout.splitlines()[0])
 
 
 def describe(row: Row) -> str:
@@ -47,29 +47,29 @@ def describe(row: Row) -> str:
     return f"  {row.name:28} {figures}  {row.baseline}"
 
 
-def take(sitting: Sitting, chosen: list[jobs.Job], build: Path) -> None:
+def run_jobs(results: Results, chosen: list[jobs.Job], build: Path) -> None:
     for job in chosen:
-        known, start = len(sitting.rows), time.monotonic()
-        jobs.run(job, sitting, build)
-        sitting.save(build / "bench.json")  # so that an interrupted sitting keeps what it has
-        rows = map(describe, list(sitting.rows.values())[known:])
+        known, start = len(results.rows), time.monotonic()
+        jobs.run(job, results, build)
+        results.save(build / "bench.json")  # so that an interrupted run keeps what it has
+        rows = map(describe, list(results.rows.values())[known:])
         print(f"{job.name}, {time.monotonic() - start:.0f} s", *rows, sep="\n", flush=True)
 
 
-def conclude(sitting: Sitting) -> int:
-    stored = baseline.path_for(sitting)
-    if sitting.quick:
+def conclude(results: Results) -> int:
+    stored = baseline.path_for(results)
+    if results.quick:
         print("\nQuick figures are not compared.")
     elif stored.exists():
-        changes = baseline.compare(sitting, load(stored)) or ["no ratio fell by more than 10%"]
+        changes = baseline.compare(results, load(stored)) or ["no ratio fell by more than 10%"]
         print(f"\nAgainst {stored}:", *changes, sep="\n")
     else:
-        print(f"\nThere is no baseline for {sitting.gpu or sitting.cpu}; tests/bench/publish.py stores one.")
-    for job, reason in sitting.skipped.items():
+        print(f"\nThere is no baseline for {results.gpu or results.cpu}; tests/bench/publish.py stores one.")
+    for job, reason in results.skipped.items():
         print(f"SKIPPED {job}: {reason}")
-    for fault in sitting.faults():
+    for fault in results.faults():
         print(f"FAILED  {fault}")
-    return 1 if sitting.faults() else 0
+    return 1 if results.faults() else 0
 
 
 def main() -> int:
@@ -84,15 +84,15 @@ def main() -> int:
     )
     options = parser.parse_intermixed_args()
     build = options.build.resolve()
-    sitting = begin_sitting(build, options.backend)
-    sitting.quick = options.quick
-    every = jobs.all_jobs(build, sitting.backend, options.quick)
+    results = begin_results(build, options.backend)
+    results.quick = options.quick
+    every = jobs.all_jobs(build, results.backend, options.quick)
     if unknown := set(options.names) - {job.name for job in every}:
         parser.error(f"there is no job {min(unknown)}; there are {', '.join(job.name for job in every)}")
-    print(f"{sitting.gpu or sitting.cpu}; commit {sitting.commit}; row, value, ratio and baseline:")
-    take(sitting, [job for job in every if not options.names or job.name in options.names], build)
+    print(f"{results.gpu or results.cpu}; commit {results.commit}; row, value, ratio and baseline:")
+    run_jobs(results, [job for job in every if not options.names or job.name in options.names], build)
     print(f"\nWrote {build / 'bench.json'}.")
-    return conclude(sitting)
+    return conclude(results)
 
 
 if __name__ == "__main__":

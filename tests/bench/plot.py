@@ -4,7 +4,7 @@ import math
 from html import escape
 
 from page import figure
-from sitting import Row
+from results import Row
 
 WIDTH, TOP, STEP = 940, 52, 17
 LEFT, RIGHT, NOTES = 215, 535, 585

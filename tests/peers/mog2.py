@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times the CPU backend's vision beside OpenCV's MOG2, on one core, and prints the rows as JSON.
 
-Both take the same generated luma frames in turn, and are timed by the thread's CPU clock. Both must mark
-every walker, and little else. Exit status 77 means no NumPy, no OpenCV or no mailfab package.
+Both take the same generated luma frames in turn, and are timed by the thread's CPU clock. mailfab models the
+means of 4x4 pixels, so MOG2 is given those too, and both times include making them. Both must mark every
+walker, and little else. Exit status 77 means no NumPy, no OpenCV or no mailfab package.
 """
 
 import json
@@ -15,7 +16,7 @@ from typing import Any
 SKIPPED = 77
 SIZES = {"576p": (768, 576, 200), "1080p": (1920, 1080, 50)}  # width, height, timed frames
 WARM_UPS = 20
-TILE = 64
+TILE, CELL = 64, 4
 WALKERS, WALKER_WIDTH, WALKER_HEIGHT = 4, 30, 80
 
 try:
@@ -43,12 +44,19 @@ def play(width: int, height: int, count: int) -> Iterator[tuple[Any, list[tuple[
         yield frame, centres
 
 
+def cell_means(frame: Any) -> Any:
+    """OpenCV halves with SIMD, so halving twice is five times as fast as one resize by 4."""
+    for _ in range(2):
+        frame = cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return frame
+
+
 def count_wrong(marked: Any, side: int, centres: list[tuple[int, int]]) -> int:
     return sum(not marked[y // side, x // side] for y, x in centres) + int(marked.mean() > 0.3)
 
 
 def measure(name: str, width: int, height: int, timed: int) -> dict[str, object]:
-    rival = cv2.createBackgroundSubtractorMOG2(detectShadows=False)
+    mog2 = cv2.createBackgroundSubtractorMOG2(detectShadows=False)
     ours_us, theirs_us, wrong = [], [], 0
     with mailfab.Device("cpu") as device:
         vision = mailfab.Vision(device, [mailfab.Camera(0, width, height)], tile=TILE)
@@ -60,7 +68,7 @@ def measure(name: str, width: int, height: int, timed: int) -> dict[str, object]
             start = time.thread_time_ns()
             vision.observe([frame], signals, round=number)
             middle = time.thread_time_ns()
-            mask = rival.apply(frame)
+            mask = mog2.apply(cell_means(frame))
             end = time.thread_time_ns()
             wrong += camera.records - reader.try_pop_bulk(records.view(np.uint8))
             if number >= WARM_UPS:
@@ -68,13 +76,13 @@ def measure(name: str, width: int, height: int, timed: int) -> dict[str, object]
                 theirs_us.append((end - middle) / 1e3)
                 medians = np.sort(records["scores"].reshape(-1, 4)[: camera.tiles])[:, 1]
                 wrong += count_wrong(medians.reshape(-1, camera.columns) > vision.min_score, TILE, centres)
-                wrong += count_wrong(mask > 0, 1, centres)
+                wrong += count_wrong(mask > 0, CELL, centres)
     value, baseline = statistics.median(ours_us), statistics.median(theirs_us)
     return {
         "name": f"vision.cpu.{name}",
         "value": round(value, 1),
         "unit": "us",
-        "baseline": f"OpenCV {cv2.__version__} MOG2",
+        "baseline": f"OpenCV {cv2.__version__} MOG2 on 4x4 means",
         "baseline_value": round(baseline, 1),
         "ratio": round(baseline / value, 2),
         "wrong": wrong,

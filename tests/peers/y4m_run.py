@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times `mailfab run` on a 4K Y4M file in the page cache, and prints the row as JSON.
 
-The baseline is the slower of only reading the file and only uploading its frames from pinned memory.
-The run's tiles and edge sums must equal the CPU backend's.
+The baseline is the slower of only reading the file, on as many threads as mailfab does, and only uploading
+its frames from pinned memory. The run's tiles and edge sums must equal the CPU backend's.
 """
 
 import ctypes
@@ -13,12 +13,14 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BUILD = Path(os.environ.get("MAILFAB_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
 WIDTH, HEIGHT, FRAMES, SIDE, REPEATS = 3840, 2160, 100, 90, 5
 FRAME_BYTES = WIDTH * HEIGHT * 3 // 2
 DEVICE_MEMORY, PINNED_MEMORY = 0, 1
+THREADS = min(4, len(os.sched_getaffinity(0)))  # the Y4M reader splits a large frame among so many
 
 
 def write_clip(path: Path) -> None:
@@ -35,12 +37,22 @@ def write_clip(path: Path) -> None:
 
 
 def read_seconds(path: Path) -> float:
-    buffer = bytearray(FRAME_BYTES)
-    with path.open("rb", buffering=0) as file:
+    """Each thread reads its part of every frame."""
+    size = path.stat().st_size
+    part_bytes = -(-FRAME_BYTES // THREADS)
+    buffers = [bytearray(b"\1") * part_bytes for _ in range(THREADS)]  # written, so that no fault is timed
+
+    def read_parts(thread: int) -> int:
+        offsets = range(thread * part_bytes, size, THREADS * part_bytes)
+        return sum(os.preadv(file.fileno(), [buffers[thread]], offset) for offset in offsets)
+
+    with path.open("rb", buffering=0) as file, ThreadPoolExecutor(THREADS) as pool:
         start = time.perf_counter()
-        while file.readinto(buffer):
-            pass
-        return time.perf_counter() - start
+        total = sum(pool.map(read_parts, range(THREADS)))
+        seconds = time.perf_counter() - start
+    if total != size:
+        raise SystemExit(f"the baseline read {total} of the clip's {size} bytes")
+    return seconds
 
 
 def upload_seconds() -> float:
@@ -93,7 +105,7 @@ def main() -> None:
         write_clip(path)
         _, expected = play(path, "--backend", "cpu", "--verify")
         reads, runs = zip(*((read_seconds(path), play(path)) for _ in range(REPEATS)), strict=True)
-    stages = {"reading": statistics.median(reads), "uploading": upload_seconds()}
+    stages = {f"reading, on {THREADS} threads": statistics.median(reads), "uploading": upload_seconds()}
     slower = max(stages, key=stages.__getitem__)
     seconds = statistics.median(seconds for seconds, _ in runs)
     gigabytes = FRAMES * FRAME_BYTES / 1e9

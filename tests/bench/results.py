@@ -1,4 +1,4 @@
-"""A sitting: the rows of every suite and rival from one machine, as build/bench.json holds them."""
+"""The rows of every suite and rival from one machine, as build/bench.json holds them."""
 
 import json
 import math
@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-UNITS = ("us", "M/s", "GB/s")
+OPTIONAL = ("p50_us", "p95_us", "p99_us", "cores", "baseline_cores")
+UNITS = ("us", "M/s", "GB/s", "frames/s")
 
 
 class BenchError(Exception):
@@ -27,6 +28,8 @@ class Row:
     p50_us: float | None = None
     p95_us: float | None = None
     p99_us: float | None = None
+    cores: float | None = None  # kept busy, on average
+    baseline_cores: float | None = None
 
 
 def positive(fields: dict[str, Any], key: str) -> float:
@@ -47,12 +50,12 @@ def make_row(fields: Any) -> Row:
         return Row(str(name), None, unit, str(baseline), fields.get("baseline_value", 0), None, wrong)
     value, theirs = positive(fields, "value"), positive(fields, "baseline_value")
     ratio = float(f"{theirs / value if unit == 'us' else value / theirs:.4g}")
-    spread = (positive(fields, key) if fields.get(key) else None for key in ("p50_us", "p95_us", "p99_us"))
-    return Row(str(name), value, unit, str(baseline), theirs, ratio, wrong, *spread)
+    optional = {key: positive(fields, key) for key in OPTIONAL if fields.get(key)}
+    return Row(str(name), value, unit, str(baseline), theirs, ratio, wrong, **optional)
 
 
 @dataclass
-class Sitting:
+class Results:
     gpu: str | None  # None on the CPU backend
     cpu: str
     commit: str
@@ -96,12 +99,12 @@ class Sitting:
         path.write_text(f'{{\n{facts} "rows": [\n  {rows}\n ]\n}}\n', encoding="utf-8")
 
 
-def load(path: Path) -> Sitting:
+def load(path: Path) -> Results:
     try:
         fields = json.loads(path.read_text(encoding="utf-8-sig"))
-        sitting = Sitting(**{**fields, "rows": {}})
+        results = Results(**{**fields, "rows": {}})
         for row in fields["rows"]:
-            sitting.add(row)
+            results.add(row)
     except (OSError, ValueError, TypeError, KeyError, BenchError) as error:
         raise BenchError(f"{path} is not the result of tests/run --bench: {error}") from error
-    return sitting
+    return results
