@@ -1,14 +1,16 @@
 mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
-add_subdirectory(site/sources)
+
+# What the site library, the benchmarks and the command share.
+mailfab_library(launch SOURCES gpu.c measure.c output.c CUDA measure_cuda.cu DEPENDS mailfab)
+add_subdirectory(site)
 
 mailfab_library(bench
-  SOURCES gpu.c measure.c bench/report.c bench/local.c bench/local_host.c
-  CUDA measure_cuda.cu bench/local_gpu.cu bench/local_kernels.cu
-  DEPENDS mailfab)
+  SOURCES bench/report.c bench/local.c bench/local_host.c
+  CUDA bench/local_gpu.cu bench/local_kernels.cu
+  DEPENDS mailfab_launch mailfab)
 include(bench/consensus.cmake)
 include(bench/link.cmake)
 include(bench/pipeline.cmake)
 
 include(command/command.cmake)
-include(site/outputs/watch.cmake)
 add_subdirectory(python)

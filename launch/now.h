@@ -10,4 +10,8 @@ static inline double now_us(void) {
   return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
 }
 
+static inline double now_s(void) {
+  return now_us() / 1e6;
+}
+
 #endif

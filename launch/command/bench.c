@@ -1,13 +1,13 @@
 /* mailfab bench: picks the suite, and writes its rows. */
 #include "launch/bench/bench.h"
 #include "launch/command/commands.h"
-#include "launch/site/outputs/output.h"
+#include "launch/output.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define PATIENCE_S 10.0 /* for the reader of --json, if that is a pipe */
+#define TIMEOUT_S 10.0 /* for the reader of --json, if that is a pipe */
 
 static const struct {
   const char *name;
@@ -56,7 +56,7 @@ mfab_status_t command_bench(const options_t *options) {
     return mfab_fail(MFAB_ERR_ARGUMENT, "bench takes one suite: local, link, consensus or pipeline");
   bench_t bench = {.options = options_for_fabric(options), .quick = options->quick};
   output_t json;
-  mfab_status_t status = output_open(&json, mfab_launcher_rank() == 0 ? options->json : NULL, PATIENCE_S);
+  mfab_status_t status = output_open(&json, mfab_launcher_rank() == 0 ? options->json : NULL, TIMEOUT_S);
   if (status >= 0)
     status = run_suite(&bench, suite, &json);
   (void)output_close(&json); /* still open only after a failure, and then empty */

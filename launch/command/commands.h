@@ -4,16 +4,15 @@
 #define MAILFAB_COMMAND_COMMANDS_H
 
 #include "launch/command/options.h"
+#include "launch/first_error.h"
 
 mfab_status_t command_run(const options_t *options);
 mfab_status_t command_info(const options_t *options);
 mfab_status_t command_bench(const options_t *options);
 
-/* Closes the fabric, and keeps `status` and its text if that is an error. */
-mfab_status_t command_close(mfab_fabric_t *fabric, mfab_status_t status);
-
-static inline const char *backend_name(mfab_backend_t backend) {
-  return backend == MFAB_BACKEND_CUDA ? "cuda" : "cpu";
-}
+/* Call before the fabric closes. The ranks agree on an error, so only the lowest that lives prints it. */
+void command_choose_reporter(const mfab_fabric_t *fabric);
+/* Returns the command's own error, or else the status of closing its fabric. */
+mfab_status_t command_end(const first_error_t *error, mfab_status_t closed);
 
 #endif

@@ -1,5 +1,6 @@
 /* mailfab info. Opening the fabric has proved each link that it prints. */
 #include "launch/command/commands.h"
+#include "launch/gpu.h"
 
 enum { MOST_RANKS_LISTED_BY_PAIR = 16 };
 
@@ -82,5 +83,8 @@ mfab_status_t command_info(const options_t *options) {
   if (status < 0)
     return status;
   status = mfab_fabric_rank(fabric) == 0 ? print_all(fabric) : MFAB_OK;
-  return command_close(fabric, mfab_fabric_agree(fabric, status));
+  first_error_t error = {0};
+  first_error_keep(&error, mfab_fabric_agree(fabric, status));
+  command_choose_reporter(fabric);
+  return command_end(&error, mfab_fabric_close(fabric));
 }

@@ -1,5 +1,6 @@
 #include "launch/command/commands.h"
-#include "launch/site/sources/secret.h"
+
+#include <mailfab/site.h>
 
 #include <signal.h>
 #include <stdlib.h>
@@ -7,19 +8,18 @@
 
 enum { EXIT_BAD_INPUT = 2, TELLING_NS = 300000000 };
 
-/* The ranks agree on an error, so the lowest that lives tells it. A broken fabric may have lost that one. */
 static bool tells_errors;
 
-mfab_status_t command_close(mfab_fabric_t *fabric, mfab_status_t status) {
-  char text[1024];
-  (void)snprintf(text, sizeof text, "%s", mfab_last_error());
+void command_choose_reporter(const mfab_fabric_t *fabric) {
   int lowest = 0;
   while (mfab_fabric_is_lost(fabric, lowest))
     lowest++;
   tells_errors = lowest == mfab_fabric_rank(fabric);
-  mfab_status_t closed = mfab_fabric_close(fabric);
-  tells_errors |= closed < 0;
-  return status < 0 ? mfab_fail(status, "%s", text) : closed;
+}
+
+mfab_status_t command_end(const first_error_t *error, mfab_status_t closed) {
+  tells_errors |= closed < 0; /* a broken fabric may have lost the rank that would report */
+  return error->status < 0 ? first_error_raise(error) : closed;
 }
 
 /* Ranks may be given different words, so a rank with bad ones still joins the others, to tell them. */
@@ -46,7 +46,7 @@ static mfab_status_t dispatch(const options_t *options) {
 
 /* An error may quote any word of the command line, and so a camera's URL that was put in the wrong place. */
 static void tell_error(void) {
-  char *message = message_for_display(mfab_last_error());
+  char *message = mfab_site_hide_secrets(mfab_last_error());
   (void)fprintf(stderr, "mailfab: %s\n", message ? message : "out of memory");
   free(message);
 }

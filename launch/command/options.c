@@ -1,5 +1,6 @@
 #include "launch/command/options.h"
 
+#include <mailfab/site.h>
 #include <mailfab/vision.h>
 
 #include <errno.h>
@@ -14,63 +15,57 @@ typedef struct option {
   kind_t kind;
   size_t offset;
   unsigned commands;
-  bool shared; /* every rank must give the same */
   uint64_t least;
   uint64_t most;
   const char *help;
 } option_t;
 
-enum { DEFAULT_FOCUS = 16, MOST_ROUNDS = 1000000 };
+enum { MOST_ROUNDS = 1000000 };
 #define ALL (COMMAND_RUN | COMMAND_INFO | COMMAND_BENCH)
 #define EVERY_SOURCE UINT64_MAX
 #define AT(field) offsetof(options_t, field)
 
 static const option_t table[] = {
-    {"--tile", "N", COUNT, AT(tile), COMMAND_RUN, true, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
+    {"--tile", "N", COUNT, AT(tile), COMMAND_RUN, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
      "tile side in pixels, a multiple of 4 (64)"},
-    {"--crop", "WxH", SIZE, AT(crop), COMMAND_RUN, true, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
+    {"--crop", "WxH", SIZE, AT(crop), COMMAND_RUN, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
      "choose crops centred on objects, in place of grid tiles"},
-    {"--mask", "[N=]FILE", TEXTS, AT(masks), COMMAND_RUN, false, 0, 0,
+    {"--mask", "[N=]FILE", TEXTS, AT(masks), COMMAND_RUN, 0, 0,
      "a picture whose dark parts are excluded, for source N or all"},
-    {"--focus", "K", COUNT, AT(focus), COMMAND_RUN, true, 0, MFAB_MAX_FOCUS,
+    {"--focus", "K", COUNT, AT(focus), COMMAND_RUN, 0, MFAB_MAX_FOCUS,
      "tiles a round, over all sources and ranks (16)"},
-    {"--frames", "N", COUNT, AT(frames), COMMAND_RUN, true, 1, INT64_MAX, "stop each source after N frames"},
-    {"--pin", "N", COUNT, AT(pin), COMMAND_RUN, true, 0, MOST_ROUNDS,
-     "rounds for which a chosen tile is favoured"},
-    {"--ttl", "N", COUNT, AT(ttl), COMMAND_RUN, true, 0, MOST_ROUNDS,
+    {"--frames", "N", COUNT, AT(frames), COMMAND_RUN, 1, INT64_MAX, "stop each source after N frames"},
+    {"--pin", "N", COUNT, AT(pin), COMMAND_RUN, 0, MOST_ROUNDS, "rounds for which a chosen tile is favoured"},
+    {"--ttl", "N", COUNT, AT(ttl), COMMAND_RUN, 0, MOST_ROUNDS,
      "rounds that a tile may wait for its worker, with --live"},
-    {"--cap", "N", COUNT, AT(cap), COMMAND_RUN, true, 0, MFAB_MAX_FOCUS,
-     "the most tiles a round from one source"},
-    {"--floor", "N", COUNT, AT(floor), COMMAND_RUN, true, 0, MFAB_MAX_FOCUS,
+    {"--cap", "N", COUNT, AT(cap), COMMAND_RUN, 0, MFAB_MAX_FOCUS, "the most tiles a round from one source"},
+    {"--floor", "N", COUNT, AT(floor), COMMAND_RUN, 0, MFAB_MAX_FOCUS,
      "tiles a round that are kept for each active source"},
-    {"--revisit", "N", COUNT, AT(revisit), COMMAND_RUN, true, 0, MOST_ROUNDS,
+    {"--revisit", "N", COUNT, AT(revisit), COMMAND_RUN, 0, MOST_ROUNDS,
      "the longest gap between looks at a tile, in rounds"},
-    {"--weights", "M,L,N,C", TEXT, AT(weights), COMMAND_RUN, false, 0, 0,
+    {"--weights", "M,L,N,C", TEXT, AT(weights), COMMAND_RUN, 0, 0,
      "weights of motion, light, novelty and conflict"},
-    {"--live", NULL, FLAG, AT(live), COMMAND_RUN, true, 0, 0,
+    {"--live", NULL, FLAG, AT(live), COMMAND_RUN, 0, 0,
      "keep up with the sources: shed load, and retry cameras"},
-    {"--analyser", "edges|truth|FILE.so", TEXT, AT(analyser), COMMAND_RUN, false, 0, 0,
+    {"--decoder", "auto|gpu|cpu", CHOICE, AT(decoder), COMMAND_RUN, 0, 0,
+     "where video is decoded; a named one is had, or is an error"},
+    {"--analyser", "edges|truth|FILE.so", TEXT, AT(analyser), COMMAND_RUN, 0, 0,
      "the deep analysis (edges); truth is simulated"},
-    {"--truth", "FILE", TEXT, AT(truth), COMMAND_RUN, false, 0, 0, "boxes as CSV: frame,x,y,w,h[,source]"},
-    {"--work", "US", COUNT, AT(work_us), COMMAND_RUN, false, 0, 60000000,
-     "simulated microseconds for each tile"},
-    {"--verify", NULL, FLAG, AT(verify), COMMAND_RUN, true, 0, 0,
-     "checksum each tile at home and at its worker"},
-    {"--decisions", "FILE", TEXT, AT(decisions), COMMAND_RUN, false, 0, 0, "write a JSON line for each tile"},
-    {"--summary", "FILE", TEXT, AT(summary), COMMAND_RUN, false, 0, 0, "write the totals as JSON"},
-    {"--report", "FILE", TEXT, AT(report), COMMAND_RUN, false, 0, 0, "write one HTML page on the run"},
-    {"--metrics", "FILE", TEXT, AT(metrics), COMMAND_RUN, false, 0, 0, "keep Prometheus text up to date"},
-    {"--overlay", "FILE", TEXT, AT(overlay), COMMAND_RUN, false, 0, 0,
-     "write the video with its chosen tiles"},
-    {"--quick", NULL, FLAG, AT(quick), COMMAND_BENCH, true, 0, 0, "small sizes and few repeats"},
-    {"--json", "FILE", TEXT, AT(json), COMMAND_BENCH, false, 0, 0, "write the rows as JSON"},
-    {"--backend", "auto|cuda|cpu", CHOICE, AT(backend), ALL, false, 0, 0,
-     "a named one is had, or is an error"},
-    {"--transport", "auto|p2p|nccl|shm|mpi", CHOICE, AT(transport), ALL, false, 0, 0,
-     "the same for the links"},
-    {"--timeout", "S", SECONDS, AT(timeout_s), ALL, false, 0, 0, "the deadline of every wait (60)"},
-    {"--help", NULL, FLAG, AT(help), ALL, false, 0, 0, "print this"},
-    {"--version", NULL, FLAG, AT(version), ALL, false, 0, 0, "print the version"},
+    {"--truth", "FILE", TEXT, AT(truth), COMMAND_RUN, 0, 0, "boxes as CSV: frame,x,y,w,h[,source]"},
+    {"--work", "US", COUNT, AT(work_us), COMMAND_RUN, 0, 60000000, "simulated microseconds for each tile"},
+    {"--verify", NULL, FLAG, AT(verify), COMMAND_RUN, 0, 0, "checksum each tile at home and at its worker"},
+    {"--decisions", "FILE", TEXT, AT(decisions), COMMAND_RUN, 0, 0, "write a JSON line for each tile"},
+    {"--summary", "FILE", TEXT, AT(summary), COMMAND_RUN, 0, 0, "write the totals as JSON"},
+    {"--report", "FILE", TEXT, AT(report), COMMAND_RUN, 0, 0, "write one HTML page on the run"},
+    {"--metrics", "FILE", TEXT, AT(metrics), COMMAND_RUN, 0, 0, "keep Prometheus text up to date"},
+    {"--overlay", "FILE", TEXT, AT(overlay), COMMAND_RUN, 0, 0, "write the video with its chosen tiles"},
+    {"--quick", NULL, FLAG, AT(quick), COMMAND_BENCH, 0, 0, "small sizes and few repeats"},
+    {"--json", "FILE", TEXT, AT(json), COMMAND_BENCH, 0, 0, "write the rows as JSON"},
+    {"--backend", "auto|cuda|cpu", CHOICE, AT(backend), ALL, 0, 0, "a named one is had, or is an error"},
+    {"--transport", "auto|p2p|nccl|shm|mpi", CHOICE, AT(transport), ALL, 0, 0, "the same for the links"},
+    {"--timeout", "S", SECONDS, AT(timeout_s), ALL, 0, 0, "the deadline of every wait (60)"},
+    {"--help", NULL, FLAG, AT(help), ALL, 0, 0, "print this"},
+    {"--version", NULL, FLAG, AT(version), ALL, 0, 0, "print the version"},
 };
 enum { OPTIONS = sizeof table / sizeof *table };
 
@@ -217,11 +212,6 @@ static mfab_status_t check_masks(const options_t *options) {
 
 static mfab_status_t check_together(const options_t *options) {
   float weights[MFAB_VISION_OBSERVERS];
-  if (options->tile % MFAB_VISION_CELL != 0)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "--tile takes a multiple of %d, not %llu", MFAB_VISION_CELL,
-                     (unsigned long long)options->tile);
-  if (strcmp(options->analyser, "truth") == 0 && !options->truth)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "--analyser truth needs --truth FILE");
   if (options->command == COMMAND_INFO && options->operand_count > 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "info takes no '%s'", options->operands[0]);
   if (options->operand_count > MFAB_MAX_PRODUCERS)
@@ -232,8 +222,10 @@ static mfab_status_t check_together(const options_t *options) {
 
 mfab_status_t options_parse(int argc, char **argv, options_t *options) {
   static const char *const commands[] = {"run", "info", "bench"};
-  *options = (options_t){
-      .tile = MFAB_VISION_DEFAULT_TILE, .focus = DEFAULT_FOCUS, .analyser = "edges", .operands = argv};
+  *options = (options_t){.tile = MFAB_VISION_DEFAULT_TILE,
+                         .focus = MFAB_SITE_DEFAULT_FOCUS,
+                         .analyser = "edges",
+                         .operands = argv};
   if (argc < 2)
     return mfab_fail(MFAB_ERR_ARGUMENT, "name a command: run, info or bench; see mailfab --help");
   for (unsigned i = 0; i < sizeof commands / sizeof *commands; i++)
@@ -288,36 +280,4 @@ mfab_fabric_options_t options_for_fabric(const options_t *options) {
                                  .transport = (mfab_link_kind_t)options->transport,
                                  .timeout_s = options->timeout_s,
                                  .bind_cores = true};
-}
-
-/* With no option, the values count the sources. */
-static mfab_status_t fail_to_match(const option_t *option, uint64_t first, size_t rank, uint64_t other) {
-  if (option && option->kind == SIZE)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %ux%u, and rank %zu has %ux%u",
-                     option->name, size_width(first), size_height(first), rank, size_width(other),
-                     size_height(other));
-  return mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %llu, and rank %zu has %llu",
-                   option ? option->name : "the number of sources", (unsigned long long)first, rank,
-                   (unsigned long long)other);
-}
-
-mfab_status_t options_require_same(const options_t *options, mfab_fabric_t *fabric) {
-  enum { VALUES = OPTIONS + 1 };
-  uint64_t mine[VALUES] = {[OPTIONS] = options->operand_count};
-  for (size_t i = 0; i < OPTIONS; i++) {
-    const void *field = (const char *)options + table[i].offset;
-    if (table[i].shared)
-      mine[i] = table[i].kind == FLAG ? *(const bool *)field : *(const uint64_t *)field;
-  }
-  size_t ranks = (size_t)mfab_fabric_ranks(fabric);
-  uint64_t *all = calloc(ranks, sizeof mine);
-  if (!all)
-    return mfab_fabric_abort(fabric, mfab_fail(MFAB_ERR_MEMORY, "out of memory"));
-  mfab_status_t status = mfab_fabric_allgather(fabric, mine, sizeof mine, all);
-  for (size_t at = VALUES; status >= 0 && at < ranks * VALUES; at++)
-    if (all[at] != all[at % VALUES])
-      status = fail_to_match(at % VALUES < OPTIONS ? &table[at % VALUES] : NULL, all[at % VALUES],
-                             at / VALUES, all[at]);
-  free(all);
-  return status;
 }

@@ -13,7 +13,7 @@ typedef struct texts {
   size_t count;
 } texts_t;
 
-/* A size is one number, so that ranks compare it as they do the others. */
+/* A size is stored as one number, with the width in its high half. */
 static inline uint32_t size_width(uint64_t size) {
   return (uint32_t)(size >> 32);
 }
@@ -33,6 +33,7 @@ typedef struct options {
   uint64_t transport;
   double timeout_s;
 
+  uint64_t decoder;
   uint64_t tile;
   uint64_t crop; /* a size, or 0 */
   uint64_t focus;
@@ -65,9 +66,6 @@ void options_free(options_t *options);
 void options_print_help(FILE *to);
 
 mfab_fabric_options_t options_for_fabric(const options_t *options);
-
-/* Collective. Fails on every rank if an option that they share differs, and names it. */
-mfab_status_t options_require_same(const options_t *options, mfab_fabric_t *fabric);
 
 /* The file of a source's mask, or NULL. */
 const char *options_mask_of(const options_t *options, uint32_t source);

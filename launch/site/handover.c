@@ -26,59 +26,59 @@ static uint64_t rgb_bytes(uint64_t width, uint64_t height) {
   return (COLOURS * width * height + TILE_ALIGNMENT - 1) / TILE_ALIGNMENT * TILE_ALIGNMENT;
 }
 
-static uint64_t rgb_bytes_of_a_round(const job_t *job) {
+static uint64_t rgb_bytes_of_a_round(const site_t *site) {
   uint64_t largest = 0;
   uint64_t all = 0;
-  for (uint32_t own = 0; own < job->own_count; own++) {
-    const source_info_t *info = reader_info(job->feeds[own].reader);
+  for (uint32_t own = 0; own < site->own_count; own++) {
+    const source_info_t *info = reader_info(site->feeds[own].reader);
     if (info->format == MFAB_PIXELS_GREY)
       continue;
-    uint64_t bytes = rgb_bytes(least(job->tile_width, info->width), least(job->tile_height, info->height));
+    uint64_t bytes = rgb_bytes(least(site->tile_width, info->width), least(site->tile_height, info->height));
     largest = bytes > largest ? bytes : largest;
-    all += bytes * job->cameras[job_own_source(job, own)].tiles;
+    all += bytes * site->facts[site_own_source(site, own)].tiles;
   }
-  return least(all, largest * job->options->focus);
+  return least(all, largest * site->options.focus);
 }
 
-mfab_status_t handover_open(job_t *job) {
-  size_t most = job->options->focus + 1;
-  uint64_t bytes = rgb_bytes_of_a_round(job);
-  handover_t *made = job->handover = calloc(1, sizeof *made);
+mfab_status_t handover_open(site_t *site) {
+  size_t most = site->options.focus + 1;
+  uint64_t bytes = rgb_bytes_of_a_round(site);
+  handover_t *made = site->handover = calloc(1, sizeof *made);
   if (!made || !(made->cuts = calloc(most, sizeof *made->cuts)) ||
       !(made->items = calloc(most, sizeof *made->items)))
-    return job_out_of_memory();
-  mfab_status_t status = mfab_stream_create(job->device, MFAB_STREAM_FOCUS, &made->stream);
+    return out_of_host_memory();
+  mfab_status_t status = mfab_stream_create(site->device, MFAB_STREAM_FOCUS, &made->stream);
   if (status < 0 ||
-      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, most * sizeof *made->tiles,
+      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, most * sizeof *made->tiles,
                                   (void **)&made->tiles)) < 0 ||
-      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, most * sizeof *made->measures,
+      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, most * sizeof *made->measures,
                                   (void **)&made->measures)) < 0 ||
       bytes == 0)
     return status;
-  return mfab_fabric_create_pool(job->fabric, bytes, job_blocks_for_tiles(job, bytes), &made->pool);
+  return mfab_fabric_create_pool(site->fabric, bytes, site_blocks_for_tiles(site, bytes), &made->pool);
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
-void handover_close(job_t *job) {
-  handover_t *handover = job->handover;
+void handover_close(site_t *site) {
+  handover_t *handover = site->handover;
   if (!handover)
     return;
   if (handover->stream)
-    (void)mfab_stream_finish(job->device, handover->stream);
-  (void)mfab_memory_free(job->device, MFAB_MEMORY_PINNED, handover->tiles);
-  (void)mfab_memory_free(job->device, MFAB_MEMORY_PINNED, handover->measures);
-  (void)mfab_stream_destroy(job->device, handover->stream);
+    (void)mfab_stream_finish(site->device, handover->stream);
+  (void)mfab_memory_free(site->device, MFAB_MEMORY_PINNED, handover->tiles);
+  (void)mfab_memory_free(site->device, MFAB_MEMORY_PINNED, handover->measures);
+  (void)mfab_stream_destroy(site->device, handover->stream);
   free(handover->cuts);
   free(handover->items);
   free(handover);
 }
 
-bool handover_has_room(const job_t *job) {
-  return !job->handover->pool || mfab_pool_available(job->handover->pool) > 0;
+bool handover_has_room(const site_t *site) {
+  return !site->handover->pool || mfab_pool_available(site->handover->pool) > 0;
 }
 
-mfab_status_t handover_reserve(job_t *job, uint64_t round) {
-  handover_t *handover = job->handover;
+mfab_status_t handover_reserve(site_t *site, uint64_t round) {
+  handover_t *handover = site->handover;
   return handover->pool ? mfab_pool_try_acquire(handover->pool, &handover->blocks[round % MFAB_OPEN_ROUNDS],
                                                 handover->stream)
                         : MFAB_OK;
@@ -93,15 +93,15 @@ static mfab_tensor_t planes_of(void *data, int64_t planes, mfab_rect_t rect, int
 }
 
 /* The round's signals have been heard, so its frames are complete. */
-static mfab_status_t make_tensors(job_t *job, const mfab_decision_t *decision, const mfab_tile_t *tiles,
+static mfab_status_t make_tensors(site_t *site, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                                   uint32_t *count) {
-  handover_t *handover = job->handover;
+  handover_t *handover = site->handover;
   uint8_t *rgb = handover->blocks[decision->round % MFAB_OPEN_ROUNDS];
   uint32_t cuts = 0;
   for (uint32_t i = 0; i < decision->count; i++) {
-    if (decision->choices[i].home != job->rank)
+    if (decision->choices[i].home != site->rank)
       continue;
-    const mfab_frame_t *frame = job_frames(job, decision->round) + tiles[i].source / (uint32_t)job->ranks;
+    const mfab_frame_t *frame = site_frames(site, decision->round) + tiles[i].source / (uint32_t)site->ranks;
     mfab_rect_t rect = tiles[i].rect;
     mfab_tile_t *tile = &handover->tiles[(*count)++];
     if (!frame->data)
@@ -117,35 +117,35 @@ static mfab_status_t make_tensors(job_t *job, const mfab_decision_t *decision, c
         (mfab_cut_t){.frame = frame, .producer = tiles[i].source, .rect = rect, .rgb = rgb};
     rgb += rgb_bytes(rect.width, rect.height);
   }
-  return cuts > 0 ? mfab_vision_cut(job->vision, handover->cuts, cuts, handover->stream) : MFAB_OK;
+  return cuts > 0 ? mfab_vision_cut(site->vision, handover->cuts, cuts, handover->stream) : MFAB_OK;
 }
 
-static mfab_status_t release_blocks(job_t *job, uint64_t round) {
-  handover_t *handover = job->handover;
-  mfab_frame_t *frames = job_frames(job, round);
+static mfab_status_t release_blocks(site_t *site, uint64_t round) {
+  handover_t *handover = site->handover;
+  mfab_frame_t *frames = site_frames(site, round);
   void **block = &handover->blocks[round % MFAB_OPEN_ROUNDS];
   mfab_status_t status = *block ? mfab_pool_release(handover->pool, *block, handover->stream) : MFAB_OK;
   *block = NULL;
-  for (uint32_t own = 0; status >= 0 && own < job->own_count; own++) {
+  for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
     if (frames[own].data)
-      status = mfab_pool_release(job->feeds[own].pool, (void *)frames[own].data, handover->stream);
+      status = mfab_pool_release(site->feeds[own].pool, (void *)frames[own].data, handover->stream);
     frames[own] = (mfab_frame_t){0};
   }
   return status;
 }
 
-mfab_status_t handover_send(job_t *job, const mfab_decision_t *decision, const mfab_tile_t *tiles) {
-  handover_t *handover = job->handover;
+mfab_status_t handover_send(site_t *site, const mfab_decision_t *decision, const mfab_tile_t *tiles) {
+  handover_t *handover = site->handover;
   uint32_t count = 0;
-  mfab_status_t status = make_tensors(job, decision, tiles, &count);
-  if (status >= 0 && count > 0 && job->options->verify &&
-      (status = measure_tiles(job->device_info.backend, handover->tiles, count, handover->measures,
+  mfab_status_t status = make_tensors(site, decision, tiles, &count);
+  if (status >= 0 && count > 0 && site->options.verify &&
+      (status = measure_tiles(site->device_info.backend, handover->tiles, count, handover->measures,
                               handover->stream)) >= 0)
-    status = mfab_stream_finish(job->device, handover->stream);
+    status = mfab_stream_finish(site->device, handover->stream);
   for (uint32_t i = 0; i < count; i++)
     handover->items[i] =
         (mfab_item_t){.tensor = handover->tiles[i].pixels, .tag = handover->measures[i].checksum};
   if (status >= 0)
-    status = mfab_round_hand_over(job->rounds, handover->items, count, NULL, handover->stream);
-  return status < 0 ? status : release_blocks(job, decision->round);
+    status = mfab_round_hand_over(site->rounds, handover->items, count, NULL, handover->stream);
+  return status < 0 ? status : release_blocks(site, decision->round);
 }

@@ -1,8 +1,8 @@
 /* Decides when this rank closes a round and with which frames, and follows the health of its sources. */
-#ifndef MAILFAB_COMMAND_INTAKE_H
-#define MAILFAB_COMMAND_INTAKE_H
+#ifndef MAILFAB_SITE_INTAKE_H
+#define MAILFAB_SITE_INTAKE_H
 
-#include "launch/site/job.h"
+#include "launch/site/site_state.h"
 
 /* A round's flags. A decision has those of all ranks. */
 enum {
@@ -18,7 +18,7 @@ enum {
 };
 
 typedef struct intake {
-  job_t *job;
+  site_t *site;
   double fastest_s; /* the shortest frame interval in the job */
   double closed_at_s;
   uint32_t unsent; /* flags for the next round */
@@ -30,7 +30,7 @@ typedef struct intake {
 } intake_t;
 
 /* Sets the readers going. */
-void intake_start(intake_t *intake, job_t *job);
+void intake_start(intake_t *intake, site_t *site);
 
 /* MFAB_EMPTY until it is time to close `round`. Then uploads its frames, and gives its flags. */
 mfab_status_t intake_gather(intake_t *intake, uint64_t round, uint32_t *flags);

@@ -1,7 +1,7 @@
 /* The worker: pops tiles from the focus mailbox, analyses them on its device, and releases them. */
 #include "launch/measure.h"
 #include "launch/now.h"
-#include "launch/site/job.h"
+#include "launch/site/site_state.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ typedef struct scratch {
 } scratch_t;
 
 struct worker {
-  job_t *job;
+  site_t *site;
   mfab_analyser_t analyser; /* empty for edges, which the measures give */
   void *state;
   bool opened;
@@ -52,31 +52,32 @@ static mfab_status_t load_plug_in(worker_t *worker, const char *name) {
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: %s", name, mfab_last_error());
   if (!worker->analyser.analyse)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s defines no mfab_analyser with an analyse function", name);
-  const job_t *job = worker->job;
-  mfab_status_t status = worker->analyser.open ? worker->analyser.open(job->device, &worker->state) : MFAB_OK;
+  const site_t *site = worker->site;
+  mfab_status_t status =
+      worker->analyser.open ? worker->analyser.open(site->device, &worker->state) : MFAB_OK;
   worker->opened = status >= 0;
   if (worker->opened && worker->analyser.attention)
-    status = mfab_fabric_report_attention(job->fabric, worker->analyser.attention, job->tile_width,
-                                          job->tile_height);
+    status = mfab_fabric_report_attention(site->fabric, worker->analyser.attention, site->tile_width,
+                                          site->tile_height);
   return status < 0 ? mfab_fail(status, "%s: %s", name, mfab_last_error()) : MFAB_OK;
 }
 
-mfab_status_t worker_open(job_t *job, worker_t **worker) {
-  const char *name = job->options->analyser;
+mfab_status_t worker_open(site_t *site, worker_t **worker) {
+  const char *name = site->options.analyser;
   worker_t *made = *worker = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the worker");
-  made->job = job;
-  mfab_status_t status = mfab_stream_create(job->device, MFAB_STREAM_FOCUS, &made->stream);
-  if (status < 0 || (status = mfab_event_create(job->device, &made->analysed)) < 0 ||
-      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, sizeof *made->scratch,
+  made->site = site;
+  mfab_status_t status = mfab_stream_create(site->device, MFAB_STREAM_FOCUS, &made->stream);
+  if (status < 0 || (status = mfab_event_create(site->device, &made->analysed)) < 0 ||
+      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, sizeof *made->scratch,
                                   (void **)&made->scratch)) < 0 ||
       strcmp(name, "edges") == 0)
     return status;
   if (strcmp(name, "truth") != 0)
     return load_plug_in(made, name);
   made->analyser.analyse = consult_truth;
-  made->state = &job->truth;
+  made->state = &site->truth;
   return MFAB_OK;
 }
 
@@ -84,7 +85,7 @@ mfab_status_t worker_open(job_t *job, worker_t **worker) {
 void worker_close(worker_t *worker) {
   if (!worker)
     return;
-  mfab_device_t *device = worker->job->device;
+  mfab_device_t *device = worker->site->device;
   if (worker->stream)
     (void)mfab_stream_finish(device, worker->stream);
   if (worker->opened && worker->analyser.close)
@@ -96,11 +97,11 @@ void worker_close(worker_t *worker) {
 }
 
 static mfab_status_t start_batch(worker_t *worker) {
-  job_t *job = worker->job;
+  site_t *site = worker->site;
   scratch_t *scratch = worker->scratch;
-  uint64_t work_us = job->interrupted ? 0 : job->options->work_us;
+  uint64_t work_us = site->interrupted ? 0 : site->options.work_us;
   /* Simulated work takes a tile at a time, so that the rest stay in the mailbox, where they can expire. */
-  mfab_status_t status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(job->fabric), worker->leases,
+  mfab_status_t status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(site->fabric), worker->leases,
                                                work_us ? 1 : BATCH, &worker->count, worker->stream);
   if (status != MFAB_OK) {
     worker->free_at_us = 0;
@@ -110,39 +111,39 @@ static mfab_status_t start_batch(worker_t *worker) {
     worker->free_at_us = (worker->free_at_us > 0 ? worker->free_at_us : now_us()) + (double)work_us;
   for (uint32_t i = 0; status >= 0 && i < worker->count; i++) {
     const mfab_item_t *item = &worker->leases[i].item;
-    status = job_locate_tile(job, item->producer, item->label, &scratch->tiles[i]);
+    status = site_locate_tile(site, item->producer, item->label, &scratch->tiles[i]);
     scratch->tiles[i].pixels = item->tensor;
     scratch->insights[i] = MFAB_NO_INSIGHT;
   }
-  if (status >= 0 && (job->options->verify || !worker->analyser.analyse))
-    status = measure_tiles(job->device_info.backend, scratch->tiles, worker->count, scratch->measures,
+  if (status >= 0 && (site->options.verify || !worker->analyser.analyse))
+    status = measure_tiles(site->device_info.backend, scratch->tiles, worker->count, scratch->measures,
                            worker->stream);
   if (status >= 0 && worker->analyser.analyse &&
       (status = worker->analyser.analyse(worker->state, scratch->tiles, worker->count, scratch->insights,
                                          worker->stream)) < 0)
     return mfab_fail(MFAB_ERR_STATE, "the analyser failed: %s", mfab_last_error());
-  return status < 0 ? status : mfab_event_record(job->device, worker->analysed, worker->stream);
+  return status < 0 ? status : mfab_event_record(site->device, worker->analysed, worker->stream);
 }
 
 static mfab_status_t finish_batch(worker_t *worker) {
-  job_t *job = worker->job;
+  site_t *site = worker->site;
   const scratch_t *scratch = worker->scratch;
-  mfab_status_t status = mfab_event_query(job->device, worker->analysed);
+  mfab_status_t status = mfab_event_query(site->device, worker->analysed);
   if (status != MFAB_OK)
     return status < 0 ? status : MFAB_EMPTY;
-  if (worker->free_at_us > 0 && !job->interrupted && now_us() < worker->free_at_us)
+  if (worker->free_at_us > 0 && !site->interrupted && now_us() < worker->free_at_us)
     return MFAB_QUEUED;
   uint32_t count = worker->count;
   for (uint32_t i = 0; i < count; i++) {
     worker->totals.edges += scratch->measures[i].edges;
     /* The first is told at once, since this rank may not live to give its totals. */
-    if (job->options->verify && scratch->measures[i].checksum != worker->leases[i].item.tag &&
+    if (site->options.verify && scratch->measures[i].checksum != worker->leases[i].item.tag &&
         worker->totals.wrong++ == 0)
-      (void)fprintf(stderr, "mailfab: warning: a tile reached rank %d with a wrong checksum\n", job->rank);
+      site_warn(site, "a tile reached rank %d with a wrong checksum", site->rank);
   }
 
   worker->count = 0;
-  status = mfab_ftm_release_bulk(mfab_fabric_focus(job->fabric), worker->leases, count, scratch->insights,
+  status = mfab_ftm_release_bulk(mfab_fabric_focus(site->fabric), worker->leases, count, scratch->insights,
                                  worker->stream);
   return status == MFAB_LOST ? MFAB_OK : status;
 }

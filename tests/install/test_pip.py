@@ -70,7 +70,10 @@ class Pip(unittest.TestCase):
         self.assertEqual({name.split("/")[0] for name in names}, {"mailfab", f"mailfab-{VERSION}.dist-info"})
         self.assertIn("mailfab/py.typed", names)
         libraries = [name for name in names if ".so" in name and not name.endswith(".abi3.so")]
-        self.assertEqual(libraries, [f"mailfab/lib/libmailfab.so.{VERSION.split('.')[0]}"])
+        expected = [
+            f"mailfab/lib/lib{name}.so.{VERSION.split('.')[0]}" for name in ("mailfab", "mailfab_site")
+        ]
+        self.assertEqual(sorted(libraries), expected)
         self.check_install(wheel)
 
 

@@ -109,7 +109,8 @@ def everything():
 
 
 def exported():
-    return set(run("nm", "-Dj", "--defined-only", BUILD / "lib/libmailfab.so").split())
+    libraries = BUILD / "lib/libmailfab.so", BUILD / "lib/libmailfab_site.so"
+    return {name for library in libraries for name in run("nm", "-Dj", "--defined-only", library).split()}
 
 
 def declared():

@@ -1,7 +1,8 @@
 /* Charts over the time of a run, as SVG. */
-#ifndef MAILFAB_WATCH_CHART_H
-#define MAILFAB_WATCH_CHART_H
+#ifndef MAILFAB_OUTPUTS_CHART_H
+#define MAILFAB_OUTPUTS_CHART_H
 
+#include "launch/output.h"
 #include "launch/site/outputs/history.h"
 
 typedef struct chart {

@@ -125,7 +125,7 @@ mfab_status_t encoder_open(const encoder_options_t *options, encoder_t **encoder
 
 /* Where SIGCHLD is ignored there is no status, and 0 stands. Returns whether it ended by itself. */
 static bool reap(encoder_t *encoder, int *ending) {
-  double deadline_us = now_us() + encoder->options.patience_s * 1e6;
+  double deadline_us = now_us() + encoder->options.timeout_s * 1e6;
   bool ended = false;
   while (!(ended = waitpid(encoder->pid, ending, WNOHANG) != 0) && now_us() < deadline_us)
     (void)poll(NULL, 0, NAP_MS); /* a signal only shortens it */
@@ -146,7 +146,7 @@ static mfab_status_t end_stream(encoder_t *encoder) {
     return closed == 0 ? MFAB_OK : mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
   if (!reap(encoder, &ending))
     return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: ffmpeg did not end within %g s; raise --timeout",
-                     path, encoder->options.patience_s);
+                     path, encoder->options.timeout_s);
   char log[320] = "";
   const char *complaint = pread(encoder->log, log, sizeof log - 1, 0) > 0 ? log : "";
   log[strcspn(log, "\r\n")] = '\0';
@@ -175,9 +175,9 @@ mfab_status_t encoder_step(encoder_t *encoder) {
         write(encoder->descriptor, encoder->pending + encoder->written, encoder->length - encoder->written);
     if (wrote < 0 && errno != EAGAIN && errno != EINTR)
       return give_up(encoder, errno);
-    if (wrote <= 0 && now_us() - encoder->moved_us > encoder->options.patience_s * 1e6)
+    if (wrote <= 0 && now_us() - encoder->moved_us > encoder->options.timeout_s * 1e6)
       return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: its reader took nothing for %g s",
-                       encoder->options.path, encoder->options.patience_s);
+                       encoder->options.path, encoder->options.timeout_s);
     if (wrote <= 0)
       return MFAB_FULL;
     encoder->written += (size_t)wrote;
@@ -235,7 +235,7 @@ static mfab_status_t encode_trial(const encoder_options_t *options, const char *
   encoder_options_t trial = *options;
   encoder_t *encoder = NULL;
   trial.width = trial.height = TRIAL_SIDE;
-  trial.patience_s = TRIAL_SECONDS;
+  trial.timeout_s = TRIAL_SECONDS;
   mfab_status_t status = open_as(&trial, file, &encoder);
   for (int i = 0; i < TRIAL_FRAMES && status >= 0 && (status = flush(encoder)) >= 0; i++)
     encoder_give(encoder, frame);

@@ -1,7 +1,7 @@
 /* Writes I420 frames to a Y4M file, or through the ffmpeg program to any other kind. Only the calls at its
  * two ends wait. */
-#ifndef MAILFAB_WATCH_ENCODER_H
-#define MAILFAB_WATCH_ENCODER_H
+#ifndef MAILFAB_OUTPUTS_ENCODER_H
+#define MAILFAB_OUTPUTS_ENCODER_H
 
 #include <mailfab/status.h>
 
@@ -13,7 +13,7 @@ typedef struct encoder_options {
   uint32_t height;
   uint32_t rate_numerator;
   uint32_t rate_denominator;
-  double patience_s; /* for a reader that takes nothing, and for ffmpeg to end */
+  double timeout_s; /* for a reader that takes nothing, and for ffmpeg to end */
 } encoder_options_t;
 
 /* Finds out whether this kind of file can be made, without touching `path`. */

@@ -12,17 +12,17 @@ static mfab_status_t out_of_memory(void) {
 }
 
 static mfab_status_t keep(gallery_t *gallery, uint32_t source, const void *jpeg, size_t bytes) {
-  image_t letter = {malloc(ID_BYTES + bytes), ID_BYTES + bytes};
-  if (!letter.data)
+  image_t message = {malloc(ID_BYTES + bytes), ID_BYTES + bytes};
+  if (!message.data)
     return out_of_memory();
-  memcpy(letter.data, &source, ID_BYTES);
-  memcpy(letter.data + ID_BYTES, jpeg, bytes);
-  free(gallery->exhibits[source].letter.data);
-  gallery->exhibits[source].letter = letter;
+  memcpy(message.data, &source, ID_BYTES);
+  memcpy(message.data + ID_BYTES, jpeg, bytes);
+  free(gallery->panels[source].message.data);
+  gallery->panels[source].message = message;
   return MFAB_OK;
 }
 
-static mfab_status_t read_letter(void *context, int from, const void *body, size_t bytes) {
+static mfab_status_t read_message(void *context, int from, const void *body, size_t bytes) {
   gallery_t *gallery = context;
   const uint32_t *source = body;
   if (bytes <= ID_BYTES || *source >= gallery->count)
@@ -31,7 +31,7 @@ static mfab_status_t read_letter(void *context, int from, const void *body, size
 }
 
 /* Cells line up with the grid of tiles. */
-static heat_t plan_heat(const camera_facts_t *frame, uint32_t tile, uint32_t most_cells) {
+static heat_t plan_heat(const source_facts_t *frame, uint32_t tile, uint32_t most_cells) {
   uint32_t side = frame->width > frame->height ? frame->width : frame->height;
   uint32_t cell = tile;
   while (cell % 2 == 0 && cell / 2 * most_cells >= side)
@@ -43,28 +43,29 @@ static heat_t plan_heat(const camera_facts_t *frame, uint32_t tile, uint32_t mos
   return heat;
 }
 
-mfab_status_t gallery_open(gallery_t *gallery, job_t *job, shrinker_t *shrinker) {
-  uint32_t count = job->camera_count < GALLERY_MOST_SOURCES ? job->camera_count : GALLERY_MOST_SOURCES;
+mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, channel_t *channel,
+                           shrinker_t *shrinker) {
+  uint32_t count = site->source_count < GALLERY_MOST_SOURCES ? site->source_count : GALLERY_MOST_SOURCES;
   uint32_t side = count <= 4 ? HEAT_MOST_SIDE * PIXELS_A_CELL : count <= 16 ? 400 : count <= 64 ? 256 : 160;
-  *gallery = (gallery_t){job, shrinker, calloc(count, sizeof *gallery->exhibits), count, side};
-  if (!gallery->exhibits)
+  *gallery = (gallery_t){site, channel, shrinker, calloc(count, sizeof *gallery->panels), count, side};
+  if (!gallery->panels)
     return out_of_memory();
   for (uint32_t i = 0; i < count; i++) {
-    gallery->exhibits[i].heat =
-        plan_heat(&job->cameras[i].facts, job->options->crop ? 1 : job->tile_width, side / PIXELS_A_CELL);
-    if (!gallery->exhibits[i].heat.steps)
+    gallery->panels[i].heat =
+        plan_heat(&site->sources[i], site->crops ? 1 : site->tile_width, side / PIXELS_A_CELL);
+    if (!gallery->panels[i].heat.steps)
       return out_of_memory();
   }
-  post_listen(job->post, LETTER_PICTURE, read_letter, gallery);
+  channel_listen(channel, MESSAGE_PICTURE, read_message, gallery);
   return MFAB_OK;
 }
 
 void gallery_close(gallery_t *gallery) {
-  for (uint32_t i = 0; gallery->exhibits && i < gallery->count; i++) {
-    free(gallery->exhibits[i].heat.steps);
-    free(gallery->exhibits[i].letter.data);
+  for (uint32_t i = 0; gallery->panels && i < gallery->count; i++) {
+    free(gallery->panels[i].heat.steps);
+    free(gallery->panels[i].message.data);
   }
-  free(gallery->exhibits);
+  free(gallery->panels);
 }
 
 /* Adds or takes away everything to the right of and below a point. */
@@ -82,7 +83,7 @@ void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t co
   for (const mfab_tile_t *tile = tiles; tile < tiles + count; tile++) {
     if (tile->source >= gallery->count)
       continue;
-    heat_t *heat = &gallery->exhibits[tile->source].heat;
+    heat_t *heat = &gallery->panels[tile->source].heat;
     mfab_rect_t rect = tile->rect;
     add_corner(heat, rect.x, rect.y, 1);
     add_corner(heat, rect.x + rect.width, rect.y, -1);
@@ -92,15 +93,15 @@ void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t co
 }
 
 static mfab_status_t send_picture(const gallery_t *gallery, uint32_t source, int writer) {
-  const image_t *letter = &gallery->exhibits[source].letter;
-  if (!letter->data || writer == gallery->job->rank)
+  const image_t *message = &gallery->panels[source].message;
+  if (!message->data || writer == gallery->site->rank)
     return MFAB_OK;
-  return post_send(gallery->job->post, writer, LETTER_PICTURE, letter->data, letter->bytes);
+  return channel_send(gallery->channel, writer, MESSAGE_PICTURE, message->data, message->bytes);
 }
 
 static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfab_frame_t *frame) {
   picture_t picture =
-      picture_fit(&gallery->job->cameras[source].facts, gallery->picture_side, gallery->picture_side);
+      picture_fit(&gallery->site->sources[source], gallery->picture_side, gallery->picture_side);
   if (!(picture.pixels = calloc((size_t)picture.width * picture.height, sizeof *picture.pixels)))
     return out_of_memory();
   mfab_status_t status = shrinker_take(gallery->shrinker, source, frame, &picture);
@@ -115,15 +116,15 @@ static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfa
 /* Many videos start black, so the first picture is replaced at frames 16, 256, 4,096 and so on. A live run
  * must not fall behind, so it leaves some for its next rounds. */
 mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames, int writer) {
-  const job_t *job = gallery->job;
-  double enough_us = job->options->live ? now_us() + MOST_LIVE_US : INFINITY;
+  const snapshot_t *site = gallery->site;
+  double enough_us = site->live ? now_us() + MOST_LIVE_US : INFINITY;
   mfab_status_t status = MFAB_OK;
-  for (uint32_t i = (uint32_t)job->rank; status >= 0 && i < gallery->count;
-       i += (uint32_t)job->ranks, frames++) {
-    exhibit_t *exhibit = &gallery->exhibits[i];
-    if (!frames->data || exhibit->frames_seen++ < exhibit->next_picture || now_us() > enough_us)
+  for (uint32_t i = (uint32_t)site->rank; status >= 0 && i < gallery->count;
+       i += (uint32_t)site->ranks, frames++) {
+    panel_t *panel = &gallery->panels[i];
+    if (!frames->data || panel->frames_seen++ < panel->next_picture || now_us() > enough_us)
       continue;
-    exhibit->next_picture = RETAKE_FACTOR * (exhibit->next_picture > 0 ? exhibit->next_picture : 1);
+    panel->next_picture = RETAKE_FACTOR * (panel->next_picture > 0 ? panel->next_picture : 1);
     if ((status = take_picture(gallery, i, frames)) >= 0)
       status = send_picture(gallery, i, writer);
   }
@@ -131,20 +132,20 @@ mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames,
 }
 
 mfab_status_t gallery_send_again(const gallery_t *gallery, int writer) {
-  const job_t *job = gallery->job;
+  const snapshot_t *site = gallery->site;
   mfab_status_t status = MFAB_OK;
-  for (uint32_t i = (uint32_t)job->rank; status >= 0 && i < gallery->count; i += (uint32_t)job->ranks)
+  for (uint32_t i = (uint32_t)site->rank; status >= 0 && i < gallery->count; i += (uint32_t)site->ranks)
     status = send_picture(gallery, i, writer);
   return status;
 }
 
 image_t gallery_picture(const gallery_t *gallery, uint32_t source) {
-  image_t letter = gallery->exhibits[source].letter;
-  return letter.data ? (image_t){letter.data + ID_BYTES, letter.bytes - ID_BYTES} : letter;
+  image_t message = gallery->panels[source].message;
+  return message.data ? (image_t){message.data + ID_BYTES, message.bytes - ID_BYTES} : message;
 }
 
-void gallery_shares(const gallery_t *gallery, uint32_t source, const camera_facts_t *facts, float *shares) {
-  const heat_t *heat = &gallery->exhibits[source].heat;
+void gallery_shares(const gallery_t *gallery, uint32_t source, const source_facts_t *facts, float *shares) {
+  const heat_t *heat = &gallery->panels[source].heat;
   int64_t areas[HEAT_MOST_SIDE] = {0};
   for (uint32_t y = 0; y < heat->rows; y++) {
     int64_t along = 0;

@@ -1,8 +1,9 @@
 /* For the report: a picture of each source, and a map of where its chosen tiles lay. Its memory is fixed by
  * the number of sources. */
-#ifndef MAILFAB_WATCH_GALLERY_H
-#define MAILFAB_WATCH_GALLERY_H
+#ifndef MAILFAB_OUTPUTS_GALLERY_H
+#define MAILFAB_OUTPUTS_GALLERY_H
 
+#include "launch/site/outputs/channel.h"
 #include "launch/site/outputs/images.h"
 
 enum { GALLERY_MOST_SOURCES = 256, HEAT_MOST_SIDE = 128 };
@@ -16,27 +17,29 @@ typedef struct heat {
   int64_t *steps;
 } heat_t;
 
-typedef struct exhibit {
+typedef struct panel {
   heat_t heat;
-  image_t letter; /* the source's id in 4 bytes, and a JPEG; empty until its home has had a frame */
+  image_t message; /* the source's id in 4 bytes, and a JPEG; empty until its home has had a frame */
   uint64_t frames_seen;
   uint64_t next_picture; /* the frame from which it is due */
-} exhibit_t;
+} panel_t;
 
 typedef struct gallery {
-  job_t *job;
+  const snapshot_t *site;
+  channel_t *channel;
   shrinker_t *shrinker;
-  exhibit_t *exhibits;
+  panel_t *panels;
   uint32_t count;
   uint32_t picture_side;
 } gallery_t;
 
 /* Close it after an error too. */
-mfab_status_t gallery_open(gallery_t *gallery, job_t *job, shrinker_t *shrinker);
+mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, channel_t *channel,
+                           shrinker_t *shrinker);
 void gallery_close(gallery_t *gallery);
 
 void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t count);
-/* Ever more rarely, takes new pictures of this rank's sources, and posts them. */
+/* Ever more rarely, takes new pictures of this rank's sources, and sends them. */
 mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames, int writer);
 /* For a writer that has taken over. */
 mfab_status_t gallery_send_again(const gallery_t *gallery, int writer);
@@ -45,6 +48,6 @@ mfab_status_t gallery_send_again(const gallery_t *gallery, int writer);
 image_t gallery_picture(const gallery_t *gallery, uint32_t source);
 /* For each cell of the source's map, how often a frame had that place chosen. Crops that overlap count twice.
  */
-void gallery_shares(const gallery_t *gallery, uint32_t source, const camera_facts_t *facts, float *shares);
+void gallery_shares(const gallery_t *gallery, uint32_t source, const source_facts_t *facts, float *shares);
 
 #endif

@@ -1,7 +1,7 @@
 /* For the report: the ranks' load and trust over time, and who sent tiles to whom. Its size is fixed: a
  * longer run has its samples further apart, and a larger job has neighbouring ranks in bands. */
-#ifndef MAILFAB_WATCH_HISTORY_H
-#define MAILFAB_WATCH_HISTORY_H
+#ifndef MAILFAB_OUTPUTS_HISTORY_H
+#define MAILFAB_OUTPUTS_HISTORY_H
 
 #include "launch/site/outputs/picture.h"
 

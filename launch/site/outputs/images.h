@@ -1,7 +1,7 @@
 /* Encoders for the two kinds of image in the report. Each returns a file that the caller frees, or one
  * without data if memory ran out. */
-#ifndef MAILFAB_WATCH_IMAGES_H
-#define MAILFAB_WATCH_IMAGES_H
+#ifndef MAILFAB_OUTPUTS_IMAGES_H
+#define MAILFAB_OUTPUTS_IMAGES_H
 
 #include "launch/site/outputs/picture.h"
 

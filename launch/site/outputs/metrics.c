@@ -1,11 +1,13 @@
 #include "launch/site/outputs/metrics.h"
-#include "launch/command/commands.h"
+#include "launch/gpu.h"
 #include "launch/now.h"
+#include "launch/output.h"
 #include "launch/site/outputs/paths.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -48,17 +50,17 @@ static void text_label(sheet_t *sheet, const char *name, const char *text) {
 
 static void write_job(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
-  const job_t *job = totals->job;
+  const snapshot_t *site = totals->site;
   const mfab_telemetry_t *agreed = &totals->agreed;
   family(sheet, "info", "The build, and how the job runs.");
   output_print(&sheet->to, "mailfab_info{version=\"%s\",backend=\"%s\"", mfab_version(),
-               backend_name(job->device_info.backend));
-  text_label(sheet, "analyser", job->options->analyser);
+               backend_name(site->device_info.backend));
+  text_label(sheet, "analyser", site->analyser);
   output_print(&sheet->to, "} 1\n");
   single(sheet, "running", "1 until the job has ended in order.", !totals->final);
   single(sheet, "updated_timestamp_seconds", "When this was written.", (double)time(NULL));
   single(sheet, "run_seconds", "How long the job has run.", totals->seconds);
-  single(sheet, "rounds_total", "Rounds that had frames.", (double)job->rounds_played);
+  single(sheet, "rounds_total", "Rounds that had frames.", (double)site->rounds_played);
   single(sheet, "tiles_chosen_total", "Tiles chosen.", (double)agreed->chosen);
   single(sheet, "tiles_analysed_total", "Tiles analysed.", (double)agreed->analysed);
   single(sheet, "tiles_in_flight", "Chosen tiles that have not ended.", (double)agreed->in_flight);
@@ -84,7 +86,7 @@ static void write_job(sheet_t *sheet) {
 }
 
 static void write_recall(sheet_t *sheet) {
-  const recall_t *recall = &sheet->totals->recall;
+  const recall_t *recall = &sheet->totals->site->recall;
   family(sheet, "recall", "The part of the truth's boxes that was in focus.");
   sample(sheet, recall->centres, "of=\"centres\"");
   sample(sheet, recall->whole, "of=\"whole\"");
@@ -93,7 +95,7 @@ static void write_recall(sheet_t *sheet) {
 }
 
 static bool is_heard(const totals_t *totals, int rank) {
-  return totals->ranks[rank].telemetry.size > 0 && !totals->job->lost[rank];
+  return totals->ranks[rank].telemetry.size > 0 && !totals->site->lost[rank];
 }
 
 static void write_mailboxes(sheet_t *sheet) {
@@ -109,7 +111,7 @@ static void write_mailboxes(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
   for (int which = 0; which <= LATENCY; which++) {
     family(sheet, families[which][0], families[which][1]);
-    for (int at = 0; at < totals->job->ranks * MAILBOX_CLASSES; at++) {
+    for (int at = 0; at < totals->site->ranks * MAILBOX_CLASSES; at++) {
       int rank = at / MAILBOX_CLASSES;
       mailbox_class_t kind = (mailbox_class_t)(at % MAILBOX_CLASSES);
       const mfab_mailbox_telemetry_t *box = mailbox_of(&totals->ranks[rank], kind);
@@ -134,14 +136,14 @@ static void write_ranks(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
   for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
     family(sheet, families[which][0], families[which][1]);
-    for (int rank = 0; rank < totals->job->ranks; rank++) {
-      double values[] = {!totals->job->lost[rank], totals->seconds - totals->heard_at[rank],
+    for (int rank = 0; rank < totals->site->ranks; rank++) {
+      double values[] = {!totals->site->lost[rank], totals->seconds - totals->heard_at[rank],
                          (double)totals->agreed.ranks[rank].analysed, totals->agreed.ranks[rank].trust};
       sample(sheet, values[which], "rank=\"%d\"", rank);
     }
   }
   family(sheet, "rank_attention_info", "The attention mode and tile size that the rank's worker reported.");
-  for (int rank = 0; rank < totals->job->ranks; rank++) {
+  for (int rank = 0; rank < totals->site->ranks; rank++) {
     const mfab_telemetry_t *told = &totals->ranks[rank].telemetry;
     if (!is_heard(totals, rank) || !*told->attention_mode)
       continue;
@@ -162,17 +164,17 @@ static void write_sources(sheet_t *sheet) {
       {"source_share", "Its part of all chosen tiles."},
       {"source_trust", "Trust, from 0 to 1."}};
   const totals_t *totals = sheet->totals;
-  uint32_t count = totals->job->camera_count;
+  uint32_t count = totals->site->source_count;
   family(sheet, "source_info", "The name of the source.");
   for (uint32_t id = 0; id < count; id++) {
     output_print(&sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
-    text_label(sheet, "name", totals->names[id]);
+    text_label(sheet, "name", totals->site->names[id]);
     output_print(&sheet->to, "} 1\n");
   }
   for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
     family(sheet, families[which][0], families[which][1]);
     for (uint32_t id = 0; id < count; id++) {
-      const camera_facts_t *facts = &totals->sources[id];
+      const source_facts_t *facts = &totals->sources[id];
       const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
       double values[] = {(double)facts->frames,  (double)facts->dropped, (double)facts->outages,
                          (double)facts->retries, (double)agreed->chosen, agreed->share,
@@ -198,7 +200,7 @@ static mfab_status_t write_draft(const totals_t *totals, const char *draft, cons
   if (stat(target, &old) == 0)
     (void)fchmod(sheet.to.descriptor, old.st_mode & ACCESSPERMS); /* some filesystems have no modes */
   write_job(&sheet);
-  if (totals->final && totals->job->options->truth)
+  if (totals->final && totals->site->has_truth)
     write_recall(&sheet);
   write_mailboxes(&sheet);
   write_ranks(&sheet);

@@ -1,6 +1,6 @@
 /* The totals in Prometheus's text format. */
-#ifndef MAILFAB_WATCH_METRICS_H
-#define MAILFAB_WATCH_METRICS_H
+#ifndef MAILFAB_OUTPUTS_METRICS_H
+#define MAILFAB_OUTPUTS_METRICS_H
 
 #include "launch/site/outputs/totals.h"
 

@@ -1,6 +1,7 @@
 #include "launch/site/outputs/mosaic.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { BLACK = 16, NO_CHROMA = 128, OPAQUE = 256, TINT = 48, DIGIT_COLUMNS = 3, DIGIT_ROWS = 5 };
@@ -10,18 +11,18 @@ static uint32_t even_side(double wanted, uint32_t most) {
   return side < most ? side : most & ~1U;
 }
 
-mosaic_t mosaic_plan(const job_t *job) {
+mosaic_t mosaic_plan(const snapshot_t *site) {
   double width = 1;
   double height = 1;
-  for (uint32_t i = 0; i < job->camera_count; i++) {
-    width = fmax(width, job->cameras[i].facts.width);
-    height = fmax(height, job->cameras[i].facts.height);
+  for (uint32_t i = 0; i < site->source_count; i++) {
+    width = fmax(width, site->sources[i].width);
+    height = fmax(height, site->sources[i].height);
   }
   uint32_t columns = 1;
   uint32_t rows = 1;
   double scale = 0;
-  for (uint32_t across = 1; across <= job->camera_count && across <= MOSAIC_MOST_WIDTH / 2; across++) {
-    uint32_t down = (job->camera_count + across - 1) / across;
+  for (uint32_t across = 1; across <= site->source_count && across <= MOSAIC_MOST_WIDTH / 2; across++) {
+    uint32_t down = (site->source_count + across - 1) / across;
     double fits = fmin(MOSAIC_MOST_WIDTH / (width * across), MOSAIC_MOST_HEIGHT / (height * down));
     if (fits > scale && down <= MOSAIC_MOST_HEIGHT / 2) {
       scale = fits;
@@ -41,7 +42,7 @@ mosaic_t mosaic_plan(const job_t *job) {
                     cell_bytes * columns * rows};
 }
 
-picture_t mosaic_view(const mosaic_t *mosaic, pixel_t *cell, const camera_facts_t *source) {
+picture_t mosaic_view(const mosaic_t *mosaic, pixel_t *cell, const source_facts_t *source) {
   picture_t view = picture_fit(source, mosaic->cell_width, mosaic->cell_height);
   view.stride = mosaic->cell_width;
   view.pixels = cell + (size_t)(mosaic->cell_height - view.height) / 2 * view.stride +
@@ -85,7 +86,7 @@ static void draw_number(const picture_t *view, mfab_rect_t room, bool at_top, ui
     }
 }
 
-void mosaic_draw_tile(const picture_t *view, const camera_facts_t *source, mfab_rect_t rect, int rank) {
+void mosaic_draw_tile(const picture_t *view, const source_facts_t *source, mfab_rect_t rect, int rank) {
   mfab_rect_t box = {.x = rect.x * view->width / source->width, .y = rect.y * view->height / source->height};
   uint32_t right = (rect.x + rect.width) * view->width / source->width;
   uint32_t bottom = (rect.y + rect.height) * view->height / source->height;

@@ -1,7 +1,7 @@
 /* The overlay's picture: a grid with one cell for each source. Cells and the whole are I420, in BT.601's
  * limited range. */
-#ifndef MAILFAB_WATCH_MOSAIC_H
-#define MAILFAB_WATCH_MOSAIC_H
+#ifndef MAILFAB_OUTPUTS_MOSAIC_H
+#define MAILFAB_OUTPUTS_MOSAIC_H
 
 #include "launch/site/outputs/picture.h"
 
@@ -18,11 +18,11 @@ typedef struct mosaic {
   size_t bytes;
 } mosaic_t;
 
-mosaic_t mosaic_plan(const job_t *job);
+mosaic_t mosaic_plan(const snapshot_t *site);
 
 /* At a source's home, on a cell in RGB. The view is the part of it that the source's picture covers. */
-picture_t mosaic_view(const mosaic_t *mosaic, pixel_t *cell, const camera_facts_t *source);
-void mosaic_draw_tile(const picture_t *view, const camera_facts_t *source, mfab_rect_t rect, int rank);
+picture_t mosaic_view(const mosaic_t *mosaic, pixel_t *cell, const source_facts_t *source);
+void mosaic_draw_tile(const picture_t *view, const source_facts_t *source, mfab_rect_t rect, int rank);
 void mosaic_draw_source_number(const picture_t *view, uint32_t source);
 void mosaic_convert(const mosaic_t *mosaic, const pixel_t *cell, uint8_t *converted);
 

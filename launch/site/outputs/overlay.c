@@ -10,12 +10,12 @@
 enum { USUAL_RATE = 25, MOST_LIVE_RATE = 60 };
 #define MOST_LAG_SECONDS 1.0
 
-/* A letter has one of these for each source of its home, and then the cell of each that is SHOWN. */
+/* A message has one of these for each source of its home, and then the cell of each that is SHOWN. */
 enum { UNCHANGED, SHOWN, ABSENT };
 
 typedef struct strip {
   struct strip *next;
-  uint8_t letter[];
+  uint8_t message[];
 } strip_t;
 
 typedef struct home {
@@ -25,7 +25,8 @@ typedef struct home {
 } home_t;
 
 struct overlay {
-  job_t *job;
+  const snapshot_t *site;
+  channel_t *channel;
   shrinker_t *shrinker;
   mosaic_t mosaic;
   encoder_options_t format;
@@ -33,7 +34,7 @@ struct overlay {
 
   pixel_t *cells; /* of this rank's sources, as are the next two */
   double *drawn_us;
-  uint8_t *letter;
+  uint8_t *message;
 
   encoder_t *encoder; /* null but on rank 0, from the start until the end or an error */
   home_t *homes;
@@ -44,51 +45,47 @@ struct overlay {
   double complete_us; /* when no home was last awaited */
 };
 
-static uint32_t sources_of(const job_t *job, int rank) {
-  return (job->camera_count + (uint32_t)(job->ranks - 1 - rank)) / (uint32_t)job->ranks;
-}
-
 static void dim(overlay_t *overlay, uint32_t source) {
   if (overlay->lit[source])
     mosaic_dim(&overlay->mosaic, overlay->whole, source);
   overlay->lit[source] = false;
 }
 
-/* Without a letter, the home is lost. */
-static void apply(overlay_t *overlay, int from, const uint8_t *letter) {
-  const job_t *job = overlay->job;
-  size_t cell = sources_of(job, from);
-  for (uint32_t source = (uint32_t)from, i = 0; source < job->camera_count;
-       source += (uint32_t)job->ranks, i++) {
-    if (!letter || letter[i] == ABSENT) {
+/* Without a message, the home is lost. */
+static void apply(overlay_t *overlay, int from, const uint8_t *message) {
+  const snapshot_t *site = overlay->site;
+  size_t cell = snapshot_sources_of(site, from);
+  for (uint32_t source = (uint32_t)from, i = 0; source < site->source_count;
+       source += (uint32_t)site->ranks, i++) {
+    if (!message || message[i] == ABSENT) {
       dim(overlay, source);
-    } else if (letter[i] == SHOWN) {
-      mosaic_place(&overlay->mosaic, overlay->whole, source, letter + cell);
+    } else if (message[i] == SHOWN) {
+      mosaic_place(&overlay->mosaic, overlay->whole, source, message + cell);
       cell += overlay->mosaic.cell_bytes;
       overlay->fresh = overlay->lit[source] = true;
     }
   }
 }
 
-static mfab_status_t read_letter(void *context, int from, const void *body, size_t bytes) {
+static mfab_status_t read_message(void *context, int from, const void *body, size_t bytes) {
   overlay_t *overlay = context;
-  const uint8_t *letter = body;
-  size_t count = sources_of(overlay->job, from);
+  const uint8_t *message = body;
+  size_t count = snapshot_sources_of(overlay->site, from);
   size_t expected = count;
   for (size_t i = 0; i < count && i < bytes; i++)
-    expected += letter[i] == SHOWN ? overlay->mosaic.cell_bytes : 0;
+    expected += message[i] == SHOWN ? overlay->mosaic.cell_bytes : 0;
   if (bytes != expected)
     return mfab_fail(MFAB_ERR_PEER, "rank %d sent malformed pictures", from);
-  if (overlay->encoder && overlay->job->options->live)
-    apply(overlay, from, letter);
-  if (!overlay->encoder || overlay->job->options->live)
+  if (overlay->encoder && overlay->site->live)
+    apply(overlay, from, message);
+  if (!overlay->encoder || overlay->site->live)
     return MFAB_OK;
   home_t *home = &overlay->homes[from];
   strip_t *strip = malloc(sizeof *strip + bytes);
   if (!strip)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
   strip->next = NULL;
-  memcpy(strip->letter, letter, bytes);
+  memcpy(strip->message, message, bytes);
   *(home->waiting++ > 0 ? &home->newest->next : &home->oldest) = strip;
   home->newest = strip;
   return MFAB_OK;
@@ -103,47 +100,47 @@ static void drop_oldest(home_t *home) {
 
 /* That of the fastest source. */
 static void choose_rate(overlay_t *overlay) {
-  const job_t *job = overlay->job;
+  const snapshot_t *site = overlay->site;
   encoder_options_t *format = &overlay->format;
-  for (const camera_t *camera = job->cameras; camera < job->cameras + job->camera_count; camera++) {
-    const camera_facts_t *facts = &camera->facts;
+  for (const source_facts_t *facts = site->sources; facts < site->sources + site->source_count; facts++) {
     if (facts->rate_denominator > 0 && facts->rate_numerator > overlay->rate * facts->rate_denominator) {
       overlay->rate = (double)facts->rate_numerator / facts->rate_denominator;
       format->rate_numerator = facts->rate_numerator;
       format->rate_denominator = facts->rate_denominator;
     }
   }
-  if (overlay->rate == 0 || (job->options->live && overlay->rate > MOST_LIVE_RATE)) {
+  if (overlay->rate == 0 || (site->live && overlay->rate > MOST_LIVE_RATE)) {
     overlay->rate = format->rate_numerator = overlay->rate == 0 ? USUAL_RATE : MOST_LIVE_RATE;
     format->rate_denominator = 1;
   }
 }
 
-mfab_status_t overlay_open(job_t *job, shrinker_t *shrinker, overlay_t **overlay) {
+mfab_status_t overlay_open(const snapshot_t *site, const char *path, channel_t *channel, shrinker_t *shrinker,
+                           overlay_t **overlay) {
   overlay_t *made = *overlay = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
-  mosaic_t mosaic = mosaic_plan(job);
-  size_t own = sources_of(job, job->rank);
+  mosaic_t mosaic = mosaic_plan(site);
+  size_t own = snapshot_sources_of(site, site->rank);
   /* Rank 0 gives up on the encoder before the others give up on rank 0. */
-  *made = (overlay_t){
-      job,
-      shrinker,
-      mosaic,
-      {job->options->overlay, mosaic.width, mosaic.height, .patience_s = job->device_info.timeout_s / 2},
-      .cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *made->cells),
-      .drawn_us = calloc(own + 1, sizeof *made->drawn_us),
-      .letter = malloc(own * (1 + mosaic.cell_bytes) + 1)};
+  *made = (overlay_t){site,
+                      channel,
+                      shrinker,
+                      mosaic,
+                      {path, mosaic.width, mosaic.height, .timeout_s = site->device_info.timeout_s / 2},
+                      .cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *made->cells),
+                      .drawn_us = calloc(own + 1, sizeof *made->drawn_us),
+                      .message = malloc(own * (1 + mosaic.cell_bytes) + 1)};
   choose_rate(made);
-  if (!made->cells || !made->drawn_us || !made->letter ||
-      (job->rank == 0 && (!(made->homes = calloc((size_t)job->ranks, sizeof *made->homes)) ||
-                          !(made->whole = malloc(mosaic.bytes)) ||
-                          !(made->lit = calloc(job->camera_count, sizeof *made->lit)))))
+  if (!made->cells || !made->drawn_us || !made->message ||
+      (site->rank == 0 && (!(made->homes = calloc((size_t)site->ranks, sizeof *made->homes)) ||
+                           !(made->whole = malloc(mosaic.bytes)) ||
+                           !(made->lit = calloc(site->source_count, sizeof *made->lit)))))
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
-  if (job->rank != 0)
+  if (site->rank != 0)
     return MFAB_OK;
   mosaic_clear(&mosaic, made->whole);
-  post_listen(job->post, LETTER_OVERLAY, read_letter, made);
+  channel_listen(channel, MESSAGE_OVERLAY, read_message, made);
   return encoder_try(&made->format);
 }
 
@@ -165,7 +162,7 @@ void overlay_close(overlay_t *overlay) {
   if (!overlay)
     return;
   encoder_close(overlay->encoder);
-  for (int rank = 0; overlay->homes && rank < overlay->job->ranks; rank++)
+  for (int rank = 0; overlay->homes && rank < overlay->site->ranks; rank++)
     while (overlay->homes[rank].oldest)
       drop_oldest(&overlay->homes[rank]);
   free(overlay->homes);
@@ -173,44 +170,44 @@ void overlay_close(overlay_t *overlay) {
   free(overlay->lit);
   free(overlay->cells);
   free(overlay->drawn_us);
-  free(overlay->letter);
+  free(overlay->message);
   free(overlay);
 }
 
 static pixel_t *cell_of(const overlay_t *overlay, uint32_t source) {
-  size_t index = source / (uint32_t)overlay->job->ranks;
+  size_t index = source / (uint32_t)overlay->site->ranks;
   return overlay->cells + index * overlay->mosaic.cell_width * overlay->mosaic.cell_height;
 }
 
 static picture_t view_of(const overlay_t *overlay, uint32_t source) {
-  return mosaic_view(&overlay->mosaic, cell_of(overlay, source), &overlay->job->cameras[source].facts);
+  return mosaic_view(&overlay->mosaic, cell_of(overlay, source), &overlay->site->sources[source]);
 }
 
 static uint8_t state_of(overlay_t *overlay, uint32_t source, const mfab_frame_t *frame) {
-  const job_t *job = overlay->job;
-  double *drawn_us = &overlay->drawn_us[source / (uint32_t)job->ranks];
-  if (!job->options->live)
+  const snapshot_t *site = overlay->site;
+  double *drawn_us = &overlay->drawn_us[source / (uint32_t)site->ranks];
+  if (!site->live)
     return frame->data ? SHOWN : ABSENT;
   if (!frame->data)
-    return job->cameras[source].facts.health == HEALTH_OK ? UNCHANGED : ABSENT;
+    return site->sources[source].health == HEALTH_OK ? UNCHANGED : ABSENT;
   if (now_us() - *drawn_us < 0.5e6 / overlay->rate) /* no frame of the overlay would show it */
     return UNCHANGED;
   *drawn_us = now_us();
   return SHOWN;
 }
 
-/* A letter goes even after an error, since rank 0 counts them. */
+/* A message goes even after an error, since rank 0 counts them. */
 mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                            const mfab_frame_t *frames) {
-  job_t *job = overlay->job;
-  uint32_t ranks = (uint32_t)job->ranks;
-  uint32_t count = sources_of(job, job->rank);
-  uint8_t *states = overlay->letter;
+  const snapshot_t *site = overlay->site;
+  uint32_t ranks = (uint32_t)site->ranks;
+  uint32_t count = snapshot_sources_of(site, site->rank);
+  uint8_t *states = overlay->message;
   mfab_status_t status = MFAB_OK;
-  if (count == 0 || mfab_fabric_is_lost(job->fabric, 0) ||
-      (job->options->live && post_is_waiting(job->post, 0)))
+  if (count == 0 || mfab_fabric_is_lost(site->fabric, 0) ||
+      (site->live && channel_is_sending(overlay->channel, 0)))
     return MFAB_OK;
-  for (uint32_t i = 0, source = (uint32_t)job->rank; i < count; i++, source += ranks) {
+  for (uint32_t i = 0, source = (uint32_t)site->rank; i < count; i++, source += ranks) {
     picture_t view = view_of(overlay, source);
     states[i] = status < 0 ? ABSENT : state_of(overlay, source, &frames[i]);
     if (states[i] == SHOWN)
@@ -218,47 +215,47 @@ mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, 
   }
   for (uint32_t i = decision->count; i-- > 0;) { /* the best on top */
     uint32_t source = tiles[i].source;
-    if (source % ranks != (uint32_t)job->rank || states[source / ranks] != SHOWN)
+    if (source % ranks != (uint32_t)site->rank || states[source / ranks] != SHOWN)
       continue;
     picture_t view = view_of(overlay, source);
-    mosaic_draw_tile(&view, &job->cameras[source].facts, tiles[i].rect, decision->choices[i].rank);
+    mosaic_draw_tile(&view, &site->sources[source], tiles[i].rect, decision->choices[i].rank);
   }
   size_t bytes = count;
-  for (uint32_t i = 0, source = (uint32_t)job->rank; i < count; i++, source += ranks) {
+  for (uint32_t i = 0, source = (uint32_t)site->rank; i < count; i++, source += ranks) {
     picture_t view = view_of(overlay, source);
     if (states[i] != SHOWN)
       continue;
-    if (job->camera_count > 1)
+    if (site->source_count > 1)
       mosaic_draw_source_number(&view, source);
-    mosaic_convert(&overlay->mosaic, cell_of(overlay, source), overlay->letter + bytes);
+    mosaic_convert(&overlay->mosaic, cell_of(overlay, source), overlay->message + bytes);
     bytes += overlay->mosaic.cell_bytes;
   }
-  mfab_status_t sent = post_send(job->post, 0, LETTER_OVERLAY, overlay->letter, bytes);
+  mfab_status_t sent = channel_send(overlay->channel, 0, MESSAGE_OVERLAY, overlay->message, bytes);
   return sent < 0 ? sent : status;
 }
 
-static int count_homes(const job_t *job) {
-  return job->camera_count < (uint32_t)job->ranks ? (int)job->camera_count : job->ranks;
+static int count_homes(const snapshot_t *site) {
+  return site->source_count < (uint32_t)site->ranks ? (int)site->source_count : site->ranks;
 }
 
 /* Applies the oldest round, if every home that lives has sent it. */
 static mfab_status_t join_round(overlay_t *overlay) {
-  const job_t *job = overlay->job;
-  for (int rank = 0; overlay->homes[0].oldest && rank < count_homes(job); rank++) {
-    if (overlay->homes[rank].oldest || mfab_fabric_is_lost(job->fabric, rank))
+  const snapshot_t *site = overlay->site;
+  for (int rank = 0; overlay->homes[0].oldest && rank < count_homes(site); rank++) {
+    if (overlay->homes[rank].oldest || mfab_fabric_is_lost(site->fabric, rank))
       continue;
-    if (now_us() - overlay->complete_us < job->device_info.timeout_s * 1e6)
+    if (now_us() - overlay->complete_us < site->device_info.timeout_s * 1e6)
       return MFAB_EMPTY;
     return mfab_fail(MFAB_ERR_TIMEOUT,
                      "timed out after %g s waiting for rank %d to send its part of the overlay",
-                     job->device_info.timeout_s, rank);
+                     site->device_info.timeout_s, rank);
   }
   overlay->complete_us = now_us();
   if (!overlay->homes[0].oldest)
     return MFAB_EMPTY;
-  for (int rank = 0; rank < count_homes(job); rank++) {
+  for (int rank = 0; rank < count_homes(site); rank++) {
     home_t *home = &overlay->homes[rank];
-    apply(overlay, rank, home->oldest ? home->oldest->letter : NULL);
+    apply(overlay, rank, home->oldest ? home->oldest->message : NULL);
     if (home->oldest)
       drop_oldest(home);
   }
@@ -267,19 +264,19 @@ static mfab_status_t join_round(overlay_t *overlay) {
 
 /* An encoder that lags misses frames. */
 static bool is_due(overlay_t *overlay, double seconds) {
-  const job_t *job = overlay->job;
+  const snapshot_t *site = overlay->site;
   if (overlay->next_frame_at == 0 ? !overlay->fresh : seconds < overlay->next_frame_at)
     return false;
   bool restarts = overlay->next_frame_at == 0 || seconds - overlay->next_frame_at > MOST_LAG_SECONDS;
   overlay->next_frame_at = (restarts ? seconds : overlay->next_frame_at) + 1 / overlay->rate;
-  for (int rank = 1; rank < count_homes(job); rank++)
-    if (mfab_fabric_is_lost(job->fabric, rank))
+  for (int rank = 1; rank < count_homes(site); rank++)
+    if (mfab_fabric_is_lost(site->fabric, rank))
       apply(overlay, rank, NULL);
   return true;
 }
 
 mfab_status_t overlay_step(overlay_t *overlay, double seconds) {
-  bool live = overlay->job->options->live;
+  bool live = overlay->site->live;
   mfab_status_t status = MFAB_OK;
   while (overlay->encoder && (status = encoder_step(overlay->encoder)) == MFAB_OK &&
          (live ? is_due(overlay, seconds) : (status = join_round(overlay)) == MFAB_OK)) {

@@ -1,17 +1,19 @@
-/* --overlay. Each home draws its sources' cells and posts them to rank 0, which joins and encodes them.
+/* --overlay. Each home draws its sources' cells and sends them to rank 0, which joins and encodes them.
  * A lossless run has a frame for each round. A live one has them by the clock, and never waits. */
-#ifndef MAILFAB_WATCH_OVERLAY_H
-#define MAILFAB_WATCH_OVERLAY_H
+#ifndef MAILFAB_OUTPUTS_OVERLAY_H
+#define MAILFAB_OUTPUTS_OVERLAY_H
 
+#include "launch/site/outputs/channel.h"
 #include "launch/site/outputs/picture.h"
 
 typedef struct overlay overlay_t;
 
 /* Touches no file. Close it after an error too; that takes NULL. */
-mfab_status_t overlay_open(job_t *job, shrinker_t *shrinker, overlay_t **overlay);
+mfab_status_t overlay_open(const snapshot_t *site, const char *path, channel_t *channel, shrinker_t *shrinker,
+                           overlay_t **overlay);
 void overlay_close(overlay_t *overlay);
 
-/* As watch_decision. */
+/* As outputs_on_decision. */
 mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                            const mfab_frame_t *frames);
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -98,34 +99,26 @@ static bool is_input(const target_t *target, const char *path) {
          is_file(target, &facts);
 }
 
-static bool is_any_input(const target_t *target, const options_t *options) {
-  bool plug_in = strcmp(options->analyser, "edges") != 0 && strcmp(options->analyser, "truth") != 0;
-  bool found = is_input(target, options->truth) || (plug_in && is_input(target, options->analyser));
-  for (uint32_t i = 0; i < options->operand_count; i++)
-    found |= is_input(target, options->operands[i]);
-  for (uint32_t i = 0; i == 0 || i < options->operand_count; i++)
-    found |= is_input(target, options_mask_of(options, i));
-  return found;
-}
-
 /* Two outputs may share a terminal or a pipe. */
 static bool are_one(const target_t *a, const target_t *b) {
   return a->resolved && b->resolved &&
          (strcmp(a->resolved, b->resolved) == 0 || (b->exists && is_file(a, &b->facts)));
 }
 
-mfab_status_t paths_check(const options_t *options) {
-  target_t targets[] = {{.option = "--decisions", .path = options->decisions},
-                        {.option = "--summary", .path = options->summary},
-                        {.option = "--metrics", .path = options->metrics, .replaced = true},
-                        {.option = "--report", .path = options->report},
-                        {.option = "--overlay", .path = options->overlay}};
+mfab_status_t paths_check(const output_paths_t *paths, const char *const *inputs, size_t input_count) {
+  target_t targets[] = {{.option = "--decisions", .path = paths->decisions},
+                        {.option = "--summary", .path = paths->summary},
+                        {.option = "--metrics", .path = paths->metrics, .replaced = true},
+                        {.option = "--report", .path = paths->report},
+                        {.option = "--overlay", .path = paths->overlay}};
   const target_t *end = targets + sizeof targets / sizeof *targets;
   mfab_status_t status = MFAB_OK;
   for (target_t *target = targets; status >= 0 && target < end; target++) {
     if (!target->path || (status = examine(target)) < 0)
       continue;
-    bool clashes = is_any_input(target, options);
+    bool clashes = false;
+    for (size_t i = 0; i < input_count; i++)
+      clashes |= is_input(target, inputs[i]);
     for (const target_t *other = targets; other < target; other++)
       clashes |= are_one(target, other);
     if (clashes)

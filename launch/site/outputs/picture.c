@@ -8,7 +8,9 @@
 enum { MOST_TAPS = 3, BATCH_ROWS = 384 };
 
 struct shrinker {
-  const job_t *job;
+  const snapshot_t *site;
+  mfab_device_t *device;
+  mfab_vision_t *vision;
   mfab_stream_t stream;
   uint8_t *device_rows; /* each as three planes */
   uint8_t *rows;        /* their pinned copy */
@@ -23,35 +25,38 @@ pixel_t rank_colour(int rank) {
   return rank < 0 ? (pixel_t){200, 200, 200} : colours[rank % RANK_COLOURS];
 }
 
-picture_t picture_fit(const camera_facts_t *frame, uint32_t most_width, uint32_t most_height) {
+picture_t picture_fit(const source_facts_t *frame, uint32_t most_width, uint32_t most_height) {
   double scale = fmin(1, fmin((double)most_width / frame->width, (double)most_height / frame->height));
   uint32_t width = (uint32_t)fmax(1, round(frame->width * scale));
   return (picture_t){NULL, width, (uint32_t)fmax(1, round(frame->height * scale)), width};
 }
 
-mfab_status_t shrinker_open(const job_t *job, shrinker_t **shrinker) {
+mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, mfab_vision_t *vision,
+                            shrinker_t **shrinker) {
   shrinker_t *made = *shrinker = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for pictures");
-  made->job = job;
+  made->site = site;
+  made->device = device;
+  made->vision = vision;
   size_t widest = 1;
-  for (uint32_t i = (uint32_t)job->rank; i < job->camera_count; i += (uint32_t)job->ranks)
-    widest = job->cameras[i].facts.width > widest ? job->cameras[i].facts.width : widest;
+  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
+    widest = site->sources[i].width > widest ? site->sources[i].width : widest;
   size_t bytes = widest * 3 * BATCH_ROWS;
-  mfab_status_t status = mfab_stream_create(job->device, MFAB_STREAM_PERIPHERAL, &made->stream);
+  mfab_status_t status = mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &made->stream);
   if (status < 0 ||
-      (status = mfab_memory_alloc(job->device, MFAB_MEMORY_DEVICE, bytes, (void **)&made->device_rows)) < 0)
+      (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, bytes, (void **)&made->device_rows)) < 0)
     return status;
-  return mfab_memory_alloc(job->device, MFAB_MEMORY_PINNED, bytes, (void **)&made->rows);
+  return mfab_memory_alloc(device, MFAB_MEMORY_PINNED, bytes, (void **)&made->rows);
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
 void shrinker_close(shrinker_t *shrinker) {
   if (!shrinker)
     return;
-  (void)mfab_memory_free(shrinker->job->device, MFAB_MEMORY_DEVICE, shrinker->device_rows);
-  (void)mfab_memory_free(shrinker->job->device, MFAB_MEMORY_PINNED, shrinker->rows);
-  (void)mfab_stream_destroy(shrinker->job->device, shrinker->stream);
+  (void)mfab_memory_free(shrinker->device, MFAB_MEMORY_DEVICE, shrinker->device_rows);
+  (void)mfab_memory_free(shrinker->device, MFAB_MEMORY_PINNED, shrinker->rows);
+  (void)mfab_stream_destroy(shrinker->device, shrinker->stream);
   free(shrinker);
 }
 
@@ -83,8 +88,8 @@ static void blend_rows(shrinker_t *shrinker, const uint8_t *rows, uint32_t taps,
 
 mfab_status_t shrinker_take(shrinker_t *shrinker, uint32_t source, const mfab_frame_t *frame,
                             const picture_t *picture) {
-  const job_t *job = shrinker->job;
-  const camera_facts_t *size = &job->cameras[source].facts;
+  const snapshot_t *site = shrinker->site;
+  const source_facts_t *size = &site->sources[source];
   size_t row_bytes = (size_t)size->width * 3;
   uint32_t taps = (size->height + picture->height / 2) / picture->height;
   taps = taps < MOST_TAPS ? taps : MOST_TAPS;
@@ -97,11 +102,11 @@ mfab_status_t shrinker_take(shrinker_t *shrinker, uint32_t source, const mfab_fr
                                        .rect = {0, y, size->width, 1},
                                        .rgb = shrinker->device_rows + i * row_bytes};
     }
-    mfab_status_t status = mfab_vision_cut(job->vision, shrinker->cuts, rows * taps, shrinker->stream);
+    mfab_status_t status = mfab_vision_cut(shrinker->vision, shrinker->cuts, rows * taps, shrinker->stream);
     if (status < 0 ||
-        (status = mfab_memory_copy(job->device, shrinker->rows, shrinker->device_rows,
+        (status = mfab_memory_copy(shrinker->device, shrinker->rows, shrinker->device_rows,
                                    row_bytes * rows * taps, shrinker->stream)) < 0 ||
-        (status = mfab_stream_finish(job->device, shrinker->stream)) < 0)
+        (status = mfab_stream_finish(shrinker->device, shrinker->stream)) < 0)
       return status;
     for (uint32_t row = 0; row < rows; row++)
       blend_rows(shrinker, shrinker->rows + row_bytes * row * taps, taps, size->width,

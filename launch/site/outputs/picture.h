@@ -1,8 +1,8 @@
 /* Small pictures of frames, in host memory. */
-#ifndef MAILFAB_WATCH_PICTURE_H
-#define MAILFAB_WATCH_PICTURE_H
+#ifndef MAILFAB_OUTPUTS_PICTURE_H
+#define MAILFAB_OUTPUTS_PICTURE_H
 
-#include "launch/site/job.h"
+#include "launch/site/outputs/snapshot.h"
 
 typedef struct pixel {
   uint8_t red;
@@ -23,12 +23,13 @@ enum { RANK_COLOURS = 8 };
 pixel_t rank_colour(int rank);
 
 /* The largest size of the frame's shape that fits both the frame and the bounds. It has no pixels. */
-picture_t picture_fit(const camera_facts_t *frame, uint32_t most_width, uint32_t most_height);
+picture_t picture_fit(const source_facts_t *frame, uint32_t most_width, uint32_t most_height);
 
 typedef struct shrinker shrinker_t;
 
 /* For this rank's sources. Close it after an error too; that takes NULL. */
-mfab_status_t shrinker_open(const job_t *job, shrinker_t **shrinker);
+mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, mfab_vision_t *vision,
+                            shrinker_t **shrinker);
 void shrinker_close(shrinker_t *shrinker);
 /* Fills `picture` from a complete frame on the device. Only the rows that it samples cross to the host. */
 mfab_status_t shrinker_take(shrinker_t *shrinker, uint32_t source, const mfab_frame_t *frame,

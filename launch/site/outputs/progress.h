@@ -1,10 +1,8 @@
-/* One line on a terminal that says how the run is going. */
-#ifndef MAILFAB_WATCH_PROGRESS_H
-#define MAILFAB_WATCH_PROGRESS_H
+/* One line that says how the run is going. */
+#ifndef MAILFAB_OUTPUTS_PROGRESS_H
+#define MAILFAB_OUTPUTS_PROGRESS_H
 
-#include "launch/site/job.h"
-
-#include <sys/types.h>
+#include "launch/site/outputs/snapshot.h"
 
 typedef struct progress_mark {
   double seconds;
@@ -13,21 +11,14 @@ typedef struct progress_mark {
 } progress_mark_t;
 
 typedef struct progress {
-  int terminal; /* negative for none */
-  pid_t group;  /* the processes that have the terminal while this job is in the foreground */
-  bool shown;
   progress_mark_t marks[2]; /* rates are since the older */
   uint64_t rounds;
   double round_at; /* the second at which `rounds` last moved */
+  char line[320];
 } progress_t;
 
-/* Looks for a terminal on standard error, or on that of the mpirun that started this rank. */
-void progress_open(progress_t *progress);
-void progress_close(progress_t *progress);
-
-/* `ailing` has bit h set if some source has the health h. Never waits for the terminal. */
-void progress_show(progress_t *progress, const job_t *job, const mfab_telemetry_t *agreed, double seconds,
-                   uint32_t ailing);
-void progress_clear(progress_t *progress);
+/* `healths` has bit h set if some source has the health h. The line lasts until the next call. */
+const char *progress_describe(progress_t *progress, const snapshot_t *site, const mfab_telemetry_t *agreed,
+                              double seconds, uint32_t healths);
 
 #endif

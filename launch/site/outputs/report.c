@@ -10,7 +10,7 @@ static const char style[] = {
 };
 
 static void write_title(const totals_t *totals, output_t *to) {
-  const job_t *job = totals->job;
+  const snapshot_t *site = totals->site;
   char date[64] = "";
   struct tm parts;
   time_t now = time(NULL);
@@ -21,31 +21,30 @@ static void write_title(const totals_t *totals, output_t *to) {
   output_print(to,
                "</p>\n<h1>%s source%s on <span data-figure=\"ranks\">%d</span> rank%s, in "
                "<span data-figure=\"seconds\">%s</span></h1>\n<p>",
-               count_words(job->camera_count).text, plural(job->camera_count), job->ranks,
-               plural((uint64_t)job->ranks), duration_words(totals->seconds).text);
-  output_print_text(to, job->device_info.name, SYNTAX_HTML);
+               count_words(site->source_count).text, plural(site->source_count), site->ranks,
+               plural((uint64_t)site->ranks), duration_words(totals->seconds).text);
+  output_print_text(to, site->device_info.name, SYNTAX_HTML);
   output_print(to, " &middot; %s &middot; up to %s %s of %u&times;%u a round &middot; analyser <bdi>",
-               job->options->live ? "live" : "lossless", count_words(job->options->focus).text,
-               job->options->crop ? "crops" : "tiles", job->tile_width, job->tile_height);
-  output_print_text(to, job->options->analyser, SYNTAX_HTML);
-  output_print(to, "</bdi>%s</p></header>\n",
-               strcmp(job->options->analyser, "truth") == 0 ? " (simulated)" : "");
+               site->live ? "live" : "lossless", count_words(site->focus).text,
+               site->crops ? "crops" : "tiles", site->tile_width, site->tile_height);
+  output_print_text(to, site->analyser, SYNTAX_HTML);
+  output_print(to, "</bdi>%s</p></header>\n", strcmp(site->analyser, "truth") == 0 ? " (simulated)" : "");
 }
 
 static void write_alerts(const totals_t *totals, const char *failure, output_t *to) {
-  const job_t *job = totals->job;
+  const snapshot_t *site = totals->site;
   uint32_t lost = 0;
   uint32_t troubled = 0;
-  for (int rank = 0; rank < job->ranks; rank++)
-    lost += job->lost[rank];
-  for (uint32_t id = 0; id < job->camera_count; id++)
+  for (int rank = 0; rank < site->ranks; rank++)
+    lost += site->lost[rank];
+  for (uint32_t id = 0; id < site->source_count; id++)
     troubled += totals->sources[id].outages > 0;
   if (failure) {
     output_print(to, "<p class=\"alert\">The run failed: <bdi>");
     output_print_text(to, failure, SYNTAX_HTML);
     output_print(to, "</bdi></p>\n");
   }
-  if (job->interrupted)
+  if (site->interrupted)
     output_print(to, "<p class=\"alert mild\">The run was stopped by a signal.</p>\n");
   if (lost > 0)
     output_print(to, "<p class=\"alert\">%u rank%s died during the run.</p>\n", lost, plural(lost));
@@ -81,8 +80,8 @@ static void write_headlines(const totals_t *totals, output_t *to) {
   begin_headline("A tile's wait, p99", "mailboxes.focus.latency_us.p99",
                  duration_words(focus->latency_p99_us / 1e6), to);
   output_print(to, "median %s</dd></div>\n", duration_words(focus->latency_p50_us / 1e6).text);
-  if (totals->job->options->truth) {
-    const recall_t *recall = &totals->recall;
+  if (totals->site->has_truth) {
+    const recall_t *recall = &totals->site->recall;
     begin_headline("Recall of centres", "recall.centres", share_words(recall->centres), to);
     output_print(to, "<span data-figure=\"recall.whole\">%s</span> of boxes whole</dd></div>\n",
                  share_words(recall->whole).text);

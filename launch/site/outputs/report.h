@@ -1,8 +1,9 @@
 /* --report: one HTML page, with no script and nothing to fetch. An element with `data-figure` shows the value
  * at that path in the summary. */
-#ifndef MAILFAB_WATCH_REPORT_H
-#define MAILFAB_WATCH_REPORT_H
+#ifndef MAILFAB_OUTPUTS_REPORT_H
+#define MAILFAB_OUTPUTS_REPORT_H
 
+#include "launch/output.h"
 #include "launch/site/outputs/gallery.h"
 #include "launch/site/outputs/history.h"
 #include "launch/site/outputs/totals.h"

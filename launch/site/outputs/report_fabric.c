@@ -4,6 +4,7 @@
 #include "launch/site/outputs/words.h"
 
 #include <math.h>
+#include <stdio.h>
 
 enum { MOST_RANK_ROWS = 64, MOST_BINS = 48, ROUNDS_A_BIN = 8 };
 
@@ -22,7 +23,7 @@ static words_t band_words(int ranks, int bands, int band) {
 
 /* Rates over spans that each hold some rounds, or the chart would show only when rounds happened to end. */
 static void fill_rates(chart_t *chart, const totals_t *totals, const history_t *history, bool shed) {
-  double bins = fmin(MOST_BINS, fmax(1, (double)totals->job->rounds_played / ROUNDS_A_BIN));
+  double bins = fmin(MOST_BINS, fmax(1, (double)totals->site->rounds_played / ROUNDS_A_BIN));
   double least = totals->seconds / bins;
   const sample_t *last = &history->samples[history->count - 1];
   const sample_t *from = &(sample_t){0};
@@ -68,11 +69,11 @@ static void write_rank_row(const totals_t *totals, int rank, output_t *to) {
   const mfab_rank_telemetry_t *agreed = &totals->agreed.ranks[rank];
   const mfab_telemetry_t *told = &totals->ranks[rank].telemetry;
   mfab_rank_info_t info = {.size = sizeof info};
-  (void)mfab_fabric_get_rank_info(totals->job->fabric, rank, &info); /* the rank is the job's own */
+  (void)mfab_fabric_get_rank_info(totals->site->fabric, rank, &info); /* the rank is the job's own */
   output_print(to, "<tr><th>");
-  chart_write_swatch(rank_colour(rank / band_size(totals->job->ranks, HISTORY_BANDS)), to);
+  chart_write_swatch(rank_colour(rank / band_size(totals->site->ranks, HISTORY_BANDS)), to);
   output_print(to, "%d%s</th><td class=\"text\">", rank,
-               totals->job->lost[rank] ? " <span class=\"state lost\">died</span>" : "");
+               totals->site->lost[rank] ? " <span class=\"state lost\">died</span>" : "");
   output_print_text(to, info.device, SYNTAX_HTML);
   output_print(to, " on ");
   output_print_text(to, info.host, SYNTAX_HTML);
@@ -108,7 +109,7 @@ void report_write_ranks(const totals_t *totals, const history_t *history, output
 
 /* Within a band, the link to itself counts only if the band is one rank. */
 static const char *link_between_bands(const totals_t *totals, int from_band, int to_band) {
-  int ranks = totals->job->ranks;
+  int ranks = totals->site->ranks;
   int size = band_size(ranks, MATRIX_BANDS);
   mfab_link_kind_t found = MFAB_LINK_SELF;
   for (int from = from_band * size; from < (from_band + 1) * size && from < ranks; from++)
@@ -169,7 +170,7 @@ void report_write_links(const totals_t *totals, const history_t *history, output
                "</tbody></table><p class=\"note\"><b data-figure=\"gpu_share\">%s</b> stayed in GPU "
                "memory%s.</p></div></div></section>\n",
                share_words(sum->gpu_share).text,
-               totals->job->device_info.backend == MFAB_BACKEND_CPU ? ": this is the CPU backend" : "");
+               totals->site->device_info.backend == MFAB_BACKEND_CPU ? ": this is the CPU backend" : "");
 }
 
 static void write_mailbox(const totals_t *totals, mailbox_class_t kind, output_t *to) {

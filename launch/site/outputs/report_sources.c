@@ -68,12 +68,12 @@ static void write_heat(const heat_t *heat, const ramp_t *ramp, map_t *map, outpu
 }
 
 static void write_caption(const totals_t *totals, uint32_t id, output_t *to) {
-  const camera_facts_t *facts = &totals->sources[id];
+  const source_facts_t *facts = &totals->sources[id];
   const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
   const char *health = totals_health(totals, id);
   output_print(to, "<figcaption><h3><span class=\"number\">%u</span><bdi data-figure=\"sources.%u.name\">",
                id, id);
-  output_print_text(to, totals->names[id], SYNTAX_HTML);
+  output_print_text(to, totals->site->names[id], SYNTAX_HTML);
   output_print(
       to,
       "</bdi></h3>\n<p><span class=\"state %s\" data-figure=\"sources.%u.health\">%s</span> "
@@ -117,14 +117,14 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
   fill_ramp(&ramp);
   for (uint32_t id = 0; id < gallery->count; id++) {
     gallery_shares(gallery, id, &totals->sources[id], map->shares);
-    for (uint32_t i = 0; i < gallery->exhibits[id].heat.columns * gallery->exhibits[id].heat.rows; i++)
+    for (uint32_t i = 0; i < gallery->panels[id].heat.columns * gallery->panels[id].heat.rows; i++)
       ramp.peak = fmaxf(ramp.peak, map->shares[i]);
   }
   output_print(to, "<section id=\"sources\"><div class=\"heading\"><div><h2>Where the focus went</h2>\n"
                    "<p>Colour shows the part of a source's frames in which each place was chosen.");
-  if (totals->job->options->crop)
+  if (totals->site->crops)
     output_print(to, " Where crops overlap, each counts.");
-  if (gallery->count < totals->job->camera_count)
+  if (gallery->count < totals->site->source_count)
     output_print(to, " These are the first %u sources; the summary has them all.", gallery->count);
   output_print(to, "</p></div>\n");
   write_legend(&ramp, to);
@@ -134,7 +134,7 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
                : gallery->count <= 16 ? "some"
                                       : "many");
   for (uint32_t id = 0; id < gallery->count; id++) {
-    const camera_facts_t *facts = &totals->sources[id];
+    const source_facts_t *facts = &totals->sources[id];
     output_print(to,
                  "<figure class=\"card source\"><div class=\"view\"><svg viewBox=\"0 0 %u %u\" role=\"img\" "
                  "aria-label=\"The focus on source %u\"><svg width=\"%u\" height=\"%u\">\n",
@@ -142,7 +142,7 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
     if (gallery_picture(gallery, id).data)
       write_image("picture", "jpeg", gallery_picture(gallery, id), facts->width, facts->height, to);
     gallery_shares(gallery, id, facts, map->shares);
-    write_heat(&gallery->exhibits[id].heat, &ramp, map, to);
+    write_heat(&gallery->panels[id].heat, &ramp, map, to);
     output_print(to, "</svg></svg></div>\n");
     write_caption(totals, id, to);
     output_print(to, "</figure>\n");

@@ -1,4 +1,4 @@
-#include "launch/command/commands.h"
+#include "launch/gpu.h"
 #include "launch/site/outputs/summary.h"
 
 #include <inttypes.h>
@@ -26,8 +26,8 @@ static void write_mailboxes(const totals_t *totals, const rank_totals_t *rank, o
 static void write_links(const totals_t *totals, output_t *to) {
   const char *separator = "";
   output_print(to, " \"links\":[");
-  for (int from = 0; from < totals->job->ranks; from++)
-    for (int peer = 0; peer < totals->job->ranks; peer++)
+  for (int from = 0; from < totals->site->ranks; from++)
+    for (int peer = 0; peer < totals->site->ranks; peer++)
       if (peer != from) {
         output_print(to, "%s{\"from\":%d,\"to\":%d,\"kind\":\"%s\"}", separator, from, peer,
                      mfab_link_name(totals_link(totals, from, peer)));
@@ -38,7 +38,7 @@ static void write_links(const totals_t *totals, output_t *to) {
 
 static void write_ranks(const totals_t *totals, output_t *to) {
   output_print(to, " \"per_rank\":[");
-  for (int rank = 0; rank < totals->job->ranks; rank++) {
+  for (int rank = 0; rank < totals->site->ranks; rank++) {
     const mfab_rank_telemetry_t *agreed = &totals->agreed.ranks[rank];
     const mfab_telemetry_t *told = &totals->ranks[rank].telemetry;
     output_print(to,
@@ -65,11 +65,11 @@ static void write_sources(const totals_t *totals, output_t *to) {
     output_print(to, "%s{\"name\":\"%s\",\"trust\":%.4f}", id ? "," : "", mfab_vision_observer_name(id),
                  totals->agreed.observer_trust[id]);
   output_print(to, "],\n \"sources\":[");
-  for (uint32_t id = 0; id < totals->job->camera_count; id++) {
-    const camera_facts_t *facts = &totals->sources[id];
+  for (uint32_t id = 0; id < totals->site->source_count; id++) {
+    const source_facts_t *facts = &totals->sources[id];
     const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
     output_print(to, "%s{\"source\":%u,\"name\":", id ? ",\n  " : "", id);
-    output_print_string(to, totals->names[id]);
+    output_print_string(to, totals->site->names[id]);
     output_print(to,
                  ",\"width\":%u,\"height\":%u,\"frames\":%" PRIu64 ",\"dropped\":%" PRIu64
                  ",\"chosen\":%" PRIu64
@@ -106,27 +106,27 @@ static void write_counts(const totals_t *totals, output_t *to) {
 }
 
 void summary_write_json(const totals_t *totals, output_t *to) {
-  const job_t *job = totals->job;
-  const recall_t *recall = &totals->recall;
+  const snapshot_t *site = totals->site;
+  const recall_t *recall = &totals->site->recall;
   if (!to->path)
     return;
   output_print(to,
                "{\"ranks\":%d,\"backend\":\"%s\",\"frames\":%" PRIu64 ",\"dropped_frames\":%" PRIu64
                ",\"rounds\":%" PRIu64 ",\"seconds\":%.4f,\"interrupted\":%s,\"lost_ranks\":[",
-               job->ranks, backend_name(job->device_info.backend), totals->sum.frames,
-               totals->sum.dropped_frames, job->rounds_played, totals->seconds,
-               truth_value(job->interrupted));
-  for (int rank = 0, listed = 0; rank < job->ranks; rank++)
-    if (job->lost[rank])
+               site->ranks, backend_name(site->device_info.backend), totals->sum.frames,
+               totals->sum.dropped_frames, site->rounds_played, totals->seconds,
+               truth_value(site->interrupted));
+  for (int rank = 0, listed = 0; rank < site->ranks; rank++)
+    if (site->lost[rank])
       output_print(to, "%s%d", listed++ ? "," : "", rank);
   output_print(to, "],\n");
   write_counts(totals, to);
   output_print(to, " \"analyser\":{\"name\":");
-  output_print_string(to, job->options->analyser);
-  if (strcmp(job->options->analyser, "edges") == 0)
+  output_print_string(to, site->analyser);
+  if (strcmp(site->analyser, "edges") == 0)
     output_print(to, ",\"edge_energy\":%" PRIu64, totals->sum.work.edges);
-  output_print(to, ",\"simulated\":%s},\n", truth_value(strcmp(job->options->analyser, "truth") == 0));
-  if (job->options->truth)
+  output_print(to, ",\"simulated\":%s},\n", truth_value(strcmp(site->analyser, "truth") == 0));
+  if (site->has_truth)
     output_print(to,
                  " \"recall\":{\"boxes\":%" PRIu64
                  ",\"centres\":%.4f,\"whole\":%.4f,\"random_centres\":%.4f,\"gain\":%.2f},\n",

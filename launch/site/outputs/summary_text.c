@@ -2,73 +2,91 @@
 #include "launch/site/outputs/words.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_RANKS = 16, MOST_SOURCES = 8 };
 
-static void print_links(const totals_t *totals) {
-  const job_t *job = totals->job;
+static void print_links(const totals_t *totals, output_t *to) {
+  const snapshot_t *site = totals->site;
   unsigned pairs[MFAB_LINK_SELF + 1] = {0};
-  for (int from = 0; from < job->ranks; from++)
-    for (int to = 0; to < from; to++)
-      pairs[totals_link(totals, from, to)]++;
-  printf("  links    ");
+  for (int from = 0; from < site->ranks; from++)
+    for (int peer = 0; peer < from; peer++)
+      pairs[totals_link(totals, from, peer)]++;
+  output_print(to, "  links    ");
   for (mfab_link_kind_t kind = MFAB_LINK_P2P; kind < MFAB_LINK_SELF; kind++)
     if (pairs[kind] > 0)
-      printf("%u %s, ", pairs[kind], mfab_link_name(kind));
-  printf("with tiles of %.1f MB zero-copy, %.1f MB by device copy and %.1f MB through the host\n  by rank ",
-         (double)totals->sum.bytes_zero_copy / 1e6, (double)totals->sum.bytes_device_copy / 1e6,
-         (double)totals->sum.bytes_through_host / 1e6);
-  for (int rank = 0; rank < job->ranks && rank < MOST_RANKS; rank++)
-    printf(" %" PRIu64, totals->agreed.ranks[rank].analysed);
-  printf("%s tiles\n", job->ranks > MOST_RANKS ? " ..." : "");
+      output_print(to, "%u %s, ", pairs[kind], mfab_link_name(kind));
+  output_print(
+      to, "with tiles of %.1f MB zero-copy, %.1f MB by device copy and %.1f MB through the host\n  by rank ",
+      (double)totals->sum.bytes_zero_copy / 1e6, (double)totals->sum.bytes_device_copy / 1e6,
+      (double)totals->sum.bytes_through_host / 1e6);
+  for (int rank = 0; rank < site->ranks && rank < MOST_RANKS; rank++)
+    output_print(to, " %" PRIu64, totals->agreed.ranks[rank].analysed);
+  output_print(to, "%s tiles\n", site->ranks > MOST_RANKS ? " ..." : "");
 }
 
-static void print_latency(const totals_t *totals) {
+static void print_latency(const totals_t *totals, output_t *to) {
   for (mailbox_class_t kind = 0; kind < MAILBOX_CLASSES; kind++)
-    printf("%s%s p50 %s, p99 %s", kind ? "; " : "  latency  ", kind == MAILBOX_FOCUS ? "tiles" : "signals",
-           duration_words(totals->mailboxes[kind].latency_p50_us / 1e6).text,
-           duration_words(totals->mailboxes[kind].latency_p99_us / 1e6).text);
-  printf("\n");
+    output_print(to, "%s%s p50 %s, p99 %s", kind ? "; " : "  latency  ",
+                 kind == MAILBOX_FOCUS ? "tiles" : "signals",
+                 duration_words(totals->mailboxes[kind].latency_p50_us / 1e6).text,
+                 duration_words(totals->mailboxes[kind].latency_p99_us / 1e6).text);
+  output_print(to, "\n");
 }
 
-static void print_troubled_sources(const totals_t *totals) {
+static void print_troubled_sources(const totals_t *totals, output_t *to) {
   uint32_t troubled = 0;
-  for (uint32_t id = 0; id < totals->job->camera_count; id++) {
-    const camera_facts_t *facts = &totals->sources[id];
+  for (uint32_t id = 0; id < totals->site->source_count; id++) {
+    const source_facts_t *facts = &totals->sources[id];
     if ((facts->outages > 0 || facts->dropped > 0) && troubled++ < MOST_SOURCES)
-      printf("  source %u %s: %" PRIu64 " outage%s, %" PRIu64 " frame%s dropped; now %s\n", id,
-             totals->names[id], facts->outages, plural(facts->outages), facts->dropped,
-             plural(facts->dropped), totals_health(totals, id));
+      output_print(to, "  source %u %s: %" PRIu64 " outage%s, %" PRIu64 " frame%s dropped; now %s\n", id,
+                   totals->site->names[id], facts->outages, plural(facts->outages), facts->dropped,
+                   plural(facts->dropped), totals_health(totals, id));
   }
   if (troubled > MOST_SOURCES)
-    printf("  and %u more with outages or dropped frames\n", troubled - MOST_SOURCES);
+    output_print(to, "  and %u more with outages or dropped frames\n", troubled - MOST_SOURCES);
 }
 
-void summary_print(const totals_t *totals) {
-  const job_t *job = totals->job;
+static void print_summary(const totals_t *totals, output_t *to) {
+  const snapshot_t *site = totals->site;
   const mfab_telemetry_t *agreed = &totals->agreed;
-  const recall_t *recall = &totals->recall;
-  printf("%s %" PRIu64 " frames of %u source%s in %.2f s (%.0f frames/s), on %d rank%s (%s)\n",
-         job->interrupted ? "Stopped after" : "Played", totals->sum.frames, job->camera_count,
-         plural(job->camera_count), totals->seconds, totals_rate(totals, totals->sum.frames), job->ranks,
-         plural((uint64_t)job->ranks), job->device_info.name);
-  printf("  signals  %" PRIu64 " records, %" PRIu64 " dropped\n",
-         totals->mailboxes[MAILBOX_PERIPHERAL].pushed, totals->sum.dropped_records);
-  printf("  tiles    %" PRIu64 " chosen: %" PRIu64 " analysed, %" PRIu64 " expired, %" PRIu64
-         " demoted, %" PRIu64 " lost",
-         agreed->chosen, agreed->analysed, agreed->expired, agreed->demoted_no_slot + agreed->demoted_no_room,
-         agreed->lost);
-  if (job->options->verify)
-    printf("; verified, %" PRIu64 " wrong", totals->sum.work.wrong);
-  printf("\n");
-  print_latency(totals);
-  if (job->ranks > 1)
-    print_links(totals);
-  print_troubled_sources(totals);
-  if (job->options->truth)
-    printf("  recall   %.3f of %" PRIu64
-           " box centres, against %.3f for random tiles: %.1f times the insight; %.3f of the boxes whole%s\n",
-           recall->centres, recall->boxes, recall->random_centres, recall->gain, recall->whole,
-           strcmp(job->options->analyser, "truth") == 0 ? " (simulated detector)" : "");
+  const recall_t *recall = &totals->site->recall;
+  output_print(to, "%s %" PRIu64 " frames of %u source%s in %.2f s (%.0f frames/s), on %d rank%s (%s)\n",
+               site->interrupted ? "Stopped after" : "Played", totals->sum.frames, site->source_count,
+               plural(site->source_count), totals->seconds, totals_rate(totals, totals->sum.frames),
+               site->ranks, plural((uint64_t)site->ranks), site->device_info.name);
+  output_print(to, "  signals  %" PRIu64 " records, %" PRIu64 " dropped\n",
+               totals->mailboxes[MAILBOX_PERIPHERAL].pushed, totals->sum.dropped_records);
+  output_print(to,
+               "  tiles    %" PRIu64 " chosen: %" PRIu64 " analysed, %" PRIu64 " expired, %" PRIu64
+               " demoted, %" PRIu64 " lost",
+               agreed->chosen, agreed->analysed, agreed->expired,
+               agreed->demoted_no_slot + agreed->demoted_no_room, agreed->lost);
+  if (site->verify)
+    output_print(to, "; verified, %" PRIu64 " wrong", totals->sum.work.wrong);
+  output_print(to, "\n");
+  print_latency(totals, to);
+  if (site->ranks > 1)
+    print_links(totals, to);
+  print_troubled_sources(totals, to);
+  if (site->has_truth)
+    output_print(
+        to,
+        "  recall   %.3f of %" PRIu64
+        " box centres, against %.3f for random tiles: %.1f times the insight; %.3f of the boxes whole%s\n",
+        recall->centres, recall->boxes, recall->random_centres, recall->gain, recall->whole,
+        strcmp(site->analyser, "truth") == 0 ? " (simulated detector)" : "");
+}
+
+char *summary_describe(const totals_t *totals) {
+  output_t lines;
+  output_stand_by(&lines, "the summary");
+  print_summary(totals, &lines);
+  if (lines.out_of_memory) {
+    free(lines.text);
+    return NULL;
+  }
+  lines.text[lines.length - 1] = '\0';
+  return lines.text;
 }

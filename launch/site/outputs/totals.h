@@ -1,8 +1,9 @@
 /* The figures of the whole job, from which the summary, the metrics and the report are all written. */
-#ifndef MAILFAB_WATCH_TOTALS_H
-#define MAILFAB_WATCH_TOTALS_H
+#ifndef MAILFAB_OUTPUTS_TOTALS_H
+#define MAILFAB_OUTPUTS_TOTALS_H
 
-#include "launch/site/job.h"
+#include "launch/site/outputs/channel.h"
+#include "launch/site/outputs/snapshot.h"
 
 typedef enum mailbox_class { MAILBOX_PERIPHERAL, MAILBOX_FOCUS, MAILBOX_CLASSES } mailbox_class_t;
 
@@ -11,25 +12,15 @@ typedef struct rank_totals {
   mfab_telemetry_t telemetry; /* without its lists; all zeros for a rank that is lost or not yet heard */
 } rank_totals_t;
 
-typedef struct recall {
-  uint64_t boxes;
-  double centres;
-  double whole;
-  double random_centres;
-  double gain;
-} recall_t;
-
 typedef struct totals {
-  job_t *job;
+  const snapshot_t *site;
+  mfab_fabric_t *fabric;
+  channel_t *channel;
   rank_totals_t *ranks;
-  camera_facts_t *sources;
-  char **names;     /* fit to show */
+  source_facts_t *sources;
   double *heard_at; /* the second of the run at which each rank last gave its totals */
   double seconds;
-
-  /* These two are set at the end. */
-  bool final;
-  recall_t recall;
+  bool final; /* the run has ended */
 
   /* The rest are set by totals_add_up. */
   mfab_telemetry_t agreed;                             /* for the rounds' figures and the two lists */
@@ -49,16 +40,15 @@ typedef struct totals {
 } totals_t;
 
 /* Close it after an error too. */
-mfab_status_t totals_open(totals_t *totals, job_t *job);
+mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, mfab_fabric_t *fabric,
+                          channel_t *channel);
 void totals_close(totals_t *totals);
 
-/* While running: posts this rank's part to `writer`. */
+/* While running: sends this rank's part to `writer`. */
 mfab_status_t totals_send(const totals_t *totals, int writer);
 /* Collective, at the end: every rank's part. */
 mfab_status_t totals_gather(totals_t *totals);
 mfab_status_t totals_add_up(totals_t *totals);
-
-recall_t recall_score(const job_t *job);
 
 const char *mailbox_name(mailbox_class_t mailbox);
 const mfab_mailbox_telemetry_t *mailbox_of(const rank_totals_t *rank, mailbox_class_t mailbox);

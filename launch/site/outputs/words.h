@@ -1,6 +1,6 @@
 /* Figures as people read them. The text lasts until the end of the statement that asks for it. */
-#ifndef MAILFAB_WATCH_WORDS_H
-#define MAILFAB_WATCH_WORDS_H
+#ifndef MAILFAB_OUTPUTS_WORDS_H
+#define MAILFAB_OUTPUTS_WORDS_H
 
 #include <stdint.h>
 

@@ -44,10 +44,6 @@ struct reader {
   char cause[READER_CAUSE_BYTES];
 };
 
-static double now_s(void) {
-  return now_us() / 1e6;
-}
-
 static bool reconnects(const reader_t *reader) {
   return reader->options.live && reader->kind == SOURCE_CAMERA;
 }

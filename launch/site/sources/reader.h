@@ -4,19 +4,13 @@
 #ifndef MFAB_VIDEO_READER_H
 #define MFAB_VIDEO_READER_H
 
+#include "facts.h"
 #include "source.h"
 
 /* One being read, one ready, and up to two taken. */
 enum { READER_BUFFERS = 4, READER_CAUSE_BYTES = 1024 };
 
 typedef struct reader reader_t;
-
-/* Only a live run has the three in the middle. */
-typedef enum health { HEALTH_OK, HEALTH_STALLED, HEALTH_FROZEN, HEALTH_DOWN, HEALTH_ENDED } health_t;
-
-static inline const char *health_name(health_t health) {
-  return (const char *[]){"ok", "stalled", "frozen", "down", "ended"}[health];
-}
 
 typedef struct reader_options {
   const char *name;     /* as for source_open; it must outlive the reader */

@@ -1,27 +1,27 @@
 /* Recall against --truth, beside what random tiles would get on the same budget. */
-#include "launch/site/outputs/totals.h"
+#include "launch/site/site_state.h"
 
 #include <math.h>
 
 /* The chance that random tiles cover a point of this frame. Random crops are taken not to overlap. */
-static double chance_in(const job_t *job, uint64_t frame) {
+static double chance_in(const site_t *site, uint64_t frame) {
   double places = 0;
-  for (const camera_t *camera = job->cameras; camera < job->cameras + job->camera_count; camera++)
-    if (frame < camera->facts.frames)
-      places += job->options->crop ? fmax(1, camera->facts.width / (double)job->tile_width) *
-                                         fmax(1, camera->facts.height / (double)job->tile_height)
-                                   : camera->tiles;
-  return places > 0 ? fmin((double)job->options->focus / places, 1) : 0;
+  for (const source_facts_t *facts = site->facts; facts < site->facts + site->camera_count; facts++)
+    if (frame < facts->frames)
+      places += site->options.crop_width ? fmax(1, facts->width / (double)site->tile_width) *
+                                               fmax(1, facts->height / (double)site->tile_height)
+                                         : facts->tiles;
+  return places > 0 ? fmin((double)site->options.focus / places, 1) : 0;
 }
 
-recall_t recall_score(const job_t *job) {
+recall_t recall_score(const site_t *site) {
   recall_t recall = {0};
   double chance = 0;
-  for (size_t i = 0; i < job->truth.count; i++) {
-    const box_t *box = &job->truth.boxes[i];
+  for (size_t i = 0; i < site->truth.count; i++) {
+    const box_t *box = &site->truth.boxes[i];
     if (i == 0 || box->frame != box[-1].frame)
-      chance = chance_in(job, box->frame);
-    const camera_facts_t *facts = box->source < job->camera_count ? &job->cameras[box->source].facts : NULL;
+      chance = chance_in(site, box->frame);
+    const source_facts_t *facts = box->source < site->camera_count ? &site->facts[box->source] : NULL;
     if (!facts || box->frame >= facts->frames)
       continue;
     recall.boxes++;

@@ -1,4 +1,4 @@
-#include "launch/site/outputs/output.h"
+#include "launch/output.h"
 
 #include "launch/now.h"
 
@@ -14,9 +14,9 @@
 
 enum { NAP_MS = 10 };
 
-mfab_status_t output_open(output_t *output, const char *path, double patience_s) {
-  *output = (output_t){.patience_s = patience_s};
-  double deadline_us = now_us() + patience_s * 1e6;
+mfab_status_t output_open(output_t *output, const char *path, double timeout_s) {
+  *output = (output_t){.timeout_s = timeout_s};
+  double deadline_us = now_us() + timeout_s * 1e6;
   while (path && (output->descriptor = open(
                       path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666)) < 0) {
     int cause = errno;
@@ -107,8 +107,8 @@ mfab_status_t output_flush(output_t *output) {
       moved_us = now_us();
     } else if (wrote < 0 && errno != EINTR && errno != EAGAIN) {
       return fail_to_write(output, done, strerror(errno));
-    } else if (now_us() >= moved_us + output->patience_s * 1e6) {
-      output->patience_s = 0;
+    } else if (now_us() >= moved_us + output->timeout_s * 1e6) {
+      output->timeout_s = 0;
       return fail_to_write(output, done, "its reader takes nothing");
     } else {
       (void)poll(&(struct pollfd){.fd = output->descriptor, .events = POLLOUT}, 1,

@@ -1,6 +1,6 @@
 /* A text file that only ever holds whole lines. */
-#ifndef MAILFAB_COMMAND_OUTPUT_H
-#define MAILFAB_COMMAND_OUTPUT_H
+#ifndef MAILFAB_LAUNCH_OUTPUT_H
+#define MAILFAB_LAUNCH_OUTPUT_H
 
 #include <mailfab/status.h>
 
@@ -11,14 +11,14 @@ typedef struct output {
   size_t length;
   size_t capacity;
   uint64_t written;
-  double patience_s;
+  double timeout_s;
   bool out_of_memory;
 } output_t;
 
 typedef enum syntax { SYNTAX_JSON, SYNTAX_HTML, SYNTAX_LABEL /* of a metric */ } syntax_t;
 
-/* A pipe may keep each call waiting for `patience_s`. */
-mfab_status_t output_open(output_t *output, const char *path, double patience_s);
+/* A pipe may keep each call waiting for `timeout_s`. */
+mfab_status_t output_open(output_t *output, const char *path, double timeout_s);
 /* An error shows in the next flush. */
 void output_print(output_t *output, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Escaped, so that it stays text. Bytes that are not UTF-8, or that the syntax cannot hold, become U+FFFD. */

@@ -1,0 +1,105 @@
+/* mailfab run: gives the options to the site library, stops it on a signal, and prints what it says. */
+#include "launch/command/commands.h"
+#include "launch/command/terminal.h"
+#include "launch/first_error.h"
+
+#include <mailfab/site.h>
+#include <mailfab/vision.h>
+
+#include <signal.h>
+#include <stdlib.h>
+
+static const int stop_signals[] = {SIGINT, SIGTERM};
+static mfab_site_t *_Atomic running;
+
+static void stop_running(int number) {
+  (void)number;
+  mfab_site_stop(running);
+}
+
+/* A second signal ends the process at once. */
+static mfab_status_t catch_signals(mfab_site_t *site) {
+  struct sigaction action = {.sa_handler = stop_running, .sa_flags = SA_RESETHAND | SA_RESTART};
+  running = site;
+  for (size_t i = 0; i < sizeof stop_signals / sizeof *stop_signals; i++)
+    if (sigaction(stop_signals[i], &action, NULL) != 0)
+      return mfab_fabric_abort(mfab_site_fabric(site), mfab_fail(MFAB_ERR_SYSTEM, "cannot catch signals"));
+  return MFAB_OK;
+}
+
+static void print_message(void *context, mfab_site_message_t kind, const char *text) {
+  terminal_t *terminal = context;
+  const char *clear = terminal->descriptor >= 0 ? "\r\033[K" : "";
+  switch (kind) {
+  case MFAB_SITE_PROGRESS:
+    terminal_draw(terminal, text);
+    break;
+  case MFAB_SITE_SUMMARY:
+    terminal_close(terminal);
+    printf("%s\n", text);
+    break;
+  case MFAB_SITE_WARNING:
+    (void)fprintf(stderr, "%smailfab: warning: %s\n", clear, text);
+    break;
+  default:
+    (void)fprintf(stderr, "mailfab: %s\n", text);
+  }
+}
+
+static mfab_status_t open_site(const options_t *options, terminal_t *terminal, mfab_site_t **site) {
+  mfab_fabric_options_t fabric = options_for_fabric(options);
+  float weights[MFAB_VISION_OBSERVERS];
+  mfab_source_t *sources = calloc(options->operand_count + 1, sizeof *sources);
+  if (!sources || options_read_weights(options, weights) < 0)
+    fabric.abstain = sources ? "--weights cannot be read" : "out of host memory";
+  for (uint32_t i = 0; sources && i < options->operand_count; i++)
+    sources[i] = (mfab_source_t){.location = options->operands[i], .mask = options_mask_of(options, i)};
+  mfab_site_options_t settings = {.size = sizeof settings,
+                                  .fabric = &fabric,
+                                  .sources = sources,
+                                  .source_count = sources ? options->operand_count : 0,
+                                  .decoder = (mfab_decoder_t)options->decoder,
+                                  .mask = options->operand_count == 0 ? options_mask_of(options, 0) : NULL,
+                                  .frames = options->frames,
+                                  .live = options->live,
+                                  .tile = (uint32_t)options->tile,
+                                  .crop_width = size_width(options->crop),
+                                  .crop_height = size_height(options->crop),
+                                  .focus = options->focus > 0 ? (uint32_t)options->focus : MFAB_SITE_NO_FOCUS,
+                                  .pin = (uint32_t)options->pin,
+                                  .ttl = (uint32_t)options->ttl,
+                                  .cap = (uint32_t)options->cap,
+                                  .floor = (uint32_t)options->floor,
+                                  .revisit = (uint32_t)options->revisit,
+                                  .weights = weights,
+                                  .analyser = options->analyser,
+                                  .truth = options->truth,
+                                  .work_us = (uint32_t)options->work_us,
+                                  .verify = options->verify,
+                                  .decisions = options->decisions,
+                                  .summary = options->summary,
+                                  .report = options->report,
+                                  .metrics = options->metrics,
+                                  .overlay = options->overlay,
+                                  .on_message = print_message,
+                                  .context = terminal};
+  mfab_status_t status = mfab_site_open(&settings, site);
+  free(sources);
+  return status;
+}
+
+mfab_status_t command_run(const options_t *options) {
+  terminal_t terminal = {.descriptor = -1};
+  mfab_site_t *site = NULL;
+  mfab_status_t status = open_site(options, &terminal, &site);
+  if (status < 0)
+    return status;
+  terminal_open(&terminal);
+  first_error_t error = {0};
+  status = catch_signals(site);
+  first_error_keep(&error, status < 0 ? status : mfab_site_run(site));
+  running = NULL;
+  terminal_close(&terminal);
+  command_choose_reporter(mfab_site_fabric(site));
+  return command_end(&error, mfab_site_close(site));
+}

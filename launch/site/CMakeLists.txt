@@ -1,0 +1,18 @@
+add_subdirectory(sources)
+add_subdirectory(outputs)
+
+mailfab_library(engine
+  SOURCES site.c options.c events.c cameras.c play.c intake.c sources/feed.c handover.c worker.c
+          losses.c recall.c truth.c truth_csv.c
+  DEPENDS mailfab_outputs mailfab_video mailfab_launch mailfab_csv mailfab ${CMAKE_DL_LIBS})
+
+# The camera engine's library, which exports only what site.h marks MFAB_API.
+add_library(mailfab_site SHARED $<TARGET_OBJECTS:mailfab_engine>)
+add_library(mailfab::site ALIAS mailfab_site)
+set_target_properties(mailfab_site PROPERTIES EXPORT_NAME site VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR})
+mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
+target_link_libraries(mailfab_site PUBLIC mailfab PRIVATE mailfab_engine)
+set(exports ${PROJECT_SOURCE_DIR}/fabric/exports.map)
+target_link_options(mailfab_site PRIVATE LINKER:--version-script=${exports})
+set_property(TARGET mailfab_site PROPERTY LINK_DEPENDS ${exports})

@@ -1,0 +1,158 @@
+/* The engine's side of the outputs: their snapshot, the text for the user, and the order of a run's end. */
+#include "launch/site/site_state.h"
+#include "launch/site/sources/secret.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void tell(const site_t *site, mfab_site_message_t kind, const char *text) {
+  if (site->options.on_message)
+    site->options.on_message(site->options.context, kind, text);
+}
+
+void site_warn(const site_t *site, const char *format, ...) {
+  char text[2048];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  tell(site, MFAB_SITE_WARNING, text);
+}
+
+static void show(void *context, outputs_text_t kind, const char *text) {
+  static const mfab_site_message_t kinds[] = {[TEXT_WARNING] = MFAB_SITE_WARNING,
+                                              [TEXT_PROGRESS] = MFAB_SITE_PROGRESS,
+                                              [TEXT_SUMMARY] = MFAB_SITE_SUMMARY};
+  tell(context, kinds[kind], text);
+}
+
+static void tell_notices(const site_t *site) {
+  char text[512];
+  if (*site->device_info.fallback) {
+    (void)snprintf(text, sizeof text, "running on the CPU backend, since %s", site->device_info.fallback);
+    tell(site, MFAB_SITE_NOTICE, text);
+  }
+  for (int rank = 0; rank < site->ranks; rank++) {
+    mfab_rank_info_t info = {.size = sizeof info};
+    if (mfab_fabric_get_rank_info(site->fabric, rank, &info) >= 0 && *info.advice) {
+      (void)snprintf(text, sizeof text, "rank %d: %s", rank, info.advice);
+      tell(site, MFAB_SITE_NOTICE, text);
+      return;
+    }
+  }
+}
+
+static mfab_status_t name_sources(site_t *site) {
+  site->names = calloc(site->camera_count, sizeof *site->names);
+  if (!site->names)
+    return out_of_host_memory();
+  for (uint32_t i = 0; i < site->camera_count; i++) {
+    const char *location = site->options.sources[i].location;
+    site->names[i] = name_for_display(location ? location : "the built-in scene");
+    if (!site->names[i])
+      return out_of_host_memory();
+  }
+  return MFAB_OK;
+}
+
+static mfab_status_t check_paths(const site_t *site, const output_paths_t *paths) {
+  const mfab_site_options_t *options = &site->options;
+  const char **inputs = calloc(2 * (size_t)options->source_count + 2, sizeof *inputs);
+  if (!inputs)
+    return out_of_host_memory();
+  size_t count = 0;
+  inputs[count++] = options->truth;
+  if (strcmp(options->analyser, "edges") != 0 && strcmp(options->analyser, "truth") != 0)
+    inputs[count++] = options->analyser;
+  for (uint32_t i = 0; i < options->source_count; i++) {
+    inputs[count++] = options->sources[i].location;
+    inputs[count++] = options->sources[i].mask;
+  }
+  mfab_status_t status = paths_check(paths, inputs, count);
+  free(inputs);
+  return status;
+}
+
+static snapshot_t first_snapshot(const site_t *site) {
+  const mfab_site_options_t *options = &site->options;
+  return (snapshot_t){.fabric = site->fabric,
+                      .device_info = site->device_info,
+                      .rank = site->rank,
+                      .ranks = site->ranks,
+                      .survives = site->survives,
+                      .live = options->live,
+                      .verify = options->verify,
+                      .crops = options->crop_width > 0,
+                      .has_truth = options->truth != NULL,
+                      .focus = options->focus,
+                      .tile_width = site->tile_width,
+                      .tile_height = site->tile_height,
+                      .most_frames = options->frames,
+                      .analyser = options->analyser,
+                      .source_count = site->camera_count,
+                      .names = (const char *const *)site->names,
+                      .sources = site->facts,
+                      .lost = site->lost};
+}
+
+mfab_status_t site_open_outputs(site_t *site) {
+  const mfab_site_options_t *given = &site->options;
+  outputs_options_t options = {
+      .site = &site->snapshot,
+      .paths = {given->decisions, given->summary, given->metrics, given->report, given->overlay},
+      .fabric = site->fabric,
+      .vision = site->vision,
+      .channel = site->channel,
+      .show = show,
+      .context = site};
+  mfab_status_t status = name_sources(site);
+  if (status >= 0 && site->rank == 0)
+    status = check_paths(site, &options.paths);
+  status = mfab_fabric_agree(site->fabric, status);
+  if (status < 0)
+    return status;
+  site->snapshot = first_snapshot(site);
+  status = outputs_open(&options, &site->outputs);
+  if (status >= 0 && site->rank == 0)
+    tell_notices(site);
+  return status;
+}
+
+outputs_t *site_outputs(site_t *site) {
+  snapshot_t *snapshot = &site->snapshot;
+  snapshot->writer = site->writer;
+  snapshot->rounds_played = site->rounds_played;
+  snapshot->work = worker_totals(site->worker);
+  snapshot->interrupted = site->interrupted;
+  snapshot->seconds = site->seconds;
+  return site->outputs;
+}
+
+/* Writes if this rank is the writer, and has not yet. Returns the first error, from `error`'s on. */
+static mfab_status_t write_if_due(site_t *site, first_error_t error) {
+  first_error_keep(&error, losses_notice(site));
+  if (site->writer == site->rank && !site->concluded) {
+    site->concluded = true;
+    first_error_keep(&error, losses_count_frames(site));
+    site->snapshot.recall = recall_score(site);
+    first_error_keep(&error, outputs_conclude(site_outputs(site), error.status < 0 ? error.text : NULL));
+  }
+  return first_error_raise(&error);
+}
+
+mfab_status_t site_conclude(site_t *site) {
+  site_fail_later(site, losses_notice(site));
+  site_fail_later(site, outputs_on_settled(site_outputs(site)));
+  /* The writer learns of any rank's failure first, so that the report can name it. */
+  first_error_t agreed = {0};
+  first_error_keep(&agreed, mfab_fabric_agree(site->fabric, first_error_raise(&site->failure)));
+  mfab_status_t status = cameras_share_facts(site);
+  if (status >= 0)
+    status = outputs_gather(site_outputs(site));
+  if (status < 0)
+    return status;
+  first_error_keep(&agreed, mfab_fabric_agree(site->fabric, write_if_due(site, agreed)));
+  /* The second try is for a writer that died before it could say that it had written. */
+  return write_if_due(site, agreed);
+}

@@ -1,0 +1,97 @@
+/* The camera engine behind `mailfab run`: it plays sources, chooses and analyses their best tiles over all
+ * ranks, and writes the outputs. Link libmailfab_site. The library installs no signal handler and prints
+ * nothing. One thread at a time may call on a site, but any may stop it. */
+#ifndef MAILFAB_SITE_H
+#define MAILFAB_SITE_H
+
+#include <mailfab/fabric.h>
+
+MFAB_BEGIN_DECLS
+
+typedef struct mfab_site mfab_site_t;
+
+#define MFAB_SITE_DEFAULT_FOCUS 16
+#define MFAB_SITE_NO_FOCUS 0xffffffffU /* as `focus`: score the frames, and choose no tile */
+
+typedef enum mfab_decoder { MFAB_DECODER_AUTO, MFAB_DECODER_GPU, MFAB_DECODER_CPU } mfab_decoder_t;
+
+typedef struct mfab_source {
+  const char *location; /* a file, a URL, a camera, or "-" for standard input */
+  const char *mask;     /* a picture whose dark parts are excluded; default: the site's */
+  uint64_t reserved[14];
+} mfab_source_t;
+
+typedef enum mfab_site_message {
+  MFAB_SITE_NOTICE,   /* on how the job runs, at its start */
+  MFAB_SITE_WARNING,  /* from the rank that saw the trouble */
+  MFAB_SITE_PROGRESS, /* five times a second, on one rank; empty once the rounds are over */
+  MFAB_SITE_SUMMARY,  /* several lines, once, on the rank that writes the outputs */
+} mfab_site_message_t;
+
+/* A field means what the option of `mailfab run` with its name does, and errors call it by that option. */
+typedef struct mfab_site_options {
+  size_t size;
+  const mfab_fabric_options_t *fabric; /* NULL for the defaults; the site sets its focus_capacity */
+
+  const mfab_source_t *sources; /* the same on every rank; with none, a built-in scene plays */
+  uint32_t source_count;
+  mfab_decoder_t decoder;
+  const char *mask; /* for each source that has none of its own */
+  uint64_t frames;  /* default: all */
+  bool live;
+
+  uint32_t tile;       /* default: MFAB_VISION_DEFAULT_TILE */
+  uint32_t crop_width; /* with its height: crops centred on objects, in place of grid tiles */
+  uint32_t crop_height;
+  uint32_t focus; /* default: MFAB_SITE_DEFAULT_FOCUS */
+  uint32_t pin;
+  uint32_t ttl;
+  uint32_t cap;
+  uint32_t floor;
+  uint32_t revisit;
+  const float *weights; /* MFAB_VISION_OBSERVERS of them; default: mfab_vision_weights() */
+
+  const char *analyser; /* "edges" (default), "truth", or the file of a plug-in */
+  const char *truth;
+  uint32_t work_us;
+  bool verify;
+
+  /* The outputs' files, or NULL. Ignore SIGPIPE if one may be a pipe. */
+  const char *decisions;
+  const char *summary;
+  const char *report;
+  const char *metrics;
+  const char *overlay;
+
+  /* Gets text for the user, without a last newline, within mfab_site_open and mfab_site_run. The rounds wait
+   * for it. It may call mfab_site_stop. NULL discards the text. */
+  void (*on_message)(void *context, mfab_site_message_t kind, const char *text);
+  void *context;
+} mfab_site_options_t;
+
+/* Collective over the launcher's ranks, or this process alone. Opens a fabric, the sources and then the
+ * outputs, so a site that cannot start leaves old outputs as they were. It fails on every rank or on none. */
+MFAB_API mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **site);
+
+/* Collective, and once for a site. Plays until the sources end or a rank stops, and completes the outputs. */
+MFAB_API mfab_status_t mfab_site_run(mfab_site_t *site);
+
+/* Asks the run to end in order on every rank, with its outputs. Does not wait. Any thread or a signal handler
+ * may call it, from the open until the close. */
+MFAB_API void mfab_site_stop(mfab_site_t *site);
+
+/* Collective. The handle is gone whatever the status. Takes NULL too. */
+MFAB_API mfab_status_t mfab_site_close(mfab_site_t *site);
+
+/* The site's own fabric, for its ranks and its telemetry. */
+MFAB_API mfab_fabric_t *mfab_site_fabric(mfab_site_t *site);
+
+/* One line on the libraries that this build has and lacks. */
+MFAB_API const char *mfab_site_build_info(void);
+
+/* A copy of `text` with the secrets of each URL in it hidden, as they are in the site's own errors. Free it
+ * with free(). NULL without memory. */
+MFAB_API char *mfab_site_hide_secrets(const char *text);
+
+MFAB_END_DECLS
+#endif

@@ -1,0 +1,156 @@
+#include "launch/site/options.h"
+
+#include "launch/first_error.h"
+
+#include <mailfab/rounds.h>
+#include <mailfab/vision.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TEXTS_OF(options)                                                                                    \
+  {                                                                                                          \
+    &(options)->analyser, &(options)->truth, &(options)->decisions, &(options)->summary, &(options)->report, \
+        &(options)->metrics, &(options)->overlay                                                             \
+  }
+
+static mfab_status_t check_sources(const mfab_site_options_t *options) {
+  static const mfab_source_t blank;
+  if (options->source_count > MFAB_MAX_PRODUCERS)
+    return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %d", options->source_count,
+                     MFAB_MAX_PRODUCERS);
+  for (uint32_t i = 0; i < options->source_count; i++) {
+    if (!options->sources || !options->sources[i].location)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "source %u has no location", i);
+    if (memcmp(options->sources[i].reserved, blank.reserved, sizeof blank.reserved) != 0)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "source %u sets a field that this version lacks", i);
+  }
+  return MFAB_OK;
+}
+
+/* The vision object and the rounds check the rest. */
+static mfab_status_t check(const mfab_site_options_t *options) {
+  if (options->tile % MFAB_VISION_CELL != 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--tile takes a multiple of %d, not %u", MFAB_VISION_CELL,
+                     options->tile);
+  if ((options->crop_width == 0) != (options->crop_height == 0))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--crop needs both a width and a height");
+  if (options->focus > MFAB_MAX_FOCUS)
+    return mfab_fail(MFAB_ERR_LIMIT, "--focus is %u; the most is %d", options->focus, MFAB_MAX_FOCUS);
+  if ((unsigned)options->decoder > MFAB_DECODER_CPU)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--decoder is auto, gpu or cpu, not %d", (int)options->decoder);
+  if (strcmp(options->analyser, "truth") == 0 && !options->truth)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--analyser truth needs --truth FILE");
+  return check_sources(options);
+}
+
+static void fill_defaults(mfab_site_options_t *options) {
+  if (options->tile == 0)
+    options->tile = MFAB_VISION_DEFAULT_TILE;
+  if (options->focus == 0)
+    options->focus = MFAB_SITE_DEFAULT_FOCUS;
+  else if (options->focus == MFAB_SITE_NO_FOCUS)
+    options->focus = 0;
+  if (!options->weights)
+    options->weights = mfab_vision_weights();
+  if (!options->analyser)
+    options->analyser = "edges";
+}
+
+/* Clears `*copied` when memory runs out. */
+static const char *copy_text(const char *text, bool *copied) {
+  char *copy = text ? strdup(text) : NULL;
+  *copied &= copy || !text;
+  return copy;
+}
+
+mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_options_t *copy) {
+  mfab_site_options_t options;
+  *copy = (mfab_site_options_t){0};
+  mfab_status_t status = mfab_options_read(&options, sizeof options, given);
+  if (status < 0)
+    return status;
+  copy->fabric = options.fabric;
+  fill_defaults(&options);
+  status = check(&options);
+  if (status < 0)
+    return status;
+
+  uint32_t count = options.source_count > 0 ? options.source_count : 1;
+  mfab_source_t *sources = calloc(count, sizeof *sources);
+  float *weights = calloc(MFAB_VISION_OBSERVERS, sizeof *weights);
+  bool copied = sources && weights;
+  *copy = options;
+  copy->sources = sources;
+  copy->source_count = sources ? count : 0;
+  copy->weights = weights;
+  copy->mask = NULL;
+  const char **texts[] = TEXTS_OF(copy);
+  for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+    *texts[i] = copy_text(*texts[i], &copied);
+  for (uint32_t i = 0; sources && i < count; i++) {
+    mfab_source_t source = options.source_count > 0 ? options.sources[i] : (mfab_source_t){0};
+    sources[i].location = copy_text(source.location, &copied);
+    sources[i].mask = copy_text(source.mask ? source.mask : options.mask, &copied);
+  }
+  if (weights)
+    memcpy(weights, options.weights, MFAB_VISION_OBSERVERS * sizeof *weights);
+  return copied ? MFAB_OK : out_of_host_memory();
+}
+
+void site_options_free(mfab_site_options_t *copy) {
+  const char **texts[] = TEXTS_OF(copy);
+  for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+    free((void *)*texts[i]);
+  for (uint32_t i = 0; i < copy->source_count; i++) {
+    free((void *)copy->sources[i].location);
+    free((void *)copy->sources[i].mask);
+  }
+  free((void *)copy->sources);
+  free((void *)copy->weights);
+}
+
+/* An option that every rank must give alike, as the user would write its value. */
+typedef struct shared_option {
+  char name[24];
+  char value[24];
+} shared_option_t;
+
+static shared_option_t shared_number(const char *name, uint64_t value) {
+  shared_option_t option = {"", ""};
+  (void)snprintf(option.name, sizeof option.name, "%s", name);
+  (void)snprintf(option.value, sizeof option.value, "%" PRIu64, value);
+  return option;
+}
+
+mfab_status_t site_options_require_same(const mfab_site_options_t *options, mfab_fabric_t *fabric) {
+  shared_option_t crop = {"--crop", ""};
+  (void)snprintf(crop.value, sizeof crop.value, "%ux%u", options->crop_width, options->crop_height);
+  const shared_option_t mine[] = {
+      shared_number("--tile", options->tile),
+      crop,
+      shared_number("--focus", options->focus),
+      shared_number("--frames", options->frames),
+      shared_number("--pin", options->pin),
+      shared_number("--ttl", options->ttl),
+      shared_number("--cap", options->cap),
+      shared_number("--floor", options->floor),
+      shared_number("--revisit", options->revisit),
+      shared_number("--live", options->live),
+      shared_number("--verify", options->verify),
+      shared_number("the number of sources", options->sources[0].location ? options->source_count : 0)};
+  size_t count = sizeof mine / sizeof *mine;
+  size_t ranks = (size_t)mfab_fabric_ranks(fabric);
+  shared_option_t *all = calloc(ranks, sizeof mine);
+  if (!all)
+    return mfab_fabric_abort(fabric, out_of_host_memory());
+  mfab_status_t status = mfab_fabric_allgather(fabric, mine, sizeof mine, all);
+  for (size_t at = count; status >= 0 && at < ranks * count; at++)
+    if (strncmp(all[at].value, all[at % count].value, sizeof all->value) != 0)
+      status =
+          mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %.23s, and rank %zu has %.23s",
+                    mine[at % count].name, all[at % count].value, at / count, all[at].value);
+  free(all);
+  return status;
+}

@@ -1,0 +1,15 @@
+/* A site's own copy of its options, checked and with the defaults filled in. */
+#ifndef MAILFAB_SITE_OPTIONS_H
+#define MAILFAB_SITE_OPTIONS_H
+
+#include <mailfab/site.h>
+
+/* In the copy, `focus` is the number of tiles, and each source has its own mask. There is at least one
+ * source: the built-in scene has no location. `fabric` is the caller's still. Free it after an error too. */
+mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_options_t *copy);
+void site_options_free(mfab_site_options_t *copy);
+
+/* Collective. Fails on every rank if an option that they share differs, and names it. */
+mfab_status_t site_options_require_same(const mfab_site_options_t *options, mfab_fabric_t *fabric);
+
+#endif

@@ -1,0 +1,14 @@
+# The report's style sheet is compiled in, as a list of bytes.
+set(style ${CMAKE_CURRENT_LIST_DIR}/report.css)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${style})
+file(READ ${style} style HEX)
+string(REGEX REPLACE "(..)" "0x\\1," style ${style})
+file(CONFIGURE OUTPUT report_css.inc CONTENT "${style}\n")
+
+mailfab_library(outputs
+  SOURCES outputs.c conclude.c paths.c channel.c words.c progress.c decisions.c
+          totals.c summary_text.c summary_json.c metrics.c
+          picture.c mosaic.c overlay.c encoder.c
+          history.c gallery.c jpeg.c png.c chart.c report.c report_sources.c report_fabric.c
+  DEPENDS mailfab_launch mailfab_video mailfab)
+target_include_directories(mailfab_outputs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,269 @@
+/* Sets the outputs up, and keeps them going while the site runs. */
+#include "launch/first_error.h"
+#include "launch/now.h"
+#include "launch/site/outputs/metrics.h"
+#include "launch/site/outputs/outputs_state.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { HEALTHS_SHIFT = 8, MOST_BACKLOG = 4, NAP_NS = 50000 };
+
+/* In seconds. The overlay's messages are large, and the rounds may be waiting for them. */
+#define MESSAGE_GAP 0.05
+#define OVERLAY_MESSAGE_GAP 0.0005
+#define PROGRESS_GAP 0.2
+#define TOTALS_GAP 0.25
+#define METRICS_GAP 0.5
+
+static mfab_status_t share_requests(const outputs_options_t *options, requested_t *requested) {
+  const output_paths_t *paths = &options->paths;
+  requested_t *all = calloc((size_t)options->site->ranks, sizeof *all);
+  if (!all)
+    return mfab_fabric_abort(options->fabric, out_of_host_memory());
+  requested_t mine = {paths->metrics != NULL, paths->report != NULL, paths->overlay != NULL};
+  mfab_status_t status = mfab_fabric_allgather(options->fabric, &mine, sizeof mine, all);
+  *requested = all[0];
+  free(all);
+  return status;
+}
+
+static mfab_status_t read_last_message(void *context, int from, const void *body, size_t bytes) {
+  (void)body, (void)bytes;
+  ((outputs_t *)context)->drained[from] = true;
+  return MFAB_OK;
+}
+
+/* Touches no file. */
+static mfab_status_t prepare(outputs_t *outputs) {
+  const outputs_options_t *options = &outputs->options;
+  const snapshot_t *site = outputs->site;
+  requested_t requested = outputs->requested;
+  outputs->schedule = (schedule_t){.progress = PROGRESS_GAP, .metrics = METRICS_GAP / 4};
+  channel_listen(options->channel, MESSAGE_LAST, read_last_message, outputs);
+  outputs->drained = calloc((size_t)site->ranks, sizeof *outputs->drained);
+  if (!outputs->drained)
+    return out_of_host_memory();
+  if (requested.report && (site->rank == 0 || site->survives)) {
+    outputs->history = malloc(sizeof *outputs->history);
+    if (!outputs->history)
+      return out_of_host_memory();
+    history_start(outputs->history, site->ranks);
+  }
+  mfab_status_t status = totals_open(&outputs->totals, site, options->fabric, options->channel);
+  if (status >= 0 && (requested.report || requested.overlay))
+    status = shrinker_open(site, mfab_fabric_device(options->fabric), options->vision, &outputs->shrinker);
+  if (status >= 0 && requested.report)
+    status = gallery_open(&outputs->gallery, site, options->channel, outputs->shrinker);
+  if (status >= 0 && requested.overlay)
+    status =
+        overlay_open(site, options->paths.overlay, options->channel, outputs->shrinker, &outputs->overlay);
+  return status;
+}
+
+static mfab_status_t write_metrics(outputs_t *outputs) {
+  totals_t *totals = &outputs->totals;
+  mfab_status_t status = totals_send(totals, outputs->site->rank);
+  if (status >= 0)
+    status = totals_add_up(totals);
+  return status < 0 ? status : metrics_write(totals, outputs->options.paths.metrics);
+}
+
+/* The overlay goes first, since a pipe without a reader shows only when it is opened. */
+static mfab_status_t open_files(outputs_t *outputs) {
+  const output_paths_t *paths = &outputs->options.paths;
+  const snapshot_t *site = outputs->site;
+  if (site->rank != 0)
+    return decisions_open(&outputs->decisions, site, paths->decisions);
+  mfab_status_t status = outputs->overlay ? overlay_start(outputs->overlay) : MFAB_OK;
+  if (status >= 0 && paths->metrics)
+    status = write_metrics(outputs);
+  if (status >= 0)
+    status = decisions_open(&outputs->decisions, site, paths->decisions);
+  if (status >= 0)
+    status = output_open(&outputs->summary, paths->summary, snapshot_output_timeout_s(site));
+  return status < 0 ? status : output_open(&outputs->report, paths->report, snapshot_output_timeout_s(site));
+}
+
+mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs) {
+  outputs_t *made = *outputs = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fabric_abort(options->fabric, out_of_host_memory());
+  made->options = *options;
+  made->site = options->site;
+  mfab_status_t status = share_requests(options, &made->requested);
+  if (status >= 0)
+    status = mfab_fabric_agree(options->fabric, prepare(made));
+  return status < 0 ? status : mfab_fabric_agree(options->fabric, open_files(made));
+}
+
+/* Only a run that has failed leaves files open, and its own error is the one to tell. */
+void outputs_close(outputs_t *outputs) {
+  if (!outputs)
+    return;
+  (void)output_close(&outputs->decisions.file);
+  (void)output_close(&outputs->summary);
+  (void)output_close(&outputs->report);
+  overlay_close(outputs->overlay);
+  gallery_close(&outputs->gallery);
+  shrinker_close(outputs->shrinker);
+  totals_close(&outputs->totals);
+  free(outputs->history);
+  free(outputs->drained);
+  free(outputs);
+}
+
+uint32_t outputs_round_flags(const outputs_t *outputs) {
+  const snapshot_t *site = outputs->site;
+  uint32_t healths = 0;
+  for (uint32_t i = (uint32_t)site->rank; site->live && i < site->source_count; i += (uint32_t)site->ranks)
+    healths |= 1U << site->sources[i].health;
+  return healths << HEALTHS_SHIFT & OUTPUTS_FLAGS;
+}
+
+/* Pictures that went to a writer that has died go again to the next. */
+static mfab_status_t follow_writer(outputs_t *outputs) {
+  const snapshot_t *site = outputs->site;
+  if (!mfab_fabric_is_lost(site->fabric, outputs->writer))
+    return MFAB_OK;
+  while (mfab_fabric_is_lost(site->fabric, outputs->writer))
+    outputs->writer++;
+  if (outputs->overlay && outputs->writer == site->rank)
+    outputs_show(outputs, TEXT_WARNING, "the overlay has ended with rank 0, which wrote it");
+  return outputs->requested.report ? gallery_send_again(&outputs->gallery, outputs->writer) : MFAB_OK;
+}
+
+static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
+  int rank = outputs->site->rank;
+  mfab_status_t status = channel_push(outputs->options.channel);
+  if (status >= 0 && outputs->writer == rank && (outputs->requested.metrics || outputs->shrinker))
+    status = channel_receive(outputs->options.channel);
+  return status >= 0 && outputs->overlay && rank == 0 ? overlay_step(outputs->overlay, seconds) : status;
+}
+
+static mfab_status_t show_progress(outputs_t *outputs, double seconds) {
+  mfab_telemetry_t agreed = {.size = sizeof agreed};
+  mfab_status_t status = mfab_fabric_get_telemetry(outputs->options.fabric, &agreed);
+  if (status >= 0)
+    outputs_show(outputs, TEXT_PROGRESS,
+                 progress_describe(&outputs->progress, outputs->site, &agreed, seconds, outputs->healths));
+  return status;
+}
+
+static mfab_status_t take_sample(outputs_t *outputs, double seconds) {
+  mfab_telemetry_t agreed = {.size = sizeof agreed};
+  mfab_status_t status = mfab_fabric_get_telemetry(outputs->options.fabric, &agreed);
+  outputs->schedule.sample = status < 0 ? INFINITY : history_add_sample(outputs->history, &agreed, seconds);
+  return status;
+}
+
+static bool is_due(outputs_t *outputs, double *at, double gap) {
+  double seconds = outputs->totals.seconds;
+  bool due = seconds >= *at;
+  *at = due ? seconds + gap : *at;
+  outputs->due_us = fmin(outputs->due_us, outputs->start_us + *at * 1e6);
+  return due;
+}
+
+/* The messages come first: whatever else fails, a peer may be waiting for them. */
+static mfab_status_t run_due_tasks(outputs_t *outputs, double now_us) {
+  schedule_t *schedule = &outputs->schedule;
+  outputs->start_us = outputs->start_us > 0 ? outputs->start_us : now_us;
+  outputs->due_us = INFINITY;
+  double seconds = outputs->totals.seconds = (now_us - outputs->start_us) / 1e6;
+  mfab_status_t status = follow_writer(outputs);
+  bool writes = outputs->writer == outputs->site->rank;
+  if (is_due(outputs, &schedule->messages, outputs->overlay ? OVERLAY_MESSAGE_GAP : MESSAGE_GAP) &&
+      status >= 0)
+    status = exchange_messages(outputs, seconds);
+  if (outputs->history && is_due(outputs, &schedule->sample, outputs->history->gap / 2) && status >= 0)
+    status = take_sample(outputs, seconds);
+  if (writes && is_due(outputs, &schedule->progress, PROGRESS_GAP) && status >= 0)
+    status = show_progress(outputs, seconds);
+  if (!writes && outputs->requested.metrics && is_due(outputs, &schedule->totals, TOTALS_GAP) &&
+      status >= 0 && !channel_is_sending(outputs->options.channel, outputs->writer))
+    status = totals_send(&outputs->totals, outputs->writer);
+  if (writes && outputs->requested.metrics && outputs->options.paths.metrics &&
+      is_due(outputs, &schedule->metrics, METRICS_GAP) && status >= 0)
+    status = write_metrics(outputs);
+  return status;
+}
+
+mfab_status_t outputs_on_tick(outputs_t *outputs, double now_us) {
+  mfab_status_t status = now_us < outputs->due_us ? MFAB_OK : run_due_tasks(outputs, now_us);
+  return status < 0 ? status : decisions_flush_if_due(&outputs->decisions, now_us);
+}
+
+/* One turn of a wait that keeps the fabric and the outputs going. The wait outlasts an output that fails,
+ * since peers are waiting too, so that error goes to `error` and only the fabric's is returned. */
+static mfab_status_t take_turn(outputs_t *outputs, first_error_t *error) {
+  (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL); /* a signal only shortens it */
+  outputs->schedule.messages = 0;
+  mfab_status_t status = mfab_progress(outputs->options.fabric);
+  if (status >= 0)
+    first_error_keep(error, run_due_tasks(outputs, now_us()));
+  return status;
+}
+
+/* Holding rank 0 back holds the rounds back, and so bounds the messages that wait on every rank. */
+static mfab_status_t limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error) {
+  overlay_t *overlay = outputs->overlay;
+  mfab_status_t status = MFAB_OK;
+  while (status >= 0 && overlay && outputs->site->rank == 0 && overlay_backlog(overlay) > most)
+    status = take_turn(outputs, error);
+  return status;
+}
+
+static mfab_status_t take_pictures(outputs_t *outputs, const mfab_decision_t *decision,
+                                   const mfab_tile_t *tiles, const mfab_frame_t *frames,
+                                   first_error_t *error) {
+  if (outputs->history) {
+    history_add_decision(outputs->history, decision);
+    gallery_add_tiles(&outputs->gallery, tiles, decision->count);
+  }
+  mfab_status_t status = outputs->overlay ? overlay_draw(outputs->overlay, decision, tiles, frames) : MFAB_OK;
+  if (status >= 0 && outputs->requested.report)
+    status = gallery_add_frames(&outputs->gallery, frames, outputs->writer);
+  return status < 0 ? status : limit_backlog(outputs, MOST_BACKLOG, error);
+}
+
+mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *decision,
+                                  const mfab_tile_t *tiles, const mfab_frame_t *frames) {
+  outputs->healths = (decision->flags & OUTPUTS_FLAGS) >> HEALTHS_SHIFT;
+  mfab_status_t status = decisions_add(&outputs->decisions, decision, tiles);
+  if (!outputs->shrinker)
+    return status;
+  first_error_t error = {0};
+  first_error_keep(&error, status);
+  first_error_keep(&error, take_pictures(outputs, decision, tiles, frames, &error));
+  return first_error_raise(&error);
+}
+
+mfab_status_t outputs_on_take_over(outputs_t *outputs) {
+  return output_take_over(&outputs->decisions.file);
+}
+
+static bool awaits(const outputs_t *outputs, int rank) {
+  if (outputs->site->rank != 0)
+    return rank == 0 && channel_is_sending(outputs->options.channel, 0);
+  return !outputs->drained[rank] && !mfab_fabric_is_lost(outputs->site->fabric, rank);
+}
+
+/* A writer that has taken over does not wait, since its peers may have drained already. */
+mfab_status_t outputs_on_last_round(outputs_t *outputs) {
+  if (!outputs->shrinker)
+    return MFAB_OK;
+  first_error_t error = {0};
+  double timeout_s = outputs->site->device_info.timeout_s;
+  double deadline_s = now_s() + timeout_s;
+  mfab_status_t status = channel_send(outputs->options.channel, 0, MESSAGE_LAST, NULL, 0);
+  for (int rank = 0; rank < outputs->site->ranks; rank++)
+    while (status >= 0 && awaits(outputs, rank))
+      status = now_s() < deadline_s
+                   ? take_turn(outputs, &error)
+                   : mfab_fail(MFAB_ERR_TIMEOUT,
+                               "timed out after %g s waiting for rank %d to pass the last pictures",
+                               timeout_s, rank);
+  first_error_keep(&error, status < 0 ? status : limit_backlog(outputs, 0, &error));
+  return first_error_raise(&error);
+}

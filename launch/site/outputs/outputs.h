@@ -1,0 +1,59 @@
+/* What the user sees of a run: the progress line, the decisions, the summary, the metrics, the report and the
+ * overlay. The engine gives them a snapshot to read, and calls the events below. */
+#ifndef MAILFAB_OUTPUTS_OUTPUTS_H
+#define MAILFAB_OUTPUTS_OUTPUTS_H
+
+#include "launch/site/outputs/channel.h"
+#include "launch/site/outputs/paths.h"
+#include "launch/site/outputs/snapshot.h"
+
+/* The flags of a round that belong to the outputs. */
+#define OUTPUTS_FLAGS 0xff00U
+
+typedef struct outputs outputs_t;
+
+typedef enum outputs_text { TEXT_WARNING, TEXT_PROGRESS, TEXT_SUMMARY } outputs_text_t;
+
+/* All that it points at outlives the outputs. */
+typedef struct outputs_options {
+  const snapshot_t *site;
+  output_paths_t paths;
+  /* For the pictures and totals that the outputs pass between ranks. */
+  mfab_fabric_t *fabric;
+  mfab_vision_t *vision;
+  channel_t *channel;
+  void (*show)(void *context, outputs_text_t kind, const char *text);
+  void *context;
+} outputs_options_t;
+
+/* Collective, and the last step of set-up, once paths_check has passed. Close them after an error too; that
+ * takes NULL. */
+mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs);
+void outputs_close(outputs_t *outputs);
+
+/* For the round that this rank is closing. */
+uint32_t outputs_round_flags(const outputs_t *outputs);
+
+/* After an error from any of the next four, the run can still end in order, with its summary. */
+
+/* Every rank calls this with every decision. `tiles` has one for each choice, without pixels.
+ * `frames` has the round's frame of each of this rank's sources, in device memory and complete; its `data` is
+ * null for a source that gave none. */
+mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *decision,
+                                  const mfab_tile_t *tiles, const mfab_frame_t *frames);
+/* Call on every turn of the main loop, idle or settling too. It does not wait for a peer. */
+mfab_status_t outputs_on_tick(outputs_t *outputs, double now_us);
+/* Call on the rank that has become the writer. */
+mfab_status_t outputs_on_take_over(outputs_t *outputs);
+/* Every rank calls this once, between the last handover and settling. It waits for the last pictures. */
+mfab_status_t outputs_on_last_round(outputs_t *outputs);
+
+/* The end has three steps. The first is for when every tile has ended. */
+mfab_status_t outputs_on_settled(outputs_t *outputs);
+/* Collective. Brings every rank's totals together. */
+mfab_status_t outputs_gather(outputs_t *outputs);
+/* On the writer, once: completes every output. `failure` is why the run failed, or NULL. A tile that failed
+ * --verify is an error too. */
+mfab_status_t outputs_conclude(outputs_t *outputs, const char *failure);
+
+#endif

@@ -1,0 +1,52 @@
+#ifndef MAILFAB_OUTPUTS_OUTPUTS_STATE_H
+#define MAILFAB_OUTPUTS_OUTPUTS_STATE_H
+
+#include "launch/site/outputs/decisions.h"
+#include "launch/site/outputs/outputs.h"
+#include "launch/site/outputs/overlay.h"
+#include "launch/site/outputs/progress.h"
+#include "launch/site/outputs/report.h"
+
+/* The outputs that need every rank. Rank 0's options decide for all. */
+typedef struct requested {
+  bool metrics;
+  bool report;
+  bool overlay;
+} requested_t;
+
+/* Each is the second of the run at which that task is next due. */
+typedef struct schedule {
+  double messages;
+  double progress;
+  double totals;
+  double metrics;
+  double sample;
+} schedule_t;
+
+struct outputs {
+  outputs_options_t options;
+  const snapshot_t *site;
+  requested_t requested;
+  int writer;      /* where this rank sends its pictures and totals */
+  double start_us; /* 0 until the first tick */
+  double due_us;   /* the earliest of the schedule */
+  schedule_t schedule;
+  uint32_t healths; /* as progress_describe takes them */
+  bool *drained;    /* for each rank: its last message has come */
+
+  progress_t progress;
+  totals_t totals;
+  decisions_t decisions;
+  shrinker_t *shrinker;
+  overlay_t *overlay;
+  gallery_t gallery;
+  history_t *history; /* for a report, on the ranks that may come to write it */
+  output_t summary;
+  output_t report;
+};
+
+static inline void outputs_show(const outputs_t *outputs, outputs_text_t kind, const char *text) {
+  outputs->options.show(outputs->options.context, kind, text);
+}
+
+#endif

@@ -1,0 +1,63 @@
+/* All that the outputs may know of the engine. The engine renews it before each event, and they only read. */
+#ifndef MAILFAB_OUTPUTS_SNAPSHOT_H
+#define MAILFAB_OUTPUTS_SNAPSHOT_H
+
+#include "launch/site/sources/facts.h"
+
+#include <mailfab/analyser.h>
+#include <mailfab/mailfab.h>
+
+typedef struct work_totals {
+  uint64_t wrong; /* tiles that failed --verify */
+  uint64_t edges;
+} work_totals_t;
+
+typedef struct recall {
+  uint64_t boxes;
+  double centres;
+  double whole;
+  double random_centres;
+  double gain;
+} recall_t;
+
+typedef struct snapshot {
+  /* These are fixed for the run. */
+  const mfab_fabric_t *fabric; /* for its links, and the deaths that the engine has yet to notice */
+  mfab_device_info_t device_info;
+  int rank;
+  int ranks;
+  bool survives; /* the death of a rank */
+  bool live;
+  bool verify;
+  bool crops;
+  bool has_truth;
+  uint32_t focus;
+  uint32_t tile_width; /* the grid's side, or the crops' size */
+  uint32_t tile_height;
+  uint64_t most_frames; /* 0 is all */
+  const char *analyser;
+  uint32_t source_count;    /* the home of source i is rank i % ranks */
+  const char *const *names; /* of the sources, without their secrets */
+
+  const source_facts_t *sources;
+  const bool *lost; /* for each rank */
+  int writer;       /* the lowest rank that lives */
+  uint64_t rounds_played;
+  work_totals_t work; /* this rank's */
+  bool interrupted;
+
+  /* These are set at the end. */
+  double seconds;
+  recall_t recall;
+} snapshot_t;
+
+static inline uint32_t snapshot_sources_of(const snapshot_t *site, int rank) {
+  return (site->source_count + (uint32_t)(site->ranks - 1 - rank)) / (uint32_t)site->ranks;
+}
+
+/* For the reader of an output: the writer gives up on it before the other ranks give up on the writer. */
+static inline double snapshot_output_timeout_s(const snapshot_t *site) {
+  return site->device_info.timeout_s / 2;
+}
+
+#endif

@@ -1,0 +1,228 @@
+/* The library's calls: setting a site up, running it, and taking it down. */
+#include "launch/gpu.h"
+#include "launch/site/handover.h"
+#include "launch/site/options.h"
+#include "launch/site/site_state.h"
+#include "launch/site/sources/secret.h"
+
+#include <stdlib.h>
+
+/* Blocks are held by the open rounds, by tiles that are not yet released, and by the upload. */
+enum { LOSSLESS_BLOCKS = MFAB_OPEN_ROUNDS + MFAB_INSIGHT_LAG + 1, MOST_LIVE_BLOCKS = 4096 };
+#define LIVE_POOL_BYTES ((uint64_t)1 << 30)
+
+static uint32_t focus_capacity(const site_t *site) {
+  return (site->options.focus > 0 ? site->options.focus : 1) * MFAB_INSIGHT_LAG;
+}
+
+/* Under overload each waiting tile may hold a block of its own, so a live run keeps more, within a budget. */
+uint32_t site_blocks_for_tiles(const site_t *site, uint64_t bytes) {
+  if (!site->options.live)
+    return LOSSLESS_BLOCKS;
+  uint64_t affordable =
+      LIVE_POOL_BYTES / bytes < MOST_LIVE_BLOCKS ? LIVE_POOL_BYTES / bytes : MOST_LIVE_BLOCKS;
+  uint64_t waiting = (uint64_t)focus_capacity(site) * (uint64_t)site->ranks;
+  return LOSSLESS_BLOCKS + (uint32_t)(waiting < affordable ? waiting : affordable);
+}
+
+mfab_status_t site_locate_tile(const site_t *site, uint32_t source, uint64_t label, mfab_tile_t *tile) {
+  if (source >= site->camera_count)
+    return mfab_fail(MFAB_ERR_PEER, "a tile came from source %u, of %u", source, site->camera_count);
+  const source_facts_t *facts = &site->facts[source];
+  *tile = (mfab_tile_t){.frame = mfab_vision_label_frame(label),
+                        .source = source,
+                        .rect = mfab_vision_label_rect(label, facts->width, facts->height, site->tile_width,
+                                                       site->tile_height)};
+  return MFAB_OK;
+}
+
+void site_fail_later(site_t *site, mfab_status_t status) {
+  first_error_keep(&site->failure, status);
+}
+
+void site_stop_on_error(site_t *site, mfab_status_t status) {
+  site_fail_later(site, status);
+  site->stopping |= status < 0;
+}
+
+/* Only a home knows where a crop lies, and which frame a live source gave to a round. */
+static uint64_t label_tile(void *context, uint32_t source, uint32_t tile, uint64_t round) {
+  site_t *site = context;
+  mfab_rect_t rect = {0};
+  site_stop_on_error(site, mfab_vision_locate(site->vision, source, tile, round, &rect));
+  return mfab_vision_label(site->cameras[source].frame_numbers[round % MFAB_OPEN_ROUNDS], rect);
+}
+
+static mfab_status_t prepare_device(site_t *site) {
+  mfab_status_t status = gpu_use(site->device);
+  if (status >= 0)
+    status = channel_open(site->fabric, &site->channel);
+  if (status >= 0)
+    status = losses_prepare(site);
+  if (status >= 0)
+    status = mfab_stream_create(site->device, MFAB_STREAM_PERIPHERAL, &site->signal_stream);
+  if (status >= 0)
+    status = cameras_prepare(site);
+  if (status >= 0)
+    status = handover_open(site);
+  return status < 0 ? status : worker_open(site, &site->worker);
+}
+
+static mfab_status_t create_rounds(site_t *site) {
+  const mfab_site_options_t *options = &site->options;
+  mfab_producer_t *producers = calloc(site->own_count + 1, sizeof *producers);
+  if (!producers)
+    return mfab_fabric_abort(site->fabric, out_of_host_memory());
+  for (uint32_t own = 0; own < site->own_count; own++) {
+    uint32_t source = site_own_source(site, own);
+    producers[own] = (mfab_producer_t){.id = source, .tiles = site->facts[source].tiles};
+  }
+  mfab_rounds_options_t rounds = {.size = sizeof rounds,
+                                  .producers = producers,
+                                  .producer_count = site->own_count,
+                                  .focus = options->focus,
+                                  .observers = MFAB_VISION_OBSERVERS,
+                                  .observer_weights = options->weights,
+                                  .min_score = MFAB_VISION_MIN_SCORE,
+                                  .cap = options->cap,
+                                  .floor = options->floor,
+                                  .pin = options->pin,
+                                  .ttl = options->ttl,
+                                  .revisit = options->revisit,
+                                  .live = options->live,
+                                  .label = label_tile,
+                                  .label_context = site};
+  mfab_status_t status = mfab_rounds_create(site->fabric, &rounds, &site->rounds);
+  free(producers);
+  return status;
+}
+
+/* A rank that cannot start still joins the others, to tell them of its `refusal`. */
+static mfab_status_t open_fabric(site_t *site, first_error_t *refusal) {
+  mfab_fabric_options_t settings = {.size = sizeof settings};
+  first_error_keep(refusal, mfab_options_read(&settings, sizeof settings, site->options.fabric));
+  site->options.fabric = NULL; /* the caller's, and only for this call */
+  settings.size = sizeof settings;
+  settings.focus_capacity = focus_capacity(site);
+  if (refusal->status < 0)
+    settings.abstain = refusal->text;
+  mfab_status_t status = mfab_fabric_open(&settings, &site->fabric);
+  if (status < 0)
+    return status;
+  site->device = mfab_fabric_device(site->fabric);
+  site->device_info.size = sizeof site->device_info;
+  site->rank = mfab_fabric_rank(site->fabric);
+  site->ranks = mfab_fabric_ranks(site->fabric);
+  return mfab_device_get_info(site->device, &site->device_info);
+}
+
+/* The outputs come last, so that a run that cannot start leaves the old ones as they were. */
+static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
+  first_error_t refusal = {0};
+  first_error_keep(&refusal, site_options_copy(options, &site->options));
+  mfab_status_t status = open_fabric(site, &refusal);
+  if (status >= 0)
+    status = site_options_require_same(&site->options, site->fabric);
+  if (status >= 0)
+    status = cameras_open(site);
+  if (status >= 0)
+    status = mfab_fabric_agree(site->fabric, prepare_device(site));
+  if (status >= 0)
+    status = cameras_share_facts(site);
+  if (status >= 0)
+    status = create_rounds(site);
+  return status < 0 ? status : site_open_outputs(site);
+}
+
+/* An error may quote any of the options, and so a camera's URL that was put in the wrong place. */
+static mfab_status_t without_secrets(mfab_status_t status) {
+  if (status >= 0)
+    return status;
+  char *text = mfab_site_hide_secrets(mfab_last_error());
+  mfab_fail(status, "%s", text ? text : "out of host memory");
+  free(text);
+  return status;
+}
+
+mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **site) {
+  if (!site)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "mfab_site_open needs a place for the site");
+  *site = NULL;
+  site_t *made = calloc(1, sizeof *made);
+  if (!made)
+    return out_of_host_memory();
+  first_error_t error = {0};
+  first_error_keep(&error, set_up(made, options));
+  if (error.status < 0) {
+    (void)mfab_site_close(made); /* the error of the set-up is the one to tell */
+    return without_secrets(first_error_raise(&error));
+  }
+  *site = made;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_site_run(mfab_site_t *site) {
+  if (!site)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "mfab_site_run needs a site");
+  if (site->has_run)
+    return mfab_fail(MFAB_ERR_STATE, "a site runs once; close it, and open another");
+  site->has_run = true;
+  mfab_status_t status = gpu_use(site->device); /* this may be another thread than the open's */
+  status = status < 0 ? mfab_fabric_abort(site->fabric, status) : site_play(site);
+  return without_secrets(status < 0 ? status : site_conclude(site));
+}
+
+void mfab_site_stop(mfab_site_t *site) {
+  if (site)
+    atomic_store(&site->stop_requested, true);
+}
+
+/* A device that fails in any step here fails the fabric's close too, which reports it. */
+mfab_status_t mfab_site_close(mfab_site_t *site) {
+  if (!site)
+    return MFAB_OK;
+  if (site->signal_stream)
+    (void)mfab_stream_finish(site->device, site->signal_stream);
+  worker_close(site->worker);
+  handover_close(site);
+  outputs_close(site->outputs);
+  channel_close(site->channel);
+  for (uint32_t i = 0; site->names && i < site->camera_count; i++)
+    free(site->names[i]);
+  free(site->names);
+  cameras_close(site);
+  if (site->signal_stream)
+    (void)mfab_stream_destroy(site->device, site->signal_stream);
+  mfab_status_t status = site->fabric ? mfab_fabric_close(site->fabric) : MFAB_OK;
+  site_options_free(&site->options);
+  free(site->lost);
+  free(site);
+  return status;
+}
+
+mfab_fabric_t *mfab_site_fabric(mfab_site_t *site) {
+  return site ? site->fabric : NULL;
+}
+
+const char *mfab_site_build_info(void) {
+  return
+#if MAILFAB_HAS_FFMPEG
+      "FFmpeg; "
+#else
+      "no FFmpeg, so only Y4M is read and written, and reports have no pictures; "
+#endif
+#if MAILFAB_HAS_JANSSON
+      "Jansson; "
+#else
+      "no Jansson, so no --summary or --json; "
+#endif
+#if MAILFAB_HAS_CSV
+      "libcsv";
+#else
+      "no libcsv, so no --truth";
+#endif
+}
+
+char *mfab_site_hide_secrets(const char *text) {
+  return message_for_display(text ? text : "");
+}

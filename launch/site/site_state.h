@@ -1,0 +1,135 @@
+/* The engine's state on one rank, and the parts that work on it. */
+#ifndef MAILFAB_SITE_SITE_STATE_H
+#define MAILFAB_SITE_SITE_STATE_H
+
+#include "launch/first_error.h"
+#include "launch/site/outputs/outputs.h"
+#include "launch/site/sources/feed.h"
+#include "launch/site/truth.h"
+
+#include <mailfab/site.h>
+
+#include <stdatomic.h>
+
+/* What the engine keeps of a source, beside the facts that the outputs show. */
+typedef struct camera {
+  bool ended;
+  uint64_t known_frames;                    /* up to the last that had a tile chosen */
+  uint64_t final_frames;                    /* as its home announced them, if it has `ended` elsewhere */
+  uint64_t frame_numbers[MFAB_OPEN_ROUNDS]; /* in the open rounds */
+} camera_t;
+
+typedef struct handover handover_t;
+typedef struct worker worker_t;
+
+typedef struct mfab_site {
+  mfab_site_options_t options; /* see site_options_copy */
+  mfab_fabric_t *fabric;
+  mfab_device_t *device;
+  mfab_device_info_t device_info;
+  int rank;
+  int ranks;
+  int writer;    /* the lowest rank that lives */
+  bool *lost;    /* for each rank */
+  bool survives; /* the death of a rank */
+  channel_t *channel;
+
+  camera_t *cameras;
+  source_facts_t *facts;
+  char **names; /* without their secrets */
+  uint32_t camera_count;
+  uint32_t own_count;   /* the sources whose home is this rank */
+  feed_t *feeds;        /* of those sources */
+  mfab_frame_t *frames; /* of those sources, for each open round */
+  uint32_t tile_width;  /* the grid's side, or the crops' size */
+  uint32_t tile_height;
+  truth_t truth;
+  mfab_vision_t *vision;
+  mfab_rounds_t *rounds;
+  mfab_stream_t signal_stream;
+  handover_t *handover;
+  worker_t *worker;
+
+  outputs_t *outputs; /* give them events through site_outputs */
+  snapshot_t snapshot;
+
+  double seconds;
+  uint64_t rounds_played;
+  atomic_bool stop_requested; /* on this rank */
+  bool interrupted;           /* by a request on any rank */
+  bool has_run;
+  bool concluded;
+  bool stopping;
+  first_error_t failure; /* reported after the summary */
+} site_t;
+
+static inline uint32_t site_own_source(const site_t *site, uint32_t own) {
+  return own * (uint32_t)site->ranks + (uint32_t)site->rank;
+}
+
+static inline mfab_frame_t *site_frames(const site_t *site, uint64_t round) {
+  return site->frames + round % MFAB_OPEN_ROUNDS * site->own_count;
+}
+
+/* The tile that a label names, without its pixels. */
+mfab_status_t site_locate_tile(const site_t *site, uint32_t source, uint64_t label, mfab_tile_t *tile);
+/* The size of a pool whose blocks are held by tiles, when one block from each such pool takes `bytes`. */
+uint32_t site_blocks_for_tiles(const site_t *site, uint64_t bytes);
+
+/* If `status` is an error, the run ends in order, with its summary, and reports the error then. */
+void site_stop_on_error(site_t *site, mfab_status_t status);
+/* The same, but the run goes on to its end. */
+void site_fail_later(site_t *site, mfab_status_t status);
+
+/* events.c */
+
+/* Gives the user one line of warning. Any rank may, from the start of the open. */
+void site_warn(const site_t *site, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Collective, and the last step of set-up. */
+mfab_status_t site_open_outputs(site_t *site);
+/* Renews the snapshot, and returns the outputs for an event. */
+outputs_t *site_outputs(site_t *site);
+/* Collective, once every tile has ended. The writer completes the outputs. Then the ranks agree on the run's
+ * first error. */
+mfab_status_t site_conclude(site_t *site);
+
+/* play.c */
+
+/* Collective. Plays the sources to their end, and waits until every tile has ended. An error here has stopped
+ * the fabric. */
+mfab_status_t site_play(site_t *site);
+
+/* cameras.c */
+
+/* Collective. Opens the sources and the truth. Close them after an error too. */
+mfab_status_t cameras_open(site_t *site);
+/* Makes the vision object and the feeds. */
+mfab_status_t cameras_prepare(site_t *site);
+/* Collective. Gives every rank the facts that the homes have. */
+mfab_status_t cameras_share_facts(site_t *site);
+void cameras_close(site_t *site);
+
+/* losses.c */
+
+mfab_status_t losses_prepare(site_t *site);
+mfab_status_t losses_announce_end(site_t *site, uint32_t source);
+/* Call before each use of the outputs. */
+mfab_status_t losses_notice(site_t *site);
+/* Corrects the frames of lost sources that had ended already. */
+mfab_status_t losses_count_frames(site_t *site);
+
+/* recall.c */
+
+recall_t recall_score(const site_t *site);
+
+/* worker.c */
+
+/* Close it after an error too. */
+mfab_status_t worker_open(site_t *site, worker_t **worker);
+void worker_close(worker_t *worker);
+/* Pops, analyses and releases without waiting. MFAB_OK if it did something, MFAB_QUEUED while simulated work
+ * runs, and MFAB_EMPTY otherwise. */
+mfab_status_t worker_step(worker_t *worker);
+work_totals_t worker_totals(const worker_t *worker);
+
+#endif
