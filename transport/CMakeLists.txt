@@ -2,7 +2,7 @@ mailfab_library(transport
   SOURCES fifo.c
           group/launcher.c group/ulfm.c group/group.c group/membership.c group/collectives.c
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
-          links/mesh.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c
+          links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c
           records/channel.c
           tensors/regions.c tensors/sender.c tensors/receiver.c
   CUDA links/gather_cuda.cu

@@ -2,7 +2,7 @@
  * that it is announced. */
 #include "local/device/memory.h"
 #include "local/error.h"
-#include "transport/links/mesh.h"
+#include "transport/links/windows.h"
 
 static mfab_status_t unmap(mfab_mesh_t *mesh, mfab_link_t *link) {
   void *mapping = link->mapping;
@@ -18,7 +18,7 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
     if (peer == mesh->rank) /* a process cannot open its own handle */
       link->outgoing = link->incoming;
     else if (mfab_link_is_mapped(link))
-      link->outgoing = (unsigned char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes;
+      link->outgoing = mfab_window_at_peer(mesh, link);
     else
       status = mfab_first_error(status, unmap(mesh, link));
   }

@@ -2,7 +2,7 @@
 #include "transport/fifo.h"
 #include "transport/group/group_state.h"
 #include "transport/group/launcher.h"
-#include "transport/links/mesh.h"
+#include "transport/links/windows.h"
 
 #include <stdlib.h>
 

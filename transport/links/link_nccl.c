@@ -7,6 +7,7 @@
  * go upwards, so they cannot wait on each other in a circle. */
 #include "local/error.h"
 #include "transport/links/nccl_state.h"
+#include "transport/links/windows.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,7 @@
 #include "transport/links/mesh.h"
 #include "local/error.h"
+#include "transport/links/windows.h"
 #include "transport/topology/placement.h"
-
-#include <mailfab/detail/lane_end.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,46 +12,17 @@ static const mfab_link_ops_t *const ops_of_kind[] = {[MFAB_LINK_SELF] = &mfab_li
                                                      [MFAB_LINK_NCCL] = &mfab_link_nccl,
                                                      [MFAB_LINK_MPI] = &mfab_link_mpi};
 
-static mfab_range_t next_part(size_t *used, uint64_t bytes) {
-  mfab_range_t part = {*used, (bytes + 255) & ~(uint64_t)255};
-  *used += part.bytes;
-  return part;
-}
-
-static void lay_out_window(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
-  bool has_peers = mesh->size > 1;
-  bool any_gpu = false;
-  for (int rank = 0; rank < mesh->size; rank++)
-    any_gpu |= mesh->topology->ranks[rank].backend == MFAB_BACKEND_CUDA;
-  size_t used = MFAB_PROOF_BYTES;
-  mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, options->lane_bytes);
-  mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, has_peers ? options->lane_bytes : 0);
-  mesh->flows[MFAB_FLOW_TENSORS] = next_part(&used, has_peers ? options->staging_bytes : 0);
-  mesh->kernel_lane =
-      next_part(&used, has_peers && any_gpu ? sizeof(mfab_lane_end_t) + options->lane_bytes : 0);
-  mesh->window_bytes = used;
-}
-
-static mfab_status_t allocate(mfab_mesh_t *mesh) {
-  mfab_device_t *device = mesh->device;
+static mfab_status_t allocate(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
   mesh->links = calloc((size_t)mesh->size, sizeof *mesh->links);
   if (!mesh->links)
     return mfab_fail_memory("the links");
-  mfab_status_t status = mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &mesh->peripheral_stream);
-  if (status < 0 || (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &mesh->focus_stream)) < 0)
-    return status;
-  status = mfab_memory_alloc(device, MFAB_MEMORY_SHAREABLE, mesh->window_bytes * (size_t)mesh->size,
-                             (void **)&mesh->windows);
+  for (int peer = 0; peer < mesh->size; peer++)
+    mesh->links[peer].peer = peer;
+  mfab_status_t status = mfab_stream_create(mesh->device, MFAB_STREAM_PERIPHERAL, &mesh->peripheral_stream);
   if (status < 0)
-    return mfab_fail(status, "%s; lower MAILFAB_STAGING_BYTES or MAILFAB_LANE_BYTES", mfab_last_error());
-  for (int peer = 0; peer < mesh->size; peer++) {
-    mfab_link_t *link = &mesh->links[peer];
-    link->peer = peer;
-    link->incoming = mesh->windows + (size_t)peer * mesh->window_bytes;
-    for (int flow = 0; flow < MFAB_FLOWS; flow++)
-      link->arenas[flow].space = mesh->flows[flow];
-  }
-  return MFAB_OK;
+    return status;
+  status = mfab_stream_create(mesh->device, MFAB_STREAM_FOCUS, &mesh->focus_stream);
+  return status < 0 ? status : mfab_windows_open(mesh, options);
 }
 
 /* NCCL is slow to load, so only a rank that would use it finds out whether it can. */
@@ -110,27 +80,11 @@ mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_to
                         .rank = mfab_group_rank(group),
                         .size = mfab_group_size(group)};
   topology->wanted = options->wanted;
-  lay_out_window(made, options);
-  mfab_status_t status = mfab_group_agree(group, allocate(made), "to allocate its windows");
+  mfab_status_t status = mfab_group_agree(group, allocate(made, options), "to allocate its windows");
   if (status < 0 || (status = mfab_prove_mappings(made)) < 0 || (status = look_for_nccl(made)) < 0 ||
       (status = mfab_require_links(topology)) < 0 || (status = connect_links(made)) < 0)
     return status;
   return mfab_prove_packed_links(made);
-}
-
-mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,
-                                      size_t extra_windows, unsigned char **memory) {
-  /* A kernel lane is for p2p only, and lies last. */
-  size_t stride = mesh->kernel_lane.offset * (1 + extra_windows);
-  size_t links = 0;
-  for (int peer = 0; peer < mesh->size; peer++)
-    links += mesh->links[peer].kind == kind;
-  mfab_status_t status =
-      links > 0 ? mfab_memory_alloc(mesh->device, where, links * stride, (void **)memory) : MFAB_OK;
-  for (int peer = 0; status >= 0 && peer < mesh->size; peer++)
-    if (mesh->links[peer].kind == kind)
-      mesh->links[peer].outgoing = *memory + --links * stride;
-  return status;
 }
 
 mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh) {
@@ -144,13 +98,9 @@ mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh) {
 }
 
 mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh) {
-  mfab_status_t status =
-      mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE, mesh->windows_in_use ? NULL : mesh->windows);
+  mfab_status_t status = mfab_windows_close(mesh);
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->peripheral_stream));
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->focus_stream));
-  for (int peer = 0; mesh->links && peer < mesh->size; peer++)
-    for (int flow = 0; flow < MFAB_FLOWS; flow++)
-      mfab_arena_free(&mesh->links[peer].arenas[flow]);
   free(mesh->links);
   free(mesh);
   return status;

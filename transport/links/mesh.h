@@ -102,10 +102,6 @@ static inline bool mfab_link_is_mapped(const mfab_link_t *link) {
   return link->ops == &mfab_link_mapped;
 }
 
-/* Gives each link of this kind its part of one new allocation. `*memory` stays null if there is none. */
-mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,
-                                      size_t extra_windows, unsigned char **memory);
-
 /* Collective. Each maps or ships a pattern to the peers, and checks theirs. A mapping that fails is marked
  * in the topology, so that all ranks choose again; a packed link that fails is an error. */
 mfab_status_t mfab_prove_mappings(mfab_mesh_t *mesh);

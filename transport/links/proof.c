@@ -3,7 +3,7 @@
 #include "local/device/memory.h"
 #include "local/error.h"
 #include "transport/links/gather.h"
-#include "transport/links/mesh.h"
+#include "transport/links/windows.h"
 #include "transport/topology/placement.h"
 
 #include <stdlib.h>
@@ -53,8 +53,7 @@ static mfab_status_t exchange_shares(mfab_mesh_t *mesh) {
   if (!all)
     return mfab_group_abort(mesh->group, mfab_fail_memory("the peers' windows"));
   mesh->topology->ranks[mesh->rank].shares_memory =
-      mesh->device->ops.share(mesh->device, mesh->windows, mesh->window_bytes * (size_t)mesh->size, &mine) >=
-      0;
+      mesh->device->ops.share(mesh->device, mesh->windows, mfab_windows_bytes(mesh), &mine) >= 0;
   mfab_status_t status = mfab_group_allgather(mesh->group, &mine, sizeof mine, all, "to share its windows");
   for (int peer = 0; peer < mesh->size; peer++)
     mesh->links[peer].share = all[peer];
@@ -67,12 +66,11 @@ static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, scratch_t *scratc
   mfab_status_t status = MFAB_OK;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
-    mfab_range_t windows = {link->share.offset, mesh->window_bytes * (size_t)mesh->size};
+    mfab_range_t windows = {link->share.offset, mfab_windows_bytes(mesh)};
     if (is_candidate(mesh, peer) &&
         mfab_range_holds((mfab_range_t){0, link->share.allocation_bytes}, windows) &&
         (status = mfab_memory_map(mesh->device, &link->share, &link->mapping)) == MFAB_OK)
-      status = write_pattern(mesh, scratch, peer, 0,
-                             (char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes);
+      status = write_pattern(mesh, scratch, peer, 0, mfab_window_at_peer(mesh, link));
   }
   return status;
 }
