@@ -92,9 +92,9 @@ END_TEST
 static const char *const shown_names[][2] = {
     {"rtsp://ann:hunter2@127.0.0.1:554/a", "rtsp://ann:***@127.0.0.1:554/a"},
     {"rtsp://ann:p@s/s:w@127.0.0.1/a", "rtsp://ann:***@127.0.0.1/a"},
-    {"http://127.0.0.1:80/v?user=ann&Password=x1&b=2", "http://127.0.0.1:80/v?user=ann&Password=***&b=2"},
+    {"http://127.0.0.1:80/v?user=ann&Password=x1&b=2", "http://127.0.0.1:80/v?user=***&Password=***&b=***"},
     {"http://127.0.0.1:80/v?pwd=x@1", "http://127.0.0.1:***"},
-    {"http://ann@127.0.0.1:80/a", "http://ann@127.0.0.1:80/a"},
+    {"http://ann@127.0.0.1:80/a", "http://***@127.0.0.1:80/a"},
     {"12:30 key=a@home.mp4", "12:30 key=a@home.mp4"},
 };
 
