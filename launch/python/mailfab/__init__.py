@@ -1,5 +1,6 @@
 """A mailbox fabric for GPUs. Tensors go in and out by DLPack, without a copy."""
 
+from . import _errors, _frameworks, _native
 from ._about import Setting, build_info, launcher_rank, settings
 from ._about import version as _version
 from ._attention import propose_tiles
@@ -36,6 +37,14 @@ from ._telemetry import (
     Telemetry,
 )
 from ._vision import Camera, CameraInfo, Vision
+
+_native.set_hooks(
+    _errors.error_for,
+    ClosedError,
+    _frameworks.choose_stream,
+    _frameworks.ask_for_capsule,
+    _frameworks.view_in,
+)
 
 __version__ = _version()
 

@@ -40,11 +40,11 @@ class Batch(Sequence[Lease]):
         return [Place.of(lease) for lease in self._leases]
 
     def to(self, framework: ModuleType, /) -> list[Any]:
-        """A view of each in torch, cupy, jax.numpy or numpy."""
+        """A view of each lease in torch, cupy, jax.numpy or numpy."""
         return [lease.to(framework) for lease in self._leases]
 
     def stack(self, framework: ModuleType, /, shape: Iterable[int] | None = None) -> Any:
-        """Copies them into one new tensor [n, *shape], such as [n, C, H, W], on the current stream.
+        """Copies the leases into one new tensor [n, *shape], such as [n, C, H, W], on the current stream.
 
         Smaller ones are padded with zeros at their far ends. `shape` defaults to the smallest that fits all.
         With no lease, the result is an empty tensor of uint8.
@@ -62,8 +62,8 @@ class Batch(Sequence[Lease]):
         return own.to(framework)
 
     def stack_into(self, out: TensorLike, *, stream: StreamLike = None) -> None:
-        """The same into the first slots of a dense tensor of the caller's."""
-        self._device._keep(self._stack(out, stream), stream)
+        """As `stack`, into the first slots of a dense tensor of the caller's."""
+        self._device._retain(self._stack(out, stream), stream)
 
     def _stack(self, out: TensorLike, stream: StreamLike) -> _native.Tensor:
         tensor = self._device._import(out, stream, WRITES)
@@ -73,7 +73,7 @@ class Batch(Sequence[Lease]):
     def release(
         self, insight: float | Iterable[float | None] | None = None, *, stream: StreamLike = None
     ) -> bool:
-        """Ends them all as Lease.release does, with one insight or one each."""
+        """Ends every lease as Lease.release does, with one insight or one each."""
         return _native.release_leases(self._leases, one_or_each("insight", insight, len(self)), stream)
 
     def __enter__(self) -> Self:

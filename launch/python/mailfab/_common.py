@@ -19,7 +19,7 @@ _SPIN_S, _YIELD_S, _SLEEP_S = 50e-6, 5e-3, 50e-6
 
 
 class Resource:
-    """Closing one closes everything that was made on it, and ends other threads' waits on them."""
+    """Closing a resource closes everything that was made on it, and ends other threads' waits on them."""
 
     _handle: object
 
@@ -28,7 +28,7 @@ class Resource:
         return _native.is_closed(self._handle)
 
     def close(self) -> None:
-        """Closes it, if it is open."""
+        """Closes the resource, if it is open."""
         _native.close_handle(self._handle)
 
     def __enter__(self) -> Self:
@@ -41,7 +41,7 @@ class Resource:
 
 
 def is_failure(error: BaseException | None) -> bool:
-    """Whether a `with` block that ends by this has left the other ranks waiting."""
+    """Whether a `with` block that ends with `error` has left the other ranks waiting."""
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
     return error is not None and not isinstance(error, GeneratorExit)

@@ -7,16 +7,13 @@ import uuid
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias, get_args
+from typing import Literal, Self, TypeAlias, get_args
 
 from . import _native
 from ._common import ON_HOST, WRITES, Resource, Wait, code_of, require_dense, shape_of
 from ._errors import ArgumentError, BackendError, ClosedError
 from ._frameworks import DTypeLike, StreamLike, TensorLike, choose_stream, dtype_name
 from ._native import Tensor
-
-if TYPE_CHECKING:
-    from ._fabric import Fabric
 
 Backend: TypeAlias = Literal["auto", "cuda", "cpu"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
@@ -59,7 +56,7 @@ class Device(Resource):
     ) -> None:
         self._adopt(_native.device_open(device_options(backend, gpu, timeout)), None)
 
-    def _adopt(self, handle: object, fabric: "Fabric | None") -> Self:
+    def _adopt(self, handle: object, fabric: Resource | None) -> Self:
         self._handle = handle
         self._fabric = fabric
         fields, identity = _native.device_info(handle)
@@ -67,7 +64,7 @@ class Device(Resource):
         self.info = DeviceInfo(uuid=uuid.UUID(bytes=identity), **fields)
         self._in_use: deque[tuple[object, object]] = deque()
         self._spare_events: list[object] = []
-        self._sweeping = threading.Lock()
+        self._reaping = threading.Lock()
         return self
 
     def zeros(self, shape: int | Iterable[int], dtype: DTypeLike = "float32") -> Tensor:
@@ -83,12 +80,12 @@ class Device(Resource):
         if (written.dtype, written.shape) != (read.dtype, read.shape):
             raise ArgumentError(f"cannot copy {read.dtype} {read.shape} to {written.dtype} {written.shape}")
         _native.memory_copy(self._handle, written.address, read.address, read.nbytes, self._address(stream))
-        self._keep((written, read), stream)
+        self._retain((written, read), stream)
 
     def finish(self, *, stream: StreamLike = None) -> None:
         """Waits until the stream's work is done."""
         _native.stream_finish(self._handle, self._address(stream))
-        self._sweep()
+        self._reap()
 
     def _address(self, stream: StreamLike) -> int:
         return 0 if self.info.ordinal < 0 else choose_stream(stream, self.info.ordinal)[0]
@@ -99,16 +96,16 @@ class Device(Resource):
     def _wait(self, timeout: float | None, what: str) -> Wait:
         return Wait(self.info.timeout if timeout is None else timeout, what)
 
-    def _nudge(self) -> None:
+    def _try_progress(self) -> None:
         """What a fabric's mailbox does when it is found full or empty."""
-        self._sweep()
-        _native.fabric_nudge(self._handle)
+        self._reap()
+        _native.fabric_try_progress(self._handle)
 
-    def _keep(self, tensors: object, stream: StreamLike) -> None:
+    def _retain(self, tensors: object, stream: StreamLike) -> None:
         """Keeps the tensors until the work now on the stream is done."""
         if self.info.ordinal < 0:
             return
-        self._sweep()
+        self._reap()
         try:
             event = self._spare_events.pop()
         except IndexError:
@@ -116,29 +113,29 @@ class Device(Resource):
         _native.event_record(event, self._address(stream))
         self._in_use.append((event, tensors))
 
-    def _sweep(self) -> None:
-        if self._in_use and self._sweeping.acquire(blocking=False):
+    def _reap(self) -> None:
+        if self._in_use and self._reaping.acquire(blocking=False):
             try:
                 while self._in_use and _native.event_is_done(self._in_use[0][0]):
                     self._spare_events.append(self._in_use.popleft()[0])
             finally:
-                self._sweeping.release()
+                self._reaping.release()
 
-    def _finish_kept(self) -> None:
+    def _finish_retained(self) -> None:
         with contextlib.suppress(ClosedError, BackendError):  # after which no work runs
             for event, _ in list(self._in_use):
                 _native.event_finish(event)
-            self._sweep()
+            self._reap()
 
     def close(self) -> None:
-        self._finish_kept()
+        self._finish_retained()
         super().close()
 
 
 class Stream:
     """A stream of the GPU's highest priority ("focus") or lowest ("peripheral").
 
-    It lasts while it, or a lease that was used on it, is referred to, and until its device closes.
+    The stream lasts while it, or a lease that was used on it, is referred to, and until its device closes.
     """
 
     def __init__(self, device: Device, kind: Literal["peripheral", "focus"] = "focus") -> None:
@@ -149,7 +146,7 @@ class Stream:
 
     @property
     def address(self) -> int:
-        """Its cudaStream_t, as torch.cuda.ExternalStream takes it."""
+        """The stream's cudaStream_t, as torch.cuda.ExternalStream takes it."""
         return _native.stream_address(self._handle)
 
     def __cuda_stream__(self) -> tuple[int, int]:

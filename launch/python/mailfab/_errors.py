@@ -6,7 +6,7 @@ from . import _native
 
 
 class Error(Exception):
-    """The base of them all."""
+    """The base of mailfab's exceptions."""
 
 
 class ArgumentError(Error, ValueError):

@@ -31,7 +31,7 @@ def note_abort() -> None:
 
 
 @atexit.register
-def _stop_the_others() -> None:
+def _abort_open_fabrics() -> None:
     if os.getpid() != _process or not (_open or _aborted):
         return
     error = getattr(sys, "last_value", None)
@@ -42,5 +42,5 @@ def _stop_the_others() -> None:
     for fabric in _open:
         with contextlib.suppress(Error, ValueError):
             _native.fabric_abort(fabric, cause)
-    if mpi:  # its MPI_Finalize would wait for the other ranks
+    if mpi:  # mpi4py's MPI_Finalize would wait for the other ranks
         importlib.import_module("mpi4py.run").set_abort_status(1)

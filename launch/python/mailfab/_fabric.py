@@ -81,7 +81,7 @@ class Fabric(Resource):
                 "bind_cores": bind_cores,
             }
             _native.fabric_check_options(options)
-        except (ArgumentError, TypeError) as error:  # it still joins, so that the others learn why it fails
+        except (ArgumentError, TypeError) as error:  # the rank still joins, to tell the others why
             options, abstain = {}, str(error)
         opened = _native.fabric_open(options, abstain and _text(abstain), *_fortran_handle(comm))
         self._handle, device, outbox, inbox, focus, self.rank, self.ranks, self.tolerates_loss = opened
@@ -187,7 +187,7 @@ class Fabric(Resource):
             self._handle, rank, address, count - first, self.device._address(stream)
         )
         if sent > 0:
-            self.device._keep(records, stream)
+            self.device._retain(records, stream)
         self.progress()
         return sent
 
@@ -256,7 +256,7 @@ class Fabric(Resource):
     def close(self) -> None:
         """Collective. Ends this rank's leases, and waits for the other ranks to end theirs."""
         try:
-            self.device._finish_kept()
+            self.device._finish_retained()
             super().close()
         finally:
             if self.closed:
@@ -268,7 +268,7 @@ class Fabric(Resource):
         if error is None or not is_failure(error):
             part.close()
             return
-        with contextlib.suppress(Error):  # which would hide the cause
+        with contextlib.suppress(Error):  # a second error would hide the cause
             if self.ranks > 1:
                 self.abort(error)
             part.close()
@@ -298,7 +298,7 @@ class Region:
         return self not in self._fabric._borrowed
 
     def close(self) -> None:
-        """Waits until its tensors have ended, and the peers have unmapped it."""
+        """Waits until the region's tensors have ended, and the peers have unmapped it."""
         if not self.closed:
             _native.fabric_unregister(self._fabric._handle, self._address)
             self._fabric._borrowed.pop(self, None)
@@ -309,5 +309,5 @@ class Region:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if not is_failure(error):  # otherwise it closes with the fabric, and waits for no peer now
+        if not is_failure(error):  # after a failure the region closes with the fabric, without a wait
             self.close()

@@ -91,7 +91,7 @@ class FocusMailbox(Resource):
     def _push(self, offer: Offer) -> int:
         pushed = _native.focus_push(self._handle, offer)
         if pushed < len(offer[0]):
-            self._device._nudge()
+            self._device._try_progress()
         return pushed
 
     def try_push(
@@ -106,7 +106,7 @@ class FocusMailbox(Resource):
         on_end: OnEnd | None = None,
         stream: StreamLike = None,
     ) -> bool:
-        """False if it is refused. Otherwise leave it unchanged until it ends; the mailbox keeps it alive.
+        """False if the tensor is refused. Otherwise the mailbox keeps it; leave it unchanged until it ends.
 
         It is ready after the work now on the stream. It expires after `ttl` ticks of waiting, unless that is
         0. `on_end(tag, outcome, insight)` runs once, within a later call, when no queued work needs it.
@@ -179,7 +179,7 @@ class FocusMailbox(Resource):
     def pop_bulk(
         self, most: int, *, least: int = 1, stream: StreamLike = None, timeout: float | None = None
     ) -> Batch:
-        """Waits until it has `least`."""
+        """Waits for at least `least` tensors."""
         if least > most:
             raise ArgumentError(f"least is {least}, and most only {most}")
         wait = self._device._wait(timeout, "tensors")  # first, so that a bad timeout loses nothing

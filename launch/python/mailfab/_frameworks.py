@@ -25,7 +25,7 @@ def _torch_stream(ordinal: int) -> int:
     try:
         if torch is None or not torch.cuda.is_initialized():
             return 0
-    except AttributeError:  # another thread is still importing it
+    except AttributeError:  # another thread is still importing PyTorch
         return 0
     _native.follow_pytorch(torch.Tensor)
     # The public call takes ten times as long as the one that compilers use.
@@ -67,7 +67,7 @@ def choose_stream(stream: StreamLike, ordinal: int) -> tuple[int, object]:
 def ask_for_capsule(tensor: Any, stream: int | None) -> object:
     try:
         return tensor.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
-    except TypeError:  # it is older than DLPack 1.0
+    except TypeError:  # the framework is older than DLPack 1.0
         return tensor.__dlpack__(stream=stream)
 
 

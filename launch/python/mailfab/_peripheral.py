@@ -79,7 +79,7 @@ class PeripheralMailbox(Resource):
     def _push(self, address: int, size: int, count: int, stream: StreamLike) -> int:
         pushed = _native.peripheral_push(self._handle, address, size, count, 0, self._device._address(stream))
         if pushed < count:
-            self._device._nudge()
+            self._device._try_progress()
         return pushed
 
     def try_push(self, payload: TensorLike, *, stream: StreamLike = None) -> bool:
@@ -145,7 +145,7 @@ class Subscription(Resource):
         request = (self._handle, out.address, most, 0, self._device._address(stream))
         if (popped := _native.subscription_pop(*request)) or self._device._fabric is None:
             return popped
-        self._device._nudge()
+        self._device._try_progress()
         return _native.subscription_pop(*request)
 
     def try_pop(self, *, stream: StreamLike = None) -> bytes | None:
@@ -163,7 +163,7 @@ class Subscription(Resource):
         return self._pop(*self._room(out, stream), stream)
 
     def pop_bulk(self, out: TensorLike, *, stream: StreamLike = None, timeout: float | None = None) -> int:
-        """Waits for at least one."""
+        """Waits for at least one record."""
         tensor, most = self._room(out, stream)
         return self._device._wait(timeout, "a record").until(lambda: self._pop(tensor, most, stream) or None)
 

@@ -31,7 +31,7 @@ class Pool(Resource):
         request = (self._handle, self.block_bytes, shape_of(shape), dtype_name(dtype), stream)
         if (block := _native.pool_acquire(*request)) is not None:
             return block
-        self._device._nudge()
+        self._device._try_progress()
         return _native.pool_acquire(*request)
 
     def acquire(

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from . import _native
 from ._batch import Batch
@@ -18,12 +18,26 @@ from ._frameworks import StreamLike, TensorLike
 from ._offer import Ints, OnEnd, offer_of
 from ._peripheral import PeripheralMailbox
 
-if TYPE_CHECKING:
-    from ._vision import Vision
-
 _SCORES_A_SIGNAL = 28
 _SIGNAL = struct.Struct(f"=IIIHBB{_SCORES_A_SIGNAL}f")  # mfab_signal_t
 _EVERY_LEASE = 2**32 - 1
+
+
+class _Tiled(Protocol):
+    @property
+    def tiles(self) -> int: ...
+
+
+class _Scorer(Protocol):
+    """What the rounds read from a Vision."""
+
+    @property
+    def cameras(self) -> Mapping[int, _Tiled]: ...
+    @property
+    def weights(self) -> Mapping[str, float]: ...
+    @property
+    def min_score(self) -> float: ...
+    def label(self, producer: int, tile: int, round: int, /) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -56,7 +70,7 @@ class Rounds(Resource):
     def __init__(
         self,
         fabric: Fabric,
-        producers: "Mapping[int, int] | Vision",
+        producers: Mapping[int, int] | _Scorer,
         focus: int,
         *,
         weights: Sequence[float] | None = None,
@@ -103,7 +117,7 @@ class Rounds(Resource):
     @property
     def signals(self) -> PeripheralMailbox:
         """Where this rank's own kernels or code push mfab_signal_t records."""
-        if self._signals is None:  # rounds that are never asked for it do not watch it
+        if self._signals is None:  # the rounds poll this mailbox only once it has been asked for
             mailbox = PeripheralMailbox.__new__(PeripheralMailbox)
             self._signals = mailbox._adopt(
                 self._fabric.device, _native.rounds_signals(self._handle), _SIGNAL.size
@@ -169,7 +183,7 @@ class Rounds(Resource):
         return Decision(number, flags, choices, outgoing, tuple(c for c in choices if c.rank == rank))
 
     def decide(self) -> Decision:
-        """Waits for it, up to the fabric's deadline."""
+        """Waits for the next decision, up to the fabric's deadline."""
         return Wait(math.inf, "a decision").until(self.try_decide)
 
     def hand_over(
@@ -198,7 +212,7 @@ class Rounds(Resource):
         return _native.rounds_try_settle(self._handle)
 
     def settle(self) -> None:
-        """Waits for that, up to the fabric's deadline. Nothing pops this rank's tiles meanwhile."""
+        """Waits until every tile has ended, up to the deadline. Nothing pops this rank's tiles meanwhile."""
         Wait(math.inf, "the tiles to end").until(lambda: self.try_settle() or None)
 
     def stats(self) -> RoundsStats:

@@ -101,7 +101,7 @@ class Vision(Resource):
     ) -> int:
         """Scores a frame, or None, for each camera in order, and returns the number of signals.
 
-        They count for the open round of `into`, or go to a mailbox as those of `round`. The frames of the
+        The signals count for the open round of `into`, or go to a mailbox as those of `round`. Frames of the
         last four rounds are kept; leave one unchanged until its tiles are cut. Use one stream for all calls.
         """
         signals = into.signals if isinstance(into, Rounds) else into
@@ -128,7 +128,7 @@ class Vision(Resource):
         records = _native.vision_observe(
             self._handle, listed, round, signals._handle, self._device._address(stream)
         )
-        self._device._keep(seen, stream)
+        self._device._retain(seen, stream)
         self._kept = {at: kept for at, kept in self._kept.items() if 0 < round - at < _KEPT_ROUNDS} | {
             round: seen
         }
@@ -152,13 +152,13 @@ class Vision(Resource):
         return self._locate(producer, tile, round)[0]
 
     def label(self, producer: int, tile: int, round: int) -> int:
-        """The same as a label for the rounds, from which Place.of reads it on any rank."""
+        """The tile's place as a label for the rounds, from which Place.of reads it on any rank."""
         return self._locate(producer, tile, round)[1]
 
     def cut(self, tiles: Decision | Iterable[Place], *, stream: StreamLike = None) -> list[Tensor]:
         """Cuts a decision's `outgoing`, or any places of the kept frames, into uint8 RGB [3, h, w].
 
-        They lie in pools of its own, which grow only until they hold the tiles that are out at once.
+        The tiles lie in this object's pools, which grow only until they hold all that are out at once.
         """
         if isinstance(tiles, Decision):
             tiles = [self.locate(choice.producer, choice.tile, tiles.round) for choice in tiles.outgoing]
@@ -186,7 +186,7 @@ class Vision(Resource):
         _native.vision_cut(
             self._handle, [frame.fields for frame in frames], cuts, self._device._address(stream)
         )
-        self._device._keep(frames, stream)
+        self._device._retain(frames, stream)
         return [
             _native.block_part(block, offset, (3, place.height, place.width), "uint8")
             for place, offset in zip(places, offsets, strict=True)
@@ -217,7 +217,7 @@ class Vision(Resource):
 
     def close(self) -> None:
         if not self.closed:
-            self._device._finish_kept()
+            self._device._finish_retained()
         super().close()
         self._kept.clear()
         self._pools.clear()  # each closes once its tiles have ended

@@ -12,7 +12,7 @@ static bool describe_all(PyObject *leases, stream_t stream, mfab_tensor_t *tenso
     if (!PyArg_Parse(PyTuple_GetItem(leases, i), "O!", lease_type, &lease) ||
         (!lease->on_loan && !tensor_prepare(lease)))
       return false;
-    if (lease->home->device != device)
+    if (lease->parent->device != device)
       return REFUSE("the leases are on different devices");
     if (!tensor_use(lease, stream, false))
       return false;
@@ -41,7 +41,7 @@ NATIVE(batch_stack) {
            mfab_batch_stack(device->pointer, tensors, count, &batch->lease.item.tensor, stream.handle));
   free(tensors);
   stream_drop(stream);
-  return settled_none(done);
+  return end_with_none(done);
 }
 
 PyMethodDef batch_functions[] = {EXPORT(batch_stack), {0}};

@@ -1,6 +1,6 @@
 #include "call.h"
-#include "anchor.h"
-#include "parcel.h"
+#include "keepalive.h"
+#include "request.h"
 
 #include <time.h>
 
@@ -28,7 +28,7 @@ static bool is_open_for(const call_t *call) {
   return raise_closed(node->kind->name);
 }
 
-/* The library asks this now and then in a wait. It leaves the exception that ends the wait set. */
+/* The library polls this hook during a wait. The exception that ends the wait stays set. */
 static bool is_interrupted(void *context) {
   call_t *call = context;
   PyEval_RestoreThread(call->thread);
@@ -40,16 +40,16 @@ static bool is_interrupted(void *context) {
   return interrupted;
 }
 
-static bool pass_gate(const call_t *call, node_t *gate) {
+static bool take_lock(const call_t *call, node_t *lock) {
   unsigned long thread = PyThread_get_thread_ident();
-  if (gate->mpi_thread && gate->mpi_thread != thread)
+  if (lock->mpi_thread && lock->mpi_thread != thread)
     return RAISE(MFAB_ERR_STATE, "MPI's thread level lets only the thread that opened the fabric call it");
-  if (gate->holder == thread)
-    return RAISE(MFAB_ERR_STATE, "a labeller cannot call the %s", call->node->kind->name);
-  while (gate->holder)
+  if (lock->lock_owner == thread)
+    return RAISE(MFAB_ERR_STATE, "a label_callback cannot call the %s", call->node->kind->name);
+  while (lock->lock_owner)
     if (!call_yield() || !is_open_for(call))
       return false;
-  gate->holder = thread;
+  lock->lock_owner = thread;
   return true;
 }
 
@@ -63,7 +63,7 @@ bool call_begin(call_t *call, node_t *node, int flags) {
   *call = (call_t){.node = node, .flags = flags, .outer = current};
   if (in_signal_handler) /* the wait that it broke into may hold the library's locks */
     return RAISE(MFAB_ERR_STATE, "a signal handler cannot call mailfab during this wait; raise instead");
-  if (!is_open_for(call) || (node && node->gate && !pass_gate(call, node->gate)))
+  if (!is_open_for(call) || (node && node->lock && !take_lock(call, node->lock)))
     return false;
   if (node)
     node->calls++;
@@ -82,28 +82,28 @@ bool call_end(call_t *call, mfab_status_t status) {
     PyEval_RestoreThread(call->thread);
   }
   bool raised = PyErr_Occurred();
-  if (node && raised && status >= 0 && node->gate && node->gate == node->fabric && node->fabric->pointer)
-    (void)mfab_fabric_abort(node->fabric->pointer, mfab_fail(MFAB_ERR_STATE, "its labeller raised"));
-  if (node && node->gate)
-    node->gate->holder = 0;
+  if (node && raised && status >= 0 && node->lock && node->lock == node->fabric && node->fabric->pointer)
+    (void)mfab_fabric_abort(node->fabric->pointer, mfab_fail(MFAB_ERR_STATE, "its label_callback raised"));
+  if (node && node->lock)
+    node->lock->lock_owner = 0;
   if (node)
     node->calls--;
   return !raised && (status >= 0 || raise_status(status));
 }
 
-void call_settle(void) {
+void run_deferred(void) {
   if (current || settling)
     return;
   settling = true;
   do
-    parcels_settle();
-  while (anchors_settle());
+    requests_complete();
+  while (keepalives_release_dropped());
   settling = false;
 }
 
-PyObject *settled(PyObject *result) {
-  set_aside_t error = result ? (set_aside_t){0} : set_error_aside();
-  call_settle();
+PyObject *end_with(PyObject *result) {
+  saved_error_t error = result ? (saved_error_t){0} : save_error();
+  run_deferred();
   if (!result)
     restore_error(error);
   return result;

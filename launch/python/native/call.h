@@ -1,4 +1,4 @@
-/* A call into the library. It keeps its node open, takes its turn where one thread at a time may call, and
+/* A call into the library. A call keeps its node open, takes a lock where one thread at a time may call, and
  * for a wait lets go of the GIL and listens for Ctrl-C. */
 #ifndef MFAB_PYTHON_CALL_H
 #define MFAB_PYTHON_CALL_H
@@ -31,19 +31,19 @@ bool call_end(call_t *call, mfab_status_t status);
     call_begin(&call_, node, flags) && call_end(&call_, function);                                           \
   })
 
-/* This thread is in a labeller or a signal handler, within the library. */
+/* Whether this thread is in a label callback or a signal handler, within the library. */
 bool call_is_nested(void);
 /* Lets other threads run for a moment. False after Ctrl-C. */
 bool call_yield(void);
 
 /* Runs what had to wait for the GIL, or for the library to return: owners' callbacks and dropped references.
  * That is any Python code, so it comes last. No exception may be set. */
-void call_settle(void);
-/* Settles, and passes a function's result or exception on. */
-PyObject *settled(PyObject *result);
+void run_deferred(void);
+/* Runs the deferred work, and passes a function's result or exception on. */
+PyObject *end_with(PyObject *result);
 
-static inline PyObject *settled_none(bool done) {
-  return settled(done ? Py_NewRef(Py_None) : NULL);
+static inline PyObject *end_with_none(bool done) {
+  return end_with(done ? Py_NewRef(Py_None) : NULL);
 }
 
 #endif

@@ -11,7 +11,7 @@ static mfab_status_t destroy(node_t *node) {
   return status < 0 ? status : closed;
 }
 
-const kind_t device_kind = {"device", destroy, .turn = TURN_FIRST};
+const kind_t device_kind = {"device", destroy, .close_phase = CLOSE_FIRST};
 
 PyObject *device_wrap(mfab_device_t *device, node_t *fabric) {
   mfab_device_info_t info = {.size = sizeof info};
@@ -83,15 +83,16 @@ NATIVE(device_zeros) {
       !tensor_read_shape(shape, dtype, &dense))
     return NULL;
   uint64_t bytes = tensor_bytes(&dense);
-  anchor_t *anchor = anchor_new();
+  keepalive_t *keepalive = keepalive_new();
   tensor_t *tensor = NULL;
-  if (anchor && CALL(device, CALL_WAITS,
-                     bytes > 0 ? allocate_held(device->pointer, bytes, &dense.data, &anchor->hold) : MFAB_OK))
+  if (keepalive &&
+      CALL(device, CALL_WAITS,
+           bytes > 0 ? allocate_held(device->pointer, bytes, &dense.data, &keepalive->hold) : MFAB_OK))
     tensor = tensor_new(tensor_type, device, &dense, NULL);
   if (tensor)
-    tensor->anchor = anchor_share(anchor);
-  anchor_drop_now(anchor);
-  return settled((PyObject *)tensor);
+    tensor->keepalive = keepalive_share(keepalive);
+  keepalive_drop_now(keepalive);
+  return end_with((PyObject *)tensor);
 }
 
 NATIVE(memory_copy) {
@@ -100,9 +101,9 @@ NATIVE(memory_copy) {
   void *from;
   uint64_t bytes;
   mfab_stream_t stream;
-  return settled_none(PyArg_ParseTuple(arguments, "O&O&O&O&O&", to_device, &device, to_address, &to,
-                                       to_address, &from, to_u64, &bytes, to_address, &stream) &&
-                      CALL(device, CALL_WAITS, mfab_memory_copy(device->pointer, to, from, bytes, stream)));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&O&O&O&O&", to_device, &device, to_address, &to,
+                                        to_address, &from, to_u64, &bytes, to_address, &stream) &&
+                       CALL(device, CALL_WAITS, mfab_memory_copy(device->pointer, to, from, bytes, stream)));
 }
 
 PyMethodDef device_functions[] = {

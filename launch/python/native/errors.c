@@ -3,15 +3,6 @@
 
 #include <inttypes.h>
 
-PyObject *package_function(PyObject **cached, const char *module, const char *name) {
-  PyObject *imported = *cached ? NULL : PyImport_ImportModule(module);
-  if (imported) {
-    *cached = PyObject_GetAttrString(imported, name);
-    Py_DECREF(imported);
-  }
-  return *cached;
-}
-
 PyObject *text_of(const char *text) {
   return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
@@ -24,19 +15,14 @@ static PyObject *raise_made(PyObject *error) {
 }
 
 PyObject *raise_status(mfab_status_t status) {
-  static PyObject *error_for;
   PyObject *cause = text_of(mfab_last_error());
-  bool ready = cause && package_function(&error_for, "mailfab._errors", "error_for");
-  raise_made(ready ? PyObject_CallFunction(error_for, "iO", status, cause) : NULL);
+  raise_made(cause ? PyObject_CallFunction(hooks.error_for, "iO", status, cause) : NULL);
   Py_XDECREF(cause);
   return NULL;
 }
 
 PyObject *raise_closed(const char *what) {
-  static PyObject *closed;
-  if (package_function(&closed, "mailfab._errors", "ClosedError"))
-    PyErr_Format(closed, "the %s is closed", what);
-  return NULL;
+  return PyErr_Format(hooks.closed_error, "the %s is closed", what);
 }
 
 void report_unraisable(PyObject *where) {

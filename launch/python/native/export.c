@@ -7,19 +7,19 @@ typedef struct export {
     dl_managed_t managed;
     dl_old_managed_t old_managed;
   };
-  anchor_t *memory;
-  anchor_t *loan; /* so that a loan does not end merely because only its views are left */
-  unsigned uses;
+  keepalive_t *memory;
+  keepalive_t *loan; /* so that a loan does not end merely because only its views are left */
+  unsigned references;
   int64_t shape[MFAB_MAX_DIMS];
   int64_t strides[MFAB_MAX_DIMS];
 }
 export_t;
 
 static void drop_export(export_t *export) {
-  if (__atomic_sub_fetch(&export->uses, 1, __ATOMIC_ACQ_REL) > 0)
+  if (__atomic_sub_fetch(&export->references, 1, __ATOMIC_ACQ_REL) > 0)
     return;
-  anchor_drop(export->memory);
-  anchor_drop(export->loan);
+  keepalive_drop(export->memory);
+  keepalive_drop(export->loan);
   free(export);
 }
 
@@ -36,28 +36,28 @@ static int device_type_of(const tensor_t *tensor) {
 }
 
 static int device_id_of(const tensor_t *tensor) {
-  return tensor->on_host ? 0 : tensor->home->device->ordinal;
+  return tensor->on_host ? 0 : tensor->parent->device->ordinal;
 }
 
 static export_t *make_export(tensor_t *tensor, bool versioned) {
   if (!tensor_prepare(tensor))
     return NULL;
-  bool read_only = tensor->anchor && tensor->anchor->read_only;
+  bool read_only = tensor->keepalive && tensor->keepalive->read_only;
   if (read_only && !versioned)
     return (export_t *)PyErr_Format(PyExc_BufferError, "a read-only tensor needs DLPack 1.0 or later");
   export_t *export = malloc(sizeof *export);
   if (!export)
     return (export_t *)PyErr_NoMemory();
-  export->uses = 1;
+  export->references = 1;
   export->loan = NULL;
   if (tensor->on_loan || tensor->base) {
-    if (!(export->loan = anchor_new())) {
+    if (!(export->loan = keepalive_new())) {
       free(export);
       return NULL;
     }
     export->loan->object = Py_NewRef((PyObject *)tensor);
   }
-  export->memory = anchor_share(tensor->anchor);
+  export->memory = keepalive_share(tensor->keepalive);
   const mfab_tensor_t *described = &tensor->lease.item.tensor;
   memcpy(export->shape, described->shape, sizeof export->shape);
   memcpy(export->strides, described->strides, sizeof export->strides);
@@ -79,7 +79,7 @@ static export_t *make_export(tensor_t *tensor, bool versioned) {
 static void drop_unused_capsule(PyObject *capsule) {
   if (!PyCapsule_IsValid(capsule, DL_CAPSULE) && !PyCapsule_IsValid(capsule, DL_OLD_CAPSULE))
     return;
-  set_aside_t error = set_error_aside();
+  saved_error_t error = save_error();
   drop_export(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
   restore_error(error);
 }
@@ -95,7 +95,7 @@ static bool order_for_consumer(tensor_t *tensor, PyObject *given) {
   if (number == DL_DEFAULT_STREAM)
     return tensor_use(tensor, (stream_t){0}, false);
   stream_t stream;
-  bool ordered = stream_choose(tensor->home, given, &stream) && tensor_use(tensor, stream, false);
+  bool ordered = stream_choose(tensor->parent, given, &stream) && tensor_use(tensor, stream, false);
   stream_drop(stream);
   return ordered;
 }
@@ -138,7 +138,7 @@ PyObject *tensor_dlpack_device(PyObject *self, PyObject *Py_UNUSED(unused)) {
   return Py_BuildValue("ii", device_type_of((tensor_t *)self), device_id_of((tensor_t *)self));
 }
 
-static PyObject *give_by_exchange(tensor_t *tensor, const dl_exchange_t *exchange) {
+static PyObject *export_by_exchange(tensor_t *tensor, const dl_exchange_t *exchange) {
   stream_t stream = {0};
   void *view = NULL;
   if (!tensor_prepare(tensor) ||
@@ -148,19 +148,19 @@ static PyObject *give_by_exchange(tensor_t *tensor, const dl_exchange_t *exchang
   export_t *export = make_export(tensor, true);
   if (!export)
     return NULL;
-  export->uses++; /* a framework that fails may or may not have called the deleter */
+  export->references++; /* a framework that fails may or may not have called the deleter */
   if (exchange->to_object(&export->managed, &view) == 0) {
     drop_export(export);
     return view;
   }
-  set_aside_t error = set_error_aside();
-  export->uses = 1;
+  saved_error_t error = save_error();
+  export->references = 1;
   drop_export(export);
   restore_error(error);
   return NULL;
 }
 
-static bool runs_backwards(const mfab_tensor_t *tensor) {
+static bool has_negative_stride(const mfab_tensor_t *tensor) {
   bool backwards = false;
   for (uint32_t dim = 0; dim < tensor->ndim; dim++)
     backwards |= tensor->strides[dim] < 0;
@@ -170,7 +170,6 @@ static bool runs_backwards(const mfab_tensor_t *tensor) {
 /* torch.from_dlpack takes several microseconds, and its table of C functions less than one. The first view on
  * a device goes the long way, which makes the framework start that device and shows the type of its views. */
 PyObject *tensor_to(PyObject *self, PyObject *framework) {
-  static PyObject *view_in;
   static struct {
     PyObject *framework;
     const dl_exchange_t *exchange;
@@ -178,11 +177,10 @@ PyObject *tensor_to(PyObject *self, PyObject *framework) {
   } last;
   tensor_t *tensor = (tensor_t *)self;
   int ordinal = tensor->on_host ? -1 : device_id_of(tensor);
-  if (framework == last.framework && ordinal == last.ordinal && !runs_backwards(&tensor->lease.item.tensor))
-    return give_by_exchange(tensor, last.exchange);
-  if (!package_function(&view_in, "mailfab._frameworks", "view_in"))
-    return NULL;
-  PyObject *view = PyObject_CallFunctionObjArgs(view_in, framework, self, NULL);
+  if (framework == last.framework && ordinal == last.ordinal &&
+      !has_negative_stride(&tensor->lease.item.tensor))
+    return export_by_exchange(tensor, last.exchange);
+  PyObject *view = PyObject_CallFunctionObjArgs(hooks.view_in, framework, self, NULL);
   const dl_exchange_t *exchange = view ? exchange_of((PyObject *)Py_TYPE(view)) : NULL;
   if (exchange) {
     PyObject *replaced = last.framework;

@@ -2,7 +2,7 @@
 #include "fabric.h"
 #include "call.h"
 #include "fields.h"
-#include "parcel.h"
+#include "request.h"
 
 #include <mailfab/mpi.h>
 
@@ -33,12 +33,12 @@ static bool read_options(PyObject *given, mfab_fabric_options_t *options) {
   return fields_from_dict(fields, given, options);
 }
 
-/* Only for its errors, so that a rank with a bad option can abstain. */
+/* Only validates the options, so that a rank with a bad option can abstain. */
 NATIVE(fabric_check_options) {
   mfab_fabric_options_t options;
   PyObject *given;
-  return settled_none(PyArg_ParseTuple(arguments, "O!", &PyDict_Type, &given) &&
-                      read_options(given, &options));
+  return end_with_none(PyArg_ParseTuple(arguments, "O!", &PyDict_Type, &given) &&
+                       read_options(given, &options));
 }
 
 /* `comm` is NULL, or mpi4py's Fortran handle. */
@@ -93,21 +93,23 @@ NATIVE(fabric_open) {
 
 NATIVE(fabric_progress) {
   node_t *fabric;
-  call_settle();
-  return settled_none(PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) &&
-                      CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer)));
+  run_deferred();
+  return end_with_none(PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) &&
+                       CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer)));
 }
 
-bool fabric_nudge_from(node_t *node) {
+bool fabric_try_progress_from(node_t *node) {
   node_t *fabric = node->fabric;
-  if (!fabric || fabric->holder || (fabric->mpi_thread && fabric->mpi_thread != PyThread_get_thread_ident()))
+  if (!fabric || fabric->lock_owner ||
+      (fabric->mpi_thread && fabric->mpi_thread != PyThread_get_thread_ident()))
     return true;
   return CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer));
 }
 
-NATIVE(fabric_nudge) {
+NATIVE(fabric_try_progress) {
   node_t *device;
-  return settled_none(PyArg_ParseTuple(arguments, "O&", to_device, &device) && fabric_nudge_from(device));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&", to_device, &device) &&
+                       fabric_try_progress_from(device));
 }
 
 static mfab_status_t send_items(const node_t *fabric, int rank, const mfab_item_t *items, uint32_t count,
@@ -122,7 +124,7 @@ NATIVE(fabric_send) {
   PyObject *offer;
   if (!PyArg_ParseTuple(arguments, "O&iO!", to_device, &device, &rank, &PyTuple_Type, &offer))
     return NULL;
-  return parcels_deliver(device->fabric, device, rank, offer, send_items);
+  return requests_deliver(device->fabric, device, rank, offer, send_items);
 }
 
 NATIVE(fabric_send_records) {
@@ -136,22 +138,22 @@ NATIVE(fabric_send_records) {
                                to_u64, &count, to_address, &stream) &&
               CALL(fabric, CALL_WAITS,
                    mfab_fabric_try_send_records(fabric->pointer, rank, records, count, &sent, stream));
-  return settled(done ? PyLong_FromUnsignedLongLong(sent) : NULL);
+  return end_with(done ? PyLong_FromUnsignedLongLong(sent) : NULL);
 }
 
 NATIVE(fabric_flush) {
   node_t *fabric;
   mfab_stream_t stream;
-  call_settle();
-  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_fabric, &fabric, to_address, &stream) &&
-                      CALL(fabric, CALL_WAITS, mfab_fabric_flush(fabric->pointer, stream)));
+  run_deferred();
+  return end_with_none(PyArg_ParseTuple(arguments, "O&O&", to_fabric, &fabric, to_address, &stream) &&
+                       CALL(fabric, CALL_WAITS, mfab_fabric_flush(fabric->pointer, stream)));
 }
 
 NATIVE(fabric_register) {
   node_t *fabric;
   void *memory;
   uint64_t bytes;
-  return settled_none(
+  return end_with_none(
       PyArg_ParseTuple(arguments, "O&O&O&", to_fabric, &fabric, to_address, &memory, to_u64, &bytes) &&
       CALL(fabric, CALL_WAITS, mfab_fabric_register(fabric->pointer, memory, bytes)));
 }
@@ -159,8 +161,8 @@ NATIVE(fabric_register) {
 NATIVE(fabric_unregister) {
   node_t *fabric;
   void *memory;
-  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_fabric, &fabric, to_address, &memory) &&
-                      CALL(fabric, CALL_WAITS, mfab_fabric_unregister(fabric->pointer, memory)));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&O&", to_fabric, &fabric, to_address, &memory) &&
+                       CALL(fabric, CALL_WAITS, mfab_fabric_unregister(fabric->pointer, memory)));
 }
 
 NATIVE(fabric_attach_lane) {
@@ -185,19 +187,19 @@ NATIVE(fabric_allgather) {
   char *to = all ? PyBytes_AsString(all) : NULL;
   if (to && !CALL(fabric, CALL_WAITS, mfab_fabric_allgather(fabric->pointer, mine, (size_t)bytes, to)))
     Py_CLEAR(all);
-  return settled(all);
+  return end_with(all);
 }
 
 NATIVE(fabric_agree) {
   node_t *fabric;
   const char *cause;
-  return settled_none(
+  return end_with_none(
       PyArg_ParseTuple(arguments, "O&z", to_fabric, &fabric, &cause) &&
       CALL(fabric, CALL_WAITS,
            mfab_fabric_agree(fabric->pointer, cause ? mfab_fail(MFAB_ERR_PEER, "%s", cause) : MFAB_OK)));
 }
 
-/* Another thread's wait on the fabric ends, as it would for a close, so that this one gets its turn. */
+/* Another thread's wait on the fabric ends, as it would for a close, so that the abort gets the lock. */
 NATIVE(fabric_abort) {
   node_t *fabric;
   const char *cause;
@@ -209,13 +211,13 @@ NATIVE(fabric_abort) {
   fabric->closer = PyThread_get_thread_ident();
   bool begun = call_begin(&call, fabric, CALL_CLOSES);
   fabric->closer = 0;
-  if (begun) /* it returns the error that it was given */
+  if (begun) /* mfab_fabric_abort returns the error that it was given */
     (void)mfab_fabric_abort(fabric->pointer, mfab_fail(MFAB_ERR_PEER, "%s", cause));
-  return settled_none(begun && call_end(&call, MFAB_OK));
+  return end_with_none(begun && call_end(&call, MFAB_OK));
 }
 
 PyMethodDef fabric_functions[] = {EXPORT(fabric_check_options), EXPORT(fabric_open),
-                                  EXPORT(fabric_progress),      EXPORT(fabric_nudge),
+                                  EXPORT(fabric_progress),      EXPORT(fabric_try_progress),
                                   EXPORT(fabric_send),          EXPORT(fabric_send_records),
                                   EXPORT(fabric_flush),         EXPORT(fabric_register),
                                   EXPORT(fabric_unregister),    EXPORT(fabric_attach_lane),

@@ -9,6 +9,6 @@ PyObject *device_wrap(mfab_device_t *device, node_t *fabric);
 
 /* For a thread that finds a mailbox full or empty: makes progress if `node` is part of a fabric, unless
  * another thread is making it, or alone may. */
-bool fabric_nudge_from(node_t *node);
+bool fabric_try_progress_from(node_t *node);
 
 #endif

@@ -2,7 +2,7 @@
 #include "call.h"
 #include "fabric.h"
 #include "fields.h"
-#include "parcel.h"
+#include "request.h"
 #include "tensor.h"
 
 enum { LEASES_A_POP = 64 };
@@ -14,9 +14,9 @@ static mfab_status_t destroy(node_t *node) {
   return status;
 }
 
-const kind_t focus_kind = {"focus mailbox", destroy, .turn = TURN_FIRST};
+const kind_t focus_kind = {"focus mailbox", destroy, .close_phase = CLOSE_FIRST};
 
-static int pace_of(const node_t *focus) {
+static int call_flags_of(const node_t *focus) {
   return focus->on_gpu ? CALL_WAITS : CALL_QUICK;
 }
 
@@ -55,13 +55,13 @@ NATIVE(focus_push) {
   PyObject *offer;
   if (!PyArg_ParseTuple(arguments, "O&O!", to_focus, &focus, &PyTuple_Type, &offer))
     return NULL;
-  return parcels_deliver(focus, focus->device, 0, offer, push);
+  return requests_deliver(focus, focus->device, 0, offer, push);
 }
 
 /* Each lease is on the mailbox's list before any Python code can run. */
 static bool pop_into(node_t *focus, uint32_t most, stream_t stream, PyObject *list, uint32_t *popped) {
   mfab_lease_t leases[LEASES_A_POP];
-  if (!CALL(focus, pace_of(focus),
+  if (!CALL(focus, call_flags_of(focus),
             mfab_ftm_try_pop_bulk(focus->pointer, leases, most, popped, stream.handle)))
     return false;
   for (uint32_t i = 0; i < *popped; i++) {
@@ -95,25 +95,25 @@ NATIVE(focus_pop) {
   PyObject *list = PyList_New(0);
   bool done = list && pop_all(focus, most, stream, list);
   if (done && PyList_Size(list) == 0 && focus->fabric)
-    done = fabric_nudge_from(focus) && pop_all(focus, most, stream, list);
+    done = fabric_try_progress_from(focus) && pop_all(focus, most, stream, list);
   if (!done)
     Py_CLEAR(list);
   stream_drop(stream);
-  return settled(list);
+  return end_with(list);
 }
 
 NATIVE(focus_tick) {
   node_t *focus;
   uint32_t ticks;
-  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_focus, &focus, to_u32, &ticks) &&
-                      CALL(focus, pace_of(focus), mfab_ftm_tick(focus->pointer, ticks)));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&O&", to_focus, &focus, to_u32, &ticks) &&
+                       CALL(focus, call_flags_of(focus), mfab_ftm_tick(focus->pointer, ticks)));
 }
 
 NATIVE(focus_progress) {
   node_t *focus;
-  call_settle(); /* a lease whose last view is gone ends here */
-  return settled_none(PyArg_ParseTuple(arguments, "O&", to_focus, &focus) &&
-                      CALL(focus, pace_of(focus), mfab_ftm_progress(focus->pointer)));
+  run_deferred(); /* a lease whose last view is gone ends here */
+  return end_with_none(PyArg_ParseTuple(arguments, "O&", to_focus, &focus) &&
+                       CALL(focus, call_flags_of(focus), mfab_ftm_progress(focus->pointer)));
 }
 
 NATIVE(focus_stats) {
@@ -133,17 +133,17 @@ NATIVE(focus_stats) {
                                    {0}};
   mfab_ftm_stats_t stats = {.size = sizeof stats};
   node_t *focus;
-  call_settle();
+  run_deferred();
   bool done = PyArg_ParseTuple(arguments, "O&", to_focus, &focus) &&
-              CALL(focus, pace_of(focus), mfab_ftm_get_stats(focus->pointer, &stats));
-  return settled(done ? fields_to_dict(fields, &stats) : NULL);
+              CALL(focus, call_flags_of(focus), mfab_ftm_get_stats(focus->pointer, &stats));
+  return end_with(done ? fields_to_dict(fields, &stats) : NULL);
 }
 
 NATIVE(focus_attach) {
   mfab_ftm_view_t view = {0};
   node_t *focus;
   if (!PyArg_ParseTuple(arguments, "O&", to_focus, &focus) ||
-      !CALL(focus, pace_of(focus), mfab_ftm_attach(focus->pointer, MFAB_RING_LAYOUT, &view)))
+      !CALL(focus, call_flags_of(focus), mfab_ftm_attach(focus->pointer, MFAB_RING_LAYOUT, &view)))
     return NULL;
   return PyBytes_FromStringAndSize((const char *)&view, sizeof view);
 }

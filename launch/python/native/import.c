@@ -52,52 +52,52 @@ static bool describe(const dl_tensor_t *given, imported_t *imported) {
 }
 
 static bool read_managed(const node_t *device, int flags, imported_t *imported) {
-  const dl_managed_t *managed = imported->anchor->managed;
+  const dl_managed_t *managed = imported->keepalive->managed;
   if (managed && managed->major != DL_MAJOR)
     return REFUSE("the tensor has DLPack version %u; mailfab reads version %d", managed->major, DL_MAJOR);
-  const dl_tensor_t *given = managed ? &managed->tensor : &imported->anchor->old_managed->tensor;
+  const dl_tensor_t *given = managed ? &managed->tensor : &imported->keepalive->old_managed->tensor;
   if (managed && managed->flags & DL_PADDED_ELEMENTS && given->dtype.bits < 8)
     return REFUSE("the tensor's dtype is not supported: its %u-bit elements are padded", given->dtype.bits);
-  imported->anchor->read_only = managed && managed->flags & DL_READ_ONLY;
+  imported->keepalive->read_only = managed && managed->flags & DL_READ_ONLY;
   return check_device(device, given->device_type, given->device_id, flags) && describe(given, imported);
 }
 
-static bool take_capsule(PyObject *capsule, anchor_t *anchor) {
+static bool take_capsule(PyObject *capsule, keepalive_t *keepalive) {
   if (PyCapsule_IsValid(capsule, DL_CAPSULE)) {
-    anchor->managed = PyCapsule_GetPointer(capsule, DL_CAPSULE);
+    keepalive->managed = PyCapsule_GetPointer(capsule, DL_CAPSULE);
     return PyCapsule_SetName(capsule, DL_USED_CAPSULE) == 0;
   }
   if (!PyCapsule_IsValid(capsule, DL_OLD_CAPSULE))
     return REFUSE("the DLPack capsule was used already, or is not one");
-  anchor->old_managed = PyCapsule_GetPointer(capsule, DL_OLD_CAPSULE);
+  keepalive->old_managed = PyCapsule_GetPointer(capsule, DL_OLD_CAPSULE);
   return PyCapsule_SetName(capsule, DL_USED_OLD_CAPSULE) == 0;
 }
 
-void import_undo(PyObject *object, anchor_t *anchor) {
-  if (!PyCapsule_CheckExact(object) || !anchor || __atomic_load_n(&anchor->uses, __ATOMIC_ACQUIRE) > 1 ||
-      !(anchor->managed || anchor->old_managed))
+void import_undo(PyObject *object, keepalive_t *keepalive) {
+  if (!PyCapsule_CheckExact(object) || !keepalive ||
+      __atomic_load_n(&keepalive->references, __ATOMIC_ACQUIRE) > 1 ||
+      !(keepalive->managed || keepalive->old_managed))
     return;
-  (void)PyCapsule_SetName(object, anchor->managed ? DL_CAPSULE : DL_OLD_CAPSULE); /* it is a valid capsule */
-  anchor->managed = NULL;
-  anchor->old_managed = NULL;
+  (void)PyCapsule_SetName(object,
+                          keepalive->managed ? DL_CAPSULE : DL_OLD_CAPSULE); /* it is a valid capsule */
+  keepalive->managed = NULL;
+  keepalive->old_managed = NULL;
 }
 
 static bool import_by_method(const node_t *device, PyObject *object, stream_t stream, int flags,
                              imported_t *imported) {
-  static PyObject *ask;
   int type = 0;
   int id = 0;
   PyObject *place = PyObject_CallMethod(object, "__dlpack_device__", NULL);
-  bool going = place && PyArg_Parse(place, "(ii)", &type, &id) && check_device(device, type, id, flags) &&
-               package_function(&ask, "mailfab._frameworks", "ask_for_capsule");
+  bool usable = place && PyArg_Parse(place, "(ii)", &type, &id) && check_device(device, type, id, flags);
   Py_XDECREF(place);
   unsigned long long number = stream.handle ? (uintptr_t)stream.handle : DL_DEFAULT_STREAM;
-  PyObject *capsule = !going            ? NULL
-                      : is_on_gpu(type) ? PyObject_CallFunction(ask, "OK", object, number)
-                                        : PyObject_CallFunction(ask, "OO", object, Py_None);
-  going = capsule && take_capsule(capsule, imported->anchor);
+  PyObject *capsule = !usable           ? NULL
+                      : is_on_gpu(type) ? PyObject_CallFunction(hooks.ask_for_capsule, "OK", object, number)
+                                        : PyObject_CallFunction(hooks.ask_for_capsule, "OO", object, Py_None);
+  usable = capsule && take_capsule(capsule, imported->keepalive);
   Py_XDECREF(capsule);
-  return going && read_managed(device, flags, imported);
+  return usable && read_managed(device, flags, imported);
 }
 
 /* Records that were popped over Python's references would crash it. A field's name lies between colons. */
@@ -132,7 +132,7 @@ static bool describe_buffer(const Py_buffer *buffer, int flags, imported_t *impo
     shape[given.ndim] = buffer->itemsize;
     strides[given.ndim++] = 1;
   }
-  imported->anchor->read_only = buffer->readonly;
+  imported->keepalive->read_only = buffer->readonly;
   return describe(&given, imported);
 }
 
@@ -141,11 +141,11 @@ static bool import_buffer(const node_t *device, PyObject *object, int flags, imp
   if (!check_device(device, DL_CPU, 0, flags))
     return false;
   /* While a memoryview lives, a bytearray cannot move its bytes. */
-  if (!(imported->anchor->object = PyMemoryView_FromObject(object))) {
+  if (!(imported->keepalive->object = PyMemoryView_FromObject(object))) {
     PyErr_Clear();
     return REFUSE("the tensor's dtype is not supported: neither DLPack nor a buffer can describe it");
   }
-  if (PyObject_GetBuffer(imported->anchor->object, &buffer, PyBUF_RECORDS_RO) < 0)
+  if (PyObject_GetBuffer(imported->keepalive->object, &buffer, PyBUF_RECORDS_RO) < 0)
     return false;
   bool described = describe_buffer(&buffer, flags, imported);
   PyBuffer_Release(&buffer);
@@ -166,7 +166,7 @@ static int import_by_exchange(const node_t *device, PyObject *object, const dl_e
       managed->deleter(managed);
     return 0;
   }
-  imported->anchor->managed = managed;
+  imported->keepalive->managed = managed;
   if (!read_managed(device, flags, imported))
     return -1;
   return imported->on_host || (exchange->current_stream(DL_CUDA, device->ordinal, &current) == 0 &&
@@ -178,7 +178,7 @@ static int import_by_exchange(const node_t *device, PyObject *object, const dl_e
 static bool import_foreign(const node_t *device, PyObject *object, stream_t stream, int flags,
                            imported_t *imported) {
   if (PyCapsule_CheckExact(object))
-    return take_capsule(object, imported->anchor) && read_managed(device, flags, imported);
+    return take_capsule(object, imported->keepalive) && read_managed(device, flags, imported);
   const dl_exchange_t *exchange = exchange_of((PyObject *)Py_TYPE(object));
   int exchanged = exchange ? import_by_exchange(device, object, exchange, stream, flags, imported) : 0;
   if (exchanged != 0)
@@ -200,27 +200,27 @@ static bool import_foreign(const node_t *device, PyObject *object, stream_t stre
 
 static bool import_own(const node_t *device, tensor_t *tensor, stream_t stream, int flags,
                        imported_t *imported) {
-  if (!check_device(device, tensor->on_host ? DL_CPU : DL_CUDA, tensor->home->device->ordinal, flags) ||
+  if (!check_device(device, tensor->on_host ? DL_CPU : DL_CUDA, tensor->parent->device->ordinal, flags) ||
       !tensor_prepare(tensor))
     return false;
-  *imported = (imported_t){tensor->lease.item.tensor, anchor_share(tensor->anchor), tensor->on_host};
+  *imported = (imported_t){tensor->lease.item.tensor, keepalive_share(tensor->keepalive), tensor->on_host};
   return tensor_use(tensor, stream, flags & IMPORT_WRITES);
 }
 
 bool import_tensor(const node_t *device, PyObject *object, stream_t stream, int flags, imported_t *imported) {
   PyTypeObject *type = Py_TYPE(object);
-  imported->anchor = NULL;
+  imported->keepalive = NULL;
   if (node_is_closing(device))
     return raise_closed(device->fabric ? "fabric" : "device");
-  bool done =
-      type == tensor_type || type == lease_type || type == block_type
-          ? import_own(device, (tensor_t *)object, stream, flags, imported)
-          : (imported->anchor = anchor_new()) && import_foreign(device, object, stream, flags, imported);
-  if (done && flags & IMPORT_WRITES && imported->anchor && imported->anchor->read_only)
+  bool done = type == tensor_type || type == lease_type || type == block_type
+                  ? import_own(device, (tensor_t *)object, stream, flags, imported)
+                  : (imported->keepalive = keepalive_new()) &&
+                        import_foreign(device, object, stream, flags, imported);
+  if (done && flags & IMPORT_WRITES && imported->keepalive && imported->keepalive->read_only)
     done = REFUSE("the tensor is read-only, and must be written");
   if (!done) {
-    import_undo(object, imported->anchor);
-    anchor_drop_now(imported->anchor);
+    import_undo(object, imported->keepalive);
+    keepalive_drop_now(imported->keepalive);
   }
   return done;
 }

@@ -9,7 +9,7 @@ PyTypeObject *lease_type, *block_type;
 static void lend(tensor_t *loan) {
   loan->on_loan = true;
   loan->returned = false;
-  LIST_INSERT_HEAD(&loan->home->loans, loan, loans);
+  LIST_INSERT_HEAD(&loan->parent->loans, loan, loans);
 }
 
 static void take_back(tensor_t *loan) {
@@ -18,8 +18,8 @@ static void take_back(tensor_t *loan) {
   LIST_REMOVE(loan, loans);
 }
 
-tensor_t *loan_new(PyTypeObject *type, node_t *home, const mfab_lease_t *lease, stream_t stream) {
-  tensor_t *loan = tensor_new(type, home, &lease->item.tensor, &stream);
+tensor_t *loan_new(PyTypeObject *type, node_t *parent, const mfab_lease_t *lease, stream_t stream) {
+  tensor_t *loan = tensor_new(type, parent, &lease->item.tensor, &stream);
   if (loan) {
     loan->lease = *lease;
     lend(loan);
@@ -33,24 +33,24 @@ static bool follow_users(tensor_t *const *loans, uint32_t count, mfab_stream_t s
     for (uint32_t use = 0; use < loans[i]->stream_count; use++) {
       mfab_stream_t user = tensor_stream(loans[i], use)->handle;
       if (user != followed && user != stream &&
-          !stream_order(loans[i]->home->device, stream, followed = user))
+          !stream_order(loans[i]->parent->device, stream, followed = user))
         return false;
     }
   return true;
 }
 
-static mfab_status_t give_back(const node_t *home, const mfab_lease_t *leases, uint32_t count,
-                               const float *insights, mfab_stream_t stream) {
-  if (home->kind == &focus_kind)
-    return mfab_ftm_release_bulk(home->pointer, leases, count, insights, stream);
-  return mfab_pool_release(home->pointer, leases->item.tensor.data, stream);
+static mfab_status_t release_to_parent(const node_t *parent, const mfab_lease_t *leases, uint32_t count,
+                                       const float *insights, mfab_stream_t stream) {
+  if (parent->kind == &focus_kind)
+    return mfab_ftm_release_bulk(parent->pointer, leases, count, insights, stream);
+  return mfab_pool_release(parent->pointer, leases->item.tensor.data, stream);
 }
 
-/* Ends some leases of one mailbox, or one block. They are all out, and nothing has run since that was
+/* Ends some leases of one mailbox, or one block. The loans are all out, and nothing has run since that was
  * checked. The status is negative if an exception is set, and then they are still out. */
 static mfab_status_t end_loans(tensor_t *const *loans, uint32_t count, const float *insights,
                                mfab_stream_t stream) {
-  node_t *home = loans[0]->home;
+  node_t *parent = loans[0]->parent;
   mfab_lease_t *leases = count > 1 ? malloc(count * sizeof *leases) : &loans[0]->lease;
   mfab_status_t status = MFAB_ERR_STATE;
   uint32_t taken = 0;
@@ -64,8 +64,8 @@ static mfab_status_t end_loans(tensor_t *const *loans, uint32_t count, const flo
   else if (taken < count)
     RAISE(MFAB_ERR_ARGUMENT, "a lease is listed twice");
   else if (follow_users(loans, count, stream))
-    (void)CALL(home, CALL_CLOSES | (home->on_gpu ? CALL_WAITS : CALL_QUICK),
-               status = give_back(home, leases, count, insights, stream));
+    (void)CALL(parent, CALL_CLOSES | (parent->on_gpu ? CALL_WAITS : CALL_QUICK),
+               status = release_to_parent(parent, leases, count, insights, stream));
   for (uint32_t i = 0; status < 0 && i < taken; i++)
     lend(loans[i]);
   if (count > 1)
@@ -73,10 +73,10 @@ static mfab_status_t end_loans(tensor_t *const *loans, uint32_t count, const flo
   return status;
 }
 
-static void drop_anchor(tensor_t *loan) {
-  anchor_t *anchor = loan->anchor;
-  loan->anchor = NULL;
-  anchor_drop_now(anchor);
+static void drop_keepalive(tensor_t *loan) {
+  keepalive_t *keepalive = loan->keepalive;
+  loan->keepalive = NULL;
+  keepalive_drop_now(keepalive);
 }
 
 /* If the library refuses, as under graph capture, the loan is forgotten here and stays out there. */
@@ -92,19 +92,19 @@ void loan_end_dropped(tensor_t *loan) {
     take_back(loan);
     return;
   }
-  set_aside_t error = set_error_aside();
+  saved_error_t error = save_error();
   if (!end_or_forget(loan))
     report_unraisable(NULL);
-  call_settle(); /* this thread may never call again */
+  run_deferred(); /* this thread may never call again */
   restore_error(error);
 }
 
-void loans_end_all(node_t *home) {
-  for (tensor_t *loan; (loan = LIST_FIRST(&home->loans));) {
+void loans_end_all(node_t *parent) {
+  for (tensor_t *loan; (loan = LIST_FIRST(&parent->loans));) {
     Py_INCREF((PyObject *)loan);
     if (!end_or_forget(loan))
       PyErr_Clear(); /* the close goes on, and reports what is wrong with the device */
-    drop_anchor(loan);
+    drop_keepalive(loan);
     Py_DECREF((PyObject *)loan);
   }
 }
@@ -119,19 +119,19 @@ static bool read_insight(PyObject *given, float *insight) {
 static PyObject *release_all(tensor_t *const *loans, uint32_t count, const float *insights, PyObject *given) {
   stream_t stream;
   mfab_status_t status = MFAB_ERR_STATE;
-  if (!stream_choose(loans[0]->home, given, &stream))
+  if (!stream_choose(loans[0]->parent, given, &stream))
     return NULL;
   uint32_t out = 0;
-  while (out < count && loans[out]->on_loan && loans[out]->home == loans[0]->home)
+  while (out < count && loans[out]->on_loan && loans[out]->parent == loans[0]->parent)
     out++;
   if (out == count)
     status = end_loans(loans, count, insights, stream.handle);
   else if (tensor_prepare(loans[out]))
     RAISE(MFAB_ERR_ARGUMENT, "the leases are from different mailboxes");
   for (uint32_t i = 0; status >= 0 && i < count; i++)
-    drop_anchor(loans[i]);
+    drop_keepalive(loans[i]);
   stream_drop(stream);
-  return settled(status < 0 ? NULL : PyBool_FromLong(status != MFAB_LOST));
+  return end_with(status < 0 ? NULL : PyBool_FromLong(status != MFAB_LOST));
 }
 
 static PyObject *release_lease(PyObject *self, PyObject *arguments, PyObject *keywords) {
@@ -214,7 +214,7 @@ PyMethodDef loan_functions[] = {EXPORT(release_leases), {0}};
 
 static PyMemberDef lease_members[] = {
     ITEM_MEMBER(tag, T_ULONGLONG, "As its sender gave it."),
-    ITEM_MEMBER(label, T_ULONGLONG, "As its sender, or its home's labeller, gave it."),
+    ITEM_MEMBER(label, T_ULONGLONG, "As its sender, or its home's label callback, gave it."),
     ITEM_MEMBER(producer, T_UINT, "Its source, such as a camera."),
     ITEM_MEMBER(score, T_FLOAT, "The trust in it."),
     ITEM_MEMBER(round, T_ULONGLONG, "The round that chose it."),

@@ -4,6 +4,18 @@
 
 #include <sched.h>
 
+hooks_t hooks;
+
+NATIVE(set_hooks) {
+  hooks_t given;
+  if (!PyArg_ParseTuple(arguments, "OOOOO", &given.error_for, &given.closed_error, &given.choose_stream,
+                        &given.ask_for_capsule, &given.view_in))
+    return NULL;
+  Py_INCREF(arguments); /* keeps the hooks alive for the life of the process */
+  hooks = given;
+  return Py_NewRef(Py_None);
+}
+
 NATIVE(about) {
   (void)arguments;
   return Py_BuildValue("ss", mfab_version(), mfab_build_info());
@@ -30,7 +42,7 @@ NATIVE(status_name) {
   return PyArg_ParseTuple(arguments, "i", &status) ? text_of(mfab_status_name(status)) : NULL;
 }
 
-/* Unlike os.sched_yield before Python 3.12, it lets go of the GIL. */
+/* Unlike os.sched_yield before Python 3.12, this function lets go of the GIL. */
 NATIVE(yield_core) {
   int gives_core;
   if (!PyArg_ParseTuple(arguments, "p", &gives_core))
@@ -39,15 +51,20 @@ NATIVE(yield_core) {
   if (gives_core)
     (void)sched_yield(); /* cannot fail on Linux */
   PyEval_RestoreThread(thread);
-  return settled_none(true);
+  return end_with_none(true);
 }
 
-static PyMethodDef functions[] = {EXPORT(about),       EXPORT(launcher_rank), EXPORT(setting_at),
-                                  EXPORT(status_name), EXPORT(yield_core),    {0}};
+static PyMethodDef functions[] = {EXPORT(set_hooks),
+                                  EXPORT(about),
+                                  EXPORT(launcher_rank),
+                                  EXPORT(setting_at),
+                                  EXPORT(status_name),
+                                  EXPORT(yield_core),
+                                  {0}};
 
 PyMODINIT_FUNC PyInit__native(void);
 
-/* Its state is the process's, as CUDA's and MPI's are, so it is made once. */
+/* The module's state is the process's, as CUDA's and MPI's are, so the module is made once. */
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "mailfab._native", .m_size = -1,
                                    .m_methods = functions};

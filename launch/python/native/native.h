@@ -1,5 +1,6 @@
-/* What every file of the extension shares. It is the private half of the package: the classes, their
- * arguments and most waits are in Python. A function that returns false or NULL has set an exception. */
+/* What every file of the extension shares. The extension is the private half of the package: the classes,
+ * their arguments and most waits are in Python. A function that returns false or NULL has set an exception.
+ */
 #ifndef MFAB_PYTHON_NATIVE_H
 #define MFAB_PYTHON_NATIVE_H
 
@@ -21,8 +22,16 @@ extern PyMethodDef batch_functions[], device_functions[], fabric_functions[], fo
     loan_functions[], node_functions[], peripheral_functions[], pool_functions[], rounds_functions[],
     stream_functions[], telemetry_functions[], tensor_functions[], vision_functions[];
 
-/* Finds a function in one of the package's Python modules, and remembers it in `*cached`. */
-PyObject *package_function(PyObject **cached, const char *module, const char *name);
+/* The package's Python objects that the extension calls. The package sets them before any other call, so
+ * that the extension imports none of the modules that import it. */
+typedef struct hooks {
+  PyObject *error_for;
+  PyObject *closed_error;
+  PyObject *choose_stream;
+  PyObject *ask_for_capsule;
+  PyObject *view_in;
+} hooks_t;
+extern hooks_t hooks;
 
 /* Raises the package's exception for `status`, with the library's last error. Returns NULL. */
 PyObject *raise_status(mfab_status_t status);
@@ -31,19 +40,19 @@ PyObject *raise_status(mfab_status_t status);
 PyObject *raise_closed(const char *what);
 
 /* An exception that is set aside while other Python code runs. */
-typedef struct set_aside {
+typedef struct saved_error {
   PyObject *type;
   PyObject *value;
   PyObject *traceback;
-} set_aside_t;
+} saved_error_t;
 
-static inline set_aside_t set_error_aside(void) {
-  set_aside_t error;
+static inline saved_error_t save_error(void) {
+  saved_error_t error;
   PyErr_Fetch(&error.type, &error.value, &error.traceback);
   return error;
 }
 
-static inline void restore_error(set_aside_t error) {
+static inline void restore_error(saved_error_t error) {
   PyErr_Restore(error.type, error.value, error.traceback);
 }
 

@@ -21,7 +21,7 @@ PyObject *node_wrap(const kind_t *kind, void *pointer, node_t *parent, node_t **
   }
   made->device = kind == &device_kind ? made : made->device;
   made->fabric = kind == &fabric_kind ? made : made->fabric;
-  made->gate = kind->collective ? made->fabric : kind->one_thread ? made : NULL;
+  made->lock = kind->collective ? made->fabric : kind->one_thread ? made : NULL;
   PyObject *capsule = PyCapsule_New(made, CAPSULE_NAME, drop_capsule);
   if (!capsule)
     node_drop(made);
@@ -55,17 +55,17 @@ bool node_is_closing(const node_t *node) {
 
 static bool close_node(node_t *node);
 
-static node_t *next_to_close(const node_t *node, turn_t turn) {
+static node_t *next_to_close(const node_t *node, close_phase_t close_phase) {
   node_t *child;
   LIST_FOREACH(child, &node->children, siblings)
-  if (child->kind->turn <= turn)
+  if (child->kind->close_phase <= close_phase)
     break;
   return child;
 }
 
 static bool close_children(node_t *node) { /* NOLINT(misc-no-recursion): the tree is five deep */
-  for (turn_t turn = TURN_FIRST; turn < TURNS; turn++)
-    for (node_t *child; (child = next_to_close(node, turn));) {
+  for (close_phase_t close_phase = CLOSE_FIRST; close_phase < CLOSE_PHASES; close_phase++)
+    for (node_t *child; (child = next_to_close(node, close_phase));) {
       node->references += child->orphan;
       child->orphan = false;
       bool closed = close_node(node_share(child));
@@ -88,7 +88,7 @@ static bool destroy(node_t *node) {
     node->pointer = NULL;
     if (node->parent)
       LIST_REMOVE(node, siblings);
-    Py_CLEAR(node->labeller);
+    Py_CLEAR(node->label_callback);
   }
   return destroyed;
 }
@@ -104,25 +104,25 @@ static bool close_node(node_t *node) { /* NOLINT(misc-no-recursion) */
   if (!node->pointer)
     return true;
   node->closer = thread;
-  bool going = true;
-  while (going && node->calls > 0)
-    going = call_yield();
-  if ((going = going && close_children(node)))
+  bool usable = true;
+  while (usable && node->calls > 0)
+    usable = call_yield();
+  if ((usable = usable && close_children(node)))
     loans_end_all(node);
-  going = going && destroy(node);
+  usable = usable && destroy(node);
   node->closer = 0;
-  return going;
+  return usable;
 }
 
 static void close_dropped(node_t *node) { /* NOLINT(misc-no-recursion) */
   if ((node->kind->collective && node->parent) || call_is_nested() || node->process != getpid())
     return;
-  set_aside_t error = set_error_aside();
+  saved_error_t error = save_error();
   if (!close_node(node) && node->pointer && node->parent)
-    PyErr_Clear(); /* its parent will try again */
+    PyErr_Clear(); /* the parent's close will try again */
   else if (PyErr_Occurred())
     report_unraisable(NULL);
-  call_settle();
+  run_deferred();
   restore_error(error);
 }
 
@@ -148,7 +148,7 @@ NATIVE(close_handle) {
   if (node && node->built_in && node->pointer)
     return RAISE(MFAB_ERR_STATE, "this %s is part of the %s, and closes with it", node->kind->name,
                  node->parent->kind->collective ? node->parent->kind->name : "fabric");
-  return settled(node && close_node(node) ? Py_NewRef(Py_None) : NULL);
+  return end_with(node && close_node(node) ? Py_NewRef(Py_None) : NULL);
 }
 
 NATIVE(is_closed) {

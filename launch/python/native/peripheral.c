@@ -21,8 +21,8 @@ static mfab_status_t destroy_writer(node_t *node) {
   return status;
 }
 
-const kind_t peripheral_kind = {"peripheral mailbox", destroy_mailbox, .turn = TURN_FIRST};
-static const kind_t subscription_kind = {"subscription", destroy_subscription, .turn = TURN_FIRST};
+const kind_t peripheral_kind = {"peripheral mailbox", destroy_mailbox, .close_phase = CLOSE_FIRST};
+static const kind_t subscription_kind = {"subscription", destroy_subscription, .close_phase = CLOSE_FIRST};
 static const kind_t writer_kind = {"writer", destroy_writer, .one_thread = true};
 NODE_CONVERTER(subscription)
 NODE_CONVERTER(writer)
@@ -155,8 +155,8 @@ NATIVE(writer_push) {
 NATIVE(writer_flush) {
   node_t *writer;
   mfab_stream_t stream;
-  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_writer, &writer, to_address, &stream) &&
-                      CALL(writer, CALL_QUICK, mfab_pbm_writer_flush(writer->pointer, stream)));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&O&", to_writer, &writer, to_address, &stream) &&
+                       CALL(writer, CALL_QUICK, mfab_pbm_writer_flush(writer->pointer, stream)));
 }
 
 NATIVE(writer_pending) {

@@ -7,7 +7,7 @@ static mfab_status_t destroy(node_t *node) {
   return node->fabric ? MFAB_OK : mfab_pool_destroy(node->pointer);
 }
 
-const kind_t pool_kind = {"pool", destroy, .turn = TURN_POOLS};
+const kind_t pool_kind = {"pool", destroy, .close_phase = CLOSE_POOLS};
 NODE_CONVERTER(pool)
 
 NATIVE(pool_create) {
@@ -21,7 +21,7 @@ NATIVE(pool_create) {
                   ? CALL(device->fabric, CALL_WAITS,
                          mfab_fabric_create_pool(device->fabric->pointer, bytes, blocks, &pool))
                   : CALL(device, CALL_WAITS, mfab_pool_create(device->pointer, bytes, blocks, &pool));
-  return settled(made ? node_wrap(&pool_kind, pool, device, NULL) : NULL);
+  return end_with(made ? node_wrap(&pool_kind, pool, device, NULL) : NULL);
 }
 
 NATIVE(pool_acquire) {
@@ -33,7 +33,7 @@ NATIVE(pool_acquire) {
   mfab_lease_t lease = {0};
   mfab_tensor_t *dense = &lease.item.tensor;
   stream_t stream;
-  call_settle(); /* a block whose last view is gone comes back here */
+  run_deferred(); /* a block whose last view is gone comes back here */
   if (!PyArg_ParseTuple(arguments, "O&O&OUO", to_pool, &pool, to_u64, &block_bytes, &shape, &dtype, &given) ||
       !tensor_read_shape(shape, dtype, dense))
     return NULL;
@@ -51,7 +51,7 @@ NATIVE(pool_acquire) {
 
 NATIVE(pool_available) {
   node_t *pool;
-  call_settle();
+  run_deferred();
   if (!PyArg_ParseTuple(arguments, "O&", to_pool, &pool) || !CALL(pool, CALL_QUICK, MFAB_OK))
     return NULL;
   return PyLong_FromUnsignedLong(mfab_pool_available(pool->pointer));

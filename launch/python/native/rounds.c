@@ -1,7 +1,7 @@
 /* Rounds. */
 #include "call.h"
 #include "fields.h"
-#include "parcel.h"
+#include "request.h"
 
 /* A fabric that closes destroys its rounds itself. */
 static mfab_status_t destroy(node_t *node) {
@@ -13,14 +13,14 @@ static mfab_status_t destroy(node_t *node) {
 static const kind_t rounds_kind = {"rounds' object", destroy, .collective = true};
 NODE_CONVERTER(rounds)
 
-/* Its exception stays set, and stops the fabric when the call that it broke into ends. */
-static uint64_t call_labeller(void *context, uint32_t producer, uint32_t tile, uint64_t round) {
+/* The callback's exception stays set, and stops the fabric when the interrupted call ends. */
+static uint64_t call_label_callback(void *context, uint32_t producer, uint32_t tile, uint64_t round) {
   const node_t *fabric = context;
   uint64_t label = 0;
   PyGILState_STATE state = PyGILState_Ensure();
-  if (fabric->labeller && !node_is_closing(fabric) && !PyErr_Occurred()) {
+  if (fabric->label_callback && !node_is_closing(fabric) && !PyErr_Occurred()) {
     PyObject *given =
-        PyObject_CallFunction(fabric->labeller, "IIK", producer, tile, (unsigned long long)round);
+        PyObject_CallFunction(fabric->label_callback, "IIK", producer, tile, (unsigned long long)round);
     if (given && !read_unsigned(given, UINT64_MAX, "a label", &label))
       label = 0;
     Py_XDECREF(given);
@@ -51,12 +51,12 @@ NATIVE(rounds_create) {
   PyObject *given;
   PyObject *producers;
   PyObject *weights;
-  PyObject *labeller;
+  PyObject *label_callback;
   if (!PyArg_ParseTuple(arguments, "O&O!O!O!O", to_device, &device, &PyDict_Type, &given, &PyList_Type,
-                        &producers, &PyList_Type, &weights, &labeller))
+                        &producers, &PyList_Type, &weights, &label_callback))
     return NULL;
   node_t *fabric = device->fabric;
-  options.label = labeller == Py_None ? NULL : call_labeller;
+  options.label = label_callback == Py_None ? NULL : call_label_callback;
   options.label_context = fabric;
   bool made = read_options(given, producers, weights, &options) &&
               CALL(fabric, CALL_WAITS, mfab_rounds_create(fabric->pointer, &options, &rounds));
@@ -64,11 +64,11 @@ NATIVE(rounds_create) {
   free((void *)options.observer_weights);
   PyObject *capsule = made ? node_wrap(&rounds_kind, rounds, device, NULL) : NULL;
   if (capsule) {
-    PyObject *replaced = fabric->labeller;
-    fabric->labeller = Py_NewRef(labeller);
+    PyObject *replaced = fabric->label_callback;
+    fabric->label_callback = Py_NewRef(label_callback);
     Py_XDECREF(replaced);
   }
-  return settled(capsule);
+  return end_with(capsule);
 }
 
 NATIVE(rounds_signals) {
@@ -91,7 +91,7 @@ NATIVE(rounds_close_round) {
               CALL(rounds, CALL_WAITS,
                    status = by_map ? mfab_round_close_scores(rounds->pointer, given, flags, stream)
                                    : mfab_round_close(rounds->pointer, (uintptr_t)given, flags, stream));
-  return settled(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
+  return end_with(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
 }
 
 static PyObject *describe(const mfab_decision_t *decision) {
@@ -111,15 +111,15 @@ static PyObject *describe(const mfab_decision_t *decision) {
 NATIVE(rounds_try_decide) {
   const mfab_decision_t *decision = NULL;
   node_t *rounds;
-  call_settle();
+  run_deferred();
   if (!PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) ||
       !CALL(rounds, CALL_QUICK, mfab_round_try_decide(rounds->pointer, &decision)))
-    return settled(NULL);
+    return end_with(NULL);
   bool collects = PyGC_Disable();
   PyObject *described = decision ? describe(decision) : Py_NewRef(Py_None);
   if (collects)
     PyGC_Enable();
-  return settled(described);
+  return end_with(described);
 }
 
 /* An error that stops the fabric may come after the tiles were taken, and then their owner still hears. */
@@ -136,16 +136,16 @@ NATIVE(rounds_hand_over) {
   PyObject *offer;
   if (!PyArg_ParseTuple(arguments, "O&O!", to_rounds, &rounds, &PyTuple_Type, &offer))
     return NULL;
-  return parcels_deliver(rounds, rounds->device, 0, offer, hand_over);
+  return requests_deliver(rounds, rounds->device, 0, offer, hand_over);
 }
 
 NATIVE(rounds_try_settle) {
   node_t *rounds;
   mfab_status_t status = MFAB_OK;
-  call_settle();
+  run_deferred();
   bool done = PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) &&
               CALL(rounds, CALL_QUICK, status = mfab_rounds_try_settle(rounds->pointer));
-  return settled(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
+  return end_with(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
 }
 
 NATIVE(rounds_stats) {

@@ -17,7 +17,6 @@ NATIVE(follow_pytorch) {
 }
 
 bool stream_choose(const node_t *node, PyObject *given, stream_t *stream) {
-  static PyObject *choose;
   *stream = (stream_t){0};
   if (node->device->ordinal < 0)
     return true;
@@ -27,9 +26,7 @@ bool stream_choose(const node_t *node, PyObject *given, stream_t *stream) {
     if (stream->handle || !PyDict_GetItem(PyImport_GetModuleDict(), cupy_name))
       return true;
   }
-  PyObject *chosen = package_function(&choose, "mailfab._frameworks", "choose_stream")
-                         ? PyObject_CallFunction(choose, "Oi", given, node->device->ordinal)
-                         : NULL;
+  PyObject *chosen = PyObject_CallFunction(hooks.choose_stream, "Oi", given, node->device->ordinal);
   PyObject *owner = NULL;
   bool read = chosen && PyArg_ParseTuple(chosen, "O&O", to_address, &stream->handle, &owner);
   stream->owner = read && owner != Py_None ? Py_NewRef(owner) : NULL;
@@ -68,8 +65,8 @@ static mfab_status_t destroy_event(node_t *node) {
   return mfab_event_destroy(node->device->pointer, handle_of(node));
 }
 
-static const kind_t stream_kind = {"stream", destroy_stream, .turn = TURN_STREAMS};
-static const kind_t event_kind = {"event", destroy_event, .turn = TURN_STREAMS};
+static const kind_t stream_kind = {"stream", destroy_stream, .close_phase = CLOSE_STREAMS};
+static const kind_t event_kind = {"event", destroy_event, .close_phase = CLOSE_STREAMS};
 NODE_CONVERTER(stream)
 NODE_CONVERTER(event)
 
@@ -93,15 +90,15 @@ NATIVE(stream_address) {
 NATIVE(stream_finish) {
   node_t *device;
   mfab_stream_t stream;
-  return settled_none(PyArg_ParseTuple(arguments, "O&O&", to_device, &device, to_address, &stream) &&
-                      CALL(device, CALL_WAITS, mfab_stream_finish(device->pointer, stream)));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&O&", to_device, &device, to_address, &stream) &&
+                       CALL(device, CALL_WAITS, mfab_stream_finish(device->pointer, stream)));
 }
 
 NATIVE(stream_follow) {
   node_t *device;
   mfab_stream_t later;
   mfab_stream_t earlier;
-  return settled_none(
+  return end_with_none(
       PyArg_ParseTuple(arguments, "O&O&O&", to_device, &device, to_address, &later, to_address, &earlier) &&
       CALL(device, CALL_QUICK, MFAB_OK) && stream_order(device, later, earlier));
 }
@@ -118,7 +115,7 @@ NATIVE(event_create) {
 NATIVE(event_record) {
   node_t *event;
   mfab_stream_t stream;
-  return settled_none(
+  return end_with_none(
       PyArg_ParseTuple(arguments, "O&O&", to_event, &event, to_address, &stream) &&
       CALL(event, CALL_QUICK, mfab_event_record(event->device->pointer, handle_of(event), stream)));
 }
@@ -134,8 +131,8 @@ NATIVE(event_is_done) {
 
 NATIVE(event_finish) {
   node_t *event;
-  return settled_none(PyArg_ParseTuple(arguments, "O&", to_event, &event) &&
-                      CALL(event, CALL_WAITS, mfab_event_finish(event->device->pointer, handle_of(event))));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&", to_event, &event) &&
+                       CALL(event, CALL_WAITS, mfab_event_finish(event->device->pointer, handle_of(event))));
 }
 
 PyMethodDef stream_functions[] = {EXPORT(follow_pytorch), EXPORT(stream_create),

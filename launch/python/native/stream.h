@@ -6,7 +6,7 @@
 
 typedef struct stream {
   mfab_stream_t handle;
-  PyObject *owner; /* or NULL: the stream lives as long as this does */
+  PyObject *owner; /* an object that keeps the stream alive, or NULL */
 } stream_t;
 
 /* `given` is a `stream` argument; None is the framework's current stream. The caller drops the result. */

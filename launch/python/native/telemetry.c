@@ -60,21 +60,21 @@ NATIVE(fabric_telemetry) {
   node_t *fabric;
   if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) ||
       !CALL(fabric, CALL_WAITS, mfab_fabric_get_telemetry(fabric->pointer, &all)))
-    return settled(NULL);
+    return end_with(NULL);
   bool collects = PyGC_Disable();
   PyObject *described = describe(&all);
   if (collects)
     PyGC_Enable();
-  return settled(described);
+  return end_with(described);
 }
 
-/* Any thread may call, so it does not take the fabric's turn. */
+/* Any thread may call, so the call does not take the fabric's lock. */
 NATIVE(fabric_report_attention) {
   node_t *device;
   const char *mode;
   uint32_t width;
   uint32_t height;
-  return settled_none(
+  return end_with_none(
       PyArg_ParseTuple(arguments, "O&sO&O&", to_device, &device, &mode, to_u32, &width, to_u32, &height) &&
       CALL(device, CALL_QUICK, mfab_fabric_report_attention(device->fabric->pointer, mode, width, height)));
 }
@@ -83,7 +83,7 @@ NATIVE(fabric_stats) {
 #define STAT(name) FIELD(mfab_fabric_stats_t, name)
   static const field_t fields[] = {STAT(records_sent),       STAT(records_received), STAT(tensors_sent),
                                    STAT(tensors_received),   STAT(bytes_zero_copy),  STAT(bytes_device_copy),
-                                   STAT(bytes_through_host), STAT(parcels_sent),     {0}};
+                                   STAT(bytes_through_host), STAT(parcels_sent),    {0}};
   mfab_fabric_stats_t stats = {.size = sizeof stats};
   node_t *fabric;
   if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) ||

@@ -1,7 +1,7 @@
 /* The Tensor type: its life, its streams and its attributes. */
 #include "tensor.h"
 #include "call.h"
-#include "parcel.h"
+#include "request.h"
 
 PyTypeObject *tensor_type;
 
@@ -10,30 +10,31 @@ static stream_t share_stream(stream_t stream) {
   return stream;
 }
 
-tensor_t *tensor_new(PyTypeObject *type, node_t *home, const mfab_tensor_t *described,
+tensor_t *tensor_new(PyTypeObject *type, node_t *parent, const mfab_tensor_t *described,
                      const stream_t *stream) {
   tensor_t *tensor = (tensor_t *)PyType_GenericAlloc(type, 0);
   if (!tensor)
     return NULL;
   tensor->lease.item.tensor = *described;
-  tensor->home = node_share(home);
-  tensor->on_host = home->device->ordinal < 0;
+  tensor->parent = node_share(parent);
+  tensor->on_host = parent->device->ordinal < 0;
   tensor->stream_count = stream && !tensor->on_host;
   if (tensor->stream_count > 0)
     tensor->first_stream = share_stream(*stream);
   return tensor;
 }
 
-/* A signal handler, or a collection, may drop a loan in the middle of a wait. It lives until the next settle.
+/* A signal handler, or a collection, may drop a loan in the middle of a wait. The loan lives until the
+ * deferred work runs.
  */
 static bool postpone(PyObject *self) {
-  set_aside_t error = set_error_aside();
-  anchor_t *anchor = anchor_new();
+  saved_error_t error = save_error();
+  keepalive_t *keepalive = keepalive_new();
   restore_error(error);
-  if (!anchor)
+  if (!keepalive)
     return false;
-  anchor->object = Py_NewRef(self);
-  anchor_drop(anchor);
+  keepalive->object = Py_NewRef(self);
+  keepalive_drop(keepalive);
   return true;
 }
 
@@ -44,12 +45,12 @@ static void dealloc(PyObject *self) {
     return;
   if (tensor->on_loan)
     loan_end_dropped(tensor);
-  anchor_drop_now(tensor->anchor);
+  keepalive_drop_now(tensor->keepalive);
   for (uint32_t i = 0; i < tensor->stream_count; i++)
     stream_drop(*tensor_stream(tensor, i));
   free(tensor->other_streams);
   Py_XDECREF((PyObject *)tensor->base);
-  node_drop(tensor->home);
+  node_drop(tensor->parent);
   PyObject_Free(self);
   Py_DECREF(type);
 }
@@ -65,9 +66,9 @@ static bool is_current(const tensor_t *tensor) {
   const tensor_t *loan = tensor->base ? tensor->base : tensor;
   if (!loan->returned)
     return true;
-  if (node_is_closing(loan->home))
-    return raise_closed(loan->home->kind->name);
-  return RAISE(MFAB_ERR_STATE, "the %s was released", loan->home->kind == &focus_kind ? "lease" : "block");
+  if (node_is_closing(loan->parent))
+    return raise_closed(loan->parent->kind->name);
+  return RAISE(MFAB_ERR_STATE, "the %s was released", loan->parent->kind == &focus_kind ? "lease" : "block");
 }
 
 /* A loan's memory is either a tensor that this process has pushed, or the library's. */
@@ -75,13 +76,13 @@ bool tensor_prepare(tensor_t *tensor) {
   const mfab_tensor_t *described = &tensor->lease.item.tensor;
   if (!is_current(tensor))
     return false;
-  if (tensor->anchor || !tensor->on_loan || tensor_bytes(described) == 0 ||
-      (tensor->anchor = anchor_share(parcel_anchor_at(described->data))))
+  if (tensor->keepalive || !tensor->on_loan || tensor_bytes(described) == 0 ||
+      (tensor->keepalive = keepalive_share(request_keepalive_at(described->data))))
     return true;
-  if (!(tensor->anchor = anchor_new()))
+  if (!(tensor->keepalive = keepalive_new()))
     return false;
   mfab_status_t status =
-      mfab_memory_hold(tensor->home->device->pointer, described->data, &tensor->anchor->hold);
+      mfab_memory_hold(tensor->parent->device->pointer, described->data, &tensor->keepalive->hold);
   return status >= 0 || raise_status(status);
 }
 
@@ -104,7 +105,7 @@ bool tensor_use(tensor_t *tensor, stream_t stream, bool writes) {
     return true;
   if (tensor->stream_count == 0 && !writes)
     return true;
-  if (tensor->stream_count > 0 && !stream_order(tensor->home->device, stream.handle, first.handle))
+  if (tensor->stream_count > 0 && !stream_order(tensor->parent->device, stream.handle, first.handle))
     return false;
   if (!writes)
     return !tensor->on_loan || note_stream(tensor, stream);
@@ -218,10 +219,10 @@ NATIVE(tensor_import) {
   tensor_t *tensor = NULL;
   if (import_tensor(device, object, stream, flags, &imported)) {
     if ((tensor = tensor_new(tensor_type, device, &imported.tensor, &stream))) {
-      tensor->anchor = anchor_share(imported.anchor);
+      tensor->keepalive = keepalive_share(imported.keepalive);
       tensor->on_host = imported.on_host;
     }
-    anchor_drop_now(imported.anchor);
+    keepalive_drop_now(imported.keepalive);
   }
   stream_drop(stream);
   return (PyObject *)tensor;
@@ -241,9 +242,9 @@ NATIVE(block_part) {
   if (offset > room || tensor_bytes(&dense) > room - offset)
     return RAISE(MFAB_ERR_ARGUMENT, "the part does not lie within its block");
   dense.data = (char *)block->lease.item.tensor.data + offset;
-  tensor_t *part = tensor_new(tensor_type, block->home, &dense, NULL);
+  tensor_t *part = tensor_new(tensor_type, block->parent, &dense, NULL);
   if (part) {
-    part->anchor = anchor_share(block->anchor);
+    part->keepalive = keepalive_share(block->keepalive);
     part->base = (tensor_t *)Py_NewRef((PyObject *)block);
   }
   return (PyObject *)part;

@@ -2,21 +2,21 @@
 #ifndef MFAB_PYTHON_TENSOR_H
 #define MFAB_PYTHON_TENSOR_H
 
-#include "anchor.h"
+#include "keepalive.h"
 #include "stream.h"
 
 typedef struct tensor {
   PyObject ob_base;
-  mfab_lease_t lease;  /* only a Lease uses more than its `item.tensor` */
-  node_t *home;        /* the device, mailbox or pool */
-  anchor_t *anchor;    /* a loan finds its own when it is first read */
-  struct tensor *base; /* the loan that it is a part of, or NULL */
+  mfab_lease_t lease;     /* only a Lease uses more than its `item.tensor` */
+  node_t *parent;         /* the device, mailbox or pool */
+  keepalive_t *keepalive; /* a loan has none until it is first read */
+  struct tensor *base;    /* the loan that this tensor is a part of, or NULL */
   bool on_host;
   bool on_loan;
   bool returned;
   LIST_ENTRY(tensor) loans;
 
-  /* It is ready on the first stream. A loan also notes the others that it was used on. */
+  /* The tensor is ready on the first stream. A loan also notes the others that it was used on. */
   uint32_t stream_count;
   stream_t first_stream;
   stream_t *other_streams;
@@ -27,10 +27,11 @@ extern PyTypeObject *tensor_type, *lease_type, *block_type;
 bool tensor_add_type(PyObject *module);
 bool loans_add_types(PyObject *module);
 
-/* Runs no Python code. With a NULL `stream` it is ready on all. */
-tensor_t *tensor_new(PyTypeObject *type, node_t *home, const mfab_tensor_t *described,
+/* Runs no Python code. With a NULL `stream` the tensor is ready on every stream. */
+tensor_t *tensor_new(PyTypeObject *type, node_t *parent, const mfab_tensor_t *described,
                      const stream_t *stream);
-/* Raises for a loan that has ended. Otherwise the anchor is set from here on, unless the tensor is empty. */
+/* Raises for a loan that has ended. Otherwise the keepalive is set from here on, unless the tensor is empty.
+ */
 bool tensor_prepare(tensor_t *tensor);
 /* Orders `stream` after the tensor's making, and the end of a loan after `stream`. */
 bool tensor_use(tensor_t *tensor, stream_t stream, bool writes);
@@ -42,10 +43,10 @@ static inline const stream_t *tensor_stream(const tensor_t *tensor, uint32_t ind
 }
 
 /* loan.c */
-tensor_t *loan_new(PyTypeObject *type, node_t *home, const mfab_lease_t *lease, stream_t stream);
+tensor_t *loan_new(PyTypeObject *type, node_t *parent, const mfab_lease_t *lease, stream_t stream);
 /* For a loan that nothing refers to any more. */
 void loan_end_dropped(tensor_t *loan);
-void loans_end_all(node_t *home);
+void loans_end_all(node_t *parent);
 
 /* dtype.c */
 PyObject *dtype_name(mfab_dtype_t dtype);
@@ -67,14 +68,14 @@ enum {
 
 typedef struct imported {
   mfab_tensor_t tensor;
-  anchor_t *anchor; /* the caller's; NULL for some empty tensors */
+  keepalive_t *keepalive; /* the caller's; NULL for some empty tensors */
   bool on_host;
 } imported_t;
 
 /* Later work on `stream` may use the tensor. */
 bool import_tensor(const node_t *device, PyObject *object, stream_t stream, int flags, imported_t *imported);
 /* Undoes an import whose tensor was not used, if `object` is a capsule, which could not be offered again. */
-void import_undo(PyObject *object, anchor_t *anchor);
+void import_undo(PyObject *object, keepalive_t *keepalive);
 /* The type's table, or NULL. Raises nothing. */
 const dl_exchange_t *exchange_of(PyObject *type);
 

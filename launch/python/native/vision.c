@@ -95,8 +95,8 @@ NATIVE(vision_observe) {
 
 NATIVE(vision_check) {
   node_t *vision;
-  return settled_none(PyArg_ParseTuple(arguments, "O&", to_vision, &vision) &&
-                      CALL(vision, CALL_QUICK, mfab_vision_check(vision->pointer)));
+  return end_with_none(PyArg_ParseTuple(arguments, "O&", to_vision, &vision) &&
+                       CALL(vision, CALL_QUICK, mfab_vision_check(vision->pointer)));
 }
 
 /* Returns the rectangle, and the label for it in frame `frame`. */
@@ -154,7 +154,7 @@ NATIVE(vision_cut) {
               CALL(vision, CALL_WAITS, mfab_vision_cut(vision->pointer, cuts, count, stream));
   free(frames);
   free(cuts);
-  return settled_none(done);
+  return end_with_none(done);
 }
 
 PyMethodDef vision_functions[] = {EXPORT(vision_defaults),   EXPORT(vision_create), EXPORT(vision_camera),

@@ -1,40 +1,40 @@
-#include "parcel.h"
+#include "request.h"
 #include "call.h"
 #include "tensor.h"
 
 enum { FIRST_BUCKETS = 1024, FEW_ITEMS = 8 };
 
-typedef struct parcel {
-  LIST_ENTRY(parcel) bucket;
-  struct parcel *next_ended;
+typedef struct request {
+  LIST_ENTRY(request) bucket;
+  struct request *next_ended;
   const void *data;
-  anchor_t *anchor;
-  anchor_t *original; /* an earlier parcel's, of the same memory, or NULL */
+  keepalive_t *keepalive;
+  keepalive_t *original; /* an earlier request's, of the same memory, or NULL */
   bool viewed;
   PyObject *on_end; /* or NULL */
   uint64_t tag;
   mfab_outcome_t outcome;
   float insight;
-} parcel_t;
+} request_t;
 
-typedef LIST_HEAD(bucket, parcel) bucket_t;
+typedef LIST_HEAD(bucket, request) bucket_t;
 
-/* The parcels by address. A lease that came through a fabric has no other way back to its tensor. */
+/* The requests by address. A lease that came through a fabric has no other way back to its tensor. */
 static struct {
   bucket_t *buckets;
   size_t bucket_count; /* a power of two */
-  size_t parcels;
+  size_t requests;
 } table;
 
-static _Thread_local parcel_t *first_ended;
-static _Thread_local parcel_t *last_ended;
+static _Thread_local request_t *first_ended;
+static _Thread_local request_t *last_ended;
 
 static bucket_t *bucket_of(const void *data) {
   return &table.buckets[((uintptr_t)data * 0x9e3779b97f4a7c15U >> 32) & (table.bucket_count - 1)];
 }
 
 static bool make_room(void) {
-  if (table.parcels < table.bucket_count)
+  if (table.requests < table.bucket_count)
     return true;
   bucket_t *old = table.buckets;
   size_t old_count = table.bucket_count;
@@ -45,87 +45,89 @@ static bool make_room(void) {
   table.buckets = buckets;
   table.bucket_count = count;
   for (size_t i = 0; i < old_count; i++)
-    for (parcel_t *next, *parcel = LIST_FIRST(&old[i]); parcel; parcel = next) {
-      next = LIST_NEXT(parcel, bucket);
-      bucket_t *bucket = bucket_of(parcel->data);
-      LIST_INSERT_HEAD(bucket, parcel, bucket);
+    for (request_t *next, *request = LIST_FIRST(&old[i]); request; request = next) {
+      next = LIST_NEXT(request, bucket);
+      bucket_t *bucket = bucket_of(request->data);
+      LIST_INSERT_HEAD(bucket, request, bucket);
     }
   free(old);
   return true;
 }
 
-static parcel_t *parcel_at(const void *data) {
-  parcel_t *parcel = table.buckets ? LIST_FIRST(bucket_of(data)) : NULL;
-  while (parcel && parcel->data != data)
-    parcel = LIST_NEXT(parcel, bucket);
-  return parcel;
+static request_t *request_at(const void *data) {
+  request_t *request = table.buckets ? LIST_FIRST(bucket_of(data)) : NULL;
+  while (request && request->data != data)
+    request = LIST_NEXT(request, bucket);
+  return request;
 }
 
-static anchor_t *anchor_for_views(const parcel_t *parcel) {
-  return parcel->original ? parcel->original : parcel->anchor;
+static keepalive_t *keepalive_for_views(const request_t *request) {
+  return request->original ? request->original : request->keepalive;
 }
 
-anchor_t *parcel_anchor_at(const void *data) {
-  parcel_t *parcel = parcel_at(data);
-  if (!parcel)
+keepalive_t *request_keepalive_at(const void *data) {
+  request_t *request = request_at(data);
+  if (!request)
     return NULL;
-  parcel->viewed = true;
-  return anchor_for_views(parcel);
+  request->viewed = true;
+  return keepalive_for_views(request);
 }
 
 /* A lease's view may be pushed on, again and again. Each new view holds the first tensor, not all before it.
  */
-static anchor_t *find_original(const parcel_t *parcel) {
-  const parcel_t *earlier = parcel_at(parcel->data);
-  anchor_t *original = earlier && (earlier->viewed || earlier->original) ? anchor_for_views(earlier) : NULL;
-  return original && parcel->anchor && original->read_only == parcel->anchor->read_only ? original : NULL;
+static keepalive_t *find_original(const request_t *request) {
+  const request_t *earlier = request_at(request->data);
+  keepalive_t *original =
+      earlier && (earlier->viewed || earlier->original) ? keepalive_for_views(earlier) : NULL;
+  return original && request->keepalive && original->read_only == request->keepalive->read_only ? original
+                                                                                                : NULL;
 }
 
-static parcel_t *parcel_of(const mfab_item_t *item) {
-  return (parcel_t *)(uintptr_t)item->owner_tag; /* NOLINT(performance-no-int-to-ptr) */
+static request_t *request_of(const mfab_item_t *item) {
+  return (request_t *)(uintptr_t)item->owner_tag; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-static void discard(parcel_t *parcel) {
-  LIST_REMOVE(parcel, bucket);
-  table.parcels--;
-  anchor_drop_now(parcel->anchor);
-  anchor_drop_now(parcel->original);
-  Py_XDECREF(parcel->on_end);
-  free(parcel);
+static void discard(request_t *request) {
+  LIST_REMOVE(request, bucket);
+  table.requests--;
+  keepalive_drop_now(request->keepalive);
+  keepalive_drop_now(request->original);
+  Py_XDECREF(request->on_end);
+  free(request);
 }
 
-/* It may run without the GIL, and within the library, so it only takes a note. */
+/* The owner's callback may run without the GIL, and within the library, so it only queues the request. */
 static void note_end(void *context, const mfab_item_t *item, mfab_outcome_t outcome, float insight) {
   (void)context;
-  parcel_t *parcel = parcel_of(item);
-  parcel->outcome = outcome;
-  parcel->insight = insight;
-  *(first_ended ? &last_ended->next_ended : &first_ended) = parcel;
-  last_ended = parcel;
+  request_t *request = request_of(item);
+  request->outcome = outcome;
+  request->insight = insight;
+  *(first_ended ? &last_ended->next_ended : &first_ended) = request;
+  last_ended = request;
 }
 
-static void call_owner(const parcel_t *parcel) {
+static void call_owner(const request_t *request) {
   static const char *const outcomes[] = {
       [MFAB_OUTCOME_RELEASED] = "released", [MFAB_OUTCOME_EXPIRED] = "expired",
       [MFAB_OUTCOME_DROPPED] = "dropped",   [MFAB_OUTCOME_DEMOTED] = "demoted",
       [MFAB_OUTCOME_CLOSED] = "closed",     [MFAB_OUTCOME_LOST] = "lost"};
   PyObject *insight =
-      parcel->insight == MFAB_NO_INSIGHT ? Py_NewRef(Py_None) : PyFloat_FromDouble(parcel->insight);
-  PyObject *result = insight ? PyObject_CallFunction(parcel->on_end, "KsO", (unsigned long long)parcel->tag,
-                                                     outcomes[parcel->outcome], insight)
+      request->insight == MFAB_NO_INSIGHT ? Py_NewRef(Py_None) : PyFloat_FromDouble(request->insight);
+  PyObject *result = insight ? PyObject_CallFunction(request->on_end, "KsO", (unsigned long long)request->tag,
+                                                     outcomes[request->outcome], insight)
                              : NULL;
   if (!result)
-    report_unraisable(parcel->on_end);
+    report_unraisable(request->on_end);
   Py_XDECREF(result);
   Py_XDECREF(insight);
 }
 
-void parcels_settle(void) {
-  for (parcel_t *parcel; (parcel = first_ended);) {
-    first_ended = parcel->next_ended;
-    if (parcel->on_end && parcel->outcome != MFAB_OUTCOME_REFUSED)
-      call_owner(parcel);
-    discard(parcel);
+void requests_complete(void) {
+  for (request_t *request; (request = first_ended);) {
+    first_ended = request->next_ended;
+    if (request->on_end && request->outcome != MFAB_OUTCOME_REFUSED)
+      call_owner(request);
+    discard(request);
   }
 }
 
@@ -168,22 +170,22 @@ static bool pack(const node_t *device, const offer_t *offer, uint32_t index, mfa
   if (!read_fields(offer, index, item) ||
       !import_tensor(device, PyTuple_GetItem(offer->tensors, index), offer->stream, 0, &imported))
     return false;
-  parcel_t *parcel = make_room() ? malloc(sizeof *parcel) : NULL;
-  if (!parcel) {
-    anchor_drop_now(imported.anchor);
+  request_t *request = make_room() ? malloc(sizeof *request) : NULL;
+  if (!request) {
+    keepalive_drop_now(imported.keepalive);
     return PyErr_NoMemory();
   }
   /* An empty tensor's address may lie in memory that it does not hold. */
-  *parcel = (parcel_t){.data = tensor_bytes(&imported.tensor) > 0 ? imported.tensor.data : (void *)parcel,
-                       .anchor = imported.anchor,
-                       .on_end = offer->on_end == Py_None ? NULL : Py_NewRef(offer->on_end),
-                       .tag = item->tag};
-  parcel->original = anchor_share(find_original(parcel));
-  bucket_t *bucket = bucket_of(parcel->data);
-  LIST_INSERT_HEAD(bucket, parcel, bucket);
-  table.parcels++;
+  *request = (request_t){.data = tensor_bytes(&imported.tensor) > 0 ? imported.tensor.data : (void *)request,
+                         .keepalive = imported.keepalive,
+                         .on_end = offer->on_end == Py_None ? NULL : Py_NewRef(offer->on_end),
+                         .tag = item->tag};
+  request->original = keepalive_share(find_original(request));
+  bucket_t *bucket = bucket_of(request->data);
+  LIST_INSERT_HEAD(bucket, request, bucket);
+  table.requests++;
   item->tensor = imported.tensor;
-  item->owner_tag = (uintptr_t)parcel;
+  item->owner_tag = (uintptr_t)request;
   return true;
 }
 
@@ -200,15 +202,15 @@ static PyObject *pack_and_deliver(node_t *node, const node_t *device, int rank, 
                               status = deliver(node, rank, items, count, &(mfab_owner_t){note_end, NULL},
                                                &taken, offer->stream.handle));
   for (uint32_t i = taken; i < packed; i++) {
-    parcel_t *parcel = parcel_of(&items[i]);
-    import_undo(PyTuple_GetItem(offer->tensors, i), parcel->anchor);
+    request_t *request = request_of(&items[i]);
+    import_undo(PyTuple_GetItem(offer->tensors, i), request->keepalive);
     if (status < 0)
-      discard(parcel);
+      discard(request);
   }
   return done ? PyLong_FromUnsignedLong(taken) : NULL;
 }
 
-PyObject *parcels_deliver(node_t *node, const node_t *device, int rank, PyObject *given, deliver_t deliver) {
+PyObject *requests_deliver(node_t *node, const node_t *device, int rank, PyObject *given, deliver_t deliver) {
   offer_t offer;
   PyObject *stream;
   mfab_item_t few[FEW_ITEMS];
@@ -227,5 +229,5 @@ PyObject *parcels_deliver(node_t *node, const node_t *device, int rank, PyObject
   if (items != few)
     free(items);
   stream_drop(offer.stream);
-  return settled(taken);
+  return end_with(taken);
 }
