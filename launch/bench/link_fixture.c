@@ -58,8 +58,7 @@ static mfab_status_t free_buffers(link_fixture_t *fixture) {
   return mfab_stream_destroy(fixture->device, fixture->stream);
 }
 
-/* After a failure a peer or a baseline may still use the memory, so freeing it is left to the process's end.
- */
+/* After a failure a peer or a baseline may still use the memory, so it is not freed. */
 mfab_status_t link_fixture_close(link_fixture_t *fixture, mfab_status_t status) {
   if (!fixture->fabric)
     return status;

@@ -37,8 +37,7 @@ mfab_status_t link_check_cuda(const uint64_t *words, size_t count, link_pattern_
 mfab_status_t link_lane_bulk(mfab_lane_view_t lane, bool pushes, void *records, uint64_t count,
                              uint64_t *moved, int multiprocessors, mfab_stream_t stream);
 
-/* Both ranks run a ping-pong at once. Each of its trips that is wrong or never ends adds to `*device_wrong`.
- */
+/* Both ranks run a ping-pong at once. Each trip that is wrong or never ends adds to `*device_wrong`. */
 typedef struct link_ping_pong {
   bool sends_first;
   uint32_t trips;

@@ -1,5 +1,4 @@
-/* What the rows of the pipeline suite share: a workload of cameras, and the scores that its frames must get.
- */
+/* The pipeline suite's workload of cameras, and the scores that its frames must get. */
 #ifndef MAILFAB_BENCH_PIPELINE_H
 #define MAILFAB_BENCH_PIPELINE_H
 
@@ -42,8 +41,7 @@ typedef struct tiling {
   uint32_t skew;
 } tiling_t;
 
-/* A vision object on the workload's device, and the CPU backend's scores for [round][scene][tile][observer].
- */
+/* A vision object, and the CPU backend's scores for [round][scene][tile][observer]. */
 typedef struct scorer {
   tiling_t tiling;
   mfab_vision_t *vision;

@@ -129,8 +129,7 @@ static float median_of(const cycle_t *cycle, uint32_t round, uint32_t camera, ui
   return second;
 }
 
-/* All K tiles must have reached the worker with the host's scores and pixels, and no better tile be left out.
- */
+/* All K tiles must reach the worker with the host's scores and pixels, and no better tile be left out. */
 static mfab_status_t check_round(cycle_t *cycle, uint32_t round) {
   const workload_t *workload = cycle->workload;
   const result_t *first = cycle->results[round];
@@ -159,8 +158,7 @@ static mfab_status_t check_round(cycle_t *cycle, uint32_t round) {
 }
 
 /* The ratio of the two share rows is a share of the bandwidth that the copy reaches, counting reads and
- * writes.
- */
+ * writes. */
 static mfab_status_t report(bench_t *bench, cycle_t *cycle, const mfab_rounds_stats_t *stats) {
   workload_t *workload = cycle->workload;
   bench_row_t timed = workload_row(workload, cycle->lookahead ? "cycle.overlapped" : "cycle",

@@ -45,7 +45,7 @@ static bool take_lock(const call_t *call, node_t *lock) {
   if (lock->mpi_thread && lock->mpi_thread != thread)
     return RAISE(MFAB_ERR_STATE, "MPI's thread level lets only the thread that opened the fabric call it");
   if (lock->lock_owner == thread)
-    return RAISE(MFAB_ERR_STATE, "a label_callback cannot call the %s", call->node->kind->name);
+    return RAISE(MFAB_ERR_STATE, "a labeller cannot call the %s", call->node->kind->name);
   while (lock->lock_owner)
     if (!call_yield() || !is_open_for(call))
       return false;
@@ -83,7 +83,7 @@ bool call_end(call_t *call, mfab_status_t status) {
   }
   bool raised = PyErr_Occurred();
   if (node && raised && status >= 0 && node->lock && node->lock == node->fabric && node->fabric->pointer)
-    (void)mfab_fabric_abort(node->fabric->pointer, mfab_fail(MFAB_ERR_STATE, "its label_callback raised"));
+    (void)mfab_fabric_abort(node->fabric->pointer, mfab_fail(MFAB_ERR_STATE, "its labeller raised"));
   if (node && node->lock)
     node->lock->lock_owner = 0;
   if (node)

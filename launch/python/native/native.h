@@ -1,6 +1,5 @@
 /* What every file of the extension shares. The extension is the private half of the package: the classes,
- * their arguments and most waits are in Python. A function that returns false or NULL has set an exception.
- */
+ * their arguments and most waits are in Python. A result of false or NULL means that an exception is set. */
 #ifndef MFAB_PYTHON_NATIVE_H
 #define MFAB_PYTHON_NATIVE_H
 

@@ -73,8 +73,7 @@ keepalive_t *request_keepalive_at(const void *data) {
   return keepalive_for_views(request);
 }
 
-/* A lease's view may be pushed on, again and again. Each new view holds the first tensor, not all before it.
- */
+/* A lease's view may be pushed on, again and again. Each new view holds the first tensor, not the chain. */
 static keepalive_t *find_original(const request_t *request) {
   const request_t *earlier = request_at(request->data);
   keepalive_t *original =

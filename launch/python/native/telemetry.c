@@ -83,7 +83,7 @@ NATIVE(fabric_stats) {
 #define STAT(name) FIELD(mfab_fabric_stats_t, name)
   static const field_t fields[] = {STAT(records_sent),       STAT(records_received), STAT(tensors_sent),
                                    STAT(tensors_received),   STAT(bytes_zero_copy),  STAT(bytes_device_copy),
-                                   STAT(bytes_through_host), STAT(parcels_sent),    {0}};
+                                   STAT(bytes_through_host), STAT(parcels_sent),     {0}};
   mfab_fabric_stats_t stats = {.size = sizeof stats};
   node_t *fabric;
   if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) ||

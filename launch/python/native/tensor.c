@@ -25,8 +25,7 @@ tensor_t *tensor_new(PyTypeObject *type, node_t *parent, const mfab_tensor_t *de
 }
 
 /* A signal handler, or a collection, may drop a loan in the middle of a wait. The loan lives until the
- * deferred work runs.
- */
+ * deferred work runs. */
 static bool postpone(PyObject *self) {
   saved_error_t error = save_error();
   keepalive_t *keepalive = keepalive_new();

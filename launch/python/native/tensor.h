@@ -30,8 +30,7 @@ bool loans_add_types(PyObject *module);
 /* Runs no Python code. With a NULL `stream` the tensor is ready on every stream. */
 tensor_t *tensor_new(PyTypeObject *type, node_t *parent, const mfab_tensor_t *described,
                      const stream_t *stream);
-/* Raises for a loan that has ended. Otherwise the keepalive is set from here on, unless the tensor is empty.
- */
+/* Raises for a loan that has ended. Otherwise sets the keepalive, unless the tensor is empty. */
 bool tensor_prepare(tensor_t *tensor);
 /* Orders `stream` after the tensor's making, and the end of a loan after `stream`. */
 bool tensor_use(tensor_t *tensor, stream_t stream, bool writes);
