@@ -37,7 +37,7 @@ mfab_status_t truth_load(const char *path, truth_t *truth) {
   if (!file)
     return mfab_fail(MFAB_ERR_ARGUMENT, "cannot read %s: %s", path, strerror(errno));
   mfab_status_t status = read_whole(file, path, &bytes, &length);
-  (void)fclose(file); /* it was only read */
+  (void)fclose(file); /* nothing was written, so nothing can be lost */
   if (status >= 0 && (status = truth_parse(path, bytes, length, truth)) >= 0 && truth->count > 0)
     qsort(truth->boxes, truth->count, sizeof *truth->boxes, order);
   free(bytes);

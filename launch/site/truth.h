@@ -1,6 +1,6 @@
 /* Ground truth: boxes by source and frame. */
-#ifndef MAILFAB_COMMAND_TRUTH_H
-#define MAILFAB_COMMAND_TRUTH_H
+#ifndef MAILFAB_SITE_TRUTH_H
+#define MAILFAB_SITE_TRUTH_H
 
 #include <mailfab/vision.h>
 
@@ -13,8 +13,8 @@ typedef struct box {
   double top;
   double right;
   double bottom;
-  bool covered; /* a chosen tile held its centre */
-  bool whole;   /* one chosen tile held all of it */
+  bool covered; /* a chosen tile held the box's centre */
+  bool whole;   /* one chosen tile held the whole box */
 } box_t;
 
 typedef struct truth {
@@ -23,9 +23,9 @@ typedef struct truth {
   size_t capacity;
 } truth_t;
 
-/* Free it after an error too. */
+/* Free the truth after an error too. */
 mfab_status_t truth_load(const char *path, truth_t *truth);
-/* The same for a file's bytes. `name` is for messages. */
+/* As truth_load, from a file's bytes, but unsorted. `name` is for messages. */
 mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth);
 void truth_free(truth_t *truth);
 

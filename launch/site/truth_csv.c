@@ -1,22 +1,31 @@
 /* Reads boxes from CSV as people and spreadsheets save it, and from MOT's gt.txt. */
 #include "launch/site/truth.h"
 
+#if MAILFAB_HAS_CSV
+#include <csv.h>
 #include <ctype.h>
+#include <errno.h>
+#include <iconv.h>
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 enum { FRAME, X, Y, WIDTH, HEIGHT, SOURCE, COLUMNS, ABSENT = -1 };
 enum { MOST_FIELDS = 256, FIELD_BYTES = 64, MOST_TITLE_ROWS = 50, MOT_CONSIDERED = 6 };
+enum { CSV_GROWTH_BYTES = 1 << 16 };
 
 static const char *const column_names[COLUMNS][3] = {{"frame"},      {"x", "left"},   {"y", "top"},
                                                      {"w", "width"}, {"h", "height"}, {"source"}};
 
 typedef struct row {
   size_t line;
+  size_t total; /* of fields, the empty ones too */
   size_t count; /* up to the last field that is not empty */
-  bool unclosed;
+  bool ended;
+  bool unclosed; /* a quote runs to the end of the file */
+  bool appends;  /* libcsv's next field is the rest of the last one */
   char fields[MOST_FIELDS][FIELD_BYTES];
 } row_t;
 
@@ -35,67 +44,124 @@ typedef struct reader {
   row_t row;
 } reader_t;
 
-/* Only ASCII matters here. UTF-16 keeps a byte of each unit, and a no-break space becomes a plain one. */
-static char *decode(const unsigned char *bytes, size_t length) {
-  bool little = length >= 2 && bytes[0] == 0xff && bytes[1] == 0xfe;
-  bool wide = little || (length >= 2 && bytes[0] == 0xfe && bytes[1] == 0xff);
-  char *text = calloc(length + 1, 1);
-  for (size_t at = wide ? 2 : 0, out = 0; text && at + wide < length; at += 1 + wide) {
-    unsigned code = wide ? bytes[at + !little] | (unsigned)bytes[at + little] << 8 : bytes[at];
-    if (!wide && length - at >= 3 && memcmp(bytes + at, "\xef\xbb\xbf", 3) == 0)
-      at += 2;
-    else if (wide || code != 0xc2 || at + 1 == length || bytes[at + 1] != 0xa0)
-      text[out++] = (char)(code == 0xa0 || code == 0x1a ? ' ' : code == 0 || code > 0x7f ? '?' : code);
+/* A broken UTF-16 unit becomes '?', so that it spoils only its own field. `to` has room for twice `*length`.
+ */
+static mfab_status_t convert_utf16(const char *name, const unsigned char *bytes, size_t *length, char *to) {
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if ((intptr_t)converter == -1)
+    return mfab_fail(MFAB_ERR_UNAVAILABLE, "%s: iconv cannot read UTF-16: %s", name, strerror(errno));
+  char *in = (char *)bytes;
+  char *out = to;
+  size_t room = 2 * *length;
+  while (iconv(converter, &in, length, &out, &room) == (size_t)-1 && errno == EILSEQ) {
+    in += 2;
+    *length -= 2;
+    *out++ = '?';
+    room--;
   }
-  return text;
+  (void)iconv_close(converter); /* fails only for a converter that is not open */
+  *length = (size_t)(out - to);
+  return MFAB_OK;
 }
 
-static void read_field(reader_t *reader, char *field, bool *unclosed) {
-  size_t length = 0;
-  while (*reader->at == ' ' || (*reader->at == '\t' && reader->delimiter != '\t'))
-    reader->at++;
-  bool quoted = *reader->at == '"';
-  for (reader->at += quoted; *reader->at; reader->at++) {
-    char next = *reader->at;
-    if (quoted && next == '"' && reader->at[1] != '"') {
-      quoted = false;
-      continue;
-    }
-    if (!quoted && (next == reader->delimiter || next == '\r' || next == '\n'))
-      break;
-    reader->at += quoted && next == '"';
-    reader->line += next == '\n';
-    if (length == FIELD_BYTES - 1 && next != ' ')
-      field[length - 1] = '?'; /* what is cut must not read as a number */
-    else if (length < FIELD_BYTES - 1 && (length > 0 || next != ' '))
-      field[length++] = next;
+/* Byte order marks, no-break spaces in UTF-8 or Latin-1, and DOS's end-of-file mark count as spaces. Only
+ * ASCII has a meaning in a truth file, so any other byte becomes '?'. */
+static void keep_ascii(char *text, size_t length) {
+  static const char *const blanks[] = {"\xef\xbb\xbf", "\xc2\xa0", "\xa0", "\x1a"};
+  for (char *at = text; at < text + length; at++) {
+    for (size_t i = 0; i < sizeof blanks / sizeof *blanks; i++)
+      if (*at == *blanks[i] && strncmp(at, blanks[i], strlen(blanks[i])) == 0)
+        memset(at, ' ', strlen(blanks[i]));
+    if (!*at || !isascii(*at))
+      *at = '?';
   }
-  while (length > 0 && isspace((unsigned char)field[length - 1]))
+  text[length] = '\0';
+}
+
+static mfab_status_t decode(const char *name, const unsigned char *bytes, size_t length, char **text) {
+  bool utf16 = length >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0);
+  mfab_status_t status = MFAB_OK;
+  *text = calloc(length + 1, utf16 ? 2 : 1);
+  if (!*text)
+    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", name);
+  if (utf16)
+    status = convert_utf16(name, bytes, &length, *text);
+  else if (length > 0)
+    memcpy(*text, bytes, length);
+  keep_ascii(*text, length);
+  return status;
+}
+
+/* libcsv's callback. libcsv leaves the spaces inside quotes, and a number may have some. */
+static void on_field(void *data, size_t length, void *context) {
+  row_t *row = context;
+  const char *text = data;
+  row->total += !row->appends;
+  for (; length > 0 && *text == ' '; length--)
+    text++;
+  while (length > 0 && isspace((unsigned char)text[length - 1]))
     length--;
-  field[length] = '\0';
-  *unclosed |= quoted;
+  if (row->total <= MOST_FIELDS) {
+    char *field = row->fields[row->total - 1];
+    size_t kept = row->appends ? strlen(field) : 0;
+    size_t added = length < FIELD_BYTES - 1 - kept ? length : FIELD_BYTES - 1 - kept;
+    memcpy(field + kept, text, added);
+    field[kept + added] = '\0';
+    if (added < length)
+      field[FIELD_BYTES - 2] = '?'; /* a field that is cut must not read as a number */
+    if (*field)
+      row->count = row->total;
+  }
+  row->appends = false;
 }
 
-/* Returns how many fields the row has, the empty ones too. */
-static size_t read_row(reader_t *reader) {
+static void on_row_end(int terminator, void *context) {
+  (void)terminator;
+  ((row_t *)context)->ended = true;
+}
+
+/* A stray quote, as in `5" nail` or `"big" man`, is text. libcsv's lenient mode would let the second swallow
+ * the rows after it. So the parser is strict, and where it stops the field goes on as an unquoted one. */
+static mfab_status_t parse_line(reader_t *reader, struct csv_parser *parser, const char *end) {
   row_t *row = &reader->row;
-  char spare[FIELD_BYTES];
-  size_t fields = 0;
+  for (;;) {
+    reader->at += csv_parse(parser, reader->at, (size_t)(end - reader->at), on_field, on_row_end, row);
+    if (reader->at == end)
+      return MFAB_OK;
+    if (csv_error(parser) != CSV_EPARSE)
+      break;
+    /* '?' stands for a quote or a space, so that 1"2 and "1" 2 do not read as 12. */
+    const char *next = *reader->at == '"' || reader->at[-1] != '"' ? "?" : reader->at;
+    if (csv_fini(parser, on_field, NULL, row) != 0 || csv_parse(parser, next, 1, NULL, NULL, NULL) != 1)
+      break;
+    row->appends = true;
+    reader->at++;
+  }
+  return mfab_fail(MFAB_ERR_MEMORY, "out of memory for line %zu of %s", reader->line, reader->name);
+}
+
+/* libcsv counts no lines, so it is fed one at a time until the row ends. */
+static mfab_status_t read_row(reader_t *reader) {
+  row_t *row = &reader->row;
+  struct csv_parser parser;
+  mfab_status_t status = MFAB_OK;
+  memset(row, 0, offsetof(row_t, fields));
   row->line = reader->line;
-  row->count = 0;
-  row->unclosed = false;
-  do {
-    char *field = fields < MOST_FIELDS ? row->fields[fields] : spare;
-    read_field(reader, field, &row->unclosed);
-    fields++;
-    row->count = *field && field != spare ? fields : row->count;
-  } while (*reader->at == reader->delimiter && *reader->at++);
-  reader->at += *reader->at == '\r';
-  reader->at += *reader->at == '\n';
-  reader->line++;
-  if (row->fields[0][0] == '#')
+  (void)csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL); /* fails only for NULL */
+  csv_set_delim(&parser, (unsigned char)reader->delimiter);
+  csv_set_blk_size(&parser, CSV_GROWTH_BYTES);
+  while (status >= 0 && !row->ended && *reader->at) {
+    const char *end = reader->at + strcspn(reader->at, "\r\n");
+    status = parse_line(reader, &parser, end + (*end != '\0'));
+    reader->at += end[0] == '\r' && end[1] == '\n';
+    reader->line++;
+  }
+  if (status >= 0 && !row->ended)
+    row->unclosed = csv_fini(&parser, on_field, NULL, row) != 0;
+  csv_free(&parser);
+  if (row->count > 0 && row->fields[0][0] == '#')
     row->count = 0;
-  return fields;
+  return status;
 }
 
 /* MFAB_EMPTY if the row is no header. */
@@ -129,10 +195,12 @@ static bool looks_like_mot(const row_t *row) {
 static mfab_status_t find_layout(reader_t *reader, const char *text) {
   for (const char *delimiter = ",;\t|"; *delimiter; delimiter++) {
     *reader = (reader_t){.name = reader->name, .at = text, .line = 1, .delimiter = *delimiter};
-    for (size_t rows = 0; *reader->at && rows<MOST_TITLE_ROWS; rows += reader->row.count> 0) {
+    for (size_t rows = 0; *reader->at && rows < MOST_TITLE_ROWS;) {
       const char *start = reader->at;
-      reader->header_fields = read_row(reader);
-      mfab_status_t status = take_header(reader);
+      mfab_status_t status = read_row(reader);
+      reader->header_fields = reader->row.total;
+      if (status >= 0)
+        status = take_header(reader);
       if (status != MFAB_EMPTY)
         return status;
       if (rows == 0 && looks_like_mot(&reader->row)) {
@@ -142,6 +210,7 @@ static mfab_status_t find_layout(reader_t *reader, const char *text) {
         reader->line = reader->row.line;
         return MFAB_OK;
       }
+      rows += reader->row.count > 0;
     }
   }
   return mfab_fail(
@@ -196,8 +265,6 @@ static mfab_status_t add_box(truth_t *truth, box_t box) {
 static mfab_status_t take_box(reader_t *reader, truth_t *truth) {
   const row_t *row = &reader->row;
   double values[COLUMNS] = {0};
-  if (row->unclosed)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s, line %zu: a quote is not closed", reader->name, row->line);
   if (row->count > reader->header_fields)
     return mfab_fail(MFAB_ERR_ARGUMENT,
                      "%s, line %zu: there are %zu fields, and %zu columns; quote decimal commas",
@@ -249,17 +316,41 @@ static mfab_status_t check_decimal_marks(const reader_t *reader) {
   return MFAB_OK;
 }
 
-mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth) {
-  char *text = decode(bytes, length);
-  reader_t reader = {.name = name};
-  if (!text)
-    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", name);
-  mfab_status_t status = find_layout(&reader, text);
-  while (status >= 0 && *reader.at) {
-    read_row(&reader);
-    if (reader.row.count > 0 && !repeats_header(&reader))
-      status = take_box(&reader, truth);
+static mfab_status_t read_boxes(reader_t *reader, truth_t *truth) {
+  const row_t *row = &reader->row;
+  mfab_status_t status = MFAB_OK;
+  while (status >= 0 && *reader->at) {
+    status = read_row(reader);
+    if (status >= 0 && !row->unclosed && row->count > 0 && !repeats_header(reader))
+      status = take_box(reader, truth);
   }
+  if (status >= 0 && row->unclosed)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s, line %zu: a quote is not closed", reader->name, row->line);
+  return status;
+}
+
+mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth) {
+  reader_t reader = {.name = name};
+  char *text = NULL;
+  mfab_status_t status = decode(name, bytes, length, &text);
+  if (status >= 0)
+    status = find_layout(&reader, text);
+  if (status >= 0)
+    status = read_boxes(&reader, truth);
   free(text);
   return status < 0 ? status : check_decimal_marks(&reader);
 }
+
+#else
+
+mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth) {
+  (void)bytes;
+  (void)length;
+  (void)truth;
+  return mfab_fail(
+      MFAB_ERR_UNAVAILABLE,
+      "%s: this build cannot read truth files, for it lacks libcsv; install libcsv-dev and build again",
+      name);
+}
+
+#endif

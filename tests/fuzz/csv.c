@@ -22,6 +22,7 @@ void fuzz_start(void) {
                  "1;2;3,5;\xc2\xa0"
                  "4;5;6;\"a;\"\"b\"\r\n# remark\r\n");
   fuzz_seed_text("1,1,10,20,30,40,1,1,0.5\n2,1,10,20,30,40,0,1,1\n");
+  fuzz_seed_text("frame,x,y,w,h,note\n0,1,2,3,4,5\" nail\n1,1,2,3,4,\"big\" man\n2,1,2,3,\"4\"");
   const char wide[] = "frame\tx\ty\tw\th\n0\t1\t2\t3\t4\n";
   uint8_t utf16[2 * sizeof wide] = {0xff, 0xfe};
   for (size_t i = 0; wide[i]; i++)

@@ -34,7 +34,22 @@ class Truth(Case):
     def test_every_way_of_saving_it(self):
         rows = [HEADER, *self.boxes]
         clean = table(rows)
+        quoted = table([[f'" {cell} "' for cell in row] for row in rows])
+
+        def noted(note):
+            return table([[*HEADER, "note"], *[[*box, note] for box in self.boxes]])
+
         forms = {
+            "BOM before a quote, and a quote at the end": "\ufeff" + quoted.rstrip(),
+            "big-endian UTF-16": ("\ufeff" + noted("\U0001f6b6 人")).encode("utf-16-be"),
+            "UTF-16 with half an emoji, cut in a unit": noted("\ud83d").encode("utf-16", "surrogatepass")
+            + b"\n",
+            "joined UTF-16": table(rows[:40]).encode("utf-16") + table([HEADER, *rows[40:]]).encode("utf-16"),
+            "Latin-1 with no-break spaces": noted("piéton").replace(",", "\xa0,").encode("latin-1"),
+            "a quote inside a note": noted('6" tall'),
+            "text after a quote": noted('"big" man'),
+            "comments": table(rows, end='\n# a 5" remark, or two\n'),
+            "a long note": noted("x" * 70_000),
             "BOM and CRLF": "\ufeff" + table(rows, end="\r\n"),
             "CR": table(rows, end="\r"),
             "no last newline": clean.rstrip(),
@@ -74,6 +89,10 @@ class Truth(Case):
             ("frame,x,y,w,h\n0,1,2,3\n", "line 2", "h is"),
             ("frame,x,y,w,h\n0,1,5,2,3,4\n", "line 2", "6 fields"),
             ('frame,x,y,w,h\n0,1,2,3,"4\n', "line 2", "quote"),
+            ('frame,x,y,w,h\n# a,"remark\n0,1,2,3,4\n', "line 2", "quote"),
+            ('frame,x,y,w,h\n0,1"2,2,3,4\n', "line 2", "x is"),
+            ('frame,x,y,w,h,note\r\n\r\n0,1,2,3,4,"a\r\nb"\r\n1,abc,2,3,4\r\n', "line 5", "'abc'"),
+            (f"frame,x,y,w,h\n0,0.{'0' * 70}1e80,2,3,4\n", "line 2", "x is"),
             ("frame;x;y;w;h\n0;1,234;2;3;4\n", "line 2", "thousands"),
             ("frame;x;y;w;h\n0;1,5;2;3;4\n0;1.5;2;3;4\n", "line 2", "line 3"),
         ]:
