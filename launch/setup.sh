@@ -5,18 +5,47 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${MAILFAB_BUILD_DIR:-$root/build}
 
+# The camera engine's packages, less those of a library that MAILFAB_CMAKE_ARGS turns off.
+site_packages=()
+is_off() { [[ ${MAILFAB_CMAKE_ARGS:-} == *"-DMAILFAB_$1=OFF"* ]]; }
+is_off FFMPEG || site_packages+=(libavformat-dev libavcodec-dev libavdevice-dev libswscale-dev)
+is_off JANSSON || site_packages+=(libjansson-dev)
+is_off CSV || site_packages+=(libcsv-dev)
+
 say() { echo "mailfab: $*" >&2; }
 has() { command -v "$1" >/dev/null; }
 has_module() { python3 -c "import importlib.util as u; raise SystemExit(not u.find_spec('$1'))" 2>/dev/null; }
 
+# Like CMake, these two also look under each folder of CMAKE_PREFIX_PATH.
+has_library() {
+  local prefix prefixes path=${PKG_CONFIG_PATH:-}
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
+  for prefix in "${prefixes[@]}"; do
+    path+=$(printf ':%s/pkgconfig' "$prefix"/{lib,lib64,share,"lib/$(uname -m)-linux-gnu"})
+  done
+  has pkg-config && PKG_CONFIG_PATH=$path pkg-config --exists "$1"
+}
+
+has_header() {
+  local prefixes
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
+  prefixes=("${prefixes[@]/%//include}")
+  "${CC:-cc}" "${prefixes[@]/#/-I}" -include "$1" -E -x c /dev/null &>/dev/null
+}
+
 is_present() {
+  local name=${1%-dev}
   case $1 in
   build-essential) has "${CC:-cc}" && has "${CXX:-c++}" && has make ;;
   openmpi-bin) has mpirun ;;
   libopenmpi-dev) has mpicc && echo '#include <mpi.h>' | mpicc -E -x c - &>/dev/null ;;
-  libhwloc-dev) has pkg-config && pkg-config --exists hwloc ;;
-  check) has pkg-config && pkg-config --exists check ;;
-  libck-dev) has pkg-config && pkg-config --exists ck ;;
+  libhwloc-dev) has_library hwloc ;;
+  libavformat-dev | libavcodec-dev | libavdevice-dev) has_library "$name >= 59" ;;
+  libswscale-dev) has_library libswscale ;;
+  libjansson-dev) has_library 'jansson >= 2.11' ;;
+  libcsv-dev) has_header csv.h ;;
+  check) has_library check ;;
+  libck-dev) has_library ck ;;
   iproute2) has ip ;;
   gcc-aarch64-linux-gnu) has aarch64-linux-gnu-gcc ;;
   libc6-dev-arm64-cross) [ -e /usr/aarch64-linux-gnu/include/stdio.h ] ;;
@@ -89,18 +118,24 @@ require_from_conda_forge() {
 
 require_toolchain() {
   require build-essential cmake pkg-config libopenmpi-dev openmpi-bin libhwloc-dev
-  want ffmpeg
+  want "${site_packages[@]}"
+}
+
+# CMake looks for a library only when it configures, so it must run again once a missing package has come.
+is_configured_for() {
+  [[ -e $build/Makefile || -e $build/build.ninja ]] && grep -qsxF "$1" "$build/configured"
 }
 
 # usage: build_target TARGET [CMAKE OPTION...]
 build_target() {
-  local target=$1 options
+  local target=$1 options state
   read -ra options <<<"${MAILFAB_CMAKE_ARGS:-}"
   options+=("${@:2}")
+  state="without: $(missing_among "${site_packages[@]}" | xargs)"
   [ -x "$build/bin/mailfab" ] || say "building in $build"
   {
-    if [ ! -e "$build/Makefile" ] && [ ! -e "$build/build.ninja" ] || [ ${#options[@]} -gt 0 ]; then
-      cmake -S "$root" -B "$build" "${options[@]}"
+    if ! is_configured_for "$state" || [ ${#options[@]} -gt 0 ]; then
+      cmake -S "$root" -B "$build" "${options[@]}" && echo "$state" >"$build/configured"
     fi && cmake --build "$build" --parallel "$(nproc)" --target "$target"
   } </dev/null &>"$build/build.log" && return
   tail -n 40 "$build/build.log" >&2

@@ -5,16 +5,15 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The mailfab project")
 set(CPACK_PACKAGE_DESCRIPTION
     "Cheap signals go to every GPU, and a heavy tensor only to the GPU that all
-ranks agree on. This package has the library, its headers and the command.")
+ranks agree on. This package has the libraries, their headers and the command.")
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
     OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 
-# dpkg-shlibdeps finds the linked libraries. It cannot see mpirun, ffmpeg, or what is opened at run time.
+# dpkg-shlibdeps finds the linked libraries. It cannot see mpirun, or what is opened at run time.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ffmpeg)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libopenmpi-dev)
 if(MAILFAB_HAS_CUDA)
   string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libnccl2")

@@ -77,9 +77,17 @@ if(NOT HWLOC_FOUND)
   string(APPEND missing
          "\n  the headers of hwloc 2.1 or later, by pkg-config (or set PKG_CONFIG_PATH): apt-get install libhwloc-dev pkg-config")
 endif()
+set(MAILFAB_PYTHON AUTO CACHE STRING "Build the Python package: ON, OFF, or AUTO (where Python's headers are)")
+if(MAILFAB_PYTHON)
+  find_package(Python3 3.11 COMPONENTS Interpreter Development.Module)
+  if(NOT Python3_Development.Module_FOUND AND NOT MAILFAB_PYTHON STREQUAL AUTO)
+    string(APPEND missing
+           "\n  Python 3.11 or later and its headers (or set Python3_EXECUTABLE): apt-get install python3-dev")
+  endif()
+endif()
 include(${CMAKE_CURRENT_LIST_DIR}/site_libraries.cmake)
 if(missing)
-  message(FATAL_ERROR "mailfab cannot be built without:${missing}")
+  message(FATAL_ERROR "mailfab cannot be built without:${missing}${remedy}")
 endif()
 
 add_compile_definitions(_GNU_SOURCE MAILFAB_HAS_CUDA=${MAILFAB_HAS_CUDA})

@@ -1,15 +1,6 @@
 # The Python package. The build tree gets one that can be imported, in python/.
-set(MAILFAB_PYTHON AUTO CACHE STRING "Build the Python package: ON, OFF, or AUTO (where Python's headers are)")
-if(NOT MAILFAB_PYTHON)
+if(NOT MAILFAB_PYTHON OR NOT Python3_Development.Module_FOUND)
   return()
-endif()
-find_package(Python3 3.11 COMPONENTS Interpreter Development.Module)
-if(NOT Python3_Development.Module_FOUND)
-  if(MAILFAB_PYTHON STREQUAL AUTO)
-    return()
-  endif()
-  message(FATAL_ERROR "MAILFAB_PYTHON is ON, but Python 3.11 or later and its headers were not found; "
-                      "install python3-dev, or set Python3_EXECUTABLE")
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/mailfab)

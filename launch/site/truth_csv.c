@@ -78,17 +78,14 @@ static void keep_ascii(char *text, size_t length) {
   text[length] = '\0';
 }
 
-static mfab_status_t decode(const char *name, const unsigned char *bytes, size_t length, char **text) {
-  bool utf16 = length >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0);
+/* `text` has room for twice the length, and a NUL. */
+static mfab_status_t decode(const char *name, const unsigned char *bytes, size_t length, char *text) {
   mfab_status_t status = MFAB_OK;
-  *text = calloc(length + 1, utf16 ? 2 : 1);
-  if (!*text)
-    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", name);
-  if (utf16)
-    status = convert_utf16(name, bytes, &length, *text);
+  if (length >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
+    status = convert_utf16(name, bytes, &length, text);
   else if (length > 0)
-    memcpy(*text, bytes, length);
-  keep_ascii(*text, length);
+    memcpy(text, bytes, length);
+  keep_ascii(text, length);
   return status;
 }
 
@@ -331,8 +328,10 @@ static mfab_status_t read_boxes(reader_t *reader, truth_t *truth) {
 
 mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth) {
   reader_t reader = {.name = name};
-  char *text = NULL;
-  mfab_status_t status = decode(name, bytes, length, &text);
+  char *text = calloc(length + 1, 2);
+  if (!text)
+    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", name);
+  mfab_status_t status = decode(name, bytes, length, text);
   if (status >= 0)
     status = find_layout(&reader, text);
   if (status >= 0)

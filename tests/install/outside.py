@@ -11,6 +11,31 @@ from programs import BUILD, ROOT, cmake_setting, run
 MAILBOXES_SAYS = "motion in tile 7, read in place\n"
 VERSION = cmake_setting("CMAKE_PROJECT_VERSION")
 LIBDIR = cmake_setting("CMAKE_INSTALL_LIBDIR")
+SITE_LIBRARIES = ("FFMPEG", "JANSSON", "CSV")
+SITE_PACKAGES = (
+    "libavformat-dev",
+    "libavcodec-dev",
+    "libavdevice-dev",
+    "libswscale-dev",
+    "libjansson-dev",
+    "libcsv-dev",
+)
+
+
+def has_library(name, build=BUILD):
+    return f"-DMAILFAB_HAS_{name}=1" in (build / "compile_commands.json").read_text()
+
+
+def write_script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def hiding_pkg_config(folder):
+    """A pkg-config that knows nothing of FFmpeg and Jansson, until the folder has a file `installed`."""
+    hide = f'[ -e "{folder}/installed" ] || case "$*" in *libav* | *libsw* | *jansson*) exit 1 ;; esac'
+    return write_script(folder / "pkg-config", f'{hide}\nexec {shutil.which("pkg-config")} "$@"')
 
 
 def run_installed(*words, backend="cpu"):

@@ -39,7 +39,9 @@ class InstalledTree(OutsideCase):
         self.assertEqual([name for name in names if not name.startswith("mfab_")], [])
 
     def test_nothing_else_is_installed(self):
-        expected = rf"bin/mailfab|include/mailfab/.*\.(h|cuh)|{LIBDIR}/(libmailfab(_site)?\.so|cmake/|pkgconfig/).*"
+        expected = (
+            rf"bin/mailfab|include/mailfab/.*\.(h|cuh)|{LIBDIR}/(libmailfab(_site)?\.so|cmake/|pkgconfig/).*"
+        )
         files = [str(path.relative_to(self.prefix)) for path in self.prefix.rglob("*") if path.is_file()]
         self.assertEqual([name for name in files if not re.fullmatch(expected, name)], [])
 

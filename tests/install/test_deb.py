@@ -27,13 +27,13 @@ class Deb(OutsideCase):
 
     def test_it_depends_on_every_library_that_it_links(self):
         owners = set()
-        for file in self.prefix / "bin/mailfab", self.prefix / LIBDIR / "libmailfab.so":
+        for file in self.prefix / "bin/mailfab", *(self.prefix / LIBDIR).glob("libmailfab*.so"):
             needed = re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "--dynamic", file))
             places = re.findall(r"(\S+) => (.*) \(", run_installed("ldd", file))
             owners |= {owner(place) for name, place in places if name in needed and "mailfab" not in name}
         self.assertGreaterEqual(len(owners), 3)  # libc, MPI and hwloc
         self.assertCountEqual(self.field("Depends"), {*owners, "openmpi-bin"})
-        self.assertEqual(self.field("Recommends"), ["ffmpeg"])
+        self.assertEqual(self.field("Recommends"), [])
 
     def test_it_tells_the_loader(self):
         hooks = [
@@ -52,6 +52,7 @@ class Deb(OutsideCase):
 
 if __name__ == "__main__":
     need_programs("dpkg-shlibdeps", "file")
-    if not owner(cmake_setting("MPI_mpi_LIBRARY")):
-        skip("this build's MPI is not from a Debian package")
+    for name in "MPI_mpi_LIBRARY", "pkgcfg_lib_FFMPEG_avformat", "pkgcfg_lib_JANSSON_jansson", "CSV_LIBRARY":
+        if Path(library := cmake_setting(name)).is_file() and not owner(library):
+            skip(f"this build's {library} is not from a Debian package")
     unittest.main()

@@ -3,6 +3,7 @@
 import tempfile
 import unittest
 
+from outside import SITE_LIBRARIES, SITE_PACKAGES
 from programs import ROOT, attempt
 
 
@@ -16,10 +17,14 @@ class Missing(unittest.TestCase):
 
     def test_each_missing_package_is_named_at_once(self):
         said = self.refusal(
-            "-DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON"
+            *(f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("MPI", "PkgConfig", "Python3")),
+            *(f"-DMAILFAB_{name}=ON" for name in ("PYTHON", *SITE_LIBRARIES)),
+            "-DCSV_LIBRARY=OFF",
         )
         self.assertIn("apt-get install libopenmpi-dev", said)
         self.assertIn("apt-get install libhwloc-dev pkg-config", said)
+        for package in "python3-dev", *SITE_PACKAGES:
+            self.assertIn(package, said)
 
     def test_a_package_that_is_there_is_not_named(self):
         said = self.refusal(PKG_CONFIG_LIBDIR="/nonexistent", PKG_CONFIG_PATH=None, CMAKE_PREFIX_PATH=None)

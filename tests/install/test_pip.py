@@ -1,6 +1,7 @@
 """The three ways to install with pip, each into a new environment, without CUDA or a network."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -8,8 +9,8 @@ import unittest
 import zipfile
 from pathlib import Path
 
-from outside import VERSION, run_installed
-from programs import ROOT, cmake_setting, need_modules, need_programs, on_ranks, run
+from outside import SITE_LIBRARIES, SITE_PACKAGES, VERSION, has_library, hiding_pkg_config, run_installed
+from programs import ROOT, attempt, cmake_setting, need_modules, need_programs, on_ranks, run
 
 USER = """
 import importlib.metadata, mailfab
@@ -33,29 +34,60 @@ class Pip(unittest.TestCase):
         for words in ("init",), ("add", "."), ("commit", "--no-gpg-sign", "--no-verify", "-m", "all"):
             run(*git, *words)
 
-    def build_with(self, *words):
+    def setUp(self):
+        self.cmake_args = [f"-DMAILFAB_{name}=OFF" for name in SITE_LIBRARIES if not has_library(name)]
+
+    def build_with(self, *words, how=run):
         """This Python's build tools stand in for those that pip would download."""
         mpicc = cmake_setting("MPI_C_COMPILER")
-        options = f"-DMAILFAB_CUDA=OFF -DCMAKE_C_FLAGS_RELEASE=-O0 -DMPI_C_COMPILER={mpicc}"
+        options = [
+            "-DMAILFAB_CUDA=OFF",
+            "-DCMAKE_C_FLAGS_RELEASE=-O0",
+            f"-DMPI_C_COMPILER={mpicc}",
+            *self.cmake_args,
+        ]
         tools = [folder for folder in sys.path if folder.endswith("-packages")]
-        env = {"CMAKE_ARGS": options, "PYTHONPATH": os.pathsep.join(tools), "PIP_FIND_LINKS": None}
-        run(sys.executable, "-m", *words, cwd=self.checkout, env=env)
+        env = {"CMAKE_ARGS": " ".join(options), "PYTHONPATH": os.pathsep.join(tools), "PIP_FIND_LINKS": None}
+        return how(sys.executable, "-m", *words, cwd=self.checkout, env=env)
 
-    def check_install(self, what):
+    def install(self, what, how=run):
+        """Returns the new environment's folder, and pip's result."""
         home = Path(tempfile.mkdtemp(dir=self.folder))
         run(sys.executable, "-m", "venv", "--without-pip", home)
-        python, command = home / "bin/python", home / "bin/mailfab"
         options = "--no-index", "--no-cache-dir", "--no-build-isolation", "--check-build-dependencies"
-        self.build_with("pip", "--python", python, "install", "--ignore-installed", *options, what)
+        pip = "pip", "--python", home / "bin/python"
+        return home, self.build_with(*pip, "install", "--ignore-installed", *options, what, how=how)
+
+    def check_install(self, what):
+        home, _ = self.install(what)
+        python, command = home / "bin/python", home / "bin/mailfab"
 
         versions, library = run_installed(*on_ranks(2), python, "-I", "-c", USER).splitlines()
         self.assertEqual(versions, f"{VERSION} {VERSION} 2")
         self.assertTrue(Path(library).is_relative_to(home), library)
         self.assertIn("no CUDA", run_installed(command, "info"))
         self.assertIn("on 2 ranks", run_installed(*on_ranks(2), command, "run", "--frames", 5, "--verify"))
+        return command
 
     def test_from_a_checkout(self):
         self.check_install(".")
+
+    def test_without_the_site_libraries(self):
+        self.cmake_args = [f"-DPKG_CONFIG_EXECUTABLE={hiding_pkg_config(self.folder)}", "-DCSV_LIBRARY=OFF"]
+        _, refusal = self.install(".", attempt)
+        self.assertNotEqual(refusal.returncode, 0)
+        for package in SITE_PACKAGES:
+            self.assertIn(package, refusal.stderr)
+
+        self.cmake_args += re.findall(r'CMAKE_ARGS="(.*)" pip install', refusal.stderr)
+        command = self.check_install(".")
+        clip, video, truth = (self.folder / name for name in ("clip.y4m", "video.mp4", "boxes.csv"))
+        frames = (b"FRAME\n" + bytes(2048 * n) + b"\xf0" * 256 + bytes(16128 - 2048 * n) for n in range(7))
+        clip.write_bytes(b"YUV4MPEG2 W128 H128 F25:1 Cmono\n" + b"".join(frames))
+        video.write_bytes(b"\0\0\0\x20ftypisom" + bytes(4096))
+        truth.write_text("frame,x,y,w,h\n0,1,2,3,4\n")
+        self.assertIn("7 frames", run_installed(command, "run", clip, "--verify"))
+        self.assertIn("libcsv", attempt(command, "run", clip, "--truth", truth).stderr)
 
     def test_from_git(self):
         self.check_install(f"git+file://{self.checkout}")

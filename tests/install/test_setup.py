@@ -1,0 +1,89 @@
+"""What launch/setup.sh installs and configures, with an apt-get that only takes notes."""
+
+import os
+import shutil
+import tempfile
+import unittest
+from pathlib import Path
+
+from outside import SITE_PACKAGES, has_library, hiding_pkg_config, write_script
+from programs import ROOT, attempt, cmake_setting, skip
+
+
+class Setup(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.build, self.installed, self.asked = (
+            self.folder / name for name in ("build", "installed", "asked")
+        )
+        self.asked.touch()
+        hiding_pkg_config(self.folder)
+        hide = f'[ -e {self.installed} ] || case "$*" in *"-I{self.folder}"*) ;; *csv.h*) exit 1 ;; esac'
+        self.compiler = write_script(self.folder / "hiding-cc", f'{hide}\nexec {shutil.which("cc")} "$@"')
+        write_script(self.folder / "sudo", 'exec "$@"')
+        self.apt_then("exit 100")
+
+    def apt_then(self, command):
+        write_script(self.folder / "apt-get", f'echo "$*" >>{self.asked}\n{command}')
+
+    def set_up(self, commands="require_toolchain", **env):
+        """Returns what the script said, and the packages that it asked apt-get for."""
+        env = {
+            "PATH": f"{self.folder}:{os.environ['PATH']}",
+            "CC": self.compiler,
+            "MAILFAB_BUILD_DIR": self.build,
+            "MAILFAB_CMAKE_ARGS": None,
+        } | env
+        done = attempt(
+            "bash", "-euo", "pipefail", "-c", f"source launch/setup.sh; {commands}", cwd=ROOT, env=env
+        )
+        self.assertEqual((done.returncode, done.stdout), (0, ""), done.stderr)
+        packages = self.asked.read_text().partition("--no-install-recommends")[2].split()
+        self.asked.write_text("")
+        return done.stderr, packages
+
+    def test_it_installs_the_libraries_once_and_not_the_ffmpeg_program(self):
+        self.apt_then(f"touch {self.installed}")
+        said, packages = self.set_up()
+        self.assertCountEqual(packages, SITE_PACKAGES)
+        self.assertNotIn("without", said)
+        self.assertEqual(self.set_up(), ("", []))
+
+    def test_a_library_that_is_turned_off_is_not_installed(self):
+        options = "-DMAILFAB_FFMPEG=OFF -DMAILFAB_CSV=OFF"
+        self.assertEqual(self.set_up(MAILFAB_CMAKE_ARGS=options)[1], ["libjansson-dev"])
+
+    def test_copies_elsewhere_are_honoured(self):
+        (self.folder / "pkg-config").unlink()
+        described = self.folder / "my copies/lib/pkgconfig"
+        described.mkdir(parents=True)
+        for name in "hwloc", "libavformat", "libavcodec", "libavdevice", "libswscale", "jansson":
+            (described / f"{name}.pc").write_text(f"Name: {name}\nDescription: a copy\nVersion: 61\n")
+        (self.folder / "my copies/include").mkdir()
+        (self.folder / "my copies/include/csv.h").touch()
+        bare = {"PKG_CONFIG_LIBDIR": "/nonexistent", "PKG_CONFIG_PATH": None, "CMAKE_PREFIX_PATH": None}
+        prefixes = f"/nonexistent:{self.folder}/my copies"
+        self.assertEqual(self.set_up(**bare | {"CMAKE_PREFIX_PATH": prefixes}), ("", []))
+        self.assertEqual(self.set_up(**bare | {"PKG_CONFIG_PATH": described})[1], ["libcsv-dev"])
+
+    def test_offline_it_goes_on_and_takes_the_libraries_up_once_they_come(self):
+        options = (
+            f"-DMAILFAB_CUDA=OFF -DMAILFAB_PYTHON=OFF -DMPI_C_COMPILER={cmake_setting('MPI_C_COMPILER')}"
+        )
+        said, _ = self.set_up(f"require_toolchain; build_target help {options}")
+        self.assertIn(f"going on without {' '.join(SITE_PACKAGES)}", said)
+        self.assertFalse(has_library("FFMPEG", self.build) or has_library("JANSSON", self.build))
+
+        again = "require_toolchain; build_target help"
+        self.assertEqual(self.set_up(again)[1], [])
+        self.assertNotIn("Configuring done", (self.build / "build.log").read_text())
+
+        self.installed.touch()
+        self.set_up(again)
+        self.assertTrue(has_library("FFMPEG", self.build) and has_library("JANSSON", self.build))
+
+
+if __name__ == "__main__":
+    if not all(map(has_library, ("FFMPEG", "JANSSON", "CSV"))):
+        skip("FFmpeg, Jansson or libcsv is not installed")
+    unittest.main()
