@@ -1,5 +1,6 @@
-"""Includes go one way, and the clients use only what a user may."""
+"""Includes go one way, between layers and between subfolders, and the clients use only what a user may."""
 
+import graphlib
 import posixpath
 import re
 import unittest
@@ -9,7 +10,7 @@ from programs import ROOT
 
 # Each may include itself and those before it.
 CORE = ("local", "transport", "consensus", "fabric")
-CLIENTS = ("fabric/vision", "fabric/batch", "launch/python", "launch")
+CLIENTS = ("fabric/vision", "fabric/batch", "launch")
 ORDER = CORE + CLIENTS
 # A client may compile one source for both backends with this header's macros.
 SHARED_DETAIL = "mailfab/detail/atomics.h"
@@ -44,14 +45,38 @@ def objection(path, name, target):
     return None
 
 
-def faults(texts):
+def includes(texts):
+    """Each include, as the file that has it, the name that it gives, and our file of that name or None."""
     installed = {installed_name(path): path for path in texts}
     for path, text in texts.items():
         for mark, name in re.findall(r'^\s*#\s*include\s*([<"])([^>"]+)', text, re.MULTILINE):
             beside = posixpath.join(posixpath.dirname(path), name) if mark == '"' else name
             places = (posixpath.normpath(beside), posixpath.normpath(name), installed.get(name))
-            if why := objection(path, name, next((place for place in places if place in texts), None)):
-                yield f"{path} includes {name}, but {why}"
+            yield path, name, next((place for place in places if place in texts), None)
+
+
+def folder_of(path):
+    """An include/ folder is one with its subfolders, since public headers are built on those in detail/."""
+    above, found, _ = path.partition("/include/mailfab/")
+    return f"{above}/include" if found else posixpath.dirname(path)
+
+
+def cycle_among(texts):
+    needs = {}
+    for path, _, target in includes(texts):
+        if target and folder_of(target) != folder_of(path):
+            needs.setdefault(folder_of(path), set()).add(folder_of(target))
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def faults(texts):
+    for path, name, target in includes(texts):
+        if why := objection(path, name, target):
+            yield f"{path} includes {name}, but {why}"
 
 
 def sources():
@@ -66,12 +91,26 @@ class Includes(unittest.TestCase):
     def test_the_product_keeps_the_rules(self):
         self.assertEqual("\n".join(faults(sources())), "")
 
+    def test_no_folders_include_each_other(self):
+        self.assertIsNone(cycle_among(sources()))
+
+    def test_a_cycle_between_subfolders_is_found(self):
+        for path, name in (
+            ("local/device/new.c", "local/ring/pbm_state.h"),
+            ("transport/group/new.c", "transport/tensors/sender.h"),
+            ("consensus/decide/new.c", "consensus/vote/voter.h"),
+            ("launch/site/sources/new.c", "launch/site/outputs/paths.h"),
+        ):
+            with self.subTest(path=path):
+                cycle = cycle_among({**sources(), path: f'#include "{name}"\n'})
+                self.assertIn(folder_of(path), cycle or ())
+
     def test_each_kind_of_breach_is_found(self):
         texts = sources()
         before = set(faults(texts))
         for path, name, why in (
             ("local/new.c", '"transport/links/mesh.h"', "includes go"),
-            ("local/new.c", '"../transport/mesh.h"', "includes go"),
+            ("local/new.c", '"../transport/links/mesh.h"', "includes go"),
             ("transport/new.c", "<mailfab/decision.h>", "includes go"),
             ("fabric/rounds/new.c", "<mailfab/vision.h>", "includes go"),
             ("launch/new.c", '"local/device/backend.h"', "only public"),
