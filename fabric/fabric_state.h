@@ -2,6 +2,7 @@
 #ifndef MFAB_FABRIC_STATE_H
 #define MFAB_FABRIC_STATE_H
 
+#include "fabric/callbacks.h"
 #include "local/device/backend.h"
 #include "transport/group/group.h"
 #include "transport/records/channel.h"
@@ -19,6 +20,9 @@ typedef struct mfab_attention {
 } mfab_attention_t;
 
 struct mfab_fabric {
+  /* Guards the fabric, its layers and its rounds, but not the mailboxes. An interrupt runs with it held, and
+   * may ask for figures, so it is recursive. The library itself never takes it twice. */
+  pthread_mutex_t lock;
   mfab_fabric_options_t options; /* with the defaults filled in */
   mfab_group_t *group;
   mfab_device_t *device;
@@ -36,24 +40,49 @@ struct mfab_fabric {
   uint64_t opened_ns;
   mfab_attention_t attention;
   mfab_rounds_t *rounds; /* set and cleared by the rounds */
-  bool progressing;      /* an owner's callback must not start progress again */
-  bool closed;           /* and none may send while the fabric is taken apart */
+  mfab_callbacks_t callbacks;
+  bool closed; /* no callback may send while the fabric is taken apart */
 };
 
 /* `comm` is as for mfab_group_open. Tests pass `tamper` to inject faults into the device before its use. */
 mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t *options,
                                   void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric);
 
-/* The checks that start a public call: the handle, the fabric's health, and with `rank`, that one. */
-mfab_status_t mfab_fabric_check(const mfab_fabric_t *fabric, const int *rank, const char *function);
-/* The same, and then enters the device's scope. */
+void mfab_fabric_lock(const mfab_fabric_t *fabric);
+/* Passes `status` on. */
+mfab_status_t mfab_fabric_unlock(const mfab_fabric_t *fabric, mfab_status_t status);
+
+/* Starts a public call: checks the handle, the fabric's health and `rank`, if there is one. Leaves the fabric
+ * locked unless it fails. */
+mfab_status_t mfab_fabric_begin(mfab_fabric_t *fabric, const int *rank, const char *function);
+/* The same for a call that a callback may not make, and that goes ahead on a fabric that has failed. */
+mfab_status_t mfab_fabric_begin_collective(mfab_fabric_t *fabric, const char *function);
+/* mfab_fabric_begin, and then into the device's scope. `leave` undoes both, and passes `status` on. */
 mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const char *function,
                                 mfab_scope_t *scope);
+mfab_status_t mfab_fabric_leave(mfab_fabric_t *fabric, const mfab_scope_t *scope, mfab_status_t status);
 
-/* Makes progress until `look` stores -1. Until then it stores the rank to wait for, or less for any. */
+/* The rest need the fabric locked. */
+
+/* Moves messages, records and tensors, and runs none of the user's code. Call within the device's scope. */
+mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric);
+
+typedef enum mfab_step {
+  MFAB_STEP_ALL,
+  MFAB_STEP_TO_DECIDE, /* starts no look at the signal outbox, which would hold the shortlist up */
+} mfab_step_t;
+
+/* Moves the links, tells the owners, and moves the rounds. Within a callback it only moves the links. */
+mfab_status_t mfab_fabric_step(mfab_fabric_t *fabric, mfab_step_t purpose);
+
+enum { MFAB_NO_RANK = -1, MFAB_ANY_RANK = -2 };
+
+/* Steps until `look` stores MFAB_NO_RANK. Until then it stores the rank to wait for, or MFAB_ANY_RANK. */
 typedef mfab_status_t (*mfab_wait_test_t)(mfab_fabric_t *fabric, void *subject, int *straggler);
 mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_wait_test_t look, void *subject,
                                const char *step_name);
+/* The waits of mfab_fabric_flush. */
+mfab_status_t mfab_fabric_drain(mfab_fabric_t *fabric, mfab_stream_t stream);
 
 /* Each fills its part of a mailbox's telemetry; the counts come first. */
 mfab_status_t mfab_telemetry_count(const mfab_fabric_t *fabric, mfab_pbm_t *pbm,
@@ -62,8 +91,9 @@ void mfab_telemetry_rate(mfab_mailbox_telemetry_t *mailbox, uint64_t since_ns);
 void mfab_telemetry_time(mfab_mailbox_telemetry_t *mailbox, const mfab_histogram_t *latency_ns);
 
 mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry);
-/* mfab_progress calls this last, within the device's scope. */
-mfab_status_t mfab_rounds_progress(mfab_rounds_t *rounds);
+/* The rounds' parts of mfab_fabric_move_links and of mfab_fabric_step, within the device's scope. */
+mfab_status_t mfab_rounds_move_links(mfab_rounds_t *rounds);
+mfab_status_t mfab_rounds_step(mfab_rounds_t *rounds, mfab_step_t purpose);
 /* A rank has died, and the mesh has forgotten it. */
 void mfab_rounds_forget(mfab_rounds_t *rounds, int rank);
 /* Frees the rounds without a word to the peers. mfab_fabric_close calls it after every tile has returned. */

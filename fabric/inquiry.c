@@ -26,7 +26,12 @@ bool mfab_fabric_tolerates_loss(const mfab_fabric_t *fabric) {
 }
 
 bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank) {
-  return rank >= 0 && rank < mfab_fabric_ranks(fabric) && !mfab_group_is_member(fabric->group, rank);
+  if (rank < 0 || rank >= mfab_fabric_ranks(fabric))
+    return false;
+  mfab_fabric_lock(fabric);
+  bool lost = !mfab_group_is_member(fabric->group, rank);
+  mfab_fabric_unlock(fabric, MFAB_OK);
+  return lost;
 }
 
 mfab_device_t *mfab_fabric_device(mfab_fabric_t *fabric) {
@@ -45,7 +50,7 @@ mfab_ftm_t *mfab_fabric_focus(mfab_fabric_t *fabric) {
   return fabric ? fabric->focus : NULL;
 }
 
-/* Unlike the other calls, these still answer after a failure. */
+/* Unlike the other calls, those that describe ranks and links still answer after a failure. */
 static mfab_status_t check_rank(const mfab_fabric_t *fabric, int rank, const char *function) {
   if (!fabric)
     return mfab_fail_null(function, "the fabric");
@@ -79,15 +84,13 @@ mfab_status_t mfab_fabric_get_link_info(const mfab_fabric_t *fabric, int from, i
 mfab_status_t mfab_fabric_get_stats(const mfab_fabric_t *fabric, mfab_fabric_stats_t *stats) {
   if (!fabric)
     return mfab_fail_null(__func__, "the fabric");
-  return mfab_sized_write(stats, &fabric->mesh->traffic, sizeof fabric->mesh->traffic);
+  mfab_fabric_lock(fabric);
+  return mfab_fabric_unlock(fabric,
+                            mfab_sized_write(stats, &fabric->mesh->traffic, sizeof fabric->mesh->traffic));
 }
 
-mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t layout,
-                                      mfab_lane_view_t *view) {
-  mfab_status_t status =
-      view ? mfab_fabric_check(fabric, &peer, __func__) : mfab_fail_null(__func__, "the view");
-  if (status < 0)
-    return status;
+static mfab_status_t describe_lane(const mfab_fabric_t *fabric, int peer, uint32_t layout,
+                                   mfab_lane_view_t *view) {
   const mfab_link_t *link = &fabric->mesh->links[peer];
   if (layout != MFAB_LANE_LAYOUT)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the kernel was built for lane layout %#x, and this library has %#x",
@@ -103,4 +106,11 @@ mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t 
       .here = (struct mfab_lane_end *)(link->incoming + offset),
       .there = (struct mfab_lane_end *)(link->outgoing + offset)};
   return MFAB_OK;
+}
+
+mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t layout,
+                                      mfab_lane_view_t *view) {
+  mfab_status_t status =
+      view ? mfab_fabric_begin(fabric, &peer, __func__) : mfab_fail_null(__func__, "the view");
+  return status < 0 ? status : mfab_fabric_unlock(fabric, describe_lane(fabric, peer, layout, view));
 }

@@ -6,20 +6,22 @@
 
 #include <stdlib.h>
 
+static mfab_status_t add_region(mfab_fabric_t *fabric, void *memory, size_t bytes) {
+  mfab_location_t location = MFAB_AT_DEVICE;
+  mfab_status_t status = mfab_locate(fabric->device, memory, "the region", &location);
+  if (status < 0)
+    return status;
+  if (location == MFAB_AT_PAGEABLE)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the region is on the wrong device: it is pageable host memory");
+  return mfab_region_add(fabric->regions, memory, bytes);
+}
+
 mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t bytes) {
   mfab_scope_t scope;
-  mfab_location_t location = MFAB_AT_DEVICE;
   if (!memory || bytes == 0 || bytes > UINTPTR_MAX - (uintptr_t)memory)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: %zu bytes at %p are no region", __func__, bytes, memory);
   mfab_status_t status = mfab_fabric_enter(fabric, NULL, __func__, &scope);
-  if (status < 0)
-    return status;
-  if ((status = mfab_locate(fabric->device, memory, "the region", &location)) >= 0)
-    status =
-        location == MFAB_AT_PAGEABLE
-            ? mfab_fail(MFAB_ERR_ARGUMENT, "the region is on the wrong device: it is pageable host memory")
-            : mfab_region_add(fabric->regions, memory, bytes);
-  return mfab_device_leave(fabric->device, &scope, status);
+  return status < 0 ? status : mfab_fabric_leave(fabric, &scope, add_region(fabric, memory, bytes));
 }
 
 static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *region, int *straggler) {
@@ -27,30 +29,41 @@ static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *region, int *st
 }
 
 mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory) {
-  mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
+  mfab_status_t status = mfab_fabric_begin(fabric, NULL, __func__);
   if (status < 0)
     return status;
   mfab_region_t *region = mfab_region_starting_at(fabric->regions, memory);
-  if (!region)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: no registered region starts at %p", __func__, memory);
-  return mfab_fabric_wait(fabric, look_at_region, region, "to give back a region");
+  status = region ? mfab_fabric_wait(fabric, look_at_region, region, "to give back a region")
+                  : mfab_fail(MFAB_ERR_ARGUMENT, "%s: no registered region starts at %p", __func__, memory);
+  return mfab_fabric_unlock(fabric, status);
 }
 
-mfab_status_t mfab_fabric_create_pool(mfab_fabric_t *fabric, size_t block_bytes, uint32_t blocks,
-                                      mfab_pool_t **pool) {
-  mfab_status_t status = mfab_fabric_check(fabric, NULL, __func__);
-  if (status < 0)
-    return status;
+static mfab_status_t add_pool(mfab_fabric_t *fabric, size_t block_bytes, uint32_t blocks,
+                              mfab_pool_t **pool) {
   mfab_pool_t **pools = realloc(fabric->pools, (fabric->pool_count + 1) * sizeof(mfab_pool_t *));
   if (!pools)
     return mfab_fail_memory("a pool");
   fabric->pools = pools;
-  if ((status = mfab_pool_create(fabric->device, block_bytes, blocks, pool)) < 0)
+  mfab_pool_t *made = NULL;
+  mfab_status_t status = mfab_pool_create(fabric->device, block_bytes, blocks, &made);
+  if (status < 0)
     return status;
   size_t bytes = 0;
-  void *memory = mfab_pool_memory(*pool, &bytes);
-  if ((status = mfab_fabric_register(fabric, memory, bytes)) < 0)
-    return mfab_first_error(status, mfab_pool_destroy(*pool));
-  pools[fabric->pool_count++] = *pool;
+  void *memory = mfab_pool_memory(made, &bytes);
+  status = add_region(fabric, memory, bytes);
+  if (status < 0)
+    return mfab_first_error(status, mfab_pool_destroy(made));
+  mfab_pool_adopt(made);
+  pools[fabric->pool_count++] = made;
+  *pool = made;
   return MFAB_OK;
+}
+
+mfab_status_t mfab_fabric_create_pool(mfab_fabric_t *fabric, size_t block_bytes, uint32_t blocks,
+                                      mfab_pool_t **pool) {
+  mfab_scope_t scope;
+  if (!pool)
+    return mfab_fail_null(__func__, "the place for the pool");
+  mfab_status_t status = mfab_fabric_enter(fabric, NULL, __func__, &scope);
+  return status < 0 ? status : mfab_fabric_leave(fabric, &scope, add_pool(fabric, block_bytes, blocks, pool));
 }

@@ -1,5 +1,6 @@
 /* Opening and closing a fabric. */
 #include "fabric/fabric_state.h"
+#include "local/device/pool_holds.h"
 #include "local/error.h"
 #include "local/focus/ftm_link.h"
 #include "local/settings.h"
@@ -24,7 +25,7 @@ static mfab_status_t read_options(mfab_fabric_options_t *options, const mfab_fab
   if ((unsigned)options->transport > MFAB_LINK_MPI)
     return mfab_fail(MFAB_ERR_ARGUMENT, "there is no transport %d", (int)options->transport);
   if (options->lane_bytes > 1ULL << 36 || options->staging_bytes > 1ULL << 38)
-    return mfab_fail(MFAB_ERR_LIMIT, "a lane has at most 64 GiB, and the staging space 256 GiB");
+    return mfab_fail(MFAB_ERR_LIMIT, "lane_bytes is at most 64 GiB, and staging_bytes 256 GiB");
   if (options->backend == MFAB_BACKEND_AUTO)
     options->backend = (mfab_backend_t)mfab_setting_choice(MFAB_SETTING_BACKEND);
   if (options->transport == MFAB_LINK_AUTO)
@@ -66,7 +67,9 @@ static mfab_status_t make_mailboxes(mfab_fabric_t *fabric) {
   const mfab_fabric_options_t *options = &fabric->options;
   mfab_pbm_options_t records = {sizeof records, options->mailbox_records, options->record_bytes};
   mfab_status_t status = mfab_pbm_create(fabric->device, &records, &fabric->outbox);
-  if (status < 0 || (status = mfab_pbm_create(fabric->device, &records, &fabric->inbox)) < 0)
+  if (status >= 0)
+    status = mfab_pbm_create(fabric->device, &records, &fabric->inbox);
+  if (status < 0)
     return status;
   mfab_ftm_options_t focus = {.size = sizeof focus,
                               .capacity = options->focus_capacity,
@@ -81,9 +84,14 @@ static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   mfab_channel_options_t records = {
       .flow = MFAB_FLOW_RECORDS, .outbox = fabric->outbox, .inbox = fabric->inbox};
   mfab_status_t status = mfab_channel_open(fabric->mesh, &records, &fabric->records);
-  if (status < 0 || (status = mfab_regions_open(fabric->mesh, &fabric->regions)) < 0 ||
-      (status = mfab_sender_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
-                                 &fabric->sender)) < 0)
+  if (status >= 0)
+    status = mfab_callbacks_reserve(fabric, MFAB_RETURNS_AT_ONCE);
+  if (status >= 0)
+    status = mfab_regions_open(fabric->mesh, &fabric->regions);
+  if (status >= 0)
+    status = mfab_sender_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
+                              &fabric->sender);
+  if (status < 0)
     return status;
   return mfab_receiver_open(fabric->mesh, fabric->regions, fabric->focus, credits, &fabric->receiver);
 }
@@ -92,14 +100,15 @@ static mfab_status_t connect_ranks(mfab_fabric_t *fabric) {
   const mfab_fabric_options_t *options = &fabric->options;
   mfab_mesh_options_t links = {options->transport, options->lane_bytes, options->staging_bytes};
   mfab_status_t status = mfab_group_agree(fabric->group, make_mailboxes(fabric), "to make its mailboxes");
-  if (status < 0 ||
-      (status = mfab_mesh_open(fabric->group, fabric->device, fabric->topology, &links, &fabric->mesh)) < 0)
+  if (status >= 0)
+    status = mfab_mesh_open(fabric->group, fabric->device, fabric->topology, &links, &fabric->mesh);
+  if (status < 0)
     return status;
   return mfab_group_agree(fabric->group, join_mailboxes(fabric), "to join its mailboxes");
 }
 
 static mfab_status_t keep_moving(void *fabric) {
-  return mfab_progress(fabric);
+  return mfab_fabric_step(fabric, MFAB_STEP_ALL);
 }
 
 static mfab_status_t forget_rank(void *context, int rank) {
@@ -119,31 +128,42 @@ static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *
   mfab_device_options_t device = {sizeof device, options->backend, options->gpu, options->timeout_s};
   mfab_scope_t scope;
   mfab_status_t status = require_same_options(fabric);
-  if (status < 0 || (status = mfab_place_ranks(fabric->group, device, options->bind_cores, &fabric->device,
-                                               &fabric->topology)) < 0)
+  if (status >= 0)
+    status = mfab_place_ranks(fabric->group, device, options->bind_cores, &fabric->device, &fabric->topology);
+  if (status < 0)
     return status;
   if (tamper)
     tamper(fabric->device);
-  if ((status = mfab_device_enter(fabric->device, &scope)) < 0)
+  status = mfab_device_enter(fabric->device, &scope);
+  if (status < 0)
     return mfab_group_abort(fabric->group, status);
   status = connect_ranks(fabric);
   mfab_status_t left = mfab_device_leave(fabric->device, &scope, MFAB_OK);
   return left < 0 ? mfab_group_abort(fabric->group, left) : status;
 }
 
-/* Frees what uses the links, and lets go of the peers' memory. */
+static mfab_status_t abandon_focus(void *focus) {
+  return mfab_ftm_abandon(focus);
+}
+
+/* Frees what uses the links, and lets go of the peers' memory. The owners of tensors that are still out hear
+ * while there is a focus mailbox, since their callbacks may release leases. */
 static mfab_status_t disconnect(mfab_fabric_t *fabric) {
   mfab_status_t status = MFAB_OK;
   if (fabric->mesh) /* first, because a free would wait for an NCCL kernel whose peer is gone */
     status = mfab_mesh_disconnect(fabric->mesh);
+  if (fabric->sender) {
+    mfab_sender_abandon(fabric->sender);
+    mfab_callbacks_run_returned(fabric);
+  }
+  if (fabric->rounds)
+    status = mfab_first_error(status, mfab_rounds_free(fabric->rounds));
   if (fabric->focus)
-    status = mfab_first_error(status, mfab_ftm_abandon(fabric->focus));
+    status = mfab_first_error(status, mfab_callbacks_run(fabric, abandon_focus, fabric->focus));
   if (fabric->receiver)
     mfab_receiver_close(fabric->receiver);
   if (fabric->sender)
     status = mfab_first_error(status, mfab_sender_close(fabric->sender));
-  if (fabric->rounds)
-    status = mfab_first_error(status, mfab_rounds_free(fabric->rounds));
   if (fabric->records)
     status = mfab_first_error(status, mfab_channel_close(fabric->records));
   if (fabric->regions)
@@ -154,7 +174,7 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
 static mfab_status_t free_memory(mfab_fabric_t *fabric) {
   mfab_status_t status = fabric->mesh ? mfab_mesh_close(fabric->mesh) : MFAB_OK;
   for (size_t i = 0; i < fabric->pool_count; i++)
-    status = mfab_first_error(status, mfab_pool_destroy(fabric->pools[i]));
+    status = mfab_first_error(status, mfab_pool_destroy_adopted(fabric->pools[i]));
   if (fabric->outbox)
     status = mfab_first_error(status, mfab_pbm_destroy(fabric->outbox));
   if (fabric->inbox)
@@ -162,21 +182,24 @@ static mfab_status_t free_memory(mfab_fabric_t *fabric) {
   return fabric->device ? mfab_first_error(status, mfab_device_close(fabric->device)) : status;
 }
 
-/* `so_far` and its text outlive any error in here. All ranks come here together, or the group has failed. */
+/* Frees the fabric, which is locked. `so_far` and its text outlive any error in here. All ranks come here
+ * together, or the group has failed. */
 static mfab_status_t dismantle(mfab_fabric_t *fabric, mfab_status_t so_far) {
   char text[MFAB_ERROR_TEXT_BYTES];
   (void)snprintf(text, sizeof text, "%s", mfab_last_error());
   mfab_scope_t scope;
-  mfab_status_t status = MFAB_OK;
   mfab_group_on_wait(fabric->group, NULL, NULL);
   fabric->closed = true;
-  if (fabric->device && (status = mfab_device_enter(fabric->device, &scope)) >= 0)
+  mfab_status_t status = fabric->device ? mfab_device_enter(fabric->device, &scope) : MFAB_OK;
+  if (fabric->device && status >= 0)
     status = mfab_device_leave(fabric->device, &scope, disconnect(fabric));
   status = mfab_group_agree(fabric->group, status, "to let go of its peers");
   status = mfab_first_error(status, free_memory(fabric));
   status = mfab_first_error(status, mfab_group_close(fabric->group));
   mfab_topology_free(fabric->topology);
+  mfab_fifo_free(&fabric->callbacks.due);
   free(fabric->pools);
+  mfab_fabric_unlock(fabric, MFAB_OK);
   free(fabric);
   return so_far < 0 ? mfab_fail(so_far, "%s", text) : status;
 }
@@ -195,15 +218,20 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
     free(made);
     return status;
   }
-  if ((status = mfab_group_agree(made->group, own, "to open the fabric")) < 0 ||
-      (status = mfab_first_error(own, start(made, tamper))) < 0)
+  made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  made->callbacks.due = MFAB_FIFO_OF(mfab_ending_t);
+  mfab_fabric_lock(made);
+  status = mfab_group_agree(made->group, own, "to open the fabric");
+  if (status >= 0)
+    status = mfab_first_error(own, start(made, tamper));
+  if (status < 0)
     return dismantle(made, status);
   mfab_group_on_wait(made->group, keep_moving, made);
   mfab_group_on_loss(made->group, forget_rank, made);
   made->opened_ns = mfab_clock_ns();
   made->attention.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   *fabric = made;
-  return MFAB_OK;
+  return mfab_fabric_unlock(made, MFAB_OK);
 }
 
 mfab_status_t mfab_fabric_open(const mfab_fabric_options_t *options, mfab_fabric_t **fabric) {
@@ -215,23 +243,26 @@ mfab_status_t mfab_fabric_open_mpi(MPI_Comm comm, const mfab_fabric_options_t *o
   return mfab_fabric_open_on(&comm, options, NULL, fabric);
 }
 
+static mfab_status_t empty_focus(void *focus) {
+  return mfab_ftm_empty(focus);
+}
+
 static mfab_status_t wind_down(mfab_fabric_t *fabric) {
   mfab_channel_stop_delivery(fabric->records);
   mfab_receiver_turn_away(fabric->receiver);
-  mfab_status_t status = mfab_fabric_flush(fabric, fabric->device->setup_stream);
-  if (status < 0 || (status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric")) < 0)
+  mfab_status_t status = mfab_fabric_drain(fabric, fabric->device->setup_stream);
+  if (status >= 0)
+    status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric");
+  if (status < 0)
     return mfab_group_abort(fabric->group, status);
   /* What is left in the focus mailbox was pushed there directly. */
-  if (!mfab_gave_up(status = mfab_ftm_destroy(fabric->focus)))
-    fabric->focus = NULL;
-  return status;
+  return mfab_callbacks_run(fabric, empty_focus, fabric->focus);
 }
 
 mfab_status_t mfab_fabric_close(mfab_fabric_t *fabric) {
-  if (!fabric)
-    return mfab_fail_null(__func__, "the fabric");
-  if (fabric->progressing)
-    return mfab_fail(MFAB_ERR_STATE, "an owner's callback cannot close the fabric");
-  mfab_status_t status = mfab_group_health(fabric->group);
+  mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
+  if (status < 0)
+    return status;
+  status = mfab_group_health(fabric->group);
   return dismantle(fabric, status < 0 ? status : wind_down(fabric));
 }

@@ -1,6 +1,7 @@
 /* Gathers the figures that the layers keep as they go. */
 #include "fabric/fabric_state.h"
 #include "local/error.h"
+#include "local/focus/ftm_link.h"
 #include "transport/links/mesh.h"
 
 #include <string.h>
@@ -34,7 +35,9 @@ mfab_status_t mfab_telemetry_count(const mfab_fabric_t *fabric, mfab_pbm_t *pbm,
 
 static mfab_status_t describe_records(mfab_fabric_t *fabric, mfab_telemetry_t *telemetry) {
   mfab_status_t status = mfab_telemetry_count(fabric, fabric->outbox, &telemetry->records);
-  if (status < 0 || (status = mfab_telemetry_count(fabric, fabric->inbox, &telemetry->inbox)) < 0)
+  if (status >= 0)
+    status = mfab_telemetry_count(fabric, fabric->inbox, &telemetry->inbox);
+  if (status < 0)
     return status;
   const mfab_channel_stats_t *channel = mfab_channel_stats(fabric->records);
   telemetry->records.pushed += channel->sent_directly;
@@ -47,7 +50,7 @@ static mfab_status_t describe_records(mfab_fabric_t *fabric, mfab_telemetry_t *t
 
 static mfab_status_t describe_focus(mfab_fabric_t *fabric, mfab_telemetry_t *telemetry) {
   mfab_ftm_stats_t stats = {.size = sizeof stats};
-  mfab_status_t status = mfab_ftm_get_stats(fabric->focus, &stats);
+  mfab_status_t status = mfab_ftm_peek_stats(fabric->focus, &stats);
   telemetry->focus = (mfab_mailbox_telemetry_t){.pushed = stats.offered - stats.refused,
                                                 .popped = stats.leased + stats.released,
                                                 .refused = stats.refused,
@@ -83,19 +86,27 @@ static void describe_attention(mfab_attention_t *attention, mfab_telemetry_t *te
   pthread_mutex_unlock(&attention->lock);
 }
 
-mfab_status_t mfab_fabric_get_telemetry(mfab_fabric_t *fabric, mfab_telemetry_t *telemetry) {
-  if (!fabric)
-    return mfab_fail_null(__func__, "the fabric");
-  if (fabric->closed || !fabric->focus)
-    return mfab_fail(MFAB_ERR_STATE, "%s: the fabric is closing", __func__);
+static mfab_status_t describe(mfab_fabric_t *fabric, mfab_telemetry_t *telemetry) {
+  if (fabric->closed)
+    return mfab_fail(MFAB_ERR_STATE, "mfab_fabric_get_telemetry: the fabric is closing");
   mfab_telemetry_t found = {.seconds = (double)(mfab_clock_ns() - fabric->opened_ns) / 1e9};
   mfab_status_t status = describe_records(fabric, &found);
-  if (status < 0 || (status = describe_focus(fabric, &found)) < 0 ||
-      (fabric->rounds && (status = mfab_rounds_describe(fabric->rounds, &found)) < 0))
+  if (status >= 0)
+    status = describe_focus(fabric, &found);
+  if (status >= 0 && fabric->rounds)
+    status = mfab_rounds_describe(fabric->rounds, &found);
+  if (status < 0)
     return status;
   describe_bytes(fabric, &found);
   describe_attention(&fabric->attention, &found);
   return mfab_sized_write(telemetry, &found, sizeof found);
+}
+
+mfab_status_t mfab_fabric_get_telemetry(mfab_fabric_t *fabric, mfab_telemetry_t *telemetry) {
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  mfab_fabric_lock(fabric);
+  return mfab_fabric_unlock(fabric, describe(fabric, telemetry));
 }
 
 mfab_status_t mfab_fabric_report_attention(mfab_fabric_t *fabric, const char *mode, uint32_t tile_width,

@@ -118,8 +118,9 @@ static mfab_status_t take_census(mfab_group_t *group, const mfab_rounds_options_
   census->listeners = calloc(ranks, sizeof *census->listeners);
   mfab_status_t status =
       agree(group, census->ranks && census->listeners ? MFAB_OK : mfab_fail_memory("ranks"));
-  if (status != MFAB_OK ||
-      (status = mfab_group_allgather(group, &own, sizeof own, census->ranks, creating)) != MFAB_OK)
+  if (status == MFAB_OK)
+    status = mfab_group_allgather(group, &own, sizeof own, census->ranks, creating);
+  if (status != MFAB_OK)
     return status;
   for (size_t rank = 0; rank < ranks; rank++)
     census->listeners[rank] = census->ranks[rank].listens;
@@ -148,8 +149,9 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
 
   mfab_status_t status = mfab_voter_create(rounds->config, (uint32_t)mfab_fabric_rank(fabric),
                                            mfab_ballot_link_send, &rounds->ballot_link, &rounds->voter);
-  if (status != MFAB_OK ||
-      (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rounds->stream)) != MFAB_OK)
+  if (status == MFAB_OK)
+    status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rounds->stream);
+  if (status != MFAB_OK)
     return status;
   rounds->decider = mfab_voter_decider(rounds->voter);
   mfab_ballot_link_open(&rounds->ballot_link, fabric->group, rounds->voter);
@@ -166,7 +168,7 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   return status;
 }
 
-/* Leaves the rounds in the fabric, unless it fails. */
+/* On success the fabric has the new rounds. */
 static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                            const mfab_terms_t *terms, const census_t *census) {
   mfab_rounds_t *rounds = calloc(1, sizeof *rounds);
@@ -175,7 +177,9 @@ static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *o
   rounds->fabric = fabric;
   mfab_scope_t scope;
   mfab_status_t status = mfab_config_create(terms, census->holdings, census->holding_count, &rounds->config);
-  if (status == MFAB_OK && (status = mfab_device_enter(fabric->device, &scope)) == MFAB_OK)
+  if (status == MFAB_OK)
+    status = mfab_device_enter(fabric->device, &scope);
+  if (status == MFAB_OK)
     status = mfab_device_leave(fabric->device, &scope, equip(rounds, options, census));
   if (status != MFAB_OK)
     return mfab_first_error(status, mfab_rounds_free(rounds));
@@ -189,18 +193,17 @@ static mfab_status_t fail_death(void) {
   return MFAB_ERR_PEER;
 }
 
-mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
-                                 mfab_rounds_t **rounds) {
-  if (!fabric)
-    return mfab_fail_null(__func__, "the fabric");
+static mfab_status_t create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
+                            mfab_rounds_t **rounds) {
   if (fabric->rounds)
     return mfab_fail(MFAB_ERR_STATE, "the fabric has rounds already; destroy them first");
   mfab_rounds_options_t chosen = {0};
   mfab_terms_t terms = {0};
   census_t census = {0};
   uint32_t epoch = mfab_group_epoch(fabric->group);
-  mfab_status_t status = agree(fabric->group, rounds ? read_terms(fabric, options, &chosen, &terms)
-                                                     : mfab_fail_null(__func__, "the place for the rounds"));
+  mfab_status_t status =
+      agree(fabric->group, rounds ? read_terms(fabric, options, &chosen, &terms)
+                                  : mfab_fail_null("mfab_rounds_create", "the place for the rounds"));
   if (status == MFAB_OK)
     status = require_same_terms(fabric->group, &terms, chosen.ttl);
   if (status == MFAB_OK)
@@ -217,6 +220,12 @@ mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_option
     return fabric->rounds ? mfab_first_error(status, mfab_rounds_free(fabric->rounds)) : status;
   *rounds = fabric->rounds;
   return MFAB_OK;
+}
+
+mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
+                                 mfab_rounds_t **rounds) {
+  mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
+  return status < 0 ? status : mfab_fabric_unlock(fabric, create(fabric, options, rounds));
 }
 
 static mfab_status_t free_in_scope(mfab_rounds_t *rounds) {
@@ -246,29 +255,37 @@ mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
   free(rounds->producer_figures);
   free(rounds->rank_figures);
   free(rounds);
+  mfab_callbacks_run_queued(fabric); /* for the tiles that were never sent */
   return status;
+}
+
+static mfab_status_t look_at_leavers(mfab_fabric_t *fabric, void *signals, int *straggler) {
+  (void)fabric;
+  *straggler = mfab_signals_straggler(signals);
+  return MFAB_OK;
 }
 
 /* Afterwards no message or record of these rounds can reach the next ones. */
 static mfab_status_t take_leave(mfab_rounds_t *rounds) {
+  static const char destroying[] = "to destroy its rounds";
   mfab_group_t *group = rounds->fabric->group;
-  mfab_wait_t wait = mfab_wait_begin(group, "to destroy its rounds");
   mfab_status_t status = mfab_group_health(group);
   if (status == MFAB_OK)
     status = mfab_signals_leave(&rounds->signals, rounds->stream);
-  for (int awaited; status >= 0 && (awaited = mfab_signals_straggler(&rounds->signals)) >= 0;)
-    if ((status = mfab_progress(rounds->fabric)) >= 0)
-      status = mfab_wait_pause(group, &wait, awaited);
+  if (status >= 0)
+    status = mfab_fabric_wait(rounds->fabric, look_at_leavers, &rounds->signals, destroying);
   /* Until all have left, a peer may need the last tally again, if its sender has died. */
   mfab_ballot_link_close(&rounds->ballot_link);
-  return status < 0 ? status : mfab_group_agree(group, MFAB_OK, wait.step);
+  return status < 0 ? status : mfab_group_agree(group, MFAB_OK, destroying);
 }
 
 mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds) {
   if (!rounds)
     return mfab_fail_null(__func__, "the rounds' handle");
-  if (rounds->fabric->progressing || rounds->handing_over)
-    return mfab_fail(MFAB_ERR_STATE, "%s cannot be called from an owner's callback", __func__);
-  mfab_status_t status = take_leave(rounds);
-  return mfab_first_error(status, mfab_rounds_free(rounds));
+  mfab_fabric_t *fabric = rounds->fabric;
+  mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
+  if (status < 0)
+    return status;
+  status = take_leave(rounds);
+  return mfab_fabric_unlock(fabric, mfab_first_error(status, mfab_rounds_free(rounds)));
 }

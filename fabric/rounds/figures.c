@@ -60,6 +60,7 @@ mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *tele
 mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats) {
   if (!rounds)
     return mfab_fail_null(__func__, "the rounds' handle");
+  mfab_fabric_lock(rounds->fabric);
   mfab_voter_count(rounds->voter);
   const mfab_totals_t *totals = &rounds->decider->totals;
   const mfab_counts_t *counts = mfab_board_counts(rounds->board);
@@ -77,5 +78,5 @@ mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_sta
                                   counts->heard[MFAB_SOURCE_OWN] + counts->heard[MFAB_SOURCE_PEERS],
                               .signals_ignored = counts->ignored,
                               .ballot_bytes = rounds->ballot_link.bytes_received};
-  return mfab_sized_write(stats, &ours, sizeof ours);
+  return mfab_fabric_unlock(rounds->fabric, mfab_sized_write(stats, &ours, sizeof ours));
 }

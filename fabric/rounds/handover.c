@@ -3,13 +3,14 @@
 #include "local/device/backend.h"
 #include "local/error.h"
 #include "local/focus/item.h"
+#include "transport/tensors/sender.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_OUT = 4 * MFAB_FTM_MAX_CAPACITY }; /* more than the fabric keeps in flight */
 
-/* A tile that is out. Its index replaces the user's owner_tag meanwhile. */
+/* The record of a tile that is out. The ticket's index replaces the user's owner_tag meanwhile. */
 typedef struct ticket {
   mfab_assignment_t assignment;
   mfab_owner_t owner;
@@ -20,7 +21,7 @@ typedef struct ticket {
 
 struct mfab_handover {
   mfab_fabric_t *fabric;
-  mfab_voter_t *voter; /* NULL once it lives on only for the tiles that are out */
+  mfab_voter_t *voter; /* NULL once the handover lives on only for the tiles that are out */
   const mfab_terms_t *terms;
   uint32_t ttl;
   uint32_t per_round; /* the most tiles of one decision that are this home's */
@@ -37,7 +38,6 @@ struct mfab_handover {
   mfab_item_t *waiting; /* in runs for one worker */
   uint32_t waiting_count;
   uint32_t *next_place; /* by worker */
-  bool sending;
 };
 
 static void free_handover(mfab_handover_t *handover) {
@@ -126,10 +126,9 @@ static bool wait_again(mfab_handover_t *handover, const mfab_item_t *item) {
   return true;
 }
 
+/* The owner's callback of every tile that has a ticket. It uses nothing that needs the fabric locked. */
 static void tile_returned(void *context, const mfab_item_t *item, mfab_outcome_t outcome, float insight) {
   mfab_handover_t *handover = context;
-  if (outcome == MFAB_OUTCOME_REFUSED && handover->sending)
-    return; /* send_waiting sees to it */
   if (outcome == MFAB_OUTCOME_LOST && wait_again(handover, item))
     return;
   end_tile(handover, item, outcome, insight);
@@ -137,11 +136,19 @@ static void tile_returned(void *context, const mfab_item_t *item, mfab_outcome_t
     free_handover(handover);
 }
 
+static void end_waiting(mfab_handover_t *handover, mfab_outcome_t outcome) {
+  for (uint32_t i = 0; i < handover->waiting_count; i++)
+    mfab_callbacks_queue(handover->fabric, &(mfab_ending_t){.owner = {tile_returned, handover},
+                                                            .item = handover->waiting[i],
+                                                            .outcome = outcome,
+                                                            .insight = MFAB_NO_INSIGHT});
+  handover->waiting_count = 0;
+}
+
 mfab_status_t mfab_handover_destroy(mfab_handover_t *handover) {
   if (!handover)
     return MFAB_OK;
-  for (uint32_t i = 0; i < handover->waiting_count; i++)
-    end_tile(handover, &handover->waiting[i], MFAB_OUTCOME_CLOSED, MFAB_NO_INSIGHT);
+  end_waiting(handover, MFAB_OUTCOME_CLOSED);
   mfab_status_t status = mfab_event_destroy(handover->fabric->device, handover->ready);
   handover->voter = NULL;
   if (!handover->out)
@@ -157,11 +164,9 @@ static ticket_t *ticket_of(const mfab_handover_t *handover, uint32_t waiting_ind
 static mfab_status_t send_run(mfab_handover_t *handover, uint32_t first, uint32_t end, bool held,
                               uint32_t *sent, mfab_stream_t stream) {
   mfab_owner_t owner = {tile_returned, handover};
-  handover->sending = true;
   mfab_status_t status =
-      mfab_fabric_try_send_tensors(handover->fabric, ticket_of(handover, first)->assignment.worker,
-                                   &handover->waiting[first], end - first, &owner, sent, stream);
-  handover->sending = false;
+      mfab_sender_try_send(handover->fabric->sender, ticket_of(handover, first)->assignment.worker,
+                           &handover->waiting[first], end - first, owner, sent, stream);
   for (uint32_t i = first; held && i < first + *sent; i++) {
     mfab_block_let_go(ticket_of(handover, i)->block);
     ticket_of(handover, i)->block = (mfab_block_t){0};
@@ -194,8 +199,7 @@ static mfab_status_t send_waiting(mfab_handover_t *handover, bool held, mfab_str
 }
 
 mfab_status_t mfab_handover_progress(mfab_handover_t *handover) {
-  return handover->waiting_count && !handover->sending ? send_waiting(handover, true, handover->stream)
-                                                       : MFAB_OK;
+  return handover->waiting_count ? send_waiting(handover, true, handover->stream) : MFAB_OK;
 }
 
 mfab_status_t mfab_handover_check(const mfab_handover_t *handover, const mfab_item_t *items, uint32_t count) {
@@ -254,7 +258,8 @@ static void line_up(mfab_handover_t *handover, const mfab_item_t *items, mfab_ow
     item.ttl = handover->ttl;
     if (choice->rank < 0) {
       if (owner.release)
-        owner.release(owner.context, &item, MFAB_OUTCOME_DEMOTED, MFAB_NO_INSIGHT);
+        mfab_callbacks_queue(handover->fabric,
+                             &(mfab_ending_t){owner, item, MFAB_OUTCOME_DEMOTED, MFAB_NO_INSIGHT, {0}});
       continue;
     }
     uint32_t index = issue_ticket(handover);
@@ -270,18 +275,20 @@ mfab_status_t mfab_handover_send(mfab_handover_t *handover, const mfab_item_t *i
                                  const mfab_owner_t *owner, mfab_stream_t stream) {
   if (handover->out + handover->per_round > handover->ticket_count)
     return mfab_fail(MFAB_ERR_LIMIT, "%u tiles are out, more than the focus capacity allows", handover->out);
+  /* Every tile that is out may come to wait here, and be ended unsent. */
+  mfab_status_t status = mfab_callbacks_reserve(handover->fabric, handover->out + handover->per_round);
+  if (status != MFAB_OK)
+    return status;
   uint32_t earlier = handover->waiting_count;
   line_up(handover, items, owner ? *owner : (mfab_owner_t){0});
   if (earlier)
     return keep_waiting(handover, earlier, stream);
-  mfab_status_t status = send_waiting(handover, false, stream);
+  status = send_waiting(handover, false, stream);
   if (status != MFAB_OK || !handover->waiting_count)
     return status;
   if (!handover->terms->live)
     return keep_waiting(handover, 0, stream);
-  for (uint32_t i = 0; i < handover->waiting_count; i++)
-    end_tile(handover, &handover->waiting[i], MFAB_OUTCOME_DEMOTED, MFAB_NO_INSIGHT);
-  handover->waiting_count = 0;
+  end_waiting(handover, MFAB_OUTCOME_DEMOTED);
   return MFAB_OK;
 }
 

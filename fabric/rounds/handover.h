@@ -1,5 +1,5 @@
 /* Sends a home's chosen tiles to their workers, owns them while they are out, and enters their outcomes in
- * the ledger. */
+ * the ledger. Tiles that end here, unsent, go to the fabric's queue of callbacks, which the caller runs. */
 #ifndef MFAB_ROUNDS_HANDOVER_H
 #define MFAB_ROUNDS_HANDOVER_H
 

@@ -1,4 +1,4 @@
-/* The inside of the rounds, for the files of this folder. A round is closed, shortlisted, cast and taken. */
+/* The inside of the rounds, for the files of this folder. */
 #ifndef MFAB_ROUNDS_STATE_H
 #define MFAB_ROUNDS_STATE_H
 
@@ -8,20 +8,35 @@
 #include "fabric/rounds/signals.h"
 #include "fabric/rounds/trace.h"
 
+/* A round goes through these in order, but may go back from SHORTLISTING to INCOMPLETE. Only the oldest
+ * undecided round is ever past HEARING. */
+typedef enum mfab_phase {
+  MFAB_PHASE_OPEN,         /* not closed yet; its place is free again once its decision is taken */
+  MFAB_PHASE_HEARING,      /* closed, and waits for its signals and for the decision before */
+  MFAB_PHASE_INCOMPLETE,   /* the last pass missed some of its signals */
+  MFAB_PHASE_SHORTLISTING, /* a pass is fusing its scores */
+  MFAB_PHASE_LEARNING,     /* waits for the last handover, and for the insight that its ballot carries */
+  MFAB_PHASE_AGREEING,     /* its ballot is cast */
+} mfab_phase_t;
+
 typedef struct mfab_open_round {
+  mfab_phase_t phase;
   bool by_map;
   const float *map;
   uint32_t flags;
   uint64_t pushed;  /* this rank's records, up to and including the round's */
   uint64_t untimed; /* the round's own, until they have been heard */
   uint64_t closed_ns;
-  mfab_event_t ready;
-  bool unordered; /* no pass has waited for `ready` yet */
-  bool attempted;
-  uint64_t range; /* of the step that it is in */
+  mfab_event_t ready; /* the work that the round was closed after */
+  uint64_t range;     /* the profiler's, for the step that the round is in */
 } mfab_open_round_t;
 
-typedef enum mfab_pass_kind { MFAB_PASS_NONE, MFAB_PASS_HEAR, MFAB_PASS_SHORTLIST } mfab_pass_kind_t;
+/* The deadline of a caller that polls for a decision or to settle. */
+typedef struct mfab_patience {
+  mfab_wait_t wait;
+  uint64_t polled_ns; /* 0 until a poll has found nothing */
+  uint64_t tiles_ended;
+} mfab_patience_t;
 
 struct mfab_rounds {
   mfab_fabric_t *fabric;
@@ -36,7 +51,7 @@ struct mfab_rounds {
   mfab_ballot_link_t ballot_link;
 
   mfab_open_round_t open[MFAB_OPEN_ROUNDS];
-  mfab_pass_kind_t running;
+  bool pass_runs; /* a shortlist in that phase, or else a pass that only hears */
   uint64_t pass_ended_ns;
   uint64_t idle_ns; /* between looks for records that no closed round accounts for */
   bool outbox_in_use;
@@ -45,15 +60,10 @@ struct mfab_rounds {
   void *label_context;
   uint64_t *labels;   /* of the shortlist */
   uint32_t tiles_due; /* to be handed over */
-  bool handing_over;
 
-  bool deciding; /* within a call that takes a decision or settles */
-  bool settling;
-  bool waiting;
-  mfab_wait_t wait;
-  uint64_t polled_ns;
-  uint64_t ended_at_poll;
-  uint64_t settle_cast_ns;
+  mfab_patience_t patience;
+  uint64_t
+      settle_cast_ns; /* when settling began, or its last ballot was cast; 0 unless the ranks are settling */
 
   uint64_t created_ns;
   mfab_histogram_t hearing_ns;
@@ -66,6 +76,15 @@ mfab_status_t mfab_rounds_admit(mfab_rounds_t *rounds, mfab_stream_t stream);
 
 static inline uint64_t mfab_rounds_taken(const mfab_rounds_t *rounds) {
   return mfab_decider_rounds(rounds->decider);
+}
+
+/* The oldest round whose decision is not taken. */
+static inline mfab_open_round_t *mfab_rounds_oldest(mfab_rounds_t *rounds) {
+  return &rounds->open[mfab_rounds_taken(rounds) % MFAB_OPEN_ROUNDS];
+}
+
+static inline bool mfab_rounds_are_settling(const mfab_rounds_t *rounds) {
+  return rounds->settle_cast_ns != 0;
 }
 
 #endif

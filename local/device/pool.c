@@ -21,6 +21,7 @@ struct mfab_pool {
   uint32_t *free_blocks; /* a queue, so that the block whose release is oldest goes out first */
   uint32_t first_free;
   uint32_t free_count;
+  bool adopted; /* by a fabric */
 };
 
 static mfab_status_t free_pool(mfab_pool_t *pool) {
@@ -73,9 +74,20 @@ mfab_status_t mfab_pool_create(mfab_device_t *device, size_t block_bytes, uint32
   return MFAB_OK;
 }
 
+void mfab_pool_adopt(mfab_pool_t *pool) {
+  pool->adopted = true;
+}
+
+mfab_status_t mfab_pool_destroy_adopted(mfab_pool_t *pool) {
+  pool->adopted = false;
+  return mfab_pool_destroy(pool);
+}
+
 mfab_status_t mfab_pool_destroy(mfab_pool_t *pool) {
   if (!pool)
     return mfab_fail_null(__func__, "the pool");
+  if (pool->adopted)
+    return mfab_fail(MFAB_ERR_STATE, "the pool belongs to a fabric, which destroys it when it closes");
   uint32_t lent = 0;
   pthread_mutex_lock(&pool->device->lock);
   for (uint32_t i = 0; i < pool->blocks; i++)

@@ -20,4 +20,8 @@ void mfab_block_let_go(mfab_block_t block);
 
 void *mfab_pool_memory(const mfab_pool_t *pool, size_t *bytes);
 
+/* Peers have mapped a fabric's pool, so only the fabric may destroy it. */
+void mfab_pool_adopt(mfab_pool_t *pool);
+mfab_status_t mfab_pool_destroy_adopted(mfab_pool_t *pool);
+
 #endif

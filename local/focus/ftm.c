@@ -16,6 +16,12 @@ static mfab_status_t lock(mfab_ftm_t *ftm, mfab_scope_t *scope) {
   return status;
 }
 
+/* Unlike mfab_ftm_unlock, it leaves the callbacks that are due for a later call. */
+static mfab_status_t unlock_quietly(mfab_ftm_t *ftm, const mfab_scope_t *scope, mfab_status_t status) {
+  pthread_mutex_unlock(&ftm->lock);
+  return mfab_device_leave(ftm->device, scope, status);
+}
+
 static mfab_status_t collect(mfab_ftm_t *ftm) {
   mfab_status_t status = ftm->ops->collect(ftm);
   return status < 0 ? status : mfab_entries_sweep(ftm, true);
@@ -70,7 +76,9 @@ static mfab_status_t fill_mailbox(mfab_ftm_t *ftm) {
     TAILQ_INSERT_TAIL(&ftm->free, &ftm->entries[i], link);
   mfab_scope_t scope;
   mfab_status_t status = mfab_marks_init(&ftm->marks, ftm->device, ftm->entry_count);
-  if (status < 0 || (status = mfab_device_enter(ftm->device, &scope)) < 0)
+  if (status >= 0)
+    status = mfab_device_enter(ftm->device, &scope);
+  if (status < 0)
     return status;
   return mfab_device_leave(ftm->device, &scope, ftm->ops->create(ftm));
 }
@@ -93,7 +101,8 @@ mfab_status_t mfab_ftm_create(mfab_device_t *device, const mfab_ftm_options_t *o
   if (chosen.placement == MFAB_PLACEMENT_GPU)
     made->ops = &mfab_placement_gpu;
 #endif
-  if ((status = fill_mailbox(made)) < 0)
+  status = fill_mailbox(made);
+  if (status < 0)
     return mfab_first_error(status, free_mailbox(made));
   *ftm = made;
   return MFAB_OK;
@@ -105,7 +114,10 @@ static mfab_status_t try_empty(mfab_ftm_t *ftm, uint64_t *leased) {
   mfab_status_t status = lock(ftm, &scope);
   if (status < 0)
     return status;
-  if ((status = ftm->ops->refresh_stats(ftm)) >= 0 && (status = collect(ftm)) >= 0) {
+  status = ftm->ops->refresh_stats(ftm);
+  if (status >= 0)
+    status = collect(ftm);
+  if (status >= 0) {
     *leased = ftm->stats.leased;
     if (*leased == 0)
       ftm->ops->close_waiting(ftm);
@@ -120,19 +132,23 @@ mfab_status_t mfab_ftm_abandon(mfab_ftm_t *ftm) {
   return free_mailbox(ftm);
 }
 
+mfab_status_t mfab_ftm_empty(mfab_ftm_t *ftm) {
+  mfab_deadline_t deadline = mfab_deadline_after(ftm->device->info.timeout_s);
+  uint64_t leased = 0;
+  do {
+    mfab_status_t status = try_empty(ftm, &leased);
+    if (status != MFAB_QUEUED)
+      return status;
+  } while (mfab_deadline_pause(&deadline));
+  mfab_status_t status = mfab_fail_wait(&deadline, "for the focus mailbox to empty");
+  return mfab_fail(status, "%s; it stays open, and %llu leases or work on their tensors remain",
+                   mfab_last_error(), (unsigned long long)leased);
+}
+
 mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm) {
   if (!ftm)
     return mfab_fail_null(__func__, "the mailbox");
-  mfab_deadline_t deadline = mfab_deadline_after(ftm->device->info.timeout_s);
-  uint64_t leased = 0;
-  mfab_status_t status;
-  while ((status = try_empty(ftm, &leased)) == MFAB_QUEUED) {
-    if (!mfab_deadline_pause(&deadline)) {
-      status = mfab_fail_wait(&deadline, "for the focus mailbox to empty");
-      return mfab_fail(status, "%s; it stays open, and %llu leases or work on their tensors remain",
-                       mfab_last_error(), (unsigned long long)leased);
-    }
-  }
+  mfab_status_t status = mfab_ftm_empty(ftm);
   /* After any other error the GPU runs no more work, so nothing is left to wait for. */
   return mfab_gave_up(status) ? status : mfab_first_error(status, mfab_ftm_abandon(ftm));
 }
@@ -148,18 +164,24 @@ static mfab_status_t check_push(mfab_ftm_t *ftm, const mfab_push_t *push) {
   return status;
 }
 
+static uint32_t room_for(const mfab_ftm_t *ftm, uint32_t count) {
+  return count < ftm->free_count ? count : ftm->free_count;
+}
+
 static mfab_status_t offer(mfab_ftm_t *ftm, mfab_push_t *push, uint32_t *pushed) {
   mfab_scope_t scope;
   mfab_status_t status = lock(ftm, &scope);
   if (status >= 0 && ftm->free_count < push->count) {
     /* Entries come free only after their callbacks, which run unlocked. */
-    if ((status = mfab_ftm_unlock(ftm, &scope, collect(ftm))) >= 0)
+    status = mfab_ftm_unlock(ftm, &scope, collect(ftm));
+    if (status >= 0)
       status = lock(ftm, &scope);
   }
   if (status < 0)
     return status;
-  push->room = push->count < ftm->free_count ? push->count : ftm->free_count;
-  if (push->from_link || (status = check_push(ftm, push)) >= 0)
+  push->room = room_for(ftm, push->count);
+  status = check_push(ftm, push);
+  if (status >= 0)
     status = ftm->ops->push(ftm, push, pushed);
   return mfab_ftm_unlock(ftm, &scope, status);
 }
@@ -185,8 +207,14 @@ mfab_status_t mfab_ftm_try_push(mfab_ftm_t *ftm, const mfab_item_t *item, const 
 
 mfab_status_t mfab_ftm_admit(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count, mfab_owner_t owner,
                              uint32_t *taken) {
+  mfab_scope_t scope;
   *taken = 0;
-  return offer(ftm, &(mfab_push_t){.items = items, .count = count, .owner = owner, .from_link = true}, taken);
+  mfab_status_t status = lock(ftm, &scope);
+  if (status < 0)
+    return status;
+  mfab_push_t push = {
+      .items = items, .count = count, .room = room_for(ftm, count), .owner = owner, .from_link = true};
+  return unlock_quietly(ftm, &scope, ftm->ops->push(ftm, &push, taken));
 }
 
 mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, uint32_t *popped,
@@ -200,8 +228,10 @@ mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint3
   mfab_status_t status = lock(ftm, &scope);
   if (status < 0)
     return status;
-  if ((status = mfab_refuse_capture(ftm->device, stream, "a focus pop")) >= 0 &&
-      (status = ftm->ops->pop(ftm, leases, most, popped, stream)) >= 0 && *popped == 0)
+  status = mfab_refuse_capture(ftm->device, stream, "a focus pop");
+  if (status >= 0)
+    status = ftm->ops->pop(ftm, leases, most, popped, stream);
+  if (status >= 0 && *popped == 0)
     status = mfab_first_error(MFAB_EMPTY, mfab_entries_sweep(ftm, false));
   return mfab_ftm_unlock(ftm, &scope, status);
 }
@@ -239,9 +269,12 @@ mfab_status_t mfab_ftm_release_bulk(mfab_ftm_t *ftm, const mfab_lease_t *leases,
   mfab_status_t status = lock(ftm, &scope);
   if (status < 0)
     return status;
-  if ((status = mfab_refuse_capture(ftm->device, stream, "a release")) < 0 ||
-      (status = strike_leases(ftm, leases, count, insights, &struck)) < 0 ||
-      (status = ftm->ops->release(ftm, leases, count, insights, stream)) < 0) {
+  status = mfab_refuse_capture(ftm->device, stream, "a release");
+  if (status >= 0)
+    status = strike_leases(ftm, leases, count, insights, &struck);
+  if (status >= 0)
+    status = ftm->ops->release(ftm, leases, count, insights, stream);
+  if (status < 0) {
     for (uint32_t i = 0; i < struck; i++)
       *ftm->ops->lease_cell(ftm, leases[i].id) = leases[i].id;
   } else if (ftm->unswept >= SWEEP_EVERY) {
@@ -264,10 +297,32 @@ mfab_status_t mfab_ftm_tick(mfab_ftm_t *ftm, uint32_t ticks) {
   return mfab_ftm_unlock(ftm, &scope, ftm->ops->tick(ftm));
 }
 
+mfab_status_t mfab_ftm_age(mfab_ftm_t *ftm) {
+  mfab_scope_t scope;
+  mfab_status_t status = lock(ftm, &scope);
+  if (status < 0)
+    return status;
+  ftm->tick++;
+  return unlock_quietly(ftm, &scope, ftm->ops->tick(ftm));
+}
+
 mfab_status_t mfab_ftm_progress(mfab_ftm_t *ftm) {
   mfab_scope_t scope;
   mfab_status_t status = ftm ? lock(ftm, &scope) : mfab_fail_null(__func__, "the mailbox");
   return status < 0 ? status : mfab_ftm_unlock(ftm, &scope, collect(ftm));
+}
+
+mfab_status_t mfab_ftm_collect(mfab_ftm_t *ftm) {
+  mfab_scope_t scope;
+  mfab_status_t status = lock(ftm, &scope);
+  return status < 0 ? status : unlock_quietly(ftm, &scope, collect(ftm));
+}
+
+bool mfab_ftm_owes_callbacks(mfab_ftm_t *ftm) {
+  pthread_mutex_lock(&ftm->lock);
+  bool owes = !TAILQ_EMPTY(&ftm->due);
+  pthread_mutex_unlock(&ftm->lock);
+  return owes;
 }
 
 mfab_status_t mfab_ftm_close_waiting(mfab_ftm_t *ftm) {
@@ -276,7 +331,7 @@ mfab_status_t mfab_ftm_close_waiting(mfab_ftm_t *ftm) {
   if (status < 0)
     return status;
   ftm->ops->close_waiting(ftm);
-  return mfab_ftm_unlock(ftm, &scope, MFAB_OK);
+  return unlock_quietly(ftm, &scope, MFAB_OK);
 }
 
 mfab_status_t mfab_ftm_orphan(mfab_ftm_t *ftm, mfab_owner_t owner) {
@@ -285,21 +340,29 @@ mfab_status_t mfab_ftm_orphan(mfab_ftm_t *ftm, mfab_owner_t owner) {
   if (status < 0)
     return status;
   mfab_host_queue_orphan(ftm, owner);
-  return mfab_ftm_unlock(ftm, &scope, MFAB_OK);
+  return unlock_quietly(ftm, &scope, MFAB_OK);
+}
+
+static mfab_status_t write_stats(mfab_ftm_t *ftm, mfab_ftm_stats_t *stats) {
+  mfab_status_t status = ftm->ops->refresh_stats(ftm);
+  if (status < 0)
+    return status;
+  ftm->stats.latency_p50_us = mfab_histogram_quantile(&ftm->latency_ns, 0.50) / 1e3;
+  ftm->stats.latency_p95_us = mfab_histogram_quantile(&ftm->latency_ns, 0.95) / 1e3;
+  ftm->stats.latency_p99_us = mfab_histogram_quantile(&ftm->latency_ns, 0.99) / 1e3;
+  return mfab_sized_write(stats, &ftm->stats, sizeof ftm->stats);
 }
 
 mfab_status_t mfab_ftm_get_stats(mfab_ftm_t *ftm, mfab_ftm_stats_t *stats) {
   mfab_scope_t scope;
   mfab_status_t status = ftm ? lock(ftm, &scope) : mfab_fail_null(__func__, "the mailbox");
-  if (status < 0)
-    return status;
-  if ((status = ftm->ops->refresh_stats(ftm)) >= 0) {
-    ftm->stats.latency_p50_us = mfab_histogram_quantile(&ftm->latency_ns, 0.50) / 1e3;
-    ftm->stats.latency_p95_us = mfab_histogram_quantile(&ftm->latency_ns, 0.95) / 1e3;
-    ftm->stats.latency_p99_us = mfab_histogram_quantile(&ftm->latency_ns, 0.99) / 1e3;
-    status = mfab_sized_write(stats, &ftm->stats, sizeof ftm->stats);
-  }
-  return mfab_ftm_unlock(ftm, &scope, status);
+  return status < 0 ? status : mfab_ftm_unlock(ftm, &scope, write_stats(ftm, stats));
+}
+
+mfab_status_t mfab_ftm_peek_stats(mfab_ftm_t *ftm, mfab_ftm_stats_t *stats) {
+  mfab_scope_t scope;
+  mfab_status_t status = lock(ftm, &scope);
+  return status < 0 ? status : unlock_quietly(ftm, &scope, write_stats(ftm, stats));
 }
 
 uint64_t mfab_ftm_depth(mfab_ftm_t *ftm) {

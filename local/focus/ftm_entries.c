@@ -9,6 +9,7 @@ mfab_entry_t *mfab_entry_begin(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_
   ftm->free_count--;
   entry->item = push->items[index];
   entry->owner = push->owner;
+  entry->from_link = push->from_link;
   entry->orphaned = false;
   entry->block = push->blocks ? push->blocks[index] : (mfab_block_t){0};
   mfab_block_hold(entry->block);
@@ -24,7 +25,9 @@ static void make_due(mfab_ftm_t *ftm, mfab_entry_t *entry) {
   mfab_mark_drop(&ftm->marks, entry->mark);
   entry->mark = NULL;
   mfab_block_let_go(entry->block);
-  if (entry->owner.release)
+  if (entry->from_link)
+    entry->owner.release(entry->owner.context, &entry->item, entry->outcome, entry->insight);
+  if (entry->owner.release && !entry->from_link)
     TAILQ_INSERT_TAIL(&ftm->due, entry, link);
   else
     recycle(ftm, entry);

@@ -29,14 +29,18 @@ static mfab_status_t create(mfab_ftm_t *ftm) {
   mfab_subscription_t *subscription = NULL;
   mfab_ring_shape_t shape = {.first_position = ftm->first_sequence, .single_slot_segments = true};
   mfab_status_t status = mfab_pbm_create_shaped(device, &options, shape, &ring->pbm);
-  if (status < 0 || (status = mfab_ftm_kernels_load()) < 0 ||
-      (status = mfab_pbm_subscribe(ring->pbm, MFAB_DELIVERY_RELIABLE, &subscription, device->setup_stream)) <
-          0 ||
-      (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, sizeof *ring->view.control,
-                                  (void **)&ring->view.control)) < 0 ||
-      (status = mfab_memory_alloc(device, MFAB_MEMORY_PINNED,
-                                  sizeof *ring->request + ftm->entry_count * sizeof *ring->notices,
-                                  (void **)&ring->request)) < 0)
+  if (status >= 0)
+    status = mfab_ftm_kernels_load();
+  if (status >= 0)
+    status = mfab_pbm_subscribe(ring->pbm, MFAB_DELIVERY_RELIABLE, &subscription, device->setup_stream);
+  if (status >= 0)
+    status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, sizeof *ring->view.control,
+                               (void **)&ring->view.control);
+  if (status >= 0)
+    status = mfab_memory_alloc(device, MFAB_MEMORY_PINNED,
+                               sizeof *ring->request + ftm->entry_count * sizeof *ring->notices,
+                               (void **)&ring->request);
+  if (status < 0)
     return status;
   ring->notices = (uint64_t *)(ring->request + 1);
   ring->view.push = ring->pbm->ring;
@@ -151,8 +155,10 @@ static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, u
     uint32_t count = (uint32_t)mfab_min(most - *popped, MFAB_FTM_BATCH);
     ring->request->moved = 0;
     next_request(ring->request);
-    if ((status = mfab_ftm_launch_pop(&ring->view, ring->request, count, stream)) < 0 ||
-        (status = await_request(ftm->device, ring->request, stream)) < 0)
+    status = mfab_ftm_launch_pop(&ring->view, ring->request, count, stream);
+    if (status >= 0)
+      status = await_request(ftm->device, ring->request, stream);
+    if (status < 0)
       return conclude(status, *popped);
     for (uint32_t i = 0; i < ring->request->moved; i++) {
       *lease_cell(ftm, ring->request->leases[i].id) = ring->request->leases[i].id;

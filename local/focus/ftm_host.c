@@ -235,7 +235,7 @@ static mfab_status_t tick(mfab_ftm_t *ftm) {
 }
 
 static mfab_status_t refresh_stats(mfab_ftm_t *ftm) {
-  (void)ftm; /* they are kept as it goes */
+  (void)ftm; /* each push, pop and release keeps the figures up to date */
   return MFAB_OK;
 }
 

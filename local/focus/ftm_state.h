@@ -24,6 +24,7 @@ typedef struct mfab_entry {
   uint64_t pushed_ns;
   uint64_t pushed_tick;
   uint32_t heap_index;
+  bool from_link;
   bool orphaned; /* its sender has died */
 } mfab_entry_t;
 
@@ -39,7 +40,7 @@ typedef struct mfab_push {
   mfab_stream_t stream;
 } mfab_push_t;
 
-/* Each runs with the lock held, within the device's scope. */
+/* Each operation runs with the lock held, within the device's scope. */
 typedef struct mfab_placement_ops {
   mfab_status_t (*create)(mfab_ftm_t *ftm);
   mfab_status_t (*destroy)(mfab_ftm_t *ftm);

@@ -6,6 +6,15 @@
 
 #include <mailfab/ftm.h>
 
+/* What an owner is to be told, and the hold to give up afterwards. */
+typedef struct mfab_ending {
+  mfab_owner_t owner;
+  mfab_item_t item;
+  mfab_outcome_t outcome;
+  float insight;
+  mfab_block_t block;
+} mfab_ending_t;
+
 /* Checks an item's fields and tensor. It does not look at where the memory is. */
 mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent);
 /* The same, and finds its pool block. */
@@ -13,7 +22,7 @@ mfab_status_t mfab_item_check(mfab_device_t *device, const mfab_item_t *item, mf
                               mfab_block_t *block);
 /* Refuses memory that this device's kernels cannot read. Call within the device's scope. */
 mfab_status_t mfab_item_check_location(mfab_device_t *device, const mfab_item_t *item);
-/* All three. */
+/* Checks the fields, finds the block, and checks the location of memory that is in no pool. */
 mfab_status_t mfab_item_check_all(mfab_device_t *device, const mfab_item_t *item, mfab_block_t *block);
 
 /* Tells the owner of the items that were not taken, and returns MFAB_OK or MFAB_FULL. */

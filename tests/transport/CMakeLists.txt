@@ -3,6 +3,7 @@ mailfab_library(test_fabric SOURCES job.c DEPENDS mailfab_test_support mailfab_f
 mailfab_suite(conformance BACKENDS cpu cuda RANKS 1 2 4
               SOURCES conformance.c conformance_records.c conformance_tensors.c DEPENDS mailfab_test_fabric)
 mailfab_suite(faults BACKENDS cpu cuda RANKS 2 SOURCES test_faults.c DEPENDS mailfab_test_fabric)
+mailfab_suite(callbacks RANKS 1 2 SOURCES test_callbacks.c slow_stream.c DEPENDS mailfab_test_fabric)
 mailfab_suite(malformed RANKS 2 SOURCES test_malformed.c DEPENDS mailfab_test_fabric)
 mailfab_suite(mpi_rules RANKS 2 SOURCES test_mpi_rules.c DEPENDS mailfab_test_fabric)
 mailfab_suite(privacy RANKS 2 SOURCES test_privacy.c DEPENDS mailfab_test_fabric)

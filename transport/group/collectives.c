@@ -120,7 +120,8 @@ mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t
   size_t parity = group->gathers % 2;
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
     const mfab_member_t *member = &group->members[peer];
-    if ((status = await_member(group, &wait, peer)) < 0)
+    status = await_member(group, &wait, peer);
+    if (status < 0)
       break;
     if (member->gathers <= group->gathers)
       memset((char *)all + (size_t)peer * bytes, 0, bytes);

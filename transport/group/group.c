@@ -56,9 +56,11 @@ static mfab_status_t duplicate(mfab_group_t *group, MPI_Comm comm) {
   int done = 0;
   mfab_status_t status = MFAB_MPI(MPI_Comm_idup, comm, &group->comm, &request);
   mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
-  while (status >= 0 && (status = MFAB_MPI(MPI_Test, &request, &done, MPI_STATUS_IGNORE)) >= 0 && !done)
-    if (!mfab_deadline_pause(&deadline))
+  while (status >= 0 && !done) {
+    status = MFAB_MPI(MPI_Test, &request, &done, MPI_STATUS_IGNORE);
+    if (status >= 0 && !done && !mfab_deadline_pause(&deadline))
       return mfab_fail_wait(&deadline, "for every rank to open the fabric");
+  }
   return status < 0 ? status : MFAB_MPI(MPI_Comm_set_errhandler, group->comm, MPI_ERRORS_RETURN);
 }
 
@@ -67,8 +69,11 @@ static mfab_status_t measure(mfab_group_t *group, MPI_Comm comm, bool launched) 
   if (comm == MPI_COMM_NULL)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
   mfab_status_t status = MFAB_MPI(MPI_Comm_test_inter, comm, &inter);
-  if (status < 0 || (status = MFAB_MPI(MPI_Comm_rank, comm, &group->rank)) < 0 ||
-      (status = MFAB_MPI(MPI_Comm_size, comm, &group->size)) < 0)
+  if (status >= 0)
+    status = MFAB_MPI(MPI_Comm_rank, comm, &group->rank);
+  if (status >= 0)
+    status = MFAB_MPI(MPI_Comm_size, comm, &group->size);
+  if (status < 0)
     return status;
   if (inter)
     return mfab_fail(MFAB_ERR_ARGUMENT, "a fabric cannot use an intercommunicator; merge it first");
@@ -87,7 +92,8 @@ static mfab_status_t join(mfab_group_t *group, const MPI_Comm *given) {
   if (status < 0)
     return status;
   MPI_Comm comm = given ? *given : MPI_COMM_WORLD;
-  if ((status = measure(group, comm, !given)) < 0 || group->size == 1) {
+  status = measure(group, comm, !given);
+  if (status < 0 || group->size == 1) {
     mfab_mpi_release();
     return status;
   }
@@ -161,12 +167,17 @@ mfab_status_t mfab_group_close(mfab_group_t *group) {
   for (int rank = 0; rank < group->size; rank++)
     group->members[rank].answered = true;
   memset(group->listeners, 0, sizeof group->listeners);
-  while (group->failure == MFAB_OK && (status = mfab_group_progress(group)) >= 0 &&
-         !TAILQ_EMPTY(&group->sending))
+  while (group->failure == MFAB_OK) {
+    status = mfab_group_progress(group);
+    if (status < 0 || TAILQ_EMPTY(&group->sending))
+      break;
     status = mfab_wait_pause(group, &wait, TAILQ_FIRST(&group->sending)->peer);
-  if (group->comm != MPI_COMM_NULL && group->failure == MFAB_OK &&
-      (status = MFAB_MPI(MPI_Comm_free, &group->comm)) >= 0)
-    mfab_mpi_release();
+  }
+  if (group->comm != MPI_COMM_NULL && group->failure == MFAB_OK) {
+    status = MFAB_MPI(MPI_Comm_free, &group->comm);
+    if (status >= 0)
+      mfab_mpi_release();
+  }
   free_group(group);
   return status;
 }
@@ -185,7 +196,7 @@ void mfab_group_listen(mfab_group_t *group, mfab_message_kind_t kind, mfab_liste
   group->listeners[kind].context = context;
 }
 
-/* NULL when out of memory. */
+/* Gives `message`, or else a spare or new one, room for `bytes`. NULL when out of memory. */
 static mfab_message_t *fit_message(mfab_group_t *group, mfab_message_t *message, size_t bytes) {
   if (!message && (message = TAILQ_FIRST(&group->spare)))
     TAILQ_REMOVE(&group->spare, message, link);
@@ -278,7 +289,7 @@ mfab_status_t mfab_fail_malformed(int peer, const char *what) {
   return mfab_fail(MFAB_ERR_PEER, "rank %d sent a malformed message: %s", peer, what);
 }
 
-/* These are begun afresh in each epoch. */
+/* Votes and NCCL's exchanges are begun afresh in each epoch. */
 static bool dies_with_its_epoch(mfab_message_kind_t kind) {
   return kind == MFAB_MESSAGE_BALLOT || kind == MFAB_MESSAGE_TALLY || kind == MFAB_MESSAGE_NCCL;
 }
@@ -325,7 +336,10 @@ static mfab_status_t start_arrivals(mfab_group_t *group) {
     int bytes = 0;
     mfab_status_t status = MFAB_MPI_WITH(group, -1, MPI_Improbe, MPI_ANY_SOURCE, MFAB_TAG_MESSAGE,
                                          group->comm, &found, &match, &facts);
-    if (status != MFAB_OK || !found || (status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes)) < 0)
+    if (status != MFAB_OK || !found)
+      return status;
+    status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes);
+    if (status < 0)
       return status;
     mfab_message_t *message = fit_message(group, NULL, (size_t)bytes);
     if (!message)
@@ -333,8 +347,9 @@ static mfab_status_t start_arrivals(mfab_group_t *group) {
     message->peer = facts.MPI_SOURCE;
     message->bytes = (size_t)bytes;
     TAILQ_INSERT_TAIL(&group->arriving, message, link);
-    if ((status = MFAB_MPI_WITH(group, message->peer, MPI_Imrecv, message->header, bytes, MPI_BYTE, &match,
-                                &message->request)) < 0)
+    status = MFAB_MPI_WITH(group, message->peer, MPI_Imrecv, message->header, bytes, MPI_BYTE, &match,
+                           &message->request);
+    if (status < 0)
       return status;
   }
   return MFAB_OK;
@@ -363,15 +378,21 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
   return MFAB_OK;
 }
 
+static mfab_status_t poll_mpi(mfab_group_t *group) {
+  mfab_status_t status = mfab_membership_progress(group);
+  if (status >= 0)
+    status = reap_sent(group);
+  return status < 0 ? status : start_arrivals(group);
+}
+
 mfab_status_t mfab_group_progress(mfab_group_t *group) {
   mfab_status_t status = mfab_group_health(group);
-  if (status < 0 || group->delivering)
+  if (status < 0)
     return status;
-  group->delivering = true;
-  if (group->size == 1 || ((status = mfab_membership_progress(group)) >= 0 &&
-                           (status = reap_sent(group)) >= 0 && (status = start_arrivals(group)) >= 0))
+  if (group->size > 1)
+    status = poll_mpi(group);
+  if (status >= 0)
     status = deliver_arrivals(group);
-  group->delivering = false;
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }
 

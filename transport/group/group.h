@@ -33,7 +33,8 @@ typedef enum mfab_message_kind {
 enum { MFAB_EAGER_BYTES = 3968, MFAB_MOST_CUT_BYTES = 16 * MFAB_EAGER_BYTES };
 
 /* Runs within mfab_group_progress. `body` is aligned to 8 bytes and valid for the call only. It comes from
- * a peer, so check it. A listener may send; an error that it returns stops the group. */
+ * a peer, so check it. A listener may send, but not make progress; an error that it returns stops the
+ * group. */
 typedef mfab_status_t (*mfab_listener_t)(void *context, int peer, const void *body, size_t bytes);
 
 /* `comm` points at an MPI_Comm. NULL means the launcher's ranks, or this process alone. */

@@ -40,7 +40,7 @@ typedef struct mfab_message {
 typedef TAILQ_HEAD(mfab_messages, mfab_message) mfab_messages_t;
 
 typedef struct mfab_member {
-  bool unreachable; /* MPI has said so; it is lost at the next progress call */
+  bool unreachable; /* MPI has said so; the member is lost at the next progress call */
   bool lost;
   uint64_t stalled_in_pass; /* later messages wait behind one that is still arriving */
   bool answered;            /* since the last ping */
@@ -73,7 +73,6 @@ struct mfab_group {
   mfab_messages_t spare;
   mfab_message_t *draft;
   uint64_t pass;
-  bool delivering;
   uint64_t movements; /* messages delivered, and pieces of parcels finished */
 
   uint64_t gathers;

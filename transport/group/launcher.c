@@ -101,7 +101,8 @@ static mfab_status_t start_mpi(void) {
   starter = getpid();
   if (on_exit(finalise_at_exit, NULL) != 0)
     return mfab_fail(MFAB_ERR_SYSTEM, "on_exit failed");
-  if ((status = mfab_mpi_tolerates_death(&tolerant)) < 0 || !tolerant)
+  status = mfab_mpi_tolerates_death(&tolerant);
+  if (status < 0 || !tolerant)
     return status;
   return MFAB_MPI(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 }
@@ -110,8 +111,9 @@ static mfab_status_t check_thread(void) {
   int level = 0;
   int is_main = 0;
   mfab_status_t status = MFAB_MPI(MPI_Query_thread, &level);
-  if (status < 0 || (status = MFAB_MPI(MPI_Is_thread_main, &is_main)) < 0 || is_main ||
-      level >= MPI_THREAD_SERIALIZED)
+  if (status >= 0)
+    status = MFAB_MPI(MPI_Is_thread_main, &is_main);
+  if (status < 0 || is_main || level >= MPI_THREAD_SERIALIZED)
     return status;
   return mfab_fail(MFAB_ERR_STATE, "this thread may not call MPI; open the fabric on the thread that started "
                                    "MPI, or start it with MPI_THREAD_SERIALIZED");
@@ -120,7 +122,9 @@ static mfab_status_t check_thread(void) {
 mfab_status_t mfab_mpi_acquire(double timeout_s) {
   int started = 0;
   mfab_status_t status = MFAB_MPI(MPI_Initialized, &started);
-  if (status < 0 || (status = started ? check_thread() : start_mpi()) < 0)
+  if (status >= 0)
+    status = started ? check_thread() : start_mpi();
+  if (status < 0)
     return status;
   patience_s = timeout_s;
   __atomic_add_fetch(&unfinished_groups, 1, __ATOMIC_RELEASE);

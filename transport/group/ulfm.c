@@ -40,8 +40,12 @@ mfab_status_t mfab_mpi_list_dead(MPI_Comm comm, int size, int *dead, int *count)
   int acknowledged = 0;
   /* Until a death is acknowledged, every probe for any source fails. */
   mfab_status_t status = MFAB_MPI(MPIX_Comm_ack_failed, comm, size, &acknowledged);
-  if (status < 0 || acknowledged == 0 || (status = MFAB_MPI(MPIX_Comm_get_failed, comm, &failed)) < 0 ||
-      (status = translate(failed, comm, dead, acknowledged)) < 0)
+  if (status < 0 || acknowledged == 0)
+    return status;
+  status = MFAB_MPI(MPIX_Comm_get_failed, comm, &failed);
+  if (status >= 0)
+    status = translate(failed, comm, dead, acknowledged);
+  if (status < 0)
     return status;
   *count = acknowledged;
   return MFAB_MPI(MPI_Group_free, &failed);

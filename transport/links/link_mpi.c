@@ -113,8 +113,10 @@ static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, unsigned cha
                                    comm, &piece.request)
                    : MFAB_MPI_WITH(mesh->group, peer, MPI_Irecv, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL,
                                    comm, &piece.request);
-    if (status == MFAB_OK && (status = mfab_fifo_push(pieces, &piece)) >= 0)
-      mesh->mpi->pieces++;
+    if (status != MFAB_OK)
+      continue;
+    *(piece_t *)mfab_fifo_at(pieces, pieces->count++) = piece;
+    mesh->mpi->pieces++;
   }
   return status < 0 ? status : MFAB_OK;
 }
@@ -143,27 +145,37 @@ static mfab_status_t take_done(mfab_mesh_t *mesh, int peer, mfab_fifo_t *pieces,
   return MFAB_EMPTY;
 }
 
+static mfab_status_t accept_piece(mfab_mesh_t *mesh, mfab_link_t *link, piece_t piece,
+                                  const MPI_Status *facts) {
+  int bytes = 0;
+  mfab_status_t status = MFAB_MPI(MPI_Get_count, facts, MPI_BYTE, &bytes);
+  if (status < 0)
+    return status;
+  if ((uint64_t)bytes != piece.range.bytes)
+    return mfab_fail_malformed(link->peer, "a parcel is shorter than it announced");
+  mesh->mpi->peers[link->peer].received += piece.ends_parcel;
+  mesh->mpi->unmarked = true;
+  if (!mfab_device_is_gpu(mesh->device))
+    return MFAB_OK;
+  return mesh->device->ops.copy(link->incoming + piece.range.offset,
+                                landing_place(mesh, link) + piece.range.offset, piece.range.bytes,
+                                mesh->focus_stream);
+}
+
 static mfab_status_t receive(mfab_mesh_t *mesh, mfab_link_t *link) {
-  peer_t *peer = &mesh->mpi->peers[link->peer];
-  piece_t piece = {0};
-  MPI_Status facts;
-  mfab_status_t status;
-  while ((status = take_done(mesh, link->peer, &peer->receives, &piece, &facts)) == MFAB_OK) {
-    int bytes = 0;
-    if ((status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes)) < 0)
+  for (;;) {
+    piece_t piece = {0};
+    MPI_Status facts;
+    mfab_status_t status =
+        take_done(mesh, link->peer, &mesh->mpi->peers[link->peer].receives, &piece, &facts);
+    if (status < 0)
+      return mfab_fail(status, "receiving from rank %d: %s", link->peer, mfab_last_error());
+    if (status != MFAB_OK)
+      return MFAB_OK;
+    status = accept_piece(mesh, link, piece, &facts);
+    if (status < 0)
       return status;
-    if ((uint64_t)bytes != piece.range.bytes)
-      return mfab_fail_malformed(link->peer, "a parcel is shorter than it announced");
-    if (mfab_device_is_gpu(mesh->device) &&
-        (status = mesh->device->ops.copy(link->incoming + piece.range.offset,
-                                         landing_place(mesh, link) + piece.range.offset, piece.range.bytes,
-                                         mesh->focus_stream)) < 0)
-      return status;
-    peer->received += piece.ends_parcel;
-    mesh->mpi->unmarked = true;
   }
-  return status < 0 ? mfab_fail(status, "receiving from rank %d: %s", link->peer, mfab_last_error())
-                    : MFAB_OK;
 }
 
 static mfab_status_t land_uploads(mfab_mesh_t *mesh) {
@@ -176,7 +188,10 @@ static mfab_status_t land_uploads(mfab_mesh_t *mesh) {
     state->unmarked = false;
     state->marked = true;
   }
-  if (status < 0 || !state->marked || (status = mesh->device->ops.event_query(state->uploaded)) != MFAB_OK)
+  if (status < 0 || !state->marked)
+    return status;
+  status = mesh->device->ops.event_query(state->uploaded);
+  if (status != MFAB_OK)
     return status;
   state->marked = false;
   for (int peer = 0; peer < mesh->size; peer++)

@@ -92,7 +92,9 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   if (batch.tensors > receiver->credits - peer->held)
     return mfab_fail_malformed(rank, "it sends more tensors than it has credit for");
   mfab_status_t status = unpack(receiver, rank, message, &batch);
-  if (status < 0 || (status = mfab_fifo_push(&peer->batches, &batch)) < 0)
+  if (status >= 0)
+    status = mfab_fifo_push(&peer->batches, &batch);
+  if (status < 0)
     return status;
   peer->items.count += batch.tensors;
   peer->held += batch.tensors;
@@ -143,7 +145,7 @@ static void note_return(void *context, const mfab_item_t *item, mfab_outcome_t o
   pthread_mutex_unlock(&peer->receiver->lock);
 }
 
-/* MFAB_OK if it admitted any. */
+/* MFAB_OK if the mailbox took any of the peer's items, else MFAB_EMPTY. */
 static mfab_status_t admit(mfab_receiver_t *receiver, int rank) {
   peer_t *peer = &receiver->peers[rank];
   batch_t *batch = mfab_fifo_front(&peer->batches);
@@ -185,7 +187,7 @@ static mfab_status_t send_returns(mfab_receiver_t *receiver) {
   pthread_mutex_lock(&receiver->lock);
   for (int rank = 0; status >= 0 && receiver->returns > 0; rank++) {
     peer_t *peer = &receiver->peers[rank];
-    size_t count = peer->returns.count; /* it is always emptied whole, so it never wraps */
+    size_t count = peer->returns.count; /* the queue is always emptied whole, so it never wraps */
     if (count == 0)
       continue;
     status = mfab_group_send(receiver->mesh->group, rank, MFAB_MESSAGE_RETURNS,
@@ -200,9 +202,11 @@ static mfab_status_t send_returns(mfab_receiver_t *receiver) {
 
 mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
   mfab_status_t status = receiver->turns_away ? mfab_ftm_close_waiting(receiver->focus) : MFAB_OK;
-  if (status < 0 || (status = mfab_ftm_progress(receiver->focus)) < 0 || (status = admit_all(receiver)) < 0)
-    return status;
-  return send_returns(receiver);
+  if (status >= 0)
+    status = mfab_ftm_collect(receiver->focus);
+  if (status >= 0)
+    status = admit_all(receiver);
+  return status < 0 ? status : send_returns(receiver);
 }
 
 mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank) {

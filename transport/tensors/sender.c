@@ -16,7 +16,7 @@ enum { LOANS_PER_MESSAGE = (MFAB_EAGER_BYTES - sizeof(mfab_wire_tensors_t)) / si
 
 typedef struct send {
   STAILQ_ENTRY(send) link;
-  uint64_t id; /* 0 while the send is free */
+  uint64_t id; /* 0 unless the tensor is out */
   int peer;
   mfab_item_t item;
   mfab_owner_t owner;
@@ -29,6 +29,8 @@ typedef struct send {
   bool packed;
   uint64_t parcel_offset;
   uint64_t offset; /* within the parcel */
+  mfab_outcome_t outcome;
+  float insight;
 } send_t;
 
 typedef STAILQ_HEAD(sends, send) sends_t;
@@ -53,7 +55,13 @@ struct mfab_sender {
   uint32_t send_count;
   uint32_t free_count;
   uint32_t queued_count;
+  uint32_t returned_count;
   sends_t free;
+  sends_t returned;
+  struct {
+    int peer;
+    uint64_t bytes; /* 0 if there is none to report */
+  } dropped;
   uint64_t sequence;
   mfab_marks_t marks;
   /* A circular buffer. Gathers run in order, and each job belongs to a live send, so it cannot overrun. */
@@ -63,21 +71,39 @@ struct mfab_sender {
 
 typedef enum way { WAY_NOT_YET, WAY_LEND, WAY_COPY } way_t;
 
-static void end_send(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome, float insight) {
-  mfab_item_t item = send->item;
-  mfab_owner_t owner = send->owner;
-  mfab_block_t block = send->block;
-  if (send->packed)
-    mfab_arena_release(&sender->mesh->links[send->peer].arenas[MFAB_FLOW_TENSORS], send->parcel_offset);
+static void recycle(mfab_sender_t *sender, send_t *send) {
   if (send->region)
     send->region->tensors--;
-  sender->peers[send->peer].in_flight--;
   sender->free_count++;
-  send->id = 0;
   STAILQ_INSERT_HEAD(&sender->free, send, link);
-  if (owner.release) /* it may send again, and this very tensor */
-    owner.release(owner.context, &item, outcome, insight);
-  mfab_block_let_go(block);
+}
+
+static void end_send(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome, float insight) {
+  if (send->packed)
+    mfab_arena_release(&sender->mesh->links[send->peer].arenas[MFAB_FLOW_TENSORS], send->parcel_offset);
+  sender->peers[send->peer].in_flight--;
+  send->id = 0;
+  if (!send->owner.release) {
+    mfab_block_let_go(send->block);
+    recycle(sender, send);
+    return;
+  }
+  send->outcome = outcome;
+  send->insight = insight;
+  sender->returned_count++;
+  STAILQ_INSERT_TAIL(&sender->returned, send, link);
+}
+
+uint32_t mfab_sender_returned(const mfab_sender_t *sender) {
+  return sender->returned_count;
+}
+
+void mfab_sender_take_returned(mfab_sender_t *sender, mfab_ending_t *ending) {
+  send_t *send = STAILQ_FIRST(&sender->returned);
+  STAILQ_REMOVE_HEAD(&sender->returned, link);
+  sender->returned_count--;
+  *ending = (mfab_ending_t){send->owner, send->item, send->outcome, send->insight, send->block};
+  recycle(sender, send);
 }
 
 static mfab_status_t hear_returns(void *context, int peer, const void *body, size_t bytes) {
@@ -105,6 +131,7 @@ mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint3
     return mfab_fail_memory("the sender");
   *made = (mfab_sender_t){.mesh = mesh, .regions = regions, .credits = credits, .always_copy = always_copy};
   STAILQ_INIT(&made->free);
+  STAILQ_INIT(&made->returned);
   made->peers = calloc((size_t)mesh->size, sizeof *made->peers);
   size_t sends = mfab_max(2 * (uint64_t)credits, mfab_min((uint64_t)mesh->size * credits, AMPLE_SENDS));
   made->sends = calloc(sends, sizeof *made->sends);
@@ -123,11 +150,14 @@ mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint3
                            (void **)&made->jobs);
 }
 
-mfab_status_t mfab_sender_close(mfab_sender_t *sender) {
+void mfab_sender_abandon(mfab_sender_t *sender) {
   mfab_group_listen(sender->mesh->group, MFAB_MESSAGE_RETURNS, NULL, NULL);
   for (uint32_t i = 0; i < sender->send_count; i++)
     if (sender->sends[i].id != 0)
       end_send(sender, &sender->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
+}
+
+mfab_status_t mfab_sender_close(mfab_sender_t *sender) {
   mfab_status_t status = mfab_marks_free(&sender->marks);
   status = mfab_first_error(status, mfab_memory_free(sender->mesh->device, MFAB_MEMORY_PINNED, sender->jobs));
   free(sender->peers);
@@ -143,12 +173,39 @@ static way_t way_of(const mfab_sender_t *sender, const send_t *send) {
   return loan == MFAB_LOAN_MAPPED ? WAY_LEND : loan == MFAB_LOAN_PENDING ? WAY_NOT_YET : WAY_COPY;
 }
 
-static mfab_status_t fail_too_large(const mfab_sender_t *sender, const send_t *send) {
+static mfab_status_t fail_too_large(const mfab_sender_t *sender, int peer, uint64_t bytes) {
   return mfab_fail(MFAB_ERR_LIMIT,
                    "a tensor of %llu bytes must be copied to rank %d, and the staging space is %llu; raise "
                    "staging_bytes or MAILFAB_STAGING_BYTES",
-                   (unsigned long long)send->bytes, send->peer,
+                   (unsigned long long)bytes, peer,
                    (unsigned long long)sender->mesh->flows[MFAB_FLOW_TENSORS].bytes);
+}
+
+mfab_status_t mfab_sender_report_drop(mfab_sender_t *sender) {
+  uint64_t bytes = sender->dropped.bytes;
+  if (bytes == 0)
+    return MFAB_OK;
+  sender->dropped.bytes = 0;
+  mfab_status_t status = fail_too_large(sender, sender->dropped.peer, bytes);
+  return mfab_fail(status, "a tensor was dropped, since its region could not be mapped: %s",
+                   mfab_last_error());
+}
+
+/* The first queued tensor is too large to copy, and the peer has refused its region since the send. */
+static mfab_status_t drop_first(mfab_sender_t *sender, int rank) {
+  send_t *send = STAILQ_FIRST(&sender->peers[rank].queued);
+  mfab_status_t status = mfab_mark_query(&sender->marks, send->ready);
+  if (status != MFAB_OK)
+    return status;
+  mfab_mark_drop(&sender->marks, send->ready);
+  STAILQ_REMOVE_HEAD(&sender->peers[rank].queued, link);
+  sender->queued_count--;
+  if (!send->owner.release) {
+    sender->dropped.peer = rank;
+    sender->dropped.bytes = send->bytes;
+  }
+  end_send(sender, send, MFAB_OUTCOME_DROPPED, MFAB_NO_INSIGHT);
+  return MFAB_OK;
 }
 
 static mfab_wire_tensor_t describe(const mfab_sender_t *sender, const send_t *send, bool copied) {
@@ -277,7 +334,7 @@ static mfab_status_t start_parcel(mfab_sender_t *sender, int rank) {
   uint32_t count = 0;
   const send_t *first = STAILQ_FIRST(&peer->queued);
   if (first->bytes > arena->space.bytes && way_of(sender, first) == WAY_COPY)
-    return fail_too_large(sender, first); /* the peer has refused its region since the send */
+    return drop_first(sender, rank);
   mfab_status_t status = count_ready(sender, rank, WAY_COPY, arena->space.bytes, &count, &bytes);
   mfab_range_t room = mfab_arena_room(arena, bytes);
   if (status >= 0 && room.bytes < bytes)
@@ -343,7 +400,8 @@ static mfab_status_t write_off(mfab_sender_t *sender, int rank) {
   if (status != MFAB_OK)
     return status;
   for (send_t *send; (send = STAILQ_FIRST(&peer->queued));) {
-    if ((status = mfab_mark_query(&sender->marks, send->ready)) != MFAB_OK)
+    status = mfab_mark_query(&sender->marks, send->ready);
+    if (status != MFAB_OK)
       return status;
     mfab_mark_drop(&sender->marks, send->ready);
     STAILQ_REMOVE_HEAD(&peer->queued, link);
@@ -381,13 +439,13 @@ static mfab_status_t examine(mfab_sender_t *sender, int peer, const mfab_item_t 
   if (send->region && send->region != *trusted && !mfab_region_is_current(sender->regions, send->region))
     send->region = NULL;
   *trusted = send->region;
-  if (!send->region && !send->block.pool && send->bytes > 0 &&
-      (status = mfab_item_check_location(mesh->device, item)) < 0 &&
-      !mfab_regions_have_mapped(sender->regions, &extent))
+  if (!send->region && !send->block.pool && send->bytes > 0)
+    status = mfab_item_check_location(mesh->device, item);
+  if (status < 0 && !mfab_regions_have_mapped(sender->regions, &extent))
     return status;
   send->peer = peer;
   bool fits = way_of(sender, send) != WAY_COPY || send->bytes <= mesh->flows[MFAB_FLOW_TENSORS].bytes;
-  return fits ? MFAB_OK : fail_too_large(sender, send);
+  return fits ? MFAB_OK : fail_too_large(sender, peer, send->bytes);
 }
 
 static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t owner, mfab_mark_t *ready) {
@@ -421,13 +479,17 @@ mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_i
     status = examine(sender, peer, &items[i], i < room ? next_free : &refused, &trusted);
     next_free = i < room ? STAILQ_NEXT(next_free, link) : NULL;
   }
-  if (status < 0 || room == 0 || (status = mfab_mark_place(&sender->marks, stream, &ready)) < 0)
+  if (status < 0 || room == 0)
+    return status;
+  status = mfab_mark_place(&sender->marks, stream, &ready);
+  if (status < 0)
     return status;
   for (; *sent < room; ++*sent)
     enqueue(sender, &items[*sent], owner, ready);
   mfab_mark_drop(&sender->marks, ready);
   /* The items are taken, so a failure here is the fabric's: the next progress call reports it. */
-  if ((status = dispatch(sender, peer)) < 0)
+  status = dispatch(sender, peer);
+  if (status < 0)
     mfab_group_abort(sender->mesh->group, status);
   return MFAB_OK;
 }
@@ -436,5 +498,5 @@ int mfab_sender_straggler(const mfab_sender_t *sender) {
   for (int rank = 0; sender->free_count < sender->send_count && rank < sender->mesh->size; rank++)
     if (sender->peers[rank].in_flight > 0)
       return rank;
-  return -1;
+  return sender->returned_count > 0 ? sender->mesh->rank : -1;
 }

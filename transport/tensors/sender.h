@@ -1,8 +1,10 @@
-/* The sender takes tensors to other ranks, and tells their owners when they return. A tensor is announced
- * only once it is ready, so no rank's GPU ever waits for another's. Calls run within the device's scope. */
+/* The sender takes tensors to other ranks, and keeps those that have returned for their owners. A tensor is
+ * announced only once it is ready, so no rank's GPU ever waits for another's. Calls run within the device's
+ * scope. */
 #ifndef MFAB_TRANSPORT_SENDER_H
 #define MFAB_TRANSPORT_SENDER_H
 
+#include "local/focus/item.h"
 #include "transport/tensors/regions.h"
 
 #include <mailfab/ftm.h>
@@ -13,7 +15,8 @@ typedef struct mfab_sender mfab_sender_t;
  * Close it after an error too. */
 mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits, bool always_copy,
                                mfab_sender_t **sender);
-/* Tensors that have not returned are lost. */
+/* The tensors that are still out return as lost. Take them before the close. */
+void mfab_sender_abandon(mfab_sender_t *sender);
 mfab_status_t mfab_sender_close(mfab_sender_t *sender);
 
 /* Takes the first items that it has credit for. The owner hears nothing of the rest. */
@@ -21,7 +24,14 @@ mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_i
                                    mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream);
 mfab_status_t mfab_sender_progress(mfab_sender_t *sender);
 
-/* A rank that has yet to return a tensor, or -1. */
+/* The tensors that have returned, and have an owner to tell. The peer's credit is back already, but each
+ * keeps its place among all sends until it is taken, oldest first. */
+uint32_t mfab_sender_returned(const mfab_sender_t *sender);
+void mfab_sender_take_returned(mfab_sender_t *sender, mfab_ending_t *ending);
+/* Once, the error for a tensor that was dropped and had no owner to tell. */
+mfab_status_t mfab_sender_report_drop(mfab_sender_t *sender);
+
+/* A rank that has yet to return a tensor; this rank while one waits to be taken; or -1. */
 int mfab_sender_straggler(const mfab_sender_t *sender);
 
 #endif

@@ -67,18 +67,20 @@ MFAB_API bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank);
 MFAB_API mfab_status_t mfab_progress(mfab_fabric_t *fabric);
 
 /* Records pushed to the outbox reach every other rank's inbox, in order. A rank reads its own by
- * subscribing to its outbox. Records for an inbox that has no subscription wait in their lanes. */
+ * subscribing to its outbox. Records for an inbox that has no subscription wait until it has one. */
 MFAB_API mfab_pbm_t *mfab_fabric_outbox(mfab_fabric_t *fabric);
 MFAB_API mfab_pbm_t *mfab_fabric_inbox(mfab_fabric_t *fabric);
 MFAB_API mfab_ftm_t *mfab_fabric_focus(mfab_fabric_t *fabric);
 
-/* Sends the first whole records that the lane has room for to one rank's inbox, and stores their number in
+/* Sends the first whole records that there is room for to one rank's inbox, and stores their number in
  * `*sent` at once. `records` is read in stream order. */
 MFAB_API mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int rank, const void *records,
                                                     uint64_t count, uint64_t *sent, mfab_stream_t stream);
 
 /* As mfab_ftm_try_push_bulk, into the focus mailbox of `rank`, which may be this one. The owner hears the
- * reader's outcome and insight within mfab_progress. A tensor that is copied arrives dense. */
+ * reader's outcome and insight within mfab_progress. A tensor that is copied arrives dense.
+ * One that is too large to copy ends as MFAB_OUTCOME_DROPPED if the peer then cannot map its region;
+ * without an owner, the next flush says so. */
 MFAB_API mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, const mfab_item_t *items,
                                                     uint32_t count, const mfab_owner_t *owner, uint32_t *sent,
                                                     mfab_stream_t stream);

@@ -14,7 +14,7 @@ typedef struct mfab_pool mfab_pool_t;
 /* Blocks are aligned to 256 bytes. */
 MFAB_API mfab_status_t mfab_pool_create(mfab_device_t *device, size_t block_bytes, uint32_t blocks,
                                         mfab_pool_t **pool);
-/* Refused while a mailbox holds one of its blocks. */
+/* Refused while a mailbox holds one of its blocks, and for a fabric's pool. */
 MFAB_API mfab_status_t mfab_pool_destroy(mfab_pool_t *pool);
 
 /* The block is the caller's for work on `stream`. MFAB_EMPTY when every block is held. */

@@ -1,0 +1,60 @@
+#include "fabric/callbacks.h"
+#include "fabric/fabric_state.h"
+#include "transport/tensors/sender.h"
+
+mfab_status_t mfab_callbacks_run(mfab_fabric_t *fabric, mfab_status_t (*code)(void *context), void *context) {
+  fabric->callbacks.running = true;
+  mfab_fabric_unlock(fabric, MFAB_OK);
+  mfab_status_t status = code(context);
+  mfab_fabric_lock(fabric);
+  fabric->callbacks.running = false;
+  return status;
+}
+
+bool mfab_callbacks_are_running(const mfab_fabric_t *fabric) {
+  return fabric->callbacks.running;
+}
+
+mfab_status_t mfab_callbacks_refuse(const mfab_fabric_t *fabric, const char *what) {
+  if (!fabric->callbacks.running)
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_STATE, "an owner's callback cannot call %s", what);
+}
+
+mfab_status_t mfab_callbacks_reserve(mfab_fabric_t *fabric, size_t count) {
+  return mfab_fifo_reserve(&fabric->callbacks.due, count);
+}
+
+void mfab_callbacks_queue(mfab_fabric_t *fabric, const mfab_ending_t *ending) {
+  mfab_fifo_t *due = &fabric->callbacks.due;
+  *(mfab_ending_t *)mfab_fifo_at(due, due->count++) = *ending;
+}
+
+/* No call that a callback may make touches the queue. */
+static mfab_status_t tell_owners(void *context) {
+  mfab_fifo_t *due = context;
+  for (size_t i = 0; i < due->count; i++) {
+    const mfab_ending_t *ending = mfab_fifo_at(due, i);
+    ending->owner.release(ending->owner.context, &ending->item, ending->outcome, ending->insight);
+    mfab_block_let_go(ending->block); /* only now, since the owner may send this very tensor again */
+  }
+  mfab_fifo_drop(due, due->count);
+  return MFAB_OK;
+}
+
+void mfab_callbacks_run_queued(mfab_fabric_t *fabric) {
+  if (fabric->callbacks.due.count > 0)
+    (void)mfab_callbacks_run(fabric, tell_owners, &fabric->callbacks.due); /* which cannot fail */
+}
+
+/* Tensors that return meanwhile wait for the next call, or callbacks that keep sending would never end it. */
+bool mfab_callbacks_run_returned(mfab_fabric_t *fabric) {
+  mfab_fifo_t *due = &fabric->callbacks.due;
+  uint32_t returned = mfab_sender_returned(fabric->sender);
+  for (uint32_t i = 1; i <= returned; i++) {
+    mfab_sender_take_returned(fabric->sender, mfab_fifo_at(due, due->count++));
+    if (i == returned || i % MFAB_RETURNS_AT_ONCE == 0)
+      mfab_callbacks_run_queued(fabric);
+  }
+  return returned > 0;
+}
