@@ -9,10 +9,11 @@
 MFAB_BEGIN_DECLS
 
 typedef enum mfab_location {
-  MFAB_AT_DEVICE,   /* this device's memory; on the CPU backend, any memory */
-  MFAB_AT_PINNED,   /* host or managed memory that kernels can reach */
-  MFAB_AT_PAGEABLE, /* host memory that they cannot */
-  MFAB_AT_OTHER_GPU,
+  MFAB_AT_DEVICE,    /* this device's memory; on the CPU backend, any memory */
+  MFAB_AT_PINNED,    /* host or managed memory that kernels can reach */
+  MFAB_AT_PAGEABLE,  /* host memory that they cannot */
+  MFAB_AT_PEER_GPU,  /* another GPU's memory that kernels can reach, such as a tensor that a p2p peer lent */
+  MFAB_AT_OTHER_GPU, /* another GPU's memory that they cannot */
 } mfab_location_t;
 
 /* Names an allocation to another process on this host. */
@@ -90,7 +91,8 @@ mfab_status_t mfab_refuse_capture(mfab_device_t *device, mfab_stream_t stream, c
 /* mfab_stream_finish for a caller that is within a scope. */
 mfab_status_t mfab_stream_drain(mfab_device_t *device, mfab_stream_t stream);
 
-/* Refuses memory of another GPU, naming it as `what`. Call within a scope. */
+/* Gives MFAB_AT_DEVICE for any GPU memory that this device can reach, wherever it lies. Refuses the rest of
+ * other GPUs' memory, naming it as `what`. Call within a scope. */
 mfab_status_t mfab_locate(mfab_device_t *device, const void *memory, const char *what,
                           mfab_location_t *location);
 

@@ -54,6 +54,15 @@ static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_kind_t kind,
   return kind == MFAB_MEMORY_PINNED ? MFAB_CUDA(cudaFreeHost, memory) : MFAB_CUDA(cudaFree, memory);
 }
 
+static mfab_status_t clear(mfab_device_t *device, mfab_memory_kind_t kind, void *memory, size_t bytes) {
+  if (kind == MFAB_MEMORY_PINNED) {
+    memset(memory, 0, bytes);
+    return MFAB_OK;
+  }
+  mfab_status_t status = fill(memory, 0, bytes, device->setup_stream);
+  return status < 0 ? status : mfab_stream_drain(device, device->setup_stream);
+}
+
 static mfab_status_t alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes, void **memory) {
   void *made = NULL;
   mfab_status_t status = kind == MFAB_MEMORY_PINNED
@@ -61,16 +70,15 @@ static mfab_status_t alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_
                              : MFAB_CUDA(cudaMalloc, &made, bytes);
   if (status < 0)
     return mfab_fail(status, "cannot allocate %zu bytes: %s", bytes, mfab_last_error());
-  if (kind == MFAB_MEMORY_PINNED)
-    memset(made, 0, bytes);
-  else if ((status = fill(made, 0, bytes, device->setup_stream)) >= 0)
-    status = mfab_stream_drain(device, device->setup_stream);
+  status = clear(device, kind, made, bytes);
   if (status < 0)
     return mfab_first_error(status, free_memory(device, kind, made));
   *memory = made;
   return MFAB_OK;
 }
 
+/* The ordinal is that of the GPU where the memory physically lies, also for a peer's mapped memory. The
+ * device pointer is null unless the current context can reach the memory. */
 static mfab_status_t locate(mfab_device_t *device, const void *memory, mfab_location_t *location) {
   unsigned type = 0;
   unsigned managed = 0;
@@ -81,21 +89,29 @@ static mfab_status_t locate(mfab_device_t *device, const void *memory, mfab_loca
                                      CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
   void *answers[] = {&type, &managed, &ordinal, &reached_at};
   mfab_status_t status = DRIVER(cuPointerGetAttributes, 4, questions, answers, (uintptr_t)memory);
-  if (type == CU_MEMORYTYPE_DEVICE && !managed)
-    *location = ordinal == device->info.ordinal ? MFAB_AT_DEVICE : MFAB_AT_OTHER_GPU;
+  bool reached = type != 0 && reached_at == (uintptr_t)memory;
+  if (type != CU_MEMORYTYPE_DEVICE || managed)
+    *location = reached ? MFAB_AT_PINNED : MFAB_AT_PAGEABLE;
+  else if (ordinal == device->info.ordinal)
+    *location = MFAB_AT_DEVICE;
   else
-    *location = type != 0 && reached_at == (uintptr_t)memory ? MFAB_AT_PINNED : MFAB_AT_PAGEABLE;
+    *location = reached ? MFAB_AT_PEER_GPU : MFAB_AT_OTHER_GPU;
   return status;
 }
 
 /* A handle names a whole allocation, so the share also says where in it the memory lies. */
 static mfab_status_t share_memory(mfab_device_t *device, const void *memory, size_t bytes,
                                   mfab_share_t *share) {
-  (void)device;
+  mfab_location_t location = MFAB_AT_DEVICE;
+  mfab_status_t status = locate(device, memory, &location);
+  if (status < 0)
+    return status;
+  if (location == MFAB_AT_PEER_GPU) /* the links were proved only between the ranks' own GPUs */
+    return mfab_fail(MFAB_ERR_UNAVAILABLE, "the memory lies on another GPU");
   CUdeviceptr base = 0;
   size_t allocation_bytes = 0;
   cudaIpcMemHandle_t handle;
-  mfab_status_t status = DRIVER(cuMemGetAddressRange_v2, &base, &allocation_bytes, (uintptr_t)memory);
+  status = DRIVER(cuMemGetAddressRange_v2, &base, &allocation_bytes, (uintptr_t)memory);
   if (status < 0)
     return status;
   size_t offset = (uintptr_t)memory - base;
@@ -149,7 +165,7 @@ static mfab_status_t answer(cudaError_t result, const char *what) {
   return result == cudaErrorNotReady ? MFAB_QUEUED : mfab_cuda_check(result, what);
 }
 
-/* This and the next two relax the thread themselves, since a brief scope does not. */
+/* The queries and event_create relax the thread themselves, since a brief scope does not. */
 static mfab_status_t stream_query(mfab_stream_t stream) {
   int mode = 0;
   mfab_status_t status = relax(&mode);
@@ -247,10 +263,15 @@ mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
     return status;
   if (gpu < 0 || gpu > gpus)
     return mfab_fail(MFAB_ERR_ARGUMENT, "there is no GPU %d; %d are visible", gpu - 1, gpus);
+  status = DRIVER(cuCtxGetCurrent, &previous);
   /* Without a context, the runtime would answer with the GPU of the last device that this thread opened. */
-  if ((status = DRIVER(cuCtxGetCurrent, &previous)) < 0 ||
-      (gpu == 0 && previous && (status = MFAB_CUDA(cudaGetDevice, &ordinal)) < 0) ||
-      (status = describe(&device->info, ordinal)) < 0 || (status = MFAB_CUDA(cudaSetDevice, ordinal)) < 0)
+  if (status >= 0 && gpu == 0 && previous)
+    status = MFAB_CUDA(cudaGetDevice, &ordinal);
+  if (status >= 0)
+    status = describe(&device->info, ordinal);
+  if (status >= 0)
+    status = MFAB_CUDA(cudaSetDevice, ordinal);
+  if (status < 0)
     return status;
   device->ops = ops;
   status = DRIVER(cuCtxGetCurrent, (CUcontext *)&device->context);

@@ -97,6 +97,14 @@ mfab_status_t mfab_device_leave(mfab_device_t *device, const mfab_scope_t *scope
   return mfab_first_error(status, device->ops.leave(device, scope));
 }
 
+mfab_status_t mfab_device_call(mfab_device_t *device, mfab_status_t (*job)(void *context), void *context) {
+  mfab_scope_t scope;
+  if (!device || !job)
+    return mfab_fail_null(__func__, device ? "the job" : "the device");
+  mfab_status_t status = mfab_device_enter_briefly(device, &scope);
+  return status < 0 ? status : mfab_device_leave(device, &scope, job(context));
+}
+
 mfab_status_t mfab_refuse_capture(mfab_device_t *device, mfab_stream_t stream, const char *what) {
   bool capturing = false;
   mfab_status_t status = device->ops.stream_capturing(stream, &capturing);
@@ -108,10 +116,14 @@ mfab_status_t mfab_refuse_capture(mfab_device_t *device, mfab_stream_t stream, c
 mfab_status_t mfab_locate(mfab_device_t *device, const void *memory, const char *what,
                           mfab_location_t *location) {
   mfab_status_t status = device->ops.locate(device, memory, location);
-  if (status >= 0 && *location == MFAB_AT_OTHER_GPU)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s is on the wrong device: the mailbox is on GPU %d", what,
+  if (status < 0)
+    return status;
+  if (*location == MFAB_AT_OTHER_GPU && !mfab_memory_is_mapped(device, memory))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s is on the wrong device: GPU %d has no peer access to it", what,
                      device->info.ordinal);
-  return status;
+  if (*location == MFAB_AT_PEER_GPU || *location == MFAB_AT_OTHER_GPU)
+    *location = MFAB_AT_DEVICE;
+  return MFAB_OK;
 }
 
 static mfab_status_t poll(mfab_device_t *device, mfab_status_t (*query)(void *), void *stream_or_event) {
@@ -119,9 +131,11 @@ static mfab_status_t poll(mfab_device_t *device, mfab_status_t (*query)(void *),
   if (status != MFAB_QUEUED)
     return status;
   mfab_deadline_t deadline = mfab_deadline_after(device->info.timeout_s);
-  while ((status = query(stream_or_event)) == MFAB_QUEUED)
+  while (status == MFAB_QUEUED) {
     if (!mfab_deadline_pause(&deadline))
       return mfab_fail_wait(&deadline, "for a stream's work to finish");
+    status = query(stream_or_event);
+  }
   return status;
 }
 
@@ -131,7 +145,8 @@ mfab_status_t mfab_stream_drain(mfab_device_t *device, mfab_stream_t stream) {
 
 /* An expression: runs `call` within the device's scope. Needs `scope` and `status` in the function. */
 #define IN_SCOPE(call)                                                                                       \
-  ((status = mfab_device_enter(device, &scope)) < 0 ? status : mfab_device_leave(device, &scope, (call)))
+  (status = mfab_device_enter(device, &scope),                                                               \
+   status < 0 ? status : mfab_device_leave(device, &scope, (call)))
 
 mfab_status_t mfab_memory_copy(mfab_device_t *device, void *to, const void *from, size_t bytes,
                                mfab_stream_t stream) {
@@ -167,12 +182,15 @@ mfab_status_t mfab_stream_destroy(mfab_device_t *device, mfab_stream_t stream) {
   return stream ? IN_SCOPE(device->ops.stream_destroy(stream)) : MFAB_OK;
 }
 
+static mfab_status_t finish_stream(mfab_device_t *device, mfab_stream_t stream) {
+  mfab_status_t status = mfab_refuse_capture(device, stream, "a wait for a stream");
+  return status < 0 ? status : mfab_stream_drain(device, stream);
+}
+
 mfab_status_t mfab_stream_finish(mfab_device_t *device, mfab_stream_t stream) {
   mfab_scope_t scope;
   mfab_status_t status;
-  return IN_SCOPE((status = mfab_refuse_capture(device, stream, "a wait for a stream")) < 0
-                      ? status
-                      : mfab_stream_drain(device, stream));
+  return IN_SCOPE(finish_stream(device, stream));
 }
 
 mfab_status_t mfab_stream_wait_event(mfab_device_t *device, mfab_stream_t stream, mfab_event_t event) {

@@ -85,12 +85,17 @@ mfab_status_t mfab_mark_place(mfab_marks_t *marks, mfab_stream_t stream, mfab_ma
   *mark = NULL;
   mfab_status_t status = ops->stream_id(stream, &stream_id);
   mfab_trail_t *trail = status >= 0 && stream_id != 0 ? trail_of(marks, stream_id) : NULL;
-  if (status < 0 || (status = query_stream(ops, stream, trail)) != MFAB_QUEUED)
+  if (status >= 0)
+    status = query_stream(ops, stream, trail);
+  if (status != MFAB_QUEUED)
     return status;
   if (!placed)
     return mfab_fail(MFAB_ERR_LIMIT, "all %zu events are in use", marks->count);
-  if ((!placed->event && (status = ops->event_create(&placed->event)) < 0) ||
-      (status = ops->event_record(placed->event, stream)) < 0)
+  if (!placed->event)
+    status = ops->event_create(&placed->event);
+  if (status >= 0)
+    status = ops->event_record(placed->event, stream);
+  if (status < 0)
     return status;
   marks->free = placed->next_free;
   *placed = (mfab_mark_t){.event = placed->event, .stream = stream, .uses = 1};
@@ -120,9 +125,13 @@ mfab_status_t mfab_mark_query(mfab_marks_t *marks, mfab_mark_t *mark) {
   mfab_mark_t *ahead = mark;
   for (; ahead->later; ahead = ahead->later)
     distance++;
-  while (distance > 0 && (status = marks->device->ops.event_query(ahead->event)) == MFAB_QUEUED)
+  while (distance > 0) {
+    status = marks->device->ops.event_query(ahead->event);
+    if (status != MFAB_QUEUED)
+      break;
     for (size_t half = distance / 2; distance > half; distance--)
       ahead = ahead->earlier;
+  }
   reach(status < 0 ? mark : ahead);
   return status < 0 ? status : MFAB_OK;
 }

@@ -97,6 +97,16 @@ static bool contains(const extent_t *extent, const void *address) {
          extent->share.allocation_bytes;
 }
 
+bool mfab_memory_is_mapped(mfab_device_t *device, const void *address) {
+  pthread_mutex_lock(&device->lock);
+  const extent_t *extent = device->extents;
+  while (extent && !contains(extent, address))
+    extent = extent->next;
+  bool mapped = extent && extent->mapped;
+  pthread_mutex_unlock(&device->lock);
+  return mapped;
+}
+
 mfab_status_t mfab_memory_hold(mfab_device_t *device, const void *address, mfab_hold_t **hold) {
   if (!device || !hold)
     return mfab_fail_null(__func__, device ? "the place for the hold" : "the device");
@@ -125,7 +135,9 @@ mfab_status_t mfab_memory_let_go(mfab_hold_t *hold) {
   pthread_mutex_lock(&device->lock);
   bool last = --hold->holds == 0 && !hold->owned;
   pthread_mutex_unlock(&device->lock);
-  if (last && (status = mfab_device_enter(device, &scope)) >= 0)
+  if (last)
+    status = mfab_device_enter(device, &scope);
+  if (last && status >= 0)
     status = mfab_device_leave(device, &scope, end(hold));
   else if (last)
     free(hold);

@@ -6,8 +6,11 @@
 
 /* MFAB_EMPTY when the backend cannot map it. */
 mfab_status_t mfab_memory_map(mfab_device_t *device, const mfab_share_t *share, void **memory);
-/* Takes what the last gave, or NULL. */
+/* Takes what mfab_memory_map gave, or NULL. */
 mfab_status_t mfab_memory_unmap(mfab_device_t *device, void *memory);
+
+/* Whether `address` lies in a peer's memory that this device has mapped. */
+bool mfab_memory_is_mapped(mfab_device_t *device, const void *address);
 
 /* Frees the device once it is closed and nothing of it is held. */
 void mfab_device_drop(mfab_device_t *device);

@@ -145,7 +145,8 @@ static mfab_status_t locked(mfab_status_t (*step)(mfab_pool_t *, void **, mfab_s
   mfab_status_t status = mfab_device_enter(pool->device, &scope);
   if (status < 0)
     return status;
-  if ((status = mfab_refuse_capture(pool->device, stream, "the use of a pool")) >= 0) {
+  status = mfab_refuse_capture(pool->device, stream, "the use of a pool");
+  if (status >= 0) {
     pthread_mutex_lock(&pool->device->lock);
     status = step(pool, block, stream);
     pthread_mutex_unlock(&pool->device->lock);

@@ -7,7 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #if MAILFAB_HAS_CUDA
+#include "local/device/cuda_driver.h"
+
 #include <cuda_runtime_api.h>
+#include <pthread.h>
 #endif
 
 /* Opens a CPU device with one variable set, and puts the variable back. */
@@ -182,7 +185,42 @@ START_TEST(bad_device_calls_are_named) {
 }
 END_TEST
 
+static mfab_status_t count_call(void *calls) {
+  ++*(int *)calls;
+  return MFAB_FULL;
+}
+
+START_TEST(a_call_on_the_device_gives_the_jobs_status) {
+  int calls = 0;
+  assert_status(mfab_device_call(test_device, count_call, &calls), MFAB_FULL);
+  assert_error(mfab_device_call(NULL, count_call, &calls), MFAB_ERR_ARGUMENT, "the device is null");
+  assert_error(mfab_device_call(test_device, NULL, &calls), MFAB_ERR_ARGUMENT, "the job is null");
+  ck_assert_int_eq(calls, 1);
+}
+END_TEST
+
 #if MAILFAB_HAS_CUDA
+static mfab_status_t note_context(void *context) {
+  return mfab_cuda_driver_check(mfab_cuda_driver.cuCtxGetCurrent(context), "cuCtxGetCurrent");
+}
+
+static void *call_from_new_thread(void *contexts) {
+  CUcontext *within_and_after = contexts;
+  bool worked = mfab_device_call(test_device, note_context, within_and_after) == MFAB_OK &&
+                note_context(within_and_after + 1) == MFAB_OK;
+  return worked ? contexts : NULL;
+}
+
+START_TEST(a_thread_with_no_context_has_none_after_a_call) {
+  CUcontext contexts[2] = {NULL, NULL};
+  pthread_t thread;
+  void *worked = NULL;
+  ck_assert(pthread_create(&thread, NULL, call_from_new_thread, contexts) == 0 &&
+            pthread_join(thread, &worked) == 0);
+  ck_assert(worked && contexts[0] && !contexts[1]);
+}
+END_TEST
+
 START_TEST(the_focus_stream_outranks_the_peripheral_stream) {
   mfab_stream_t focus = NULL;
   int focus_priority = 0;
@@ -219,8 +257,10 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, held_memory_outlives_its_free_and_its_device, 0, MFAB_MEMORY_SHAREABLE + 1);
   tcase_add_test(tests, an_interrupt_ends_a_wait);
   tcase_add_test(tests, bad_device_calls_are_named);
+  tcase_add_test(tests, a_call_on_the_device_gives_the_jobs_status);
 #if MAILFAB_HAS_CUDA
   if (test_backend == MFAB_BACKEND_CUDA) {
+    tcase_add_test(tests, a_thread_with_no_context_has_none_after_a_call);
     tcase_add_test(tests, the_focus_stream_outranks_the_peripheral_stream);
     tcase_add_test(tests, the_null_stream_is_refused_while_a_blocking_stream_captures);
   }

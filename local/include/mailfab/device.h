@@ -55,6 +55,11 @@ MFAB_API mfab_status_t mfab_device_open(const mfab_device_options_t *options, mf
 MFAB_API mfab_status_t mfab_device_close(mfab_device_t *device);
 MFAB_API mfab_status_t mfab_device_get_info(const mfab_device_t *device, mfab_device_info_t *info);
 
+/* Calls `job` with the device's GPU current, for the caller's own launches, and returns its status. Unlike a
+ * pair of cudaSetDevice calls, this makes no context on GPU 0 in a thread that had none. */
+MFAB_API mfab_status_t mfab_device_call(mfab_device_t *device, mfab_status_t (*job)(void *context),
+                                        void *context);
+
 /* Zeroed memory, aligned to 256 bytes. These two are set-up calls, and may synchronise the GPU. */
 MFAB_API mfab_status_t mfab_memory_alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes,
                                          void **memory);
