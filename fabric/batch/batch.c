@@ -96,13 +96,14 @@ static void fill_plan(stack_plan_t *plan, const mfab_tensor_t *tensors, uint32_t
   }
 }
 
-static mfab_status_t run_plan(const stack_plan_t *plan, const mfab_device_info_t *device,
+static mfab_status_t run_plan(const stack_plan_t *plan, mfab_device_t *device, mfab_backend_t backend,
                               mfab_stream_t stream) {
 #if MAILFAB_HAS_CUDA
-  if (device->backend == MFAB_BACKEND_CUDA)
-    return mfab_stack_cuda(plan, device->ordinal, stream);
+  if (backend == MFAB_BACKEND_CUDA)
+    return mfab_stack_cuda(plan, device, stream);
 #else
   (void)device;
+  (void)backend;
   (void)stream;
 #endif
   mfab_stack_cpu(plan);
@@ -125,7 +126,7 @@ mfab_status_t mfab_batch_stack(mfab_device_t *device, const mfab_tensor_t *tenso
     status = check_tensor(&tensors[i], i, batch);
   for (uint32_t done = 0; status >= 0 && plan.slot_bytes > 0 && done < count; done += plan.count) {
     fill_plan(&plan, tensors + done, count - done, batch);
-    status = run_plan(&plan, &info, stream);
+    status = run_plan(&plan, device, info.backend, stream);
     plan.slots += (uint64_t)plan.count * plan.slot_bytes;
   }
   return status;

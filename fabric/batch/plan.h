@@ -42,7 +42,7 @@ MFAB_INLINE bool stack_find_run(const stack_layout_t *layout, uint32_t run, int6
 }
 
 void mfab_stack_cpu(const stack_plan_t *plan);
-mfab_status_t mfab_stack_cuda(const stack_plan_t *plan, int gpu, mfab_stream_t stream);
+mfab_status_t mfab_stack_cuda(const stack_plan_t *plan, mfab_device_t *device, mfab_stream_t stream);
 
 MFAB_END_DECLS
 #endif

@@ -52,7 +52,13 @@ mfab_status_t check(cudaError_t result, const char *what) {
   return mfab_fail(MFAB_ERR_CUDA, "mfab_batch_stack: %s failed: %s", what, cudaGetErrorString(result));
 }
 
-mfab_status_t launch(const stack_plan_t *plan, cudaStream_t stream) {
+struct job_t {
+  const stack_plan_t *plan;
+  cudaStream_t stream;
+};
+
+mfab_status_t launch(void *job) {
+  auto [plan, stream] = *static_cast<job_t *>(job);
   void *arguments[] = {const_cast<stack_plan_t *>(plan)};
   const void *kernel = reinterpret_cast<const void *>(stack);
   dim3 grid(std::clamp(plan->slot_bytes / BLOCK_BYTES, 1U, MOST_BLOCKS / plan->count), plan->count);
@@ -61,12 +67,7 @@ mfab_status_t launch(const stack_plan_t *plan, cudaStream_t stream) {
 
 } // namespace
 
-mfab_status_t mfab_stack_cuda(const stack_plan_t *plan, int gpu, mfab_stream_t stream) {
-  int callers = 0;
-  mfab_status_t status = check(cudaGetDevice(&callers), "cudaGetDevice");
-  if (status < 0 || (callers != gpu && (status = check(cudaSetDevice(gpu), "cudaSetDevice")) < 0))
-    return status;
-  status = launch(plan, static_cast<cudaStream_t>(stream));
-  cudaError_t restored = callers == gpu ? cudaSuccess : cudaSetDevice(callers);
-  return status < 0 ? status : check(restored, "cudaSetDevice");
+mfab_status_t mfab_stack_cuda(const stack_plan_t *plan, mfab_device_t *device, mfab_stream_t stream) {
+  job_t job = {plan, static_cast<cudaStream_t>(stream)};
+  return mfab_device_call(device, launch, &job);
 }
