@@ -2,6 +2,7 @@ mailfab_library(transport
   SOURCES fifo.c
           group/launcher.c group/ulfm.c group/group.c group/membership.c group/collectives.c
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
+          topology/nvml_survey.c topology/network.c topology/rates.c
           links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c
           records/channel.c
           tensors/regions.c tensors/sender.c tensors/receiver.c
@@ -15,7 +16,8 @@ if(MAILFAB_HAS_CUDA)
                PATH_SUFFIXES lib)
 endif()
 if(MAILFAB_HAS_CUDA AND MAILFAB_NCCL_INCLUDE AND MAILFAB_NCCL)
-  target_sources(mailfab_transport PRIVATE links/link_nccl.c links/nccl_communicator.c links/nccl_library.c)
+  target_sources(mailfab_transport PRIVATE links/link_nccl.c links/nccl_communicator.c links/nccl_library.c
+                 links/nccl_thread.c)
   target_include_directories(mailfab_transport SYSTEM PRIVATE ${MAILFAB_NCCL_INCLUDE})
   # Tried when the loader's own path has none.
   set_source_files_properties(links/nccl_library.c PROPERTIES

@@ -1,14 +1,47 @@
 mailfab_library(test_fabric SOURCES job.c DEPENDS mailfab_test_support mailfab_fabric)
 
+# Objects, so that the linker has the wrappers before it meets the calls in libraries.
+add_library(test_simulated_gpus OBJECT)
+mailfab_fill_target(test_simulated_gpus SOURCES simulated_gpus.c DEPENDS mailfab_test_fabric)
+target_link_options(test_simulated_gpus INTERFACE
+  LINKER:--wrap=mfab_place_ranks,--wrap=mfab_survey_gpus,--wrap=mfab_survey_peers,--wrap=mfab_cuda_open)
+target_compile_definitions(test_simulated_gpus PUBLIC MOCK_NCCL="${CMAKE_CURRENT_BINARY_DIR}/mock_nccl.so")
+if(MAILFAB_HAS_CUDA AND MAILFAB_NCCL_INCLUDE AND MAILFAB_NCCL)
+  add_library(mock_nccl MODULE)
+  mailfab_fill_target(mock_nccl SOURCES mock_nccl.c)
+  target_include_directories(mock_nccl SYSTEM PRIVATE ${MAILFAB_NCCL_INCLUDE} ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  set_target_properties(mock_nccl PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  mailfab_program(test_nccl_deaths SOURCES test_nccl_deaths.c DEPENDS test_simulated_gpus)
+  mailfab_test(nccl_deaths "cpu;deaths" ${PROJECT_SOURCE_DIR}/tests/support/with-ulfm 5 $<TARGET_FILE:test_nccl_deaths> cpu)
+endif()
+mailfab_program(test_several_gpus SOURCES test_several_gpus.c DEPENDS test_simulated_gpus)
+foreach(case lending nccl)
+  mailfab_test(several_gpus.${case} "cpu;mpi" env CK_RUN_CASE=${case}
+               ${PROJECT_SOURCE_DIR}/tests/support/ranks 4 $<TARGET_FILE:test_several_gpus> cpu)
+endforeach()
+
 mailfab_suite(conformance BACKENDS cpu cuda RANKS 1 2 4
-              SOURCES conformance.c conformance_records.c conformance_tensors.c DEPENDS mailfab_test_fabric)
+              SOURCES conformance.c conformance_records.c conformance_tensors.c DEPENDS test_simulated_gpus)
+foreach(ranks 2 4)
+  mailfab_test(conformance.simulated.np${ranks} "cpu;mpi" env MAILFAB_SIMULATED_GPUS=1
+               ${PROJECT_SOURCE_DIR}/tests/support/ranks ${ranks} $<TARGET_FILE:test_conformance> cpu)
+endforeach()
+if(TARGET mock_nccl)
+  foreach(program test_conformance test_several_gpus test_nccl_deaths)
+    add_dependencies(${program} mock_nccl)
+  endforeach()
+endif()
 mailfab_suite(faults BACKENDS cpu cuda RANKS 2 SOURCES test_faults.c DEPENDS mailfab_test_fabric)
 mailfab_suite(callbacks RANKS 1 2 SOURCES test_callbacks.c slow_stream.c DEPENDS mailfab_test_fabric)
 mailfab_suite(malformed RANKS 2 SOURCES test_malformed.c DEPENDS mailfab_test_fabric)
 mailfab_suite(mpi_rules RANKS 2 SOURCES test_mpi_rules.c DEPENDS mailfab_test_fabric)
 mailfab_suite(privacy RANKS 2 SOURCES test_privacy.c DEPENDS mailfab_test_fabric)
 mailfab_suite(topology SOURCES test_topology.c DEPENDS mailfab_transport)
-target_compile_definitions(test_topology PRIVATE MACHINES="${CMAKE_CURRENT_SOURCE_DIR}/machines")
+target_compile_definitions(test_topology PRIVATE MACHINES="${CMAKE_CURRENT_SOURCE_DIR}/machines"
+                           MOCK_NVML="$<TARGET_FILE:mock_nvml>")
+add_library(mock_nvml MODULE mock_nvml.c)
+set_target_properties(mock_nvml PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(test_topology mock_nvml)
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(support ${PROJECT_SOURCE_DIR}/tests/support)

@@ -1,7 +1,10 @@
-/* Runs the conformance suite over each wiring that the backend and the number of ranks allow. */
+/* Runs the conformance suite over each wiring that the backend and the number of ranks allow. With
+ * MAILFAB_SIMULATED_GPUS set, the CPU backend runs the wirings of GPUs. */
 #include "tests/transport/conformance.h"
+#include "tests/transport/simulated_gpus.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef struct wiring {
   const char *names[2];
@@ -27,10 +30,14 @@ enum { WIRINGS = sizeof wirings / sizeof *wirings };
 mfab_fabric_options_t conformance_options;
 mfab_subscription_t *conformance_inbox;
 
+static mfab_backend_t wired_backend(void) {
+  return simulated_machine == MACHINE_NONE ? test_backend : MFAB_BACKEND_CUDA;
+}
+
 /* Each case starts with this test, because a fixture takes no argument. */
 START_TEST(the_fabric_opens_with_the_expected_links) {
   bool tight = _i % 2;
-  bool on_gpu = test_backend == MFAB_BACKEND_CUDA;
+  bool on_gpu = wired_backend() == MFAB_BACKEND_CUDA;
   const wiring_t *wiring = &wirings[_i / 2];
   conformance_options = (mfab_fabric_options_t){.transport = wiring->transport,
                                                 .copy_tensors = wiring->copies,
@@ -56,8 +63,11 @@ END_TEST
 
 Suite *test_suite(void) {
   Suite *suite = suite_create("conformance");
+  simulated_machine = getenv("MAILFAB_SIMULATED_GPUS") ? MACHINE_PEERS : MACHINE_NONE;
+  if (simulated_machine != MACHINE_NONE && access(MOCK_NCCL, R_OK) != 0)
+    test_skip("this build has no NCCL");
   for (int i = 0; i < WIRINGS; i++) {
-    if (wirings[i].ranks != job_ranks() || (wirings[i].backend && wirings[i].backend != test_backend))
+    if (wirings[i].ranks != job_ranks() || (wirings[i].backend && wirings[i].backend != wired_backend()))
       continue;
     TCase *cases[2];
     for (int tight = 0; tight < 2; tight++) {

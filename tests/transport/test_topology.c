@@ -1,7 +1,11 @@
 /* Link and GPU choice on machines that are only described. Each package of them has two cores. */
 #include "tests/support/harness.h"
+#include "transport/topology/gpu_survey.h"
 #include "transport/topology/hardware.h"
+#include "transport/topology/network.h"
 
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 
 enum { MOST_RANKS = 16 };
@@ -62,6 +66,7 @@ static void add_host(const machine_t *machine, int count, const int *cores) {
     chosen[i] = mfab_choose_gpu(&topology, first + i);
   for (int i = 0; i < count; i++) {
     ranks[first + i].ordinal = chosen[i];
+    (void)snprintf(ranks[first + i].bus_id, sizeof ranks->bus_id, "%s", bus_ids[chosen[i]]);
     for (int gpu = 0; gpu < machine->gpus; gpu++)
       ranks[first + i].gpus[gpu].path = mfab_hardware_path(hardware, bus_ids[chosen[i]], bus_ids[gpu]);
   }
@@ -191,6 +196,113 @@ START_TEST(a_description_that_names_a_gpu_it_lacks_is_refused) {
 }
 END_TEST
 
+static void show_only_own_gpu(mfab_rank_facts_t *facts, int driver_gpu_count) {
+  facts->gpus[0] = facts->gpus[facts->ordinal];
+  facts->ordinal = 0;
+  facts->gpu_count = 1;
+  facts->driver_gpu_count = driver_gpu_count;
+}
+
+START_TEST(nccls_p2p_is_turned_off_only_on_a_machine_whose_driver_hides_gpus) {
+  add_host(&nvswitch, 3, NULL);
+  add_host(&nvswitch, 2, NULL);
+  show_only_own_gpu(&ranks[1], 1);
+  show_only_own_gpu(&ranks[3], 8);
+  show_only_own_gpu(&ranks[4], 8);
+  expect_link(3, 4, MFAB_LINK_NCCL, "cannot see");
+  for (int rank = 0; rank < 5; rank++) {
+    ck_assert_int_eq(mfab_nccl_needs(&topology, rank).no_p2p, rank < 3);
+    ck_assert(!mfab_nccl_needs(&topology, rank).own_host_id);
+  }
+}
+END_TEST
+
+START_TEST(mig_slices_of_one_card_pose_as_different_hosts) {
+  add_host(&desktop, 2, NULL);
+  show_only_own_gpu(&ranks[0], 1);
+  show_only_own_gpu(&ranks[1], 1);
+  memcpy(ranks[1].bus_id, ranks[0].bus_id, sizeof ranks->bus_id);
+  expect_link(0, 1, MFAB_LINK_NCCL, "MIG");
+  ck_assert(mfab_nccl_needs(&topology, 1).own_host_id && mfab_nccl_needs(&topology, 1).loopback);
+  add_host(&desktop, 1, NULL); /* at the same bus id, on another machine */
+  ck_assert(!mfab_nccl_needs(&topology, 2).own_host_id && !mfab_nccl_needs(&topology, 1).loopback);
+}
+END_TEST
+
+static void expect_rate(int a, int b, const char *medium, uint32_t generation, uint32_t lanes,
+                        double gb_per_s) {
+  mfab_link_info_t link = mfab_choose_link(&topology, a, b);
+  ck_assert_str_eq(link.medium, medium);
+  ck_assert_uint_eq(link.generation, generation);
+  ck_assert_uint_eq(link.lanes, lanes);
+  ck_assert_double_eq_tol(link.peak_bytes_per_s / 1e9, gb_per_s, 0.1);
+}
+
+START_TEST(a_links_rate_is_its_slower_ends_or_unknown) {
+  add_host(&nvswitch, 2, NULL);
+  add_host(&two_sockets, 9, NULL);
+  expect_rate(0, 1, "NVLink", 0, 0, 0);
+  expect_rate(2, 3, "PCIe", 0, 0, 0);
+  expect_rate(0, 2, "network", 0, 0, 0);
+  for (int rank = 0; rank < MOST_RANKS; rank++) {
+    ranks[rank].compute_capability = 90;
+    ranks[rank].gpus[0].nvlinks = ranks[rank].gpus[1].nvlinks = 18;
+    ranks[rank].pcie_generation = rank == 3 ? 4 : 5;
+    ranks[rank].pcie_width = 16;
+    ranks[rank].memory_bytes_per_s = 3000000000000;
+    ranks[rank].network_bytes_per_s = rank < 2 ? 50000000000 : 12500000000;
+  }
+  expect_rate(0, 1, "NVLink", 4, 18, 450);
+  expect_rate(2, 3, "PCIe", 4, 16, 31.5);
+  expect_rate(2, 10, "GPU memory", 0, 0, 1500);
+  expect_rate(0, 2, "network", 0, 0, 12.5);
+}
+END_TEST
+
+START_TEST(nvml_tells_the_pcie_link_and_the_nvlinks_to_each_peer) {
+  mfab_rank_facts_t facts = {.gpu_count = 3};
+  mfab_bus_ids_t names = {{"0000:11:00.0", "0000:12:00.0", "0000:21:00.0"}};
+  mfab_survey_nvml("libnowhere.so", &facts, &names);
+  ck_assert_int_eq(facts.driver_gpu_count, 0);
+  mfab_survey_nvml(MOCK_NVML, &facts, &names);
+  ck_assert(facts.driver_gpu_count == 3 && facts.pcie_generation == 4 && facts.pcie_width == 8);
+  ck_assert_int_eq(facts.gpus[1].nvlinks, 4);
+  ck_assert_int_eq(facts.gpus[2].nvlinks, 6);
+}
+END_TEST
+
+START_TEST(the_fastest_network_is_real_and_up) {
+  ck_assert_uint_eq(mfab_fastest_network(MACHINES "/classes"), 12500000000);
+  ck_assert_uint_eq(mfab_fastest_network(MACHINES), 0);
+}
+END_TEST
+
+static void *count_own_cores(void *count) {
+  cpu_set_t cores;
+  *(int *)count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : -1;
+  return NULL;
+}
+
+START_TEST(a_bound_thread_starts_threads_that_have_all_its_former_cores) {
+  hwloc_topology_t hardware;
+  pthread_t thread;
+  int before = 0;
+  int bound = 0;
+  int started = 0;
+  count_own_cores(&before);
+  assert_ok(mfab_hardware_load(NULL, false, &hardware));
+  hwloc_bitmap_t one = hwloc_bitmap_alloc();
+  ck_assert_int_eq(hwloc_bitmap_only(one, (unsigned)sched_getcpu()), 0);
+  assert_ok(mfab_hardware_bind_thread(hardware, one));
+  count_own_cores(&bound);
+  ck_assert(pthread_create(&thread, NULL, count_own_cores, &started) == 0 && pthread_join(thread, NULL) == 0);
+  ck_assert_int_eq(bound, 1);
+  ck_assert_int_eq(started, before);
+  hwloc_bitmap_free(one);
+  hwloc_topology_destroy(hardware);
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("topology");
   TCase *tests = tcase_create("topology");
@@ -206,6 +318,12 @@ Suite *test_suite(void) {
   tcase_add_test(tests, gpus_are_known_by_uuid_whatever_their_ordinals);
   tcase_add_test(tests, one_failed_direction_or_a_cpu_rank_moves_only_its_own_pairs);
   tcase_add_test(tests, a_description_that_names_a_gpu_it_lacks_is_refused);
+  tcase_add_test(tests, nccls_p2p_is_turned_off_only_on_a_machine_whose_driver_hides_gpus);
+  tcase_add_test(tests, mig_slices_of_one_card_pose_as_different_hosts);
+  tcase_add_test(tests, a_links_rate_is_its_slower_ends_or_unknown);
+  tcase_add_test(tests, nvml_tells_the_pcie_link_and_the_nvlinks_to_each_peer);
+  tcase_add_test(tests, the_fastest_network_is_real_and_up);
+  tcase_add_test(tests, a_bound_thread_starts_threads_that_have_all_its_former_cores);
   suite_add_tcase(suite, tests);
   return suite;
 }

@@ -3,6 +3,7 @@
 #include "transport/links/windows.h"
 #include "transport/topology/placement.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,7 +29,7 @@ static mfab_status_t allocate(mfab_mesh_t *mesh, const mfab_mesh_options_t *opti
 /* NCCL is slow to load, so only a rank that would use it finds out whether it can. */
 static mfab_status_t look_for_nccl(mfab_mesh_t *mesh) {
   mfab_topology_t *topology = mesh->topology;
-  bool asked = topology->wanted == MFAB_LINK_NCCL && mfab_device_is_gpu(mesh->device);
+  bool asked = topology->wanted == MFAB_LINK_NCCL && topology->ranks[mesh->rank].backend == MFAB_BACKEND_CUDA;
   mfab_status_t loaded =
       asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL) ? mfab_nccl_load() : MFAB_OK;
   topology->ranks[mesh->rank].lacks_nccl = loaded < 0;
@@ -42,8 +43,10 @@ mfab_status_t mfab_nccl_share_id(mfab_mesh_t *mesh, mfab_status_t status, int ro
   char *all = calloc((size_t)mesh->size, MFAB_NCCL_ID_BYTES);
   if (!all)
     return mfab_group_abort(mesh->group, mfab_fail_memory("NCCL's id"));
-  if ((status = mfab_group_agree(mesh->group, status, "to prepare NCCL")) >= 0 &&
-      (status = mfab_group_allgather(mesh->group, id, MFAB_NCCL_ID_BYTES, all, "to share NCCL's id")) >= 0)
+  status = mfab_group_agree(mesh->group, status, "to prepare NCCL");
+  if (status >= 0)
+    status = mfab_group_allgather(mesh->group, id, MFAB_NCCL_ID_BYTES, all, "to share NCCL's id");
+  if (status >= 0)
     memcpy(id, all + (size_t)root * MFAB_NCCL_ID_BYTES, MFAB_NCCL_ID_BYTES);
   free(all);
   return status;
@@ -56,17 +59,56 @@ static bool any_pair_has(const mfab_topology_t *topology, mfab_link_kind_t kind)
   return false;
 }
 
-static mfab_status_t connect_links(mfab_mesh_t *mesh) {
+static void choose_links(mfab_mesh_t *mesh) {
   for (int peer = 0; peer < mesh->size; peer++) {
-    mesh->links[peer].kind = mfab_choose_link(mesh->topology, mesh->rank, peer).kind;
-    mesh->links[peer].ops = ops_of_kind[mesh->links[peer].kind];
+    mfab_link_t *link = &mesh->links[peer];
+    link->kind = mfab_choose_link(mesh->topology, mesh->rank, peer).kind;
+    link->ops = ops_of_kind[link->kind];
+    link->ships_in_place = false;
+    link->expected = link->landed = 0;
   }
-  static const mfab_link_kind_t kinds[] = {MFAB_LINK_SELF, MFAB_LINK_NCCL, MFAB_LINK_MPI};
-  mfab_status_t status = MFAB_OK;
-  for (size_t i = 0; status >= 0 && i < sizeof kinds / sizeof *kinds; i++)
-    if (any_pair_has(mesh->topology, kinds[i]))
-      status = mfab_group_agree(mesh->group, ops_of_kind[kinds[i]]->open(mesh), "to open its links");
+}
+
+static mfab_status_t open_links(mfab_mesh_t *mesh, const mfab_link_ops_t *ops) {
+  return mfab_group_agree(mesh->group, ops->open(mesh), "to open its links");
+}
+
+/* Every rank comes here with the same error. */
+static mfab_status_t fall_back_to_mpi(mfab_mesh_t *mesh, mfab_nccl_fate_t fate) {
+  mfab_topology_t *topology = mesh->topology;
+  topology->nccl_fate = fate;
+  (void)snprintf(topology->nccl_failure, sizeof topology->nccl_failure, "%s", mfab_last_error());
+  mfab_status_t status = mfab_group_agree(mesh->group, mfab_link_nccl.close(mesh), "to give NCCL up");
+  choose_links(mesh);
   return status;
+}
+
+static mfab_status_t try_nccl(mfab_mesh_t *mesh) {
+  mfab_nccl_fate_t fate = MFAB_NCCL_DID_NOT_START;
+  mesh->trial.running = true;
+  mfab_status_t status = open_links(mesh, &mfab_link_nccl);
+  if (status >= 0)
+    status = mfab_await_nccl(mesh);
+  if (status >= 0) {
+    fate = MFAB_NCCL_FAILED_ITS_TEST;
+    status = mfab_prove_packed_links(mesh, MFAB_LINK_NCCL);
+  }
+  bool falls_back = status == MFAB_ERR_NCCL && mesh->topology->wanted == MFAB_LINK_AUTO;
+  if (falls_back)
+    status = fall_back_to_mpi(mesh, fate);
+  mesh->trial = (mfab_trial_t){0};
+  return status;
+}
+
+static mfab_status_t connect_links(mfab_mesh_t *mesh) {
+  choose_links(mesh);
+  mfab_status_t status = open_links(mesh, &mfab_link_mapped);
+  if (status >= 0 && any_pair_has(mesh->topology, MFAB_LINK_NCCL))
+    status = try_nccl(mesh);
+  if (status < 0 || !any_pair_has(mesh->topology, MFAB_LINK_MPI))
+    return status;
+  status = open_links(mesh, &mfab_link_mpi);
+  return status < 0 ? status : mfab_prove_packed_links(mesh, MFAB_LINK_MPI);
 }
 
 mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_topology_t *topology,
@@ -81,10 +123,13 @@ mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_to
                         .size = mfab_group_size(group)};
   topology->wanted = options->wanted;
   mfab_status_t status = mfab_group_agree(group, allocate(made, options), "to allocate its windows");
-  if (status < 0 || (status = mfab_prove_mappings(made)) < 0 || (status = look_for_nccl(made)) < 0 ||
-      (status = mfab_require_links(topology)) < 0 || (status = connect_links(made)) < 0)
-    return status;
-  return mfab_prove_packed_links(made);
+  if (status >= 0)
+    status = mfab_prove_mappings(made);
+  if (status >= 0)
+    status = look_for_nccl(made);
+  if (status >= 0)
+    status = mfab_require_links(topology);
+  return status < 0 ? status : connect_links(made);
 }
 
 mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh) {

@@ -8,6 +8,7 @@
 #define MFAB_TRANSPORT_MESH_H
 
 #include "local/device/backend.h"
+#include "local/error.h"
 #include "transport/group/group.h"
 #include "transport/links/arena.h"
 #include "transport/topology/topology.h"
@@ -61,6 +62,13 @@ typedef struct mfab_mesh_options {
 
 enum { MFAB_PROOF_BYTES = 4096 };
 
+/* While NCCL starts and is proved, its failure stops no rank, so that all can fall back together. */
+typedef struct mfab_trial {
+  bool running;
+  bool given_up;                       /* here, or at a peer */
+  char failure[MFAB_ERROR_TEXT_BYTES]; /* this rank's own, or empty */
+} mfab_trial_t;
+
 struct mfab_mesh {
   mfab_group_t *group;
   mfab_device_t *device;
@@ -77,6 +85,7 @@ struct mfab_mesh {
   bool windows_in_use; /* by MPI, after a failure: they can then never be freed */
 
   bool recovering; /* a kernel may still be reading what was shipped to a lost peer */
+  mfab_trial_t trial;
   struct mfab_nccl_state *nccl;
   struct mfab_mpi_state *mpi;
   mfab_stream_t peripheral_stream;
@@ -91,6 +100,8 @@ mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_to
 mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh);
 mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh);
 mfab_status_t mfab_mesh_progress(mfab_mesh_t *mesh);
+/* Whether the nccl links have work under way, which only mfab_mesh_progress moves on. */
+bool mfab_mesh_awaits_nccl(const mfab_mesh_t *mesh);
 /* Nothing more lands from this peer. */
 mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer);
 
@@ -102,10 +113,13 @@ static inline bool mfab_link_is_mapped(const mfab_link_t *link) {
   return link->ops == &mfab_link_mapped;
 }
 
-/* Collective. Each maps or ships a pattern to the peers, and checks theirs. A mapping that fails is marked
- * in the topology, so that all ranks choose again; a packed link that fails is an error. */
+/* Collective. Each rank writes or ships a pattern to its peers, and checks theirs. A mapping that fails is
+ * marked in the topology, so that all ranks choose again. NCCL's failure is MFAB_ERR_NCCL on every rank, with
+ * its links closed and the group in good health. */
 mfab_status_t mfab_prove_mappings(mfab_mesh_t *mesh);
-mfab_status_t mfab_prove_packed_links(mfab_mesh_t *mesh);
+mfab_status_t mfab_prove_packed_links(mfab_mesh_t *mesh, mfab_link_kind_t kind);
+/* Collective. Waits for NCCL to start. Its failure is MFAB_ERR_NCCL on every rank. */
+mfab_status_t mfab_await_nccl(mfab_mesh_t *mesh);
 
 enum { MFAB_NCCL_ID_BYTES = 128 };
 mfab_status_t mfab_nccl_load(void);

@@ -5,6 +5,11 @@ mfab_status_t mfab_nccl_load(void) {
   return mfab_fail(MFAB_ERR_UNAVAILABLE, "this build has no NCCL; install it and build again");
 }
 
+bool mfab_mesh_awaits_nccl(const mfab_mesh_t *mesh) {
+  (void)mesh;
+  return false;
+}
+
 static mfab_status_t nothing_to_do(mfab_mesh_t *mesh) {
   (void)mesh;
   return MFAB_OK;

@@ -17,7 +17,9 @@ mfab_status_t mfab_nccl_load(void) {
                      name);
   mfab_nccl_library_t found;
   bool complete = true;
-#define FIND(call) complete &= (found.call = dlsym(library, #call)) != NULL;
+#define FIND(call)                                                                                           \
+  found.call = dlsym(library, #call);                                                                        \
+  complete &= found.call != NULL;
   MFAB_NCCL_CALLS(FIND)
   if (!complete)
     return mfab_fail(MFAB_ERR_UNAVAILABLE, "%s lacks calls that mailfab needs; it takes NCCL 2.14 or later",

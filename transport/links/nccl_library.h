@@ -11,6 +11,7 @@
   X(ncclCommInitRankConfig)                                                                                  \
   X(ncclCommGetAsyncError)                                                                                   \
   X(ncclCommAbort)                                                                                           \
+  X(ncclCommCount)                                                                                           \
   X(ncclGroupStart)                                                                                          \
   X(ncclGroupEnd)                                                                                            \
   X(ncclSend)                                                                                                \

@@ -3,34 +3,44 @@
 #define MFAB_TRANSPORT_NCCL_STATE_H
 
 #include "local/error.h"
-#include "transport/fifo.h"
 #include "transport/links/mesh.h"
-#include "transport/links/nccl_library.h"
+#include "transport/links/nccl_thread.h"
 
-enum { MFAB_NCCL_EXCHANGES = 16, MFAB_NOBODY = -1 };
+enum { MFAB_NCCL_GROUPS = 16 }; /* in flight at once */
 
-typedef enum mfab_nccl_word { MFAB_NCCL_EXCHANGE, MFAB_NCCL_HALTED, MFAB_NCCL_ID } mfab_nccl_word_t;
+typedef enum mfab_nccl_word { MFAB_NCCL_OFFER, MFAB_NCCL_HALTED, MFAB_NCCL_ID } mfab_nccl_word_t;
 
-/* MFAB_MESSAGE_NCCL. The counts are of parcels between the pair, since the start. */
-typedef struct mfab_nccl_message {
-  uint64_t word;
+/* One side's part in an exchange. The counts are of parcels between the pair, since the start. */
+typedef struct mfab_nccl_offer {
+  uint64_t turn; /* the earliest that it can give; 0 where there is no offer */
   uint64_t shipped;
   uint64_t wanted; /* the first that it has no receive for */
   uint64_t landed;
+} mfab_nccl_offer_t;
+
+/* MFAB_MESSAGE_NCCL. An empty message says that its sender has given NCCL up at set-up. */
+typedef struct mfab_nccl_message {
+  uint64_t word;
+  mfab_nccl_offer_t offer;
   ncclUniqueId id;
 } mfab_nccl_message_t;
 
 typedef struct mfab_nccl_peer {
   bool takes_part;
+  bool halted;
   int nccl_rank;
   mfab_fifo_t sends; /* kept until they have landed, since a new communicator must repeat them */
   uint64_t sends_landed;
   uint64_t sends_queued;
   mfab_fifo_t receives; /* from the link's `landed` on */
   uint64_t receives_queued;
-  bool has_spoken; /* its proposal or acceptance awaits our group */
-  uint64_t its_shipped;
-  bool halted;
+  mfab_nccl_offer_t ours; /* each is kept until the other offer has come */
+  mfab_nccl_offer_t theirs;
+  struct {
+    uint64_t turn; /* 0 where there is no exchange */
+    uint64_t sends_end;
+    uint64_t receives_end;
+  } agreed; /* and not yet launched */
 } mfab_nccl_peer_t;
 
 typedef enum mfab_nccl_phase {
@@ -41,7 +51,7 @@ typedef enum mfab_nccl_phase {
 } mfab_nccl_phase_t;
 
 typedef struct mfab_nccl_state {
-  ncclComm_t comm;
+  mfab_nccl_thread_t *thread;
   mfab_nccl_phase_t phase;
   ncclUniqueId id;
   bool has_id;
@@ -52,26 +62,21 @@ typedef struct mfab_nccl_state {
   mfab_stream_t stream;
   unsigned char *memory;
   mfab_nccl_peer_t *peers;
-  int proposed_to;
-  uint64_t proposed_shipped;
-  int next_peer;  /* so that the peers take turns */
-  bool launching; /* NCCL has yet to queue the newest exchange */
-  struct mfab_nccl_exchange {
-    mfab_event_t done;
-    int peer;
-    uint64_t lands;
-  } exchanges[MFAB_NCCL_EXCHANGES];
-  uint64_t started;
+  bool unsettled; /* a parcel, an offer or an exchange may be waiting for its launch */
+  uint64_t launched_turn;
+  uint64_t latest_turn; /* of any exchange agreed so far */
+  mfab_event_t done[MFAB_NCCL_GROUPS];
+  uint64_t started; /* groups */
   uint64_t finished;
+  mfab_fifo_t landings; /* what the groups in flight bring, oldest first */
 } mfab_nccl_state_t;
 
-/* MFAB_QUEUED while NCCL is busy with the last call. */
-mfab_status_t mfab_nccl_query(const mfab_nccl_state_t *state);
-
-/* Collective over all ranks. `status` is this rank's so far; without `mesh->nccl` it only stands by. */
+/* Collective over all ranks. Sets the start going. `status` is this rank's so far; without `mesh->nccl` the
+ * rank only stands by. */
 mfab_status_t mfab_nccl_connect(mfab_mesh_t *mesh, mfab_status_t status);
-/* After a death, leaves the communicator. mfab_nccl_reconnect then makes a new one, a step at a time. */
+/* After a death, leaves the communicator. */
 mfab_status_t mfab_nccl_halt(mfab_mesh_t *mesh);
-mfab_status_t mfab_nccl_reconnect(mfab_mesh_t *mesh);
+/* Takes a step towards MFAB_NCCL_RUNNING, from the start or from a halt. */
+mfab_status_t mfab_nccl_advance(mfab_mesh_t *mesh);
 
 #endif

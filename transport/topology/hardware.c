@@ -1,6 +1,9 @@
 #include "transport/topology/hardware.h"
 #include "local/error.h"
 
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
 #include <string.h>
 
 mfab_status_t mfab_hardware_load(const char *xml_path, bool with_devices, hwloc_topology_t *hardware) {
@@ -23,6 +26,28 @@ mfab_status_t mfab_hardware_load(const char *xml_path, bool with_devices, hwloc_
 hwloc_const_cpuset_t mfab_hardware_cores_near(hwloc_topology_t hardware, const char *pci_bus_id) {
   hwloc_obj_t gpu = hwloc_get_pcidev_by_busidstring(hardware, pci_bus_id);
   return gpu ? hwloc_get_non_io_ancestor_obj(hardware, gpu)->cpuset : NULL;
+}
+
+/* A thread inherits its maker's cores, unless the process's default attributes name others. */
+static mfab_status_t give_new_threads(const cpu_set_t *cores) {
+  pthread_attr_t defaults;
+  int cause = pthread_getattr_default_np(&defaults);
+  if (cause == 0) {
+    cause = pthread_attr_setaffinity_np(&defaults, sizeof *cores, cores);
+    cause = cause != 0 ? cause : pthread_setattr_default_np(&defaults);
+    (void)pthread_attr_destroy(&defaults); /* only frees memory */
+  }
+  errno = cause;
+  return cause == 0 ? MFAB_OK : mfab_fail_system("setting the cores of new threads");
+}
+
+mfab_status_t mfab_hardware_bind_thread(hwloc_topology_t hardware, hwloc_const_cpuset_t cores) {
+  cpu_set_t before;
+  /* A system that does not allow binding only costs speed. */
+  if (sched_getaffinity(0, sizeof before, &before) != 0 ||
+      hwloc_set_cpubind(hardware, cores, HWLOC_CPUBIND_THREAD) != 0)
+    return MFAB_EMPTY;
+  return give_new_threads(&before);
 }
 
 static bool is_switch(hwloc_obj_t object) {

@@ -4,6 +4,7 @@
 #include "local/settings.h"
 #include "transport/topology/gpu_survey.h"
 #include "transport/topology/hardware.h"
+#include "transport/topology/network.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,9 +21,10 @@ mfab_status_t mfab_topology_exchange(mfab_topology_t *topology, mfab_group_t *gr
   mfab_rank_facts_t mine = topology->ranks[mfab_group_rank(group)];
   mfab_status_t status =
       mfab_group_allgather(group, &mine, sizeof mine, topology->ranks, "to describe itself");
-  if (status >= 0 && (status = mfab_topology_check(topology)) < 0)
-    return mfab_group_abort(group, status);
-  return status;
+  if (status < 0)
+    return status;
+  status = mfab_topology_check(topology);
+  return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }
 
 void mfab_topology_free(mfab_topology_t *topology) {
@@ -52,15 +54,19 @@ static mfab_status_t look_around(survey_t *survey, const mfab_device_options_t *
   (void)snprintf(facts->machine, sizeof facts->machine, "%.63s", name);
   (void)snprintf(facts->host, sizeof facts->host, "%.63s", *host_id ? host_id : name);
 
+  facts->network_bytes_per_s = mfab_fastest_network("/sys/class");
+
   hwloc_topology_t hardware = NULL;
   mfab_status_t status =
       options->backend == MFAB_BACKEND_CPU ? MFAB_OK : mfab_survey_gpus(facts, &survey->bus_ids);
-  if (status < 0 || (status = mfab_hardware_load(NULL, facts->gpu_count > 0, &hardware)) < 0)
+  if (status >= 0)
+    status = mfab_hardware_load(NULL, facts->gpu_count > 0, &hardware);
+  if (status < 0)
     return status;
   survey->hardware = hardware;
-  if (!(survey->cores = hwloc_bitmap_alloc()) ||
-      (hwloc_get_cpubind(hardware, survey->cores, HWLOC_CPUBIND_THREAD) != 0 &&
-       hwloc_bitmap_copy(survey->cores, hwloc_topology_get_allowed_cpuset(hardware)) != 0))
+  survey->cores = hwloc_bitmap_alloc();
+  if (!survey->cores || (hwloc_get_cpubind(hardware, survey->cores, HWLOC_CPUBIND_THREAD) != 0 &&
+                         hwloc_bitmap_copy(survey->cores, hwloc_topology_get_allowed_cpuset(hardware)) != 0))
     return mfab_fail_memory("a set of cores");
   for (int gpu = 0; gpu < facts->gpu_count; gpu++) {
     hwloc_const_cpuset_t near = mfab_hardware_cores_near(hardware, survey->bus_ids.of[gpu]);
@@ -74,25 +80,33 @@ static bool launcher_has_bound(const survey_t *survey) {
   return !hwloc_bitmap_isincluded(hwloc_topology_get_allowed_cpuset(survey->hardware), survey->cores);
 }
 
-static mfab_status_t settle_in(survey_t *survey, const mfab_device_info_t *device, bool bind_cores) {
+static mfab_status_t bind_near_gpu(survey_t *survey, const char *bus_id) {
+  hwloc_const_cpuset_t near = mfab_hardware_cores_near(survey->hardware, bus_id);
+  if (!near || launcher_has_bound(survey))
+    return MFAB_OK;
+  mfab_status_t status = mfab_hardware_bind_thread(survey->hardware, near);
+  if (status == MFAB_OK && hwloc_bitmap_copy(survey->cores, near) != 0)
+    return mfab_fail_memory("a set of cores");
+  return status < 0 ? status : MFAB_OK;
+}
+
+static mfab_status_t settle_in(survey_t *survey, const mfab_device_info_t *device, bool bind_cores,
+                               bool has_peers) {
   mfab_rank_facts_t *facts = survey->facts;
   facts->backend = device->backend;
   facts->ordinal = device->ordinal;
+  facts->compute_capability = (uint8_t)device->compute_capability;
   facts->bound_to_one_core =
       launcher_has_bound(survey) &&
       hwloc_get_nbobjs_inside_cpuset_by_type(survey->hardware, survey->cores, HWLOC_OBJ_CORE) <= 1;
   (void)snprintf(facts->device, sizeof facts->device, "%s", device->name);
+  (void)snprintf(facts->bus_id, sizeof facts->bus_id, "%s", device->pci_bus_id);
 
-  hwloc_const_cpuset_t near =
-      device->ordinal < 0 ? NULL : mfab_hardware_cores_near(survey->hardware, device->pci_bus_id);
-  /* A system that does not allow binding only costs speed. */
-  if (bind_cores && near && !launcher_has_bound(survey) &&
-      hwloc_set_cpubind(survey->hardware, near, HWLOC_CPUBIND_THREAD) == 0 &&
-      hwloc_bitmap_copy(survey->cores, near) != 0)
-    return mfab_fail_memory("a set of cores");
+  mfab_status_t status =
+      bind_cores && device->ordinal >= 0 ? bind_near_gpu(survey, device->pci_bus_id) : MFAB_OK;
   (void)hwloc_bitmap_list_snprintf(facts->cores, sizeof facts->cores, survey->cores);
-  if (device->ordinal < 0)
-    return MFAB_OK;
+  if (status < 0 || device->ordinal < 0 || !has_peers)
+    return status;
   for (int gpu = 0; gpu < facts->gpu_count; gpu++)
     facts->gpus[gpu].path = mfab_hardware_path(survey->hardware, device->pci_bus_id, survey->bus_ids.of[gpu]);
   return mfab_survey_peers(facts, &survey->bus_ids);
@@ -101,16 +115,18 @@ static mfab_status_t settle_in(survey_t *survey, const mfab_device_info_t *devic
 static mfab_status_t place(mfab_group_t *group, survey_t *survey, mfab_device_options_t options,
                            bool bind_cores, mfab_device_t **device, mfab_topology_t *topology) {
   mfab_status_t status = mfab_group_agree(group, look_around(survey, &options), "to look at its machine");
-  if (status < 0 || (status = mfab_topology_exchange(topology, group)) < 0)
+  if (status >= 0)
+    status = mfab_topology_exchange(topology, group);
+  if (status < 0)
     return status;
   /* A process that is alone keeps its current GPU. */
   if (options.gpu == 0 && topology->size > 1)
     options.gpu = MFAB_GPU(mfab_choose_gpu(topology, mfab_group_rank(group)));
-  if ((status = mfab_device_open(&options, device)) >= 0)
-    status = settle_in(survey, &(*device)->info, bind_cores);
-  if ((status = mfab_group_agree(group, status, "to open its device")) < 0)
-    return status;
-  return mfab_topology_exchange(topology, group);
+  status = mfab_device_open(&options, device);
+  if (status >= 0)
+    status = settle_in(survey, &(*device)->info, bind_cores, topology->size > 1);
+  status = mfab_group_agree(group, status, "to open its device");
+  return status < 0 ? status : mfab_topology_exchange(topology, group);
 }
 
 mfab_status_t mfab_place_ranks(mfab_group_t *group, mfab_device_options_t options, bool bind_cores,

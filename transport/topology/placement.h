@@ -5,7 +5,7 @@
 #include "transport/group/group.h"
 #include "transport/topology/topology.h"
 
-/* Collective. Opens this rank's device. Whatever it has made is the caller's, also after an error. */
+/* Collective. Opens this rank's device. What the call has made is the caller's, also after an error. */
 mfab_status_t mfab_place_ranks(mfab_group_t *group, mfab_device_options_t options, bool bind_cores,
                                mfab_device_t **device, mfab_topology_t **topology);
 void mfab_topology_free(mfab_topology_t *topology);

@@ -24,6 +24,7 @@ typedef struct mfab_gpu_sight {
   uint8_t peer_access; /* this and the rest: from the rank's own GPU */
   uint8_t native_atomics;
   uint8_t path;
+  uint8_t nvlinks;
 } mfab_gpu_sight_t;
 
 typedef struct mfab_rank_facts {
@@ -31,20 +32,35 @@ typedef struct mfab_rank_facts {
   char machine[64]; /* the real host name */
   char device[64];
   char cores[64];
+  char bus_id[16];             /* of its GPU. The MIG slices of one card have the same */
+  uint64_t memory_bytes_per_s; /* nominal rates. These and the generations are 0 if unknown */
+  uint64_t network_bytes_per_s;
   int32_t backend;
   int32_t ordinal; /* into `gpus`; -1 for none, or none yet */
   int32_t gpu_count;
+  int32_t driver_gpu_count; /* those that NVML sees. CUDA_VISIBLE_DEVICES hides none from it; a cgroup does */
+  uint8_t compute_capability;
+  uint8_t pcie_generation;
+  uint8_t pcie_width;
   uint8_t shares_memory;
   uint8_t lacks_nccl;
   uint8_t bound_to_one_core;
   mfab_gpu_sight_t gpus[MFAB_MAX_VISIBLE_GPUS];
 } mfab_rank_facts_t;
 
+typedef enum mfab_nccl_fate {
+  MFAB_NCCL_USABLE,
+  MFAB_NCCL_DID_NOT_START,
+  MFAB_NCCL_FAILED_ITS_TEST
+} mfab_nccl_fate_t;
+
 typedef struct mfab_topology {
   int size;
   mfab_link_kind_t wanted;
   mfab_rank_facts_t *ranks;
-  uint8_t *unproven; /* a row of bits for each rank: mapped memory failed between it and that peer */
+  uint8_t *unproven;          /* a row of bits for each rank: mapped memory failed between it and that peer */
+  mfab_nccl_fate_t nccl_fate; /* agreed by all ranks */
+  char nccl_failure[384];
 } mfab_topology_t;
 
 static inline size_t mfab_topology_row_bytes(const mfab_topology_t *topology) {
@@ -64,6 +80,14 @@ mfab_link_info_t mfab_choose_link(const mfab_topology_t *topology, int from, int
 mfab_status_t mfab_require_links(const mfab_topology_t *topology);
 
 bool mfab_has_link(const mfab_topology_t *topology, int rank, mfab_link_kind_t kind);
-bool mfab_share_a_gpu(const mfab_rank_facts_t *a, const mfab_rank_facts_t *b);
+
+/* What NCCL must be told before `rank` starts it. */
+typedef struct mfab_nccl_needs {
+  bool own_host_id; /* NCCL refuses two ranks at one bus id, unless it takes them for different hosts */
+  bool loopback;
+  bool no_p2p;
+} mfab_nccl_needs_t;
+
+mfab_nccl_needs_t mfab_nccl_needs(const mfab_topology_t *topology, int rank);
 
 #endif

@@ -23,7 +23,14 @@ typedef struct mfab_link_info {
   size_t size;
   mfab_link_kind_t kind;
   uint32_t cost;      /* relative, for placement: 0 for self, at most 255 */
-  const char *reason; /* a static text */
+  const char *reason; /* a static text, as are the next two */
+  const char *advice; /* what would give the pair a faster link, or empty */
+  const char
+      *medium; /* "NVLink", "PCIe", "GPU memory", "shared memory", "loopback", "network" or "unknown" */
+  const char *detail;      /* why NCCL could not be used, or empty. Valid until the fabric closes */
+  uint32_t generation;     /* of NVLink or PCIe; 0 if unknown */
+  uint32_t lanes;          /* NVLinks, or the PCIe width; 0 if unknown */
+  double peak_bytes_per_s; /* the medium's nominal rate in one direction; 0 if unknown */
 } mfab_link_info_t;
 
 /* What this rank has sent and received. */
