@@ -103,7 +103,7 @@ mfab_status_t site_open_outputs(site_t *site) {
       .paths = {given->decisions, given->summary, given->metrics, given->report, given->overlay},
       .fabric = site->fabric,
       .vision = site->vision,
-      .channel = site->channel,
+      .messenger = site->messenger,
       .show = show,
       .context = site};
   mfab_status_t status = name_sources(site);

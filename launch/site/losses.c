@@ -25,7 +25,7 @@ mfab_status_t losses_prepare(site_t *site) {
   if (!site->lost)
     return out_of_host_memory();
   site->survives = mfab_fabric_tolerates_loss(site->fabric);
-  channel_listen(site->channel, MESSAGE_ENDING, read_ending, site);
+  messenger_listen(site->messenger, MESSAGE_ENDING, read_ending, site);
   return MFAB_OK;
 }
 
@@ -35,7 +35,7 @@ mfab_status_t losses_announce_end(site_t *site, uint32_t source) {
   mfab_status_t status = MFAB_OK;
   for (int rank = 0; site->survives && !camera->ended && status >= 0 && rank < site->ranks; rank++)
     if (rank != site->rank)
-      status = channel_send(site->channel, rank, MESSAGE_ENDING, &ending, sizeof ending);
+      status = messenger_send(site->messenger, rank, MESSAGE_ENDING, &ending, sizeof ending);
   camera->ended = true;
   return status;
 }
@@ -60,7 +60,7 @@ mfab_status_t losses_notice(site_t *site) {
 }
 
 mfab_status_t losses_count_frames(site_t *site) {
-  mfab_status_t status = site->survives ? channel_receive(site->channel) : MFAB_OK;
+  mfab_status_t status = site->survives ? messenger_receive(site->messenger) : MFAB_OK;
   for (uint32_t i = 0; i < site->camera_count; i++) {
     camera_t *camera = &site->cameras[i];
     if (site->lost[i % (uint32_t)site->ranks] && camera->ended &&

@@ -56,7 +56,7 @@ static uint64_t label_tile(void *context, uint32_t source, uint32_t tile, uint64
 static mfab_status_t prepare_device(site_t *site) {
   mfab_status_t status = gpu_use(site->device);
   if (status >= 0)
-    status = channel_open(site->fabric, &site->channel);
+    status = messenger_open(site->fabric, &site->messenger);
   if (status >= 0)
     status = losses_prepare(site);
   if (status >= 0)
@@ -186,7 +186,7 @@ mfab_status_t mfab_site_close(mfab_site_t *site) {
   worker_close(site->worker);
   handover_close(site);
   outputs_close(site->outputs);
-  channel_close(site->channel);
+  messenger_close(site->messenger);
   for (uint32_t i = 0; site->names && i < site->camera_count; i++)
     free(site->names[i]);
   free(site->names);

@@ -32,7 +32,7 @@ typedef struct mfab_site {
   int writer;    /* the lowest rank that lives */
   bool *lost;    /* for each rank */
   bool survives; /* the death of a rank */
-  channel_t *channel;
+  messenger_t *messenger;
 
   camera_t *cameras;
   source_facts_t *facts;

@@ -6,7 +6,7 @@ string(REGEX REPLACE "(..)" "0x\\1," style ${style})
 file(CONFIGURE OUTPUT report_css.inc CONTENT "${style}\n")
 
 mailfab_library(outputs
-  SOURCES outputs.c conclude.c paths.c channel.c words.c progress.c decisions.c
+  SOURCES outputs.c conclude.c paths.c messenger.c words.c progress.c decisions.c
           totals.c summary_text.c summary_json.c metrics.c
           picture.c mosaic.c overlay.c encoder.c
           history.c gallery.c jpeg.c png.c chart.c report.c report_sources.c report_fabric.c

@@ -43,11 +43,11 @@ static heat_t plan_heat(const source_facts_t *frame, uint32_t tile, uint32_t mos
   return heat;
 }
 
-mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, channel_t *channel,
+mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger_t *messenger,
                            shrinker_t *shrinker) {
   uint32_t count = site->source_count < GALLERY_MOST_SOURCES ? site->source_count : GALLERY_MOST_SOURCES;
   uint32_t side = count <= 4 ? HEAT_MOST_SIDE * PIXELS_A_CELL : count <= 16 ? 400 : count <= 64 ? 256 : 160;
-  *gallery = (gallery_t){site, channel, shrinker, calloc(count, sizeof *gallery->panels), count, side};
+  *gallery = (gallery_t){site, messenger, shrinker, calloc(count, sizeof *gallery->panels), count, side};
   if (!gallery->panels)
     return out_of_memory();
   for (uint32_t i = 0; i < count; i++) {
@@ -56,7 +56,7 @@ mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, channel_t
     if (!gallery->panels[i].heat.steps)
       return out_of_memory();
   }
-  channel_listen(channel, MESSAGE_PICTURE, read_message, gallery);
+  messenger_listen(messenger, MESSAGE_PICTURE, read_message, gallery);
   return MFAB_OK;
 }
 
@@ -96,7 +96,7 @@ static mfab_status_t send_picture(const gallery_t *gallery, uint32_t source, int
   const image_t *message = &gallery->panels[source].message;
   if (!message->data || writer == gallery->site->rank)
     return MFAB_OK;
-  return channel_send(gallery->channel, writer, MESSAGE_PICTURE, message->data, message->bytes);
+  return messenger_send(gallery->messenger, writer, MESSAGE_PICTURE, message->data, message->bytes);
 }
 
 static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfab_frame_t *frame) {

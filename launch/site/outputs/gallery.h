@@ -3,8 +3,8 @@
 #ifndef MAILFAB_OUTPUTS_GALLERY_H
 #define MAILFAB_OUTPUTS_GALLERY_H
 
-#include "launch/site/outputs/channel.h"
 #include "launch/site/outputs/images.h"
+#include "launch/site/outputs/messenger.h"
 
 enum { GALLERY_MOST_SOURCES = 256, HEAT_MOST_SIDE = 128 };
 
@@ -26,7 +26,7 @@ typedef struct panel {
 
 typedef struct gallery {
   const snapshot_t *site;
-  channel_t *channel;
+  messenger_t *messenger;
   shrinker_t *shrinker;
   panel_t *panels;
   uint32_t count;
@@ -34,7 +34,7 @@ typedef struct gallery {
 } gallery_t;
 
 /* Close it after an error too. */
-mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, channel_t *channel,
+mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger_t *messenger,
                            shrinker_t *shrinker);
 void gallery_close(gallery_t *gallery);
 

@@ -40,7 +40,7 @@ static mfab_status_t prepare(outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
   requested_t requested = outputs->requested;
   outputs->schedule = (schedule_t){.progress = PROGRESS_GAP, .metrics = METRICS_GAP / 4};
-  channel_listen(options->channel, MESSAGE_LAST, read_last_message, outputs);
+  messenger_listen(options->messenger, MESSAGE_LAST, read_last_message, outputs);
   outputs->drained = calloc((size_t)site->ranks, sizeof *outputs->drained);
   if (!outputs->drained)
     return out_of_host_memory();
@@ -50,14 +50,14 @@ static mfab_status_t prepare(outputs_t *outputs) {
       return out_of_host_memory();
     history_start(outputs->history, site->ranks);
   }
-  mfab_status_t status = totals_open(&outputs->totals, site, options->fabric, options->channel);
+  mfab_status_t status = totals_open(&outputs->totals, site, options->fabric, options->messenger);
   if (status >= 0 && (requested.report || requested.overlay))
     status = shrinker_open(site, mfab_fabric_device(options->fabric), options->vision, &outputs->shrinker);
   if (status >= 0 && requested.report)
-    status = gallery_open(&outputs->gallery, site, options->channel, outputs->shrinker);
+    status = gallery_open(&outputs->gallery, site, options->messenger, outputs->shrinker);
   if (status >= 0 && requested.overlay)
     status =
-        overlay_open(site, options->paths.overlay, options->channel, outputs->shrinker, &outputs->overlay);
+        overlay_open(site, options->paths.overlay, options->messenger, outputs->shrinker, &outputs->overlay);
   return status;
 }
 
@@ -135,9 +135,9 @@ static mfab_status_t follow_writer(outputs_t *outputs) {
 
 static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
   int rank = outputs->site->rank;
-  mfab_status_t status = channel_push(outputs->options.channel);
+  mfab_status_t status = messenger_push(outputs->options.messenger);
   if (status >= 0 && outputs->writer == rank && (outputs->requested.metrics || outputs->shrinker))
-    status = channel_receive(outputs->options.channel);
+    status = messenger_receive(outputs->options.messenger);
   return status >= 0 && outputs->overlay && rank == 0 ? overlay_step(outputs->overlay, seconds) : status;
 }
 
@@ -181,7 +181,7 @@ static mfab_status_t run_due_tasks(outputs_t *outputs, double now_us) {
   if (writes && is_due(outputs, &schedule->progress, PROGRESS_GAP) && status >= 0)
     status = show_progress(outputs, seconds);
   if (!writes && outputs->requested.metrics && is_due(outputs, &schedule->totals, TOTALS_GAP) &&
-      status >= 0 && !channel_is_sending(outputs->options.channel, outputs->writer))
+      status >= 0 && !messenger_is_sending(outputs->options.messenger, outputs->writer))
     status = totals_send(&outputs->totals, outputs->writer);
   if (writes && outputs->requested.metrics && outputs->options.paths.metrics &&
       is_due(outputs, &schedule->metrics, METRICS_GAP) && status >= 0)
@@ -245,7 +245,7 @@ mfab_status_t outputs_on_take_over(outputs_t *outputs) {
 
 static bool awaits(const outputs_t *outputs, int rank) {
   if (outputs->site->rank != 0)
-    return rank == 0 && channel_is_sending(outputs->options.channel, 0);
+    return rank == 0 && messenger_is_sending(outputs->options.messenger, 0);
   return !outputs->drained[rank] && !mfab_fabric_is_lost(outputs->site->fabric, rank);
 }
 
@@ -256,7 +256,7 @@ mfab_status_t outputs_on_last_round(outputs_t *outputs) {
   first_error_t error = {0};
   double timeout_s = outputs->site->device_info.timeout_s;
   double deadline_s = now_s() + timeout_s;
-  mfab_status_t status = channel_send(outputs->options.channel, 0, MESSAGE_LAST, NULL, 0);
+  mfab_status_t status = messenger_send(outputs->options.messenger, 0, MESSAGE_LAST, NULL, 0);
   for (int rank = 0; rank < outputs->site->ranks; rank++)
     while (status >= 0 && awaits(outputs, rank))
       status = now_s() < deadline_s

@@ -3,7 +3,7 @@
 #ifndef MAILFAB_OUTPUTS_OUTPUTS_H
 #define MAILFAB_OUTPUTS_OUTPUTS_H
 
-#include "launch/site/outputs/channel.h"
+#include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/paths.h"
 #include "launch/site/outputs/snapshot.h"
 
@@ -21,7 +21,7 @@ typedef struct outputs_options {
   /* For the pictures and totals that the outputs pass between ranks. */
   mfab_fabric_t *fabric;
   mfab_vision_t *vision;
-  channel_t *channel;
+  messenger_t *messenger;
   void (*show)(void *context, outputs_text_t kind, const char *text);
   void *context;
 } outputs_options_t;

@@ -26,7 +26,7 @@ typedef struct home {
 
 struct overlay {
   const snapshot_t *site;
-  channel_t *channel;
+  messenger_t *messenger;
   shrinker_t *shrinker;
   mosaic_t mosaic;
   encoder_options_t format;
@@ -115,8 +115,8 @@ static void choose_rate(overlay_t *overlay) {
   }
 }
 
-mfab_status_t overlay_open(const snapshot_t *site, const char *path, channel_t *channel, shrinker_t *shrinker,
-                           overlay_t **overlay) {
+mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t *messenger,
+                           shrinker_t *shrinker, overlay_t **overlay) {
   overlay_t *made = *overlay = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
@@ -124,7 +124,7 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, channel_t *
   size_t own = snapshot_sources_of(site, site->rank);
   /* Rank 0 gives up on the encoder before the others give up on rank 0. */
   *made = (overlay_t){site,
-                      channel,
+                      messenger,
                       shrinker,
                       mosaic,
                       {path, mosaic.width, mosaic.height, .timeout_s = site->device_info.timeout_s / 2},
@@ -140,7 +140,7 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, channel_t *
   if (site->rank != 0)
     return MFAB_OK;
   mosaic_clear(&mosaic, made->whole);
-  channel_listen(channel, MESSAGE_OVERLAY, read_message, made);
+  messenger_listen(messenger, MESSAGE_OVERLAY, read_message, made);
   return encoder_try(&made->format);
 }
 
@@ -205,7 +205,7 @@ mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, 
   uint8_t *states = overlay->message;
   mfab_status_t status = MFAB_OK;
   if (count == 0 || mfab_fabric_is_lost(site->fabric, 0) ||
-      (site->live && channel_is_sending(overlay->channel, 0)))
+      (site->live && messenger_is_sending(overlay->messenger, 0)))
     return MFAB_OK;
   for (uint32_t i = 0, source = (uint32_t)site->rank; i < count; i++, source += ranks) {
     picture_t view = view_of(overlay, source);
@@ -230,7 +230,7 @@ mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, 
     mosaic_convert(&overlay->mosaic, cell_of(overlay, source), overlay->message + bytes);
     bytes += overlay->mosaic.cell_bytes;
   }
-  mfab_status_t sent = channel_send(overlay->channel, 0, MESSAGE_OVERLAY, overlay->message, bytes);
+  mfab_status_t sent = messenger_send(overlay->messenger, 0, MESSAGE_OVERLAY, overlay->message, bytes);
   return sent < 0 ? sent : status;
 }
 

@@ -3,14 +3,14 @@
 #ifndef MAILFAB_OUTPUTS_OVERLAY_H
 #define MAILFAB_OUTPUTS_OVERLAY_H
 
-#include "launch/site/outputs/channel.h"
+#include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/picture.h"
 
 typedef struct overlay overlay_t;
 
 /* Touches no file. Close it after an error too; that takes NULL. */
-mfab_status_t overlay_open(const snapshot_t *site, const char *path, channel_t *channel, shrinker_t *shrinker,
-                           overlay_t **overlay);
+mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t *messenger,
+                           shrinker_t *shrinker, overlay_t **overlay);
 void overlay_close(overlay_t *overlay);
 
 /* As outputs_on_decision. */

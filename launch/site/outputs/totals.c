@@ -29,17 +29,17 @@ static mfab_status_t read_part(void *context, int from, const void *body, size_t
 }
 
 mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, mfab_fabric_t *fabric,
-                          channel_t *channel) {
+                          messenger_t *messenger) {
   *totals = (totals_t){.site = site,
                        .fabric = fabric,
-                       .channel = channel,
+                       .messenger = messenger,
                        .ranks = calloc((size_t)site->ranks, sizeof *totals->ranks),
                        .sources = calloc(site->source_count, sizeof *totals->sources),
                        .heard_at = calloc((size_t)site->ranks, sizeof *totals->heard_at)};
   if (!totals->ranks || !totals->sources || !totals->heard_at)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the summary");
   memcpy(totals->sources, site->sources, site->source_count * sizeof *totals->sources);
-  channel_listen(channel, MESSAGE_TOTALS, read_part, totals);
+  messenger_listen(messenger, MESSAGE_TOTALS, read_part, totals);
   return MFAB_OK;
 }
 
@@ -66,7 +66,7 @@ mfab_status_t totals_send(const totals_t *totals, int writer) {
     part->sources[i / (uint32_t)site->ranks] = site->sources[i];
   mfab_status_t status = own_totals(totals, &part->rank);
   if (status >= 0)
-    status = channel_send(totals->channel, writer, MESSAGE_TOTALS, part, part_bytes(site, site->rank));
+    status = messenger_send(totals->messenger, writer, MESSAGE_TOTALS, part, part_bytes(site, site->rank));
   free(part);
   return status;
 }

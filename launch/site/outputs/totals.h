@@ -2,7 +2,7 @@
 #ifndef MAILFAB_OUTPUTS_TOTALS_H
 #define MAILFAB_OUTPUTS_TOTALS_H
 
-#include "launch/site/outputs/channel.h"
+#include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/snapshot.h"
 
 typedef enum mailbox_class { MAILBOX_PERIPHERAL, MAILBOX_FOCUS, MAILBOX_CLASSES } mailbox_class_t;
@@ -15,7 +15,7 @@ typedef struct rank_totals {
 typedef struct totals {
   const snapshot_t *site;
   mfab_fabric_t *fabric;
-  channel_t *channel;
+  messenger_t *messenger;
   rank_totals_t *ranks;
   source_facts_t *sources;
   double *heard_at; /* the second of the run at which each rank last gave its totals */
@@ -41,7 +41,7 @@ typedef struct totals {
 
 /* Close it after an error too. */
 mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, mfab_fabric_t *fabric,
-                          channel_t *channel);
+                          messenger_t *messenger);
 void totals_close(totals_t *totals);
 
 /* While running: sends this rank's part to `writer`. */

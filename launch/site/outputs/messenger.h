@@ -1,11 +1,11 @@
 /* Messages of any length between the ranks of a run, as records in the fabric's inbox. No call waits for a
  * peer. One rank's messages to another arrive whole and in order, and those to or from the dead may not. */
-#ifndef MAILFAB_OUTPUTS_CHANNEL_H
-#define MAILFAB_OUTPUTS_CHANNEL_H
+#ifndef MAILFAB_OUTPUTS_MESSENGER_H
+#define MAILFAB_OUTPUTS_MESSENGER_H
 
 #include <mailfab/fabric.h>
 
-typedef struct channel channel_t;
+typedef struct messenger messenger_t;
 
 typedef enum message_kind {
   MESSAGE_ENDING,
@@ -17,19 +17,20 @@ typedef enum message_kind {
 } message_kind_t;
 
 /* `body` is aligned for any type, and valid within the call. */
-typedef mfab_status_t (*channel_reader_t)(void *context, int from, const void *body, size_t bytes);
+typedef mfab_status_t (*messenger_reader_t)(void *context, int from, const void *body, size_t bytes);
 
 /* It is the inbox's only subscriber. Close it after an error too; that takes NULL. */
-mfab_status_t channel_open(mfab_fabric_t *fabric, channel_t **channel);
-void channel_close(channel_t *channel);
-void channel_listen(channel_t *channel, message_kind_t kind, channel_reader_t reader, void *context);
+mfab_status_t messenger_open(mfab_fabric_t *fabric, messenger_t **messenger);
+void messenger_close(messenger_t *messenger);
+void messenger_listen(messenger_t *messenger, message_kind_t kind, messenger_reader_t reader, void *context);
 
 /* Copies the message, and sends what the lane has room for. One to this rank is read within the call. */
-mfab_status_t channel_send(channel_t *channel, int rank, message_kind_t kind, const void *body, size_t bytes);
+mfab_status_t messenger_send(messenger_t *messenger, int rank, message_kind_t kind, const void *body,
+                             size_t bytes);
 /* Sends more of what waits. */
-mfab_status_t channel_push(channel_t *channel);
-bool channel_is_sending(const channel_t *channel, int rank);
+mfab_status_t messenger_push(messenger_t *messenger);
+bool messenger_is_sending(const messenger_t *messenger, int rank);
 /* Gives the messages that have come to their readers. On a GPU that may cost a launch. */
-mfab_status_t channel_receive(channel_t *channel);
+mfab_status_t messenger_receive(messenger_t *messenger);
 
 #endif
