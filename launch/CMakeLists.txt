@@ -1,7 +1,7 @@
 mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
 
 # What the site library, the benchmarks and the command share.
-mailfab_library(launch SOURCES gpu.c measure.c output.c CUDA measure_cuda.cu DEPENDS mailfab)
+mailfab_library(launch SOURCES gpu.c measure.c path.c destination.c output.c replace.c CUDA measure_cuda.cu DEPENDS mailfab)
 add_subdirectory(site)
 
 mailfab_library(bench

@@ -1,13 +1,11 @@
 /* mailfab bench: picks the suite, and writes its rows. */
 #include "launch/bench/bench.h"
 #include "launch/command/commands.h"
-#include "launch/output.h"
+#include "launch/command/json_file.h"
 
-#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define TIMEOUT_S 10.0 /* for the reader of --json, if that is a pipe */
 
 static const struct {
   const char *name;
@@ -18,28 +16,44 @@ static const struct {
               {"pipeline", bench_pipeline}};
 enum { SUITES = sizeof suites / sizeof *suites };
 
-static void write_rows(const bench_t *bench, output_t *json) {
-  output_print(json, "[");
-  for (const bench_row_t *row = bench->rows; row < bench->rows + bench->row_count; row++) {
-    output_print(json, "%s\n {\"name\":\"%s\",\"value\":%.6g,\"unit\":\"%s\",\"baseline\":",
-                 row > bench->rows ? "," : "", row->name, row->value, row->unit);
-    output_print_string(json, row->baseline);
-    output_print(json, ",\"baseline_value\":%.6g,\"ratio\":%.4g,\"wrong\":%" PRIu64, row->baseline_value,
-                 bench_ratio(row), row->wrong);
-    if (row->p50_us > 0)
-      output_print(json, ",\"p50_us\":%.6g,\"p95_us\":%.6g,\"p99_us\":%.6g", row->p50_us, row->p95_us,
-                   row->p99_us);
-    output_print(json, "}");
-  }
-  output_print(json, "\n]\n");
+#if MAILFAB_HAS_JANSSON
+static json_t *figure(double value) {
+  return isfinite(value) ? json_real(value) : json_null();
 }
 
-static mfab_status_t run_suite(bench_t *bench, size_t suite, output_t *json) {
+/* A row without percentiles has no keys for them. */
+static json_t *percentile(const bench_row_t *row, double value) {
+  return row->p50_us > 0 ? figure(value) : NULL;
+}
+
+static json_t *describe_row(const bench_row_t *row) {
+  return json_pack("{ss so ss ss so so sI so* so* so*}", "name", row->name, "value", figure(row->value),
+                   "unit", row->unit, "baseline", row->baseline, "baseline_value",
+                   figure(row->baseline_value), "ratio", figure(bench_ratio(row)), "wrong",
+                   (json_int_t)row->wrong, "p50_us", percentile(row, row->p50_us), "p95_us",
+                   percentile(row, row->p95_us), "p99_us", percentile(row, row->p99_us));
+}
+
+static mfab_status_t write_rows(const bench_t *bench, json_file_t *file) {
+  json_t *rows = json_array();
+  for (size_t i = 0; i < bench->row_count; i++)
+    if (json_array_append_new(rows, describe_row(&bench->rows[i])) != 0) {
+      json_decref(rows);
+      return json_file_write(file, NULL);
+    }
+  return json_file_write(file, rows);
+}
+#endif
+
+static mfab_status_t run_suite(bench_t *bench, size_t suite, json_file_t *json) {
   mfab_status_t status = suites[suite].run(bench);
+#if MAILFAB_HAS_JANSSON
+  if (status >= 0)
+    status = write_rows(bench, json);
+#else
+  (void)json;
+#endif
   if (status < 0)
-    return status;
-  write_rows(bench, json);
-  if ((status = output_close(json)) < 0)
     return status;
   for (size_t i = 0; i < bench->row_count; i++)
     if (bench->rows[i].wrong > 0)
@@ -55,11 +69,11 @@ mfab_status_t command_bench(const options_t *options) {
   if (suite == SUITES)
     return mfab_fail(MFAB_ERR_ARGUMENT, "bench takes one suite: local, link, consensus or pipeline");
   bench_t bench = {.options = options_for_fabric(options), .quick = options->quick};
-  output_t json;
-  mfab_status_t status = output_open(&json, mfab_launcher_rank() == 0 ? options->json : NULL, TIMEOUT_S);
+  json_file_t json;
+  mfab_status_t status = json_file_open(&json, options->json);
   if (status >= 0)
     status = run_suite(&bench, suite, &json);
-  (void)output_close(&json); /* still open only after a failure, and then empty */
+  json_file_close(&json);
   free(bench.rows);
   return status;
 }

@@ -2,6 +2,8 @@
 #include "launch/command/commands.h"
 #include "launch/gpu.h"
 
+#include <mailfab/site.h>
+
 enum { MOST_RANKS_LISTED_BY_PAIR = 16 };
 
 static mfab_status_t print_ranks(mfab_fabric_t *fabric) {
@@ -10,7 +12,8 @@ static mfab_status_t print_ranks(mfab_fabric_t *fabric) {
   printf("\nRanks\n");
   for (int rank = 0; status >= 0 && rank < mfab_fabric_ranks(fabric); rank++) {
     mfab_rank_info_t info = {.size = sizeof info};
-    if ((status = mfab_fabric_get_rank_info(fabric, rank, &info)) < 0)
+    status = mfab_fabric_get_rank_info(fabric, rank, &info);
+    if (status < 0)
       break;
     printf("  %-4d %s, cores %s, %s", rank, info.host, info.cores, backend_name(info.backend));
     if (info.backend == MFAB_BACKEND_CUDA)
@@ -29,10 +32,11 @@ static mfab_status_t print_reasons(mfab_fabric_t *fabric, int from) {
     mfab_link_info_t link = {.size = sizeof link};
     mfab_link_info_t next = link;
     mfab_status_t status = mfab_fabric_get_link_info(fabric, from, first, &link);
-    for (last = first; status >= 0 && ranks > MOST_RANKS_LISTED_BY_PAIR && last + 1 < ranks; last++)
-      if ((status = mfab_fabric_get_link_info(fabric, from, last + 1, &next)) < 0 ||
-          next.reason != link.reason)
+    for (last = first; status >= 0 && ranks > MOST_RANKS_LISTED_BY_PAIR && last + 1 < ranks; last++) {
+      status = mfab_fabric_get_link_info(fabric, from, last + 1, &next);
+      if (status < 0 || next.reason != link.reason)
         break;
+    }
     if (status < 0)
       return status;
     printf("  %d <-> %d", from, first);
@@ -66,8 +70,11 @@ static mfab_status_t print_links(mfab_fabric_t *fabric) {
 
 static mfab_status_t print_all(mfab_fabric_t *fabric) {
   printf("mailfab %s (%s)\n", mfab_version(), mfab_build_info());
+  printf("Libraries: %s\n", mfab_site_build_info());
   mfab_status_t status = print_ranks(fabric);
-  if (status < 0 || (status = print_links(fabric)) < 0)
+  if (status >= 0)
+    status = print_links(fabric);
+  if (status < 0)
     return status;
   printf("\nSettings\n");
   const mfab_setting_t *setting;

@@ -1,14 +1,22 @@
 #include "launch/command/commands.h"
+#include "launch/path.h"
 
 #include <mailfab/site.h>
 
 #include <signal.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { EXIT_BAD_INPUT = 2, TELLING_NS = 300000000 };
 
 static bool tells_errors;
+
+/* glibc lets a program assign to stdout, which moves a plug-in's printf too, and leaves the descriptor. */
+void command_reserve_stdout(const char *path) {
+  if (path && path_descriptor(path) == STDOUT_FILENO)
+    stdout = stderr;
+}
 
 void command_choose_reporter(const mfab_fabric_t *fabric) {
   int lowest = 0;
@@ -54,7 +62,9 @@ static void tell_error(void) {
 int main(int argc, char **argv) {
   options_t options;
   tells_errors = mfab_launcher_rank() == 0;
-  (void)signal(SIGPIPE, SIG_IGN); /* a closed output is then an error with a message */
+  /* A closed pipe and a file past its size limit are then errors with a message. */
+  (void)signal(SIGPIPE, SIG_IGN);
+  (void)signal(SIGXFSZ, SIG_IGN);
   mfab_status_t status = options_parse(argc, argv, &options) < 0 ? refuse_usage() : dispatch(&options);
   options_free(&options);
   if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)

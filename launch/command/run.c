@@ -9,7 +9,6 @@
 #include <signal.h>
 #include <stdlib.h>
 
-static const int stop_signals[] = {SIGINT, SIGTERM};
 static mfab_site_t *_Atomic running;
 
 static void stop_running(int number) {
@@ -17,13 +16,17 @@ static void stop_running(int number) {
   mfab_site_stop(running);
 }
 
-/* A second signal ends the process at once. */
+/* A second SIGINT or SIGTERM ends the process at once. A terminal that closes may send SIGHUP twice, and
+ * nohup has it ignored. */
 static mfab_status_t catch_signals(mfab_site_t *site) {
-  struct sigaction action = {.sa_handler = stop_running, .sa_flags = SA_RESETHAND | SA_RESTART};
+  struct sigaction once = {.sa_handler = stop_running, .sa_flags = SA_RESETHAND | SA_RESTART};
+  struct sigaction always = {.sa_handler = stop_running, .sa_flags = SA_RESTART};
+  struct sigaction hangup;
   running = site;
-  for (size_t i = 0; i < sizeof stop_signals / sizeof *stop_signals; i++)
-    if (sigaction(stop_signals[i], &action, NULL) != 0)
-      return mfab_fabric_abort(mfab_site_fabric(site), mfab_fail(MFAB_ERR_SYSTEM, "cannot catch signals"));
+  if (sigaction(SIGINT, &once, NULL) != 0 || sigaction(SIGTERM, &once, NULL) != 0 ||
+      sigaction(SIGHUP, NULL, &hangup) != 0 ||
+      (hangup.sa_handler != SIG_IGN && sigaction(SIGHUP, &always, NULL) != 0))
+    return mfab_fabric_abort(mfab_site_fabric(site), mfab_fail(MFAB_ERR_SYSTEM, "cannot catch signals"));
   return MFAB_OK;
 }
 
@@ -37,6 +40,7 @@ static void print_message(void *context, mfab_site_message_t kind, const char *t
   case MFAB_SITE_SUMMARY:
     terminal_close(terminal);
     printf("%s\n", text);
+    (void)fflush(stdout); /* a launcher may kill this rank soon; main tells of an error */
     break;
   case MFAB_SITE_WARNING:
     (void)fprintf(stderr, "%smailfab: warning: %s\n", clear, text);
@@ -89,14 +93,17 @@ static mfab_status_t open_site(const options_t *options, terminal_t *terminal, m
 }
 
 mfab_status_t command_run(const options_t *options) {
+  const char *outputs[] = {options->decisions, options->summary, options->report, options->overlay};
+  for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++)
+    command_reserve_stdout(outputs[i]);
   terminal_t terminal = {.descriptor = -1};
   mfab_site_t *site = NULL;
   mfab_status_t status = open_site(options, &terminal, &site);
   if (status < 0)
     return status;
+  status = catch_signals(site);
   terminal_open(&terminal);
   first_error_t error = {0};
-  status = catch_signals(site);
   first_error_keep(&error, status < 0 ? status : mfab_site_run(site));
   running = NULL;
   terminal_close(&terminal);

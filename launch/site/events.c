@@ -21,7 +21,8 @@ void site_warn(const site_t *site, const char *format, ...) {
 }
 
 static void show(void *context, outputs_text_t kind, const char *text) {
-  static const mfab_site_message_t kinds[] = {[TEXT_WARNING] = MFAB_SITE_WARNING,
+  static const mfab_site_message_t kinds[] = {[TEXT_NOTICE] = MFAB_SITE_NOTICE,
+                                              [TEXT_WARNING] = MFAB_SITE_WARNING,
                                               [TEXT_PROGRESS] = MFAB_SITE_PROGRESS,
                                               [TEXT_SUMMARY] = MFAB_SITE_SUMMARY};
   tell(context, kinds[kind], text);
@@ -56,22 +57,20 @@ static mfab_status_t name_sources(site_t *site) {
   return MFAB_OK;
 }
 
-static mfab_status_t check_paths(const site_t *site, const output_paths_t *paths) {
-  const mfab_site_options_t *options = &site->options;
-  const char **inputs = calloc(2 * (size_t)options->source_count + 2, sizeof *inputs);
-  if (!inputs)
-    return out_of_host_memory();
+/* The caller frees the names, which are null without memory. */
+static inputs_t list_inputs(const mfab_site_options_t *options) {
+  const char **names = calloc(2 * (size_t)options->source_count + 2, sizeof *names);
+  if (!names)
+    return (inputs_t){0};
   size_t count = 0;
-  inputs[count++] = options->truth;
+  names[count++] = options->truth;
   if (strcmp(options->analyser, "edges") != 0 && strcmp(options->analyser, "truth") != 0)
-    inputs[count++] = options->analyser;
+    names[count++] = options->analyser;
   for (uint32_t i = 0; i < options->source_count; i++) {
-    inputs[count++] = options->sources[i].location;
-    inputs[count++] = options->sources[i].mask;
+    names[count++] = options->sources[i].location;
+    names[count++] = options->sources[i].mask;
   }
-  mfab_status_t status = paths_check(paths, inputs, count);
-  free(inputs);
-  return status;
+  return (inputs_t){names, count};
 }
 
 static snapshot_t first_snapshot(const site_t *site) {
@@ -93,7 +92,8 @@ static snapshot_t first_snapshot(const site_t *site) {
                       .source_count = site->camera_count,
                       .names = (const char *const *)site->names,
                       .sources = site->facts,
-                      .lost = site->lost};
+                      .lost = site->lost,
+                      .stop_requested = &site->stop_requested};
 }
 
 mfab_status_t site_open_outputs(site_t *site) {
@@ -101,22 +101,23 @@ mfab_status_t site_open_outputs(site_t *site) {
   outputs_options_t options = {
       .site = &site->snapshot,
       .paths = {given->decisions, given->summary, given->metrics, given->report, given->overlay},
+      .inputs = list_inputs(given),
       .fabric = site->fabric,
       .vision = site->vision,
       .messenger = site->messenger,
       .show = show,
       .context = site};
-  mfab_status_t status = name_sources(site);
-  if (status >= 0 && site->rank == 0)
-    status = check_paths(site, &options.paths);
-  status = mfab_fabric_agree(site->fabric, status);
-  if (status < 0)
-    return status;
+  mfab_status_t status =
+      mfab_fabric_agree(site->fabric, options.inputs.names ? name_sources(site) : out_of_host_memory());
   site->snapshot = first_snapshot(site);
-  status = outputs_open(&options, &site->outputs);
-  if (status >= 0 && site->rank == 0)
-    tell_notices(site);
-  return status;
+  if (status >= 0)
+    status = outputs_open(&options, &site->outputs);
+  free((void *)options.inputs.names);
+  if (status < 0 || site->rank != 0)
+    return status;
+  tell_notices(site);
+  recall_warn_of_missing_sources(site);
+  return MFAB_OK;
 }
 
 outputs_t *site_outputs(site_t *site) {
@@ -132,13 +133,13 @@ outputs_t *site_outputs(site_t *site) {
 /* Writes if this rank is the writer, and has not yet. Returns the first error, from `error`'s on. */
 static mfab_status_t write_if_due(site_t *site, first_error_t error) {
   first_error_keep(&error, losses_notice(site));
-  if (site->writer == site->rank && !site->concluded) {
-    site->concluded = true;
-    first_error_keep(&error, losses_count_frames(site));
-    site->snapshot.recall = recall_score(site);
-    first_error_keep(&error, outputs_conclude(site_outputs(site), error.status < 0 ? error.text : NULL));
-  }
-  return first_error_raise(&error);
+  if (site->writer != site->rank || site->concluded)
+    return first_error_raise(&error);
+  site->concluded = true;
+  first_error_keep(&error, losses_count_frames(site));
+  site->snapshot.recall = recall_score(site);
+  recall_warn_of_missing_frames(site);
+  return outputs_conclude(site_outputs(site), error);
 }
 
 mfab_status_t site_conclude(site_t *site) {

@@ -1,6 +1,7 @@
 /* Recall against --truth, beside what random tiles would get on the same budget. */
 #include "launch/site/site_state.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 /* The chance that random tiles cover a point of this frame. Random crops are taken not to overlap. */
@@ -37,4 +38,62 @@ recall_t recall_score(const site_t *site) {
   recall.whole /= boxes;
   recall.random_centres /= boxes;
   return recall;
+}
+
+/* The rows that match nothing for one reason. */
+typedef struct unmatched {
+  size_t rows;
+  const box_t *first;
+} unmatched_t;
+
+static void note_row(unmatched_t *unmatched, const box_t *box) {
+  if (unmatched->rows++ == 0)
+    unmatched->first = box;
+}
+
+void recall_warn_of_missing_sources(const site_t *site) {
+  unmatched_t missing = {0};
+  for (size_t i = 0; i < site->truth.count; i++)
+    if (site->truth.boxes[i].source >= site->camera_count)
+      note_row(&missing, &site->truth.boxes[i]);
+  if (missing.rows > 0)
+    site_warn(site, "%s: %zu of %zu rows match no source, such as source %u; the sources count from 0 to %u",
+              site->options.truth, missing.rows, site->truth.count, missing.first->source,
+              site->camera_count - 1);
+}
+
+/* Rows are expected past the last frame of a source that the run cut short. */
+static bool played_to_its_end(const site_t *site, uint32_t source) {
+  const source_facts_t *facts = &site->facts[source];
+  return facts->health == HEALTH_ENDED && (site->options.frames == 0 || facts->frames < site->options.frames);
+}
+
+void recall_warn_of_missing_frames(const site_t *site) {
+  const truth_t *truth = &site->truth;
+  unmatched_t late = {0};
+  unmatched_t outside = {0};
+  unmatched_t unplayed = {0};
+  for (size_t i = 0; i < truth->count; i++) {
+    const box_t *box = &truth->boxes[i];
+    if (box->source >= site->camera_count)
+      continue;
+    const source_facts_t *facts = &site->facts[box->source];
+    if (box->frame >= facts->frames)
+      note_row(played_to_its_end(site, box->source) ? &late : &unplayed, box);
+    else if (box->left >= facts->width || box->top >= facts->height || box->right < 0 || box->bottom < 0)
+      note_row(&outside, box);
+  }
+  const char *path = site->options.truth;
+  if (late.rows > 0)
+    site_warn(site,
+              "%s: %zu of %zu rows match no frame, such as frame %" PRIu64 "; source %u has %" PRIu64
+              " frames, which count from 0",
+              path, late.rows, truth->count, late.first->frame, late.first->source,
+              site->facts[late.first->source].frames);
+  if (outside.rows > 0)
+    site_warn(site, "%s: %zu of %zu boxes lie outside the picture; source %u is %ux%u", path, outside.rows,
+              truth->count, outside.first->source, site->facts[outside.first->source].width,
+              site->facts[outside.first->source].height);
+  if (unplayed.rows > 0 && unplayed.rows == truth->count)
+    site_warn(site, "%s: no row matches a frame that was played", path);
 }

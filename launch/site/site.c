@@ -5,6 +5,7 @@
 #include "launch/site/site_state.h"
 #include "launch/site/sources/secret.h"
 
+#include <locale.h>
 #include <stdlib.h>
 
 /* Blocks are held by the open rounds, by tiles that are not yet released, and by the upload. */
@@ -144,6 +145,17 @@ static mfab_status_t without_secrets(mfab_status_t status) {
   return status;
 }
 
+/* The outputs have decimal points, whatever the program's locale. Returns the locale to go back to. */
+static locale_t use_c_locale(void) {
+  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+  return plain ? uselocale(plain) : plain;
+}
+
+static void restore_locale(locale_t before) {
+  if (before)
+    freelocale(uselocale(before));
+}
+
 mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **site) {
   if (!site)
     return mfab_fail(MFAB_ERR_ARGUMENT, "mfab_site_open needs a place for the site");
@@ -152,7 +164,9 @@ mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **s
   if (!made)
     return out_of_host_memory();
   first_error_t error = {0};
+  locale_t locale = use_c_locale();
   first_error_keep(&error, set_up(made, options));
+  restore_locale(locale);
   if (error.status < 0) {
     (void)mfab_site_close(made); /* the error of the set-up is the one to tell */
     return without_secrets(first_error_raise(&error));
@@ -167,9 +181,13 @@ mfab_status_t mfab_site_run(mfab_site_t *site) {
   if (site->has_run)
     return mfab_fail(MFAB_ERR_STATE, "a site runs once; close it, and open another");
   site->has_run = true;
+  locale_t locale = use_c_locale();
   mfab_status_t status = gpu_use(site->device); /* this may be another thread than the open's */
   status = status < 0 ? mfab_fabric_abort(site->fabric, status) : site_play(site);
-  return without_secrets(status < 0 ? status : site_conclude(site));
+  if (status >= 0)
+    status = site_conclude(site);
+  restore_locale(locale);
+  return without_secrets(status);
 }
 
 void mfab_site_stop(mfab_site_t *site) {

@@ -121,6 +121,9 @@ mfab_status_t losses_count_frames(site_t *site);
 /* recall.c */
 
 recall_t recall_score(const site_t *site);
+/* The first is for the start of a run, and the second for its end. */
+void recall_warn_of_missing_sources(const site_t *site);
+void recall_warn_of_missing_frames(const site_t *site);
 
 /* worker.c */
 

@@ -69,10 +69,12 @@ mfab_status_t worker_open(site_t *site, worker_t **worker) {
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the worker");
   made->site = site;
   mfab_status_t status = mfab_stream_create(site->device, MFAB_STREAM_FOCUS, &made->stream);
-  if (status < 0 || (status = mfab_event_create(site->device, &made->analysed)) < 0 ||
-      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, sizeof *made->scratch,
-                                  (void **)&made->scratch)) < 0 ||
-      strcmp(name, "edges") == 0)
+  if (status >= 0)
+    status = mfab_event_create(site->device, &made->analysed);
+  if (status >= 0)
+    status =
+        mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, sizeof *made->scratch, (void **)&made->scratch);
+  if (status < 0 || strcmp(name, "edges") == 0)
     return status;
   if (strcmp(name, "truth") != 0)
     return load_plug_in(made, name);
@@ -118,11 +120,12 @@ static mfab_status_t start_batch(worker_t *worker) {
   if (status >= 0 && (site->options.verify || !worker->analyser.analyse))
     status = measure_tiles(site->device_info.backend, scratch->tiles, worker->count, scratch->measures,
                            worker->stream);
-  if (status >= 0 && worker->analyser.analyse &&
-      (status = worker->analyser.analyse(worker->state, scratch->tiles, worker->count, scratch->insights,
-                                         worker->stream)) < 0)
+  if (status < 0)
+    return status;
+  if (worker->analyser.analyse && worker->analyser.analyse(worker->state, scratch->tiles, worker->count,
+                                                           scratch->insights, worker->stream) < 0)
     return mfab_fail(MFAB_ERR_STATE, "the analyser failed: %s", mfab_last_error());
-  return status < 0 ? status : mfab_event_record(site->device, worker->analysed, worker->stream);
+  return mfab_event_record(site->device, worker->analysed, worker->stream);
 }
 
 static mfab_status_t finish_batch(worker_t *worker) {
@@ -152,7 +155,10 @@ mfab_status_t worker_step(worker_t *worker) {
   if (worker->count > 0)
     return finish_batch(worker);
   mfab_status_t status = start_batch(worker);
-  return status != MFAB_OK || (status = finish_batch(worker)) < 0 ? status : MFAB_OK;
+  if (status != MFAB_OK)
+    return status;
+  status = finish_batch(worker);
+  return status < 0 ? status : MFAB_OK;
 }
 
 work_totals_t worker_totals(const worker_t *worker) {

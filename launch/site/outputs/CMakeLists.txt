@@ -7,8 +7,16 @@ file(CONFIGURE OUTPUT report_css.inc CONTENT "${style}\n")
 
 mailfab_library(outputs
   SOURCES outputs.c conclude.c paths.c messenger.c words.c progress.c decisions.c
-          totals.c summary_text.c summary_json.c metrics.c
+          totals.c summary_text.c text.c metrics.c
           picture.c mosaic.c overlay.c encoder.c
-          history.c gallery.c jpeg.c png.c chart.c report.c report_sources.c report_fabric.c
-  DEPENDS mailfab_launch mailfab_video mailfab)
+          history.c gallery.c chart.c report.c report_sources.c report_fabric.c
+  DEPENDS mailfab_launch mailfab_video mailfab_ffmpeg mailfab_jansson mailfab)
+if(MAILFAB_HAS_FFMPEG)
+  target_sources(mailfab_outputs PRIVATE codec.c images.c muxer.c)
+else()
+  target_sources(mailfab_outputs PRIVATE without_ffmpeg.c)
+endif()
+if(MAILFAB_HAS_JANSSON)
+  target_sources(mailfab_outputs PRIVATE summary_json.c)
+endif()
 target_include_directories(mailfab_outputs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

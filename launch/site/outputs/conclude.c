@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 mfab_status_t outputs_on_settled(outputs_t *outputs) {
-  return output_flush(&outputs->decisions.file);
+  return output_publish(&outputs->decisions.file);
 }
 
 mfab_status_t outputs_gather(outputs_t *outputs) {
@@ -26,37 +26,47 @@ static mfab_status_t show_summary(const outputs_t *outputs) {
   return MFAB_OK;
 }
 
+static mfab_status_t write_report(outputs_t *outputs, const char *failure) {
+  if (!outputs->report.path)
+    return MFAB_OK;
+  report_write(&outputs->totals, &outputs->gallery, outputs->history, failure, &outputs->report);
+  return output_publish(&outputs->report);
+}
+
 /* One output that fails does not cost the others. */
-mfab_status_t outputs_conclude(outputs_t *outputs, const char *failure) {
-  const snapshot_t *site = outputs->site;
+static void write_documents(outputs_t *outputs, first_error_t *error) {
   const output_paths_t *paths = &outputs->options.paths;
   totals_t *totals = &outputs->totals;
-  double timeout_s = snapshot_output_timeout_s(site);
-  first_error_t error = {0};
-  first_error_keep(&error, output_close(&outputs->decisions.file));
-  if (site->rank != 0) {
-    first_error_keep(&error, output_open(&outputs->summary, paths->summary, timeout_s));
-    first_error_keep(&error,
-                     output_open(&outputs->report, outputs->history ? paths->report : NULL, timeout_s));
-  } else if (outputs->overlay) {
-    first_error_keep(&error, overlay_finish(outputs->overlay));
-  }
-  mfab_status_t status = totals_add_up(totals);
-  first_error_keep(&error, status);
-  if (status < 0)
-    return first_error_raise(&error);
-  first_error_keep(&error, show_summary(outputs));
+  if (outputs->site->rank != 0)
+    first_error_keep(error, outputs_open_documents(outputs));
+#if MAILFAB_HAS_JANSSON
   summary_write_json(totals, &outputs->summary);
-  first_error_keep(&error, output_close(&outputs->summary));
+#endif
+  first_error_keep(error, output_publish(&outputs->summary));
   if (outputs->requested.metrics && paths->metrics)
-    first_error_keep(&error, metrics_write(totals, paths->metrics));
-  if (outputs->report.path) {
-    if (!failure && error.status < 0)
-      failure = error.text;
+    first_error_keep(error, metrics_write(totals, paths->metrics));
+  if (outputs->history)
     (void)history_add_sample(outputs->history, &totals->agreed, totals->seconds);
-    report_write(totals, &outputs->gallery, outputs->history, failure, &outputs->report);
-    first_error_keep(&error, output_close(&outputs->report));
-  }
+  first_error_keep(error, write_report(outputs, error->status < 0 ? error->text : NULL));
+  first_error_keep(error, show_summary(outputs));
+}
+
+/* mpirun kills its ranks about a second after it has told them to stop. So the documents go first, and the
+ * outputs that may wait for an encoder or a reader go last. */
+mfab_status_t outputs_conclude(outputs_t *outputs, first_error_t error) {
+  totals_t *totals = &outputs->totals;
+  mfab_status_t added = totals_add_up(totals);
+  first_error_keep(&error, added);
+  if (added >= 0)
+    write_documents(outputs, &error);
+  bool reported_success = error.status >= 0;
+  first_error_keep(&error, output_close(&outputs->summary));
+  first_error_keep(&error, output_close(&outputs->decisions.file));
+  if (outputs->overlay && outputs->site->rank == 0)
+    first_error_keep(&error, overlay_finish(outputs->overlay));
+  if (reported_success && error.status < 0 && outputs->report.is_document)
+    (void)write_report(outputs, error.text); /* if this fails too, the first report stands */
+  first_error_keep(&error, output_close(&outputs->report));
   if (totals->sum.work.wrong > 0)
     first_error_keep(&error,
                      mfab_fail(MFAB_ERR_STATE,

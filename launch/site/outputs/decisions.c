@@ -6,10 +6,14 @@ enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000 };
 
 mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, const char *path) {
   *decisions = (decisions_t){.flushes_each_round = site->survives};
+  mfab_status_t status = MFAB_OK;
   if (site->rank == 0)
-    return output_open(&decisions->file, path, snapshot_output_timeout_s(site));
-  output_stand_by(&decisions->file, site->survives ? path : NULL);
-  return MFAB_OK;
+    status = output_open_stream(&decisions->file, path, snapshot_output_timeout_s(site));
+  else
+    output_stand_by(&decisions->file, site->survives ? path : NULL);
+  decisions->file.timeout_s = snapshot_output_timeout_s(site);
+  decisions->file.interrupt = site->stop_requested; /* the summary does not wait for a slow reader of these */
+  return status;
 }
 
 /* A line holds only numbers and a fixed word, so it needs no JSON library. */
@@ -32,12 +36,12 @@ mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decis
   size_t *oldest = &decisions->round_bytes[decision->round % DECISIONS_UNSURE_ROUNDS];
   output_pass(file, *oldest);
   *oldest = added;
-  return decisions->flushes_each_round ? output_flush(file) : MFAB_OK;
+  return decisions->flushes_each_round ? output_publish(file) : MFAB_OK;
 }
 
 mfab_status_t decisions_flush_if_due(decisions_t *decisions, double now_us) {
   if (decisions->file.length < FLUSH_BYTES && now_us - decisions->flushed_us < FLUSH_US)
     return MFAB_OK;
   decisions->flushed_us = now_us;
-  return output_flush(&decisions->file);
+  return output_publish(&decisions->file);
 }

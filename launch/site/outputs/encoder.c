@@ -1,263 +1,214 @@
 #include "launch/site/outputs/encoder.h"
-#include "launch/now.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <ftw.h>
+#include "launch/first_error.h"
+#include "launch/now.h"
+#include "launch/path.h"
+#include "launch/site/outputs/muxer.h"
+
+#include <math.h>
 #include <poll.h>
-#include <signal.h>
-#include <spawn.h>
-#include <stdio.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-enum { HEADER_BYTES = 128, PIPE_BYTES = 1 << 20, NAP_MS = 5, TRIAL_FRAMES = 2, TRIAL_SIDE = 64 };
-#define TRIAL_SECONDS 30.0
-#define STILL_GAP_US 1e6 /* each frame of a still replaces the one before, so most are left out */
+enum { NAP_MS = 1 };
+#define STILL_GAP_S 1.0 /* each frame of a still replaces the one before, so most are left out */
 
+typedef enum task { TASK_WRITE, TASK_FINISH, TASK_QUIT } task_t;
+
+/* The caller sets `busy` and posts `wake`. From then until the thread clears `busy`, the thread owns every
+ * field that is not atomic, but for the caller's own. */
 struct encoder {
-  encoder_options_t options;
-  int descriptor;
-  pid_t pid; /* of ffmpeg, or 0 */
-  int log;   /* what it says */
-  size_t frame_bytes;
-  uint8_t *pending;
-  size_t length;
-  size_t written;
-  off_t whole; /* bytes up to the end of the last whole frame */
-  double moved_us;
-  size_t held; /* the length of a frame that waits in `pending`, in case it is the last */
+  video_format_t format; /* with its own copy of the path */
+  output_t file;
+  muxer_t *muxer; /* opened by the first task; null for Y4M */
+  uint8_t *frame;
+  task_t task;
+  first_error_t error;
+
+  sem_t wake;
+  atomic_bool busy;
+  atomic_bool abandoned; /* the thread was given up, and waits for no reader */
+  atomic_int owners;     /* the caller and the thread: the last to let go frees the encoder */
+
+  /* The caller's own. */
+  pthread_t thread;
+  bool has_thread;
+  bool finished;
+  bool is_still;
+  bool holds_frame; /* of a still, in case it is the last */
+  double timeout_s;
+  double started_s; /* the latest task */
 };
 
-static const char *extension_of(const char *path) {
-  const char *dot = strrchr(basename(path), '.');
-  return dot ? dot : "";
-}
-
 static bool is_y4m(const char *path) {
-  return !*extension_of(path) || strcasecmp(extension_of(path), ".y4m") == 0;
+  return !*path_extension(path) || strcasecmp(path_extension(path), ".y4m") == 0;
 }
 
-static bool is_still(const char *path) {
-  const char *extension = extension_of(path);
-  return strcasecmp(extension, ".png") == 0 || strcasecmp(extension, ".jpg") == 0 ||
-         strcasecmp(extension, ".jpeg") == 0;
+mfab_status_t encoder_try(const video_format_t *format) {
+  return is_y4m(format->path) ? MFAB_OK : muxer_try(format);
 }
 
-/* In a process group of its own it misses Ctrl-C. It completes the file when its input ends, however that is.
- * Returns an errno. */
-static int spawn(encoder_t *encoder, int input, const char *target) {
-  bool still = is_still(target);
-  /* clang-format off */
-  const char *arguments[] = {"ffmpeg", "-nostdin", "-loglevel", "error", "-y", "-f", "yuv4mpegpipe", "-i", "pipe:0",
-                             still ? "-update" : "-colorspace", still ? "1" : "smpte170m", target, NULL};
-  /* clang-format on */
-  posix_spawn_file_actions_t actions;
-  posix_spawnattr_t attributes;
-  int error = posix_spawn_file_actions_init(&actions);
-  if (error)
-    return error;
-  if (!(error = posix_spawnattr_init(&attributes))) {
-    for (int to = STDIN_FILENO; !error && to <= STDERR_FILENO; to++)
-      error = posix_spawn_file_actions_adddup2(&actions, to == STDIN_FILENO ? input : encoder->log, to);
-#if __GLIBC_PREREQ(2, 34)
-    /* A child that held MPI's sockets would hide this rank's death from its peers. */
-    if (!error)
-      error = posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-#endif
-    if (!error && !(error = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP)))
-      error =
-          posix_spawnp(&encoder->pid, arguments[0], &actions, &attributes, (char *const *)arguments, environ);
-    (void)posix_spawnattr_destroy(&attributes);
+static mfab_status_t run_y4m_task(encoder_t *encoder) {
+  if (encoder->task == TASK_WRITE) {
+    output_print(&encoder->file, "FRAME\n");
+    output_append(&encoder->file, encoder->frame, video_frame_bytes(&encoder->format));
   }
-  (void)posix_spawn_file_actions_destroy(&actions);
-  encoder->pid = error ? 0 : encoder->pid;
-  return error;
+  return output_publish(&encoder->file);
 }
 
-static mfab_status_t start_ffmpeg(encoder_t *encoder, const char *file) {
-  char *target = NULL;
-  int ends[2];
-  if ((encoder->log = memfd_create("ffmpeg", MFD_CLOEXEC)) < 0 || pipe2(ends, O_CLOEXEC) != 0)
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot start ffmpeg: %s", strerror(errno));
-  encoder->descriptor = ends[1];
-  (void)fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES); /* refused, it is only slower */
-  int error = fcntl(ends[1], F_SETFL, O_NONBLOCK) != 0 || asprintf(&target, "file:%s", file) < 0 ? errno : 0;
-  if (!error && target) {
-    error = spawn(encoder, ends[0], target);
-    free(target);
-  }
-  (void)close(ends[0]); /* it was never used here */
-  if (error == ENOENT || error == EACCES)
-    return mfab_fail(
-        MFAB_ERR_UNAVAILABLE,
-        "cannot write %s: the ffmpeg program is not on PATH; install ffmpeg, or name a .y4m file",
-        encoder->options.path);
-  return error ? mfab_fail(MFAB_ERR_SYSTEM, "cannot start ffmpeg: %s", strerror(error)) : MFAB_OK;
+static mfab_status_t run_muxer_task(encoder_t *encoder) {
+  mfab_status_t status =
+      encoder->muxer ? MFAB_OK : muxer_open(&encoder->format, &encoder->file, &encoder->muxer);
+  if (status < 0)
+    return status;
+  return encoder->task == TASK_WRITE ? muxer_write(encoder->muxer, encoder->frame)
+                                     : muxer_finish(encoder->muxer);
 }
 
-/* Messages name the options' path, whatever `file` is. */
-static mfab_status_t open_as(const encoder_options_t *options, const char *file, encoder_t **encoder) {
-  size_t frame_bytes = (size_t)options->width * options->height * 3 / 2;
-  encoder_t *made = *encoder = calloc(1, sizeof *made + HEADER_BYTES + frame_bytes);
-  if (!made) {
-    mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", options->path);
-    return MFAB_ERR_MEMORY;
-  }
-  *made = (encoder_t){*options, -1, 0, -1, frame_bytes, (uint8_t *)(made + 1), .moved_us = now_us()};
-  made->length = (size_t)snprintf(
-      (char *)made->pending, HEADER_BYTES, "YUV4MPEG2 W%u H%u F%u:%u Ip A1:1 C420jpeg XCOLORRANGE=LIMITED\n",
-      options->width, options->height, options->rate_numerator, options->rate_denominator);
-  if (!is_y4m(file))
-    return start_ffmpeg(made, file);
-  if ((made->descriptor = open(file, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0666)) < 0)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "cannot write %s: %s", file,
-                     errno == ENXIO ? "nothing reads that pipe; start its reader first" : strerror(errno));
-  return MFAB_OK;
-}
-
-mfab_status_t encoder_open(const encoder_options_t *options, encoder_t **encoder) {
-  return open_as(options, options->path, encoder);
-}
-
-/* Where SIGCHLD is ignored there is no status, and 0 stands. Returns whether it ended by itself. */
-static bool reap(encoder_t *encoder, int *ending) {
-  double deadline_us = now_us() + encoder->options.timeout_s * 1e6;
-  bool ended = false;
-  while (!(ended = waitpid(encoder->pid, ending, WNOHANG) != 0) && now_us() < deadline_us)
-    (void)poll(NULL, 0, NAP_MS); /* a signal only shortens it */
-  if (!ended && kill(-encoder->pid, SIGKILL) == 0)
-    while (waitpid(encoder->pid, NULL, 0) < 0 && errno == EINTR)
-      continue;
-  encoder->pid = 0;
-  return ended;
-}
-
-/* Some versions of ffmpeg end with status 0 when the disk is full, so any complaint counts. */
-static mfab_status_t end_stream(encoder_t *encoder) {
-  const char *path = encoder->options.path;
-  int ending = 0;
-  int closed = encoder->descriptor >= 0 ? close(encoder->descriptor) : 0;
-  encoder->descriptor = -1;
-  if (!encoder->pid)
-    return closed == 0 ? MFAB_OK : mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-  if (!reap(encoder, &ending))
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: ffmpeg did not end within %g s; raise --timeout",
-                     path, encoder->options.timeout_s);
-  char log[320] = "";
-  const char *complaint = pread(encoder->log, log, sizeof log - 1, 0) > 0 ? log : "";
-  log[strcspn(log, "\r\n")] = '\0';
-  if (*complaint == '[' && strstr(complaint, "] "))
-    complaint = strstr(complaint, "] ") + 2;
-  if (*complaint)
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: ffmpeg says: %s", path, complaint);
-  if (ending != 0)
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: ffmpeg ended with %s %d", path,
-                     WIFSIGNALED(ending) ? "signal" : "status",
-                     WIFSIGNALED(ending) ? WTERMSIG(ending) : WEXITSTATUS(ending));
-  return MFAB_OK;
-}
-
-static mfab_status_t give_up(encoder_t *encoder, int cause) {
-  if (encoder->pid && end_stream(encoder) < 0)
-    return MFAB_ERR_SYSTEM;
-  bool cut = encoder->written == 0 || ftruncate(encoder->descriptor, encoder->whole) == 0 || cause == EPIPE;
-  return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s%s", encoder->options.path, strerror(cause),
-                   cut ? "" : "; its last frame is cut short");
-}
-
-mfab_status_t encoder_step(encoder_t *encoder) {
-  while (encoder->written < encoder->length) {
-    ssize_t wrote =
-        write(encoder->descriptor, encoder->pending + encoder->written, encoder->length - encoder->written);
-    if (wrote < 0 && errno != EAGAIN && errno != EINTR)
-      return give_up(encoder, errno);
-    if (wrote <= 0 && now_us() - encoder->moved_us > encoder->options.timeout_s * 1e6)
-      return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: its reader took nothing for %g s",
-                       encoder->options.path, encoder->options.timeout_s);
-    if (wrote <= 0)
-      return MFAB_FULL;
-    encoder->written += (size_t)wrote;
-    encoder->moved_us = now_us();
-  }
-  encoder->whole += (off_t)encoder->length;
-  encoder->written = encoder->length = 0;
-  return MFAB_OK;
-}
-
-void encoder_give(encoder_t *encoder, const uint8_t *frame) {
-  size_t marker = (size_t)snprintf((char *)encoder->pending, HEADER_BYTES, "FRAME\n");
-  memcpy(encoder->pending + marker, frame, encoder->frame_bytes);
-  bool holds = is_still(encoder->options.path) && now_us() - encoder->moved_us < STILL_GAP_US;
-  encoder->held = holds ? marker + encoder->frame_bytes : 0;
-  encoder->length = holds ? 0 : marker + encoder->frame_bytes;
-  encoder->moved_us = holds ? encoder->moved_us : now_us();
-}
-
-static mfab_status_t flush(encoder_t *encoder) {
-  mfab_status_t status;
-  while ((status = encoder_step(encoder)) == MFAB_FULL) /* which says so if the poll failed */
-    (void)poll(&(struct pollfd){.fd = encoder->descriptor, .events = POLLOUT}, 1, NAP_MS);
-  return status;
-}
-
-mfab_status_t encoder_finish(encoder_t *encoder) {
-  encoder->length += encoder->held;
-  encoder->moved_us = now_us();
-  mfab_status_t status = flush(encoder);
-  return status < 0 ? status : end_stream(encoder);
-}
-
-/* It is unfinished only after an error, which is the one to tell. */
-void encoder_close(encoder_t *encoder) {
-  int ending = 0;
-  if (!encoder)
+static void let_go(encoder_t *encoder) {
+  if (atomic_fetch_sub(&encoder->owners, 1) > 1)
     return;
-  if (encoder->descriptor >= 0)
-    (void)close(encoder->descriptor);
-  if (encoder->pid)
-    (void)reap(encoder, &ending);
-  if (encoder->log >= 0)
-    (void)close(encoder->log);
+  muxer_close(encoder->muxer);
+  encoder->file.length = 0;           /* only after an error is any left */
+  (void)output_close(&encoder->file); /* encoder_finish has closed it, unless there was an error */
+  (void)sem_destroy(&encoder->wake);  /* nothing waits on it */
+  free((void *)encoder->format.path);
+  free(encoder->frame);
   free(encoder);
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-  (void)facts, (void)kind, (void)place;
-  return remove(path);
+static void *serve(void *context) {
+  encoder_t *encoder = context;
+  while (!encoder->abandoned) {
+    if (sem_wait(&encoder->wake) != 0) /* a signal's handler ran */
+      continue;
+    if (encoder->abandoned || encoder->task == TASK_QUIT)
+      break;
+    first_error_keep(&encoder->error,
+                     is_y4m(encoder->format.path) ? run_y4m_task(encoder) : run_muxer_task(encoder));
+    encoder->busy = false;
+  }
+  let_go(encoder);
+  return NULL;
 }
 
-static mfab_status_t encode_trial(const encoder_options_t *options, const char *file) {
-  static const uint8_t frame[TRIAL_SIDE * TRIAL_SIDE * 3 / 2];
-  encoder_options_t trial = *options;
-  encoder_t *encoder = NULL;
-  trial.width = trial.height = TRIAL_SIDE;
-  trial.timeout_s = TRIAL_SECONDS;
-  mfab_status_t status = open_as(&trial, file, &encoder);
-  for (int i = 0; i < TRIAL_FRAMES && status >= 0 && (status = flush(encoder)) >= 0; i++)
-    encoder_give(encoder, frame);
-  if (status >= 0)
-    status = encoder_finish(encoder);
-  encoder_close(encoder);
+/* The reader of a Y4M pipe must have started. The caller keeps the deadline of every write. */
+static mfab_status_t open_file(encoder_t *encoder) {
+  const video_format_t *format = &encoder->format;
+  output_t *file = &encoder->file;
+  mfab_status_t status = MFAB_OK;
+  if (is_y4m(format->path)) {
+    status = output_open_stream(file, format->path, 0);
+    output_print(file, "YUV4MPEG2 W%u H%u F%u:%u Ip A1:1 C420jpeg XCOLORRANGE=LIMITED\n", format->width,
+                 format->height, format->rate_numerator, format->rate_denominator);
+  } else if (encoder->is_still) {
+    status = output_open_document(file, format->path, encoder->timeout_s);
+  } else if (!muxer_opens_own_files(format->path)) {
+    status = output_open_stream(file, format->path, encoder->timeout_s);
+  }
+  file->timeout_s = INFINITY;
+  file->interrupt = &encoder->abandoned;
   return status;
 }
 
-mfab_status_t encoder_try(const encoder_options_t *options) {
-  char folder[4096];
-  char file[sizeof folder + 300];
-  if (is_y4m(options->path))
-    return MFAB_OK;
-  const char *temporary = getenv("TMPDIR");
-  (void)snprintf(folder, sizeof folder, "%s/mailfab.XXXXXX", temporary && *temporary ? temporary : "/tmp");
-  if (!mkdtemp(folder))
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot try ffmpeg in %s: %s; set TMPDIR", folder, strerror(errno));
-  (void)snprintf(file, sizeof file, "%s/trial%s", folder, extension_of(options->path));
-  mfab_status_t status = encode_trial(options, file);
-  (void)nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS); /* what stays is small, and temporary */
-  return status == MFAB_ERR_SYSTEM
-             ? mfab_fail(MFAB_ERR_ARGUMENT, "%s; name a .y4m, .mp4, .mkv or .png file", mfab_last_error())
-             : status;
+mfab_status_t encoder_open(const video_format_t *format, double timeout_s, encoder_t **encoder) {
+  encoder_t *made = *encoder = calloc(1, sizeof *made);
+  if (!made)
+    return out_of_host_memory();
+  (void)sem_init(&made->wake, 0, 0); /* fails only for a bad count */
+  made->owners = 1;
+  made->format = *format;
+  made->format.path = strdup(format->path);
+  made->frame = malloc(video_frame_bytes(format));
+  made->is_still = muxer_writes_stills(format->path);
+  made->timeout_s = timeout_s;
+  made->started_s = now_s();
+  mfab_status_t status = made->format.path && made->frame ? open_file(made) : out_of_host_memory();
+  if (status < 0)
+    return status;
+  int error = pthread_create(&made->thread, NULL, serve, made);
+  if (error)
+    return mfab_fail(MFAB_ERR_SYSTEM, "cannot start a thread for %s: %s", format->path, strerror(error));
+  made->has_thread = true;
+  made->owners++; /* the thread waits for its first task until then */
+  return MFAB_OK;
+}
+
+static void start_task(encoder_t *encoder, task_t task) {
+  encoder->task = task;
+  encoder->holds_frame = false;
+  encoder->started_s = now_s();
+  encoder->busy = true;
+  (void)sem_post(&encoder->wake); /* the count is at most 1 */
+}
+
+mfab_status_t encoder_poll(encoder_t *encoder) {
+  if (!encoder->busy)
+    return first_error_raise(&encoder->error);
+  if (now_s() - fmax(encoder->started_s, encoder->file.moved_s) <= encoder->timeout_s)
+    return MFAB_FULL;
+  char cause[96];
+  if (encoder->file.awaits_reader)
+    (void)snprintf(cause, sizeof cause, "its reader took nothing for %g s", encoder->timeout_s);
+  else
+    (void)snprintf(cause, sizeof cause, "its encoder gave nothing for %g s; raise --timeout",
+                   encoder->timeout_s);
+  return path_fail_to_write(MFAB_ERR_SYSTEM, encoder->format.path, cause);
+}
+
+mfab_status_t encoder_wait(encoder_t *encoder) {
+  mfab_status_t status = encoder_poll(encoder);
+  for (; status == MFAB_FULL; status = encoder_poll(encoder))
+    (void)poll(NULL, 0, NAP_MS); /* a signal only shortens it */
+  return status;
+}
+
+void encoder_give(encoder_t *encoder, const uint8_t *frame) {
+  memcpy(encoder->frame, frame, video_frame_bytes(&encoder->format));
+  encoder->holds_frame = encoder->is_still && now_s() - encoder->started_s < STILL_GAP_S;
+  if (!encoder->holds_frame)
+    start_task(encoder, TASK_WRITE);
+}
+
+static mfab_status_t run_task(encoder_t *encoder, task_t task) {
+  start_task(encoder, task);
+  return encoder_wait(encoder);
+}
+
+mfab_status_t encoder_finish(encoder_t *encoder) {
+  encoder->finished = true;
+  mfab_status_t status = encoder_wait(encoder);
+  if (status >= 0 && encoder->holds_frame)
+    status = run_task(encoder, TASK_WRITE);
+  if (status >= 0)
+    status = run_task(encoder, TASK_FINISH);
+  return status < 0 ? status : output_close(&encoder->file);
+}
+
+/* A thread cannot be killed, so one that is stuck is left to free the encoder when it wakes. */
+static void end_thread(encoder_t *encoder) {
+  if (encoder->busy) {
+    encoder->abandoned = true;
+    (void)sem_post(&encoder->wake);        /* in case it has just come free */
+    (void)pthread_detach(encoder->thread); /* fails only for a thread that is not ours */
+    return;
+  }
+  start_task(encoder, TASK_QUIT);
+  (void)pthread_join(encoder->thread, NULL); /* the same */
+}
+
+/* The file is unfinished only after an error, and that error is the one to tell. */
+void encoder_close(encoder_t *encoder) {
+  if (!encoder)
+    return;
+  first_error_t earlier = {0};
+  first_error_keep(&earlier, MFAB_ERR_STATE);
+  if (encoder->has_thread && !encoder->finished)
+    (void)encoder_finish(encoder);
+  if (encoder->has_thread)
+    end_thread(encoder);
+  let_go(encoder);
+  (void)first_error_raise(&earlier);
 }

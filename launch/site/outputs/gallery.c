@@ -47,7 +47,8 @@ mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger
                            shrinker_t *shrinker) {
   uint32_t count = site->source_count < GALLERY_MOST_SOURCES ? site->source_count : GALLERY_MOST_SOURCES;
   uint32_t side = count <= 4 ? HEAT_MOST_SIDE * PIXELS_A_CELL : count <= 16 ? 400 : count <= 64 ? 256 : 160;
-  *gallery = (gallery_t){site, messenger, shrinker, calloc(count, sizeof *gallery->panels), count, side};
+  *gallery = (gallery_t){site,  messenger, shrinker,           calloc(count, sizeof *gallery->panels),
+                         count, side,      jpeg_is_available()};
   if (!gallery->panels)
     return out_of_memory();
   for (uint32_t i = 0; i < count; i++) {
@@ -102,12 +103,15 @@ static mfab_status_t send_picture(const gallery_t *gallery, uint32_t source, int
 static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfab_frame_t *frame) {
   picture_t picture =
       picture_fit(&gallery->site->sources[source], gallery->picture_side, gallery->picture_side);
-  if (!(picture.pixels = calloc((size_t)picture.width * picture.height, sizeof *picture.pixels)))
+  picture.pixels = calloc((size_t)picture.width * picture.height, sizeof *picture.pixels);
+  if (!picture.pixels)
     return out_of_memory();
   mfab_status_t status = shrinker_take(gallery->shrinker, source, frame, &picture);
-  image_t jpeg = status < 0 ? (image_t){0} : jpeg_encode(&picture);
+  image_t jpeg = {0};
   if (status >= 0)
-    status = jpeg.data ? keep(gallery, source, jpeg.data, jpeg.bytes) : out_of_memory();
+    status = jpeg_encode(&picture, &jpeg);
+  if (status >= 0)
+    status = keep(gallery, source, jpeg.data, jpeg.bytes);
   free(jpeg.data);
   free(picture.pixels);
   return status;
@@ -119,13 +123,14 @@ mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames,
   const snapshot_t *site = gallery->site;
   double enough_us = site->live ? now_us() + MOST_LIVE_US : INFINITY;
   mfab_status_t status = MFAB_OK;
-  for (uint32_t i = (uint32_t)site->rank; status >= 0 && i < gallery->count;
+  for (uint32_t i = (uint32_t)site->rank; status >= 0 && gallery->takes_pictures && i < gallery->count;
        i += (uint32_t)site->ranks, frames++) {
     panel_t *panel = &gallery->panels[i];
     if (!frames->data || panel->frames_seen++ < panel->next_picture || now_us() > enough_us)
       continue;
     panel->next_picture = RETAKE_FACTOR * (panel->next_picture > 0 ? panel->next_picture : 1);
-    if ((status = take_picture(gallery, i, frames)) >= 0)
+    status = take_picture(gallery, i, frames);
+    if (status >= 0)
       status = send_picture(gallery, i, writer);
   }
   return status;

@@ -31,6 +31,7 @@ typedef struct gallery {
   panel_t *panels;
   uint32_t count;
   uint32_t picture_side;
+  bool takes_pictures;
 } gallery_t;
 
 /* Close it after an error too. */

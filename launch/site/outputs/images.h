@@ -1,10 +1,11 @@
-/* Encoders for the two kinds of image in the report. Each returns a file that the caller frees, or one
- * without data if memory ran out. */
+/* The two kinds of image in the report, made by libavcodec. */
 #ifndef MAILFAB_OUTPUTS_IMAGES_H
 #define MAILFAB_OUTPUTS_IMAGES_H
 
+#include "launch/output.h"
 #include "launch/site/outputs/picture.h"
 
+/* A file in memory. Its owner frees `data`. */
 typedef struct image {
   uint8_t *data;
   size_t bytes;
@@ -16,14 +17,14 @@ typedef struct palette {
   uint32_t count;
 } palette_t;
 
-image_t jpeg_encode(const picture_t *picture);
-/* For small images: it does not compress, and (width + 1) * height is below 65,536. */
-image_t png_encode(const uint8_t *indices, uint32_t width, uint32_t height, const palette_t *palette);
+/* Whether this build's FFmpeg, if it has one, has the encoder. */
+bool jpeg_is_available(void);
+bool png_is_available(void);
 
-/* Appends the low `bytes` of `value`, high byte first. The room is there. */
-static inline void image_put(image_t *image, uint32_t value, int bytes) {
-  while (bytes-- > 0)
-    image->data[image->bytes++] = (uint8_t)(value >> 8 * bytes);
-}
+mfab_status_t jpeg_encode(const picture_t *picture, image_t *image);
+mfab_status_t png_encode(const uint8_t *indices, uint32_t width, uint32_t height, const palette_t *palette,
+                         image_t *image);
+
+void image_print_base64(image_t image, output_t *to);
 
 #endif

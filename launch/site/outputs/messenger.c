@@ -1,5 +1,7 @@
 #include "launch/site/outputs/messenger.h"
 
+#include "launch/first_error.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,17 +43,21 @@ struct messenger {
 
 mfab_status_t messenger_open(mfab_fabric_t *fabric, messenger_t **messenger) {
   messenger_t *made = *messenger = calloc(1, sizeof *made);
-  if (!made || !(made->peers = calloc((size_t)mfab_fabric_ranks(fabric), sizeof *made->peers)))
-    return mfab_fail(MFAB_ERR_MEMORY, "out of host memory");
+  if (!made)
+    return out_of_host_memory();
+  made->peers = calloc((size_t)mfab_fabric_ranks(fabric), sizeof *made->peers);
+  if (!made->peers)
+    return out_of_host_memory();
   made->fabric = fabric;
   made->device = mfab_fabric_device(fabric);
   made->ranks = mfab_fabric_ranks(fabric);
   if (made->ranks == 1)
     return MFAB_OK;
   mfab_status_t status = mfab_stream_create(made->device, MFAB_STREAM_PERIPHERAL, &made->stream);
-  if (status < 0 ||
-      (status = mfab_memory_alloc(made->device, MFAB_MEMORY_PINNED, BUFFER_RECORDS * sizeof *made->buffer,
-                                  (void **)&made->buffer)) < 0)
+  if (status >= 0)
+    status = mfab_memory_alloc(made->device, MFAB_MEMORY_PINNED, BUFFER_RECORDS * sizeof *made->buffer,
+                               (void **)&made->buffer);
+  if (status < 0)
     return status;
   return mfab_pbm_subscribe(mfab_fabric_inbox(fabric), MFAB_DELIVERY_RELIABLE, &made->subscription,
                             made->stream);
@@ -83,10 +89,8 @@ static mfab_status_t make_room(bytes_t *bytes, size_t more) {
     return MFAB_OK;
   size_t capacity = bytes->length + more + RECORD_BYTES;
   unsigned char *grown = realloc(bytes->data, capacity);
-  if (!grown) {
-    mfab_fail(MFAB_ERR_MEMORY, "out of host memory");
-    return MFAB_ERR_MEMORY;
-  }
+  if (!grown)
+    return out_of_host_memory();
   *bytes = (bytes_t){grown, bytes->length, capacity};
   return MFAB_OK;
 }
@@ -96,11 +100,12 @@ static mfab_status_t push_to(messenger_t *messenger, int rank) {
   uint64_t waiting = (peer->outgoing.length - peer->sent) / RECORD_BYTES;
   uint64_t sent = waiting;
   mfab_status_t status = MFAB_OK;
-  if (!mfab_fabric_is_lost(messenger->fabric, rank) &&
-      (status = mfab_fabric_try_send_records(messenger->fabric, rank, peer->outgoing.data + peer->sent,
-                                             waiting, &sent, messenger->stream)) >= 0 &&
-      sent > 0)
-    status = mfab_stream_finish(messenger->device, messenger->stream);
+  if (!mfab_fabric_is_lost(messenger->fabric, rank)) {
+    status = mfab_fabric_try_send_records(messenger->fabric, rank, peer->outgoing.data + peer->sent, waiting,
+                                          &sent, messenger->stream);
+    if (status >= 0 && sent > 0)
+      status = mfab_stream_finish(messenger->device, messenger->stream);
+  }
   if (status < 0)
     return status;
   peer->sent += sent * RECORD_BYTES;
@@ -124,8 +129,9 @@ mfab_status_t messenger_send(messenger_t *messenger, int rank, message_kind_t ki
     return deliver(messenger, kind, self, body, bytes);
   peer_t *peer = &messenger->peers[rank];
   bytes_t *queue = &peer->outgoing;
+  queue->length -= peer->sent;
   if (peer->sent > 0)
-    memmove(queue->data, queue->data + peer->sent, queue->length -= peer->sent);
+    memmove(queue->data, queue->data + peer->sent, queue->length);
   peer->sent = 0;
   size_t records = bytes > 0 ? (bytes + TEXT_BYTES - 1) / TEXT_BYTES : 1;
   if (make_room(queue, records * RECORD_BYTES) < 0)
@@ -180,9 +186,10 @@ mfab_status_t messenger_receive(messenger_t *messenger) {
                                                  &popped, messenger->stream);
     if (status != MFAB_OK)
       return status < 0 ? status : failure;
-    for (uint64_t i = 0; i < popped; i++)
-      if ((status = read_record(messenger, &messenger->buffer[i])) < 0)
-        failure = status;
+    for (uint64_t i = 0; i < popped; i++) {
+      status = read_record(messenger, &messenger->buffer[i]);
+      failure = status < 0 ? status : failure;
+    }
   }
   return failure;
 }

@@ -1,17 +1,15 @@
 #include "launch/site/outputs/metrics.h"
 #include "launch/gpu.h"
-#include "launch/now.h"
 #include "launch/output.h"
-#include "launch/site/outputs/paths.h"
+#include "launch/replace.h"
+#include "launch/site/outputs/text.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <time.h>
 
 typedef struct sheet {
   const totals_t *totals;
@@ -44,11 +42,11 @@ __attribute__((format(printf, 3, 4))) static void sample(sheet_t *sheet, double 
 
 static void text_label(sheet_t *sheet, const char *name, const char *text) {
   output_print(&sheet->to, ",%s=\"", name);
-  output_print_text(&sheet->to, text, SYNTAX_LABEL);
+  text_print_label(&sheet->to, text);
   output_print(&sheet->to, "\"");
 }
 
-static void write_job(sheet_t *sheet) {
+static void write_run(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
   const snapshot_t *site = totals->site;
   const mfab_telemetry_t *agreed = &totals->agreed;
@@ -158,6 +156,8 @@ static void write_sources(sheet_t *sheet) {
   static const char *const families[][2] = {
       {"source_frames_total", "Frames that the source gave."},
       {"source_dropped_frames_total", "Those that were dropped."},
+      {"source_lost_frames_total", "Frames that were missing from its stream."},
+      {"source_damaged_frames_total", "Frames that were decoded with errors."},
       {"source_outages_total", "Times that it stalled, froze or went down."},
       {"source_retries_total", "Times that it was opened again."},
       {"source_chosen_total", "Its tiles that were chosen."},
@@ -171,14 +171,21 @@ static void write_sources(sheet_t *sheet) {
     text_label(sheet, "name", totals->site->names[id]);
     output_print(&sheet->to, "} 1\n");
   }
+  family(sheet, "source_decoder_info", "Where the source is decoded, and why that is the CPU.");
+  for (uint32_t id = 0; id < count; id++) {
+    output_print(&sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
+    text_label(sheet, "decoder", decoder_name(totals->sources[id].decoder));
+    text_label(sheet, "reason", totals->sources[id].decoder_reason);
+    output_print(&sheet->to, "} 1\n");
+  }
   for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
     family(sheet, families[which][0], families[which][1]);
     for (uint32_t id = 0; id < count; id++) {
       const source_facts_t *facts = &totals->sources[id];
       const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
-      double values[] = {(double)facts->frames,  (double)facts->dropped, (double)facts->outages,
-                         (double)facts->retries, (double)agreed->chosen, agreed->share,
-                         agreed->trust};
+      double values[] = {(double)facts->frames,         (double)facts->dropped, (double)facts->lost_frames,
+                         (double)facts->damaged_frames, (double)facts->outages, (double)facts->retries,
+                         (double)agreed->chosen,        agreed->share,          agreed->trust};
       sample(sheet, values[which], "source=\"%u\"", id);
     }
   }
@@ -190,39 +197,17 @@ static void write_sources(sheet_t *sheet) {
     }
 }
 
-static mfab_status_t write_draft(const totals_t *totals, const char *draft, const char *target,
-                                 const char *path) {
+mfab_status_t metrics_write(const totals_t *totals, const char *path) {
   sheet_t sheet = {.totals = totals};
-  struct stat old;
-  if (output_open(&sheet.to, draft, 0) < 0)
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-  sheet.to.path = path;
-  if (stat(target, &old) == 0)
-    (void)fchmod(sheet.to.descriptor, old.st_mode & ACCESSPERMS); /* some filesystems have no modes */
-  write_job(&sheet);
+  output_stand_by(&sheet.to, path);
+  write_run(&sheet);
   if (totals->final && totals->site->has_truth)
     write_recall(&sheet);
   write_mailboxes(&sheet);
   write_ranks(&sheet);
   write_sources(&sheet);
-  return output_close(&sheet.to);
-}
-
-/* The draft's name is one that a collector of *.prom passes over. */
-mfab_status_t metrics_write(const totals_t *totals, const char *path) {
-  char *target = path_resolve(path);
-  char *draft = NULL;
-  if (!target || asprintf(&draft, "%.*s/.mailfab.%d.%.0f", (int)(strrchr(target, '/') - target), target,
-                          getpid(), now_us()) < 0) {
-    free(target);
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-  }
-  mfab_status_t status = write_draft(totals, draft, target, path);
-  if (status >= 0 && rename(draft, target) != 0)
-    status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-  if (status < 0)
-    (void)unlink(draft); /* it may never have been made */
-  free(draft);
-  free(target);
+  mfab_status_t status = sheet.to.out_of_memory ? mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", path)
+                                                : replace_file(path, sheet.to.text, sheet.to.length);
+  free(sheet.to.text);
   return status;
 }

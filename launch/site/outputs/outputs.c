@@ -1,6 +1,7 @@
 /* Sets the outputs up, and keeps them going while the site runs. */
 #include "launch/first_error.h"
 #include "launch/now.h"
+#include "launch/path.h"
 #include "launch/site/outputs/metrics.h"
 #include "launch/site/outputs/outputs_state.h"
 
@@ -34,6 +35,15 @@ static mfab_status_t read_last_message(void *context, int from, const void *body
   return MFAB_OK;
 }
 
+static mfab_status_t check_files(outputs_t *outputs) {
+  const outputs_options_t *options = &outputs->options;
+  if (options->paths.summary && !MAILFAB_HAS_JANSSON)
+    return mfab_fail(
+        MFAB_ERR_UNAVAILABLE,
+        "--summary needs Jansson, which this build lacks; install libjansson-dev and build again");
+  return paths_claim(&options->paths, options->inputs, &outputs->claims);
+}
+
 /* Touches no file. */
 static mfab_status_t prepare(outputs_t *outputs) {
   const outputs_options_t *options = &outputs->options;
@@ -51,6 +61,8 @@ static mfab_status_t prepare(outputs_t *outputs) {
     history_start(outputs->history, site->ranks);
   }
   mfab_status_t status = totals_open(&outputs->totals, site, options->fabric, options->messenger);
+  if (status >= 0 && site->rank == 0)
+    status = check_files(outputs);
   if (status >= 0 && (requested.report || requested.overlay))
     status = shrinker_open(site, mfab_fabric_device(options->fabric), options->vision, &outputs->shrinker);
   if (status >= 0 && requested.report)
@@ -69,20 +81,39 @@ static mfab_status_t write_metrics(outputs_t *outputs) {
   return status < 0 ? status : metrics_write(totals, outputs->options.paths.metrics);
 }
 
-/* The overlay goes first, since a pipe without a reader shows only when it is opened. */
+mfab_status_t outputs_open_documents(outputs_t *outputs) {
+  const output_paths_t *paths = &outputs->options.paths;
+  double timeout_s = snapshot_output_timeout_s(outputs->site);
+  mfab_status_t status = output_open_document(&outputs->summary, paths->summary, timeout_s);
+  if (status >= 0 && outputs->history)
+    status = output_open_document(&outputs->report, paths->report, timeout_s);
+  outputs->summary.interrupt = outputs->report.interrupt = outputs->site->stop_requested;
+  return status;
+}
+
+/* A pipe without a reader shows only when it is opened, so the outputs that are pipes go first. */
 static mfab_status_t open_files(outputs_t *outputs) {
   const output_paths_t *paths = &outputs->options.paths;
   const snapshot_t *site = outputs->site;
   if (site->rank != 0)
     return decisions_open(&outputs->decisions, site, paths->decisions);
-  mfab_status_t status = outputs->overlay ? overlay_start(outputs->overlay) : MFAB_OK;
+  bool decisions_first = paths->decisions && !path_is_ordinary(paths->decisions);
+  mfab_status_t status = outputs_open_documents(outputs);
+  if (status >= 0 && decisions_first)
+    status = decisions_open(&outputs->decisions, site, paths->decisions);
+  if (status >= 0 && outputs->overlay)
+    status = overlay_start(outputs->overlay);
   if (status >= 0 && paths->metrics)
     status = write_metrics(outputs);
-  if (status >= 0)
+  if (status >= 0 && !decisions_first)
     status = decisions_open(&outputs->decisions, site, paths->decisions);
-  if (status >= 0)
-    status = output_open(&outputs->summary, paths->summary, snapshot_output_timeout_s(site));
-  return status < 0 ? status : output_open(&outputs->report, paths->report, snapshot_output_timeout_s(site));
+  if (status < 0)
+    return status;
+  paths_claim_new_files(&outputs->claims);
+  if (paths->report && !jpeg_is_available())
+    outputs_show(outputs, TEXT_NOTICE,
+                 "the report will have no pictures, since this build lacks FFmpeg's JPEG encoder");
+  return MFAB_OK;
 }
 
 mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs) {
@@ -108,6 +139,7 @@ void outputs_close(outputs_t *outputs) {
   gallery_close(&outputs->gallery);
   shrinker_close(outputs->shrinker);
   totals_close(&outputs->totals);
+  paths_release(&outputs->claims);
   free(outputs->history);
   free(outputs->drained);
   free(outputs);
@@ -205,11 +237,13 @@ static mfab_status_t take_turn(outputs_t *outputs, first_error_t *error) {
   return status;
 }
 
-/* Holding rank 0 back holds the rounds back, and so bounds the messages that wait on every rank. */
+/* Holding rank 0 back holds the rounds back, and so bounds the messages that wait on every rank. A run that
+ * was told to stop has only a few rounds left, and its summary must not wait for the encoder. */
 static mfab_status_t limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error) {
   overlay_t *overlay = outputs->overlay;
   mfab_status_t status = MFAB_OK;
-  while (status >= 0 && overlay && outputs->site->rank == 0 && overlay_backlog(overlay) > most)
+  while (status >= 0 && overlay && outputs->site->rank == 0 && overlay_backlog(overlay) > most &&
+         !*outputs->site->stop_requested)
     status = take_turn(outputs, error);
   return status;
 }
@@ -240,6 +274,9 @@ mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *dec
 }
 
 mfab_status_t outputs_on_take_over(outputs_t *outputs) {
+  /* The claims ended with the rank that died. The files were good at the start, so this rank writes them even
+   * if it cannot claim them. */
+  (void)paths_claim(&outputs->options.paths, (inputs_t){0}, &outputs->claims);
   return output_take_over(&outputs->decisions.file);
 }
 

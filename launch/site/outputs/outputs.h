@@ -3,6 +3,7 @@
 #ifndef MAILFAB_OUTPUTS_OUTPUTS_H
 #define MAILFAB_OUTPUTS_OUTPUTS_H
 
+#include "launch/first_error.h"
 #include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/paths.h"
 #include "launch/site/outputs/snapshot.h"
@@ -12,12 +13,13 @@
 
 typedef struct outputs outputs_t;
 
-typedef enum outputs_text { TEXT_WARNING, TEXT_PROGRESS, TEXT_SUMMARY } outputs_text_t;
+typedef enum outputs_text { TEXT_NOTICE, TEXT_WARNING, TEXT_PROGRESS, TEXT_SUMMARY } outputs_text_t;
 
-/* All that it points at outlives the outputs. */
+/* All that it points at outlives the outputs, but for the inputs. */
 typedef struct outputs_options {
   const snapshot_t *site;
   output_paths_t paths;
+  inputs_t inputs; /* which no output may replace */
   /* For the pictures and totals that the outputs pass between ranks. */
   mfab_fabric_t *fabric;
   mfab_vision_t *vision;
@@ -26,8 +28,8 @@ typedef struct outputs_options {
   void *context;
 } outputs_options_t;
 
-/* Collective, and the last step of set-up, once paths_check has passed. Close them after an error too; that
- * takes NULL. */
+/* Collective, and the last step of set-up. No file is touched until all are known to be good. Close them
+ * after an error too; that takes NULL. */
 mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs);
 void outputs_close(outputs_t *outputs);
 
@@ -52,8 +54,8 @@ mfab_status_t outputs_on_last_round(outputs_t *outputs);
 mfab_status_t outputs_on_settled(outputs_t *outputs);
 /* Collective. Brings every rank's totals together. */
 mfab_status_t outputs_gather(outputs_t *outputs);
-/* On the writer, once: completes every output. `failure` is why the run failed, or NULL. A tile that failed
- * --verify is an error too. */
-mfab_status_t outputs_conclude(outputs_t *outputs, const char *failure);
+/* On the writer, once: completes every output, and names `error` in the report. Returns the first error, from
+ * that one on. A tile that failed --verify is an error too. */
+mfab_status_t outputs_conclude(outputs_t *outputs, first_error_t error);
 
 #endif

@@ -34,6 +34,7 @@ struct outputs {
   uint32_t healths; /* as progress_describe takes them */
   bool *drained;    /* for each rank: its last message has come */
 
+  claims_t claims;
   progress_t progress;
   totals_t totals;
   decisions_t decisions;
@@ -44,6 +45,9 @@ struct outputs {
   output_t summary;
   output_t report;
 };
+
+/* Opens the summary and the report, which leaves earlier ones as they are. */
+mfab_status_t outputs_open_documents(outputs_t *outputs);
 
 static inline void outputs_show(const outputs_t *outputs, outputs_text_t kind, const char *text) {
   outputs->options.show(outputs->options.context, kind, text);

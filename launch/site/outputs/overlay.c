@@ -1,4 +1,5 @@
 #include "launch/site/outputs/overlay.h"
+#include "launch/first_error.h"
 #include "launch/now.h"
 #include "launch/site/outputs/encoder.h"
 #include "launch/site/outputs/mosaic.h"
@@ -29,7 +30,7 @@ struct overlay {
   messenger_t *messenger;
   shrinker_t *shrinker;
   mosaic_t mosaic;
-  encoder_options_t format;
+  video_format_t format;
   double rate;
 
   pixel_t *cells; /* of this rank's sources, as are the next two */
@@ -83,10 +84,14 @@ static mfab_status_t read_message(void *context, int from, const void *body, siz
   home_t *home = &overlay->homes[from];
   strip_t *strip = malloc(sizeof *strip + bytes);
   if (!strip)
-    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
+    return out_of_host_memory();
   strip->next = NULL;
   memcpy(strip->message, message, bytes);
-  *(home->waiting++ > 0 ? &home->newest->next : &home->oldest) = strip;
+  if (home->waiting > 0)
+    home->newest->next = strip;
+  else
+    home->oldest = strip;
+  home->waiting++;
   home->newest = strip;
   return MFAB_OK;
 }
@@ -101,7 +106,7 @@ static void drop_oldest(home_t *home) {
 /* That of the fastest source. */
 static void choose_rate(overlay_t *overlay) {
   const snapshot_t *site = overlay->site;
-  encoder_options_t *format = &overlay->format;
+  video_format_t *format = &overlay->format;
   for (const source_facts_t *facts = site->sources; facts < site->sources + site->source_count; facts++) {
     if (facts->rate_denominator > 0 && facts->rate_numerator > overlay->rate * facts->rate_denominator) {
       overlay->rate = (double)facts->rate_numerator / facts->rate_denominator;
@@ -119,26 +124,27 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t
                            shrinker_t *shrinker, overlay_t **overlay) {
   overlay_t *made = *overlay = calloc(1, sizeof *made);
   if (!made)
-    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
+    return out_of_host_memory();
   mosaic_t mosaic = mosaic_plan(site);
   size_t own = snapshot_sources_of(site, site->rank);
-  /* Rank 0 gives up on the encoder before the others give up on rank 0. */
   *made = (overlay_t){site,
                       messenger,
                       shrinker,
                       mosaic,
-                      {path, mosaic.width, mosaic.height, .timeout_s = site->device_info.timeout_s / 2},
+                      {path, mosaic.width, mosaic.height, .rate_denominator = 1},
                       .cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *made->cells),
                       .drawn_us = calloc(own + 1, sizeof *made->drawn_us),
                       .message = malloc(own * (1 + mosaic.cell_bytes) + 1)};
   choose_rate(made);
-  if (!made->cells || !made->drawn_us || !made->message ||
-      (site->rank == 0 && (!(made->homes = calloc((size_t)site->ranks, sizeof *made->homes)) ||
-                           !(made->whole = malloc(mosaic.bytes)) ||
-                           !(made->lit = calloc(site->source_count, sizeof *made->lit)))))
-    return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the overlay");
+  if (!made->cells || !made->drawn_us || !made->message)
+    return out_of_host_memory();
   if (site->rank != 0)
     return MFAB_OK;
+  made->homes = calloc((size_t)site->ranks, sizeof *made->homes);
+  made->whole = malloc(mosaic.bytes);
+  made->lit = calloc(site->source_count, sizeof *made->lit);
+  if (!made->homes || !made->whole || !made->lit)
+    return out_of_host_memory();
   mosaic_clear(&mosaic, made->whole);
   messenger_listen(messenger, MESSAGE_OVERLAY, read_message, made);
   return encoder_try(&made->format);
@@ -155,7 +161,8 @@ static mfab_status_t check(overlay_t *overlay, mfab_status_t status) {
 
 mfab_status_t overlay_start(overlay_t *overlay) {
   overlay->complete_us = now_us();
-  return check(overlay, encoder_open(&overlay->format, &overlay->encoder));
+  return check(overlay,
+               encoder_open(&overlay->format, snapshot_output_timeout_s(overlay->site), &overlay->encoder));
 }
 
 void overlay_close(overlay_t *overlay) {
@@ -262,6 +269,11 @@ static mfab_status_t join_round(overlay_t *overlay) {
   return MFAB_OK;
 }
 
+static void encode_whole(overlay_t *overlay) {
+  encoder_give(overlay->encoder, overlay->whole);
+  overlay->fresh = false;
+}
+
 /* An encoder that lags misses frames. */
 static bool is_due(overlay_t *overlay, double seconds) {
   const snapshot_t *site = overlay->site;
@@ -275,17 +287,27 @@ static bool is_due(overlay_t *overlay, double seconds) {
   return true;
 }
 
-mfab_status_t overlay_step(overlay_t *overlay, double seconds) {
-  bool live = overlay->site->live;
+/* Gives the encoder, which is free, the oldest round that has a new picture. MFAB_EMPTY if none has come. */
+static mfab_status_t encode_round(overlay_t *overlay) {
   mfab_status_t status = MFAB_OK;
-  while (overlay->encoder && (status = encoder_step(overlay->encoder)) == MFAB_OK &&
-         (live ? is_due(overlay, seconds) : (status = join_round(overlay)) == MFAB_OK)) {
-    if (live || overlay->fresh)
-      encoder_give(overlay->encoder, overlay->whole);
-    overlay->fresh = false;
-  }
+  while (status == MFAB_OK && !overlay->fresh)
+    status = join_round(overlay);
+  if (status != MFAB_OK)
+    return status;
+  encode_whole(overlay);
+  return MFAB_OK;
+}
+
+mfab_status_t overlay_step(overlay_t *overlay, double seconds) {
+  if (!overlay->encoder)
+    return MFAB_OK;
+  mfab_status_t status = encoder_poll(overlay->encoder);
   if (status == MFAB_FULL)
     overlay->complete_us = now_us();
+  else if (status == MFAB_OK && !overlay->site->live)
+    status = encode_round(overlay);
+  else if (status == MFAB_OK && is_due(overlay, seconds))
+    encode_whole(overlay);
   return check(overlay, status < 0 ? status : MFAB_OK);
 }
 
@@ -296,9 +318,13 @@ uint32_t overlay_backlog(const overlay_t *overlay) {
 mfab_status_t overlay_finish(overlay_t *overlay) {
   if (!overlay->encoder)
     return MFAB_OK;
-  mfab_status_t status = encoder_step(overlay->encoder);
-  if (status == MFAB_OK && overlay->fresh)
-    encoder_give(overlay->encoder, overlay->whole);
+  mfab_status_t status = MFAB_OK;
+  while (status == MFAB_OK) {
+    status = encoder_wait(overlay->encoder);
+    overlay->complete_us = now_us(); /* no more will come, so no home is waited for */
+    if (status == MFAB_OK)
+      status = encode_round(overlay);
+  }
   if (status >= 0)
     status = encoder_finish(overlay->encoder);
   encoder_close(overlay->encoder);

@@ -23,6 +23,7 @@ mfab_status_t overlay_start(overlay_t *overlay);
 mfab_status_t overlay_step(overlay_t *overlay, double seconds);
 /* Rounds that rank 0 has drawn, and that are not yet encoded. */
 uint32_t overlay_backlog(const overlay_t *overlay);
+/* Encodes the rounds that are left, and completes the file. */
 mfab_status_t overlay_finish(overlay_t *overlay);
 
 #endif

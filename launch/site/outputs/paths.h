@@ -1,8 +1,8 @@
-/* The files that a run will write are checked together, before any is touched. */
+/* The files that a run will write are checked together, and claimed, before any is touched. */
 #ifndef MAILFAB_OUTPUTS_PATHS_H
 #define MAILFAB_OUTPUTS_PATHS_H
 
-#include <mailfab/status.h>
+#include "launch/destination.h"
 
 /* NULL for an output that is not wanted. */
 typedef struct output_paths {
@@ -13,11 +13,23 @@ typedef struct output_paths {
   const char *overlay;
 } output_paths_t;
 
-/* Refuses an output that cannot be written, or that names an input or another output. */
-mfab_status_t paths_check(const output_paths_t *paths, const char *const *inputs, size_t input_count);
+/* The names of all that the run reads, as they were given. Any may be NULL. */
+typedef struct inputs {
+  const char *const *names;
+  size_t count;
+} inputs_t;
 
-/* The absolute name of the file that writing to `path` would reach, through any links, whether or not it
- * exists yet. Free it. NULL, with errno, if its folder does not exist. */
-char *path_resolve(const char *path);
+enum { OUTPUT_KINDS = sizeof(output_paths_t) / sizeof(const char *) };
+
+typedef struct claims {
+  destination_t each[OUTPUT_KINDS];
+} claims_t;
+
+/* Refuses an output that would replace an input or another output, and all that destination_claim does.
+ * Release the claims after an error too. */
+mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t *claims);
+/* Call once the outputs are open. */
+void paths_claim_new_files(claims_t *claims);
+void paths_release(claims_t *claims);
 
 #endif

@@ -44,10 +44,9 @@ mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, mfab_
     widest = site->sources[i].width > widest ? site->sources[i].width : widest;
   size_t bytes = widest * 3 * BATCH_ROWS;
   mfab_status_t status = mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &made->stream);
-  if (status < 0 ||
-      (status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, bytes, (void **)&made->device_rows)) < 0)
-    return status;
-  return mfab_memory_alloc(device, MFAB_MEMORY_PINNED, bytes, (void **)&made->rows);
+  if (status >= 0)
+    status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, bytes, (void **)&made->device_rows);
+  return status < 0 ? status : mfab_memory_alloc(device, MFAB_MEMORY_PINNED, bytes, (void **)&made->rows);
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
@@ -103,10 +102,12 @@ mfab_status_t shrinker_take(shrinker_t *shrinker, uint32_t source, const mfab_fr
                                        .rgb = shrinker->device_rows + i * row_bytes};
     }
     mfab_status_t status = mfab_vision_cut(shrinker->vision, shrinker->cuts, rows * taps, shrinker->stream);
-    if (status < 0 ||
-        (status = mfab_memory_copy(shrinker->device, shrinker->rows, shrinker->device_rows,
-                                   row_bytes * rows * taps, shrinker->stream)) < 0 ||
-        (status = mfab_stream_finish(shrinker->device, shrinker->stream)) < 0)
+    if (status >= 0)
+      status = mfab_memory_copy(shrinker->device, shrinker->rows, shrinker->device_rows,
+                                row_bytes * rows * taps, shrinker->stream);
+    if (status >= 0)
+      status = mfab_stream_finish(shrinker->device, shrinker->stream);
+    if (status < 0)
       return status;
     for (uint32_t row = 0; row < rows; row++)
       blend_rows(shrinker, shrinker->rows + row_bytes * row * taps, taps, size->width,

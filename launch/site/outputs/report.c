@@ -1,5 +1,6 @@
 /* The page's frame, and its headline figures. */
 #include "launch/site/outputs/report.h"
+#include "launch/site/outputs/text.h"
 #include "launch/site/outputs/words.h"
 
 #include <string.h>
@@ -17,17 +18,17 @@ static void write_title(const totals_t *totals, output_t *to) {
   if (!localtime_r(&now, &parts) || !strftime(date, sizeof date, "%Y-%m-%d %H:%M %Z", &parts))
     *date = '\0';
   output_print(to, "<header><p class=\"eyebrow\">mailfab run &middot; ");
-  output_print_text(to, date, SYNTAX_HTML);
+  text_print_html(to, date);
   output_print(to,
                "</p>\n<h1>%s source%s on <span data-figure=\"ranks\">%d</span> rank%s, in "
                "<span data-figure=\"seconds\">%s</span></h1>\n<p>",
                count_words(site->source_count).text, plural(site->source_count), site->ranks,
                plural((uint64_t)site->ranks), duration_words(totals->seconds).text);
-  output_print_text(to, site->device_info.name, SYNTAX_HTML);
+  text_print_html(to, site->device_info.name);
   output_print(to, " &middot; %s &middot; up to %s %s of %u&times;%u a round &middot; analyser <bdi>",
                site->live ? "live" : "lossless", count_words(site->focus).text,
                site->crops ? "crops" : "tiles", site->tile_width, site->tile_height);
-  output_print_text(to, site->analyser, SYNTAX_HTML);
+  text_print_html(to, site->analyser);
   output_print(to, "</bdi>%s</p></header>\n", strcmp(site->analyser, "truth") == 0 ? " (simulated)" : "");
 }
 
@@ -41,7 +42,7 @@ static void write_alerts(const totals_t *totals, const char *failure, output_t *
     troubled += totals->sources[id].outages > 0;
   if (failure) {
     output_print(to, "<p class=\"alert\">The run failed: <bdi>");
-    output_print_text(to, failure, SYNTAX_HTML);
+    text_print_html(to, failure);
     output_print(to, "</bdi></p>\n");
   }
   if (site->interrupted)
@@ -51,6 +52,12 @@ static void write_alerts(const totals_t *totals, const char *failure, output_t *
   if (troubled > 0)
     output_print(to, "<p class=\"alert mild\">%u source%s stalled, froze or went down.</p>\n", troubled,
                  plural(troubled));
+  if (totals->sum.lost_frames + totals->sum.damaged_frames > 0)
+    output_print(to,
+                 "<p class=\"alert mild\">Frames lost from their streams: <span "
+                 "data-figure=\"lost_frames\">%s</span>. "
+                 "Frames damaged: <span data-figure=\"damaged_frames\">%s</span>.</p>\n",
+                 count_words(totals->sum.lost_frames).text, count_words(totals->sum.damaged_frames).text);
   if (totals->sum.work.wrong > 0)
     output_print(
         to, "<p class=\"alert\">%s tiles reached their worker with other bytes than they left with.</p>\n",

@@ -8,7 +8,7 @@
 #include "launch/site/outputs/history.h"
 #include "launch/site/outputs/totals.h"
 
-/* `failure` is why the run failed, or NULL. An error shows when `to` is flushed. */
+/* `failure` is why the run failed, or NULL. An error shows when `to` is published. */
 void report_write(const totals_t *totals, const gallery_t *gallery, const history_t *history,
                   const char *failure, output_t *to);
 

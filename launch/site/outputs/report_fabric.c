@@ -1,6 +1,7 @@
 /* The report's sections on ranks, links, mailboxes and drops. */
 #include "launch/site/outputs/chart.h"
 #include "launch/site/outputs/report.h"
+#include "launch/site/outputs/text.h"
 #include "launch/site/outputs/words.h"
 
 #include <math.h>
@@ -74,12 +75,12 @@ static void write_rank_row(const totals_t *totals, int rank, output_t *to) {
   chart_write_swatch(rank_colour(rank / band_size(totals->site->ranks, HISTORY_BANDS)), to);
   output_print(to, "%d%s</th><td class=\"text\">", rank,
                totals->site->lost[rank] ? " <span class=\"state lost\">died</span>" : "");
-  output_print_text(to, info.device, SYNTAX_HTML);
+  text_print_html(to, info.device);
   output_print(to, " on ");
-  output_print_text(to, info.host, SYNTAX_HTML);
+  text_print_html(to, info.host);
   if (*told->attention_mode) {
     output_print(to, ", attention <bdi data-figure=\"per_rank.%d.attention.mode\">", rank);
-    output_print_text(to, told->attention_mode, SYNTAX_HTML);
+    text_print_html(to, told->attention_mode);
     output_print(to, "</bdi> on %u&times;%u", told->attention_tile_width, told->attention_tile_height);
   }
   output_print(

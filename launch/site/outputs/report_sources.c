@@ -1,9 +1,11 @@
 /* The report's heat maps. */
 #include "launch/site/outputs/report.h"
+#include "launch/site/outputs/text.h"
 #include "launch/site/outputs/words.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { LEVELS = 33, LEGEND_STOPS = 8 };
 
@@ -34,25 +36,37 @@ static void fill_ramp(ramp_t *ramp) {
   }
 }
 
-static void write_base64(image_t image, output_t *to) {
-  static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  for (size_t at = 0; image.data && at < image.bytes; at += 3) {
-    size_t left = image.bytes - at;
-    uint32_t bits = (uint32_t)image.data[at] << 16 | (left > 1 ? (uint32_t)image.data[at + 1] << 8 : 0) |
-                    (left > 2 ? image.data[at + 2] : 0);
-    output_print(to, "%c%c%c%c", digits[bits >> 18], digits[bits >> 12 & 63],
-                 left > 1 ? digits[bits >> 6 & 63] : '=', left > 2 ? digits[bits & 63] : '=');
-  }
-}
-
 static void write_image(const char *name, const char *type, image_t image, uint32_t width, uint32_t height,
                         output_t *to) {
   output_print(to,
                "<image class=\"%s\" width=\"%u\" height=\"%u\" preserveAspectRatio=\"none\" "
                "href=\"data:image/%s;base64,",
                name, width, height, type);
-  write_base64(image, to);
+  image_print_base64(image, to);
   output_print(to, "\"/>\n");
+}
+
+/* For a build that cannot make a PNG: a path for each level, of the runs of cells that have it. */
+static void write_heat_as_paths(const heat_t *heat, const ramp_t *ramp, const uint8_t *levels, output_t *to) {
+  output_print(to, "<g class=\"heat\" transform=\"scale(%u)\" shape-rendering=\"crispEdges\">", heat->cell);
+  uint32_t cells = heat->columns * heat->rows;
+  for (int level = 1; level < LEVELS; level++) {
+    if (!memchr(levels, level, cells))
+      continue;
+    pixel_t colour = ramp->colours[level];
+    output_print(to, "<path data-level=\"%d\" fill=\"#%02x%02x%02x%02x\" d=\"", level, colour.red,
+                 colour.green, colour.blue, ramp->opacities[level]);
+    for (uint32_t at = 0, run = 1; at < cells; at += run) {
+      uint32_t x = at % heat->columns;
+      run = 1;
+      while (x + run < heat->columns && levels[at + run] == levels[at])
+        run++;
+      if (levels[at] == level)
+        output_print(to, "M%u %uh%uv1H%uz", x, at / heat->columns, run, x);
+    }
+    output_print(to, "\"/>");
+  }
+  output_print(to, "</g>\n");
 }
 
 /* The levels go by the square root, so that a place that was chosen now and then still shows. */
@@ -60,11 +74,32 @@ static void write_heat(const heat_t *heat, const ramp_t *ramp, map_t *map, outpu
   for (uint32_t i = 0; i < heat->columns * heat->rows; i++)
     map->levels[i] =
         map->shares[i] > 0 ? (uint8_t)fmaxf(1, roundf(sqrtf(map->shares[i] / ramp->peak) * (LEVELS - 1))) : 0;
-  image_t png = png_encode(map->levels, heat->columns, heat->rows,
-                           &(palette_t){ramp->colours, ramp->opacities, LEVELS});
-  to->out_of_memory |= !png.data;
-  write_image("heat", "png", png, heat->columns * heat->cell, heat->rows * heat->cell, to);
+  palette_t palette = {ramp->colours, ramp->opacities, LEVELS};
+  image_t png = {0};
+  if (png_is_available() && png_encode(map->levels, heat->columns, heat->rows, &palette, &png) >= 0)
+    write_image("heat", "png", png, heat->columns * heat->cell, heat->rows * heat->cell, to);
+  else
+    write_heat_as_paths(heat, ramp, map->levels, to);
   free(png.data);
+}
+
+static void write_trouble(uint32_t id, const char *key, uint64_t count, const char *what, output_t *to) {
+  if (count > 0)
+    output_print(to, " <em><span data-figure=\"sources.%u.%s\">%s</span> %s</em>", id, key,
+                 count_words(count).text, what);
+}
+
+static void write_decoder(const source_facts_t *facts, uint32_t id, output_t *to) {
+  if (facts->decoder == NOT_DECODED)
+    return;
+  output_print(to, "<p><span>decoder <span data-figure=\"sources.%u.decoder\">%s</span>", id,
+               decoder_name(facts->decoder));
+  if (*facts->decoder_reason) {
+    output_print(to, ": <bdi data-figure=\"sources.%u.decoder_reason\">", id);
+    text_print_html(to, facts->decoder_reason);
+    output_print(to, "</bdi>");
+  }
+  output_print(to, "</span></p>");
 }
 
 static void write_caption(const totals_t *totals, uint32_t id, output_t *to) {
@@ -73,26 +108,26 @@ static void write_caption(const totals_t *totals, uint32_t id, output_t *to) {
   const char *health = totals_health(totals, id);
   output_print(to, "<figcaption><h3><span class=\"number\">%u</span><bdi data-figure=\"sources.%u.name\">",
                id, id);
-  output_print_text(to, totals->site->names[id], SYNTAX_HTML);
+  text_print_html(to, totals->site->names[id]);
   output_print(
       to,
       "</bdi></h3>\n<p><span class=\"state %s\" data-figure=\"sources.%u.health\">%s</span> "
       "<span>%u&times;%u</span> <span><span data-figure=\"sources.%u.frames\">%s</span> frame%s</span>",
       health, id, health, facts->width, facts->height, id, count_words(facts->frames).text,
       plural(facts->frames));
-  if (facts->dropped > 0)
-    output_print(to, " <em><span data-figure=\"sources.%u.dropped\">%s</span> dropped</em>", id,
-                 count_words(facts->dropped).text);
-  if (facts->outages > 0)
-    output_print(to, " <em><span data-figure=\"sources.%u.outages\">%s</span> outage%s</em>", id,
-                 count_words(facts->outages).text, plural(facts->outages));
+  write_trouble(id, "dropped", facts->dropped, "dropped", to);
+  write_trouble(id, "lost_frames", facts->lost_frames, "lost", to);
+  write_trouble(id, "damaged_frames", facts->damaged_frames, "damaged", to);
+  write_trouble(id, "outages", facts->outages, facts->outages == 1 ? "outage" : "outages", to);
   output_print(to,
                "</p>\n<div class=\"meter\"><i style=\"width:%.1f%%\"></i></div>\n"
                "<p><span><b data-figure=\"sources.%u.share\">%s</b> of the focus</span> "
                "<span><span data-figure=\"sources.%u.chosen\">%s</span> tile%s</span> "
-               "<span>trust <span data-figure=\"sources.%u.trust\">%.2f</span></span></p></figcaption>",
+               "<span>trust <span data-figure=\"sources.%u.trust\">%.2f</span></span></p>",
                agreed->share * 100, id, share_words(agreed->share).text, id, count_words(agreed->chosen).text,
                plural(agreed->chosen), id, agreed->trust);
+  write_decoder(facts, id, to);
+  output_print(to, "</figcaption>");
 }
 
 static void write_legend(const ramp_t *ramp, output_t *to) {
@@ -139,7 +174,7 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
                  "<figure class=\"card source\"><div class=\"view\"><svg viewBox=\"0 0 %u %u\" role=\"img\" "
                  "aria-label=\"The focus on source %u\"><svg width=\"%u\" height=\"%u\">\n",
                  facts->width, facts->height, id, facts->width, facts->height);
-    if (gallery_picture(gallery, id).data)
+    if (gallery_picture(gallery, id).data && jpeg_is_available())
       write_image("picture", "jpeg", gallery_picture(gallery, id), facts->width, facts->height, to);
     gallery_shares(gallery, id, facts, map->shares);
     write_heat(&gallery->panels[id].heat, &ramp, map, to);

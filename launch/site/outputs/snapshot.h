@@ -7,6 +7,8 @@
 #include <mailfab/analyser.h>
 #include <mailfab/mailfab.h>
 
+#include <stdatomic.h>
+
 typedef struct work_totals {
   uint64_t wrong; /* tiles that failed --verify */
   uint64_t edges;
@@ -45,6 +47,7 @@ typedef struct snapshot {
   uint64_t rounds_played;
   work_totals_t work; /* this rank's */
   bool interrupted;
+  const atomic_bool *stop_requested; /* on this rank; a signal may set it within an event */
 
   /* These are set at the end. */
   double seconds;

@@ -7,6 +7,7 @@
 
 /* A few lines, without a last newline. Free them. NULL without memory. */
 char *summary_describe(const totals_t *totals);
+/* Only a build with Jansson has this. An error shows when `to` is published. */
 void summary_write_json(const totals_t *totals, output_t *to);
 
 #endif

@@ -1,138 +1,220 @@
+/* Jansson's calls pass a failed allocation up as NULL, so only the whole is checked. */
 #include "launch/gpu.h"
 #include "launch/site/outputs/summary.h"
+#include "launch/site/outputs/text.h"
 
-#include <inttypes.h>
+#include <jansson.h>
+
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-static const char *truth_value(bool value) {
-  return value ? "true" : "false";
+static json_t *count(uint64_t value) {
+  return json_integer((json_int_t)value);
 }
 
-static void write_mailboxes(const totals_t *totals, const rank_totals_t *rank, output_t *to) {
-  output_print(to, "\"mailboxes\":{");
-  for (mailbox_class_t kind = 0; kind < MAILBOX_CLASSES; kind++) {
-    const mfab_mailbox_telemetry_t *mailbox = rank ? mailbox_of(rank, kind) : &totals->mailboxes[kind];
-    output_print(to,
-                 "%s\"%s\":{\"pushed\":%" PRIu64 ",\"popped\":%" PRIu64 ",\"refused\":%" PRIu64
-                 ",\"per_second\":%.3f,\"depth\":%" PRIu64 ",\"capacity\":%" PRIu64
-                 ",\"latency_us\":{\"p50\":%.2f,\"p95\":%.2f,\"p99\":%.2f}}",
-                 kind ? ",\n   " : "", mailbox_name(kind), mailbox->pushed, mailbox->popped, mailbox->refused,
-                 totals_rate(totals, mailbox->pushed), mailbox->depth, mailbox->capacity,
-                 mailbox->latency_p50_us, mailbox->latency_p95_us, mailbox->latency_p99_us);
-  }
-  output_print(to, "}");
+static json_t *rounded(double value, int decimals) {
+  double scale = pow(10, decimals);
+  return json_real(isfinite(value) ? round(value * scale) / scale : 0);
 }
 
-static void write_links(const totals_t *totals, output_t *to) {
-  const char *separator = "";
-  output_print(to, " \"links\":[");
-  for (int from = 0; from < totals->site->ranks; from++)
-    for (int peer = 0; peer < totals->site->ranks; peer++)
-      if (peer != from) {
-        output_print(to, "%s{\"from\":%d,\"to\":%d,\"kind\":\"%s\"}", separator, from, peer,
-                     mfab_link_name(totals_link(totals, from, peer)));
-        separator = ",";
-      }
-  output_print(to, "],\n");
+static json_t *text(const char *bytes) {
+  char *valid = text_as_utf8(bytes);
+  json_t *string = json_string(valid);
+  free(valid);
+  return string;
 }
 
-static void write_ranks(const totals_t *totals, output_t *to) {
-  output_print(to, " \"per_rank\":[");
-  for (int rank = 0; rank < totals->site->ranks; rank++) {
-    const mfab_rank_telemetry_t *agreed = &totals->agreed.ranks[rank];
-    const mfab_telemetry_t *told = &totals->ranks[rank].telemetry;
-    output_print(to,
-                 "%s{\"rank\":%d,\"analysed\":%" PRIu64 ",\"share\":%.4f,\"signals_heard\":%" PRIu64
-                 ",\"trust\":%.4f,\"attention\":",
-                 rank ? ",\n  " : "", rank, agreed->analysed, agreed->share, told->signals_heard,
-                 agreed->trust);
-    if (*told->attention_mode) {
-      output_print(to, "{\"mode\":");
-      output_print_string(to, told->attention_mode);
-      output_print(to, ",\"tile_width\":%u,\"tile_height\":%u}", told->attention_tile_width,
-                   told->attention_tile_height);
-    }
-    output_print(to, "%s,\n   ", *told->attention_mode ? "" : "null");
-    write_mailboxes(totals, &totals->ranks[rank], to);
-    output_print(to, "}");
-  }
-  output_print(to, "],\n");
+typedef struct member {
+  const char *key;
+  json_t *value; /* the object takes it over */
+} member_t;
+
+/* Adds members up to the one without a key. Frees `object` and returns NULL if any is missing. */
+static json_t *extend(json_t *object, const member_t *members) {
+  int failed = 0;
+  for (const member_t *member = members; member->key; member++)
+    failed |= json_object_set_new(object, member->key, member->value);
+  if (!failed)
+    return object;
+  json_decref(object);
+  return NULL;
 }
 
-static void write_sources(const totals_t *totals, output_t *to) {
-  output_print(to, " \"observers\":[");
-  for (uint32_t id = 0; id < MFAB_VISION_OBSERVERS; id++)
-    output_print(to, "%s{\"name\":\"%s\",\"trust\":%.4f}", id ? "," : "", mfab_vision_observer_name(id),
-                 totals->agreed.observer_trust[id]);
-  output_print(to, "],\n \"sources\":[");
-  for (uint32_t id = 0; id < totals->site->source_count; id++) {
-    const source_facts_t *facts = &totals->sources[id];
-    const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
-    output_print(to, "%s{\"source\":%u,\"name\":", id ? ",\n  " : "", id);
-    output_print_string(to, totals->site->names[id]);
-    output_print(to,
-                 ",\"width\":%u,\"height\":%u,\"frames\":%" PRIu64 ",\"dropped\":%" PRIu64
-                 ",\"chosen\":%" PRIu64
-                 ",\"share\":%.4f,\"trust\":%.4f,\"health\":\"%s\",\"outages\":%" PRIu64
-                 ",\"retries\":%" PRIu64 ",\"lost\":%s}",
-                 facts->width, facts->height, facts->frames, facts->dropped, agreed->chosen, agreed->share,
-                 agreed->trust, totals_health(totals, id), facts->outages, facts->retries,
-                 truth_value(totals_source_is_lost(totals, id)));
-  }
-  output_print(to, "]");
+#define EXTEND(object, ...) extend(object, (const member_t[]){__VA_ARGS__, {NULL, NULL}})
+#define OBJECT(...) EXTEND(json_object(), __VA_ARGS__)
+
+/* Frees `array` and returns NULL if either is missing. */
+static json_t *append(json_t *array, json_t *value) {
+  if (json_array_append_new(array, value) == 0)
+    return array;
+  json_decref(array);
+  return NULL;
 }
 
-static void write_counts(const totals_t *totals, output_t *to) {
-  const struct sums *sum = &totals->sum;
+static json_t *list_of(const totals_t *totals, uint32_t length, json_t *(*item)(const totals_t *, uint32_t)) {
+  json_t *array = json_array();
+  for (uint32_t i = 0; array && i < length; i++)
+    array = append(array, item(totals, i));
+  return array;
+}
+
+/* clang-format off */
+static json_t *describe_mailbox(const totals_t *totals, const mfab_mailbox_telemetry_t *mailbox) {
+  return OBJECT({"pushed", count(mailbox->pushed)},
+                {"popped", count(mailbox->popped)},
+                {"refused", count(mailbox->refused)},
+                {"per_second", rounded(totals_rate(totals, mailbox->pushed), 3)},
+                {"depth", count(mailbox->depth)},
+                {"capacity", count(mailbox->capacity)},
+                {"latency_us", OBJECT({"p50", rounded(mailbox->latency_p50_us, 2)},
+                                      {"p95", rounded(mailbox->latency_p95_us, 2)},
+                                      {"p99", rounded(mailbox->latency_p99_us, 2)})});
+}
+
+static json_t *describe_mailboxes(const totals_t *totals, const mfab_mailbox_telemetry_t *peripheral,
+                                  const mfab_mailbox_telemetry_t *focus) {
+  return OBJECT({mailbox_name(MAILBOX_PERIPHERAL), describe_mailbox(totals, peripheral)},
+                {mailbox_name(MAILBOX_FOCUS), describe_mailbox(totals, focus)});
+}
+
+static json_t *describe_attention(const mfab_telemetry_t *reported) {
+  if (!*reported->attention_mode)
+    return json_null();
+  return OBJECT({"mode", text(reported->attention_mode)},
+                {"tile_width", count(reported->attention_tile_width)},
+                {"tile_height", count(reported->attention_tile_height)});
+}
+
+static json_t *describe_rank(const totals_t *totals, uint32_t rank) {
+  const mfab_rank_telemetry_t *agreed = &totals->agreed.ranks[rank];
+  const mfab_telemetry_t *reported = &totals->ranks[rank].telemetry;
+  return OBJECT({"rank", count(rank)},
+                {"analysed", count(agreed->analysed)},
+                {"share", rounded(agreed->share, 4)},
+                {"signals_heard", count(reported->signals_heard)},
+                {"trust", rounded(agreed->trust, 4)},
+                {"attention", describe_attention(reported)},
+                {"mailboxes", describe_mailboxes(totals, &reported->signals, &reported->focus)});
+}
+
+static json_t *describe_observer(const totals_t *totals, uint32_t id) {
+  return OBJECT({"name", text(mfab_vision_observer_name(id))},
+                {"trust", rounded(totals->agreed.observer_trust[id], 4)});
+}
+
+static json_t *describe_source(const totals_t *totals, uint32_t id) {
+  const source_facts_t *facts = &totals->sources[id];
+  const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
+  return OBJECT({"source", count(id)},
+                {"name", text(totals->site->names[id])},
+                {"width", count(facts->width)},
+                {"height", count(facts->height)},
+                {"frames", count(facts->frames)},
+                {"dropped", count(facts->dropped)},
+                {"lost_frames", count(facts->lost_frames)},
+                {"damaged_frames", count(facts->damaged_frames)},
+                {"decoder", text(decoder_name(facts->decoder))},
+                {"decoder_reason", text(facts->decoder_reason)},
+                {"chosen", count(agreed->chosen)},
+                {"share", rounded(agreed->share, 4)},
+                {"trust", rounded(agreed->trust, 4)},
+                {"health", text(totals_health(totals, id))},
+                {"outages", count(facts->outages)},
+                {"retries", count(facts->retries)},
+                {"lost", json_boolean(totals_source_is_lost(totals, id))});
+}
+
+static json_t *describe_focus(const totals_t *totals) {
   const mfab_telemetry_t *agreed = &totals->agreed;
-  output_print(to,
-               " \"peripheral\":{\"pushed\":%" PRIu64 ",\"dropped\":%" PRIu64 ",\"carried\":%" PRIu64
-               ",\"ignored\":%" PRIu64 "},\n",
-               totals->mailboxes[MAILBOX_PERIPHERAL].pushed, sum->dropped_records, sum->carried,
-               sum->ignored);
-  output_print(to,
-               " \"focus\":{\"chosen\":%" PRIu64 ",\"analysed\":%" PRIu64 ",\"expired\":%" PRIu64
-               ",\"demoted\":%" PRIu64 ",\"demoted_no_slot\":%" PRIu64 ",\"demoted_no_room\":%" PRIu64
-               ",\"lost\":%" PRIu64 ",\"wrong\":%" PRIu64 ",\"churn\":%" PRIu64 "},\n",
-               agreed->chosen, agreed->analysed, agreed->expired,
-               agreed->demoted_no_slot + agreed->demoted_no_room, agreed->demoted_no_slot,
-               agreed->demoted_no_room, agreed->lost, sum->work.wrong, agreed->churn);
-  output_print(to,
-               " \"tile_bytes\":{\"zero_copy\":%" PRIu64 ",\"device_copy\":%" PRIu64
-               ",\"through_host\":%" PRIu64 "},\"gpu_share\":%.4f,\n ",
-               sum->bytes_zero_copy, sum->bytes_device_copy, sum->bytes_through_host, sum->gpu_share);
-  write_mailboxes(totals, NULL, to);
-  output_print(to, ",\n");
+  return OBJECT({"chosen", count(agreed->chosen)},
+                {"analysed", count(agreed->analysed)},
+                {"expired", count(agreed->expired)},
+                {"demoted", count(agreed->demoted_no_slot + agreed->demoted_no_room)},
+                {"demoted_no_slot", count(agreed->demoted_no_slot)},
+                {"demoted_no_room", count(agreed->demoted_no_room)},
+                {"lost", count(agreed->lost)},
+                {"wrong", count(totals->sum.work.wrong)},
+                {"churn", count(agreed->churn)});
 }
+
+static json_t *describe_analyser(const totals_t *totals) {
+  const char *name = totals->site->analyser;
+  json_t *analyser = OBJECT({"name", text(name)});
+  if (strcmp(name, "edges") == 0)
+    analyser = EXTEND(analyser, {"edge_energy", count(totals->sum.work.edges)});
+  return EXTEND(analyser, {"simulated", json_boolean(strcmp(name, "truth") == 0)});
+}
+
+static json_t *describe_recall(const recall_t *recall) {
+  return OBJECT({"boxes", count(recall->boxes)},
+                {"centres", rounded(recall->centres, 4)},
+                {"whole", rounded(recall->whole, 4)},
+                {"random_centres", rounded(recall->random_centres, 4)},
+                {"gain", rounded(recall->gain, 2)});
+}
+
+static json_t *list_lost_ranks(const snapshot_t *site) {
+  json_t *ranks = json_array();
+  for (int rank = 0; rank < site->ranks; rank++)
+    if (site->lost[rank])
+      ranks = append(ranks, json_integer(rank));
+  return ranks;
+}
+
+static json_t *list_links(const totals_t *totals) {
+  json_t *links = json_array();
+  for (int from = 0; from < totals->site->ranks; from++)
+    for (int to = 0; to < totals->site->ranks; to++)
+      if (to != from)
+        links = append(links, OBJECT({"from", json_integer(from)},
+                                     {"to", json_integer(to)},
+                                     {"kind", text(mfab_link_name(totals_link(totals, from, to)))}));
+  return links;
+}
+
+static json_t *describe_run(const totals_t *totals) {
+  const snapshot_t *site = totals->site;
+  const struct sums *sum = &totals->sum;
+  const mfab_mailbox_telemetry_t *peripheral = &totals->mailboxes[MAILBOX_PERIPHERAL];
+  json_t *run = OBJECT({"ranks", json_integer(site->ranks)},
+                       {"backend", text(backend_name(site->device_info.backend))},
+                       {"frames", count(sum->frames)},
+                       {"dropped_frames", count(sum->dropped_frames)},
+                       {"lost_frames", count(sum->lost_frames)},
+                       {"damaged_frames", count(sum->damaged_frames)},
+                       {"rounds", count(site->rounds_played)},
+                       {"seconds", rounded(totals->seconds, 4)},
+                       {"interrupted", json_boolean(site->interrupted)},
+                       {"lost_ranks", list_lost_ranks(site)},
+                       {"peripheral", OBJECT({"pushed", count(peripheral->pushed)},
+                                             {"dropped", count(sum->dropped_records)},
+                                             {"carried", count(sum->carried)},
+                                             {"ignored", count(sum->ignored)})},
+                       {"focus", describe_focus(totals)},
+                       {"tile_bytes", OBJECT({"zero_copy", count(sum->bytes_zero_copy)},
+                                             {"device_copy", count(sum->bytes_device_copy)},
+                                             {"through_host", count(sum->bytes_through_host)})},
+                       {"gpu_share", rounded(sum->gpu_share, 4)},
+                       {"mailboxes", describe_mailboxes(totals, peripheral, &totals->mailboxes[MAILBOX_FOCUS])},
+                       {"analyser", describe_analyser(totals)});
+  if (site->has_truth)
+    run = EXTEND(run, {"recall", describe_recall(&site->recall)});
+  return EXTEND(run, {"links", list_links(totals)},
+                     {"per_rank", list_of(totals, (uint32_t)site->ranks, describe_rank)},
+                     {"observers", list_of(totals, MFAB_VISION_OBSERVERS, describe_observer)},
+                     {"sources", list_of(totals, site->source_count, describe_source)});
+}
+/* clang-format on */
 
 void summary_write_json(const totals_t *totals, output_t *to) {
-  const snapshot_t *site = totals->site;
-  const recall_t *recall = &totals->site->recall;
   if (!to->path)
     return;
-  output_print(to,
-               "{\"ranks\":%d,\"backend\":\"%s\",\"frames\":%" PRIu64 ",\"dropped_frames\":%" PRIu64
-               ",\"rounds\":%" PRIu64 ",\"seconds\":%.4f,\"interrupted\":%s,\"lost_ranks\":[",
-               site->ranks, backend_name(site->device_info.backend), totals->sum.frames,
-               totals->sum.dropped_frames, site->rounds_played, totals->seconds,
-               truth_value(site->interrupted));
-  for (int rank = 0, listed = 0; rank < site->ranks; rank++)
-    if (site->lost[rank])
-      output_print(to, "%s%d", listed++ ? "," : "", rank);
-  output_print(to, "],\n");
-  write_counts(totals, to);
-  output_print(to, " \"analyser\":{\"name\":");
-  output_print_string(to, site->analyser);
-  if (strcmp(site->analyser, "edges") == 0)
-    output_print(to, ",\"edge_energy\":%" PRIu64, totals->sum.work.edges);
-  output_print(to, ",\"simulated\":%s},\n", truth_value(strcmp(site->analyser, "truth") == 0));
-  if (site->has_truth)
-    output_print(to,
-                 " \"recall\":{\"boxes\":%" PRIu64
-                 ",\"centres\":%.4f,\"whole\":%.4f,\"random_centres\":%.4f,\"gain\":%.2f},\n",
-                 recall->boxes, recall->centres, recall->whole, recall->random_centres, recall->gain);
-  write_links(totals, to);
-  write_ranks(totals, to);
-  write_sources(totals, to);
-  output_print(to, "}\n");
+  json_t *run = describe_run(totals);
+  char *json = run ? json_dumps(run, JSON_COMPACT | JSON_INDENT(1) | JSON_REAL_PRECISION(15)) : NULL;
+  if (json)
+    output_print(to, "%s\n", json);
+  to->out_of_memory |= !json;
+  free(json);
+  json_decref(run);
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_RANKS = 16, MOST_SOURCES = 8 };
+enum { MOST_RANKS = 16, MOST_SOURCES = 8, MOST_REASONS = 3 };
 
 static void print_links(const totals_t *totals, output_t *to) {
   const snapshot_t *site = totals->site;
@@ -35,17 +35,53 @@ static void print_latency(const totals_t *totals, output_t *to) {
   output_print(to, "\n");
 }
 
+static void print_trouble(const totals_t *totals, uint32_t id, output_t *to) {
+  const source_facts_t *facts = &totals->sources[id];
+  output_print(to, "  source %u %s: %" PRIu64 " outage%s, %" PRIu64 " frame%s dropped", id,
+               totals->site->names[id], facts->outages, plural(facts->outages), facts->dropped,
+               plural(facts->dropped));
+  if (facts->lost_frames > 0)
+    output_print(to, ", %" PRIu64 " lost", facts->lost_frames);
+  if (facts->damaged_frames > 0)
+    output_print(to, ", %" PRIu64 " damaged", facts->damaged_frames);
+  output_print(to, "; now %s\n", totals_health(totals, id));
+}
+
 static void print_troubled_sources(const totals_t *totals, output_t *to) {
   uint32_t troubled = 0;
   for (uint32_t id = 0; id < totals->site->source_count; id++) {
     const source_facts_t *facts = &totals->sources[id];
-    if ((facts->outages > 0 || facts->dropped > 0) && troubled++ < MOST_SOURCES)
-      output_print(to, "  source %u %s: %" PRIu64 " outage%s, %" PRIu64 " frame%s dropped; now %s\n", id,
-                   totals->site->names[id], facts->outages, plural(facts->outages), facts->dropped,
-                   plural(facts->dropped), totals_health(totals, id));
+    if (facts->outages + facts->dropped + facts->lost_frames + facts->damaged_frames == 0)
+      continue;
+    if (troubled++ < MOST_SOURCES)
+      print_trouble(totals, id, to);
   }
   if (troubled > MOST_SOURCES)
-    output_print(to, "  and %u more with outages or dropped frames\n", troubled - MOST_SOURCES);
+    output_print(to, "  and %u more with outages, or dropped, lost or damaged frames\n",
+                 troubled - MOST_SOURCES);
+}
+
+/* Gives each reason once, with the first source that has it. */
+static void print_decoders(const totals_t *totals, output_t *to) {
+  uint32_t counts[DECODED_ON_GPU + 1] = {0};
+  uint32_t examples[MOST_REASONS];
+  uint32_t reasons = 0;
+  for (uint32_t id = 0; id < totals->site->source_count; id++) {
+    const source_facts_t *facts = &totals->sources[id];
+    counts[facts->decoder]++;
+    bool is_new = facts->decoder == DECODED_ON_CPU && *facts->decoder_reason && reasons < MOST_REASONS;
+    for (uint32_t i = 0; is_new && i < reasons; i++)
+      is_new = strcmp(facts->decoder_reason, totals->sources[examples[i]].decoder_reason) != 0;
+    if (is_new)
+      examples[reasons++] = id;
+  }
+  if (counts[DECODED_ON_GPU] + counts[DECODED_ON_CPU] == 0)
+    return;
+  output_print(to, "  decoded  %u source%s on the GPU, %u on the CPU", counts[DECODED_ON_GPU],
+               plural(counts[DECODED_ON_GPU]), counts[DECODED_ON_CPU]);
+  for (uint32_t i = 0; i < reasons; i++)
+    output_print(to, "; source %u: %s", examples[i], totals->sources[examples[i]].decoder_reason);
+  output_print(to, "\n");
 }
 
 static void print_summary(const totals_t *totals, output_t *to) {
@@ -69,6 +105,7 @@ static void print_summary(const totals_t *totals, output_t *to) {
   print_latency(totals, to);
   if (site->ranks > 1)
     print_links(totals, to);
+  print_decoders(totals, to);
   print_troubled_sources(totals, to);
   if (site->has_truth)
     output_print(

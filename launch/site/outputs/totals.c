@@ -125,6 +125,8 @@ static void add_sources(totals_t *totals) {
     uint64_t records = site->sources[i].records;
     totals->sum.frames += facts->frames;
     totals->sum.dropped_frames += facts->dropped;
+    totals->sum.lost_frames += facts->lost_frames;
+    totals->sum.damaged_frames += facts->damaged_frames;
     totals->sum.dropped_records += facts->dropped * records;
     if (totals->final && totals->ranks[i % (uint32_t)site->ranks].telemetry.size == 0) /* its home died */
       totals->mailboxes[MAILBOX_PERIPHERAL].pushed += facts->frames * records;

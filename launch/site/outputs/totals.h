@@ -29,6 +29,8 @@ typedef struct totals {
     work_totals_t work;
     uint64_t frames;
     uint64_t dropped_frames;
+    uint64_t lost_frames;
+    uint64_t damaged_frames;
     uint64_t dropped_records;
     uint64_t carried;
     uint64_t ignored;

@@ -56,7 +56,7 @@ typedef struct mfab_site_options {
   uint32_t work_us;
   bool verify;
 
-  /* The outputs' files, or NULL. Ignore SIGPIPE if one may be a pipe. */
+  /* The outputs' files, or "-" for standard output, or NULL. Ignore SIGPIPE if one may be a pipe. */
   const char *decisions;
   const char *summary;
   const char *report;

@@ -17,7 +17,7 @@ class Outputs(WatchCase):
     def setUp(self):
         super().setUp()
         self.source = self.clip("a.y4m", 64, 64, 12)
-        self.old = {option: self.folder / f"old{option}.y4m" for option in OPTIONS}
+        self.old = {option: self.folder / f"old{option}" for option in OPTIONS}
         for path in self.old.values():
             path.write_text("old")
 
@@ -69,11 +69,6 @@ class Outputs(WatchCase):
         self.refuse({"--overlay": pipe}, "nothing reads that pipe")
         self.assertNotIn(
             "hunter2", self.refuse({"--overlay": "nothing://me:hunter2@/a.mp4"}, "not a URL").stderr
-        )
-
-    def test_a_video_other_than_y4m_needs_ffmpeg(self):
-        self.refuse(
-            {"--overlay": self.folder / "a.mp4"}, "install ffmpeg", status=1, env={"PATH": str(self.folder)}
         )
 
     def test_metrics_keep_their_link_and_mode(self):

@@ -5,15 +5,14 @@ import re
 from collections import Counter
 
 from support import main
-from watching import FLASH, Page, WatchCase, png_rows
+from watching import FLASH, Page, WatchCase
 
 
 class Report(WatchCase):
     def assert_heat(self, page, decisions, summary):
         maps = []
-        for source, image in zip(summary["sources"], page.images("heat"), strict=True):
-            rows, areas = png_rows(image["file"]), Counter()
-            cell = int(image["width"]) // len(rows[0])
+        for source, (cell, rows) in zip(summary["sources"], page.heat_maps(summary["sources"]), strict=True):
+            areas = Counter()
             for line in (line for line in decisions if line["source"] == source["source"]):
                 columns = Counter(x // cell for x in range(line["x"], line["x"] + line["w"]))
                 for y, down in Counter(y // cell for y in range(line["y"], line["y"] + line["h"])).items():

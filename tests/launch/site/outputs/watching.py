@@ -74,11 +74,33 @@ class Page(HTMLParser):
             for given in found
         ]
 
+    def heat_maps(self, sources):
+        """The side of a cell and the rows of levels. An FFmpeg without a PNG encoder gives paths."""
+        for image in self.images("heat"):
+            rows = png_rows(image["file"])
+            yield int(image["width"]) // len(rows[0]), rows
+        groups = re.findall(r'<g class="heat" transform="scale\((\d+)\)"(.*?)</g>', self.text)
+        for (side, paths), source in zip(groups, sources, strict=False):
+            yield int(side), path_rows(paths, *(-(-source[key] // int(side)) for key in ("width", "height")))
+
 
 def png_rows(file):
-    width = int.from_bytes(file[16:20])
-    rows = zlib.decompressobj().decompress(file[file.index(b"IDAT") + 4 :])
+    width, packed, at = int.from_bytes(file[16:20]), b"", 8
+    while at < len(file):
+        length = int.from_bytes(file[at : at + 4])
+        packed += file[at + 8 : at + 8 + length] if file[at + 4 : at + 8] == b"IDAT" else b""
+        at += 12 + length
+    rows = zlib.decompress(packed)
+    assert set(rows[:: width + 1]) == {0}, "a row is filtered"
     return [rows[start + 1 : start + 1 + width] for start in range(0, len(rows), width + 1)]
+
+
+def path_rows(paths, columns, rows):
+    levels = [[0] * columns for _ in range(rows)]
+    for level, outline in re.findall(r'data-level="(\d+)" fill="#\w{8}" d="([^"]*)"', paths):
+        for x, y, run in (map(int, found) for found in re.findall(r"M(\d+) (\d+)h(\d+)v1H\1z", outline)):
+            levels[y][x : x + run] = [int(level)] * run
+    return levels
 
 
 class Film:
@@ -146,6 +168,12 @@ class WatchCase(Case):
             self.assertLess(time.monotonic(), deadline)
             time.sleep(0.01)
         return metrics
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.01)
 
     def assert_figures_match(self, figures, summary):
         """Each shows the summary's value, to the last digit that it has."""
