@@ -114,7 +114,7 @@ mfab_status_t load_cut() {
 mfab_status_t mfab_vision_cuda_cut(const mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count,
                                    mfab_stream_t stream) {
   using namespace mfab::vision;
-  return on_gpu(vision->gpu, [&] {
+  return on_gpu(vision->device, [&] {
     bool any_for_host = false;
     mfab_status_t status = check_places(vision->gpu, cuts, count, &any_for_host);
     for (uint64_t first = 0; status >= 0 && first < count; first += LONG_LIST) {

@@ -97,9 +97,12 @@ mfab_status_t upload_levels(const mfab_vision_t *vision, uint32_t index, cudaStr
 mfab_status_t find_readers(int gpu, const void *memory, unsigned *readers) {
   cudaPointerAttributes place = {};
   mfab_status_t status = check(cudaPointerGetAttributes(&place, memory), "locating memory");
-  if (status >= 0 && place.type == cudaMemoryTypeDevice && place.device != gpu)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the memory is on GPU %d, and the object on GPU %d", place.device,
-                     gpu);
+  /* A lent tensor reports the GPU where it lies. It has a device pointer if this GPU can reach it. */
+  if (status >= 0 && place.type == cudaMemoryTypeDevice && place.device != gpu &&
+      place.devicePointer != memory)
+    return mfab_fail(MFAB_ERR_ARGUMENT,
+                     "the memory is on GPU %d, and the object on GPU %d, which has no peer access to it",
+                     place.device, gpu);
   *readers = place.type == cudaMemoryTypeDevice || place.type == cudaMemoryTypeManaged ? GPU_READS
              : place.type == cudaMemoryTypeHost && place.devicePointer == memory ? GPU_READS | HOST_READS
                                                                                  : HOST_READS;

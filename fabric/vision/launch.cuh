@@ -32,16 +32,9 @@ inline mfab_status_t check(cudaError_t result, const char *action) {
 }
 
 template <class Job>
-mfab_status_t on_gpu(int gpu, Job job) {
-  int callers = 0;
-  mfab_status_t status = check(cudaGetDevice(&callers), "cudaGetDevice");
-  if (status < 0 || callers == gpu)
-    return status < 0 ? status : job();
-  if ((status = check(cudaSetDevice(gpu), "cudaSetDevice")) < 0)
-    return status;
-  status = job();
-  cudaError_t restored = cudaSetDevice(callers);
-  return status < 0 ? status : check(restored, "cudaSetDevice");
+mfab_status_t on_gpu(mfab_device_t *device, Job job) {
+  return mfab_device_call(
+      device, [](void *context) { return (*static_cast<Job *>(context))(); }, &job);
 }
 
 template <class Parameters>
@@ -68,7 +61,7 @@ uint32_t most_of(const launch_t &launch, const camera_t *cameras, Measure measur
   return most;
 }
 
-/* Who can read some memory. Another GPU's is an error. */
+/* Who can read some memory. Another GPU's is an error, unless this one has peer access to it. */
 enum { GPU_READS = 1, HOST_READS = 2 };
 mfab_status_t find_readers(int gpu, const void *memory, unsigned *readers);
 

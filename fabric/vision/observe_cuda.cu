@@ -370,7 +370,7 @@ mfab_status_t launch_cameras(launch_t &launch, const mfab_vision_t *vision, uint
 
 mfab_status_t mfab_vision_cuda_load(const mfab_vision_t *vision) {
   using namespace mfab::vision;
-  return on_gpu(vision->gpu, [&] {
+  return on_gpu(vision->device, [&] {
     mfab_status_t status = load(kernel_for(vision->layout).function);
     if (status < 0 || (status = load_frames()) < 0 || (status = load_cut()) < 0)
       return status;
@@ -384,7 +384,7 @@ mfab_status_t mfab_vision_cuda_observe(mfab_vision_t *vision, uint32_t round, co
   launch_t launch = {
       vision->layout, *signals, nullptr, vision->overflowed, vision->levels, corners_of_round(vision, round),
       round,          0,        {}};
-  return on_gpu(vision->gpu, [&] {
+  return on_gpu(vision->device, [&] {
     mfab_status_t status = route_frames(vision);
     for (uint32_t first = 0; first < vision->camera_count && status == MFAB_OK; first += LAUNCH_CAMERAS)
       status = launch_cameras(launch, vision, first, static_cast<cudaStream_t>(stream));
