@@ -2,7 +2,7 @@ add_subdirectory(sources)
 add_subdirectory(outputs)
 
 mailfab_library(engine
-  SOURCES site.c options.c events.c cameras.c play.c intake.c sources/feed.c handover.c worker.c
+  SOURCES site.c options.c events.c cameras.c opening.c play.c intake.c sources/feed.c handover.c worker.c
           losses.c recall.c truth.c truth_csv.c
   DEPENDS mailfab_outputs mailfab_video mailfab_launch mailfab_csv mailfab ${CMAKE_DL_LIBS})
 

@@ -1,4 +1,5 @@
 /* The sources of a run: opening them, telling every rank their facts, and making their vision and pools. */
+#include "launch/site/opening.h"
 #include "launch/site/site_state.h"
 #include "launch/site/sources/mask.h"
 
@@ -13,33 +14,6 @@ typedef struct shared_facts {
   bool present;
 } shared_facts_t;
 
-/* A home gives up on a source before its peers give up on the home, so that the error names the source. */
-static double most_silence_s(const site_t *site) {
-  return site->device_info.timeout_s * (site->ranks > 1 ? 0.75 : 1);
-}
-
-static mfab_status_t start_readers(site_t *site, bool patient) {
-  const mfab_site_options_t *options = &site->options;
-  uint32_t from_input = 0;
-  for (uint32_t i = 0; i < options->source_count; i++)
-    if (options->sources[i].location && strcmp(options->sources[i].location, "-") == 0 &&
-        (from_input++ > 0 || i % (uint32_t)site->ranks != 0))
-      return mfab_fail(MFAB_ERR_ARGUMENT,
-                       "standard input is one source, and reaches rank 0 only; list - once, first");
-  mfab_status_t status = MFAB_OK;
-  for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
-    reader_options_t reader = {options->sources[site_own_source(site, own)].location,
-                               options->frames,
-                               site->device_info.timeout_s,
-                               most_silence_s(site),
-                               options->live,
-                               patient};
-    reader_close(site->feeds[own].reader);
-    status = reader_open(&reader, &site->feeds[own].reader);
-  }
-  return status;
-}
-
 static mfab_status_t allocate(site_t *site) {
   uint32_t ranks = (uint32_t)site->ranks;
   uint32_t count = site->options.source_count;
@@ -47,29 +21,15 @@ static mfab_status_t allocate(site_t *site) {
   if (count > (uint64_t)MOST_OWN_SOURCES * ranks)
     return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources, and a rank takes at most %d; use more ranks",
                      count, MOST_OWN_SOURCES);
-  if (!(site->cameras = calloc(count, sizeof *site->cameras)) ||
-      !(site->facts = calloc(count, sizeof *site->facts)) ||
-      !(site->feeds = calloc(own_count + 1, sizeof *site->feeds)) ||
-      !(site->frames = calloc((size_t)MFAB_OPEN_ROUNDS * (own_count + 1), sizeof *site->frames)))
+  site->cameras = calloc(count, sizeof *site->cameras);
+  site->facts = calloc(count, sizeof *site->facts);
+  site->feeds = calloc(own_count + 1, sizeof *site->feeds);
+  site->frames = calloc((size_t)MFAB_OPEN_ROUNDS * (own_count + 1), sizeof *site->frames);
+  if (!site->cameras || !site->facts || !site->feeds || !site->frames)
     return out_of_host_memory();
   site->camera_count = count;
   site->own_count = own_count;
   return MFAB_OK;
-}
-
-/* All open at once, since a camera can take seconds. */
-static mfab_status_t open_own(site_t *site, bool patient) {
-  mfab_status_t status = start_readers(site, patient);
-  for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
-    if ((status = reader_await(site->feeds[own].reader)) != MFAB_OK)
-      continue;
-    const source_info_t *info = reader_info(site->feeds[own].reader);
-    site->facts[site_own_source(site, own)] = (source_facts_t){.width = info->width,
-                                                               .height = info->height,
-                                                               .rate_numerator = info->rate_numerator,
-                                                               .rate_denominator = info->rate_denominator};
-  }
-  return status;
 }
 
 mfab_status_t cameras_share_facts(site_t *site) {
@@ -114,7 +74,10 @@ static mfab_status_t assume_sizes(site_t *site) {
       reader_get_cause(site->feeds[own].reader, cause);
       return mfab_fail(MFAB_ERR_ARGUMENT, "%s", cause);
     }
-    *facts = *model;
+    *facts = (source_facts_t){.width = model->width,
+                              .height = model->height,
+                              .rate_numerator = model->rate_numerator,
+                              .rate_denominator = model->rate_denominator};
     reader_assume(site->feeds[own].reader, facts->width, facts->height);
   }
   return MFAB_OK;
@@ -122,31 +85,47 @@ static mfab_status_t assume_sizes(site_t *site) {
 
 mfab_status_t cameras_open(site_t *site) {
   mfab_status_t status = allocate(site);
+  if (status >= 0)
+    status = opening_prepare(site);
   if (status >= 0 && site->options.truth)
     status = truth_load(site->options.truth, &site->truth);
   /* A slow camera is waited for only when there is nothing else to play. */
-  for (int patient = 0; patient < 2 && !first_opened(site); patient++)
-    if ((status = mfab_fabric_agree(site->fabric, status < 0 ? status : open_own(site, patient))) < 0 ||
-        (status = cameras_share_facts(site)) < 0)
+  for (int attempt = 0; attempt < OPENING_ATTEMPTS && !first_opened(site); attempt++) {
+    status = mfab_fabric_agree(site->fabric, status < 0 ? status : opening_attempt(site, attempt));
+    if (status >= 0)
+      status = cameras_share_facts(site);
+    if (status < 0)
       return status;
+  }
   return mfab_fabric_agree(site->fabric, assume_sizes(site));
 }
 
+/* Sources in a row often share their mask and their size, and then share one copy of the mask. */
+static bool shares_mask(const site_t *site, const mfab_camera_t *camera, const mfab_camera_t *before) {
+  return before->mask && before->width == camera->width && before->height == camera->height &&
+         strcmp(site->options.sources[before->producer].mask, site->options.sources[camera->producer].mask) ==
+             0;
+}
+
 static mfab_status_t describe_own(const site_t *site, mfab_camera_t *cameras) {
-  mfab_status_t status = MFAB_OK;
-  for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
+  for (uint32_t own = 0; own < site->own_count; own++) {
     uint32_t source = site_own_source(site, own);
     const source_facts_t *facts = &site->facts[source];
     const char *path = site->options.sources[source].mask;
+    cameras[own] = (mfab_camera_t){.producer = source, .width = facts->width, .height = facts->height};
+    if (!path)
+      continue;
     uint8_t *mask = NULL;
-    if (path)
-      status = mask_load(path, facts->width, facts->height, most_silence_s(site), &mask);
-    if (path && status >= 0 && !memchr(mask, 1, (size_t)facts->width * facts->height))
+    bool shares = own > 0 && shares_mask(site, &cameras[own], &cameras[own - 1]);
+    mfab_status_t status =
+        shares ? MFAB_OK : mask_load(path, facts->width, facts->height, opening_silence_s(site), &mask);
+    cameras[own].mask = shares ? cameras[own - 1].mask : mask;
+    if (status < 0)
+      return status;
+    if (!memchr(cameras[own].mask, 1, (size_t)facts->width * facts->height))
       site_warn(site, "the mask of source %u is dark all over, and so excludes everything", source);
-    cameras[own] =
-        (mfab_camera_t){.producer = source, .width = facts->width, .height = facts->height, .mask = mask};
   }
-  return status;
+  return MFAB_OK;
 }
 
 static mfab_status_t create_vision(site_t *site) {
@@ -166,7 +145,8 @@ static mfab_status_t create_vision(site_t *site) {
   if (status >= 0)
     status = mfab_vision_create(site->device, &vision, &site->vision);
   for (uint32_t own = 0; own < site->own_count; own++)
-    free((void *)cameras[own].mask);
+    if (cameras[own].mask != cameras[own + 1].mask)
+      free((void *)cameras[own].mask);
   free(cameras);
   return status;
 }
@@ -185,7 +165,8 @@ mfab_status_t cameras_prepare(site_t *site) {
     source_facts_t *facts = &site->facts[site_own_source(site, own)];
     feed_t *feed = &site->feeds[own];
     mfab_camera_info_t info = {.size = sizeof info};
-    if ((status = mfab_vision_get_camera(site->vision, site_own_source(site, own), &info)) >= 0)
+    status = mfab_vision_get_camera(site->vision, site_own_source(site, own), &info);
+    if (status >= 0)
       status = feed_prepare(feed, site->fabric,
                             is_grey(feed) ? site_blocks_for_tiles(site, grey_bytes) : MFAB_OPEN_ROUNDS + 1);
     facts->tiles = info.tiles;
@@ -196,7 +177,10 @@ mfab_status_t cameras_prepare(site_t *site) {
 
 void cameras_close(site_t *site) {
   for (uint32_t own = 0; own < site->own_count; own++)
+    reader_stop(site->feeds[own].reader);
+  for (uint32_t own = 0; own < site->own_count; own++)
     feed_close(&site->feeds[own]);
+  nvdec_close(site->nvdec);
   if (site->vision)
     (void)mfab_vision_destroy(site->vision); /* a device that fails here fails the fabric's close too */
   truth_free(&site->truth);

@@ -11,7 +11,7 @@ struct handover {
   mfab_pool_t *pool; /* null when no colour tile can be chosen here */
   void *blocks[MFAB_OPEN_ROUNDS];
 
-  /* Room for one round. The first two are pinned. */
+  /* Room for one round. `tiles` and `measures` are pinned. */
   mfab_tile_t *tiles;
   measure_t *measures;
   mfab_cut_t *cuts;
@@ -40,20 +40,31 @@ static uint64_t rgb_bytes_of_a_round(const site_t *site) {
   return least(all, largest * site->options.focus);
 }
 
+static size_t most_own_choices(const site_t *site) {
+  uint64_t tiles = 0;
+  for (uint32_t own = 0; own < site->own_count; own++)
+    tiles += site->facts[site_own_source(site, own)].tiles;
+  return least(tiles, site->options.focus);
+}
+
 mfab_status_t handover_open(site_t *site) {
-  size_t most = site->options.focus + 1;
+  size_t most = most_own_choices(site) + 1;
   uint64_t bytes = rgb_bytes_of_a_round(site);
   handover_t *made = site->handover = calloc(1, sizeof *made);
-  if (!made || !(made->cuts = calloc(most, sizeof *made->cuts)) ||
-      !(made->items = calloc(most, sizeof *made->items)))
+  if (!made)
+    return out_of_host_memory();
+  made->cuts = calloc(most, sizeof *made->cuts);
+  made->items = calloc(most, sizeof *made->items);
+  if (!made->cuts || !made->items)
     return out_of_host_memory();
   mfab_status_t status = mfab_stream_create(site->device, MFAB_STREAM_FOCUS, &made->stream);
-  if (status < 0 ||
-      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, most * sizeof *made->tiles,
-                                  (void **)&made->tiles)) < 0 ||
-      (status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, most * sizeof *made->measures,
-                                  (void **)&made->measures)) < 0 ||
-      bytes == 0)
+  if (status >= 0)
+    status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, most * sizeof *made->tiles,
+                               (void **)&made->tiles);
+  if (status >= 0)
+    status = mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, most * sizeof *made->measures,
+                               (void **)&made->measures);
+  if (status < 0 || bytes == 0)
     return status;
   return mfab_fabric_create_pool(site->fabric, bytes, site_blocks_for_tiles(site, bytes), &made->pool);
 }
@@ -128,20 +139,25 @@ static mfab_status_t release_blocks(site_t *site, uint64_t round) {
   *block = NULL;
   for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
     if (frames[own].data)
-      status = mfab_pool_release(site->feeds[own].pool, (void *)frames[own].data, handover->stream);
+      status = feed_release(&site->feeds[own], &frames[own], handover->stream);
     frames[own] = (mfab_frame_t){0};
   }
   return status;
+}
+
+static mfab_status_t take_checksums(const site_t *site, uint32_t count) {
+  handover_t *handover = site->handover;
+  mfab_status_t status =
+      measure_tiles(site->device_info.backend, handover->tiles, count, handover->measures, handover->stream);
+  return status < 0 ? status : mfab_stream_finish(site->device, handover->stream);
 }
 
 mfab_status_t handover_send(site_t *site, const mfab_decision_t *decision, const mfab_tile_t *tiles) {
   handover_t *handover = site->handover;
   uint32_t count = 0;
   mfab_status_t status = make_tensors(site, decision, tiles, &count);
-  if (status >= 0 && count > 0 && site->options.verify &&
-      (status = measure_tiles(site->device_info.backend, handover->tiles, count, handover->measures,
-                              handover->stream)) >= 0)
-    status = mfab_stream_finish(site->device, handover->stream);
+  if (status >= 0 && count > 0 && site->options.verify)
+    status = take_checksums(site, count);
   for (uint32_t i = 0; i < count; i++)
     handover->items[i] =
         (mfab_item_t){.tensor = handover->tiles[i].pixels, .tag = handover->measures[i].checksum};

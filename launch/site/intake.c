@@ -3,11 +3,13 @@
 #include "launch/now.h"
 #include "launch/site/handover.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #define EARLY 0.9          /* of a frame interval: rounds come a little faster than frames, so none pile up */
 #define MOST_ROUND_S 0.25  /* peers and metrics wait no longer for a rank whose sources are silent */
 #define LAST_CHANCE_S 10.0 /* for the sources that are out, when the others have ended */
+#define WARNING_GAP_S 60.0 /* between warnings of one stream's losses */
 
 typedef struct survey {
   uint32_t flags;
@@ -52,10 +54,27 @@ static void note_health(const site_t *site, const feed_t *feed, source_facts_t *
     site_warn(site, "%s is %s", name, health_name(facts->health));
 }
 
+/* A recording gets one warning, at its end. A stream may never end. */
+static void note_losses(site_t *site, const feed_t *feed, uint32_t source) {
+  source_facts_t *facts = &site->facts[source];
+  camera_t *camera = &site->cameras[source];
+  facts->lost_frames = feed->state.lost_frames;
+  facts->damaged_frames = feed->state.damaged_frames;
+  uint64_t frames = facts->lost_frames + facts->damaged_frames;
+  if (frames == camera->warned_frames || reader_info(feed->reader)->is_recording ||
+      (camera->warned_frames > 0 && now_s() < camera->warned_at_s + WARNING_GAP_S))
+    return;
+  camera->warned_frames = frames;
+  camera->warned_at_s = now_s();
+  site_warn(site, "%s: its stream has faults, with %" PRIu64 " frames lost and %" PRIu64 " damaged so far",
+            reader_info(feed->reader)->name, facts->lost_frames, facts->damaged_frames);
+}
+
 static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source) {
   site_t *site = intake->site;
   source_facts_t *facts = &site->facts[source];
   uint64_t dropped = feed->state.dropped;
+  uint64_t reasons = feed->state.reasons;
   mfab_status_t status = feed_poll(feed);
   bool spent = feed->state.finished && feed->state.ready == 0;
   if (spent && site->options.live)
@@ -65,6 +84,10 @@ static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source
   facts->frames += feed->state.dropped - dropped;
   facts->dropped += feed->state.dropped - dropped;
   facts->retries = feed->state.retries;
+  facts->decoder = feed->state.decoder;
+  if (feed->state.reasons != reasons)
+    reader_get_reason(feed->reader, facts->decoder_reason);
+  note_losses(site, feed, source);
   if (status >= 0 || site->options.live)
     note_health(site, feed, facts);
   else
@@ -93,7 +116,7 @@ static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
     bool behind = site->options.live && feed->state.ready > 1 && !reader_info(feed->reader)->is_recording;
     survey->flags |= ROUND_HAS_FRAMES | (behind ? ROUND_BEHIND : 0);
     survey->ready_interval_s = fmin(survey->ready_interval_s, feed->state.interval_s);
-    survey->lacks_a_block |= mfab_pool_available(feed->pool) == 0 || !handover_has_room(site);
+    survey->lacks_a_block |= !feed_has_room(feed) || !handover_has_room(site);
   }
   return MFAB_OK;
 }
@@ -134,8 +157,10 @@ static mfab_status_t upload_frames(site_t *site, uint64_t round) {
   return status;
 }
 
-static double most_silence_s(const intake_t *intake) {
-  return fmin(intake->site->device_info.timeout_s, intake->last_heard_an_end ? LAST_CHANCE_S : INFINITY);
+/* A camera in good health may be waiting for its keyframe, and gets the whole timeout. */
+static double most_silence_s(const intake_t *intake, uint32_t flags) {
+  bool is_last_chance = intake->last_heard_an_end && !(flags & ROUND_EXPECTS);
+  return fmin(intake->site->device_info.timeout_s, is_last_chance ? LAST_CHANCE_S : INFINITY);
 }
 
 mfab_status_t intake_gather(intake_t *intake, uint64_t round, uint32_t *flags) {
@@ -163,7 +188,8 @@ void intake_hear(intake_t *intake, uint32_t flags) {
   if (flags & (ROUND_HAS_FRAMES | ROUND_ENDED)) {
     intake->heard_at_s = now;
     intake->last_heard_an_end = flags & ROUND_ENDED;
-  } else if (flags & ROUND_OUT && now > intake->heard_at_s + most_silence_s(intake)) {
+  } else if (flags & (ROUND_OUT | ROUND_EXPECTS) &&
+             now > intake->heard_at_s + most_silence_s(intake, flags)) {
     intake->unsent |= ROUND_STOPS | ROUND_SILENT;
   }
 }

@@ -3,10 +3,11 @@
 #include "launch/site/handover.h"
 #include "launch/site/intake.h"
 
+#include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 
-enum { SPIN_US = 20, YIELD_US = 2000, SLEEP_NS = 30000 };
+enum { SPIN_US = 20, YIELD_US = 2000, SLEEP_NS = 30000, MOST_SLEEP_NS = 500000, SLEEP_NS_PER_IDLE_US = 250 };
 
 typedef struct play {
   site_t *site;
@@ -64,7 +65,8 @@ static mfab_status_t take_decision(play_t *play) {
   site_stop_on_error(site, losses_notice(site));
   for (uint32_t i = 0; i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
-    if ((status = site_locate_tile(site, choice->producer, choice->label, &play->tiles[i])) < 0)
+    status = site_locate_tile(site, choice->producer, choice->label, &play->tiles[i]);
+    if (status < 0)
       return status;
     site->cameras[choice->producer].known_frames = play->tiles[i].frame + 1;
     if (site->rank == 0 || site->survives)
@@ -74,14 +76,34 @@ static mfab_status_t take_decision(play_t *play) {
   follow_flags(play, decision);
   site_stop_on_error(site, outputs_on_decision(site_outputs(site), decision, play->tiles,
                                                site_frames(site, decision->round)));
-  if ((status = handover_send(site, decision, play->tiles)) >= 0 && play->taken > play->last_round)
+  status = handover_send(site, decision, play->tiles);
+  if (status >= 0 && play->taken > play->last_round)
     site_stop_on_error(site, outputs_on_last_round(site_outputs(site)));
   return status;
 }
 
-static void rest(double idle_us, bool simulating) {
-  if (simulating || idle_us > YIELD_US)
-    (void)nanosleep(&(struct timespec){.tv_nsec = SLEEP_NS}, NULL); /* a signal only shortens it */
+static void sleep_for(double nanoseconds) {
+  (void)nanosleep(&(struct timespec){.tv_nsec = (long)nanoseconds}, NULL); /* a signal only shortens it */
+}
+
+/* NVDEC works ahead by several frames, so a rank that has only its decoders to wait for need not spin. */
+static bool awaits_nvdec(const play_t *play) {
+  const site_t *site = play->site;
+  if (play->taken < play->closed || play->last_round != UINT64_MAX)
+    return false;
+  for (uint32_t own = 0; own < site->own_count; own++) {
+    const reader_state_t *state = &site->feeds[own].state;
+    if (state->decoder == DECODED_ON_GPU && state->ready == 0 && !state->finished)
+      return true;
+  }
+  return false;
+}
+
+static void rest(const play_t *play, double idle_us, bool simulating) {
+  if (!simulating && idle_us > SPIN_US && awaits_nvdec(play))
+    sleep_for(fmin(SLEEP_NS + idle_us * SLEEP_NS_PER_IDLE_US, MOST_SLEEP_NS));
+  else if (simulating || idle_us > YIELD_US)
+    sleep_for(SLEEP_NS);
   else if (idle_us > SPIN_US)
     (void)sched_yield();
 }
@@ -105,7 +127,7 @@ static mfab_status_t loop(play_t *play) {
     if (signalled == MFAB_OK || decided == MFAB_OK || worked == MFAB_OK)
       busy_us = now;
     else
-      rest(now - busy_us, worked == MFAB_QUEUED);
+      rest(play, now - busy_us, worked == MFAB_QUEUED);
   }
 }
 

@@ -17,6 +17,8 @@ typedef struct camera {
   uint64_t known_frames;                    /* up to the last that had a tile chosen */
   uint64_t final_frames;                    /* as its home announced them, if it has `ended` elsewhere */
   uint64_t frame_numbers[MFAB_OPEN_ROUNDS]; /* in the open rounds */
+  uint64_t warned_frames;                   /* lost or damaged, as of the last warning */
+  double warned_at_s;
 } camera_t;
 
 typedef struct handover handover_t;
@@ -38,10 +40,12 @@ typedef struct mfab_site {
   source_facts_t *facts;
   char **names; /* without their secrets */
   uint32_t camera_count;
-  uint32_t own_count;   /* the sources whose home is this rank */
-  feed_t *feeds;        /* of those sources */
-  mfab_frame_t *frames; /* of those sources, for each open round */
-  uint32_t tile_width;  /* the grid's side, or the crops' size */
+  uint32_t own_count;                    /* the sources whose home is this rank */
+  feed_t *feeds;                         /* of those sources */
+  mfab_frame_t *frames;                  /* of those sources, for each open round */
+  nvdec_t *nvdec;                        /* NULL if no source can be decoded on the GPU */
+  char cpu_reason[DECODER_REASON_BYTES]; /* why */
+  uint32_t tile_width;                   /* the grid's side, or the crops' size */
   uint32_t tile_height;
   truth_t truth;
   mfab_vision_t *vision;

@@ -38,7 +38,7 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   int file = memfd_create("clip", MFD_CLOEXEC);
   fuzz_require(file >= 0 && pwrite(file, data, bytes, 0) == (ssize_t)bytes);
   input_init(&input, NULL);
-  input_attach(&input, file, -1, bytes % 2 == 0);
+  input_attach(&input, file, bytes % 2 == 0);
   mfab_status_t status = y4m_read_header(&input, &header);
   if (status == MFAB_OK)
     status = read_frames(&input, &header, bytes);

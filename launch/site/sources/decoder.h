@@ -1,30 +1,33 @@
-/* The ffmpeg program, as a child that writes Y4M. It is killed when this process ends, however that is. */
+/* Turns packets into pictures with libavcodec, on NVDEC or on the CPU, from the first keyframe on. If NVDEC
+ * declines or fails, the CPU decodes again from the last keyframe, so that no frame is lost or repeated. */
 #ifndef MFAB_VIDEO_DECODER_H
 #define MFAB_VIDEO_DECODER_H
 
-#include "input.h"
+#include "damage.h"
+#include "source.h"
 
-#include <sys/types.h>
+#include <libavcodec/avcodec.h>
 
-typedef struct decoder {
-  pid_t pid; /* 0 for none */
-  int lifeline;
-  char *target;
-  bool is_device;
-} decoder_t;
+typedef struct decoder decoder_t;
 
-typedef struct decoder_end {
-  bool crashed;
-  char complaint[320]; /* one line with no password; empty after a clean run */
-} decoder_end_t;
-
-/* Decodes ffmpeg's input `prefix` + `name`, which is a V4L2 device if `is_device`. What `input` was reading
- * becomes the child's standard input, and `input` reads the child instead. */
-mfab_status_t decoder_start(decoder_t *decoder, const char *prefix, const char *name, bool is_device,
-                            input_t *input);
-/* After its output has ended: reaps it, and says how it went. */
-mfab_status_t decoder_finish(decoder_t *decoder, input_t *input, decoder_end_t *end);
-/* Takes a decoder in any state, or a zeroed one. */
+/* `parameters` and `damage` must outlive the decoder. Close it after an error too; that takes NULL. */
+mfab_status_t decoder_open(const AVCodecParameters *parameters, const source_options_t *options,
+                           damage_t *damage, decoder_t **decoder);
 void decoder_close(decoder_t *decoder);
+
+/* Takes the packet over. NULL says that no more will come. */
+mfab_status_t decoder_add(decoder_t *decoder, AVPacket *packet);
+/* MFAB_QUEUED when it needs a packet, and MFAB_EMPTY at the end. */
+mfab_status_t decoder_next(decoder_t *decoder, AVFrame *frame);
+
+/* Whether the stream's headers have told its size, while its first keyframe has not come. */
+bool decoder_foresees(const decoder_t *decoder, int *width, int *height);
+/* The format in which the CPU would have given one of NVDEC's frames. */
+enum AVPixelFormat decoder_planar_format(const decoder_t *decoder, const AVFrame *frame);
+
+/* NULL while it is on the GPU. */
+const char *decoder_cpu_reason(const decoder_t *decoder);
+/* The first fault since the first keyframe or, until that comes, the first of all. May be empty. */
+const char *decoder_complaint(const decoder_t *decoder);
 
 #endif

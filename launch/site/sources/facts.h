@@ -12,6 +12,8 @@ static inline const char *health_name(health_t health) {
   return (const char *[]){"ok", "stalled", "frozen", "down", "ended"}[health];
 }
 
+enum { DECODER_REASON_BYTES = 160 };
+
 /* Y4M and the built-in scene need no decoder. */
 typedef enum decoded_on { NOT_DECODED, DECODED_ON_CPU, DECODED_ON_GPU } decoded_on_t;
 
@@ -37,7 +39,8 @@ typedef struct source_facts {
   uint64_t outages; /* times that the source stalled, froze or went down */
   health_t health;
   decoded_on_t decoder;
-  char decoder_reason[160]; /* why the source is decoded on the CPU, or empty; holds no secret */
+  char decoder_reason[DECODER_REASON_BYTES]; /* why the source is decoded on the CPU, or empty; holds no
+                                                secret */
 } source_facts_t;
 
 #endif

@@ -1,4 +1,4 @@
-#include "launch/site/sources/feed.h"
+#include "feed.h"
 
 enum { PITCH_ALIGNMENT = 16 };
 
@@ -24,62 +24,99 @@ size_t feed_frame_bytes(const feed_t *feed) {
          (size_t)2 * pitch_for(source_chroma_width(info)) * source_chroma_height(info);
 }
 
+static mfab_memory_kind_t memory_kind(const feed_t *feed) {
+  return reader_is_on_gpu(feed->reader) ? MFAB_MEMORY_DEVICE : MFAB_MEMORY_PINNED;
+}
+
 mfab_status_t feed_prepare(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks) {
+  if (reader_info(feed->reader)->is_hollow)
+    return MFAB_OK;
   size_t bytes = feed_frame_bytes(feed);
+  uint32_t count = reader_buffer_count(feed->reader);
+  bool on_gpu = reader_is_on_gpu(feed->reader);
   feed->device = mfab_fabric_device(fabric);
-  mfab_status_t status = mfab_fabric_create_pool(fabric, bytes, blocks, &feed->pool);
+  mfab_status_t status = on_gpu ? MFAB_OK : mfab_fabric_create_pool(fabric, bytes, blocks, &feed->pool);
   if (status >= 0)
-    status =
-        mfab_memory_alloc(feed->device, MFAB_MEMORY_PINNED, READER_BUFFERS * bytes, (void **)&feed->pinned);
-  for (size_t i = 0; status >= 0 && i < READER_BUFFERS; i++) {
-    feed->buffers[i] = planes_at(reader_info(feed->reader), feed->pinned + i * bytes);
-    status = mfab_event_create(feed->device, &feed->uploads[i].done);
+    status = mfab_memory_alloc(feed->device, memory_kind(feed), count * bytes, (void **)&feed->memory);
+  for (size_t i = 0; status >= 0 && i < count; i++) {
+    feed->buffers[i].planes = planes_at(reader_info(feed->reader), feed->memory + i * bytes);
+    feed->buffers[i].planes.on_gpu = on_gpu;
+    status = mfab_event_create(feed->device, &feed->read[i]);
+    if (status >= 0 && on_gpu)
+      status = mfab_event_create(feed->device, &feed->buffers[i].written);
   }
   return status;
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
 void feed_close(feed_t *feed) {
+  mfab_memory_kind_t kind = feed->device ? memory_kind(feed) : MFAB_MEMORY_PINNED;
   reader_close(feed->reader);
-  for (int i = 0; feed->device && i < READER_BUFFERS; i++)
-    (void)mfab_event_destroy(feed->device, feed->uploads[i].done);
-  if (feed->device)
-    (void)mfab_memory_free(feed->device, MFAB_MEMORY_PINNED, feed->pinned);
+  if (!feed->device)
+    return;
+  for (int i = 0; i < READER_MOST_BUFFERS; i++) {
+    (void)mfab_event_destroy(feed->device, feed->read[i]);
+    (void)mfab_event_destroy(feed->device, feed->buffers[i].written);
+  }
+  (void)mfab_memory_free(feed->device, kind, feed->memory);
 }
 
 mfab_status_t feed_poll(feed_t *feed) {
-  for (; feed->recycled < feed->taken; feed->recycled++) {
-    const struct upload *upload = &feed->uploads[feed->recycled % READER_BUFFERS];
-    mfab_status_t status = mfab_event_query(feed->device, upload->done);
+  for (uint32_t buffer = 0; buffer < READER_MOST_BUFFERS; buffer++) {
+    mfab_status_t status =
+        feed->leaving[buffer] ? mfab_event_query(feed->device, feed->read[buffer]) : MFAB_QUEUED;
     if (status < 0)
       return status;
-    if (status != MFAB_OK)
-      break;
-    reader_recycle(feed->reader, upload->buffer);
+    if (status == MFAB_OK) {
+      feed->leaving[buffer] = false;
+      reader_recycle(feed->reader, buffer);
+    }
   }
   return reader_poll(feed->reader, &feed->state);
 }
 
+bool feed_has_room(const feed_t *feed) {
+  return !feed->pool || mfab_pool_available(feed->pool) > 0;
+}
+
+static mfab_status_t recycle_after(feed_t *feed, uint32_t buffer, mfab_stream_t stream) {
+  feed->leaving[buffer] = true;
+  return mfab_event_record(feed->device, feed->read[buffer], stream);
+}
+
+static mfab_frame_t frame_at(const feed_t *feed, uint8_t *start, mfab_colour_t colour) {
+  const source_info_t *info = reader_info(feed->reader);
+  source_frame_t planes = planes_at(info, start);
+  return (mfab_frame_t){.data = start,
+                        .chroma = {planes.chroma[0], planes.chroma[1]},
+                        .pitch = (uint32_t)planes.luma_pitch,
+                        .chroma_pitch = (uint32_t)planes.chroma_pitch,
+                        .format = info->format,
+                        .colour = colour};
+}
+
 mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, uint64_t *number,
                         mfab_stream_t stream) {
-  const source_info_t *info = reader_info(feed->reader);
   read_frame_t taken = reader_take(feed->reader);
-  struct upload *upload = &feed->uploads[feed->taken++ % READER_BUFFERS];
-  void *block = NULL;
-  upload->buffer = taken.buffer;
+  const reader_buffer_t *buffer = &feed->buffers[taken.buffer];
   *number = taken.number;
   *frame = (mfab_frame_t){0};
+  if (wanted && buffer->planes.on_gpu) {
+    *frame = frame_at(feed, buffer->planes.luma, taken.colour);
+    return mfab_stream_wait_event(feed->device, stream, buffer->written);
+  }
+  void *block = NULL;
   mfab_status_t status = wanted ? mfab_pool_try_acquire(feed->pool, &block, stream) : MFAB_EMPTY;
   if (status == MFAB_OK) {
-    source_frame_t planes = planes_at(info, block);
-    *frame = (mfab_frame_t){.data = block,
-                            .chroma = {planes.chroma[0], planes.chroma[1]},
-                            .pitch = (uint32_t)planes.luma_pitch,
-                            .chroma_pitch = (uint32_t)planes.chroma_pitch,
-                            .format = info->format,
-                            .colour = taken.colour};
-    status = mfab_memory_copy(feed->device, block, feed->buffers[taken.buffer].luma, feed_frame_bytes(feed),
-                              stream);
+    *frame = frame_at(feed, block, taken.colour);
+    status = mfab_memory_copy(feed->device, block, buffer->planes.luma, feed_frame_bytes(feed), stream);
   }
-  return status < 0 ? status : mfab_event_record(feed->device, upload->done, stream);
+  return status < 0 ? status : recycle_after(feed, taken.buffer, stream);
+}
+
+mfab_status_t feed_release(feed_t *feed, const mfab_frame_t *frame, mfab_stream_t stream) {
+  if (feed->pool)
+    return mfab_pool_release(feed->pool, (void *)frame->data, stream);
+  size_t offset = (size_t)((const uint8_t *)frame->data - feed->memory);
+  return recycle_after(feed, (uint32_t)(offset / feed_frame_bytes(feed)), stream);
 }

@@ -1,38 +1,38 @@
-/* A feed brings the frames that a reader has ready into pool blocks on the device. */
-#ifndef MAILFAB_COMMAND_FEED_H
-#define MAILFAB_COMMAND_FEED_H
+/* A feed gives the rounds the frames that a reader has ready. A frame in host memory is uploaded into a block
+ * of a pool. A frame that was decoded on the GPU is lent where it lies. */
+#ifndef MFAB_VIDEO_FEED_H
+#define MFAB_VIDEO_FEED_H
 
-#include "launch/site/sources/reader.h"
+#include "reader.h"
 
 #include <mailfab/mailfab.h>
 
 typedef struct feed {
   reader_t *reader;
   reader_state_t state; /* as of the last poll */
-  mfab_pool_t *pool;
+  mfab_pool_t *pool;    /* NULL unless frames are uploaded */
 
   mfab_device_t *device;
-  uint8_t *pinned;
-  source_frame_t buffers[READER_BUFFERS];
-  struct upload {
-    uint32_t buffer;
-    mfab_event_t done;
-  } uploads[READER_BUFFERS];
-  uint64_t taken;
-  uint64_t recycled;
+  uint8_t *memory; /* of the buffers */
+  reader_buffer_t buffers[READER_MOST_BUFFERS];
+  mfab_event_t read[READER_MOST_BUFFERS]; /* once the device has read that buffer for the last time */
+  bool leaving[READER_MOST_BUFFERS];      /* the buffer goes back to the reader after its event */
 } feed_t;
 
 size_t feed_frame_bytes(const feed_t *feed);
 
-/* Once the reader knows its size. Close it after an error too, with no upload running. */
+/* Once the reader knows its size. Close it after an error too, with no work on its frames running. */
 mfab_status_t feed_prepare(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks);
 void feed_close(feed_t *feed);
 
 /* Renews `state`. An error is the source's, or the device's. */
 mfab_status_t feed_poll(feed_t *feed);
-/* Uploads the oldest ready frame into a block of the pool. Unless it is `wanted` and a block is free, it is
- * dropped, and `frame->data` is null. */
+bool feed_has_room(const feed_t *feed);
+/* Gives the oldest ready frame, for work on `stream`. Unless it is `wanted` and there is room, it is dropped,
+ * and `frame->data` is null. */
 mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, uint64_t *number,
                         mfab_stream_t stream);
+/* Gives a frame up, after the work now on `stream`. */
+mfab_status_t feed_release(feed_t *feed, const mfab_frame_t *frame, mfab_stream_t stream);
 
 #endif

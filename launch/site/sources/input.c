@@ -1,5 +1,6 @@
 #include "input.h"
 
+#include "launch/now.h"
 #include "spread.h"
 
 #include <errno.h>
@@ -7,12 +8,10 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/uio.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
   DEFAULT_TIMEOUT_S = 30,
-  POLL_SLICE_MS = 50,     /* a signal may go to another thread, so the flag is looked at this often */
   READ_AHEAD_BYTES = 128, /* enough for a header line: pixels should not pass through the buffer */
   ROWS_PER_READ = 256,
 };
@@ -25,14 +24,13 @@ void input_init(input_t *input, const source_options_t *options) {
   input->options = options ? *options : (source_options_t){0};
   if (!(input->options.timeout_s > 0))
     input->options.timeout_s = DEFAULT_TIMEOUT_S;
-  input_attach(input, -1, -1, false);
+  input_attach(input, -1, false);
 }
 
-void input_attach(input_t *input, int fd, int log_fd, bool seekable) {
+void input_attach(input_t *input, int fd, bool seekable) {
   input->fd = fd;
   input->seekable = seekable;
   input->start = input->end = 0;
-  input->log = (decoder_log_t){.fd = log_fd};
 }
 
 static void close_reader(int *fd) {
@@ -43,55 +41,30 @@ static void close_reader(int *fd) {
 
 void input_close(input_t *input) {
   close_reader(&input->fd);
-  decoder_log_close(&input->log);
-}
-
-mfab_status_t input_check_interrupt(const input_t *input) {
-  bool interrupted = input->options.interrupt && *input->options.interrupt;
-  return interrupted ? mfab_fail(MFAB_ERR_STATE, "interrupted") : MFAB_OK;
 }
 
 static mfab_status_t fail_system(const char *action) {
   return mfab_fail(MFAB_ERR_SYSTEM, "cannot %s: %s", action, strerror(errno));
 }
 
-static mfab_status_t read_clock(double *seconds) {
-  struct timespec now;
-  if (clock_gettime(CLOCK_MONOTONIC, &now) != 0)
-    return fail_system("read the clock");
-  *seconds = (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-  return MFAB_OK;
-}
-
-/* Waits until `fd` can be read; or, for -1, until the log ends. */
-static mfab_status_t await(input_t *input, int fd) {
-  double began = 0;
-  mfab_status_t status = read_clock(&began);
-  for (double now = began; status == MFAB_OK; status = read_clock(&now)) {
-    if (fd < 0 && input->log.fd < 0)
+static mfab_status_t await(const input_t *input) {
+  for (double began_s = now_s(); source_check_interrupt(&input->options) >= 0;) {
+    bool is_late = now_s() - began_s >= input->options.timeout_s;
+    int ready =
+        poll(&(struct pollfd){.fd = input->fd, .events = POLLIN}, 1, (int)(SOURCE_LOOK_AGAIN_S * 1e3));
+    if (ready > 0)
       return MFAB_OK;
-    if (input_check_interrupt(input) < 0)
-      return MFAB_ERR_STATE;
-    struct pollfd watched[] = {{.fd = fd, .events = POLLIN}, {.fd = input->log.fd, .events = POLLIN}};
-    if (poll(watched, 2, POLL_SLICE_MS) < 0 && errno != EINTR)
+    if (ready < 0 && errno != EINTR)
       return fail_system("wait for data");
-    if (watched[1].revents)
-      decoder_log_read(&input->log);
-    if (watched[0].revents)
-      return MFAB_OK;
-    if (now - began >= input->options.timeout_s)
-      return mfab_fail(MFAB_ERR_TIMEOUT, "no data came for %g s", input->options.timeout_s);
+    if (is_late)
+      return source_fail_silent(&input->options);
   }
-  return status;
-}
-
-mfab_status_t input_finish_log(input_t *input) {
-  return await(input, -1);
+  return MFAB_ERR_STATE;
 }
 
 static mfab_status_t read_some(input_t *input, const struct iovec *parts, size_t count, size_t *bytes) {
   for (;;) {
-    mfab_status_t status = input->seekable ? input_check_interrupt(input) : await(input, input->fd);
+    mfab_status_t status = input->seekable ? source_check_interrupt(&input->options) : await(input);
     if (status < 0)
       return status;
     ssize_t got = readv(input->fd, parts, (int)count);
@@ -116,7 +89,7 @@ static mfab_status_t preview_pipe(input_t *input, char *bytes, size_t most, ssiz
     return fail_system("make a pipe");
   mfab_status_t status = MFAB_OK;
   do {
-    status = await(input, input->fd);
+    status = await(input);
     *got = status < 0 ? 0 : tee(input->fd, copy[1], most, SPLICE_F_NONBLOCK);
   } while (*got < 0 && (errno == EINTR || errno == EAGAIN));
   if (*got > 0)

@@ -2,7 +2,6 @@
 #ifndef MFAB_VIDEO_INPUT_H
 #define MFAB_VIDEO_INPUT_H
 
-#include "decoder_log.h"
 #include "source.h"
 
 enum { INPUT_BUFFER_BYTES = 1 << 16 };
@@ -11,18 +10,15 @@ typedef struct input {
   int fd; /* -1 for none */
   bool seekable;
   source_options_t options;
-  decoder_log_t log;
   size_t start; /* buffer[start..end) is read and not yet consumed */
   size_t end;
   char buffer[INPUT_BUFFER_BYTES];
 } input_t;
 
 void input_init(input_t *input, const source_options_t *options);
-/* Takes the descriptors over. `log_fd` may be -1. */
-void input_attach(input_t *input, int fd, int log_fd, bool seekable);
+/* Takes the descriptor over. */
+void input_attach(input_t *input, int fd, bool seekable);
 void input_close(input_t *input);
-
-mfab_status_t input_check_interrupt(const input_t *input);
 
 static inline size_t input_buffered(const input_t *input) {
   return input->end - input->start;
@@ -39,8 +35,5 @@ mfab_status_t input_peek(input_t *input, size_t bytes, const char **data);
 mfab_status_t input_line(input_t *input, size_t most, const char **line, size_t *length);
 mfab_status_t input_rows(input_t *input, uint8_t *to, size_t pitch, size_t row_bytes, size_t rows);
 mfab_status_t input_skip(input_t *input, uint64_t bytes);
-
-/* Waits for the log to end. */
-mfab_status_t input_finish_log(input_t *input);
 
 #endif

@@ -1,4 +1,4 @@
-/* A mask is the first frame of any source, whose dark parts are excluded. */
+/* A mask is the first frame of any source, whose dark parts are excluded. What is transparent is kept. */
 #ifndef MFAB_VIDEO_MASK_H
 #define MFAB_VIDEO_MASK_H
 

@@ -1,15 +1,16 @@
 #include "reader.h"
 
-#include "launch/now.h"
+#include "cores.h"
+#include "pace.h"
 #include "patience.h"
 #include "secret.h"
+#include "wait.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { NO_BUFFER = READER_BUFFERS, LOOK_AGAIN_MS = 20 };
+enum { NO_BUFFER = READER_MOST_BUFFERS, LOOK_AGAIN_MS = 20, MOST_DECODER_THREADS = 16 };
 #define FOR_EVER_S 1e9
 
 /* The thread holds the lock except while it waits, opens or reads. */
@@ -22,26 +23,33 @@ struct reader {
 
   /* The thread's own. */
   source_t *source;
+  nvdec_stream_t *nvdec;
   patience_t patience;
   double connected_at_s;
   double due_s; /* when the next frame's turn comes, at the source's own rate */
   uint32_t previous;
   uint64_t frames;
-  bool is_recording; /* as its connection said, which may have come after the start */
+  bool is_recording;      /* as its connection said, which may have come after the start */
+  source_report_t report; /* of this connection, as last seen */
 
   pthread_mutex_t lock; /* guards the rest */
   pthread_cond_t changed;
-  mfab_status_t opened; /* MFAB_QUEUED until it is known */
-  source_info_t info;   /* fixed from the start on */
+  mfab_status_t opened; /* MFAB_QUEUED until it is known, and MFAB_EMPTY for a camera that is down */
+  source_info_t info;   /* fixed once the source has opened or its size is assumed, as `on_gpu` is */
+  bool on_gpu;
   bool started;
-  source_frame_t buffers[READER_BUFFERS];
-  bool in_use[READER_BUFFERS];
-  read_frame_t ready[READER_BUFFERS];
-  reader_state_t state;   /* its health is the connection's; the two times below add to it */
-  double reading_since_s; /* 0 between reads */
+  reader_buffer_t buffers[READER_MOST_BUFFERS];
+  bool in_use[READER_MOST_BUFFERS];
+  read_frame_t ready[READER_MOST_BUFFERS];
+  reader_state_t state; /* its health is the connection's; the times below add to it */
+  pace_t pace;
+  uint64_t packets; /* of this connection */
+  double first_packet_at_s;
+  double waiting_since_s; /* for a packet; 0 between reads */
   double changed_at_s;    /* of the last frame that differed from the one before */
   mfab_status_t end;
   char cause[READER_CAUSE_BYTES];
+  char reason[DECODER_REASON_BYTES];
 };
 
 static bool reconnects(const reader_t *reader) {
@@ -52,33 +60,71 @@ static bool is_live_stream(const reader_t *reader) {
   return reader->options.live && !reader->is_recording;
 }
 
-static void note_connection(reader_t *reader) {
-  const source_info_t *info = source_info(reader->source);
-  reader->is_recording = info->is_recording;
-  reader->state.interval_s = source_interval_s(info->rate_numerator, info->rate_denominator);
-  reader->patience.wait_s = fmax(reader->patience.wait_s,
-                                 patience_start(reader->state.interval_s, reader->options.timeout_s).wait_s);
-}
-
 static void note_cause(reader_t *reader, const char *cause) {
   (void)snprintf(reader->cause, sizeof reader->cause, "%s", cause);
 }
 
-static void wait_until(reader_t *reader, double time_s) {
-  struct timespec end = {(time_t)time_s, (long)(fmod(time_s, 1) * 1e9)};
-  (void)pthread_cond_clockwait(&reader->changed, &reader->lock, CLOCK_MONOTONIC,
-                               &end); /* callers look again */
+/* A camera that sends is in good health, even while its packets give no picture. */
+static void note_packet(void *context) {
+  reader_t *reader = context;
+  pthread_mutex_lock(&reader->lock);
+  double now = now_s();
+  if (reader->packets++ == 0) {
+    reader->first_packet_at_s = now;
+  } else {
+    pace_note_wait(&reader->pace, now - reader->waiting_since_s);
+    reader->state.health = reader->state.health == HEALTH_FROZEN ? HEALTH_FROZEN : HEALTH_OK;
+  }
+  reader->waiting_since_s = now;
+  pthread_mutex_unlock(&reader->lock);
+}
+
+static void note_report(reader_t *reader) {
+  source_report_t report;
+  source_get_report(reader->source, &report);
+  reader->state.lost_frames += report.lost_frames - reader->report.lost_frames;
+  reader->state.damaged_frames += report.damaged_frames - reader->report.damaged_frames;
+  reader->state.decoder = report.decoder;
+  reader->report = report;
+  if (strcmp(reader->reason, report.reason) == 0)
+    return;
+  memcpy(reader->reason, report.reason, sizeof reader->reason);
+  reader->state.reasons++;
+}
+
+static void note_connection(reader_t *reader) {
+  const source_info_t *info = source_info(reader->source);
+  reader->is_recording = info->is_recording;
+  reader->state.interval_s = source_interval_s(info->rate_numerator, info->rate_denominator);
+  reader->pace.declared_s = reader->state.interval_s;
+  reader->report = (source_report_t){0};
+  note_report(reader);
+}
+
+/* Each thread holds frames of its own, so many sources get one each. */
+static uint32_t decoder_threads(const reader_t *reader) {
+  double cores = count_cores();
+  return (uint32_t)fmin(ceil(2 * cores / reader->options.sources), fmin(cores, MOST_DECODER_THREADS));
 }
 
 static mfab_status_t connect_source(reader_t *reader) {
+  /* Buffers in host memory stay there, so a camera that began on the CPU comes back to it. */
+  bool keeps_to_cpu = reader->nvdec && reader->started && !reader->on_gpu;
   source_options_t options = {.timeout_s =
                                   reconnects(reader) ? reader->patience.connect_s : reader->options.silence_s,
                               .interrupt = &reader->closing,
-                              .width = reader->info.width,
-                              .height = reader->info.height};
+                              .live = reconnects(reader),
+                              .on_packet = reader->options.live ? note_packet : NULL,
+                              .context = reader,
+                              .nvdec = keeps_to_cpu ? NULL : reader->nvdec,
+                              .cpu_reason = keeps_to_cpu ? reader->reason : reader->options.cpu_reason,
+                              .needs_gpu = reader->options.needs_gpu,
+                              .threads = decoder_threads(reader)};
+  reader->packets = 0;
   pthread_mutex_unlock(&reader->lock);
   mfab_status_t status = source_open(reader->options.name, &options, &reader->source);
   pthread_mutex_lock(&reader->lock);
+  reader->waiting_since_s = 0;
   reader->connected_at_s = now_s();
   if (status >= 0)
     note_connection(reader);
@@ -92,7 +138,7 @@ static uint32_t claim_buffer(reader_t *reader) {
   reader->due_s =
       reader->state.ready == 0 ? now_s() : fmin(now_s(), reader->due_s + reader->state.interval_s);
   while (!reader->closing) {
-    for (uint32_t buffer = 0; buffer < READER_BUFFERS; buffer++)
+    for (uint32_t buffer = 0; buffer < reader_buffer_count(reader); buffer++)
       if (!reader->in_use[buffer] && buffer != reader->previous)
         return buffer;
     if (!is_live_stream(reader)) {
@@ -102,16 +148,37 @@ static uint32_t claim_buffer(reader_t *reader) {
       memmove(reader->ready, reader->ready + 1, --reader->state.ready * sizeof *reader->ready);
       reader->state.dropped++;
     } else {
-      wait_until(reader, now_s() + LOOK_AGAIN_MS / 1e3);
+      wait_until(&reader->changed, &reader->lock, now_s() + LOOK_AGAIN_MS / 1e3);
     }
   }
   return NO_BUFFER;
 }
 
-static bool repeats_previous(const reader_t *reader, const source_frame_t *frame) {
-  return is_live_stream(reader) && reader->previous != NO_BUFFER &&
-         memcmp(frame->luma, reader->buffers[reader->previous].luma,
-                frame->luma_pitch * reader->info.height) == 0;
+static mfab_status_t compare_with_previous(const reader_t *reader, const source_frame_t *frame,
+                                           bool *repeats) {
+  const uint8_t *previous = reader->buffers[reader->previous].planes.luma;
+  size_t bytes = frame->luma_pitch * reader->info.height;
+  if (frame->on_gpu)
+    return nvdec_compare(reader->nvdec, frame->luma, previous, bytes, repeats);
+  *repeats = memcmp(frame->luma, previous, bytes) == 0;
+  return MFAB_OK;
+}
+
+/* Call without the lock. */
+static mfab_status_t fill_buffer(reader_t *reader, const reader_buffer_t *buffer, bool *repeats) {
+  source_set_size(reader->source, reader->info.width, reader->info.height);
+  mfab_status_t status = source_read(reader->source, &buffer->planes);
+  if (status != MFAB_OK)
+    return status;
+  if (buffer->planes.on_gpu)
+    status = nvdec_record(reader->nvdec, buffer->written);
+  if (status >= 0 && is_live_stream(reader) && reader->previous != NO_BUFFER)
+    status = compare_with_previous(reader, &buffer->planes, repeats);
+  return status < 0 ? mfab_fail(status, "%s: %s", reader->info.name, mfab_last_error()) : MFAB_OK;
+}
+
+static double wait_s(const reader_t *reader) {
+  return patience_wait_s(&reader->patience, pace_stall_s(&reader->pace));
 }
 
 static mfab_status_t read_frame(reader_t *reader) {
@@ -119,13 +186,14 @@ static mfab_status_t read_frame(reader_t *reader) {
   if (buffer == NO_BUFFER)
     return MFAB_EMPTY;
   if (reader->options.live)
-    source_set_timeout(reader->source, reconnects(reader) ? reader->patience.wait_s : FOR_EVER_S);
-  reader->reading_since_s = now_s();
+    source_set_timeout(reader->source, reconnects(reader) ? wait_s(reader) : FOR_EVER_S);
+  reader->waiting_since_s = now_s();
+  bool repeats = false;
   pthread_mutex_unlock(&reader->lock);
-  mfab_status_t status = source_read(reader->source, &reader->buffers[buffer]);
-  bool repeats = status == MFAB_OK && repeats_previous(reader, &reader->buffers[buffer]);
+  mfab_status_t status = fill_buffer(reader, &reader->buffers[buffer], &repeats);
   pthread_mutex_lock(&reader->lock);
-  reader->reading_since_s = 0;
+  reader->waiting_since_s = 0;
+  note_report(reader);
   if (status != MFAB_OK)
     return status;
   reader->in_use[buffer] = true;
@@ -133,33 +201,32 @@ static mfab_status_t read_frame(reader_t *reader) {
   reader->ready[reader->state.ready++] =
       (read_frame_t){buffer, source_info(reader->source)->colour, reader->frames++};
   reader->changed_at_s = repeats ? reader->changed_at_s : now_s();
-  reader->state.health = now_s() > reader->changed_at_s + fmax(FROZEN_S, stall_s(reader->state.interval_s))
-                             ? HEALTH_FROZEN
-                             : HEALTH_OK;
+  bool is_frozen = now_s() > reader->changed_at_s + fmax(FROZEN_S, pace_stall_s(&reader->pace));
+  reader->state.health = is_frozen ? HEALTH_FROZEN : HEALTH_OK;
   return MFAB_OK;
 }
 
 static bool is_frozen_too_long(const reader_t *reader) {
   return reconnects(reader) && reader->state.health == HEALTH_FROZEN &&
-         now_s() > fmax(reader->changed_at_s, reader->connected_at_s) + reader->patience.wait_s;
+         now_s() > fmax(reader->changed_at_s, reader->connected_at_s) + wait_s(reader);
 }
 
 /* Ends the connection that failed, pauses, and tries once. */
 static mfab_status_t reconnect(reader_t *reader, health_t health) {
   reader->state.health = health;
   if (reader->source && patience_is_earned_back(&reader->patience, now_s() - reader->connected_at_s))
-    reader->patience = patience_start(reader->state.interval_s, reader->options.timeout_s);
+    reader->patience = patience_start(reader->options.timeout_s);
   pthread_mutex_unlock(&reader->lock);
   source_close(reader->source);
   pthread_mutex_lock(&reader->lock);
   reader->source = NULL;
   for (double end_s = now_s() + reader->patience.pause_s; !reader->closing && now_s() < end_s;)
-    wait_until(reader, end_s);
+    wait_until(&reader->changed, &reader->lock, end_s);
   if (reader->closing)
     return MFAB_EMPTY;
   reader->patience.pause_s = fmin(2 * reader->patience.pause_s, MOST_PAUSE_S);
   if (health != HEALTH_DOWN)
-    reader->patience.wait_s = patience_doubled(&reader->patience, reader->patience.wait_s);
+    reader->patience.wait_s = patience_doubled(&reader->patience, wait_s(reader));
   reader->state.retries++;
   return connect_source(reader);
 }
@@ -186,29 +253,40 @@ static mfab_status_t read_all(reader_t *reader, mfab_status_t status) {
     if (status < 0)
       note_cause(reader, mfab_last_error());
   }
-  note_cause(reader, "");
+  /* A stream's losses are warned of as they come, and a recording's when it stops. */
+  const char *warning = reader->source && reader->is_recording ? source_warning(reader->source) : NULL;
+  note_cause(reader, warning ? warning : "");
   return MFAB_EMPTY;
+}
+
+static void note_opening(reader_t *reader, mfab_status_t status) {
+  if (status < 0)
+    note_cause(reader, mfab_last_error());
+  if (status >= 0 && reader->info.width == 0) {
+    const char *name = reader->info.name;
+    reader->info = *source_info(reader->source);
+    reader->info.name = name;
+    reader->on_gpu = reader->state.decoder == DECODED_ON_GPU;
+  }
+  bool absent = reconnects(reader) && (status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_TIMEOUT);
+  reader->opened = absent ? MFAB_EMPTY : status;
+  reader->state.health = absent ? HEALTH_DOWN : HEALTH_OK;
 }
 
 static void *run(void *context) {
   reader_t *reader = context;
   pthread_mutex_lock(&reader->lock);
   mfab_status_t status = connect_source(reader);
-  const char *name = reader->info.name;
-  if (status >= 0)
-    reader->info = *source_info(reader->source);
-  else
-    note_cause(reader, mfab_last_error());
-  reader->info.name = name;
-  bool absent = reconnects(reader) && (status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_TIMEOUT);
-  reader->opened = absent ? MFAB_EMPTY : status;
-  reader->state.health = absent ? HEALTH_DOWN : HEALTH_OK;
-  pthread_cond_broadcast(&reader->changed);
+  note_opening(reader, status);
   while (!reader->started && !reader->closing)
     pthread_cond_wait(&reader->changed, &reader->lock);
   reader->end = read_all(reader, status);
   reader->state.finished = true;
+  /* Closing a decoder stalls the GPU's other work, so only a camera, which others may want, closes early. */
+  while (!reader->closing && reader->kind != SOURCE_CAMERA)
+    pthread_cond_wait(&reader->changed, &reader->lock);
   pthread_mutex_unlock(&reader->lock);
+  source_close(reader->source);
   return NULL;
 }
 
@@ -218,8 +296,9 @@ mfab_status_t reader_open(const reader_options_t *options, reader_t **reader) {
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for a source");
   *made = (reader_t){.options = *options,
                      .kind = source_kind(options->name),
-                     .patience = patience_start(0, options->timeout_s),
+                     .patience = patience_start(options->timeout_s),
                      .previous = NO_BUFFER,
+                     .state.interval_s = source_interval_s(0, 0),
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .changed = PTHREAD_COND_INITIALIZER,
                      .opened = MFAB_QUEUED,
@@ -229,48 +308,75 @@ mfab_status_t reader_open(const reader_options_t *options, reader_t **reader) {
     made->patience.connect_s = options->timeout_s / 2; /* peers wait for the opening too */
   if (!made->info.name)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for a source");
+  mfab_status_t status = options->nvdec ? nvdec_stream_open(options->nvdec, &made->nvdec) : MFAB_OK;
+  if (status < 0)
+    return status;
   int cause = pthread_create(&made->thread, NULL, run, made);
   made->running = cause == 0;
   return made->running ? MFAB_OK : mfab_fail(MFAB_ERR_SYSTEM, "cannot start a reader: %s", strerror(cause));
 }
 
+void reader_stop(reader_t *reader) {
+  if (!reader)
+    return;
+  pthread_mutex_lock(&reader->lock);
+  reader->closing = true;
+  pthread_cond_broadcast(&reader->changed);
+  pthread_mutex_unlock(&reader->lock);
+}
+
 void reader_close(reader_t *reader) {
   if (!reader)
     return;
-  if (reader->running) {
-    pthread_mutex_lock(&reader->lock);
-    reader->closing = true;
-    pthread_cond_broadcast(&reader->changed);
-    pthread_mutex_unlock(&reader->lock);
-    pthread_join(reader->thread, NULL);
-  }
-  source_close(reader->source);
+  reader_stop(reader);
+  if (reader->running)
+    (void)pthread_join(reader->thread, NULL); /* the thread is ours, and joinable */
+  nvdec_stream_close(reader->nvdec);
   free((char *)reader->info.name);
   free(reader);
 }
 
-mfab_status_t reader_await(reader_t *reader) {
+mfab_status_t reader_poll_opening(reader_t *reader, opening_t *opening) {
   pthread_mutex_lock(&reader->lock);
-  while (reader->opened == MFAB_QUEUED)
-    pthread_cond_wait(&reader->changed, &reader->lock);
-  mfab_status_t status = reader->opened < 0 ? mfab_fail(reader->opened, "%s", reader->cause) : reader->opened;
+  double heard_s = reader->packets > 0 ? now_s() - reader->first_packet_at_s : 0;
+  if (reader->opened != MFAB_QUEUED) {
+    *opening = reader->opened == MFAB_EMPTY ? OPENING_DOWN : OPENING_DONE;
+  } else if (reconnects(reader) && heard_s > patience_start(reader->options.timeout_s).connect_s) {
+    *opening = OPENING_AWAITS_KEYFRAME;
+    (void)snprintf(reader->cause, sizeof reader->cause, "%.800s: " SOURCE_NO_KEYFRAME, reader->info.name,
+                   round(heard_s));
+  } else {
+    *opening = OPENING_CONNECTS;
+  }
+  mfab_status_t status = reader->opened < 0 ? mfab_fail(reader->opened, "%s", reader->cause) : MFAB_OK;
   pthread_mutex_unlock(&reader->lock);
   return status;
 }
 
 void reader_assume(reader_t *reader, uint32_t width, uint32_t height) {
+  pthread_mutex_lock(&reader->lock);
   reader->info.width = width;
   reader->info.height = height;
   reader->info.format = MFAB_PIXELS_I420;
+  reader->on_gpu = reader->nvdec != NULL;
+  pthread_mutex_unlock(&reader->lock);
 }
 
 const source_info_t *reader_info(const reader_t *reader) {
   return &reader->info;
 }
 
-void reader_start(reader_t *reader, const source_frame_t buffers[READER_BUFFERS]) {
+bool reader_is_on_gpu(const reader_t *reader) {
+  return reader->on_gpu;
+}
+
+uint32_t reader_buffer_count(const reader_t *reader) {
+  return reader->on_gpu ? READER_GPU_BUFFERS : READER_HOST_BUFFERS;
+}
+
+void reader_start(reader_t *reader, const reader_buffer_t *buffers) {
   pthread_mutex_lock(&reader->lock);
-  memcpy(reader->buffers, buffers, sizeof reader->buffers);
+  memcpy(reader->buffers, buffers, reader_buffer_count(reader) * sizeof *buffers);
   reader->started = true;
   pthread_cond_broadcast(&reader->changed);
   pthread_mutex_unlock(&reader->lock);
@@ -282,8 +388,8 @@ mfab_status_t reader_poll(reader_t *reader, reader_state_t *state) {
   bool spent = state->finished && state->ready == 0;
   if (spent)
     state->health = reader->end < 0 && reader->options.live ? HEALTH_DOWN : HEALTH_ENDED;
-  else if (reader->options.live && reader->reading_since_s > 0 && state->health != HEALTH_DOWN &&
-           now_s() > reader->reading_since_s + stall_s(reader->state.interval_s))
+  else if (reader->options.live && reader->waiting_since_s > 0 && state->health != HEALTH_DOWN &&
+           now_s() > reader->waiting_since_s + pace_stall_s(&reader->pace))
     state->health = HEALTH_STALLED;
   mfab_status_t status = spent && reader->end < 0 ? mfab_fail(reader->end, "%s", reader->cause) : MFAB_OK;
   pthread_mutex_unlock(&reader->lock);
@@ -308,5 +414,11 @@ void reader_recycle(reader_t *reader, uint32_t buffer) {
 void reader_get_cause(reader_t *reader, char cause[READER_CAUSE_BYTES]) {
   pthread_mutex_lock(&reader->lock);
   memcpy(cause, reader->cause, sizeof reader->cause);
+  pthread_mutex_unlock(&reader->lock);
+}
+
+void reader_get_reason(reader_t *reader, char reason[DECODER_REASON_BYTES]) {
+  pthread_mutex_lock(&reader->lock);
+  memcpy(reason, reader->reason, sizeof reader->reason);
   pthread_mutex_unlock(&reader->lock);
 }

@@ -5,10 +5,12 @@
 #define MFAB_VIDEO_READER_H
 
 #include "facts.h"
+#include "nvdec.h"
 #include "source.h"
 
-/* One being read, one ready, and up to two taken. */
-enum { READER_BUFFERS = 4, READER_CAUSE_BYTES = 1024 };
+/* In host memory, one buffer is being read, one is ready, and up to two are being uploaded. On the GPU the
+ * open rounds and the cut read the buffers themselves. */
+enum { READER_HOST_BUFFERS = 4, READER_GPU_BUFFERS = 6, READER_MOST_BUFFERS = 6, READER_CAUSE_BYTES = 1024 };
 
 typedef struct reader reader_t;
 
@@ -17,8 +19,13 @@ typedef struct reader_options {
   uint64_t most_frames; /* 0 is all */
   double timeout_s;     /* bounds the waits for a live camera */
   double silence_s;     /* after which any other source fails to open or, unless live, to be read */
+  uint32_t sources;     /* that share the cores with this one, itself too */
   bool live;
   bool patient; /* gives a live camera more than a few seconds to open */
+
+  nvdec_t *nvdec; /* NULL to decode on the CPU; it must outlive the reader. The rest are as a source's */
+  const char *cpu_reason;
+  bool needs_gpu;
 } reader_options_t;
 
 typedef struct reader_state {
@@ -26,6 +33,10 @@ typedef struct reader_state {
   bool finished;  /* no more will become ready */
   uint64_t dropped;
   uint64_t retries;
+  uint64_t lost_frames;
+  uint64_t damaged_frames;
+  decoded_on_t decoder;
+  uint64_t reasons; /* grows when the decoder's reason changes */
   health_t health;
   double interval_s; /* between frames, as its latest connection said */
 } reader_state_t;
@@ -36,25 +47,43 @@ typedef struct read_frame {
   uint64_t number; /* among all that the source gave, the dropped ones too */
 } read_frame_t;
 
+typedef struct reader_buffer {
+  source_frame_t planes;
+  mfab_event_t written; /* on the GPU, the reader records this after each frame */
+} reader_buffer_t;
+
+typedef enum opening {
+  OPENING_CONNECTS,
+  OPENING_AWAITS_KEYFRAME, /* a live camera has long been sending packets, which do not tell its size */
+  OPENING_DOWN,            /* a live camera has not answered, and will be tried again */
+  OPENING_DONE,
+} opening_t;
+
 /* Starts to open the source. Close it after an error too; that takes NULL. */
 mfab_status_t reader_open(const reader_options_t *options, reader_t **reader);
+/* Begins the close without waiting, so that many readers can end together. Takes NULL too. */
+void reader_stop(reader_t *reader);
 void reader_close(reader_t *reader);
 
-/* Waits for the source to open. MFAB_EMPTY for a live camera that is down, and reader_assume must follow. */
-mfab_status_t reader_await(reader_t *reader);
+/* Does not wait. Unless the opening is done, reader_assume must come before the start. */
+mfab_status_t reader_poll_opening(reader_t *reader, opening_t *opening);
 /* What the camera gives once it answers will be scaled to this size. */
 void reader_assume(reader_t *reader, uint32_t width, uint32_t height);
 const source_info_t *reader_info(const reader_t *reader);
+/* Whether its buffers must lie on the GPU. */
+bool reader_is_on_gpu(const reader_t *reader);
+uint32_t reader_buffer_count(const reader_t *reader);
 /* The buffers must outlive the reader. */
-void reader_start(reader_t *reader, const source_frame_t buffers[READER_BUFFERS]);
+void reader_start(reader_t *reader, const reader_buffer_t *buffers);
 
 /* Once every frame before it was taken, this returns the error that finished the source, if one did. */
 mfab_status_t reader_poll(reader_t *reader, reader_state_t *state);
-/* The oldest frame, after a poll has shown one. Recycle the buffers in the order of taking. */
+/* The oldest frame, after a poll has shown one. */
 read_frame_t reader_take(reader_t *reader);
 void reader_recycle(reader_t *reader, uint32_t buffer);
 
 /* One line that names the source: why it last went down, or how it was damaged at its end. May be empty. */
 void reader_get_cause(reader_t *reader, char cause[READER_CAUSE_BYTES]);
+void reader_get_reason(reader_t *reader, char reason[DECODER_REASON_BYTES]);
 
 #endif

@@ -25,8 +25,7 @@ static const char *authority_of(const char *name) {
 }
 
 /* Whether the standard reading finds a port that is no number, as in rtsp://ann:pass/word@host. */
-static bool has_false_port(const char *authority) {
-  const char *end = authority + strcspn(authority, host_ends);
+static bool has_false_port(const char *authority, const char *end) {
   const char *at_sign = memrchr(authority, '@', (size_t)(end - authority));
   const char *host = at_sign ? at_sign + 1 : authority;
   const char *colon = *host == '[' ? NULL : memchr(host, ':', (size_t)(end - host));
@@ -80,7 +79,7 @@ static bool *find_secrets(const char *name) {
   if (!secret || !authority)
     return secret;
   const char *host_end = authority + strcspn(authority, host_ends);
-  const char *late_at_sign = has_false_port(authority) ? strchr(host_end, '@') : NULL;
+  const char *late_at_sign = has_false_port(authority, host_end) ? strchr(host_end, '@') : NULL;
   const char *path = late_at_sign ? late_at_sign + strcspn(late_at_sign, host_ends) : host_end;
   mark_login(secret, name, authority);
   mark_values(secret, name, path);
@@ -104,12 +103,16 @@ char *name_for_display(const char *name) {
   return shown;
 }
 
+static bool stops_in_password(const char *authority) {
+  return has_false_port(authority, authority + strcspn(authority, " /?#"));
+}
+
 /* With the space before the word. A password may hold spaces, so a URL that stops within one goes on. */
 static size_t word_length(const char *message) {
   size_t length = strcspn(message + 1, " ") + 1;
   const char *scheme_end = memmem(message, length, "://", 3);
   const char *at_sign = scheme_end ? strchr(scheme_end, '@') : NULL;
-  if (at_sign && at_sign > message + length && has_false_port(scheme_end + 3) &&
+  if (at_sign && at_sign > message + length && stops_in_password(scheme_end + 3) &&
       !memmem(message, length, stars, strlen(stars)))
     length = (size_t)(at_sign - message) + strcspn(at_sign, " ");
   while (length > 1 && strchr("':;,)", message[length - 1])) /* the message's own punctuation */
@@ -167,7 +170,7 @@ login_t url_login(const char *url) {
   const char *late_at_sign = strchr(host_end, '@');
   if (!late_at_sign || !memchr(authority, ':', (size_t)(host_end - authority)))
     return LOGIN_PLAIN;
-  if (!has_false_port(authority))
+  if (!has_false_port(authority, host_end))
     return LOGIN_DOUBTFUL;
   bool decodes_logins = strncmp(url, "http", 4) == 0 || strncmp(url, "rtsp", 4) == 0;
   /* With a guess between two hosts, the password might be sent to a stranger. */

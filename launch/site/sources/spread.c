@@ -1,8 +1,9 @@
 #include "spread.h"
 
+#include "cores.h"
+
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -36,8 +37,7 @@ static void *read_part(void *context) {
 }
 
 static size_t count_parts(size_t bytes) {
-  cpu_set_t cores;
-  size_t most = sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+  size_t most = count_cores();
   size_t count = 1;
   while (count < MOST_PARTS && count < most && (count + 1) * SPREAD_PART_BYTES <= bytes)
     count++;

@@ -15,7 +15,7 @@ mfab_status_t y4m_read_header(input_t *input, y4m_header_t *header) {
   case Y4M_VALID:
     return MFAB_OK;
   case Y4M_TOO_LARGE:
-    return mfab_fail(MFAB_ERR_LIMIT, "its frames are above the limit of %d pixels a side", SOURCE_MAX_SIDE);
+    return source_fail_too_large();
   case Y4M_BAD_SIZE:
     return mfab_fail(MFAB_ERR_ARGUMENT, "its Y4M header has no valid width and height");
   case Y4M_BAD_COLOUR:

@@ -3,13 +3,26 @@
 import contextlib
 import itertools
 import re
+import shutil
 import socket
 import struct
 import subprocess
 import threading
 import time
+import unittest
+
+from support import mailfab, skip
 
 RATE = 50
+BUILT_WITH_FFMPEG = "no FFmpeg" not in mailfab("info", "--backend", "cpu").stdout
+HAS_FFMPEG = BUILT_WITH_FFMPEG and shutil.which("ffmpeg")
+WITHOUT_FFMPEG = "it needs a build with FFmpeg, and the ffmpeg program"
+needs_ffmpeg = unittest.skipUnless(HAS_FFMPEG, WITHOUT_FFMPEG)
+
+
+def require_ffmpeg():
+    if not HAS_FFMPEG:
+        skip(WITHOUT_FFMPEG)
 
 
 class Camera:
@@ -85,6 +98,24 @@ def gives_file(path, share=1):
     return act
 
 
+def sends(parts, rate=RATE):
+    """A stream with no length, whose parts come at that rate."""
+
+    def act(_, peer):
+        peer.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+        for part in paced(parts, rate):
+            peer.sendall(part)
+
+    return act
+
+
+def answers(status):
+    def act(_, peer):
+        peer.sendall(f"HTTP/1.0 {status} hunter2\r\n\r\n".encode())
+
+    return act
+
+
 def refuses(_, peer):
     peer.sendall(b"HTTP/1.0 503 Starting\r\n\r\n")
 
@@ -109,18 +140,21 @@ class RtspCamera(Camera):
                     return
 
 
-def streams_h264(clip, frames=None):
-    encode = ("-c:v", "libx264", "-profile:v", "baseline", "-pix_fmt", "yuv420p", "-x264-params", "aud=1")
+def streams_h264(clip, frames=None, first=0, rate=RATE, missing=(), with_headers=False):
+    """The clip's first picture is its only keyframe. `with_headers` sends the parameter sets at once too."""
+    encode = ("-c:v", "libx264", "-profile:v", "baseline", "-pix_fmt", "yuv420p")
+    encode += ("-x264-params", "aud=1:scenecut=0:keyint=infinite")
     words = ["ffmpeg", "-v", "error", "-i", clip.path, *encode, "-f", "h264", "-"]
     stream = subprocess.run(words, capture_output=True, check=True).stdout
     pictures = [re.split(b"\0?\0\0\1", unit)[1:] for unit in stream.split(b"\0\0\0\1\x09")[1:]]
 
     def act(_, peer):
         sequence = itertools.count()
-        for number, units in enumerate(paced(itertools.islice(itertools.cycle(pictures), frames))):
-            for unit in units:
+        headers = [unit for unit in pictures[0] if with_headers and unit[0] & 31 in (7, 8)]
+        for number, units in enumerate(paced(itertools.islice(itertools.cycle(pictures), first, frames), rate)):
+            for unit in [] if number in missing else headers * (number == 0) + units:
                 kind = 96 | (unit is units[-1]) << 7
-                rtp = struct.pack("!BBHII", 0x80, kind, next(sequence) % 65536, number * 90000 // RATE, 1)
+                rtp = struct.pack("!BBHII", 0x80, kind, next(sequence) % 65536, number * 90000 // rate, 1)
                 peer.sendall(struct.pack("!cBH", b"$", 0, len(rtp) + len(unit)) + rtp + unit)
 
     return act

@@ -2,18 +2,17 @@
 
 import csv
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
+from cameras import require_ffmpeg
 from support import Case, centres, mailfab, main, skip, tiles, whole
 
 FOOTAGE = Path(os.environ.get("MAILFAB_FOOTAGE") or "/nonexistent")
 WALKERS, TREE, TRUTH = (FOOTAGE / name for name in ("walkers.avi", "tree.mp4", "walkers.csv"))
 if not WALKERS.exists():
     skip("MAILFAB_FOOTAGE names no folder with the footage")
-if not shutil.which("ffmpeg"):
-    skip("ffmpeg is not installed")
+require_ffmpeg()
 with TRUTH.open(newline="") as rows:
     BOXES = [(int(row["frame"]), *(float(row[key]) for key in "xywh")) for row in csv.DictReader(rows)]
 

@@ -3,16 +3,12 @@
 import contextlib
 import itertools
 import os
-import shutil
 import subprocess
 import threading
 import time
-import unittest
 
-from cameras import Camera, RtspCamera, gives_file, header, paced, plays, refuses, streams_h264
+from cameras import Camera, RtspCamera, gives_file, header, needs_ffmpeg, paced, plays, refuses, streams_h264
 from support import Case, mailfab, main
-
-needs_ffmpeg = unittest.skipUnless(shutil.which("ffmpeg"), "ffmpeg is not installed")
 
 
 class Live(Case):
@@ -159,14 +155,14 @@ class Cameras(Live):
         facts = [sources[0][key] for key in ("width", "height", "frames", "retries", "outages")]
         self.assertEqual(facts, [96, 64, 30, 2, 1])
         self.assertEqual({line["source"] for line in decisions}, {0, 1})
-        self.assertIn("5XX", self.done.stderr)
+        self.assertIn("HTTP 503 Service Unavailable", self.done.stderr)
 
     def test_a_slow_camera_that_joins_late_is_judged_by_its_own_rate(self):
         def slow(_, peer):
             peer.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + header(self.film, 1))
             for burst in paced(
                 (self.film.frames[:20], self.film.frames[20:]), 0.3
-            ):  # ffmpeg studies the first
+            ):
                 peer.sendall(b"".join(b"FRAME\n" + picture for picture in burst))
 
         _, sources = self.live(self.film, self.camera(refuses, slow).url, "--frames", 30)
@@ -180,7 +176,7 @@ class Cameras(Live):
 
     def test_when_no_source_answers_the_run_is_refused(self):
         done = mailfab("run", "--live", self.camera(refuses).url, self.camera(refuses).url, ranks=2)
-        self.assert_refused(done, 2, "ann:***@127.0.0.1", "5XX")
+        self.assert_refused(done, 2, "ann:***@127.0.0.1", "HTTP 503 Service Unavailable")
 
     def test_a_lone_camera_that_does_not_answer_at_once_gets_a_second_try(self):
         _, sources = self.live(self.camera(refuses, plays(self.film)).url, "--frames", 10)

@@ -2,16 +2,14 @@
 
 import os
 import random
-import shutil
 import subprocess
-import unittest
 
+from cameras import needs_ffmpeg
 from support import BACKEND, SIDE, Case, command, mailfab, main, tiles, whole
 
 TRANSPORTS = {"cpu": ("shm", "mpi"), "cuda": ("p2p", "nccl")}[BACKEND]
 STEPS = {"420": (2, 2), "422": (2, 1), "444": (1, 1), "411": (4, 1)}
 BT601, BT709 = (0.299, 0.114), (0.2126, 0.0722)
-needs_ffmpeg = unittest.skipUnless(shutil.which("ffmpeg"), "ffmpeg is not installed")
 
 
 def rgb(y, u, v, weights, full):

@@ -1,3 +1,28 @@
 mailfab_suite(video_y4m SOURCES y4m.c clips.c DEPENDS mailfab_video)
 mailfab_suite(video_sources SOURCES sources.c clips.c DEPENDS mailfab_video)
 mailfab_suite(video_ffmpeg SOURCES ffmpeg.c clips.c DEPENDS mailfab_video)
+mailfab_suite(video_names SOURCES names.c clips.c DEPENDS mailfab_video)
+mailfab_suite(video_pace SOURCES pace.c DEPENDS mailfab_video)
+if(MAILFAB_HAS_FFMPEG)
+  mailfab_suite(video_damage SOURCES damage.c DEPENDS mailfab_video)
+  mailfab_suite(video_levels SOURCES levels.c DEPENDS mailfab_video)
+  mailfab_suite(video_stand_ins SOURCES stand_ins.c clips.c DEPENDS mailfab_video)
+  target_link_options(test_video_stand_ins PRIVATE LINKER:--wrap=avformat_open_input)
+endif()
+
+function(mailfab_sources_test name)
+  foreach(backend ${ARGN})
+    mailfab_test(sources_${name}.${backend} "${backend};command"
+                 env PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/launch/command:${PROJECT_SOURCE_DIR}/tests/support
+                 ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py ${backend})
+  endforeach()
+endfunction()
+
+mailfab_sources_test(decoders cpu cuda)
+mailfab_sources_test(files cpu)
+mailfab_sources_test(streams cpu)
+if(MAILFAB_HAS_FFMPEG)
+  add_library(failing_nvdec MODULE failing_nvdec.c)
+  target_link_libraries(failing_nvdec PRIVATE mailfab_ffmpeg ${CMAKE_DL_LIBS})
+  set_target_properties(failing_nvdec PROPERTIES PREFIX "")
+endif()

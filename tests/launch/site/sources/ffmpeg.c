@@ -1,4 +1,4 @@
-/* Sources that the real ffmpeg decodes. */
+/* Sources that FFmpeg's libraries read. The ffmpeg program makes them. */
 #include "clips.h"
 
 #include <arpa/inet.h>
@@ -110,7 +110,45 @@ START_TEST(a_refused_url_shows_no_password) {
 }
 END_TEST
 
+static const struct {
+  const char *tag;
+  const char *format;
+  mfab_colour_t colour;
+} tagged[] = {{"colorspace=bt709", "yuv420p", MFAB_COLOUR_BT709_LIMITED},
+              {"colorspace=bt709", "yuv420p10le", MFAB_COLOUR_BT709_LIMITED},
+              {"colorspace=bt709:range=pc", "yuv420p", MFAB_COLOUR_BT709_FULL},
+              {"color_primaries=bt709:color_trc=bt709", "yuv420p", MFAB_COLOUR_BT601_LIMITED},
+              {"range=pc", "bgr0", MFAB_COLOUR_BT601_LIMITED}};
+
+START_TEST(the_colours_are_those_that_the_film_names) {
+  char filter[96];
+  (void)snprintf(filter, sizeof filter, "format=%s,setparams=%s", tagged[_i].format, tagged[_i].tag);
+  write_lossless("film", filter);
+  source_t *source = open_source("film");
+  ck_assert_int_eq(source_info(source)->colour, tagged[_i].colour);
+  source_close(source);
+}
+END_TEST
+
+START_TEST(a_playlist_plays_its_files) {
+  static const char list[] = "ffconcat version 1.0\nfile part.mkv\n";
+  write_lossless("part.mkv", "null");
+  write_file("list.txt", list, sizeof list - 1);
+  assert_gives_clip("list.txt");
+}
+END_TEST
+
+START_TEST(a_picture_above_the_limit_is_refused) {
+  const char *name = _i ? "wide.mkv" : "wide.png";
+  source_t *source = NULL;
+  ck_assert(FFMPEG("-f", "lavfi", "-i", "color=s=16400x2", "-frames:v", "1", "-c:v", "png", name));
+  assert_error(source_open(name, NULL, &source), MFAB_ERR_LIMIT, "above the limit of 16384");
+}
+END_TEST
+
 Suite *test_suite(void) {
+  if (!MAILFAB_HAS_FFMPEG)
+    test_skip("this build has no FFmpeg");
   if (!FFMPEG("-f", "lavfi", "-i", "nullsrc=s=2x2:d=0.04", "-f", "null", "-"))
     test_skip("the ffmpeg program is not on PATH");
   Suite *suite = suite_create("video ffmpeg");
@@ -122,6 +160,9 @@ Suite *test_suite(void) {
   tcase_add_test(cases, a_film_cut_short_gives_a_warning);
   tcase_add_test(cases, what_ffmpeg_cannot_decode_is_refused_in_one_line);
   tcase_add_test(cases, a_refused_url_shows_no_password);
+  tcase_add_loop_test(cases, the_colours_are_those_that_the_film_names, 0, sizeof tagged / sizeof *tagged);
+  tcase_add_test(cases, a_playlist_plays_its_files);
+  tcase_add_loop_test(cases, a_picture_above_the_limit_is_refused, 0, 2);
   suite_add_tcase(suite, cases);
   return suite;
 }

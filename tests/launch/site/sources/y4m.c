@@ -100,7 +100,7 @@ START_TEST(large_frames_arrive_whole_or_not_at_all) {
   off_t size = ftello(file);
   ck_assert(fclose(file) == 0 && truncate("clip", size - missing[_i]) == 0);
   source_t *source = open_source("clip");
-  source_frame_t planes = {read, WIDTH, {read + LUMA, read + LUMA + LUMA / 4}, WIDTH / 2};
+  source_frame_t planes = {read, WIDTH, {read + LUMA, read + LUMA + LUMA / 4}, WIDTH / 2, false};
   for (int frame = 0; frame < (missing[_i] ? 1 : 2); frame++) {
     assert_status(source_read(source, &planes), MFAB_OK);
     ck_assert_int_eq(memcmp(read, written[frame], BYTES), 0);
