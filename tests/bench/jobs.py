@@ -57,6 +57,7 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
         script("torch_queue", no_gpu),
         script("mog2"),
         script("y4m_run"),
+        script("video", no_gpu),
     ]
 
 

@@ -6,3 +6,8 @@ if(CK_FOUND)
 else()
   mailfab_test(peer_ck_ring cpu sh -c "echo 'skipped: libck-dev is not installed' && exit 77")
 endif()
+
+# The baseline of video.py.
+if(MAILFAB_HAS_FFMPEG)
+  mailfab_program(peer_decode_alone SOURCES decode_alone.c DEPENDS mailfab_ffmpeg)
+endif()
