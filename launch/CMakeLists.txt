@@ -1,7 +1,10 @@
 mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
 
 # What the site library, the benchmarks and the command share.
-mailfab_library(launch SOURCES gpu.c measure.c path.c destination.c output.c replace.c CUDA measure_cuda.cu DEPENDS mailfab)
+mailfab_library(path SOURCES path.c) # headers only, as the sources are
+target_include_directories(mailfab_path PUBLIC ${PROJECT_SOURCE_DIR}/local/include)
+mailfab_library(launch
+  SOURCES gpu.c measure.c destination.c output.c replace.c CUDA measure_cuda.cu DEPENDS mailfab_path mailfab)
 add_subdirectory(site)
 
 mailfab_library(bench

@@ -9,5 +9,5 @@ endif()
 
 # The baseline of video.py.
 if(MAILFAB_HAS_FFMPEG)
-  mailfab_program(peer_decode_alone SOURCES decode_alone.c DEPENDS mailfab_ffmpeg)
+  mailfab_program(peer_video SOURCES video.c DEPENDS mailfab_ffmpeg)
 endif()

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 from films import MissingFilmError, film
 
 BUILD = Path(os.environ.get("MAILFAB_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
-DECODE_ALONE = BUILD / "tests/bin/peer_decode_alone"
+DECODE_ALONE = BUILD / "tests/bin/peer_video"
 ROWS = {"h264": (64, 250), "hevc": (32, 600)}  # files, and the frames of each
 PHASES, CHECKED_ROUNDS = 4, 30  # the files start at different keyframes; 30 rounds pass the second
 
@@ -87,7 +87,9 @@ def play(paths: list[Path], decoder: str, *words: str) -> Run:
 
 
 def decode_alone(paths: list[Path]) -> Run:
-    return Run(**json.loads(subprocess.run([DECODE_ALONE, *paths], check=True, stdout=subprocess.PIPE).stdout))
+    return Run(
+        **json.loads(subprocess.run([DECODE_ALONE, *paths], check=True, stdout=subprocess.PIPE).stdout)
+    )
 
 
 def measure(codec: str, count: int, frames: int) -> dict[str, object]:

@@ -14,7 +14,7 @@ else()
   list(APPEND sources nvdec_absent.c)
 endif()
 
-mailfab_library(video SOURCES ${sources} CUDA ${kernels} DEPENDS mailfab_ffmpeg ${CMAKE_DL_LIBS})
+mailfab_library(video SOURCES ${sources} CUDA ${kernels} DEPENDS mailfab_path mailfab_ffmpeg ${CMAKE_DL_LIBS})
 # Headers only: its user links the library, so that there is one copy of the error text.
 target_include_directories(mailfab_video PUBLIC ${PROJECT_SOURCE_DIR}/local/include
                            ${PROJECT_SOURCE_DIR}/consensus/include ${PROJECT_SOURCE_DIR}/fabric/vision/include)

@@ -8,9 +8,6 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
-#include <unistd.h>
-
-enum { MOST_LINKS = 40 };
 
 static const char digits[] = "0123456789";
 
@@ -47,25 +44,6 @@ static const char *split(const char *path, char folder[PATH_MAX]) {
   const char *slash = strrchr(path, '/');
   (void)snprintf(folder, PATH_MAX, "%.*s", slash ? (int)(slash - path) + 1 : 2, slash ? path : "./");
   return slash ? slash + 1 : path;
-}
-
-bool name_resolve(const char *path, char resolved[PATH_MAX]) {
-  char name[PATH_MAX];
-  if (snprintf(name, sizeof name, "%s", path) >= PATH_MAX)
-    return false;
-  for (int links = 0; links < MOST_LINKS; links++) {
-    char folder[PATH_MAX];
-    char real_folder[PATH_MAX];
-    char link[PATH_MAX] = "";
-    const char *last = split(name, folder);
-    if (!realpath(folder, real_folder))
-      return false;
-    if (readlink(name, link, sizeof link - 1) <= 0)
-      return snprintf(resolved, PATH_MAX, "%s/%s", real_folder, last) < PATH_MAX;
-    if (snprintf(name, sizeof name, "%s/%s", *link == '/' ? "" : real_folder, link) >= PATH_MAX)
-      return false;
-  }
-  return false;
 }
 
 /* A pattern has one %d or %0Nd, and %% for a percent sign. */

@@ -9,9 +9,6 @@
 /* The path of a file: URL, and any other name as it is. `room` may hold the result. */
 const char *name_as_path(const char *name, char room[PATH_MAX]);
 
-/* The absolute path that links lead to, whether or not its file exists. False if its folder does not. */
-bool name_resolve(const char *path, char resolved[PATH_MAX]);
-
 /* Pictures that play as a video: those of a folder, or those that fit a pattern such as frames/%06d.jpg. */
 typedef struct sequence {
   char folder[PATH_MAX];

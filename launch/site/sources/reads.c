@@ -1,5 +1,6 @@
 #include "reads.h"
 
+#include "launch/path.h"
 #include "names.h"
 #include "playlist.h"
 
@@ -14,8 +15,8 @@ enum { MOST_NAME_BYTES = 2 * PATH_MAX };
 typedef struct search {
   bool exists;
   struct stat facts;
-  char resolved[PATH_MAX]; /* empty if the file's folder is missing */
-  paths_t playlists;       /* all that were found, each once, so that a cycle ends */
+  char *resolved;    /* NULL if the file's folder is missing */
+  paths_t playlists; /* all that were found, each once, so that a cycle ends */
 } search_t;
 
 /* A terminal may be both read and written. */
@@ -26,14 +27,16 @@ static bool is_same_file(const search_t *search, const struct stat *facts) {
 
 static bool leads_there(const search_t *search, const char *path) {
   struct stat facts;
-  char resolved[PATH_MAX];
   if (stat(path, &facts) == 0)
     return is_same_file(search, &facts);
-  return name_resolve(path, resolved) && strcmp(resolved, search->resolved) == 0;
+  char *resolved = search->resolved ? path_resolve(path) : NULL;
+  bool is_same = resolved && strcmp(resolved, search->resolved) == 0;
+  free(resolved);
+  return is_same;
 }
 
 static bool sequence_reads(const search_t *search, const sequence_t *sequence) {
-  const char *slash = strrchr(search->resolved, '/');
+  const char *slash = search->resolved ? strrchr(search->resolved, '/') : NULL;
   char path[MOST_NAME_BYTES];
   if (slash && sequence_takes(sequence, slash + 1)) {
     (void)snprintf(path, sizeof path, "%s%s", sequence->folder, slash + 1);
@@ -70,12 +73,11 @@ static void note_playlist(search_t *search, const char *path) {
   if (!file)
     return;
   (void)fclose(file); /* nothing was written */
-  const char *slash = strrchr(path, '/');
-  char folder[PATH_MAX];
-  char real_folder[PATH_MAX];
+  char *folder = path_folder(path);
   char *name = NULL;
-  (void)snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
-  if (!realpath(folder, real_folder) || asprintf(&name, "%s/%s", real_folder, slash ? slash + 1 : path) < 0)
+  bool is_named = folder && asprintf(&name, "%s/%s", folder, basename(path)) >= 0;
+  free(folder);
+  if (!is_named)
     return;
   paths_t *lists = &search->playlists;
   bool known = false;
@@ -146,15 +148,15 @@ bool source_will_read(const char *name, const char *path) {
     return false;
   search_t search = {0};
   search.exists = stat(path, &search.facts) == 0;
-  if (!name_resolve(path, search.resolved))
-    *search.resolved = '\0';
   if (strcmp(name, "-") == 0) {
     struct stat facts;
     return fstat(STDIN_FILENO, &facts) == 0 && is_same_file(&search, &facts);
   }
+  search.resolved = path_resolve(path);
   bool found = name_reads(&search, name);
   for (size_t i = 0; !found && i < search.playlists.count; i++)
     found = playlist_reads(&search, search.playlists.paths[i]);
+  free(search.resolved);
   paths_free(&search.playlists);
   return found;
 }

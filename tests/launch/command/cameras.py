@@ -151,7 +151,9 @@ def streams_h264(clip, frames=None, first=0, rate=RATE, missing=(), with_headers
     def act(_, peer):
         sequence = itertools.count()
         headers = [unit for unit in pictures[0] if with_headers and unit[0] & 31 in (7, 8)]
-        for number, units in enumerate(paced(itertools.islice(itertools.cycle(pictures), first, frames), rate)):
+        for number, units in enumerate(
+            paced(itertools.islice(itertools.cycle(pictures), first, frames), rate)
+        ):
             for unit in [] if number in missing else headers * (number == 0) + units:
                 kind = 96 | (unit is units[-1]) << 7
                 rtp = struct.pack("!BBHII", 0x80, kind, next(sequence) % 65536, number * 90000 // rate, 1)

@@ -160,9 +160,7 @@ class Cameras(Live):
     def test_a_slow_camera_that_joins_late_is_judged_by_its_own_rate(self):
         def slow(_, peer):
             peer.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + header(self.film, 1))
-            for burst in paced(
-                (self.film.frames[:20], self.film.frames[20:]), 0.3
-            ):
+            for burst in paced((self.film.frames[:20], self.film.frames[20:]), 0.3):
                 peer.sendall(b"".join(b"FRAME\n" + picture for picture in burst))
 
         _, sources = self.live(self.film, self.camera(refuses, slow).url, "--frames", 30)

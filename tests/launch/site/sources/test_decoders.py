@@ -129,7 +129,9 @@ class OnNvdec(Films):
 
     def test_a_named_gpu_takes_the_older_codecs_and_refuses_what_it_cannot_decode(self):
         _, summary = self.play(film("mpeg4.avi"), film("mjpeg.avi"), "--decoder", "gpu")
-        self.assertEqual([(s["decoder"], s["frames"]) for s in summary["sources"]], [("gpu", films.FRAMES)] * 2)
+        self.assertEqual(
+            [(s["decoder"], s["frames"]) for s in summary["sources"]], [("gpu", films.FRAMES)] * 2
+        )
         done = mailfab("run", film("h264-422.mp4"), "--decoder", "gpu")
         self.assert_refused(done, 1, "h264-422.mp4", "yuv422p", "--decoder auto")
 

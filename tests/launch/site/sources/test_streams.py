@@ -7,7 +7,18 @@ import re
 import socket
 import subprocess
 
-from cameras import Camera, RtspCamera, answers, gives_file, header, paced, plays, require_ffmpeg, sends, streams_h264
+from cameras import (
+    Camera,
+    RtspCamera,
+    answers,
+    gives_file,
+    header,
+    paced,
+    plays,
+    require_ffmpeg,
+    sends,
+    streams_h264,
+)
 from support import Case, mailfab, main
 
 require_ffmpeg()
@@ -127,7 +138,11 @@ class Refusals(Streams):
         files = [self.folder / "metrics.prom", self.folder / "report.html"]
         self.play(*names, url.replace("ann:", ""), "--metrics", files[0], "--report", files[1])
         self.assertEqual(self.done.stderr.count("cut short"), 5)
-        for text in self.done.stdout, self.done.stderr, *(path.read_text() for path in (self.summary, *files)):
+        for text in (
+            self.done.stdout,
+            self.done.stderr,
+            *(path.read_text() for path in (self.summary, *files)),
+        ):
             self.assertNotIn("hunter2", text)
 
 

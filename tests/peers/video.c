@@ -1,4 +1,4 @@
-/* usage: peer_decode_alone FILE...
+/* usage: peer_video FILE...
  * Decodes each file on NVDEC through libavcodec, on a thread of its own, and leaves the frames where they
  * land. As in `mailfab run`, the clock starts once every file is open and has given its first frame. */
 #include "launch/now.h"
@@ -28,7 +28,7 @@ static pthread_barrier_t ready;
 static void require(int holds, const char *what) {
   if (holds)
     return;
-  (void)fprintf(stderr, "peer_decode_alone: cannot %s\n", what);
+  (void)fprintf(stderr, "peer_video: cannot %s\n", what);
   _Exit(EXIT_FAILURE);
 }
 
