@@ -5,6 +5,8 @@
 #include <mailfab/decision.h>
 #include <mailfab/signal.h>
 
+#include <string.h>
+
 #ifdef __CUDACC__
 #define MFAB_TILE_MATH static __host__ __device__ __forceinline__
 #else
@@ -17,11 +19,14 @@
 #endif
 
 enum {
-  MFAB_SCORE_ONE = 1 << 24, /* scores lie below this */
+  MFAB_SCORE_ONE = 1 << 24,   /* scores up to 1 lie below this */
+  MFAB_SCORE_LIMIT = 3 << 23, /* and all scores below this */
+  MFAB_BITS_OF_ONE = 0x3f800000,
+  MFAB_SPARED_BITS = 7, /* of the float, in a score above 1 */
   MFAB_TRUST_ONE = 1 << 16,
   MFAB_TILE_BITS = 23,
   MFAB_PRODUCER_BITS = 14,
-  MFAB_MERIT_BITS = 25, /* a pin can raise a merit past MFAB_SCORE_ONE */
+  MFAB_MERIT_BITS = 25, /* enough for the quarter that a pin adds */
   MFAB_CLASS_SHIFT = MFAB_TILE_BITS + MFAB_PRODUCER_BITS + MFAB_MERIT_BITS,
   MFAB_TILE_MASK = (1 << MFAB_TILE_BITS) - 1,
   MFAB_PRODUCER_MASK = (1 << MFAB_PRODUCER_BITS) - 1,
@@ -120,11 +125,27 @@ MFAB_TILE_MATH int32_t mfab_tag_rank(uint16_t tag) {
   return (tag & ~(MFAB_TAG_HELD | MFAB_TAG_FAINT)) - 1;
 }
 
+/* Up to 1 a score is in fixed point. Above that it is the float's own bits, which rise with it, rounded up.
+ */
 MFAB_TILE_MATH uint32_t mfab_reading(float score) {
-  if (!(score >= 0.0F && score <= 1.0F))
+  if (!(score >= 0.0F))
     return 0;
+  if (score > 1.0F) {
+    uint32_t bits;
+    memcpy(&bits, &score, sizeof bits);
+    return MFAB_SCORE_ONE + 1 + ((bits - MFAB_BITS_OF_ONE - 1) >> MFAB_SPARED_BITS);
+  }
   uint32_t scaled = (uint32_t)(score * (float)MFAB_SCORE_ONE);
   return scaled < MFAB_SCORE_ONE ? scaled + 1 : (uint32_t)MFAB_SCORE_ONE;
+}
+
+MFAB_TILE_MATH float mfab_merit_as_score(uint32_t merit) {
+  if (merit < MFAB_SCORE_ONE)
+    return (float)merit / (float)MFAB_SCORE_ONE;
+  uint32_t bits = MFAB_BITS_OF_ONE + ((merit - MFAB_SCORE_ONE + 1) << MFAB_SPARED_BITS);
+  float score;
+  memcpy(&score, &bits, sizeof score);
+  return score;
 }
 
 MFAB_TILE_MATH bool mfab_score_is_bad(float score) {

@@ -1,4 +1,5 @@
-mailfab_library(fabric SOURCES lifecycle.c progress.c callbacks.c traffic.c lending.c inquiry.c telemetry.c
+mailfab_library(fabric SOURCES lifecycle.c progress.c progress_thread.c callbacks.c
+                        traffic.c lending.c inquiry.c telemetry.c
                 DEPENDS mailfab_consensus mailfab_transport)
 add_subdirectory(rounds)
 add_subdirectory(batch)

@@ -1,5 +1,6 @@
 #include "fabric/callbacks.h"
 #include "fabric/fabric_state.h"
+#include "local/error.h"
 #include "transport/tensors/sender.h"
 
 mfab_status_t mfab_callbacks_run(mfab_fabric_t *fabric, mfab_status_t (*code)(void *context), void *context) {
@@ -57,4 +58,25 @@ bool mfab_callbacks_run_returned(mfab_fabric_t *fabric) {
       mfab_callbacks_run_queued(fabric);
   }
   return returned > 0;
+}
+
+static mfab_status_t call_wait_hook(void *context) {
+  const mfab_callbacks_t *callbacks = context;
+  callbacks->wait_hook(callbacks->wait_context);
+  return MFAB_OK;
+}
+
+static mfab_status_t run_wait_hook(void *context) {
+  mfab_fabric_t *fabric = context;
+  return fabric->closed ? MFAB_OK : mfab_callbacks_run(fabric, call_wait_hook, &fabric->callbacks);
+}
+
+mfab_status_t mfab_fabric_set_wait_hook(mfab_fabric_t *fabric, void (*hook)(void *context), void *context) {
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  mfab_fabric_lock(fabric);
+  fabric->callbacks.wait_hook = hook;
+  fabric->callbacks.wait_context = context;
+  mfab_group_on_pause(fabric->group, hook ? run_wait_hook : NULL, fabric);
+  return mfab_fabric_unlock(fabric, MFAB_OK);
 }

@@ -1,6 +1,6 @@
-/* The one place where a fabric runs its user's code: owners' callbacks and the labeller. That code runs on
- * the user's thread with the fabric unlocked, and between steps, when no layer is half way through a change.
- * Call with the fabric locked. */
+/* The one place where a fabric runs its user's code: owners' callbacks, the labeller and the wait hook. That
+ * code runs on the user's thread with the fabric unlocked, and between steps, when no layer is half way
+ * through a change. Call with the fabric locked. */
 #ifndef MFAB_FABRIC_CALLBACKS_H
 #define MFAB_FABRIC_CALLBACKS_H
 
@@ -15,6 +15,8 @@ enum { MFAB_RETURNS_AT_ONCE = 64 };
 typedef struct mfab_callbacks {
   mfab_fifo_t due; /* of mfab_ending_t */
   bool running;
+  void (*wait_hook)(void *context);
+  void *wait_context;
 } mfab_callbacks_t;
 
 /* Makes room for `count` endings, so that queueing them cannot fail. The room is kept. */

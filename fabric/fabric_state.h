@@ -3,6 +3,7 @@
 #define MFAB_FABRIC_STATE_H
 
 #include "fabric/callbacks.h"
+#include "fabric/progress_thread.h"
 #include "local/device/backend.h"
 #include "transport/group/group.h"
 #include "transport/records/channel.h"
@@ -41,7 +42,10 @@ struct mfab_fabric {
   mfab_attention_t attention;
   mfab_rounds_t *rounds; /* set and cleared by the rounds */
   mfab_callbacks_t callbacks;
-  bool closed; /* no callback may send while the fabric is taken apart */
+  mfab_progress_thread_t thread;
+  uint8_t *progress_kinds; /* by rank */
+  uint64_t stepped_ns;     /* when the program last stepped. The thread reads it without the lock */
+  bool closed;             /* no callback may send while the fabric is taken apart */
 };
 
 /* `comm` is as for mfab_group_open. Tests pass `tamper` to inject faults into the device before its use. */

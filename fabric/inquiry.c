@@ -63,13 +63,20 @@ mfab_status_t mfab_fabric_get_rank_info(const mfab_fabric_t *fabric, int rank, m
   if (check_rank(fabric, rank, __func__) < 0)
     return MFAB_ERR_ARGUMENT;
   const mfab_rank_facts_t *facts = &fabric->topology->ranks[rank];
-  mfab_rank_info_t found = {.backend = (mfab_backend_t)facts->backend, .ordinal = facts->ordinal};
+  mfab_rank_info_t found = {.backend = (mfab_backend_t)facts->backend,
+                            .ordinal = facts->ordinal,
+                            .progress = (mfab_progress_kind_t)fabric->progress_kinds[rank]};
   memcpy(found.host, facts->host, sizeof found.host);
   memcpy(found.device, facts->device, sizeof found.device);
   memcpy(found.cores, facts->cores, sizeof found.cores);
   if (facts->bound_to_one_core && mfab_has_link(fabric->topology, rank, MFAB_LINK_NCCL))
     (void)snprintf(found.advice, sizeof found.advice,
                    "it is bound to one core, which starves NCCL's proxy thread; give mpirun --bind-to none");
+  else if (found.progress == MFAB_PROGRESS_BARRED_BY_MPI)
+    (void)snprintf(
+        found.advice, sizeof found.advice,
+        "its links move only within its calls, because a progress thread may not call MPI; start MPI "
+        "with MPI_THREAD_MULTIPLE");
   return mfab_sized_write(info, &found, sizeof found);
 }
 

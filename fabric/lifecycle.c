@@ -2,6 +2,7 @@
 #include "fabric/fabric_state.h"
 #include "local/device/pool_holds.h"
 #include "local/error.h"
+#include "local/focus/borrowed.h"
 #include "local/focus/ftm_link.h"
 #include "local/settings.h"
 #include "transport/tensors/receiver.h"
@@ -69,6 +70,8 @@ static mfab_status_t make_mailboxes(mfab_fabric_t *fabric) {
   mfab_status_t status = mfab_pbm_create(fabric->device, &records, &fabric->outbox);
   if (status >= 0)
     status = mfab_pbm_create(fabric->device, &records, &fabric->inbox);
+  if (status >= 0 && mfab_group_size(fabric->group) > 1)
+    status = mfab_borrowed_open(fabric->device);
   if (status < 0)
     return status;
   mfab_ftm_options_t focus = {.size = sizeof focus,
@@ -96,12 +99,22 @@ static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   return mfab_receiver_open(fabric->mesh, fabric->regions, fabric->focus, credits, &fabric->receiver);
 }
 
+static mfab_status_t meet_neighbours(mfab_fabric_t *fabric) {
+  const mfab_mesh_t *mesh = fabric->mesh;
+  bool near[MFAB_MAX_RANKS];
+  for (int peer = 0; peer < mesh->size; peer++)
+    near[peer] = peer != mesh->rank && mfab_link_is_mapped(&mesh->links[peer]);
+  return mfab_group_meet_neighbours(fabric->group, near);
+}
+
 static mfab_status_t connect_ranks(mfab_fabric_t *fabric) {
   const mfab_fabric_options_t *options = &fabric->options;
   mfab_mesh_options_t links = {options->transport, options->lane_bytes, options->staging_bytes};
   mfab_status_t status = mfab_group_agree(fabric->group, make_mailboxes(fabric), "to make its mailboxes");
   if (status >= 0)
     status = mfab_mesh_open(fabric->group, fabric->device, fabric->topology, &links, &fabric->mesh);
+  if (status >= 0)
+    status = meet_neighbours(fabric);
   if (status < 0)
     return status;
   return mfab_group_agree(fabric->group, join_mailboxes(fabric), "to join its mailboxes");
@@ -123,6 +136,19 @@ static mfab_status_t forget_rank(void *context, int rank) {
   return status < 0 ? status : mfab_receiver_forget(fabric->receiver, rank);
 }
 
+/* The thread stands back until the open unlocks the fabric. */
+static mfab_status_t start_progress(mfab_fabric_t *fabric) {
+  static const char step[] = "to start its progress thread";
+  uint8_t own = (uint8_t)mfab_progress_choose(fabric);
+  fabric->progress_kinds = malloc((size_t)mfab_group_size(fabric->group));
+  mfab_status_t status = fabric->progress_kinds ? MFAB_OK : mfab_fail_memory("a fabric");
+  if (status >= 0 && own == MFAB_PROGRESS_THREAD)
+    status = mfab_progress_thread_start(fabric);
+  if (status < 0)
+    return mfab_group_abort(fabric->group, status);
+  return mfab_group_allgather(fabric->group, &own, sizeof own, fabric->progress_kinds, step);
+}
+
 static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *)) {
   const mfab_fabric_options_t *options = &fabric->options;
   mfab_device_options_t device = {sizeof device, options->backend, options->gpu, options->timeout_s};
@@ -138,6 +164,8 @@ static mfab_status_t start(mfab_fabric_t *fabric, void (*tamper)(mfab_device_t *
   if (status < 0)
     return mfab_group_abort(fabric->group, status);
   status = connect_ranks(fabric);
+  if (status >= 0)
+    status = start_progress(fabric);
   mfab_status_t left = mfab_device_leave(fabric->device, &scope, MFAB_OK);
   return left < 0 ? mfab_group_abort(fabric->group, left) : status;
 }
@@ -179,7 +207,10 @@ static mfab_status_t free_memory(mfab_fabric_t *fabric) {
     status = mfab_first_error(status, mfab_pbm_destroy(fabric->outbox));
   if (fabric->inbox)
     status = mfab_first_error(status, mfab_pbm_destroy(fabric->inbox));
-  return fabric->device ? mfab_first_error(status, mfab_device_close(fabric->device)) : status;
+  if (!fabric->device)
+    return status;
+  mfab_borrowed_close(fabric->device);
+  return mfab_first_error(status, mfab_device_close(fabric->device));
 }
 
 /* Frees the fabric, which is locked. `so_far` and its text outlive any error in here. All ranks come here
@@ -190,14 +221,16 @@ static mfab_status_t dismantle(mfab_fabric_t *fabric, mfab_status_t so_far) {
   mfab_scope_t scope;
   mfab_group_on_wait(fabric->group, NULL, NULL);
   fabric->closed = true;
+  mfab_status_t stopped = mfab_progress_thread_stop(fabric);
   mfab_status_t status = fabric->device ? mfab_device_enter(fabric->device, &scope) : MFAB_OK;
   if (fabric->device && status >= 0)
     status = mfab_device_leave(fabric->device, &scope, disconnect(fabric));
-  status = mfab_group_agree(fabric->group, status, "to let go of its peers");
+  status = mfab_group_agree(fabric->group, mfab_first_error(status, stopped), "to let go of its peers");
   status = mfab_first_error(status, free_memory(fabric));
   status = mfab_first_error(status, mfab_group_close(fabric->group));
   mfab_topology_free(fabric->topology);
   mfab_fifo_free(&fabric->callbacks.due);
+  free(fabric->progress_kinds);
   free(fabric->pools);
   mfab_fabric_unlock(fabric, MFAB_OK);
   free(fabric);

@@ -47,8 +47,13 @@ mfab_status_t mfab_fabric_leave(mfab_fabric_t *fabric, const mfab_scope_t *scope
   return mfab_fabric_unlock(fabric, mfab_device_leave(fabric->device, scope, status));
 }
 
+static uint64_t count_records(const mfab_fabric_t *fabric) {
+  return fabric->mesh->traffic.records_sent + fabric->mesh->traffic.records_received;
+}
+
 /* The sender goes first, so that what a rank sends itself arrives within the one step. */
 mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric) {
+  uint64_t records = count_records(fabric);
   mfab_status_t status = mfab_sender_progress(fabric->sender);
   if (status >= 0)
     status = mfab_group_progress(fabric->group);
@@ -60,6 +65,8 @@ mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric) {
     status = mfab_receiver_progress(fabric->receiver);
   if (status >= 0 && fabric->rounds)
     status = mfab_rounds_move_links(fabric->rounds);
+  if (count_records(fabric) != records)
+    mfab_group_note_movement(fabric->group);
   return status;
 }
 
@@ -88,6 +95,7 @@ static mfab_status_t step_in_scope(mfab_fabric_t *fabric, mfab_step_t purpose) {
 
 mfab_status_t mfab_fabric_step(mfab_fabric_t *fabric, mfab_step_t purpose) {
   mfab_scope_t scope;
+  __atomic_store_n(&fabric->stepped_ns, mfab_clock_ns(), __ATOMIC_RELAXED);
   mfab_status_t status = mfab_group_health(fabric->group);
   if (status >= 0)
     status = mfab_device_enter(fabric->device, &scope);

@@ -4,7 +4,7 @@
 #include <time.h>
 
 /* Yielding lets ranks that share a core run; a long wait should not burn the core at all. */
-enum { SPIN_NS = 5000, YIELD_NS = 5000000, SLEEP_NS = 50000, ASK_EVERY_NS = 10000000 };
+enum { SPIN_NS = 5000, YIELD_NS = 5000000, SLEEP_SHARE = 64, ASK_EVERY_NS = 10000000 };
 
 static _Thread_local struct {
   bool (*interrupted)(void *context);
@@ -36,8 +36,11 @@ bool mfab_interrupted(uint64_t waited_ns) {
 }
 
 void mfab_pause(uint64_t waited_ns) {
+  uint64_t sleep_ns =
+      waited_ns / SLEEP_SHARE < MFAB_LONGEST_SLEEP_NS ? waited_ns / SLEEP_SHARE : MFAB_LONGEST_SLEEP_NS;
   if (waited_ns > YIELD_NS)
-    (void)nanosleep(&(struct timespec){.tv_nsec = SLEEP_NS}, NULL); /* a signal only shortens the pause */
+    (void)nanosleep(&(struct timespec){.tv_nsec = (long)sleep_ns},
+                    NULL); /* a signal only shortens the pause */
   else if (waited_ns > SPIN_NS)
     (void)sched_yield();
 }

@@ -15,7 +15,11 @@ typedef struct mfab_deadline {
 
 mfab_deadline_t mfab_deadline_after(double seconds);
 
-/* Between the polls of a wait that has lasted this long: spins at first, then yields, then sleeps. */
+/* The longest that any poller sleeps. */
+enum { MFAB_LONGEST_SLEEP_NS = 2000000 };
+
+/* Between the polls of a wait that has lasted this long: spins at first, then yields, then sleeps for a
+ * small share of that time. */
 void mfab_pause(uint64_t waited_ns);
 /* Asks this thread's interrupt, if that is due in a wait that has lasted this long. */
 bool mfab_interrupted(uint64_t waited_ns);

@@ -14,8 +14,12 @@ typedef enum mfab_setting_id {
   MFAB_SETTING_REMOTE_SIGNALS,
   MFAB_SETTING_HOST_ID,
   MFAB_SETTING_NCCL_LIBRARY,
+  MFAB_SETTING_PROGRESS,
   MFAB_SETTINGS,
 } mfab_setting_id_t;
+
+/* Of MFAB_SETTING_PROGRESS. */
+enum { MFAB_CHOICE_THREAD, MFAB_CHOICE_MANUAL };
 
 /* Fails on the first variable that holds a bad value. The reads below assume that it passed. */
 mfab_status_t mfab_settings_check(void);

@@ -1,6 +1,7 @@
 mailfab_library(transport
   SOURCES fifo.c
           group/launcher.c group/ulfm.c group/group.c group/membership.c group/collectives.c
+          group/background.c group/rings.c group/neighbours.c
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
           topology/nvml_survey.c topology/network.c topology/rates.c
           links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c

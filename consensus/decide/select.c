@@ -133,7 +133,7 @@ static bool write_choices(const mfab_config_t *config, mfab_ballot_t chosen, uin
     previous = plain;
     choices[i] = (mfab_choice_t){.producer = producer,
                                  .tile = mfab_key_tile(plain),
-                                 .score = (float)mfab_key_merit(plain, 0) / (float)MFAB_SCORE_ONE,
+                                 .score = mfab_merit_as_score(mfab_key_merit(plain, 0)),
                                  .home = (int32_t)mfab_config_holding(config, producer)->home,
                                  .rank = -1,
                                  .reason = earned ? merited : by_class[mfab_key_class(chosen.keys[i])]};

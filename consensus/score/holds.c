@@ -15,8 +15,8 @@ typedef struct producer {
 
 typedef struct streak {
   uint32_t frame;     /* of the last find */
-  uint32_t best : 24; /* merit */
-  uint32_t finds : 7;
+  uint32_t best : 25; /* merit */
+  uint32_t finds : 6;
   uint32_t changed : 1;
 } streak_t;
 

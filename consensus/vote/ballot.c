@@ -172,7 +172,7 @@ static const char *fault_in_candidates(const mfab_config_t *config, const mfab_b
     if (!mfab_config_knows(config, producer) ||
         mfab_key_tile(key) >= mfab_config_holding(config, producer)->tiles)
       return "it names an unknown tile";
-    if (mfab_key_merit(key, ballot->tags[i]) >= MFAB_SCORE_ONE)
+    if (mfab_key_merit(key, ballot->tags[i]) >= MFAB_SCORE_LIMIT)
       return "a score is out of range";
     if (mfab_tag_rank(ballot->tags[i]) >= (int)config->terms.ranks)
       return "a tile is pinned to an unknown rank";
@@ -191,7 +191,7 @@ static bool entry_is_sound(const mfab_config_t *config, const mfab_entry_t *entr
   case MFAB_ACCOUNT_OBSERVER:
     return id < config->terms.observers && entry->sum <= 2 * count;
   case MFAB_ACCOUNT_DULL:
-    return mfab_config_knows(config, id) && entry->sum < count * MFAB_SCORE_ONE;
+    return mfab_config_knows(config, id) && entry->sum < count * MFAB_SCORE_LIMIT;
   case MFAB_ACCOUNT_PRODUCER:
     return mfab_config_knows(config, id) && entry->sum <= count * MFAB_INSIGHT_ONE;
   case MFAB_ACCOUNT_LOAD:

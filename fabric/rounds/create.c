@@ -44,7 +44,7 @@ static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_o
     if (options->producers[i].reserved[0] | options->producers[i].reserved[1])
       return mfab_fail(MFAB_ERR_ARGUMENT, "the reserved words of producer %u are not zero",
                        options->producers[i].id);
-  if (!mfab_reading(options->min_score))
+  if (!(options->min_score >= 0 && options->min_score <= 1))
     return mfab_fail(MFAB_ERR_ARGUMENT, "min_score is %g; it runs from 0 to 1", (double)options->min_score);
   *terms = (mfab_terms_t){.ranks = (uint32_t)mfab_fabric_ranks(fabric),
                           .slots = fabric->options.focus_capacity,

@@ -2,6 +2,7 @@
 
 #include "local/device/backend.h"
 #include "local/error.h"
+#include "local/focus/borrowed.h"
 #include "local/focus/item.h"
 #include "transport/tensors/sender.h"
 
@@ -16,6 +17,7 @@ typedef struct ticket {
   mfab_owner_t owner;
   uint64_t owner_tag;
   mfab_block_t block; /* held while the tile waits here for room */
+  mfab_forward_t forward;
   uint32_t next_free;
 } ticket_t;
 
@@ -89,6 +91,7 @@ static uint32_t issue_ticket(mfab_handover_t *handover) {
 
 static void end_tile(mfab_handover_t *handover, const mfab_item_t *item, mfab_outcome_t outcome,
                      float insight) {
+  mfab_forward_end(&handover->tickets[item->owner_tag].forward);
   ticket_t ticket = handover->tickets[item->owner_tag];
   handover->tickets[item->owner_tag].next_free = handover->first_free;
   handover->first_free = (uint32_t)item->owner_tag;
@@ -265,6 +268,7 @@ static void line_up(mfab_handover_t *handover, const mfab_item_t *items, mfab_ow
     uint32_t index = issue_ticket(handover);
     handover->tickets[index] = (ticket_t){
         .assignment = mfab_voter_assignment(handover->voter, i), .owner = owner, .owner_tag = item.owner_tag};
+    mfab_forward_begin(handover->fabric->device, &item.tensor, &handover->tickets[index].forward);
     mfab_ledger_sent(mfab_voter_ledger(handover->voter), &handover->tickets[index].assignment);
     item.owner_tag = index;
     handover->waiting[handover->next_place[choice->rank]++] = item;

@@ -65,9 +65,10 @@ struct mfab_device {
   mfab_backend_ops_t ops;
   mfab_device_info_t info;
   void *context;
-  mfab_stream_t setup_stream; /* for work that set-up calls wait for */
-  pthread_mutex_t lock;       /* guards the rest */
-  uint64_t users;             /* its opener, and each hold */
+  mfab_stream_t setup_stream;     /* for work that set-up calls wait for */
+  struct mfab_borrowed *borrowed; /* on the device of a fabric that has peers */
+  pthread_mutex_t lock;           /* guards the rest */
+  uint64_t users;                 /* its opener, and each hold */
   mfab_hold_t *extents;
   struct mfab_pool *pools;
   struct mfab_cpu_file *files;

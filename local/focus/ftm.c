@@ -72,8 +72,6 @@ static mfab_status_t fill_mailbox(mfab_ftm_t *ftm) {
   ftm->found_blocks = calloc(ftm->entry_count, sizeof *ftm->found_blocks);
   if (!ftm->entries || !ftm->found_blocks)
     return mfab_fail_memory("a focus mailbox");
-  for (uint32_t i = 0; i < ftm->entry_count; i++)
-    TAILQ_INSERT_TAIL(&ftm->free, &ftm->entries[i], link);
   mfab_scope_t scope;
   mfab_status_t status = mfab_marks_init(&ftm->marks, ftm->device, ftm->entry_count);
   if (status >= 0)

@@ -5,7 +5,10 @@ enum { BUSY_STREAMS = 8 };
 
 mfab_entry_t *mfab_entry_begin(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_t index) {
   mfab_entry_t *entry = TAILQ_FIRST(&ftm->free);
-  TAILQ_REMOVE(&ftm->free, entry, link);
+  if (entry)
+    TAILQ_REMOVE(&ftm->free, entry, link);
+  else
+    entry = &ftm->entries[ftm->ever_used++];
   ftm->free_count--;
   entry->item = push->items[index];
   entry->owner = push->owner;
@@ -13,6 +16,8 @@ mfab_entry_t *mfab_entry_begin(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_
   entry->orphaned = false;
   entry->block = push->blocks ? push->blocks[index] : (mfab_block_t){0};
   mfab_block_hold(entry->block);
+  if (!push->from_link && !entry->block.pool)
+    mfab_forward_begin(ftm->device, &entry->item.tensor, &entry->forward);
   return entry;
 }
 
@@ -25,6 +30,7 @@ static void make_due(mfab_ftm_t *ftm, mfab_entry_t *entry) {
   mfab_mark_drop(&ftm->marks, entry->mark);
   entry->mark = NULL;
   mfab_block_let_go(entry->block);
+  mfab_forward_end(&entry->forward);
   if (entry->from_link)
     entry->owner.release(entry->owner.context, &entry->item, entry->outcome, entry->insight);
   if (entry->owner.release && !entry->from_link)
@@ -80,7 +86,7 @@ static uint32_t call_owners(const mfab_entries_t *due) {
 }
 
 void mfab_entries_abandon(mfab_ftm_t *ftm) {
-  for (uint32_t i = 0; i < ftm->entry_count; i++)
+  for (uint32_t i = 0; i < ftm->ever_used; i++)
     if (ftm->entries[i].lease != 0)
       mfab_entry_end(ftm, &ftm->entries[i], MFAB_OUTCOME_CLOSED, MFAB_NO_INSIGHT);
   for (mfab_entry_t *entry; (entry = TAILQ_FIRST(&ftm->ending));) {

@@ -248,7 +248,7 @@ static void close_waiting(mfab_ftm_t *ftm) {
 }
 
 void mfab_host_queue_orphan(mfab_ftm_t *ftm, mfab_owner_t owner) {
-  for (mfab_entry_t *entry = ftm->entries; entry < ftm->entries + ftm->entry_count; entry++)
+  for (mfab_entry_t *entry = ftm->entries; entry < ftm->entries + ftm->ever_used; entry++)
     entry->orphaned |= entry->owner.release == owner.release && entry->owner.context == owner.context;
   for (mfab_entry_t *next, *entry = TAILQ_FIRST(&ftm->waiting); entry; entry = next) {
     next = TAILQ_NEXT(entry, link);

@@ -4,6 +4,7 @@
 
 #include "local/device/marks.h"
 #include "local/device/pool_holds.h"
+#include "local/focus/borrowed.h"
 
 #include <mailfab/detail/histogram.h>
 #include <mailfab/ftm.h>
@@ -16,6 +17,7 @@ typedef struct mfab_entry {
   mfab_item_t item;
   mfab_owner_t owner;
   mfab_block_t block;
+  mfab_forward_t forward;
   mfab_mark_t *mark; /* while waiting, the producer's work; once ended, the work that still needs it */
   mfab_outcome_t outcome;
   float insight;
@@ -74,6 +76,7 @@ struct mfab_ftm {
   /* There are more entries than slots, since an ended item keeps its entry until its callback. */
   mfab_entry_t *entries;
   uint32_t entry_count;
+  uint32_t ever_used; /* the others are free, in no list, and their memory is untouched */
   uint32_t free_count;
   mfab_entries_t free;
   mfab_entries_t waiting;
@@ -100,7 +103,7 @@ void mfab_entries_abandon(mfab_ftm_t *ftm);
 mfab_status_t mfab_ftm_unlock(mfab_ftm_t *ftm, const mfab_scope_t *scope, mfab_status_t status);
 
 static inline bool mfab_entry_owes(const mfab_entry_t *entry) {
-  return entry->owner.release || entry->block.pool;
+  return entry->owner.release || entry->block.pool || entry->forward.borrowed;
 }
 
 #endif

@@ -42,7 +42,7 @@ static void record_round(simulation_t *simulation, const mfab_decider_t *decider
     const mfab_choice_t *choice = &decision->choices[i];
     const reference_tile_t *expected = &simulation->reference[i];
     require(choice->producer == expected->producer && choice->tile == expected->tile);
-    require(choice->score == (float)expected->merit / (1 << 24));
+    require(choice->score == reference_score(expected->merit));
     require(choice->rank < 0 ? terms->live : i == 0 || choice[-1].rank >= 0);
     if (choice->rank < 0)
       continue;

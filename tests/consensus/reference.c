@@ -5,6 +5,23 @@
 
 enum { OUT = -1, PLAIN, EXPLORED, FLOORED, REVISITED };
 
+enum { STEPS_TO_ONE = 1 << 24, STEPS_AN_OCTAVE = 1 << 16 };
+
+static int64_t fixed_score(double score) {
+  if (score <= 1)
+    return (int64_t)fmin(floor(score * STEPS_TO_ONE), STEPS_TO_ONE - 1);
+  double finite = fmin(score, 0x1p128);
+  int octave = ilogb(finite);
+  return STEPS_TO_ONE - 1 + (int64_t)ceil((octave + ldexp(finite, -octave) - 1) * STEPS_AN_OCTAVE);
+}
+
+float reference_score(int64_t merit) {
+  if (merit < STEPS_TO_ONE)
+    return (float)merit / STEPS_TO_ONE;
+  int64_t steps = merit - STEPS_TO_ONE + 1;
+  return ldexpf(1 + (float)(steps % STEPS_AN_OCTAVE) / STEPS_AN_OCTAVE, (int)(steps / STEPS_AN_OCTAVE));
+}
+
 static int64_t fused_score(const mfab_rules_t *rules, const reference_tile_t *tile) {
   int64_t scores[MFAB_MAX_OBSERVERS];
   uint64_t weights[MFAB_MAX_OBSERVERS];
@@ -12,9 +29,9 @@ static int64_t fused_score(const mfab_rules_t *rules, const reference_tile_t *ti
   uint32_t count = 0;
   for (uint32_t o = 0; o < rules->observers; o++) {
     double score = tile->scores[o];
-    if (isnan(score) || score < 0 || score > 1 || rules->weights[o] == 0)
+    if (isnan(score) || score < 0 || rules->weights[o] == 0)
       continue;
-    int64_t fixed = (int64_t)fmin(floor(score * 16777216), 16777215);
+    int64_t fixed = fixed_score(score);
     uint32_t at = count++;
     for (; at > 0 && scores[at - 1] > fixed; at--) {
       scores[at] = scores[at - 1];

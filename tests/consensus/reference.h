@@ -25,4 +25,7 @@ typedef struct reference_tile {
 uint32_t reference_choose(const mfab_terms_t *terms, const mfab_rules_t *rules, reference_tile_t *tiles,
                           uint32_t count);
 
+/* A merit as a choice gives it. */
+float reference_score(int64_t merit);
+
 #endif

@@ -93,7 +93,7 @@ START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   assert_refused(keys[0] = mfab_key(MFAB_CLASS_SCORE, 900, 5, TILES), "unknown tile");
   assert_refused(keys[0] = mfab_key(MFAB_CLASS_SCORE, 900, 4, 0), "unknown tile");
   assert_refused(keys[3] = 0, "unknown tile");
-  assert_refused(keys[0] = mfab_key(MFAB_CLASS_SCORE, MFAB_SCORE_ONE, 5, 0), "score");
+  assert_refused(keys[0] = mfab_key(MFAB_CLASS_SCORE, MFAB_SCORE_LIMIT, 5, 0), "score");
   assert_refused(tags[0] = 3, "unknown rank");
   assert_refused(entries[0].key += 1, "ledger");
   assert_refused(entries[1].count = 0, "ledger");
@@ -142,7 +142,7 @@ START_TEST(a_cut_or_damaged_ballot_is_refused_or_harmless) {
     for (const mfab_choice_t *choice = decision->choices; choice < decision->choices + decision->count;
          choice++)
       if (choice->producer != 5 || choice->tile >= TILES || choice->rank < 0 || choice->rank > 1 ||
-          choice->score >= 1)
+          !(choice->score >= 0))
         ck_abort_msg("trial %d gave a bad choice", trial);
   }
   ck_assert_uint_gt(accepted, 100);

@@ -142,12 +142,12 @@ static void close_rig(void) {
 }
 
 static float draw_score(pattern_t pattern, uint32_t index) {
-  static const float tied[] = {0, 0.25F, 0.5F, 1, 1, NAN, MFAB_NO_SCORE, 2};
+  static const float tied[] = {0, 0.25F, 0.5F, 1, 1, NAN, MFAB_NO_SCORE, 2, -2, INFINITY};
   uint64_t random = test_random(&rig.random);
   float uniform = (float)(random >> 40) / (1 << 24);
   switch (pattern) {
   case TIED:
-    return tied[random % 8];
+    return tied[random % (sizeof tied / sizeof *tied)];
   case EQUAL:
     return 1;
   case RISING:
@@ -208,8 +208,7 @@ static mfab_list_t run_pass(void) {
 /* A miss, a find, or enough of them for a firm hold. */
 static void look_at(const mfab_choice_t *choice) {
   uint64_t luck = test_random(&rig.random) % 3;
-  mfab_look_t look = {0, choice->producer, choice->tile, (uint32_t)(choice->score * MFAB_SCORE_ONE),
-                      luck > 0};
+  mfab_look_t look = {0, choice->producer, choice->tile, mfab_reading(choice->score) - 1, luck > 0};
   for (int i = 0; i < (luck == 2 ? 2 * MFAB_FINDS_FOR_FIRM_HOLD : 2); i++)
     mfab_holds_learn(rig.holds[i % 2], look);
   for (uint32_t producer, tile, hold; mfab_holds_take_change(rig.holds[1], &producer, &tile, &hold);)

@@ -335,7 +335,7 @@ END_TEST
 
 static float bad_score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
                        uint32_t observer) {
-  static const float scores[] = {NAN, MFAB_NO_SCORE, -0.25F, 1.0001F, 0.5F};
+  static const float scores[] = {NAN, MFAB_NO_SCORE, -0.25F, -INFINITY, 0.5F};
   (void)scenario;
   return scores[(round + producer + tile + observer) % 5];
 }
@@ -348,6 +348,39 @@ START_TEST(bad_scores_are_counted_and_never_win) {
   mfab_rounds_stats_t stats = play(&job, scenario, _i ? BY_MAP : BY_OWN_SIGNALS, 5);
   ck_assert_uint_eq(stats.chosen, 5 * 8);
   ck_assert_uint_eq(job_sum(&job, stats.signals_ignored), 5 * 24);
+  job_close(&job);
+}
+END_TEST
+
+static const float high_scores[FOCUS] = {INFINITY, 0x1p100F,     1e6F,         50,    3,   2,
+                                         1.5F,     1 + 0x1p-15F, 1 + 0x1p-16F, 0.75F, 0.5F};
+
+/* The best lie last, and with each producer in turn. */
+static float high_score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
+                        uint32_t observer) {
+  (void)round;
+  (void)observer;
+  uint32_t place = (scenario->tiles - 1 - tile) * scenario->producers + producer;
+  return place < FOCUS ? high_scores[place] : 0.25F;
+}
+
+START_TEST(scores_above_one_are_ranked) {
+  scenario_t scenario = scenario_with(_i ? 1 : 3, 4, 10);
+  scenario.score = high_score;
+  scenario.terms.pin = 2;
+  job_t job;
+  job_open(&job, fabric, &scenario, 0);
+  for (int round = 0; round < 3; round++) {
+    close_round(&job, _i ? BY_MAP : BY_REMOTE_SIGNALS);
+    const mfab_decision_t *decision = job_decide(&job);
+    ck_assert_uint_eq(decision->count, FOCUS);
+    for (uint32_t i = 0; i < FOCUS; i++) {
+      const mfab_choice_t *choice = &decision->choices[i];
+      ck_assert(choice->producer == i % 4 && choice->tile == 9 - i / 4 && choice->score == high_scores[i]);
+    }
+    job_hand_over(&job, decision);
+  }
+  ck_assert_uint_eq(job_settle(&job).signals_ignored, 0);
   job_close(&job);
 }
 END_TEST
@@ -446,6 +479,7 @@ Suite *test_suite(void) {
   tcase_add_test(tests, tiles_wait_for_a_mailbox_that_other_tensors_fill);
   tcase_add_test(tests, rounds_can_end_with_work_undone);
   tcase_add_loop_test(tests, bad_scores_are_counted_and_never_win, 0, 2);
+  tcase_add_loop_test(tests, scores_above_one_are_ranked, 0, 2);
   tcase_add_test(tests, calls_out_of_order_are_refused_and_change_nothing);
   tcase_add_test(tests, bad_options_fail_on_every_rank);
   suite_add_tcase(suite, tests);

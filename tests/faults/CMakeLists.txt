@@ -2,6 +2,7 @@
 # calls of Check and of the static CUDA runtime.
 set(layers mailfab_local mailfab_transport mailfab_consensus mailfab_fabric mailfab_vision)
 set(wraps malloc calloc realloc posix_memalign free mfab_cpu_open mfab_cuda_open mfab_group_open
+          mfab_group_meet_neighbours pthread_create
           MPI_Isend MPI_Imrecv MPI_Irecv MPI_Comm_idup MPI_Test)
 list(TRANSFORM wraps PREPEND --wrap=)
 list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_FILE:\\1>" OUTPUT_VARIABLE archives)

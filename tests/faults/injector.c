@@ -2,6 +2,7 @@
 
 #include "local/device/backend.h"
 #include "tests/support/harness.h"
+#include "transport/group/background.h"
 #include "transport/group/group_state.h"
 
 #include <dirent.h>
@@ -18,6 +19,8 @@ __typeof__(free) __wrap_free;
 __typeof__(mfab_cpu_open) __wrap_mfab_cpu_open;
 __typeof__(mfab_cuda_open) __wrap_mfab_cuda_open;
 __typeof__(mfab_group_open) __wrap_mfab_group_open;
+__typeof__(mfab_group_meet_neighbours) __wrap_mfab_group_meet_neighbours;
+__typeof__(pthread_create) __wrap_pthread_create;
 __typeof__(MPI_Isend) __wrap_MPI_Isend;
 __typeof__(MPI_Imrecv) __wrap_MPI_Imrecv;
 __typeof__(MPI_Irecv) __wrap_MPI_Irecv;
@@ -42,8 +45,14 @@ static struct plan {
   const char *failed;
 } plan;
 
+static void tally(resource_t resource, int64_t change) {
+  __atomic_add_fetch(&held.of[resource], change, __ATOMIC_RELAXED);
+}
+
 holdings_t injector_holdings(void) {
-  holdings_t now = held;
+  holdings_t now;
+  for (resource_t resource = 0; resource < RESOURCES; resource++)
+    now.of[resource] = __atomic_load_n(&held.of[resource], __ATOMIC_RELAXED);
   DIR *descriptors = opendir("/proc/self/fd");
   ck_assert_ptr_nonnull(descriptors);
   while (readdir(descriptors))
@@ -70,8 +79,9 @@ const char *injector_disarm(void) {
   return failed;
 }
 
+/* The progress thread is spared, since its calls come at no fixed place among the others. */
 static bool strikes(fault_t fault, const char *call) {
-  if (!plan.armed || plan.fault != fault)
+  if (mfab_in_background() || !plan.armed || plan.fault != fault)
     return false;
   if (plan.spared == INJECTOR_SPARE_ALL && plan.calls < MOST_CALLS)
     creates_event[plan.calls] = strcmp(call, "event_create") == 0;
@@ -97,8 +107,8 @@ mfab_status_t __wrap_mfab_group_open(const void *comm, double timeout_s, mfab_gr
 /* Host memory. */
 
 static void *count_block(void *block, int change) {
-  held.of[HOST_BLOCKS] += block ? change : 0;
-  held.of[HOST_BYTES] += block ? change * (int64_t)malloc_usable_size(block) : 0;
+  tally(HOST_BLOCKS, block ? change : 0);
+  tally(HOST_BYTES, block ? change * (int64_t)malloc_usable_size(block) : 0);
   return block;
 }
 
@@ -125,34 +135,40 @@ void __wrap_free(void *block) {
   free(count_block(block, -1));
 }
 
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *context) {
+  return strikes(FAULT_ALLOCATION, "pthread_create") ? ENOMEM
+                                                     : pthread_create(thread, attributes, run, context);
+}
+
 /* MPI. */
 
 int __wrap_MPI_Isend(const void *from, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
                      MPI_Request *request) {
-  held.of[MPI_TRANSFERS]++;
-  held.of[MPI_PARCELS] += tag == MFAB_TAG_PARCEL;
+  tally(MPI_TRANSFERS, 1);
+  tally(MPI_PARCELS, tag == MFAB_TAG_PARCEL);
   return MPI_Isend(from, count, type, peer, tag, comm, request);
 }
 
 int __wrap_MPI_Imrecv(void *to, int count, MPI_Datatype type, MPI_Message *match, MPI_Request *request) {
-  held.of[MPI_TRANSFERS]++;
+  tally(MPI_TRANSFERS, 1);
   return MPI_Imrecv(to, count, type, match, request);
 }
 
 int __wrap_MPI_Irecv(void *to, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
                      MPI_Request *request) {
-  held.of[MPI_TRANSFERS]++;
+  tally(MPI_TRANSFERS, 1);
   return MPI_Irecv(to, count, type, peer, tag, comm, request);
 }
 
 int __wrap_MPI_Comm_idup(MPI_Comm comm, MPI_Comm *copy, MPI_Request *request) {
-  held.of[MPI_TRANSFERS]++;
+  tally(MPI_TRANSFERS, 1);
   return MPI_Comm_idup(comm, copy, request);
 }
 
 int __wrap_MPI_Test(MPI_Request *request, int *done, MPI_Status *facts) {
   int result = MPI_Test(request, done, facts);
-  held.of[MPI_TRANSFERS] -= result == MPI_SUCCESS && *done;
+  tally(MPI_TRANSFERS, -(result == MPI_SUCCESS && *done));
   return result;
 }
 
@@ -165,12 +181,12 @@ static mfab_status_t verdict(const char *call) {
 #define UNLESS_STRUCK(call) (verdict(__func__) < 0 ? MFAB_ERR_CUDA : (call))
 
 static mfab_status_t made(resource_t resource, mfab_status_t status) {
-  held.of[resource] += status >= 0;
+  tally(resource, status >= 0);
   return status;
 }
 
 static mfab_status_t freed(resource_t resource, mfab_status_t status, const char *call) {
-  held.of[resource] -= status >= 0;
+  tally(resource, -(status >= 0));
   return status < 0 ? status : verdict(call);
 }
 
@@ -277,8 +293,54 @@ static mfab_status_t watch(mfab_device_t *device, mfab_status_t opened) {
   return opened;
 }
 
+/* The device of the group's rings, which is a CPU device on either backend. */
+
+static mfab_backend_ops_t real_host;
+static bool meeting;
+
+static mfab_status_t alloc_rings(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes,
+                                 void **memory) {
+  return made(DEVICE_BLOCKS, UNLESS_STRUCK(real_host.alloc(device, kind, bytes, memory)));
+}
+
+static mfab_status_t free_rings(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
+  return freed(DEVICE_BLOCKS, real_host.free(device, kind, memory), __func__);
+}
+
+static mfab_status_t share_rings(mfab_device_t *device, const void *memory, size_t bytes,
+                                 mfab_share_t *name) {
+  return UNLESS_STRUCK(real_host.share(device, memory, bytes, name));
+}
+
+static mfab_status_t map_rings(const mfab_share_t *name, void **memory) {
+  return made(MAPPINGS, UNLESS_STRUCK(real_host.map(name, memory)));
+}
+
+static mfab_status_t unmap_rings(const mfab_share_t *name, void *memory) {
+  return freed(MAPPINGS, real_host.unmap(name, memory), __func__);
+}
+
+static mfab_status_t watch_rings(mfab_device_t *device, mfab_status_t opened) {
+  if (opened < 0)
+    return opened;
+  real_host = device->ops;
+  device->ops.alloc = alloc_rings;
+  device->ops.free = free_rings;
+  device->ops.share = share_rings;
+  device->ops.map = map_rings;
+  device->ops.unmap = unmap_rings;
+  return opened;
+}
+
+mfab_status_t __wrap_mfab_group_meet_neighbours(mfab_group_t *group, const bool *near) {
+  meeting = true;
+  mfab_status_t status = mfab_group_meet_neighbours(group, near);
+  meeting = false;
+  return status;
+}
+
 mfab_status_t __wrap_mfab_cpu_open(mfab_device_t *device) {
-  return watch(device, mfab_cpu_open(device));
+  return (meeting ? watch_rings : watch)(device, mfab_cpu_open(device));
 }
 
 mfab_status_t __wrap_mfab_cuda_open(mfab_device_t *device, int gpu) {

@@ -1,4 +1,5 @@
-/* Preloaded, this kills rank KILL_RANK at its KILL_AT-th message; with KILL_AT_TALLY, only tallies count. */
+/* Preloaded, this kills rank KILL_RANK at its KILL_AT-th message; with KILL_AT_TALLY, only tallies count.
+ * It sees what goes by MPI, so the job must have mpi links. */
 #include "transport/group/group_state.h"
 
 #include <signal.h>

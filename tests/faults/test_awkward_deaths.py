@@ -18,6 +18,7 @@ def kill_in(program, rank, at, *variables):
         "ulfm",
         "env",
         "MAILFAB_BACKEND=cpu",
+        "MAILFAB_TRANSPORT=mpi",
         "MAILFAB_TIMEOUT=20",
         *killer,
         *program,

@@ -28,7 +28,7 @@ static void check_decision(const mfab_decider_t *decider) {
     const mfab_choice_t *choice = &decider->choices[i];
     fuzz_require(mfab_config_knows(config, choice->producer) && choice->tile < TILES);
     fuzz_require(choice->home == (int)mfab_config_holding(config, choice->producer)->home);
-    fuzz_require(choice->rank >= -1 && choice->rank < RANKS && choice->score >= 0 && choice->score <= 1);
+    fuzz_require(choice->rank >= -1 && choice->rank < RANKS && choice->score >= 0);
   }
 }
 

@@ -181,7 +181,8 @@ static void add_tensor(mfab_range_t parcel, uint32_t region) {
 
 static void make_seeds(void) {
   add(MFAB_MESSAGE_PING, "", 0);
-  add(MFAB_MESSAGE_GATHER, "gathered", 8);
+  add(MFAB_MESSAGE_GATHER, (char[sizeof(mfab_wire_gather_t) + 8]){"to gather"},
+      sizeof(mfab_wire_gather_t) + 8);
   end_seed();
   add(MFAB_MESSAGE_RECORDS, &(mfab_wire_records_t){{flows[MFAB_FLOW_RECORDS].offset, 256}, 1},
       sizeof(mfab_wire_records_t));
@@ -219,6 +220,7 @@ static void finish(void) {
 void fuzz_start(void) {
   /* Reading the real machine would take most of each input's time. */
   fuzz_require(setenv("HWLOC_SYNTHETIC", "core:2 pu:1", 1) == 0);
+  fuzz_require(setenv("MAILFAB_PROGRESS", "manual", 1) == 0); /* an input must do the same each time */
   int ranks = 0;
   fuzz_require(MPI_Init(NULL, NULL) == MPI_SUCCESS && MPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS &&
                MPI_Comm_size(MPI_COMM_WORLD, &ranks) == MPI_SUCCESS && ranks == 2);

@@ -62,16 +62,14 @@ START_TEST(ranks_that_share_memory_never_load_nccl) {
 }
 END_TEST
 
-START_TEST(messages_of_every_length_arrive_whole_or_in_pieces) {
-  static uint8_t mine[MFAB_MOST_CUT_BYTES + 1];
-  static uint8_t all[2 * sizeof mine];
-  const size_t lengths[] = {MFAB_EAGER_BYTES, MFAB_EAGER_BYTES + 1, 2 * MFAB_EAGER_BYTES - 24,
-                            sizeof mine - 1, sizeof mine};
-  for (size_t i = 0; i < sizeof mine; i++)
-    mine[i] = job_byte(1, i);
-  assert_ok(mfab_fabric_allgather(job.fabric, mine, lengths[_i], all));
-  ck_assert(memcmp(all, mine, lengths[_i]) == 0 && memcmp(all + lengths[_i], mine, lengths[_i]) == 0);
-  memset(all, 0, sizeof all);
+START_TEST(a_barrier_that_the_peer_never_calls_is_an_error) {
+  uint64_t all[2];
+  open_plain();
+  if (job.rank == 0)
+    assert_error(mfab_fabric_agree(job.fabric, MFAB_OK), MFAB_ERR_PEER, "in another collective call");
+  else if (_i)
+    assert_error(mfab_fabric_allgather(job.fabric, all, 0, all), MFAB_ERR_PEER, "in another collective call");
+  assert_error(job_try_close(), MFAB_ERR_PEER, "in another collective call");
 }
 END_TEST
 
@@ -388,10 +386,12 @@ Suite *test_suite(void) {
   Suite *suite = suite_create("faults");
   TCase *shared = tcase_create("one fabric");
   TCase *own = tcase_create("a fabric each");
+  /* The tests change a fabric's insides, and count its polls, with no lock. */
+  if (setenv("MAILFAB_PROGRESS", "manual", 1) != 0)
+    exit(EXIT_FAILURE);
   job_start_mpi();
   tcase_add_unchecked_fixture(shared, open_plain, job_close);
   tcase_add_test(shared, ranks_that_share_memory_never_load_nccl);
-  tcase_add_loop_test(shared, messages_of_every_length_arrive_whole_or_in_pieces, 0, 5);
   tcase_add_test(shared, four_slices_of_one_allocation_deliver_their_own_bytes);
   tcase_add_test(shared, memory_that_cannot_be_exported_is_copied_and_counted);
   tcase_add_test(shared, memory_that_is_freed_and_registered_anew_delivers_fresh_bytes);
@@ -402,6 +402,7 @@ Suite *test_suite(void) {
   tcase_add_test(own, an_empty_outbox_and_a_full_inbox_are_polled_sparingly);
   tcase_add_loop_test(own, both_ranks_fall_back_when_one_direction_cannot_be_mapped, 0, 3);
   tcase_add_loop_test(own, a_tensor_too_large_to_copy_returns_when_its_region_is_refused, 0, 2);
+  tcase_add_loop_test(own, a_barrier_that_the_peer_never_calls_is_an_error, 0, 2);
   tcase_add_test(own, ranks_that_differ_or_cannot_start_fail_together);
   tcase_add_test(own, a_fabric_takes_the_callers_communicator_and_leaves_mpi_running);
   tcase_add_test(own, a_machine_where_hwloc_sees_no_gpu_still_runs);

@@ -70,6 +70,8 @@ static const forgery_t forgeries[] = {
     {"do not fit together", MFAB_MESSAGE_PIECE, 16, {.words = {UINT32_MAX}}},
     {"another piece", MFAB_MESSAGE_PIECE, 16, {.words = {8, 0, MFAB_MESSAGE_PIECE << 24}}},
     {"no header", MFAB_MESSAGE_PIECE, 12, {.words = {4}}},
+    {"cut short", MFAB_MESSAGE_GATHER, 8, {.words = {0}}},
+    {"cannot have", MFAB_MESSAGE_RING, 0, {.words = {0}}},
     {"out of range", REGION(.region = MFAB_MAX_REGIONS)},
     {"out of range", REGION(.word = MFAB_REGION_UNMAPPED + 1)},
     {"outside its allocation", REGION(.bytes = 2, .share = {.offset = UINT64_MAX, .allocation_bytes = 4096})},
@@ -143,6 +145,30 @@ START_TEST(a_malformed_header_is_an_error_that_names_its_sender) {
 }
 END_TEST
 
+static const struct {
+  const char *complaint;
+  uint64_t length;
+  uint64_t written;
+} frames[] = {
+    {"more than its ring holds", 8, 1 << 20},
+    {"more than its ring holds", 8, 12},
+    {"more than its ring holds", 8, UINT64_MAX - 7},
+    {"too long", UINT64_MAX, 8},
+    {"too long", 1ULL << 31, 8},
+    {"no header", 0, 8},
+};
+
+START_TEST(a_malformed_ring_is_an_error_that_names_its_writer) {
+  open_small(MFAB_LINK_SHM);
+  if (job.rank == 1) {
+    const mfab_ring_end_t *writer = &job.fabric->group->members[0].writer;
+    memcpy(writer->ring->bytes + writer->position % writer->capacity, &frames[_i].length, sizeof(uint64_t));
+    __atomic_store_n(&writer->ring->written, writer->position + frames[_i].written, __ATOMIC_RELEASE);
+  }
+  expect_complaint(frames[_i].complaint);
+}
+END_TEST
+
 START_TEST(a_parcel_shorter_than_announced_is_an_error_that_names_its_sender) {
   mfab_wire_records_t message = {.parcel = {RECORDS_AT, 128}};
   open_small(MFAB_LINK_MPI);
@@ -185,11 +211,16 @@ Suite *test_suite(void) {
   /* Over shared memory, MPI would finish a transfer in the call that starts it. */
   if (setenv("OMPI_MCA_btl", "self,tcp", 1) != 0)
     exit(EXIT_FAILURE);
+  /* Forgeries go past the fabric's lock. */
+  if (setenv("MAILFAB_PROGRESS", "manual", 1) != 0)
+    exit(EXIT_FAILURE);
   job_start_mpi();
   tcase_add_loop_test(tests, a_malformed_body_is_an_error_that_names_its_sender, 0,
                       sizeof forgeries / sizeof *forgeries);
   tcase_add_loop_test(tests, a_malformed_header_is_an_error_that_names_its_sender, 0,
                       sizeof headers / sizeof *headers);
+  tcase_add_loop_test(tests, a_malformed_ring_is_an_error_that_names_its_writer, 0,
+                      sizeof frames / sizeof *frames);
   tcase_add_test(tests, a_parcel_shorter_than_announced_is_an_error_that_names_its_sender);
   tcase_add_test(tests, a_fabric_that_fails_within_a_transfer_leaves_mpi_usable);
   suite_add_tcase(suite, tests);

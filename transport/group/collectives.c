@@ -6,37 +6,72 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_NAMED_RANKS = 8 };
+enum { MOST_NAMED_RANKS = 8, LONG_WAIT_NS = 1000000, MOST_KEPT_BYTES = 4096 };
 
 static mfab_status_t hear_ping(void *context, int peer, const void *body, size_t bytes) {
+  mfab_group_t *group = context;
   (void)body;
   (void)bytes;
-  return mfab_group_send(context, peer, MFAB_MESSAGE_PONG, NULL, 0);
+  group->members[peer].asked = true;
+  group->asked = true;
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_collectives_answer_pings(mfab_group_t *group) {
+  mfab_status_t status = MFAB_OK;
+  group->asked = false;
+  for (int peer = 0; status >= 0 && peer < group->size; peer++) {
+    if (group->members[peer].asked)
+      status = mfab_group_send(group, peer, MFAB_MESSAGE_PONG, NULL, 0);
+    group->members[peer].asked = false;
+  }
+  return status;
+}
+
+/* No other message will do for an answer, since a progress thread goes on while its program hangs. */
+static mfab_status_t hear_pong(void *context, int peer, const void *body, size_t bytes) {
+  mfab_group_t *group = context;
+  (void)body;
+  (void)bytes;
+  group->members[peer].answered = true;
+  return MFAB_OK;
 }
 
 static mfab_status_t hear_gather(void *context, int peer, const void *body, size_t bytes) {
   mfab_group_t *group = context;
   mfab_member_t *member = &group->members[peer];
-  size_t parity = member->gathers % 2;
+  mfab_contribution_t *contribution = &member->contributions[member->gathers % 2];
   if (member->gathers > group->gathers + 1)
     return mfab_fail_malformed(peer, "it is two collective calls ahead");
-  free(member->gathered[parity]);
-  if (!(member->gathered[parity] = malloc(bytes + 1)))
-    return mfab_fail_memory("a gather");
-  memcpy(member->gathered[parity], body, bytes);
-  member->gathered_bytes[parity] = bytes;
+  if (bytes < sizeof *contribution->gather)
+    return mfab_fail_malformed(peer, "its part of a gather is cut short");
+  if (contribution->capacity < bytes) {
+    free(contribution->gather);
+    *contribution = (mfab_contribution_t){.gather = malloc(bytes)};
+    if (!contribution->gather)
+      return mfab_fail_memory("a gather");
+    contribution->capacity = bytes;
+  }
+  memcpy(contribution->gather, body, bytes);
+  contribution->bytes = bytes - sizeof *contribution->gather;
   member->gathers++;
   return MFAB_OK;
 }
 
 void mfab_collectives_listen(mfab_group_t *group) {
   mfab_group_listen(group, MFAB_MESSAGE_PING, hear_ping, group);
+  mfab_group_listen(group, MFAB_MESSAGE_PONG, hear_pong, group);
   mfab_group_listen(group, MFAB_MESSAGE_GATHER, hear_gather, group);
 }
 
 void mfab_group_on_wait(mfab_group_t *group, mfab_status_t (*progress)(void *context), void *context) {
   group->on_wait = progress;
   group->wait_context = context;
+}
+
+void mfab_group_on_pause(mfab_group_t *group, mfab_status_t (*call)(void *context), void *context) {
+  group->on_pause = call;
+  group->pause_context = context;
 }
 
 mfab_wait_t mfab_wait_begin(const mfab_group_t *group, const char *step) {
@@ -88,12 +123,15 @@ mfab_status_t mfab_wait_check(mfab_group_t *group, mfab_wait_t *wait, int suspec
 
 mfab_status_t mfab_wait_pause(mfab_group_t *group, mfab_wait_t *wait, int suspect) {
   mfab_status_t status = mfab_wait_check(group, wait, suspect);
+  uint64_t now_ns = mfab_clock_ns();
+  if (status >= 0 && group->on_pause && now_ns - wait->deadline.start_ns >= LONG_WAIT_NS)
+    status = group->on_pause(group->pause_context);
   if (wait->movements != group->movements || wait->moved_ns == 0) {
     wait->movements = group->movements;
-    wait->moved_ns = mfab_clock_ns();
+    wait->moved_ns = now_ns;
   }
   if (status >= 0)
-    mfab_pause(mfab_clock_ns() - wait->moved_ns);
+    mfab_pause(now_ns - wait->moved_ns);
   return status;
 }
 
@@ -111,34 +149,120 @@ static mfab_status_t await_member(mfab_group_t *group, mfab_wait_t *wait, int pe
   return status;
 }
 
-mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,
-                                   const char *step) {
+/* The peer's part of the gather that is under way. NULL if the peer died without giving one. */
+static const mfab_contribution_t *contribution_of(const mfab_group_t *group, int peer) {
+  const mfab_member_t *member = &group->members[peer];
+  return member->gathers > group->gathers ? &member->contributions[group->gathers % 2] : NULL;
+}
+
+static mfab_status_t contribute(mfab_group_t *group, int peer, const mfab_wire_gather_t *head,
+                                const void *mine, size_t bytes) {
+  mfab_wire_gather_t *gather = NULL;
+  mfab_status_t status =
+      mfab_group_draft(group, bytes < SIZE_MAX / 2 ? sizeof *gather + bytes : bytes, (void **)&gather);
+  if (!gather)
+    return status;
+  *gather = *head;
+  if (bytes > 0)
+    memcpy(gather->bytes, mine, bytes);
+  return mfab_group_post(group, peer, MFAB_MESSAGE_GATHER, sizeof *gather + bytes);
+}
+
+static mfab_status_t fail_other_call(const mfab_group_t *group, int peer, const char *step) {
+  const mfab_wire_gather_t *theirs = contribution_of(group, peer)->gather;
+  return mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call (%.*s), and was expected %s", peer,
+                   (int)sizeof theirs->step, theirs->step, step);
+}
+
+/* Gives every rank `mine`, and waits for theirs. End it with end_gather, whatever the status. */
+static mfab_status_t begin_gather(mfab_group_t *group, const void *mine, size_t bytes, const char *step) {
+  mfab_wire_gather_t head = {0};
+  memcpy(head.step, step, strnlen(step, sizeof head.step));
   mfab_status_t status = mfab_group_health(group);
   for (int peer = 0; status >= 0 && peer < group->size; peer++)
-    status = mfab_group_send(group, peer, MFAB_MESSAGE_GATHER, mine, bytes);
+    status = contribute(group, peer, &head, mine, bytes);
   mfab_wait_t wait = mfab_wait_begin(group, step);
-  size_t parity = group->gathers % 2;
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
-    const mfab_member_t *member = &group->members[peer];
     status = await_member(group, &wait, peer);
-    if (status < 0)
-      break;
-    if (member->gathers <= group->gathers)
-      memset((char *)all + (size_t)peer * bytes, 0, bytes);
-    else if (member->gathered_bytes[parity] != bytes)
-      status =
-          mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call, and was expected %s", peer, step);
-    else if (bytes > 0)
-      memcpy((char *)all + (size_t)peer * bytes, member->gathered[parity], bytes);
+    const mfab_contribution_t *theirs = contribution_of(group, peer);
+    if (status >= 0 && theirs && memcmp(theirs->gather->step, head.step, sizeof head.step) != 0)
+      status = fail_other_call(group, peer, step);
+  }
+  return status;
+}
+
+/* A barrier should allocate nothing, and a long gather should leave nothing behind. */
+static mfab_status_t end_gather(mfab_group_t *group, mfab_status_t status) {
+  for (int peer = 0; peer < group->size; peer++) {
+    mfab_contribution_t *contribution = &group->members[peer].contributions[group->gathers % 2];
+    if (contribution->capacity > MOST_KEPT_BYTES) {
+      free(contribution->gather);
+      *contribution = (mfab_contribution_t){0};
+    }
   }
   group->gathers++;
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }
 
+mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,
+                                   const char *step) {
+  mfab_status_t status = begin_gather(group, mine, bytes, step);
+  for (int peer = 0; status >= 0 && peer < group->size; peer++) {
+    const mfab_contribution_t *theirs = contribution_of(group, peer);
+    if (!theirs)
+      memset((char *)all + (size_t)peer * bytes, 0, bytes);
+    else if (theirs->bytes != bytes)
+      status = fail_other_call(group, peer, step);
+    else if (bytes > 0)
+      memcpy((char *)all + (size_t)peer * bytes, theirs->gather->bytes, bytes);
+  }
+  return end_gather(group, status);
+}
+
+/* What a rank brings to an agreement, as far as the text goes. Without an error it brings nothing. */
 typedef struct verdict {
   int32_t status;
   char text[MFAB_ERROR_TEXT_BYTES - 32];
 } verdict_t;
+
+static mfab_status_t first_verdict(const mfab_group_t *group) {
+  const mfab_contribution_t *first = NULL;
+  int first_rank = 0;
+  bool unanimous = true;
+  for (int rank = 0; rank < group->size; rank++) {
+    const mfab_contribution_t *theirs = contribution_of(group, rank);
+    bool failed = theirs && theirs->bytes >= offsetof(verdict_t, text);
+    if (failed && !first) {
+      first = theirs;
+      first_rank = rank;
+    }
+    unanimous &= failed && theirs->bytes == first->bytes &&
+                 memcmp(theirs->gather->bytes, first->gather->bytes, first->bytes) == 0;
+  }
+  if (!first)
+    return MFAB_OK;
+  verdict_t verdict = {0};
+  memcpy(&verdict, first->gather->bytes, first->bytes < sizeof verdict ? first->bytes : sizeof verdict - 1);
+  mfab_status_t status = verdict.status < 0 ? verdict.status : MFAB_ERR_PEER;
+  return unanimous ? mfab_fail(status, "%s", verdict.text)
+                   : mfab_fail(status, "rank %d: %s", first_rank, verdict.text);
+}
+
+mfab_status_t mfab_group_agree(mfab_group_t *group, mfab_status_t status, const char *step) {
+  verdict_t mine;
+  size_t bytes = 0;
+  mine.status = status;
+  if (status < 0) {
+    (void)snprintf(mine.text, sizeof mine.text, "%s", mfab_last_error());
+    bytes = offsetof(verdict_t, text) + strlen(mine.text);
+  }
+  mfab_status_t gathered = begin_gather(group, &mine, bytes, step);
+  mfab_status_t verdict = gathered < 0 ? gathered : first_verdict(group);
+  gathered = end_gather(group, gathered);
+  if (gathered >= 0)
+    return verdict;
+  return status < 0 ? mfab_fail(status, "%s", mine.text) : gathered;
+}
 
 /* Gathers into new memory, which the caller frees. NULL once the group has failed. */
 static void *gather_new(mfab_group_t *group, const void *mine, size_t bytes, const char *step) {
@@ -149,27 +273,6 @@ static void *gather_new(mfab_group_t *group, const void *mine, size_t bytes, con
     return all;
   free(all);
   return NULL;
-}
-
-mfab_status_t mfab_group_agree(mfab_group_t *group, mfab_status_t status, const char *step) {
-  verdict_t mine = {.status = status < 0 ? status : MFAB_OK};
-  if (status < 0)
-    (void)snprintf(mine.text, sizeof mine.text, "%s", mfab_last_error());
-  verdict_t *all = gather_new(group, &mine, sizeof mine, step);
-  if (!all)
-    return status < 0 ? mfab_fail(status, "%s", mine.text) : mfab_group_health(group);
-  int first = -1;
-  bool unanimous = true;
-  for (int rank = group->size - 1; rank >= 0; rank--) {
-    first = all[rank].status < 0 ? rank : first;
-    unanimous &= strncmp(all[rank].text, all[0].text, sizeof mine.text) == 0;
-  }
-  int length = (int)sizeof mine.text;
-  status = first < 0   ? MFAB_OK
-           : unanimous ? mfab_fail(all[first].status, "%.*s", length, all[first].text)
-                       : mfab_fail(all[first].status, "rank %d: %.*s", first, length, all[first].text);
-  free(all);
-  return status;
 }
 
 mfab_status_t mfab_group_require_same(mfab_group_t *group, const mfab_shared_value_t *values, size_t count) {

@@ -1,21 +1,29 @@
 /* Opening a group, and its messages. */
+#include "transport/group/background.h"
 #include "transport/group/group_state.h"
 #include "transport/group/launcher.h"
 
 #include <mailfab/link.h>
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { ARRIVALS_PER_CALL = 256 };
+enum { ARRIVALS_PER_CALL = 256, PROBE_EVERY_NS = 1000000 };
+
+static bool may_call_mpi(const mfab_group_t *group) {
+  return group->mpi_allows_threads || !mfab_in_background();
+}
+
+bool mfab_group_allows_background(const mfab_group_t *group) {
+  return group->mpi_allows_threads || !group->needs_mpi;
+}
 
 /* A message to or from a dead rank counts as done, though MPI may never let go of its buffer. */
 static mfab_status_t test(mfab_group_t *group, mfab_message_t *message, int *done) {
   mfab_status_t status = MFAB_OK;
   *done = message->request == MPI_REQUEST_NULL;
-  if (!*done)
+  if (!*done && may_call_mpi(group))
     status = MFAB_MPI_WITH(group, message->peer, MPI_Test, &message->request, done, MPI_STATUS_IGNORE);
   if (!group->members[message->peer].unreachable)
     return status;
@@ -36,18 +44,25 @@ static void free_messages(mfab_group_t *group, mfab_messages_t *list) {
   }
 }
 
+static void free_member(mfab_group_t *group, mfab_member_t *member) {
+  if (member->inbound)
+    TAILQ_INSERT_HEAD(&member->backlog, member->inbound, link);
+  free_messages(group, &member->backlog);
+  free(member->contributions[0].gather);
+  free(member->contributions[1].gather);
+  free(member->assembly);
+}
+
 static void free_group(mfab_group_t *group) {
   if (group->draft)
     TAILQ_INSERT_HEAD(&group->spare, group->draft, link);
   free_messages(group, &group->sending);
   free_messages(group, &group->arriving);
   free_messages(group, &group->spare);
-  for (int rank = 0; group->members && rank < group->size; rank++) {
-    free(group->members[rank].gathered[0]);
-    free(group->members[rank].gathered[1]);
-    free(group->members[rank].assembly);
-  }
+  for (int rank = 0; group->members && rank < group->size; rank++)
+    free_member(group, &group->members[rank]);
   free(group->members);
+  free(group->readers);
   free(group);
 }
 
@@ -97,7 +112,10 @@ static mfab_status_t join(mfab_group_t *group, const MPI_Comm *given) {
     mfab_mpi_release();
     return status;
   }
+  group->needs_mpi = true;
   status = mfab_mpi_tolerates_death(&group->tolerates_loss);
+  if (status >= 0)
+    status = mfab_mpi_allows_threads(&group->mpi_allows_threads);
   return status < 0 ? status : duplicate(group, comm);
 }
 
@@ -154,11 +172,21 @@ mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t *
     free_group(made);
     return status;
   }
+  for (int rank = 0; rank < made->size; rank++)
+    TAILQ_INIT(&made->members[rank].backlog);
   mfab_group_listen(made, MFAB_MESSAGE_ABORT, hear_abort, made);
   mfab_group_listen(made, MFAB_MESSAGE_PIECE, hear_piece, made);
   mfab_collectives_listen(made);
   *group = made;
   return MFAB_OK;
+}
+
+/* A peer to which a message has yet to leave, or -1. */
+static int find_unsent(const mfab_group_t *group) {
+  for (int peer = 0; group->backlog_count > 0 && peer < group->size; peer++)
+    if (!TAILQ_EMPTY(&group->members[peer].backlog))
+      return peer;
+  return TAILQ_EMPTY(&group->sending) ? -1 : TAILQ_FIRST(&group->sending)->peer;
 }
 
 mfab_status_t mfab_group_close(mfab_group_t *group) {
@@ -169,15 +197,16 @@ mfab_status_t mfab_group_close(mfab_group_t *group) {
   memset(group->listeners, 0, sizeof group->listeners);
   while (group->failure == MFAB_OK) {
     status = mfab_group_progress(group);
-    if (status < 0 || TAILQ_EMPTY(&group->sending))
+    if (status < 0 || find_unsent(group) < 0)
       break;
-    status = mfab_wait_pause(group, &wait, TAILQ_FIRST(&group->sending)->peer);
+    status = mfab_wait_pause(group, &wait, find_unsent(group));
   }
   if (group->comm != MPI_COMM_NULL && group->failure == MFAB_OK) {
     status = MFAB_MPI(MPI_Comm_free, &group->comm);
     if (status >= 0)
       mfab_mpi_release();
   }
+  status = mfab_first_error(status, mfab_neighbours_close(group));
   free_group(group);
   return status;
 }
@@ -196,8 +225,7 @@ void mfab_group_listen(mfab_group_t *group, mfab_message_kind_t kind, mfab_liste
   group->listeners[kind].context = context;
 }
 
-/* Gives `message`, or else a spare or new one, room for `bytes`. NULL when out of memory. */
-static mfab_message_t *fit_message(mfab_group_t *group, mfab_message_t *message, size_t bytes) {
+mfab_message_t *mfab_message_fit(mfab_group_t *group, mfab_message_t *message, size_t bytes) {
   if (!message && (message = TAILQ_FIRST(&group->spare)))
     TAILQ_REMOVE(&group->spare, message, link);
   if (!message && !(message = calloc(1, sizeof *message)))
@@ -215,24 +243,22 @@ static mfab_message_t *fit_message(mfab_group_t *group, mfab_message_t *message,
 }
 
 mfab_status_t mfab_group_draft(mfab_group_t *group, size_t most_bytes, void **body) {
-  if (most_bytes > INT_MAX / 2)
+  if (most_bytes > MFAB_MOST_BODY_BYTES)
     return mfab_fail(MFAB_ERR_LIMIT, "a message of %zu bytes is too long", most_bytes);
-  group->draft = fit_message(group, group->draft, sizeof(mfab_wire_header_t) + most_bytes);
+  group->draft = mfab_message_fit(group, group->draft, sizeof(mfab_wire_header_t) + most_bytes);
   if (!group->draft)
     return mfab_fail_memory("a message");
   *body = group->draft->header + 1;
   return MFAB_OK;
 }
 
-static mfab_wire_header_t header_of(const mfab_group_t *group, mfab_message_kind_t kind) {
-  return (mfab_wire_header_t){MFAB_WIRE_MAGIC, MFAB_WIRE_VERSION, (uint8_t)kind, group->epoch};
-}
-
 static mfab_status_t post_whole(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
   mfab_message_t *message = group->draft;
-  *message->header = header_of(group, kind);
+  *message->header = mfab_wire_header(group, kind);
   message->peer = peer;
   message->bytes = sizeof *message->header + bytes;
+  if (group->members[peer].writer.ring)
+    return mfab_neighbour_post(group);
   if (peer != group->rank) {
     mfab_status_t status =
         group->members[peer].unreachable
@@ -253,7 +279,7 @@ static mfab_status_t post_in_pieces(mfab_group_t *group, int peer, mfab_message_
   mfab_message_t *whole = group->draft;
   size_t total = sizeof *whole->header + bytes;
   mfab_status_t status = MFAB_OK;
-  *whole->header = header_of(group, kind);
+  *whole->header = mfab_wire_header(group, kind);
   group->draft = NULL;
   for (size_t offset = 0; status >= 0 && offset < total; offset += ROOM) {
     size_t part = total - offset < ROOM ? total - offset : ROOM;
@@ -270,7 +296,8 @@ static mfab_status_t post_in_pieces(mfab_group_t *group, int peer, mfab_message_
 }
 
 mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
-  bool cut = peer != group->rank && bytes > MFAB_EAGER_BYTES && bytes <= MFAB_MOST_CUT_BYTES;
+  bool by_mpi = peer != group->rank && !group->members[peer].writer.ring;
+  bool cut = by_mpi && bytes > MFAB_EAGER_BYTES && bytes <= MFAB_MOST_CUT_BYTES;
   return (cut ? post_in_pieces : post_whole)(group, peer, kind, bytes);
 }
 
@@ -341,7 +368,7 @@ static mfab_status_t start_arrivals(mfab_group_t *group) {
     status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes);
     if (status < 0)
       return status;
-    mfab_message_t *message = fit_message(group, NULL, (size_t)bytes);
+    mfab_message_t *message = mfab_message_fit(group, NULL, (size_t)bytes);
     if (!message)
       return mfab_fail_memory("a message");
     message->peer = facts.MPI_SOURCE;
@@ -370,12 +397,24 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
       sender->stalled_in_pass = group->pass;
       continue;
     }
-    sender->answered = true;
     group->movements++;
     TAILQ_REMOVE(&group->arriving, message, link);
     TAILQ_INSERT_HEAD(&group->spare, message, link);
   }
   return MFAB_OK;
+}
+
+/* Where every peer has a ring, MPI is still what tells of a death. */
+static bool is_time_for_mpi(mfab_group_t *group) {
+  if (group->size == 1 || !may_call_mpi(group))
+    return false;
+  if (group->needs_mpi || !TAILQ_EMPTY(&group->sending) || mfab_mpi_has_ended())
+    return true;
+  uint64_t now_ns = mfab_clock_ns();
+  if (now_ns < group->next_probe_ns)
+    return false;
+  group->next_probe_ns = now_ns + PROBE_EVERY_NS;
+  return true;
 }
 
 static mfab_status_t poll_mpi(mfab_group_t *group) {
@@ -389,15 +428,35 @@ mfab_status_t mfab_group_progress(mfab_group_t *group) {
   mfab_status_t status = mfab_group_health(group);
   if (status < 0)
     return status;
-  if (group->size > 1)
+  if (is_time_for_mpi(group))
     status = poll_mpi(group);
   if (status >= 0)
+    status = mfab_neighbours_progress(group);
+  if (status >= 0)
     status = deliver_arrivals(group);
+  if (status >= 0 && group->asked && !mfab_in_background())
+    status = mfab_collectives_answer_pings(group);
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
+}
+
+uint64_t mfab_group_movements(const mfab_group_t *group) {
+  return group->movements;
+}
+
+void mfab_group_note_movement(mfab_group_t *group) {
+  group->movements++;
 }
 
 mfab_status_t mfab_group_health(const mfab_group_t *group) {
   return group->failure < 0 ? mfab_fail(group->failure, "%s", group->failure_text) : MFAB_OK;
+}
+
+/* A peer that cannot be told meets its deadline instead. */
+static void tell_of_failure(mfab_group_t *group, int peer) {
+  if (group->members[peer].writer.ring)
+    mfab_ring_write_abort(&group->members[peer].writer, group->failure_text);
+  else
+    (void)mfab_group_send(group, peer, MFAB_MESSAGE_ABORT, group->failure_text, strlen(group->failure_text));
 }
 
 mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status) {
@@ -405,9 +464,8 @@ mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status) {
     group->failure = status < 0 ? status : MFAB_ERR_STATE;
     (void)snprintf(group->failure_text, sizeof group->failure_text, "%s", mfab_last_error());
     for (int peer = 0; peer < group->size; peer++)
-      if (peer != group->rank) /* a peer that cannot be told meets its deadline instead */
-        (void)mfab_group_send(group, peer, MFAB_MESSAGE_ABORT, group->failure_text,
-                              strlen(group->failure_text));
+      if (peer != group->rank)
+        tell_of_failure(group, peer);
   }
   return mfab_group_health(group);
 }

@@ -1,5 +1,5 @@
-/* The ranks of a job, and small ordered messages between them over MPI. A group of one never starts MPI.
- * One thread at a time may call. */
+/* The ranks of a job, and small ordered messages between them: over MPI, or through shared memory on one
+ * host. A group of one never starts MPI. One thread at a time may call. */
 #ifndef MFAB_TRANSPORT_GROUP_H
 #define MFAB_TRANSPORT_GROUP_H
 
@@ -25,6 +25,7 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_SIGNAL_COUNT,
   MFAB_MESSAGE_BALLOT,
   MFAB_MESSAGE_TALLY,
+  MFAB_MESSAGE_RING,
   MFAB_MESSAGE_KINDS,
 } mfab_message_kind_t;
 
@@ -41,6 +42,12 @@ typedef mfab_status_t (*mfab_listener_t)(void *context, int peer, const void *bo
 mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t **group);
 /* Waits for what was sent to leave, unless the group has failed. */
 mfab_status_t mfab_group_close(mfab_group_t *group);
+
+/* Collective. From now on, messages to the peers that are `near`, which this rank is not, go through shared
+ * memory where that can be mapped. */
+mfab_status_t mfab_group_meet_neighbours(mfab_group_t *group, const bool *near);
+/* Whether a thread in the background may call: if MPI takes calls from any thread, or no peer needs MPI. */
+bool mfab_group_allows_background(const mfab_group_t *group);
 
 /* Rank ids never change. The epoch counts changes of membership, and every message carries it. */
 int mfab_group_rank(const mfab_group_t *group);
@@ -66,8 +73,14 @@ mfab_status_t mfab_group_send(mfab_group_t *group, int peer, mfab_message_kind_t
 mfab_status_t mfab_group_draft(mfab_group_t *group, size_t most_bytes, void **body);
 mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes);
 
-/* Delivers what has arrived. Does not wait. Once the group has failed, it returns that error. */
+/* Delivers what has arrived. Does not wait. Once the group has failed, it returns that error. In the
+ * background it leaves pings unanswered, since they ask whether the program is alive. */
 mfab_status_t mfab_group_progress(mfab_group_t *group);
+
+/* A count that grows with each message. Pollers sleep longer the longer it has stood still, so the layers
+ * above add to it when they move data without a message. */
+uint64_t mfab_group_movements(const mfab_group_t *group);
+void mfab_group_note_movement(mfab_group_t *group);
 
 /* Stops the group with this thread's last error, tells the peers, and returns `status`. */
 mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status);
@@ -95,6 +108,11 @@ mfab_status_t mfab_wait_check(mfab_group_t *group, mfab_wait_t *wait, int suspec
 
 /* Collective waits keep calling this, so that the layers above move too. */
 void mfab_group_on_wait(mfab_group_t *group, mfab_status_t (*progress)(void *context), void *context);
+
+/* Every wait calls this before it pauses, once it has lasted a millisecond. */
+void mfab_group_on_pause(mfab_group_t *group, mfab_status_t (*call)(void *context), void *context);
+
+/* In the collective calls, `step` also tells one from another: it is an error if a peer's differs. */
 
 /* Collective. `all` receives `bytes` from each rank, in rank order. */
 mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,

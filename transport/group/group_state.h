@@ -5,13 +5,16 @@
 #include "local/error.h"
 #include "transport/group/group.h"
 #include "transport/group/launcher.h"
+#include "transport/group/rings.h"
 
+#include <mailfab/device.h>
 #include <mailfab/link.h>
 
+#include <limits.h>
 #include <mpi.h>
 #include <sys/queue.h>
 
-enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 1 };
+enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 2, MFAB_MOST_BODY_BYTES = INT_MAX / 2 };
 enum { MFAB_TAG_MESSAGE = 1, MFAB_TAG_PARCEL = 2 };
 
 typedef struct mfab_wire_header {
@@ -28,12 +31,25 @@ typedef struct mfab_wire_piece {
   unsigned char bytes[];
 } mfab_wire_piece_t;
 
+/* MFAB_MESSAGE_GATHER. */
+typedef struct mfab_wire_gather {
+  char step[56]; /* cut short, or padded with zeros */
+  unsigned char bytes[];
+} mfab_wire_gather_t;
+
+typedef struct mfab_contribution {
+  mfab_wire_gather_t *gather;
+  size_t bytes; /* after the step */
+  size_t capacity;
+} mfab_contribution_t;
+
 typedef struct mfab_message {
   TAILQ_ENTRY(mfab_message) link;
   MPI_Request request;
   int peer;
   size_t bytes; /* with the header */
   size_t capacity;
+  uint64_t moved;             /* into a ring or out of one */
   mfab_wire_header_t *header; /* the body follows it */
 } mfab_message_t;
 
@@ -44,12 +60,18 @@ typedef struct mfab_member {
   bool lost;
   uint64_t stalled_in_pass; /* later messages wait behind one that is still arriving */
   bool answered;            /* since the last ping */
+  bool asked;               /* it has sent a ping that is still to be answered */
   uint64_t gathers;         /* its contributions so far; it is at most one gather ahead */
-  void *gathered[2];
-  size_t gathered_bytes[2];
+  mfab_contribution_t contributions[2];
   void *assembly; /* of a message that is coming in pieces */
   uint32_t assembled_bytes;
   uint32_t assembly_bytes;
+
+  void *mapping;          /* of a neighbour's rings */
+  mfab_ring_end_t writer; /* each end has no ring until its direction has left MPI */
+  mfab_ring_end_t reader;
+  mfab_messages_t backlog; /* waits for room in the ring */
+  mfab_message_t *inbound; /* is partly read */
 } mfab_member_t;
 
 struct mfab_group {
@@ -60,7 +82,11 @@ struct mfab_group {
   double timeout_s;
   mfab_member_t *members;
   bool tolerates_loss;
-  uint64_t next_look_ns; /* for deaths */
+  bool mpi_allows_threads;
+  bool needs_mpi;         /* some messages to or from a peer go by MPI */
+  uint64_t next_probe_ns; /* while none does */
+  bool asked;             /* by any member */
+  uint64_t next_look_ns;  /* for deaths */
   mfab_status_t (*on_loss)(void *context, int rank);
   void *loss_context;
 
@@ -73,15 +99,30 @@ struct mfab_group {
   mfab_messages_t spare;
   mfab_message_t *draft;
   uint64_t pass;
-  uint64_t movements; /* messages delivered, and pieces of parcels finished */
+  uint64_t movements;
+
+  mfab_device_t *host; /* a CPU device of the group's own, for the rings */
+  void *rings;
+  int *readers; /* the peers whose messages come through them */
+  int reader_count;
+  size_t backlog_count;
 
   uint64_t gathers;
   mfab_status_t (*on_wait)(void *context);
   void *wait_context;
+  mfab_status_t (*on_pause)(void *context);
+  void *pause_context;
 
   mfab_status_t failure;
   char failure_text[MFAB_ERROR_TEXT_BYTES];
 };
+
+static inline mfab_wire_header_t mfab_wire_header(const mfab_group_t *group, mfab_message_kind_t kind) {
+  return (mfab_wire_header_t){MFAB_WIRE_MAGIC, MFAB_WIRE_VERSION, (uint8_t)kind, group->epoch};
+}
+
+/* Gives `message`, or else a spare or new one, room for `bytes`. NULL when out of memory. */
+mfab_message_t *mfab_message_fit(mfab_group_t *group, mfab_message_t *message, size_t bytes);
 
 /* Checks a message's header, and gives its body to the listener. */
 mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_header_t *header,
@@ -97,5 +138,12 @@ mfab_status_t mfab_membership_hear(mfab_group_t *group, int peer, const void *bo
 
 /* Sets the listeners for pings and gathers. */
 void mfab_collectives_listen(mfab_group_t *group);
+mfab_status_t mfab_collectives_answer_pings(mfab_group_t *group);
+
+/* Sends the draft, which is complete, to a peer that has a writer. */
+mfab_status_t mfab_neighbour_post(mfab_group_t *group);
+/* Writes what has waited for room, and adds what has come to `arriving`. */
+mfab_status_t mfab_neighbours_progress(mfab_group_t *group);
+mfab_status_t mfab_neighbours_close(mfab_group_t *group);
 
 #endif

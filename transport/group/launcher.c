@@ -1,4 +1,5 @@
 #include "transport/group/launcher.h"
+#include "local/settings.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -95,7 +96,9 @@ static mfab_status_t start_mpi(void) {
   /* Closing a fabric is barrier enough. MPI's own can hang after a death, or outlast the deadline. */
   if (setenv("OMPI_MCA_async_mpi_finalize", "1", 0) != 0)
     return mfab_fail(MFAB_ERR_SYSTEM, "setenv failed");
-  mfab_status_t status = MFAB_MPI(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &level);
+  bool manual = mfab_setting_choice(MFAB_SETTING_PROGRESS) == MFAB_CHOICE_MANUAL;
+  mfab_status_t status =
+      MFAB_MPI(MPI_Init_thread, NULL, NULL, manual ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE, &level);
   if (status < 0)
     return status;
   starter = getpid();
@@ -117,6 +120,13 @@ static mfab_status_t check_thread(void) {
     return status;
   return mfab_fail(MFAB_ERR_STATE, "this thread may not call MPI; open the fabric on the thread that started "
                                    "MPI, or start it with MPI_THREAD_SERIALIZED");
+}
+
+mfab_status_t mfab_mpi_allows_threads(bool *allows) {
+  int level = MPI_THREAD_SINGLE;
+  mfab_status_t status = MFAB_MPI(MPI_Query_thread, &level);
+  *allows = level == MPI_THREAD_MULTIPLE;
+  return status;
 }
 
 mfab_status_t mfab_mpi_acquire(double timeout_s) {

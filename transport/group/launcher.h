@@ -17,6 +17,9 @@ mfab_status_t mfab_mpi_acquire(double timeout_s);
  * job is ended, where MPI_Finalize would hang it. */
 void mfab_mpi_release(void);
 
+/* Whether MPI may be called from several threads at once. */
+mfab_status_t mfab_mpi_allows_threads(bool *allows);
+
 mfab_status_t mfab_mpi_tolerates_death(bool *tolerates);
 bool mfab_mpi_means_death(int result);
 /* Lists the ranks that MPI knows to be dead. `*count` starts at 0. */

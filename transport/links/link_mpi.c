@@ -212,7 +212,8 @@ static mfab_status_t progress(mfab_mesh_t *mesh) {
     if (status >= 0 && !mesh->group->members[peer].unreachable)
       status = receive(mesh, &mesh->links[peer]);
   }
-  mesh->group->movements += pieces - state->pieces;
+  if (state->pieces < pieces)
+    mfab_group_note_movement(mesh->group);
   return status < 0 ? status : land_uploads(mesh);
 }
 

@@ -1,8 +1,10 @@
 #include "transport/tensors/receiver.h"
 #include "local/error.h"
+#include "local/focus/borrowed.h"
 #include "local/focus/ftm_link.h"
 #include "local/focus/item.h"
 #include "transport/fifo.h"
+#include "transport/links/windows.h"
 #include "transport/tensors/wire.h"
 
 #include <mailfab/detail/atomics.h>
@@ -16,6 +18,17 @@ typedef struct batch {
   uint64_t ticket;
   size_t tensors;
 } batch_t;
+
+typedef struct ended {
+  mfab_wire_return_t back;
+  mfab_span_t span; /* empty unless a forward may be reading the tensor */
+} ended_t;
+
+typedef struct held_return {
+  mfab_held_return_t held;
+  int rank;
+  mfab_wire_return_t back;
+} held_return_t;
 
 typedef struct peer {
   struct mfab_receiver *receiver;
@@ -35,7 +48,7 @@ struct mfab_receiver {
   int first_served;
   bool turns_away;
   pthread_mutex_t lock; /* guards the returns: any thread that uses the mailbox may add one */
-  size_t returns;
+  size_t returns;       /* also read without the lock */
 };
 
 static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_range_t parcel,
@@ -120,9 +133,10 @@ mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfa
     return mfab_fail_memory("the receiver");
   for (int rank = 0; rank < mesh->size; rank++)
     made->peers[rank] =
-        (peer_t){made, MFAB_FIFO_OF(mfab_item_t), MFAB_FIFO_OF(batch_t), 0, MFAB_FIFO_OF(mfab_wire_return_t)};
+        (peer_t){made, MFAB_FIFO_OF(mfab_item_t), MFAB_FIFO_OF(batch_t), 0, MFAB_FIFO_OF(ended_t)};
   mfab_group_listen(mesh->group, MFAB_MESSAGE_TENSORS, hear, made);
-  return MFAB_OK;
+  return mesh->size > 1 ? mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mfab_windows_bytes(mesh))
+                        : MFAB_OK;
 }
 
 void mfab_receiver_close(mfab_receiver_t *receiver) {
@@ -136,13 +150,21 @@ void mfab_receiver_close(mfab_receiver_t *receiver) {
   free(receiver);
 }
 
+static void add_return(peer_t *peer, ended_t ended) {
+  pthread_mutex_lock(&peer->receiver->lock);
+  *(ended_t *)mfab_fifo_at(&peer->returns, peer->returns.count++) = ended;
+  __atomic_store_n(&peer->receiver->returns, peer->receiver->returns + 1, __ATOMIC_RELAXED);
+  pthread_mutex_unlock(&peer->receiver->lock);
+}
+
+/* The owner's callback of every item that was admitted. */
 static void note_return(void *context, const mfab_item_t *item, mfab_outcome_t outcome, float insight) {
   peer_t *peer = context;
-  pthread_mutex_lock(&peer->receiver->lock);
-  *(mfab_wire_return_t *)mfab_fifo_at(&peer->returns, peer->returns.count++) =
-      (mfab_wire_return_t){item->owner_tag, outcome, insight};
-  peer->receiver->returns++;
-  pthread_mutex_unlock(&peer->receiver->lock);
+  const mfab_mesh_t *mesh = peer->receiver->mesh;
+  ended_t ended = {.back = {item->owner_tag, outcome, insight}};
+  if (item->origin != mesh->rank)
+    ended.span = mfab_borrowed_span_to_check(mesh->device->borrowed, &item->tensor);
+  add_return(peer, ended);
 }
 
 /* MFAB_OK if the mailbox took any of the peer's items, else MFAB_EMPTY. */
@@ -182,22 +204,57 @@ static mfab_status_t admit_all(mfab_receiver_t *receiver) {
   return MFAB_OK;
 }
 
+static mfab_status_t hold_back(mfab_receiver_t *receiver, int rank, const ended_t *ended) {
+  held_return_t *held = malloc(sizeof *held);
+  if (!held)
+    return mfab_fail_memory("a forwarded tensor");
+  *held = (held_return_t){.held.span = ended->span, .rank = rank, .back = ended->back};
+  mfab_borrowed_hold(receiver->mesh->device->borrowed, &held->held);
+  return MFAB_OK;
+}
+
+static mfab_status_t return_to(mfab_receiver_t *receiver, int rank) {
+  peer_t *peer = &receiver->peers[rank];
+  mfab_group_t *group = receiver->mesh->group;
+  size_t count = peer->returns.count;
+  size_t listed = 0;
+  mfab_wire_return_t *list = NULL;
+  mfab_status_t status = mfab_group_draft(group, count * sizeof *list, (void **)&list);
+  for (size_t i = 0; status >= 0 && i < count; i++) {
+    const ended_t *ended = mfab_fifo_at(&peer->returns, i);
+    if (ended->span.low == ended->span.high)
+      list[listed++] = ended->back;
+    else
+      status = hold_back(receiver, rank, ended);
+  }
+  mfab_fifo_drop(&peer->returns, count);
+  peer->held -= listed;
+  __atomic_store_n(&receiver->returns, receiver->returns - count, __ATOMIC_RELAXED);
+  return status < 0 || listed == 0
+             ? status
+             : mfab_group_post(group, rank, MFAB_MESSAGE_RETURNS, listed * sizeof *list);
+}
+
 static mfab_status_t send_returns(mfab_receiver_t *receiver) {
   mfab_status_t status = MFAB_OK;
+  if (__atomic_load_n(&receiver->returns, __ATOMIC_RELAXED) == 0)
+    return MFAB_OK;
   pthread_mutex_lock(&receiver->lock);
-  for (int rank = 0; status >= 0 && receiver->returns > 0; rank++) {
-    peer_t *peer = &receiver->peers[rank];
-    size_t count = peer->returns.count; /* the queue is always emptied whole, so it never wraps */
-    if (count == 0)
-      continue;
-    status = mfab_group_send(receiver->mesh->group, rank, MFAB_MESSAGE_RETURNS,
-                             mfab_fifo_front(&peer->returns), count * sizeof(mfab_wire_return_t));
-    mfab_fifo_drop(&peer->returns, count);
-    peer->held -= count;
-    receiver->returns -= count;
-  }
+  for (int rank = 0; status >= 0 && receiver->returns > 0; rank++)
+    if (receiver->peers[rank].returns.count > 0)
+      status = return_to(receiver, rank);
   pthread_mutex_unlock(&receiver->lock);
   return status;
+}
+
+/* Sends the returns that were held back, as far as no forward reads their tensors. */
+static mfab_status_t send_freed_returns(mfab_receiver_t *receiver) {
+  mfab_borrowed_t *borrowed = receiver->mesh->device->borrowed;
+  for (held_return_t *freed; borrowed && (freed = (held_return_t *)mfab_borrowed_take_free(borrowed));) {
+    add_return(&receiver->peers[freed->rank], (ended_t){.back = freed->back});
+    free(freed);
+  }
+  return send_returns(receiver);
 }
 
 mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
@@ -206,7 +263,9 @@ mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
     status = mfab_ftm_collect(receiver->focus);
   if (status >= 0)
     status = admit_all(receiver);
-  return status < 0 ? status : send_returns(receiver);
+  if (status >= 0)
+    status = send_returns(receiver);
+  return status < 0 ? status : send_freed_returns(receiver);
 }
 
 mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank) {

@@ -1,18 +1,19 @@
 #include "transport/tensors/regions.h"
 #include "local/device/memory.h"
 #include "local/error.h"
+#include "local/focus/borrowed.h"
 #include "transport/tensors/wire.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct borrowed {
+typedef struct mapping {
   void *memory;
   mfab_wire_region_t offer;
-} borrowed_t;
+} mapping_t;
 
 typedef struct lender {
-  borrowed_t *regions;
+  mapping_t *regions;
   uint32_t count;
 } lender_t;
 
@@ -31,9 +32,11 @@ static mfab_status_t tell(mfab_regions_t *regions, int peer, mfab_wire_region_t 
   return mfab_group_send(regions->mesh->group, peer, MFAB_MESSAGE_REGION, &message, sizeof message);
 }
 
-static mfab_status_t unmap(mfab_regions_t *regions, borrowed_t *borrowed) {
-  void *memory = borrowed->memory;
-  borrowed->memory = NULL;
+static mfab_status_t unmap(mfab_regions_t *regions, mapping_t *mapping) {
+  void *memory = mapping->memory;
+  mapping->memory = NULL;
+  if (memory)
+    mfab_borrowed_remove(regions->mesh->device->borrowed, memory);
   return mfab_memory_unmap(regions->mesh->device, memory);
 }
 
@@ -41,18 +44,20 @@ static mfab_status_t hear_offer(mfab_regions_t *regions, int peer, const mfab_wi
   lender_t *lender = &regions->lenders[peer];
   if (offer->region >= lender->count) {
     size_t count = 2 * (size_t)offer->region + 4;
-    borrowed_t *grown = realloc(lender->regions, count * sizeof *grown);
+    mapping_t *grown = realloc(lender->regions, count * sizeof *grown);
     if (!grown)
       return mfab_fail_memory("a peer's regions");
     memset(grown + lender->count, 0, (count - lender->count) * sizeof *grown);
     *lender = (lender_t){grown, (uint32_t)count};
   }
-  borrowed_t *borrowed = &lender->regions[offer->region];
-  if (borrowed->memory || !mfab_range_holds((mfab_range_t){0, offer->share.allocation_bytes},
-                                            (mfab_range_t){offer->share.offset, offer->bytes}))
+  mapping_t *mapping = &lender->regions[offer->region];
+  if (mapping->memory || !mfab_range_holds((mfab_range_t){0, offer->share.allocation_bytes},
+                                           (mfab_range_t){offer->share.offset, offer->bytes}))
     return mfab_fail_malformed(peer, "a region is offered twice, or lies outside its allocation");
-  borrowed->offer = *offer;
-  mfab_status_t status = mfab_memory_map(regions->mesh->device, &offer->share, &borrowed->memory);
+  mapping->offer = *offer;
+  mfab_status_t status = mfab_memory_map(regions->mesh->device, &offer->share, &mapping->memory);
+  if (status == MFAB_OK)
+    status = mfab_borrowed_add(regions->mesh->device->borrowed, mapping->memory, offer->bytes);
   return status < 0
              ? status
              : tell(regions, peer, *offer, status == MFAB_OK ? MFAB_REGION_MAPPED : MFAB_REGION_REFUSED);
@@ -209,8 +214,8 @@ unsigned char *mfab_region_mapped(const mfab_regions_t *regions, int peer, uint3
 bool mfab_regions_have_mapped(const mfab_regions_t *regions, const mfab_extent_t *extent) {
   for (int peer = 0; peer < regions->mesh->size; peer++)
     for (uint32_t i = 0; i < regions->lenders[peer].count; i++) {
-      const borrowed_t *borrowed = &regions->lenders[peer].regions[i];
-      if (borrowed->memory && mfab_extent_within(extent, borrowed->memory, borrowed->offer.bytes))
+      const mapping_t *mapping = &regions->lenders[peer].regions[i];
+      if (mapping->memory && mfab_extent_within(extent, mapping->memory, mapping->offer.bytes))
         return true;
     }
   return false;

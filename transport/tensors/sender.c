@@ -1,6 +1,7 @@
 #include "transport/tensors/sender.h"
 #include "local/device/marks.h"
 #include "local/error.h"
+#include "local/focus/borrowed.h"
 #include "local/focus/item.h"
 #include "transport/links/gather.h"
 #include "transport/tensors/wire.h"
@@ -21,6 +22,7 @@ typedef struct send {
   mfab_item_t item;
   mfab_owner_t owner;
   mfab_block_t block;
+  mfab_forward_t forward; /* until the tensor is copied, or else until it returns */
   mfab_region_t *region;
   uint64_t bytes;
   bool dense;
@@ -81,6 +83,7 @@ static void recycle(mfab_sender_t *sender, send_t *send) {
 static void end_send(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome, float insight) {
   if (send->packed)
     mfab_arena_release(&sender->mesh->links[send->peer].arenas[MFAB_FLOW_TENSORS], send->parcel_offset);
+  mfab_forward_end(&send->forward);
   sender->peers[send->peer].in_flight--;
   send->id = 0;
   if (!send->owner.release) {
@@ -243,6 +246,8 @@ static mfab_status_t announce(mfab_sender_t *sender, int rank, uint32_t count, c
     STAILQ_REMOVE_HEAD(&sender->peers[rank].queued, link);
     message->tensors[i] = describe(sender, send, parcel != NULL);
     send->announced = true;
+    if (parcel)
+      mfab_forward_end(&send->forward);
     *path_bytes += send->bytes;
   }
   sender->queued_count -= count;
@@ -315,9 +320,12 @@ static mfab_status_t pack_parcel(mfab_sender_t *sender, int rank) {
   bool piecewise = link->packs_below > 0;
   uint64_t unpadded = 0;
   for (uint32_t i = 0; i < peer->packing; i++, send = STAILQ_NEXT(send, link)) {
-    in_place &= send->dense && send->offset == unpadded &&
+    /* A link would read a forwarded tensor until it returned, and a ring of ranks would then hold every
+     * lease. */
+    bool shippable = send->dense && !send->forward.borrowed;
+    in_place &= shippable && send->offset == unpadded &&
                 (uintptr_t)send->item.tensor.data == (uintptr_t)start + send->offset;
-    piecewise &= send->dense && send->bytes >= link->packs_below;
+    piecewise &= shippable && send->bytes >= link->packs_below;
     unpadded += send->bytes;
     send->packed = true;
     send->parcel_offset = peer->parcel.offset;
@@ -463,6 +471,8 @@ static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t
   mfab_block_hold(send->block);
   if (send->region)
     send->region->tensors++;
+  else if (!send->block.pool)
+    mfab_forward_begin(sender->mesh->device, &item->tensor, &send->forward);
 }
 
 mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,

@@ -11,8 +11,9 @@
 #define MFAB_NO_SCORE (-1.0F)
 
 /* Scores a run of one producer's tiles for a run of observers: the score of observer `first_observer + o`
- * for tile `first_tile + t` is scores[t * observers + o]. Scores run from 0 to 1. Any other
- * score but MFAB_NO_SCORE, or an unknown tile or observer, is counted and ignored. */
+ * for tile `first_tile + t` is scores[t * observers + o]. Scores are meant to run from 0 to 1, and higher
+ * ones rank above those. NaN, a negative score but MFAB_NO_SCORE, or an unknown tile or observer, is counted
+ * and ignored. */
 typedef struct __attribute__((aligned(16))) mfab_signal {
   uint32_t round; /* its low 32 bits */
   uint32_t producer;

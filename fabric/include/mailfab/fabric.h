@@ -1,5 +1,5 @@
 /* A fabric joins the mailboxes of all ranks. One thread at a time may call it; its mailboxes take any.
- * Every rank makes the collective calls, in the same order. */
+ * Every rank makes the collective calls, in the same order; meeting another call is an error. */
 #ifndef MAILFAB_FABRIC_H
 #define MAILFAB_FABRIC_H
 
@@ -29,6 +29,13 @@ typedef struct mfab_fabric_options {
   const char *abstain;            /* why this rank cannot start: the open then fails with it on every rank */
 } mfab_fabric_options_t;
 
+/* What moves a rank's links. */
+typedef enum mfab_progress_kind {
+  MFAB_PROGRESS_MANUAL,        /* only its calls, as MAILFAB_PROGRESS asks */
+  MFAB_PROGRESS_THREAD,        /* a thread too, between its calls */
+  MFAB_PROGRESS_BARRED_BY_MPI, /* only its calls: a peer needs MPI, which is below MPI_THREAD_MULTIPLE */
+} mfab_progress_kind_t;
+
 typedef struct mfab_rank_info {
   size_t size;
   mfab_backend_t backend;
@@ -37,6 +44,7 @@ typedef struct mfab_rank_info {
   char device[64];
   char cores[64];   /* where it may run */
   char advice[160]; /* what would make it faster, or empty */
+  mfab_progress_kind_t progress;
 } mfab_rank_info_t;
 
 /* Collective over the launcher's ranks, or this process alone. It fails on every rank or on none. */
@@ -63,8 +71,14 @@ MFAB_API mfab_status_t mfab_fabric_get_stats(const mfab_fabric_t *fabric, mfab_f
 MFAB_API bool mfab_fabric_tolerates_loss(const mfab_fabric_t *fabric);
 MFAB_API bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank);
 
-/* Drives the links and the rounds, runs owners' callbacks, and notices failures. Does not wait. */
+/* Drives the links and the rounds, runs owners' callbacks, and notices failures. Does not wait.
+ * Between calls a thread drives the links alone, and the next call reports an error that it met. */
 MFAB_API mfab_status_t mfab_progress(mfab_fabric_t *fabric);
+/* For a language binding that puts its users' callbacks off until a call returns, which a wait may never do
+ * without them. Once a wait on the fabric has lasted a millisecond, it calls `hook` between polls, under the
+ * rules of an owner's callback. NULL removes the hook. */
+MFAB_API mfab_status_t mfab_fabric_set_wait_hook(mfab_fabric_t *fabric, void (*hook)(void *context),
+                                                 void *context);
 
 /* Records pushed to the outbox reach every other rank's inbox, in order. A rank reads its own by
  * subscribing to its outbox. Records for an inbox that has no subscription wait until it has one. */
@@ -80,7 +94,8 @@ MFAB_API mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int r
 /* As mfab_ftm_try_push_bulk, into the focus mailbox of `rank`, which may be this one. The owner hears the
  * reader's outcome and insight within mfab_progress. A tensor that is copied arrives dense.
  * One that is too large to copy ends as MFAB_OUTCOME_DROPPED if the peer then cannot map its region;
- * without an owner, the next flush says so. */
+ * without an owner, the next flush says so. A tensor that is leased from another rank may be sent on, and its
+ * lease released at once: its memory goes back only when the send is done with it. */
 MFAB_API mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, const mfab_item_t *items,
                                                     uint32_t count, const mfab_owner_t *owner, uint32_t *sent,
                                                     mfab_stream_t stream);

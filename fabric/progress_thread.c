@@ -1,0 +1,141 @@
+/* Neither a peer nor a kernel can wake a thread, so this one polls. Its sleep grows with the time since
+ * anything moved, which keeps its delay in proportion to the work that it waits for. */
+#include "fabric/progress_thread.h"
+#include "fabric/fabric_state.h"
+#include "local/error.h"
+#include "local/settings.h"
+#include "transport/group/background.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+enum {
+  SHORTEST_SLEEP_NS = 20000,
+  SLEEP_SHARE = 4,    /* of the time without movement */
+  DRIVEN_NS = 200000, /* a program that stepped this lately is taken to be polling */
+  STAND_BACK_NS = 1000000,
+};
+
+typedef struct pace {
+  uint64_t movements;
+  uint64_t moved_ns;
+} pace_t;
+
+mfab_progress_kind_t mfab_progress_choose(const mfab_fabric_t *fabric) {
+  if (mfab_setting_choice(MFAB_SETTING_PROGRESS) == MFAB_CHOICE_MANUAL)
+    return MFAB_PROGRESS_MANUAL;
+  return mfab_group_allows_background(fabric->group) ? MFAB_PROGRESS_THREAD : MFAB_PROGRESS_BARRED_BY_MPI;
+}
+
+/* An error stops the group, from which the program's next call has it. */
+static void move_links(mfab_fabric_t *fabric) {
+  mfab_scope_t scope;
+  if (mfab_group_health(fabric->group) < 0)
+    return;
+  mfab_status_t status = mfab_device_enter(fabric->device, &scope);
+  if (status >= 0)
+    status = mfab_device_leave(fabric->device, &scope, mfab_fabric_move_links(fabric));
+  if (status < 0)
+    mfab_group_abort(fabric->group, status);
+}
+
+static uint64_t sleep_after(pace_t *pace, uint64_t movements, uint64_t now_ns) {
+  if (movements != pace->movements)
+    *pace = (pace_t){movements, now_ns};
+  uint64_t sleep_ns = SHORTEST_SLEEP_NS + (now_ns - pace->moved_ns) / SLEEP_SHARE;
+  return sleep_ns < MFAB_LONGEST_SLEEP_NS ? sleep_ns : MFAB_LONGEST_SLEEP_NS;
+}
+
+/* Returns how long to sleep. A program that holds the lock for long is in a wait, which moves the links. */
+static uint64_t take_turn(mfab_fabric_t *fabric, pace_t *pace) {
+  uint64_t now_ns = mfab_clock_ns();
+  if (now_ns < __atomic_load_n(&fabric->stepped_ns, __ATOMIC_RELAXED) + DRIVEN_NS)
+    return STAND_BACK_NS;
+  if (!mfab_background_enter(mfab_group_size(fabric->group) > 1))
+    return MFAB_LONGEST_SLEEP_NS;
+  uint64_t movements = pace->movements;
+  if (pthread_mutex_trylock(&fabric->lock) == 0) {
+    move_links(fabric);
+    movements = mfab_group_movements(fabric->group);
+    mfab_fabric_unlock(fabric, MFAB_OK);
+  }
+  mfab_background_leave();
+  return sleep_after(pace, movements, now_ns);
+}
+
+/* False once the thread is to stop. */
+static bool rest(mfab_progress_thread_t *thread, uint64_t sleep_ns) {
+  uint64_t until_ns = mfab_clock_ns() + sleep_ns;
+  struct timespec until = {(time_t)(until_ns / 1000000000), (long)(until_ns % 1000000000)};
+  pthread_mutex_lock(&thread->lock);
+  if (!thread->stops) /* an early wake only costs a poll */
+    (void)pthread_cond_timedwait(&thread->told, &thread->lock, &until);
+  bool stops = thread->stops;
+  pthread_mutex_unlock(&thread->lock);
+  return !stops;
+}
+
+static void *run(void *context) {
+  mfab_fabric_t *fabric = context;
+  pace_t pace = {0};
+  (void)pthread_setname_np(pthread_self(), "mfab-progress"); /* only for debuggers */
+  for (uint64_t sleep_ns = STAND_BACK_NS; rest(&fabric->thread, sleep_ns);)
+    sleep_ns = take_turn(fabric, &pace);
+  return NULL;
+}
+
+static int make_condition(pthread_cond_t *condition) {
+  pthread_condattr_t attributes;
+  int cause = pthread_condattr_init(&attributes);
+  if (cause != 0)
+    return cause;
+  cause = pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+  if (cause == 0)
+    cause = pthread_cond_init(condition, &attributes);
+  pthread_condattr_destroy(&attributes);
+  return cause;
+}
+
+/* The program's signals are for its own threads. A new thread inherits the mask. */
+static int create_unsignalled(pthread_t *handle, mfab_fabric_t *fabric) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  int cause = pthread_sigmask(SIG_SETMASK, &all, &before);
+  if (cause != 0)
+    return cause;
+  cause = pthread_create(handle, NULL, run, fabric);
+  (void)pthread_sigmask(SIG_SETMASK, &before, NULL); /* fails only for a bad first argument */
+  return cause;
+}
+
+mfab_status_t mfab_progress_thread_start(mfab_fabric_t *fabric) {
+  mfab_progress_thread_t *thread = &fabric->thread;
+  mfab_status_t status = mfab_background_prepare(mfab_group_size(fabric->group) > 1);
+  if (status < 0)
+    return status;
+  thread->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  errno = make_condition(&thread->told);
+  if (errno == 0)
+    errno = create_unsignalled(&thread->handle, fabric);
+  if (errno != 0)
+    return mfab_fail_system("starting the progress thread (MAILFAB_PROGRESS=manual needs none)");
+  thread->process = getpid();
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_progress_thread_stop(mfab_fabric_t *fabric) {
+  mfab_progress_thread_t *thread = &fabric->thread;
+  if (thread->process != getpid())
+    return MFAB_OK;
+  thread->process = 0;
+  pthread_mutex_lock(&thread->lock);
+  thread->stops = true;
+  pthread_cond_signal(&thread->told);
+  pthread_mutex_unlock(&thread->lock);
+  errno = pthread_join(thread->handle, NULL);
+  if (errno == 0)
+    errno = pthread_cond_destroy(&thread->told);
+  return errno == 0 ? MFAB_OK : mfab_fail_system("stopping the progress thread");
+}
