@@ -7,6 +7,7 @@
 #include "local/settings.h"
 #include "transport/tensors/receiver.h"
 #include "transport/tensors/sender.h"
+#include "transport/topology/network.h"
 #include "transport/topology/placement.h"
 
 #include <mailfab/mpi.h>
@@ -249,12 +250,12 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
       mfab_group_open(comm, own < 0 ? FALLBACK_TIMEOUT_S : made->options.timeout_s, &made->group);
   if (status < 0) {
     free(made);
-    return status;
+    return mfab_explain_open_timeout(status);
   }
   made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
   made->callbacks.due = MFAB_FIFO_OF(mfab_ending_t);
   mfab_fabric_lock(made);
-  status = mfab_group_agree(made->group, own, "to open the fabric");
+  status = mfab_explain_open_timeout(mfab_group_agree(made->group, own, "to open the fabric"));
   if (status >= 0)
     status = mfab_first_error(own, start(made, tamper));
   if (status < 0)

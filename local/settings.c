@@ -25,7 +25,7 @@ static const row_t rows[MFAB_SETTINGS] = {
                                  256,
                                  0x1p36},
     [MFAB_SETTING_STAGING_BYTES] = {{"MAILFAB_STAGING_BYTES", "16M", NULL,
-                                     "Bytes of copied tensors in flight to a peer, and so the largest one"},
+                                     "Bytes of copied tensors in flight to each peer, and so the largest one"},
                                     256,
                                     0x1p38},
     [MFAB_SETTING_COPY_TENSORS] =

@@ -210,13 +210,3 @@ unsigned char *mfab_region_mapped(const mfab_regions_t *regions, int peer, uint3
   *bytes = lender->regions[index].offer.bytes;
   return lender->regions[index].memory;
 }
-
-bool mfab_regions_have_mapped(const mfab_regions_t *regions, const mfab_extent_t *extent) {
-  for (int peer = 0; peer < regions->mesh->size; peer++)
-    for (uint32_t i = 0; i < regions->lenders[peer].count; i++) {
-      const mapping_t *mapping = &regions->lenders[peer].regions[i];
-      if (mapping->memory && mfab_extent_within(extent, mapping->memory, mapping->offer.bytes))
-        return true;
-    }
-  return false;
-}

@@ -41,6 +41,5 @@ bool mfab_region_is_current(const mfab_regions_t *regions, const mfab_region_t *
 /* Where a peer's region is mapped here, or NULL. */
 unsigned char *mfab_region_mapped(const mfab_regions_t *regions, int peer, uint32_t index,
                                   uint64_t generation, size_t *bytes);
-bool mfab_regions_have_mapped(const mfab_regions_t *regions, const mfab_extent_t *extent);
 
 #endif

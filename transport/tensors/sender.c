@@ -449,7 +449,7 @@ static mfab_status_t examine(mfab_sender_t *sender, int peer, const mfab_item_t 
   *trusted = send->region;
   if (!send->region && !send->block.pool && send->bytes > 0)
     status = mfab_item_check_location(mesh->device, item);
-  if (status < 0 && !mfab_regions_have_mapped(sender->regions, &extent))
+  if (status < 0)
     return status;
   send->peer = peer;
   bool fits = way_of(sender, send) != WAY_COPY || send->bytes <= mesh->flows[MFAB_FLOW_TENSORS].bytes;
