@@ -14,4 +14,5 @@ mailfab=${MAILFAB:-$SLURM_SUBMIT_DIR/build/bin/mailfab}
 launch=(srun --mpi="${SLURM_MPI_TYPE:-pmix}" --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit)
 
 "${launch[@]}" "$mailfab" info
+"${launch[@]}" "$mailfab" check --json "mailfab-check-$SLURM_JOB_ID.json"
 "${launch[@]}" "$mailfab" bench link --json "mailfab-link-$SLURM_JOB_ID.json" "$@"

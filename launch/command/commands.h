@@ -1,4 +1,4 @@
-/* The three commands, and what they share. Each returns an error on every rank or on none, unless the
+/* The commands, and what they share. Each returns an error on every rank or on none, unless the
  * fabric itself has failed. */
 #ifndef MAILFAB_COMMAND_COMMANDS_H
 #define MAILFAB_COMMAND_COMMANDS_H
@@ -8,6 +8,7 @@
 
 mfab_status_t command_run(const options_t *options);
 mfab_status_t command_info(const options_t *options);
+mfab_status_t command_check(const options_t *options);
 mfab_status_t command_bench(const options_t *options);
 
 /* If an output's `path` is standard output, whatever else this process prints goes to standard error from

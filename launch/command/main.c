@@ -49,6 +49,8 @@ static mfab_status_t dispatch(const options_t *options) {
   }
   if (options->command == COMMAND_RUN)
     return command_run(options);
+  if (options->command == COMMAND_CHECK)
+    return command_check(options);
   return options->command == COMMAND_INFO ? command_info(options) : command_bench(options);
 }
 

@@ -21,7 +21,7 @@ typedef struct option {
 } option_t;
 
 enum { MOST_ROUNDS = 1000000 };
-#define ALL (COMMAND_RUN | COMMAND_INFO | COMMAND_BENCH)
+#define ALL (COMMAND_RUN | COMMAND_INFO | COMMAND_BENCH | COMMAND_CHECK)
 #define EVERY_SOURCE UINT64_MAX
 #define AT(field) offsetof(options_t, field)
 
@@ -60,7 +60,7 @@ static const option_t table[] = {
     {"--metrics", "FILE", TEXT, AT(metrics), COMMAND_RUN, 0, 0, "keep Prometheus text up to date"},
     {"--overlay", "FILE", TEXT, AT(overlay), COMMAND_RUN, 0, 0, "write the video with its chosen tiles"},
     {"--quick", NULL, FLAG, AT(quick), COMMAND_BENCH, 0, 0, "small sizes and few repeats"},
-    {"--json", "FILE", TEXT, AT(json), COMMAND_BENCH, 0, 0, "write the rows as JSON"},
+    {"--json", "FILE", TEXT, AT(json), COMMAND_BENCH | COMMAND_CHECK, 0, 0, "write the results as JSON"},
     {"--backend", "auto|cuda|cpu", CHOICE, AT(backend), ALL, 0, 0, "a named one is had, or is an error"},
     {"--transport", "auto|p2p|nccl|shm|mpi", CHOICE, AT(transport), ALL, 0, 0, "the same for the links"},
     {"--timeout", "S", SECONDS, AT(timeout_s), ALL, 0, 0, "the deadline of every wait (60)"},
@@ -214,6 +214,8 @@ static mfab_status_t check_together(const options_t *options) {
   float weights[MFAB_VISION_OBSERVERS];
   if (options->command == COMMAND_INFO && options->operand_count > 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "info takes no '%s'", options->operands[0]);
+  if (options->command == COMMAND_CHECK && options->operand_count > 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "check takes no '%s'", options->operands[0]);
   if (options->operand_count > MFAB_MAX_PRODUCERS)
     return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %d", options->operand_count,
                      MFAB_MAX_PRODUCERS);
@@ -221,13 +223,13 @@ static mfab_status_t check_together(const options_t *options) {
 }
 
 mfab_status_t options_parse(int argc, char **argv, options_t *options) {
-  static const char *const commands[] = {"run", "info", "bench"};
+  static const char *const commands[] = {"run", "info", "bench", "check"};
   *options = (options_t){.tile = MFAB_VISION_DEFAULT_TILE,
                          .focus = MFAB_SITE_DEFAULT_FOCUS,
                          .analyser = "edges",
                          .operands = argv};
   if (argc < 2)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "name a command: run, info or bench; see mailfab --help");
+    return mfab_fail(MFAB_ERR_ARGUMENT, "name a command: run, info, check or bench; see mailfab --help");
   for (unsigned i = 0; i < sizeof commands / sizeof *commands; i++)
     options->command |= strcmp(argv[1], commands[i]) == 0 ? 1U << i : 0;
   options->help =
@@ -236,7 +238,8 @@ mfab_status_t options_parse(int argc, char **argv, options_t *options) {
   if (options->help || options->version)
     return MFAB_OK;
   if (!options->command)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "unknown command '%s'; there are run, info and bench", argv[1]);
+    return mfab_fail(MFAB_ERR_ARGUMENT, "unknown command '%s'; there are run, info, check and bench",
+                     argv[1]);
   bool operands_only = false;
   for (char **at = argv + 2; *at; at++) {
     if (!operands_only && strcmp(*at, "--") == 0)
@@ -257,10 +260,14 @@ void options_print_help(FILE *to) {
   static const struct {
     unsigned commands;
     const char *title;
-  } sections[] = {{COMMAND_RUN, "run"}, {COMMAND_BENCH, "bench"}, {ALL, "every command"}};
+  } sections[] = {{COMMAND_RUN, "run"},
+                  {COMMAND_BENCH, "bench"},
+                  {COMMAND_BENCH | COMMAND_CHECK, "bench and check"},
+                  {ALL, "every command"}};
   (void)fputs(
       "usage: mailfab run [options] [--] [SOURCE...]   choose and analyse the tiles that matter\n"
       "       mailfab info                             show the build, devices, links and settings\n"
+      "       mailfab check                            try every link, and say what to change\n"
       "       mailfab bench SUITE                      time local, link, consensus or pipeline\n\n"
       "Each works alone or under mpirun. A source is a video, a URL, a camera, or - for standard input;\n"
       "with none, run plays a built-in scene. Exit status: 0 done, 2 bad usage or input, 1 failure.\n",

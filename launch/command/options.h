@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-typedef enum command { COMMAND_RUN = 1, COMMAND_INFO = 2, COMMAND_BENCH = 4 } command_t;
+typedef enum command { COMMAND_RUN = 1, COMMAND_INFO = 2, COMMAND_BENCH = 4, COMMAND_CHECK = 8 } command_t;
 
 typedef struct texts {
   const char **each;

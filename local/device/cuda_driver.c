@@ -12,7 +12,11 @@ static bool loaded;
 static void load(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
   found = loaded = library != NULL;
-#define FIND(call) loaded = loaded && (mfab_cuda_driver.call = dlsym(library, #call));
+  if (!library)
+    return;
+#define FIND(call)                                                                                           \
+  mfab_cuda_driver.call = dlsym(library, #call);                                                             \
+  loaded &= mfab_cuda_driver.call != NULL;
   MFAB_DRIVER_CALLS(FIND)
 }
 

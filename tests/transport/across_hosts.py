@@ -56,11 +56,24 @@ def check_bench(text: str) -> None:
         assert 0 < row["p50_us"] <= row["p95_us"] <= row["p99_us"]
 
 
+def check_links(text: str) -> None:
+    report = json.loads(text)
+    links = [link for link in report["links"] if link["from"] != link["to"]]
+    assert len(links) == 2 * len(LINKS)
+    for link in links:
+        assert link["kind"] == LINKS[min(link["from"], link["to"]), max(link["from"], link["to"])]
+        assert link["medium"] == ("shared memory" if link["kind"] == "shm" else "network")
+        assert link["traffic"]["copied tensors"]["checked"] > 0
+        assert link["copied_gb_per_s"] > 0
+    assert not any("btl_tcp" in piece["text"] or "HOST_ID" in piece["text"] for piece in report["advice"])
+
+
 def main(mailfab: str, folder: Path) -> None:
     os.environ.update(MAILFAB=mailfab, MAILFAB_BACKEND="cpu")
     run(TWO_HOSTS, "--recipe", RECIPE, folder, "--quick")
     check_info((folder / "info.txt").read_text())
     check_bench((folder / "link.json").read_text())
+    check_links((folder / "check.json").read_text())
     check_run(mailfab, folder)
 
 

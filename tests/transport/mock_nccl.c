@@ -261,6 +261,7 @@ static void ensure_ready(ncclComm_t comm) {
   join(comm);
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): nccl.h has names of another style */
 EXPORTED ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   struct timespec now = {0, 0};
   (void)clock_gettime(CLOCK_MONOTONIC, &now); /* cannot fail for this clock */
@@ -372,3 +373,4 @@ EXPORTED const char *ncclGetLastError(ncclComm_t comm) {
   (void)comm;
   return LOAD(last_error);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
