@@ -38,8 +38,8 @@ def hiding_pkg_config(folder):
     return write_script(folder / "pkg-config", f'{hide}\nexec {shutil.which("pkg-config")} "$@"')
 
 
-def run_installed(*words, backend="cpu"):
-    return run(*words, cwd="/", env={"LD_LIBRARY_PATH": None, "PYTHONPATH": None, "MAILFAB_BACKEND": backend})
+def run_installed(*words, backend="cpu", how=run):
+    return how(*words, cwd="/", env={"LD_LIBRARY_PATH": None, "PYTHONPATH": None, "MAILFAB_BACKEND": backend})
 
 
 class OutsideCase(unittest.TestCase):

@@ -4,7 +4,7 @@ import re
 import unittest
 from pathlib import Path
 
-from outside import LIBDIR, MAILBOXES_SAYS, VERSION, OutsideCase, run_installed
+from outside import LIBDIR, MAILBOXES_SAYS, VERSION, OutsideCase, has_library, run_installed
 from programs import BUILD, attempt, cmake_setting, need_programs, run, skip
 
 
@@ -32,6 +32,8 @@ class Deb(OutsideCase):
             places = re.findall(r"(\S+) => (.*) \(", run_installed("ldd", file))
             owners |= {owner(place) for name, place in places if name in needed and "mailfab" not in name}
         self.assertGreaterEqual(len(owners), 3)  # libc, MPI and hwloc
+        for library, package in ("FFMPEG", "libavformat"), ("JANSSON", "libjansson"), ("CSV", "libcsv"):
+            self.assertEqual(any(name.startswith(package) for name in owners), has_library(library), package)
         self.assertCountEqual(self.field("Depends"), {*owners, "openmpi-bin"})
         self.assertEqual(self.field("Recommends"), [])
 

@@ -87,7 +87,16 @@ class Pip(unittest.TestCase):
         video.write_bytes(b"\0\0\0\x20ftypisom" + bytes(4096))
         truth.write_text("frame,x,y,w,h\n0,1,2,3,4\n")
         self.assertIn("7 frames", run_installed(command, "run", clip, "--verify"))
-        self.assertIn("libcsv", attempt(command, "run", clip, "--truth", truth).stderr)
+        for library, *words in (
+            ("FFmpeg", video),
+            ("Jansson", clip, "--summary", self.folder / "summary.json"),
+            ("libcsv", clip, "--truth", truth),
+        ):
+            with self.subTest(library):
+                self.assertIn(f"no {library}", run_installed(command, "info"))
+                done = run_installed(command, "run", *words, how=attempt)
+                self.assertNotEqual(done.returncode, 0)
+                self.assertIn(library, done.stderr)
 
     def test_from_git(self):
         self.check_install(f"git+file://{self.checkout}")
