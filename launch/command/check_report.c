@@ -71,14 +71,22 @@ static void advise_on_link(advice_t *advice, const way_t *way) {
            "peer cannot map the pool");
 }
 
+static void advise_on_progress(advice_t *advice, int rank, mfab_progress_kind_t progress) {
+  if (progress == MFAB_PROGRESS_BARRED_BY_MPI)
+    advise(advice, rank, -1,
+           "the links move only within the program's calls; use an MPI that gives MPI_THREAD_MULTIPLE");
+  else if (progress == MFAB_PROGRESS_MANUAL)
+    advise(advice, rank, -1, "the links move only within the program's calls; unset MAILFAB_PROGRESS");
+}
+
 static mfab_status_t collect(report_t *report, const findings_t *all) {
   const check_t *check = report->check;
   advise_on_hosts(&report->advice, check->hosts, check->ranks);
   for (int from = 0; from < check->ranks; from++) {
     mfab_rank_info_t info = {.size = sizeof info};
     mfab_status_t status = mfab_fabric_get_rank_info(check->fabric, from, &info);
-    if (status >= 0 && *info.advice && !check->hosts[from].on_one_core)
-      advise(&report->advice, from, -1, "%s", info.advice);
+    if (status >= 0)
+      advise_on_progress(&report->advice, from, info.progress);
     for (int to = 0; status >= 0 && to < check->ranks; to++)
       status = collect_way(check, all, from, to, &report->ways[report->count++]);
     if (status < 0)

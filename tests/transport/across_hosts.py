@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -68,6 +69,17 @@ def check_links(text: str) -> None:
     assert not any("btl_tcp" in piece["text"] or "HOST_ID" in piece["text"] for piece in report["advice"])
 
 
+def check_docker(mailfab: str) -> None:
+    """With one address on two hosts, the check or its timeout says what to change, and the change works."""
+    words = ["-x", "MAILFAB_BACKEND", mailfab, "check", "--timeout", "5"]
+    env = os.environ | {"MAILFAB_TEST_DOCKER": "1"}
+    done = subprocess.run([TWO_HOSTS, *words], env=env, capture_output=True, text=True, check=False)
+    assert re.search("docker0.*--mca btl_tcp_if_include", done.stdout + done.stderr), done
+    named = [TWO_HOSTS, "--mca", "btl_tcp_if_include", "wire", *words[:-2]]
+    done = subprocess.run(named, env=env, capture_output=True, text=True, check=True)
+    assert "docker0" not in done.stdout
+
+
 def main(mailfab: str, folder: Path) -> None:
     os.environ.update(MAILFAB=mailfab, MAILFAB_BACKEND="cpu")
     run(TWO_HOSTS, "--recipe", RECIPE, folder, "--quick")
@@ -75,6 +87,7 @@ def main(mailfab: str, folder: Path) -> None:
     check_bench((folder / "link.json").read_text())
     check_links((folder / "check.json").read_text())
     check_run(mailfab, folder)
+    check_docker(mailfab)
 
 
 if __name__ == "__main__":

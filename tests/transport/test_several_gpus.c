@@ -10,8 +10,8 @@
 enum { BYTES = 1024, MOST_RANKS = 8 };
 
 static void reset(void) {
-  static const char *const names[] = {"NCCL_P2P_DISABLE", "NCCL_HOSTID", "MOCK_NCCL_FAULT",
-                                      "MAILFAB_HOST_ID"};
+  static const char *const names[] = {"NCCL_P2P_DISABLE", "NCCL_HOSTID", "MOCK_NCCL_FAULT", "MAILFAB_HOST_ID",
+                                      "MAILFAB_PROGRESS"};
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
     ck_assert_int_eq(unsetenv(names[i]), 0);
 }
@@ -226,6 +226,8 @@ END_TEST
 
 /* Rank 0's clock of turns is the latest once it has heard from every peer, so they all take its turn. */
 START_TEST(one_group_carries_a_ranks_tensors_to_all_its_peers) {
+  ck_assert_int_eq(setenv("MAILFAB_PROGRESS", "manual", 1),
+                   0); /* or the thread could offer between two sends */
   open_on(MACHINE_NO_PEER_ACCESS, MFAB_LINK_NCCL, "no peer access");
   int (*widest_group)(void) = mock_call("mock_nccl_widest_group");
   void *block = pool_block(BYTES);

@@ -1,5 +1,6 @@
 /* Preloaded, this spoils the parcels that rank 1 sends to rank 0 by MPI, once the link has passed its proof.
- * BAD_WIRE is "small" or "large" to flip a bit in parcels of that size, or "cut" to lose them all. */
+ * BAD_WIRE is "small" or "large" to flip a bit in parcels of that size, or "cut" to lose them all. With
+ * "serial" it spoils none, but MPI has no MPI_THREAD_MULTIPLE. */
 #include "transport/group/group_state.h"
 
 #include <stdlib.h>
@@ -10,6 +11,10 @@ enum { LARGE_BYTES = 64 << 10 };
 static bool is(const char *variable, const char *value) {
   const char *text = getenv(variable);
   return text && strcmp(text, value) == 0;
+}
+
+MFAB_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
+  return PMPI_Init_thread(argc, argv, is("BAD_WIRE", "serial") ? MPI_THREAD_SERIALIZED : required, provided);
 }
 
 MFAB_API int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,

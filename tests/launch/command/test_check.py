@@ -93,6 +93,8 @@ class Check(Case):
         for prefix, advice in (
             (apart, "ranks 0 and 1: .* give them one MAILFAB_HOST_ID"),
             (["env", "MAILFAB_COPY_TENSORS=1"], "unset MAILFAB_COPY_TENSORS"),
+            (["env", "MAILFAB_PROGRESS=manual"], "unset MAILFAB_PROGRESS"),
+            ([*self.bad_wire("serial"), "MAILFAB_TRANSPORT=mpi"], "MPI_THREAD_MULTIPLE"),
         ):
             with self.subTest(advice):
                 done = self.run_ranks(2, prefix)
