@@ -87,7 +87,7 @@ void recall_warn_of_missing_frames(const site_t *site) {
   if (late.rows > 0)
     site_warn(site,
               "%s: %zu of %zu rows match no frame, such as frame %" PRIu64 "; source %u has %" PRIu64
-              " frames, which count from 0",
+              " frames, counted from 0",
               path, late.rows, truth->count, late.first->frame, late.first->source,
               site->facts[late.first->source].frames);
   if (outside.rows > 0)

@@ -19,7 +19,7 @@ class UnmatchedTruth(Case):
                 self.warnings(rows, ranks=ranks),
                 [
                     "2 of 5 rows match no source, such as source 1; the sources count from 0 to 0",
-                    "1 of 5 rows match no frame, such as frame 10; source 0 has 10 frames, which count from 0",
+                    "1 of 5 rows match no frame, such as frame 10; source 0 has 10 frames, counted from 0",
                     "1 of 5 boxes lie outside the picture; source 0 is 64x64",
                 ],
             )
