@@ -80,13 +80,14 @@ static const char *take_count(const option_t *option, const char *text, uint64_t
 }
 
 static bool read_count(const option_t *option, const char *text, uint64_t *count) {
-  return (text = take_count(option, text, count)) && !*text;
+  const char *rest = take_count(option, text, count);
+  return rest && !*rest;
 }
 
 static bool read_size(const option_t *option, const char *text, uint64_t *size) {
   uint64_t width = 0;
-  if (!(text = take_count(option, text, &width)) || (*text != 'x' && *text != 'X') ||
-      !read_count(option, text + 1, size))
+  const char *rest = take_count(option, text, &width);
+  if (!rest || (*rest != 'x' && *rest != 'X') || !read_count(option, rest + 1, size))
     return false;
   *size |= width << 32;
   return true;
@@ -112,8 +113,13 @@ static bool read_choice(const option_t *option, const char *text, uint64_t *inde
   return false;
 }
 
-static mfab_status_t store(const option_t *option, const char *text, void *field) {
+static bool read_seconds(const char *text, double *seconds) {
   char *end = NULL;
+  *seconds = strtod(text, &end);
+  return !*end && *seconds > 0 && *seconds <= 1e9;
+}
+
+static mfab_status_t store(const option_t *option, const char *text, void *field) {
   if (option->kind == COUNT && !read_count(option, text, field))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a whole number from %llu to %llu, not '%s'", option->name,
                      (unsigned long long)option->least, (unsigned long long)option->most, text);
@@ -125,11 +131,12 @@ static mfab_status_t store(const option_t *option, const char *text, void *field
     return append(field, text);
   if (option->kind == CHOICE && !read_choice(option, text, field))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes %s, not '%s'", option->name, option->value, text);
-  if (option->kind == SECONDS &&
-      (!((*(double *)field = strtod(text, &end)) > 0) || *end || *(double *)field > 1e9))
+  if (option->kind == SECONDS && !read_seconds(text, field))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a number of seconds above 0, not '%s'", option->name, text);
-  if (option->kind == TEXT && !*(*(const char **)field = text))
+  if (option->kind == TEXT && !*text)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s needs a value: %s", option->name, option->value);
+  if (option->kind == TEXT)
+    *(const char **)field = text;
   return MFAB_OK;
 }
 
@@ -270,7 +277,8 @@ void options_print_help(FILE *to) {
       "       mailfab check                            try every link, and say what to change\n"
       "       mailfab bench SUITE                      time local, link, consensus or pipeline\n\n"
       "Each works alone or under mpirun. A source is a video, a URL, a camera, or - for standard input;\n"
-      "with none, run plays a built-in scene. Exit status: 0 done, 2 bad usage or input, 1 failure.\n",
+      "with none, run plays a built-in scene. An output's FILE may be - for standard output.\n"
+      "Exit status: 0 done, 2 bad usage or input, 1 failure.\n",
       to);
   for (size_t i = 0; i < sizeof sections / sizeof *sections; i++) {
     (void)fprintf(to, "\nOptions of %s:\n", sections[i].title);

@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
   if (mfab_site_open(&options, &site) < 0)
     return fail(mfab_last_error());
   running = site;
-  (void)signal(SIGINT, stop);
+  (void)sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL); /* cannot fail for this signal */
   int status = mfab_site_run(site) < 0 ? fail(mfab_last_error()) : 0;
   running = NULL;
   return mfab_site_close(site) < 0 ? fail(mfab_last_error()) : status;

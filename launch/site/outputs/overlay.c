@@ -34,7 +34,7 @@ struct overlay {
   double rate;
 
   pixel_t *cells; /* of this rank's sources, as are the next two */
-  double *drawn_us;
+  double *drawn_s;
   uint8_t *message;
 
   encoder_t *encoder; /* null but on rank 0, from the start until the end or an error */
@@ -43,7 +43,7 @@ struct overlay {
   bool *lit;  /* for each source: its cell has not been dimmed */
   bool fresh; /* `whole` has a picture that no frame has had */
   double next_frame_at;
-  double complete_us; /* when no home was last awaited */
+  double complete_s; /* when no home was last awaited */
 };
 
 static void dim(overlay_t *overlay, uint32_t source) {
@@ -133,10 +133,10 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t
                       mosaic,
                       {path, mosaic.width, mosaic.height, .rate_denominator = 1},
                       .cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *made->cells),
-                      .drawn_us = calloc(own + 1, sizeof *made->drawn_us),
+                      .drawn_s = calloc(own + 1, sizeof *made->drawn_s),
                       .message = malloc(own * (1 + mosaic.cell_bytes) + 1)};
   choose_rate(made);
-  if (!made->cells || !made->drawn_us || !made->message)
+  if (!made->cells || !made->drawn_s || !made->message)
     return out_of_host_memory();
   if (site->rank != 0)
     return MFAB_OK;
@@ -160,7 +160,7 @@ static mfab_status_t check(overlay_t *overlay, mfab_status_t status) {
 }
 
 mfab_status_t overlay_start(overlay_t *overlay) {
-  overlay->complete_us = now_us();
+  overlay->complete_s = now_s();
   return check(overlay,
                encoder_open(&overlay->format, snapshot_output_timeout_s(overlay->site), &overlay->encoder));
 }
@@ -176,7 +176,7 @@ void overlay_close(overlay_t *overlay) {
   free(overlay->whole);
   free(overlay->lit);
   free(overlay->cells);
-  free(overlay->drawn_us);
+  free(overlay->drawn_s);
   free(overlay->message);
   free(overlay);
 }
@@ -192,14 +192,14 @@ static picture_t view_of(const overlay_t *overlay, uint32_t source) {
 
 static uint8_t state_of(overlay_t *overlay, uint32_t source, const mfab_frame_t *frame) {
   const snapshot_t *site = overlay->site;
-  double *drawn_us = &overlay->drawn_us[source / (uint32_t)site->ranks];
+  double *drawn_s = &overlay->drawn_s[source / (uint32_t)site->ranks];
   if (!site->live)
     return frame->data ? SHOWN : ABSENT;
   if (!frame->data)
     return site->sources[source].health == HEALTH_OK ? UNCHANGED : ABSENT;
-  if (now_us() - *drawn_us < 0.5e6 / overlay->rate) /* no frame of the overlay would show it */
+  if (now_s() - *drawn_s < 0.5 / overlay->rate) /* no frame of the overlay would show it */
     return UNCHANGED;
-  *drawn_us = now_us();
+  *drawn_s = now_s();
   return SHOWN;
 }
 
@@ -251,13 +251,13 @@ static mfab_status_t join_round(overlay_t *overlay) {
   for (int rank = 0; overlay->homes[0].oldest && rank < count_homes(site); rank++) {
     if (overlay->homes[rank].oldest || mfab_fabric_is_lost(site->fabric, rank))
       continue;
-    if (now_us() - overlay->complete_us < site->device_info.timeout_s * 1e6)
+    if (now_s() - overlay->complete_s < site->device_info.timeout_s)
       return MFAB_EMPTY;
     return mfab_fail(MFAB_ERR_TIMEOUT,
                      "timed out after %g s waiting for rank %d to send its part of the overlay",
                      site->device_info.timeout_s, rank);
   }
-  overlay->complete_us = now_us();
+  overlay->complete_s = now_s();
   if (!overlay->homes[0].oldest)
     return MFAB_EMPTY;
   for (int rank = 0; rank < count_homes(site); rank++) {
@@ -303,7 +303,7 @@ mfab_status_t overlay_step(overlay_t *overlay, double seconds) {
     return MFAB_OK;
   mfab_status_t status = encoder_poll(overlay->encoder);
   if (status == MFAB_FULL)
-    overlay->complete_us = now_us();
+    overlay->complete_s = now_s();
   else if (status == MFAB_OK && !overlay->site->live)
     status = encode_round(overlay);
   else if (status == MFAB_OK && is_due(overlay, seconds))
@@ -321,7 +321,7 @@ mfab_status_t overlay_finish(overlay_t *overlay) {
   mfab_status_t status = MFAB_OK;
   while (status == MFAB_OK) {
     status = encoder_wait(overlay->encoder);
-    overlay->complete_us = now_us(); /* no more will come, so no home is waited for */
+    overlay->complete_s = now_s(); /* no more will come, so no home is waited for */
     if (status == MFAB_OK)
       status = encode_round(overlay);
   }

@@ -7,7 +7,7 @@ import subprocess
 
 from cameras import Camera, gives_file
 from support import command, mailfab, main, skip
-from watching import PATIENCE_S, Film, WatchCase
+from watching import PATIENCE_S, Film, Metrics, Page, WatchCase
 
 if not shutil.which("ffmpeg"):
     skip("ffmpeg is not installed")
@@ -77,6 +77,8 @@ class Formats(WatchCase):
         (self.folder / "list.ffconcat").write_text("ffconcat version 1.0\nfile part0.ts\n")
         before = {path: path.read_bytes() for path in self.folder.rglob("*.*")}
         for source, overlay in (
+            ("frames/%03d.png", "frames/004.png"),
+            ("frames", "frames/004.png"),
             ("list.ffconcat", "part0.ts"),
             ("part0.ts", "part.m3u8"),
         ):
@@ -135,6 +137,25 @@ class Formats(WatchCase):
         done = mailfab("run", "--backend", "cpu", self.clip("a.y4m", 96, 64, 10), *words)
         self.assertEqual((done.returncode, self.summary.exists()), (1, True))
         self.assertIn("b.m3u8: its encoder gave nothing for 2 s", done.stderr)
+
+    def test_every_output_shows_the_decoder_and_what_a_stream_lost(self):
+        clip, broken = self.clip("a.y4m", 160, 96, 60), self.folder / "broken.ts"
+        stream = ffmpeg("-i", clip, "-c:v", "mpeg2video", "-q:v", "2", "-f", "mpegts", "-", check=True)
+        packets = len(stream) // 188
+        broken.write_bytes(stream[: packets // 2 * 188] + stream[packets * 2 // 3 * 188 :])
+        _, summary = self.play(clip, broken, "--decoder", "auto", *self.everything, ranks=2)
+        (whole, source), metrics, page = summary["sources"], Metrics(self.metrics), Page(self.report)
+        self.assertEqual((whole["decoder"], whole["lost_frames"], source["decoder"]), ("none", 0, "cpu"))
+        self.assertGreater(source["lost_frames"], 0)
+        for key in "lost_frames", "damaged_frames":
+            self.assertEqual(metrics.values_of(f"source_{key}_total"), [0, source[key]])
+            self.assertEqual(summary[key], source[key])
+        reason = source["decoder_reason"]
+        self.assertEqual(metrics.one("source_decoder_info", source=1, decoder="cpu", reason=reason), 1)
+        self.assert_figures_match(page.figures, summary)
+        self.assertLessEqual({"sources.1.lost_frames", "sources.1.decoder_reason"}, set(dict(page.figures)))
+        self.assertIn(f"0 sources on the GPU, 1 on the CPU; source 1: {reason}\n", self.done.stdout)
+        self.assertIn(f"{source['lost_frames']} lost", self.done.stdout)
 
     def test_a_password_is_in_no_output(self):
         server = self.enterContext(Camera(gives_file(self.clip("a.y4m", 96, 64, 6).path)))

@@ -69,6 +69,15 @@ class Overlay(WatchCase):
             self.assertLess(math.dist(film.rgb(1, 950, y), (255, 0, 0)), 30)
             self.assertLess(math.dist(film.rgb(1, 970, y), (0, 255, 0)), 45)
 
+    def test_every_layout_of_chroma_keeps_its_colour(self):
+        for layout, chroma_bytes in ("420", 32 * 24), ("422", 32 * 48), ("444", 64 * 48):
+            planes = b"\x51" * 64 * 48 + b"\x5a" * chroma_bytes + b"\xf0" * chroma_bytes
+            path = self.folder / "red.y4m"
+            path.write_bytes(f"YUV4MPEG2 W64 H48 F25:1 C{layout}\nFRAME\n".encode() + planes)
+            self.play(path, "--focus", 0, *self.everything)
+            for x, y in (0, 0), (63, 47):
+                self.assertLess(math.dist(self.film().rgb(0, x, y), (255, 0, 0)), 8)
+
     def test_many_sources_stay_within_full_hd(self):
         self.play(*[self.clip("a.y4m", 320, 200, 2)] * 70, "--overlay", self.overlay, ranks=2)
         film = self.film()
