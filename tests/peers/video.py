@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times `mailfab run` on many files of 1080p, beside decoding them alone on NVDEC, and prints the rows as JSON.
+"""Times `mailfab run` on files of 1080p, beside decoding them alone on NVDEC, and prints the rows as JSON.
 
 Both clocks start once every file is open. A run must give every frame, on the GPU and with --verify, and its
 first rounds must choose the tiles that they choose with the CPU's decoder.

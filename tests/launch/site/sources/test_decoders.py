@@ -1,5 +1,5 @@
-"""Which decoder a source gets, and that each gives the same pixels: on the CPU those of the ffmpeg program, and
-on NVDEC those of the CPU."""
+"""Which decoder a source gets, and that each gives the same pixels: on the CPU those of the ffmpeg program,
+and on NVDEC those of the CPU."""
 
 import itertools
 import subprocess

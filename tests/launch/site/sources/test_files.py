@@ -1,4 +1,4 @@
-"""Files as people bring them: damaged, joined late, in sequences, with masks from a paint program, and many."""
+"""Files as people bring them: damaged, joined late, in sequences, with painted masks, and many."""
 
 import os
 import resource
