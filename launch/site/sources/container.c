@@ -3,6 +3,7 @@
 #include "refusal.h"
 #include "secret.h"
 
+#include <libavcodec/version.h>
 #include <libavdevice/avdevice.h>
 
 #include <errno.h>

@@ -150,6 +150,7 @@ mfab_status_t input_rows(input_t *input, uint8_t *to, size_t pitch, size_t row_b
         total - done >= (size_t)2 * SPREAD_PART_BYTES)
       return spread_read(input->fd, to + done, total - done);
     struct iovec parts[ROWS_PER_READ];
+    parts[0] = (struct iovec){0};
     size_t count = 0;
     for (size_t at = done; at < total && count < ROWS_PER_READ; at += parts[count++].iov_len) {
       parts[count].iov_base = to + at / row_bytes * pitch + at % row_bytes;

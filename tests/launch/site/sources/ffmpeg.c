@@ -56,7 +56,7 @@ END_TEST
 START_TEST(a_full_range_video_matches_its_conversion) {
   static uint8_t luma[2][96 * 64];
   ck_assert(FFMPEG("-f", "lavfi", "-i", "testsrc=s=96x64:d=0.4", "-c:v", "mjpeg", "film.avi"));
-  ck_assert(FFMPEG("-i", "film.avi", "-pix_fmt", "yuv420p", "film.y4m"));
+  ck_assert(FFMPEG("-i", "film.avi", "-pix_fmt", "yuv420p", "-color_range", "tv", "film.y4m"));
   source_t *decoded = open_source("film.avi");
   source_t *converted = open_source("film.y4m");
   for (int frame = 0; frame <= 10; frame++) {

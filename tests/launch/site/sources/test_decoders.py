@@ -13,6 +13,7 @@ from support import BACKEND, BUILD, Case, mailfab, main, skip
 
 KEPT = tempfile.TemporaryDirectory()
 EVERY_TILE = ("--tile", 128, "--focus", 4000, "--revisit", 1, "--verify")
+AS_I420 = ("-fps_mode", "passthrough", "-pix_fmt", "yuv420p", "-color_range", "tv")
 ON_NVDEC = ("h264", "hevc", "h264-full", "hevc-full", "hevc-10", "hevc-12", "h264-interlaced")
 NOT_ON_NVDEC = {
     "h264-422.mp4": "h264 in yuv422p",
@@ -76,7 +77,7 @@ class OnTheCpu(Films):
         self.ffmpeg("-ss", "0.1", "-i", film("h264.mp4"), "-c", "copy", sources[-1])
         converted = [self.folder / f"{source.name}.y4m" for source in sources]
         for source, y4m in zip(sources, converted, strict=True):
-            self.ffmpeg("-i", source, "-fps_mode", "passthrough", "-pix_fmt", "yuv420p", y4m)
+            self.ffmpeg("-i", source, *AS_I420, y4m)
         references, results = self.pixels(converted), self.pixels(sources)
         self.assert_same(sources, results, references)
         self.assertEqual([line for line in self.done.stderr.splitlines() if "joined" not in line], [])

@@ -55,8 +55,9 @@ class Damage(Files):
             starts = [at for at in range(0, len(data), 188) if data[at + 1 : at + 3] == b"\x41\0"]
             self.assertEqual((self.counts(path), self.warnings()), ([40, 0, 0], []))
             path.write_bytes(data[: starts[13]] + data[starts[18] :])
-            self.assertEqual(self.counts(path)[:2], [35, 5])
-            self.assertRegex(self.done.stderr, r"\A[^\n]*gap.ts: .* 5 lost[^\n]*\n\Z")
+            frames, lost, _ = self.counts(path)
+            self.assertIn((frames, lost), [(35, 5), (33, 7)])  # a newer HEVC decoder waits for the keyframe
+            self.assertRegex(self.done.stderr, rf"\A[^\n]*gap.ts: .* {lost} lost[^\n]*\n\Z")
             self.assertGreater(sum(self.counts(path, "--frames", 30)[1:]), 0)
             self.assertIn("gap.ts: damaged", self.done.stderr)
 
