@@ -11,6 +11,7 @@ if(MAILFAB_HAS_CUDA)
   string(APPEND build_info ", CUDA ${CMAKE_CUDA_COMPILER_VERSION} for ${architectures}")
 else()
   string(APPEND build_info ", no CUDA")
+  target_sources(mailfab_local PRIVATE device/cuda_absent.c)
 endif()
 set_source_files_properties(status.c PROPERTIES COMPILE_DEFINITIONS "MAILFAB_BUILD_INFO=\"${build_info}\"")
 

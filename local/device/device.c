@@ -8,15 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#if !MAILFAB_HAS_CUDA
-mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
-  (void)device;
-  (void)gpu;
-  mfab_fail(MFAB_ERR_UNAVAILABLE, "this build has no CUDA");
-  return MFAB_ERR_UNAVAILABLE;
-}
-#endif
-
 static mfab_status_t open_backend(mfab_device_t *device, const mfab_device_options_t *options) {
   if (options->backend == MFAB_BACKEND_CPU)
     return mfab_cpu_open(device);
