@@ -3,21 +3,27 @@
 #include "local/error.h"
 #include "transport/tensors/sender.h"
 
-mfab_status_t mfab_callbacks_run(mfab_fabric_t *fabric, mfab_status_t (*code)(void *context), void *context) {
-  fabric->callbacks.running = true;
+static mfab_status_t run_as(mfab_fabric_t *fabric, mfab_caller_t caller, mfab_status_t (*code)(void *context),
+                            void *context) {
+  mfab_caller_t outer = fabric->callbacks.caller;
+  fabric->callbacks.caller = caller;
   mfab_fabric_unlock(fabric, MFAB_OK);
   mfab_status_t status = code(context);
   mfab_fabric_lock(fabric);
-  fabric->callbacks.running = false;
+  fabric->callbacks.caller = outer;
   return status;
 }
 
+mfab_status_t mfab_callbacks_run(mfab_fabric_t *fabric, mfab_status_t (*code)(void *context), void *context) {
+  return run_as(fabric, MFAB_CALLER_CALLBACK, code, context);
+}
+
 bool mfab_callbacks_are_running(const mfab_fabric_t *fabric) {
-  return fabric->callbacks.running;
+  return fabric->callbacks.caller == MFAB_CALLER_CALLBACK;
 }
 
 mfab_status_t mfab_callbacks_refuse(const mfab_fabric_t *fabric, const char *what) {
-  if (!fabric->callbacks.running)
+  if (fabric->callbacks.caller == MFAB_CALLER_PROGRAM)
     return MFAB_OK;
   return mfab_fail(MFAB_ERR_STATE, "an owner's callback cannot call %s", what);
 }
@@ -68,7 +74,9 @@ static mfab_status_t call_wait_hook(void *context) {
 
 static mfab_status_t run_wait_hook(void *context) {
   mfab_fabric_t *fabric = context;
-  return fabric->closed ? MFAB_OK : mfab_callbacks_run(fabric, call_wait_hook, &fabric->callbacks);
+  if (fabric->closed || fabric->callbacks.caller != MFAB_CALLER_PROGRAM)
+    return MFAB_OK;
+  return run_as(fabric, MFAB_CALLER_WAIT_HOOK, call_wait_hook, &fabric->callbacks);
 }
 
 mfab_status_t mfab_fabric_set_wait_hook(mfab_fabric_t *fabric, void (*hook)(void *context), void *context) {

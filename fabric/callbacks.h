@@ -12,9 +12,15 @@
 /* The room that the queue needs for mfab_callbacks_run_returned. */
 enum { MFAB_RETURNS_AT_ONCE = 64 };
 
+typedef enum mfab_caller {
+  MFAB_CALLER_PROGRAM,
+  MFAB_CALLER_WAIT_HOOK, /* may wait, but not for the other ranks' collective calls */
+  MFAB_CALLER_CALLBACK,  /* may do neither */
+} mfab_caller_t;
+
 typedef struct mfab_callbacks {
-  mfab_fifo_t due; /* of mfab_ending_t */
-  bool running;
+  mfab_fifo_t due;      /* of mfab_ending_t */
+  mfab_caller_t caller; /* of any call that comes now */
   void (*wait_hook)(void *context);
   void *wait_context;
 } mfab_callbacks_t;
@@ -31,7 +37,7 @@ bool mfab_callbacks_run_returned(mfab_fabric_t *fabric);
 mfab_status_t mfab_callbacks_run(mfab_fabric_t *fabric, mfab_status_t (*code)(void *context), void *context);
 
 bool mfab_callbacks_are_running(const mfab_fabric_t *fabric);
-/* The error for a call that a callback may not make, or MFAB_OK outside one. */
+/* The error for a call that only the program itself may make, or MFAB_OK if it does. */
 mfab_status_t mfab_callbacks_refuse(const mfab_fabric_t *fabric, const char *what);
 
 #endif

@@ -24,8 +24,11 @@ mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t b
   return status < 0 ? status : mfab_fabric_leave(fabric, &scope, add_region(fabric, memory, bytes));
 }
 
-static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *region, int *straggler) {
-  return mfab_region_retire(fabric->regions, region, straggler);
+/* The region is looked up each time, since a wait hook may have unregistered it meanwhile. */
+static mfab_status_t look_at_region(mfab_fabric_t *fabric, void *memory, int *straggler) {
+  mfab_region_t *region = mfab_region_starting_at(fabric->regions, memory);
+  *straggler = MFAB_NO_RANK;
+  return region ? mfab_region_retire(fabric->regions, region, straggler) : MFAB_OK;
 }
 
 mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory) {
@@ -33,7 +36,7 @@ mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory) {
   if (status < 0)
     return status;
   mfab_region_t *region = mfab_region_starting_at(fabric->regions, memory);
-  status = region ? mfab_fabric_wait(fabric, look_at_region, region, "to give back a region")
+  status = region ? mfab_fabric_wait(fabric, look_at_region, memory, "to give back a region")
                   : mfab_fail(MFAB_ERR_ARGUMENT, "%s: no registered region starts at %p", __func__, memory);
   return mfab_fabric_unlock(fabric, status);
 }

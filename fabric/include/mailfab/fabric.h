@@ -75,8 +75,8 @@ MFAB_API bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank);
  * Between calls a thread drives the links alone, and the next call reports an error that it met. */
 MFAB_API mfab_status_t mfab_progress(mfab_fabric_t *fabric);
 /* For a language binding that puts its users' callbacks off until a call returns, which a wait may never do
- * without them. Once a wait on the fabric has lasted a millisecond, it calls `hook` between polls, under the
- * rules of an owner's callback. NULL removes the hook. */
+ * without them. Once a wait on the fabric has lasted a millisecond, it calls `hook` between polls. The hook
+ * may call the fabric, but not close it, make a collective call or call the rounds. NULL removes it. */
 MFAB_API mfab_status_t mfab_fabric_set_wait_hook(mfab_fabric_t *fabric, void (*hook)(void *context),
                                                  void *context);
 

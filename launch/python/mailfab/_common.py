@@ -15,7 +15,8 @@ _T = TypeVar("_T")
 ON_HOST, WRITES, STRUCTS = 1, 2, 4
 
 # Yielding lets ranks that share a core run; a long wait should not burn the core at all.
-_SPIN_S, _YIELD_S, _SLEEP_S = 50e-6, 5e-3, 50e-6
+_SPIN_S, _YIELD_S, _LONGEST_SLEEP_S = 50e-6, 5e-3, 5e-3
+_SLEEP_SHARE = 64  # of the time waited so far
 
 
 class Resource:
@@ -69,7 +70,7 @@ class Wait:
             error.partial = partial
             raise error
         if waited > _YIELD_S:
-            time.sleep(_SLEEP_S)
+            time.sleep(min(waited / _SLEEP_SHARE, _LONGEST_SLEEP_S))
         else:
             _native.yield_core(waited > _SPIN_S)
 

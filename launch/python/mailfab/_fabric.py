@@ -15,7 +15,7 @@ from ._focus import OVERFLOWS, FocusMailbox, Overflow
 from ._frameworks import StreamLike, TensorLike
 from ._offer import Floats, Ints, Offer, OnEnd, deliver_all, offer_of
 from ._peripheral import PeripheralMailbox, count_records, import_records
-from ._telemetry import FabricStats, LinkInfo, RankInfo, Telemetry, read_telemetry
+from ._telemetry import FabricStats, LinkInfo, Progress, RankInfo, Telemetry, read_telemetry
 
 Transport: TypeAlias = Literal["auto", "p2p", "nccl", "shm", "mpi"]
 
@@ -235,7 +235,8 @@ class Fabric(Resource):
 
     def rank_info(self, rank: int) -> RankInfo:
         fields, lost = _native.fabric_rank_info(self._handle, rank)
-        return RankInfo(**fields | {"backend": BACKENDS[fields["backend"]], "lost": lost})
+        named = {"backend": BACKENDS[fields["backend"]], "progress": get_args(Progress)[fields["progress"]]}
+        return RankInfo(**fields | named, lost=lost)
 
     def link_info(self, source: int, target: int) -> LinkInfo:
         return LinkInfo(*_native.fabric_link_info(self._handle, source, target))

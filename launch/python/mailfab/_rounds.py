@@ -127,7 +127,7 @@ class Rounds(Resource):
     def signal(
         self, producer: int, scores: Iterable[float], *, observer: int = 0, first_tile: int = 0
     ) -> None:
-        """Scores a run of any rank's tiles from 0 to 1 for the open round, from the host. -1 is no score."""
+        """Scores a run of any rank's tiles for the open round, from the host. -1 is no score."""
         listed = list(scores.tolist() if hasattr(scores, "tolist") else scores)
         records = bytearray()
         try:

@@ -1,15 +1,19 @@
 """What a fabric tells of itself. <mailfab/telemetry.h> and <mailfab/fabric.h> explain each field."""
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 from typing import Literal
 
 from . import _native
 from ._device import Backend
 
 
+Progress: TypeAlias = Literal["manual", "thread", "barred by MPI"]
+
+
 @dataclass(frozen=True)
 class RankInfo:
-    """`advice` says what would make the rank faster, if anything."""
+    """`advice` says what would make the rank faster, if anything, and `progress` what moves its links."""
 
     backend: Backend
     ordinal: int
@@ -18,6 +22,7 @@ class RankInfo:
     cores: str
     advice: str
     lost: bool
+    progress: Progress = "manual"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,14 @@ static _Thread_local bool in_signal_handler;
 static _Thread_local bool settling;
 
 bool call_is_nested(void) {
-  return current != NULL;
+  return current && !current->suspended;
+}
+
+bool call_forbids_closing(const node_t *node) {
+  for (const call_t *call = current; call; call = call->outer)
+    if (!call->suspended || (node->fabric && (node->kind->collective || node->kind == &device_kind)))
+      return true;
+  return false;
 }
 
 bool call_yield(void) {
@@ -40,16 +47,19 @@ static bool is_interrupted(void *context) {
   return interrupted;
 }
 
-static bool take_lock(const call_t *call, node_t *lock) {
+static bool take_lock(call_t *call, node_t *lock) {
   unsigned long thread = PyThread_get_thread_ident();
   if (lock->mpi_thread && lock->mpi_thread != thread)
     return RAISE(MFAB_ERR_STATE, "MPI's thread level lets only the thread that opened the fabric call it");
+  if (lock->lock_owner == thread && call->outer && call->outer->suspended)
+    return true;
   if (lock->lock_owner == thread)
     return RAISE(MFAB_ERR_STATE, "a labeller cannot call the %s", call->node->kind->name);
   while (lock->lock_owner)
     if (!call_yield() || !is_open_for(call))
       return false;
   lock->lock_owner = thread;
+  call->has_lock = true;
   return true;
 }
 
@@ -84,21 +94,40 @@ bool call_end(call_t *call, mfab_status_t status) {
   bool raised = PyErr_Occurred();
   if (node && raised && status >= 0 && node->lock && node->lock == node->fabric && node->fabric->pointer)
     (void)mfab_fabric_abort(node->fabric->pointer, mfab_fail(MFAB_ERR_STATE, "its labeller raised"));
-  if (node && node->lock)
+  if (node && call->has_lock)
     node->lock->lock_owner = 0;
   if (node)
     node->calls--;
   return !raised && (status >= 0 || raise_status(status));
 }
 
-void run_deferred(void) {
-  if (current || settling)
-    return;
+static void run_all_deferred(void) {
+  bool was_settling = settling;
   settling = true;
   do
     requests_complete();
   while (keepalives_release_dropped());
-  settling = false;
+  settling = was_settling;
+}
+
+void run_deferred(void) {
+  if (!current && !settling)
+    run_all_deferred();
+}
+
+void run_deferred_in_wait(void *unused) {
+  (void)unused;
+  call_t *call = current;
+  if (!call || call->flags != CALL_WAITS || !(requests_have_ended() || keepalives_are_dropped()))
+    return;
+  mfab_set_interrupt(NULL, NULL);
+  PyEval_RestoreThread(call->thread);
+  call->flags = CALL_QUICK;
+  call->suspended = true;
+  if (!PyErr_Occurred())
+    run_all_deferred();
+  call->suspended = false;
+  call_start_waiting(call);
 }
 
 PyObject *end_with(PyObject *result) {

@@ -14,6 +14,8 @@ enum {
 typedef struct call {
   node_t *node; /* may be NULL */
   int flags;
+  bool has_lock;  /* false if an outer call holds its node's */
+  bool suspended; /* deferred work is running in the midst of its wait */
   PyThreadState *thread;
   struct call *outer;
 } call_t;
@@ -33,12 +35,16 @@ bool call_end(call_t *call, mfab_status_t status);
 
 /* Whether this thread is in a label callback or a signal handler, within the library. */
 bool call_is_nested(void);
+/* Whether a call that this thread is within keeps the node from being closed. */
+bool call_forbids_closing(const node_t *node);
 /* Lets other threads run for a moment. False after Ctrl-C. */
 bool call_yield(void);
 
 /* Runs what had to wait for the GIL, or for the library to return: owners' callbacks and dropped references.
  * That is any Python code, so it comes last. No exception may be set. */
 void run_deferred(void);
+/* A fabric's wait hook. The wait may depend on deferred work, such as a release in an on_end. */
+void run_deferred_in_wait(void *unused);
 /* Runs the deferred work, and passes a function's result or exception on. */
 PyObject *end_with(PyObject *result);
 

@@ -70,6 +70,7 @@ static PyObject *wrap_parts(mfab_fabric_t *fabric) {
     Py_XDECREF(capsule);
     return NULL;
   }
+  (void)mfab_fabric_set_wait_hook(fabric, run_deferred_in_wait, NULL); /* fails only without a fabric */
   node->mpi_thread = takes_any_thread(fabric) ? 0 : PyThread_get_thread_ident();
   node_t *parent = node_of(device, &device_kind);
   return Py_BuildValue(

@@ -78,8 +78,12 @@ void keepalive_drop_now(keepalive_t *keepalive) {
   restore_error(error);
 }
 
+bool keepalives_are_dropped(void) {
+  return __atomic_load_n(&dropped, __ATOMIC_RELAXED) != NULL;
+}
+
 bool keepalives_release_dropped(void) {
-  if (!__atomic_load_n(&dropped, __ATOMIC_RELAXED))
+  if (!keepalives_are_dropped())
     return false;
   for (keepalive_t *next, *keepalive = __atomic_exchange_n(&dropped, NULL, __ATOMIC_ACQUIRE); keepalive;
        keepalive = next) {

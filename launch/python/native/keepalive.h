@@ -28,5 +28,7 @@ void keepalive_drop_now(keepalive_t *keepalive);
 
 /* Releases the Python objects of dropped keepalives, and returns whether there were any. Needs the GIL. */
 bool keepalives_release_dropped(void);
+/* Whether there would be. Needs no GIL. */
+bool keepalives_are_dropped(void);
 
 #endif

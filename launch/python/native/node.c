@@ -96,7 +96,7 @@ static bool destroy(node_t *node) {
 /* Calls that are under way on other threads notice `closer`, and end. */
 static bool close_node(node_t *node) { /* NOLINT(misc-no-recursion) */
   unsigned long thread = PyThread_get_thread_ident();
-  if (node->pointer && (node->closer == thread || call_is_nested()))
+  if (node->pointer && (node->closer == thread || call_forbids_closing(node)))
     return RAISE(MFAB_ERR_STATE, "the %s cannot be closed from within a call on mailfab", node->kind->name);
   while (node->closer)
     if (!call_yield())
@@ -115,7 +115,7 @@ static bool close_node(node_t *node) { /* NOLINT(misc-no-recursion) */
 }
 
 static void close_dropped(node_t *node) { /* NOLINT(misc-no-recursion) */
-  if ((node->kind->collective && node->parent) || call_is_nested() || node->process != getpid())
+  if ((node->kind->collective && node->parent) || call_forbids_closing(node) || node->process != getpid())
     return;
   saved_error_t error = save_error();
   if (!close_node(node) && node->pointer && node->parent)

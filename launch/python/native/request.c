@@ -130,6 +130,10 @@ void requests_complete(void) {
   }
 }
 
+bool requests_have_ended(void) {
+  return first_ended != NULL;
+}
+
 typedef struct offer {
   PyObject *tensors;
   PyObject *tag;

@@ -18,5 +18,7 @@ keepalive_t *request_keepalive_at(const void *data);
 
 /* Runs the callbacks of the requests that ended within this thread's calls, and lets go of their tensors. */
 void requests_complete(void);
+/* Whether that has anything to do. Needs no GIL. */
+bool requests_have_ended(void);
 
 #endif

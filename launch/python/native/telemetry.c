@@ -94,8 +94,8 @@ NATIVE(fabric_stats) {
 
 NATIVE(fabric_rank_info) {
 #define INFO(name) FIELD(mfab_rank_info_t, name)
-  static const field_t fields[] = {INFO(backend), INFO(ordinal), INFO(host), INFO(device),
-                                   INFO(cores),   INFO(advice),  {0}};
+  static const field_t fields[] = {INFO(backend), INFO(ordinal), INFO(host),     INFO(device),
+                                   INFO(cores),   INFO(advice),  INFO(progress), {0}};
   mfab_rank_info_t info = {.size = sizeof info};
   node_t *fabric;
   int rank;
