@@ -34,6 +34,7 @@ struct mfab_fabric {
   mfab_ftm_t *focus;
   mfab_channel_t *records;
   struct mfab_regions *regions;
+  struct mfab_staging_pool *staging;
   struct mfab_sender *sender;
   struct mfab_receiver *receiver;
   mfab_pool_t **pools;

@@ -93,11 +93,14 @@ static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   if (status >= 0)
     status = mfab_regions_open(fabric->mesh, &fabric->regions);
   if (status >= 0)
+    status = mfab_staging_pool_open(fabric->mesh, &fabric->staging);
+  if (status >= 0)
     status = mfab_sender_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
                               &fabric->sender);
   if (status < 0)
     return status;
-  return mfab_receiver_open(fabric->mesh, fabric->regions, fabric->focus, credits, &fabric->receiver);
+  return mfab_receiver_open(fabric->mesh, fabric->regions, fabric->staging, fabric->focus, credits,
+                            &fabric->receiver);
 }
 
 static mfab_status_t meet_neighbours(mfab_fabric_t *fabric) {
@@ -134,6 +137,8 @@ static mfab_status_t forget_rank(void *context, int rank) {
   mfab_regions_forget(fabric->regions, rank);
   if (fabric->rounds)
     mfab_rounds_forget(fabric->rounds, rank);
+  if (status >= 0)
+    status = mfab_staging_pool_forget(fabric->staging, rank);
   return status < 0 ? status : mfab_receiver_forget(fabric->receiver, rank);
 }
 
@@ -189,6 +194,8 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
     status = mfab_first_error(status, mfab_rounds_free(fabric->rounds));
   if (fabric->focus)
     status = mfab_first_error(status, mfab_callbacks_run(fabric, abandon_focus, fabric->focus));
+  if (fabric->staging)
+    mfab_staging_pool_disconnect(fabric->staging);
   if (fabric->receiver)
     mfab_receiver_close(fabric->receiver);
   if (fabric->sender)
@@ -201,7 +208,9 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
 }
 
 static mfab_status_t free_memory(mfab_fabric_t *fabric) {
-  mfab_status_t status = fabric->mesh ? mfab_mesh_close(fabric->mesh) : MFAB_OK;
+  mfab_status_t status = fabric->staging ? mfab_staging_pool_close(fabric->staging) : MFAB_OK;
+  if (fabric->mesh)
+    status = mfab_first_error(status, mfab_mesh_close(fabric->mesh));
   for (size_t i = 0; i < fabric->pool_count; i++)
     status = mfab_first_error(status, mfab_pool_destroy_adopted(fabric->pools[i]));
   if (fabric->outbox)

@@ -24,10 +24,11 @@ static const row_t rows[MFAB_SETTINGS] = {
                                   "Bytes of records in flight to each peer (K, M and G are powers of 1,024)"},
                                  256,
                                  0x1p36},
-    [MFAB_SETTING_STAGING_BYTES] = {{"MAILFAB_STAGING_BYTES", "16M", NULL,
-                                     "Bytes of copied tensors in flight to each peer, and so the largest one"},
-                                    256,
-                                    0x1p38},
+    [MFAB_SETTING_STAGING_BYTES] =
+        {{"MAILFAB_STAGING_BYTES", "16M", NULL,
+          "Bytes of copied tensors in flight to each peer, and so the largest one"},
+         256,
+         0x1p38},
     [MFAB_SETTING_COPY_TENSORS] =
         {.setting = {"MAILFAB_COPY_TENSORS", "0", "0|1",
                      "Gather tensors into a p2p or shm peer, rather than lend them"}},
@@ -39,7 +40,7 @@ static const row_t rows[MFAB_SETTINGS] = {
     [MFAB_SETTING_NCCL_LIBRARY] = {.setting = {"MAILFAB_NCCL_LIBRARY", "libnccl.so.2", NULL,
                                                "The NCCL library, opened when first needed"}},
     [MFAB_SETTING_PROGRESS] = {.setting = {"MAILFAB_PROGRESS", "thread", "thread|manual",
-                                           "What moves the links between calls: a thread, or nothing"}},
+                                           "With manual, no thread moves the links between calls"}},
 };
 
 const mfab_setting_t *mfab_setting_at(size_t index) {

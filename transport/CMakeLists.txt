@@ -6,7 +6,8 @@ mailfab_library(transport
           topology/nvml_survey.c topology/network.c topology/rates.c
           links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c
           records/channel.c
-          tensors/regions.c tensors/sender.c tensors/receiver.c
+          tensors/regions.c tensors/sender.c tensors/dispatch.c tensors/staging.c
+          tensors/receiver.c tensors/staging_pool.c
   CUDA links/gather_cuda.cu
   DEPENDS mailfab_local MPI::MPI_C PkgConfig::HWLOC)
 

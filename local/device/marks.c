@@ -10,24 +10,33 @@ enum { READY_EVENTS = 8192 };
 /* Asking costs as much as an event, so a stream that was found busy is taken to stay so for a while. */
 enum { BUSY_FOR_NS = 20000 };
 
+static mfab_status_t make_mark(mfab_marks_t *marks) {
+  if (marks->made == marks->count)
+    return mfab_fail(MFAB_ERR_LIMIT, "all %zu events are in use", marks->count);
+  mfab_mark_t *mark = &marks->all[marks->made];
+  mfab_status_t status = mfab_event_create(marks->device, &mark->event);
+  if (status < 0)
+    return status;
+  marks->made++;
+  mark->next_free = marks->free;
+  marks->free = mark;
+  return MFAB_OK;
+}
+
 mfab_status_t mfab_marks_init(mfab_marks_t *marks, mfab_device_t *device, size_t count) {
   *marks = (mfab_marks_t){.device = device, .all = calloc(count, sizeof *marks->all)};
   if (!marks->all)
     return mfab_fail_memory("events");
   marks->count = count;
   mfab_status_t status = MFAB_OK;
-  for (size_t i = count; status >= 0 && i-- > 0;) {
-    marks->all[i].next_free = marks->free;
-    marks->free = &marks->all[i];
-    if (i < READY_EVENTS)
-      status = mfab_event_create(device, &marks->all[i].event);
-  }
+  while (status >= 0 && marks->made < count && marks->made < READY_EVENTS)
+    status = make_mark(marks);
   return status;
 }
 
 mfab_status_t mfab_marks_free(mfab_marks_t *marks) {
   mfab_status_t status = MFAB_OK;
-  for (size_t i = 0; i < marks->count; i++)
+  for (size_t i = 0; i < marks->made; i++)
     status = mfab_first_error(status, mfab_event_destroy(marks->device, marks->all[i].event));
   free(marks->all);
   *marks = (mfab_marks_t){0};
@@ -80,7 +89,6 @@ static mfab_status_t query_stream(const mfab_backend_ops_t *ops, mfab_stream_t s
 
 mfab_status_t mfab_mark_place(mfab_marks_t *marks, mfab_stream_t stream, mfab_mark_t **mark) {
   const mfab_backend_ops_t *ops = &marks->device->ops;
-  mfab_mark_t *placed = marks->free;
   uint64_t stream_id = 0;
   *mark = NULL;
   mfab_status_t status = ops->stream_id(stream, &stream_id);
@@ -89,14 +97,12 @@ mfab_status_t mfab_mark_place(mfab_marks_t *marks, mfab_stream_t stream, mfab_ma
     status = query_stream(ops, stream, trail);
   if (status != MFAB_QUEUED)
     return status;
-  if (!placed)
-    return mfab_fail(MFAB_ERR_LIMIT, "all %zu events are in use", marks->count);
-  if (!placed->event)
-    status = ops->event_create(&placed->event);
+  status = marks->free ? MFAB_OK : make_mark(marks);
   if (status >= 0)
-    status = ops->event_record(placed->event, stream);
+    status = ops->event_record(marks->free->event, stream);
   if (status < 0)
     return status;
+  mfab_mark_t *placed = marks->free;
   marks->free = placed->next_free;
   *placed = (mfab_mark_t){.event = placed->event, .stream = stream, .uses = 1};
   if (trail)

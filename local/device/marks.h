@@ -30,6 +30,7 @@ typedef struct mfab_marks {
   mfab_mark_t *all;
   mfab_mark_t *free;
   size_t count;
+  size_t made; /* the others are untouched */
   mfab_trail_t trails[MFAB_TRAILS];
   size_t trails_begun;
 } mfab_marks_t;

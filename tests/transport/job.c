@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PATIENCE_S = 20, MOST_RANKS = 16 };
+enum { PATIENCE_S = 20, MOST_RANKS = 64 };
 
 job_t job;
 

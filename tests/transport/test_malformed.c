@@ -22,7 +22,8 @@ enum {
 
 typedef struct tensors {
   mfab_range_t parcel;
-  uint64_t piecewise;
+  uint32_t piecewise;
+  uint32_t in_block;
   mfab_wire_tensor_t list[CREDITS + 1];
 } tensors_t;
 
@@ -53,7 +54,7 @@ typedef struct forgery {
   }
 #define TENSOR(...)                                                                                          \
   MFAB_MESSAGE_TENSORS, offsetof(tensors_t, list[1]), {                                                      \
-    .tensors = { {TENSORS_AT, 256}, 0, {{__VA_ARGS__}} }                                                     \
+    .tensors = { {TENSORS_AT, 256}, 0, 0, {{__VA_ARGS__}} }                                                  \
   }
 #define BYTES(count, stride) .item.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 1, {count}, {stride}}
 
@@ -72,6 +73,19 @@ static const forgery_t forgeries[] = {
     {"no header", MFAB_MESSAGE_PIECE, 12, {.words = {4}}},
     {"cut short", MFAB_MESSAGE_GATHER, 8, {.words = {0}}},
     {"cannot have", MFAB_MESSAGE_RING, 0, {.words = {0}}},
+    {"out of turn",
+     MFAB_MESSAGE_STAGING_REQUEST,
+     sizeof(mfab_wire_request_t),
+     {.words = {MFAB_REQUEST_GIVE_BACK}}},
+    {"not asked for", MFAB_MESSAGE_STAGING_GRANT, sizeof(mfab_wire_grant_t), {.words = {MFAB_GRANT_BLOCK}}},
+    {"out of range",
+     MFAB_MESSAGE_STAGING_GRANT,
+     sizeof(mfab_wire_grant_t),
+     {.words = {MFAB_GRANT_RECEIPT, 1}}},
+    {"outside its window",
+     MFAB_MESSAGE_TENSORS,
+     offsetof(tensors_t, list[1]),
+     {.tensors = {.parcel = {0, 256}, .in_block = 1}}},
     {"out of range", REGION(.region = MFAB_MAX_REGIONS)},
     {"out of range", REGION(.word = MFAB_REGION_UNMAPPED + 1)},
     {"outside its allocation", REGION(.bytes = 2, .share = {.offset = UINT64_MAX, .allocation_bytes = 4096})},

@@ -40,7 +40,7 @@ static mfab_status_t ship(mfab_mesh_t *mesh, mfab_link_t *link, const void *from
   return MFAB_OK;
 }
 
-static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t parcel) {
+static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t parcel) {
   (void)mesh;
   (void)parcel;
   link->landed = link->expected;

@@ -12,7 +12,7 @@ enum { PACKS_BELOW = 128 << 10 };
 
 typedef struct piece {
   MPI_Request request;
-  mfab_range_t range;
+  mfab_landing_t place; /* or, for a send, where its bytes are */
   bool ends_parcel;
 } piece_t;
 
@@ -32,10 +32,6 @@ typedef struct mfab_mpi_state {
   bool marked;
 } state_t;
 
-static unsigned char *landing_place(const mfab_mesh_t *mesh, const mfab_link_t *link) {
-  return mfab_device_is_gpu(mesh->device) ? link->outgoing + mesh->kernel_lane.offset : link->incoming;
-}
-
 static mfab_status_t open_links(mfab_mesh_t *mesh) {
   bool on_gpu = mfab_device_is_gpu(mesh->device);
   state_t *state = mesh->mpi = calloc(1, sizeof *state);
@@ -50,9 +46,12 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
     }
   }
   mfab_status_t status = mfab_event_create(mesh->device, &state->uploaded);
-  return status < 0
-             ? status
-             : mfab_mesh_give_outgoing(mesh, MFAB_LINK_MPI, MFAB_MEMORY_PINNED, on_gpu, &state->memory);
+  if (status >= 0)
+    status = mfab_mesh_give_outgoing(mesh, MFAB_LINK_MPI, MFAB_MEMORY_PINNED, on_gpu, &state->memory);
+  for (int peer = 0; status >= 0 && on_gpu && peer < mesh->size; peer++)
+    if (mesh->links[peer].kind == MFAB_LINK_MPI)
+      mesh->links[peer].bounce = mesh->links[peer].outgoing + mesh->kernel_lane.offset;
+  return status;
 }
 
 /* Sends that the peer has answered are done, and only need freeing. Receives remain only after a failure. */
@@ -88,9 +87,8 @@ static mfab_status_t close_links(mfab_mesh_t *mesh) {
   for (int peer = 0; state->peers && peer < mesh->size; peer++)
     status = mfab_first_error(status, forget(mesh, &mesh->links[peer]));
   /* A transfer that has begun cannot be cancelled, and goes on whenever the caller next uses MPI. */
-  bool unfinished = state->pieces > 0 && mfab_group_health(mesh->group) < 0;
-  mesh->windows_in_use = unfinished && !mfab_device_is_gpu(mesh->device);
-  if (!unfinished)
+  mesh->mpi_unfinished = state->pieces > 0 && mfab_group_health(mesh->group) < 0;
+  if (!mesh->mpi_unfinished)
     status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, state->memory));
   free(state->peers);
   free(state);
@@ -98,17 +96,16 @@ static mfab_status_t close_links(mfab_mesh_t *mesh) {
   return status;
 }
 
-static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, unsigned char *base,
-                           mfab_range_t parcel) {
+static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, mfab_landing_t parcel) {
   mfab_fifo_t *pieces = sends ? &mesh->mpi->peers[peer].sends : &mesh->mpi->peers[peer].receives;
   MPI_Comm comm = mesh->group->comm;
   mfab_status_t status = mfab_fifo_reserve(pieces, parcel.bytes / PIECE_BYTES + 1);
   for (uint64_t done = 0; status >= 0 && done < parcel.bytes; done += PIECE_BYTES) {
     bool last = parcel.bytes - done <= PIECE_BYTES;
-    piece_t piece = {.range = {parcel.offset + done, last ? parcel.bytes - done : PIECE_BYTES},
-                     .ends_parcel = last};
-    unsigned char *at = base + piece.range.offset;
-    int bytes = (int)piece.range.bytes;
+    mfab_range_t part = {done, last ? parcel.bytes - done : PIECE_BYTES};
+    piece_t piece = {.place = mfab_landing_part(parcel, part), .ends_parcel = last};
+    unsigned char *at = piece.place.bounce ? piece.place.bounce : piece.place.memory;
+    int bytes = (int)part.bytes;
     status = sends ? MFAB_MPI_WITH(mesh->group, peer, MPI_Isend, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL,
                                    comm, &piece.request)
                    : MFAB_MPI_WITH(mesh->group, peer, MPI_Irecv, at, bytes, MPI_BYTE, peer, MFAB_TAG_PARCEL,
@@ -122,11 +119,11 @@ static mfab_status_t start(mfab_mesh_t *mesh, int peer, bool sends, unsigned cha
 }
 
 static mfab_status_t ship(mfab_mesh_t *mesh, mfab_link_t *link, const void *from, uint64_t bytes) {
-  return start(mesh, link->peer, true, (unsigned char *)from, (mfab_range_t){0, bytes});
+  return start(mesh, link->peer, true, (mfab_landing_t){(unsigned char *)from, NULL, bytes});
 }
 
-static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t parcel) {
-  return start(mesh, link->peer, false, landing_place(mesh, link), parcel);
+static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t parcel) {
+  return start(mesh, link->peer, false, parcel);
 }
 
 /* MFAB_OK if the oldest piece was done, and is now in `*piece`. */
@@ -151,14 +148,13 @@ static mfab_status_t accept_piece(mfab_mesh_t *mesh, mfab_link_t *link, piece_t 
   mfab_status_t status = MFAB_MPI(MPI_Get_count, facts, MPI_BYTE, &bytes);
   if (status < 0)
     return status;
-  if ((uint64_t)bytes != piece.range.bytes)
+  if ((uint64_t)bytes != piece.place.bytes)
     return mfab_fail_malformed(link->peer, "a parcel is shorter than it announced");
   mesh->mpi->peers[link->peer].received += piece.ends_parcel;
   mesh->mpi->unmarked = true;
-  if (!mfab_device_is_gpu(mesh->device))
+  if (!piece.place.bounce)
     return MFAB_OK;
-  return mesh->device->ops.copy(link->incoming + piece.range.offset,
-                                landing_place(mesh, link) + piece.range.offset, piece.range.bytes,
+  return mesh->device->ops.copy(piece.place.memory, piece.place.bounce, piece.place.bytes,
                                 mesh->focus_stream);
 }
 

@@ -152,9 +152,8 @@ static mfab_status_t ship(mfab_mesh_t *mesh, mfab_link_t *link, const void *from
   return mfab_fifo_push(&mesh->nccl->peers[link->peer].sends, &(transfer_t){(void *)from, bytes});
 }
 
-static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t parcel) {
-  return mfab_fifo_push(&mesh->nccl->peers[link->peer].receives,
-                        &(transfer_t){link->incoming + parcel.offset, parcel.bytes});
+static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t parcel) {
+  return mfab_fifo_push(&mesh->nccl->peers[link->peer].receives, &(transfer_t){parcel.memory, parcel.bytes});
 }
 
 /* An answer takes the peer's turn if it can. A first offer comes after all that is agreed, so it holds none

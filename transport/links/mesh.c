@@ -163,10 +163,18 @@ mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer) {
   return status >= 0 && mesh->mpi ? mfab_link_mpi.forget(mesh, link) : status;
 }
 
-mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,
-                               uint64_t *ticket) {
-  if (parcel.bytes == 0 || parcel.offset % 16 != 0 || !mfab_range_holds(mesh->flows[flow], parcel))
+mfab_status_t mfab_link_expect_in(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t place,
+                                  mfab_range_t parcel, uint64_t *ticket) {
+  if (parcel.bytes == 0 || parcel.offset % 16 != 0 ||
+      !mfab_range_holds((mfab_range_t){0, place.bytes}, parcel))
     return mfab_fail_malformed(link->peer, "a parcel lies outside its window");
   *ticket = ++link->expected;
-  return link->ops->expect(mesh, link, parcel);
+  return link->ops->expect(mesh, link, mfab_landing_part(place, parcel));
+}
+
+mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,
+                               uint64_t *ticket) {
+  if (!mfab_range_holds(mesh->flows[flow], parcel))
+    return mfab_fail_malformed(link->peer, "a parcel lies outside its window");
+  return mfab_link_expect_in(mesh, link, mfab_link_window(mesh, link), parcel, ticket);
 }

@@ -19,6 +19,18 @@ typedef struct mfab_mesh mfab_mesh_t;
 /* Each flow has its own space at every peer, so that none can hold up another. */
 typedef enum mfab_flow { MFAB_FLOW_RECORDS, MFAB_FLOW_SIGNALS, MFAB_FLOW_TENSORS, MFAB_FLOWS } mfab_flow_t;
 
+/* Where bytes from a peer go. */
+typedef struct mfab_landing {
+  unsigned char *memory;
+  unsigned char *bounce; /* pinned memory that they pass through, on a link that has a `bounce` */
+  uint64_t bytes;
+} mfab_landing_t;
+
+static inline mfab_landing_t mfab_landing_part(mfab_landing_t whole, mfab_range_t part) {
+  return (mfab_landing_t){whole.memory + part.offset, whole.bounce ? whole.bounce + part.offset : NULL,
+                          part.bytes};
+}
+
 /* What a kind of link does. Parcels land in the order in which they were shipped. */
 typedef struct mfab_link_ops {
   /* Collective over all ranks, if any pair has this kind. Sets `outgoing` for its links. */
@@ -26,7 +38,7 @@ typedef struct mfab_link_ops {
   mfab_status_t (*close)(mfab_mesh_t *mesh);
   /* `from` is complete, and stays as it is until the peer has answered. */
   mfab_status_t (*ship)(mfab_mesh_t *mesh, mfab_link_t *link, const void *from, uint64_t bytes);
-  mfab_status_t (*expect)(mfab_mesh_t *mesh, mfab_link_t *link, mfab_range_t parcel);
+  mfab_status_t (*expect)(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t parcel);
   /* Advances `landed`. */
   mfab_status_t (*progress)(mfab_mesh_t *mesh);
   /* A rank has died, whatever its link. */
@@ -43,8 +55,9 @@ struct mfab_link {
   const mfab_link_ops_t *ops;
   unsigned char *outgoing;
   unsigned char *incoming;
-  bool ships_in_place;  /* `from` may be any device memory */
-  uint64_t packs_below; /* unless 0, dense tensors this long ship sooner one by one than packed */
+  unsigned char *bounce; /* the pinned twin of `incoming`, on a GPU's mpi link */
+  bool ships_in_place;   /* `from` may be any device memory */
+  uint64_t packs_below;  /* unless 0, dense tensors this long ship sooner one by one than packed */
   bool through_host;
   bool lost;          /* its peer has died. What is mapped of it stays mapped */
   mfab_share_t share; /* of the peer's windows */
@@ -79,10 +92,11 @@ struct mfab_mesh {
 
   /* A window starts with MFAB_PROOF_BYTES for the test at set-up. */
   mfab_range_t flows[MFAB_FLOWS];
-  mfab_range_t kernel_lane;
-  size_t window_bytes;
+  mfab_range_t kernel_lane; /* lies last, and only in the windows between GPU ranks of one host */
+  uint64_t staging_bytes;   /* of a staging block; the window's flow of tensors may be less */
+  size_t windows_bytes;
   unsigned char *windows;
-  bool windows_in_use; /* by MPI, after a failure: they can then never be freed */
+  bool mpi_unfinished; /* after a failure: what MPI may still touch can never be freed */
 
   bool recovering; /* a kernel may still be reading what was shipped to a lost peer */
   mfab_trial_t trial;
@@ -108,6 +122,19 @@ mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer);
 /* Checks a parcel that the peer announced. It has landed once `link->landed` reaches `*ticket`. */
 mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,
                                uint64_t *ticket);
+
+/* The same for a parcel within any place. */
+mfab_status_t mfab_link_expect_in(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t place,
+                                  mfab_range_t parcel, uint64_t *ticket);
+
+static inline mfab_landing_t mfab_link_window(const mfab_mesh_t *mesh, const mfab_link_t *link) {
+  return (mfab_landing_t){link->incoming, link->bounce, mesh->kernel_lane.offset};
+}
+
+/* On a GPU, MPI writes to the bounce instead. */
+static inline bool mfab_mpi_may_write_device(const mfab_mesh_t *mesh) {
+  return mesh->mpi_unfinished && !mfab_device_is_gpu(mesh->device);
+}
 
 static inline bool mfab_link_is_mapped(const mfab_link_t *link) {
   return link->ops == &mfab_link_mapped;

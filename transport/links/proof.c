@@ -154,7 +154,9 @@ static mfab_status_t start_pattern(mfab_mesh_t *mesh, scratch_t *scratch, mfab_l
   mfab_status_t status = write_pattern(mesh, scratch, link->peer, link->kind, link->outgoing);
   if (status >= 0)
     status = link->ops->ship(mesh, link, link->outgoing, MFAB_PROOF_BYTES);
-  return status < 0 ? status : link->ops->expect(mesh, link, (mfab_range_t){0, MFAB_PROOF_BYTES});
+  return status < 0 ? status
+                    : link->ops->expect(mesh, link,
+                                        (mfab_landing_t){link->incoming, link->bounce, MFAB_PROOF_BYTES});
 }
 
 static mfab_status_t carry_patterns(mfab_mesh_t *mesh, scratch_t *scratch, mfab_link_kind_t kind) {

@@ -1,37 +1,75 @@
 #include "transport/links/windows.h"
 #include "local/error.h"
 
+#include <mailfab/detail/atomics.h>
 #include <mailfab/detail/lane_end.h>
 
+#include <string.h>
+
+/* Each flow has a budget that the peers share, so that memory stops growing with them until the least. */
+enum {
+  FULL_RECORD_WINDOWS = 4,
+  LEAST_RECORD_BYTES = 64 << 10,
+  LEAST_TENSOR_BYTES = 32 << 10,
+  ALIGNMENT = 256
+};
+
+static uint64_t padded(uint64_t bytes) {
+  return (bytes + ALIGNMENT - 1) & ~(uint64_t)(ALIGNMENT - 1);
+}
+
+static uint64_t share_of(const mfab_mesh_t *mesh, uint64_t budget, uint64_t least, uint64_t most) {
+  return mesh->size == 1 ? most : mfab_min(mfab_max(budget / (uint64_t)(mesh->size - 1), least), most);
+}
+
 static mfab_range_t next_part(size_t *used, uint64_t bytes) {
-  mfab_range_t part = {*used, (bytes + 255) & ~(uint64_t)255};
+  mfab_range_t part = {*used, padded(bytes)};
   *used += part.bytes;
   return part;
 }
 
 static void lay_out_window(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
-  bool has_peers = mesh->size > 1;
-  bool any_gpu = false;
-  for (int rank = 0; rank < mesh->size; rank++)
-    any_gpu |= mesh->topology->ranks[rank].backend == MFAB_BACKEND_CUDA;
+  uint64_t records =
+      share_of(mesh, FULL_RECORD_WINDOWS * options->lane_bytes, LEAST_RECORD_BYTES, options->lane_bytes);
   size_t used = MFAB_PROOF_BYTES;
-  mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, options->lane_bytes);
-  mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, has_peers ? options->lane_bytes : 0);
-  mesh->flows[MFAB_FLOW_TENSORS] = next_part(&used, has_peers ? options->staging_bytes : 0);
-  mesh->kernel_lane =
-      next_part(&used, has_peers && any_gpu ? sizeof(mfab_lane_end_t) + options->lane_bytes : 0);
-  mesh->window_bytes = used;
+  mesh->staging_bytes = mesh->size > 1 ? padded(options->staging_bytes) : 0;
+  mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, records);
+  mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, mesh->size > 1 ? records : 0);
+  mesh->flows[MFAB_FLOW_TENSORS] =
+      next_part(&used, share_of(mesh, mesh->staging_bytes, LEAST_TENSOR_BYTES, mesh->staging_bytes));
+  mesh->kernel_lane = next_part(&used, sizeof(mfab_lane_end_t) + options->lane_bytes);
+}
+
+/* The window that `owner` keeps for `peer`. To itself a rank copies only records. */
+static size_t window_bytes(const mfab_mesh_t *mesh, int owner, int peer) {
+  const mfab_rank_facts_t *ours = &mesh->topology->ranks[owner];
+  const mfab_rank_facts_t *theirs = &mesh->topology->ranks[peer];
+  if (owner == peer)
+    return mesh->flows[MFAB_FLOW_SIGNALS].offset;
+  bool may_be_p2p = ours->backend == MFAB_BACKEND_CUDA && theirs->backend == MFAB_BACKEND_CUDA &&
+                    strcmp(ours->host, theirs->host) == 0;
+  return mesh->kernel_lane.offset + (may_be_p2p ? mesh->kernel_lane.bytes : 0);
+}
+
+static size_t window_offset(const mfab_mesh_t *mesh, int owner, int peer) {
+  size_t offset = 0;
+  for (int earlier = 0; earlier < peer; earlier++)
+    offset += window_bytes(mesh, owner, earlier);
+  return offset;
 }
 
 mfab_status_t mfab_windows_open(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
   lay_out_window(mesh, options);
+  mesh->windows_bytes = window_offset(mesh, mesh->rank, mesh->size);
   mfab_status_t status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_SHAREABLE, mfab_windows_bytes(mesh),
                                            (void **)&mesh->windows);
   if (status < 0)
     return mfab_fail(status, "%s; lower MAILFAB_STAGING_BYTES or MAILFAB_LANE_BYTES", mfab_last_error());
+  unsigned char *window = mesh->windows;
   for (int peer = 0; peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
-    link->incoming = mesh->windows + (size_t)peer * mesh->window_bytes;
+    link->incoming = window;
+    window += window_bytes(mesh, mesh->rank, peer);
     for (int flow = 0; flow < MFAB_FLOWS; flow++)
       link->arenas[flow].space = mesh->flows[flow];
   }
@@ -42,15 +80,16 @@ mfab_status_t mfab_windows_close(mfab_mesh_t *mesh) {
   for (int peer = 0; mesh->links && peer < mesh->size; peer++)
     for (int flow = 0; flow < MFAB_FLOWS; flow++)
       mfab_arena_free(&mesh->links[peer].arenas[flow]);
-  return mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE, mesh->windows_in_use ? NULL : mesh->windows);
+  return mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE,
+                          mfab_mpi_may_write_device(mesh) ? NULL : mesh->windows);
 }
 
 size_t mfab_windows_bytes(const mfab_mesh_t *mesh) {
-  return mesh->window_bytes * (size_t)mesh->size;
+  return mesh->windows_bytes;
 }
 
 unsigned char *mfab_window_at_peer(const mfab_mesh_t *mesh, const mfab_link_t *link) {
-  return (unsigned char *)link->mapping + (size_t)mesh->rank * mesh->window_bytes;
+  return (unsigned char *)link->mapping + window_offset(mesh, link->peer, mesh->rank);
 }
 
 mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,

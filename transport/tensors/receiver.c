@@ -41,6 +41,7 @@ typedef struct peer {
 struct mfab_receiver {
   mfab_mesh_t *mesh;
   mfab_regions_t *regions;
+  mfab_staging_pool_t *staging;
   mfab_ftm_t *focus;
   uint32_t credits;
   peer_t *peers;
@@ -51,7 +52,7 @@ struct mfab_receiver {
   size_t returns;       /* also read without the lock */
 };
 
-static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_range_t parcel,
+static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_landing_t parcel,
                              const mfab_wire_tensor_t *tensor, mfab_item_t *item, mfab_extent_t *extent) {
   *item = tensor->item;
   item->origin = rank;
@@ -60,7 +61,7 @@ static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_ran
   size_t bytes = parcel.bytes;
   unsigned char *base =
       tensor->region == MFAB_IN_PARCEL
-          ? receiver->mesh->links[rank].incoming + (parcel.bytes > 0 ? parcel.offset : 0)
+          ? parcel.memory
           : mfab_region_mapped(receiver->regions, rank, tensor->region, tensor->generation, &bytes);
   if (!base || tensor->offset > bytes)
     return mfab_fail_malformed(rank, "a tensor lies in no region that is mapped here");
@@ -71,28 +72,48 @@ static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_ran
                                                  : mfab_fail_malformed(rank, "a tensor leaves its region");
 }
 
+static mfab_status_t find_parcel(const mfab_receiver_t *receiver, int rank,
+                                 const mfab_wire_tensors_t *message, mfab_landing_t *parcel) {
+  const mfab_mesh_t *mesh = receiver->mesh;
+  mfab_landing_t place = mfab_link_window(mesh, &mesh->links[rank]);
+  mfab_range_t space = mesh->flows[MFAB_FLOW_TENSORS];
+  if (message->parcel.bytes == 0) {
+    *parcel = (mfab_landing_t){.memory = place.memory};
+    return MFAB_OK;
+  }
+  if (message->in_block) {
+    place = mfab_staging_pool_block(receiver->staging, rank);
+    space = (mfab_range_t){0, place.bytes};
+  }
+  if (!mfab_range_holds(space, message->parcel) || message->parcel.offset % 16 != 0)
+    return mfab_fail_malformed(rank, "a parcel lies outside its window");
+  *parcel = mfab_landing_part(place, message->parcel);
+  return MFAB_OK;
+}
+
 /* Puts the items behind the peer's last, and expects their bytes. */
 static mfab_status_t unpack(mfab_receiver_t *receiver, int rank, const mfab_wire_tensors_t *message,
                             batch_t *batch) {
   mfab_mesh_t *mesh = receiver->mesh;
   mfab_link_t *link = &mesh->links[rank];
   mfab_fifo_t *items = &receiver->peers[rank].items;
-  mfab_range_t parcel = message->parcel;
-  if (parcel.bytes > 0 && !mfab_range_holds(mesh->flows[MFAB_FLOW_TENSORS], parcel))
-    return mfab_fail_malformed(rank, "a parcel lies outside its window");
-  mfab_status_t status = mfab_fifo_reserve(items, batch->tensors);
+  mfab_landing_t parcel = {0};
+  mfab_status_t status = find_parcel(receiver, rank, message, &parcel);
+  if (status >= 0)
+    status = mfab_fifo_reserve(items, batch->tensors);
   for (size_t i = 0; status >= 0 && i < batch->tensors; i++) {
     const mfab_wire_tensor_t *tensor = &message->tensors[i];
     mfab_extent_t extent = {0};
     status = resolve(receiver, rank, parcel, tensor, mfab_fifo_at(items, items->count + i), &extent);
     if (status >= 0 && message->piecewise)
-      status = mfab_link_expect(mesh, link, MFAB_FLOW_TENSORS,
-                                (mfab_range_t){parcel.offset + tensor->offset, extent.dense_bytes},
-                                &batch->ticket);
+      status = mfab_link_expect_in(mesh, link, parcel, (mfab_range_t){tensor->offset, extent.dense_bytes},
+                                   &batch->ticket);
   }
-  if (status < 0 || parcel.bytes == 0 || message->piecewise)
-    return status;
-  return mfab_link_expect(mesh, link, MFAB_FLOW_TENSORS, parcel, &batch->ticket);
+  if (status >= 0 && parcel.bytes > 0 && !message->piecewise)
+    status = mfab_link_expect_in(mesh, link, parcel, (mfab_range_t){0, parcel.bytes}, &batch->ticket);
+  if (status >= 0 && message->wants_receipt)
+    status = mfab_staging_pool_owe_receipt(receiver->staging, rank, batch->ticket);
+  return status;
 }
 
 static mfab_status_t hear(void *context, int rank, const void *body, size_t bytes) {
@@ -119,13 +140,14 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   return status;
 }
 
-mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_ftm_t *focus,
-                                 uint32_t credits, mfab_receiver_t **receiver) {
+mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_staging_pool_t *staging,
+                                 mfab_ftm_t *focus, uint32_t credits, mfab_receiver_t **receiver) {
   mfab_receiver_t *made = *receiver = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the receiver");
   *made = (mfab_receiver_t){.mesh = mesh,
                             .regions = regions,
+                            .staging = staging,
                             .focus = focus,
                             .credits = credits,
                             .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -261,6 +283,8 @@ mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
   mfab_status_t status = receiver->turns_away ? mfab_ftm_close_waiting(receiver->focus) : MFAB_OK;
   if (status >= 0)
     status = mfab_ftm_collect(receiver->focus);
+  if (status >= 0)
+    status = mfab_staging_pool_progress(receiver->staging);
   if (status >= 0)
     status = admit_all(receiver);
   if (status >= 0)

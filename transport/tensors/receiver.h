@@ -4,14 +4,15 @@
 #define MFAB_TRANSPORT_RECEIVER_H
 
 #include "transport/tensors/regions.h"
+#include "transport/tensors/staging_pool.h"
 
 #include <mailfab/ftm.h>
 
 typedef struct mfab_receiver mfab_receiver_t;
 
 /* `credits` is the senders'. Close it after the focus mailbox, and after an error too. */
-mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_ftm_t *focus,
-                                 uint32_t credits, mfab_receiver_t **receiver);
+mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_staging_pool_t *staging,
+                                 mfab_ftm_t *focus, uint32_t credits, mfab_receiver_t **receiver);
 void mfab_receiver_close(mfab_receiver_t *receiver);
 
 mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver);

@@ -45,9 +45,32 @@ typedef struct mfab_wire_tensor {
 /* MFAB_MESSAGE_TENSORS. */
 typedef struct mfab_wire_tensors {
   mfab_range_t parcel; /* empty when nothing was copied */
-  uint64_t piecewise;  /* each tensor is shipped by itself, into its place in the parcel */
+  uint32_t piecewise;  /* each tensor is shipped by itself, into its place in the parcel */
+  uint16_t in_block;   /* the parcel lies in the sender's staging block, and not in its window */
+  uint16_t wants_receipt;
   mfab_wire_tensor_t tensors[];
 } mfab_wire_tensors_t;
+
+typedef enum mfab_request_word { MFAB_REQUEST_BLOCK, MFAB_REQUEST_GIVE_BACK } mfab_request_word_t;
+
+/* MFAB_MESSAGE_STAGING_REQUEST, from a sender. */
+typedef struct mfab_wire_request {
+  uint32_t word;
+} mfab_wire_request_t;
+
+typedef enum mfab_grant_word {
+  MFAB_GRANT_BLOCK,   /* `number` names it */
+  MFAB_GRANT_CROWDED, /* other senders wait for a block */
+  MFAB_GRANT_ROOMY,   /* they wait no longer */
+  MFAB_GRANT_RECEIPT, /* for the oldest `number` parcels that want one */
+} mfab_grant_word_t;
+
+/* MFAB_MESSAGE_STAGING_GRANT, from a receiver. */
+typedef struct mfab_wire_grant {
+  uint32_t word;
+  uint32_t number;
+  mfab_share_t share; /* of a block, on a mapped link */
+} mfab_wire_grant_t;
 
 /* MFAB_MESSAGE_RETURNS is an array of these. */
 typedef struct mfab_wire_return {

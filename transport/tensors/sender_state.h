@@ -1,0 +1,89 @@
+/* The inside of the sender. sender.c takes tensors and sees them return; dispatch.c gets them to the peers.
+ */
+#ifndef MFAB_TRANSPORT_SENDER_STATE_H
+#define MFAB_TRANSPORT_SENDER_STATE_H
+
+#include "local/device/marks.h"
+#include "local/focus/borrowed.h"
+#include "transport/links/gather.h"
+#include "transport/tensors/sender.h"
+#include "transport/tensors/staging.h"
+
+#include <sys/queue.h>
+
+typedef struct send {
+  STAILQ_ENTRY(send) link;
+  uint64_t id; /* 0 unless the tensor is out */
+  int peer;
+  mfab_item_t item;
+  mfab_owner_t owner;
+  mfab_block_t block;
+  mfab_forward_t forward; /* until the tensor is copied, or else until it returns */
+  mfab_region_t *region;
+  uint64_t bytes;
+  bool dense;
+  mfab_mark_t *ready;
+  bool announced;
+  mfab_room_t parcel; /* empty unless the tensor is copied */
+  uint64_t offset;    /* within the parcel */
+  mfab_outcome_t outcome;
+  float insight;
+} send_t;
+
+typedef STAILQ_HEAD(sends, send) sends_t;
+
+typedef struct peer {
+  sends_t queued;
+  uint32_t in_flight;
+  /* The first `packing` of the queued are being gathered. Later ones wait, so that all keep their order. */
+  uint32_t packing;
+  uint32_t jobs; /* as many, if there is a gather */
+  mfab_room_t parcel;
+  const void *parcel_source; /* null if each tensor ships from where it lies */
+  mfab_mark_t *packed;
+} peer_t;
+
+struct mfab_sender {
+  mfab_mesh_t *mesh;
+  mfab_regions_t *regions;
+  mfab_staging_t *staging;
+  uint32_t credits;
+  bool always_copy;
+  peer_t *peers;
+  send_t *sends;
+  uint32_t send_count;
+  uint32_t ever_used; /* the others are free, and in no list */
+  uint32_t free_count;
+  uint32_t queued_count;
+  uint32_t returned_count;
+  sends_t free;
+  sends_t returned;
+  struct {
+    int peer;
+    uint64_t bytes; /* 0 if there is none to report */
+  } dropped;
+  uint64_t sequence;
+  mfab_marks_t marks;
+  /* A circular buffer. Gathers run in order, so the jobs that are still needed are the newest. */
+  mfab_gather_job_t *jobs;
+  uint32_t job_count;
+  uint32_t jobs_in_use;
+  uint32_t next_job;
+};
+
+typedef enum way { WAY_NOT_YET, WAY_LEND, WAY_COPY } way_t;
+
+static inline way_t way_of(const mfab_sender_t *sender, const send_t *send) {
+  if (send->peer == sender->mesh->rank)
+    return WAY_LEND;
+  mfab_loan_t loan = send->region && !sender->always_copy ? send->region->loans[send->peer] : MFAB_LOAN_NONE;
+  return loan == MFAB_LOAN_MAPPED ? WAY_LEND : loan == MFAB_LOAN_PENDING ? WAY_NOT_YET : WAY_COPY;
+}
+
+/* The send is in no list. */
+void mfab_sender_end(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome, float insight);
+/* Lends or copies the tensors that are queued for a peer, in order, as far as they are ready and have room.
+ */
+mfab_status_t mfab_sender_dispatch(mfab_sender_t *sender, int rank);
+
+#endif

@@ -1,0 +1,40 @@
+/* The room that a sender has at its peers for copied tensors: its window at each, and at times one of the
+ * peer's staging blocks. A block has no twin at the sender, as a window has on an nccl or mpi link. So a
+ * parcel for it is packed in a space that those links share, until the peer's receipt says that it has
+ * landed. Calls run within the device's scope. */
+#ifndef MFAB_TRANSPORT_STAGING_H
+#define MFAB_TRANSPORT_STAGING_H
+
+#include "transport/links/mesh.h"
+
+typedef struct mfab_staging mfab_staging_t;
+
+typedef struct mfab_room {
+  mfab_range_t range;
+  bool in_block; /* or else in the window */
+} mfab_room_t;
+
+/* Close it after an error too. */
+mfab_status_t mfab_staging_open(mfab_mesh_t *mesh, mfab_staging_t **staging);
+mfab_status_t mfab_staging_close(mfab_staging_t *staging);
+
+/* Room for `wanted` bytes if there is any, else the most that there is; it then asks for a block. */
+mfab_status_t mfab_staging_find(mfab_staging_t *staging, int rank, uint64_t wanted, mfab_room_t *room);
+/* Takes the room of a parcel, until it has been released once for each of its tensors. */
+mfab_status_t mfab_staging_take(mfab_staging_t *staging, int rank, mfab_room_t parcel, uint32_t tensors);
+void mfab_staging_release(mfab_staging_t *staging, int rank, mfab_room_t parcel);
+
+/* Whether a parcel in this room would be packed in the shared space, and so needs a receipt. */
+bool mfab_staging_packs_apart(const mfab_staging_t *staging, int rank, mfab_room_t room);
+/* Shortens `room` to what can be packed now. */
+void mfab_staging_limit_to_packing(const mfab_staging_t *staging, int rank, mfab_room_t *room);
+/* Where to pack a parcel whose room was limited so. */
+mfab_status_t mfab_staging_begin_packing(mfab_staging_t *staging, int rank, mfab_room_t parcel,
+                                         unsigned char **to);
+
+/* Gives back the blocks that are no longer needed. */
+mfab_status_t mfab_staging_progress(mfab_staging_t *staging);
+/* No work reads what was packed for this dead peer any more. */
+void mfab_staging_forget(mfab_staging_t *staging, int rank);
+
+#endif
