@@ -1,6 +1,24 @@
 """What a run is given and cannot use: a budget far above its tiles, and truth that matches nothing."""
 
-from support import Case, main
+import os
+import subprocess
+
+from support import Case, command, main
+
+
+class Budget(Case):
+    def peak_mb(self, *words, ranks):
+        words = command("run", "--backend", "cpu", *words, ranks=ranks)
+        with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as job:
+            _, status, usage = os.wait4(job.pid, 0)
+        self.assertEqual(status, 0)
+        return usage.ru_maxrss / 1024
+
+    def test_the_largest_costs_little_more_memory_than_a_small_one(self):
+        clip = self.clip("a.y4m", 128, 128, 10)
+        for ranks in 1, 2:
+            small, large = (self.peak_mb(clip, "--focus", focus, ranks=ranks) for focus in (4, 131072))
+            self.assertLess(large, small + 150)
 
 
 class UnmatchedTruth(Case):
