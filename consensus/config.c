@@ -109,6 +109,8 @@ static mfab_status_t fill(mfab_config_t *config, const mfab_holding_t *holdings,
     if (config->index_of[id] < 0)
       continue;
     config->holdings[config->producers] = holdings[config->index_of[id]];
+    config->tiles_of[id] = config->holdings[config->producers].tiles;
+    config->home_of[id] = (uint16_t)config->holdings[config->producers].home;
     config->index_of[id] = (int16_t)config->producers++;
   }
   return config->terms.revisit ? schedule_revisits(config) : MFAB_OK;

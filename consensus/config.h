@@ -39,6 +39,9 @@ typedef struct mfab_config {
   mfab_holding_t *holdings;             /* by rising id */
   uint32_t *revisit_phases;             /* in the same order */
   int16_t index_of[MFAB_MAX_PRODUCERS]; /* in `holdings`, or MFAB_UNKNOWN_PRODUCER */
+  /* The holdings again by id, for the loops over every tile of a ballot. An unknown producer has no tiles. */
+  uint32_t tiles_of[MFAB_MAX_PRODUCERS];
+  uint16_t home_of[MFAB_MAX_PRODUCERS];
 } mfab_config_t;
 
 /* Sets `observers` and `weights`. NULL weights are equal. */

@@ -236,6 +236,20 @@ MFAB_TILE_MATH uint32_t mfab_key_merit(uint64_t key, uint16_t tag) {
   return mfab_tag_rank(tag) < 0 ? merit : 4 * (merit + 1) / 5;
 }
 
+/* These are quicker, for the usual key: one of MFAB_CLASS_SCORE that has no tag. */
+MFAB_TILE_MATH uint64_t mfab_plain_merit(uint64_t key) {
+  return (key >> (MFAB_PRODUCER_BITS + MFAB_TILE_BITS)) - 1;
+}
+
+MFAB_TILE_MATH uint32_t mfab_plain_producer(uint64_t key) {
+  return ~(uint32_t)(key >> MFAB_TILE_BITS) & MFAB_PRODUCER_MASK;
+}
+
+/* Whether a key is such a one, with a merit in range. */
+MFAB_TILE_MATH bool mfab_is_plain(uint64_t key, uint16_t tag) {
+  return !tag && mfab_plain_merit(key) < MFAB_SCORE_LIMIT;
+}
+
 MFAB_TILE_MATH bool mfab_is_pinned(const mfab_rules_t *rules, const mfab_field_t *field, uint32_t index) {
   return field->pins && rules->round < field->pins[index].until;
 }

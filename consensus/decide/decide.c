@@ -84,8 +84,12 @@ static uint64_t name_of(const mfab_choice_t *choice) {
 
 static void add_to_digest(mfab_decider_t *decider) {
   uint64_t digest = decider->digest + decider->decision.flags + 1;
-  for (uint32_t i = 0; i < decider->decision.count; i++)
-    digest = (digest ^ decider->chosen.keys[i]) * odd_multiplier + (uint32_t)decider->choices[i].rank;
+  /* Each term depends on its place and not on the sum so far, so that the terms are worked out side by side.
+   */
+  for (uint32_t i = 0; i < decider->decision.count; i++) {
+    uint64_t term = (decider->chosen.keys[i] + i) * odd_multiplier;
+    digest += (term ^ term >> 32 ^ (uint32_t)decider->choices[i].rank) * (2 * (uint64_t)i + 1);
+  }
   decider->digest = mfab_scramble(digest);
 }
 

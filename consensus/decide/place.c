@@ -146,10 +146,15 @@ uint32_t mfab_place(mfab_placer_t *placer, const uint16_t *tags, mfab_choice_t *
   }
   for (uint32_t i = 0; placer->terms->pin && i < placed; i++)
     try_give(placer, &choices[i], mfab_tag_rank(tags[i]));
+  mfab_worker_t *workers = placer->workers;
   for (uint32_t i = 0; i < placed; i++) {
-    try_give(placer, &choices[i], choices[i].home);
-    if (choices[i].rank < 0) {
-      mfab_worker_t *home = &placer->workers[choices[i].home];
+    mfab_worker_t *home = &workers[choices[i].home];
+    if (choices[i].rank >= 0)
+      continue;
+    if (home->quota) {
+      home->quota--;
+      choices[i].rank = choices[i].home;
+    } else {
       placer->next_waiting[i] = home->first_waiting;
       home->first_waiting = i;
       home->waiting++;

@@ -92,7 +92,7 @@ void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, ui
 
 /* The key that the tile would have if nothing favoured it. */
 static uint64_t plain_key(uint64_t key, uint16_t tag, uint32_t floor_turn) {
-  if (mfab_key_class(key) == MFAB_CLASS_SCORE && !tag)
+  if (mfab_is_plain(key, tag))
     return key;
   return mfab_key(MFAB_CLASS_SCORE, mfab_key_merit(key, tag), mfab_key_producer(key, floor_turn),
                   mfab_key_tile(key));
@@ -115,28 +115,37 @@ static void sort_by_merit(mfab_selector_t *selector, mfab_ballot_t *chosen) {
   chosen->tags = selector->sorted_tags;
 }
 
-/* `bar` is the least key that was enough to be chosen. False when the candidates are not best first. */
-static bool write_choices(const mfab_config_t *config, mfab_ballot_t chosen, uint64_t bar,
-                          mfab_choice_t *choices) {
+static mfab_reason_t reason_for(uint64_t key, uint16_t tag, bool reaches_bar) {
   static const mfab_reason_t by_class[] = {[MFAB_CLASS_SCORE] = MFAB_REASON_PIN,
                                            [MFAB_CLASS_EXPLORE] = MFAB_REASON_EXPLORE,
                                            [MFAB_CLASS_FLOOR] = MFAB_REASON_FLOOR,
                                            [MFAB_CLASS_REVISIT] = MFAB_REASON_REVISIT};
+  if (!reaches_bar || tag & MFAB_TAG_FAINT)
+    return by_class[mfab_key_class(key)];
+  return tag & MFAB_TAG_HELD ? MFAB_REASON_HOLD : MFAB_REASON_SCORE;
+}
+
+/* `bar` is the least key that was enough to be chosen. False when the candidates are not best first. */
+static bool write_choices(const mfab_config_t *config, mfab_ballot_t chosen, uint64_t bar,
+                          mfab_choice_t *choices) {
   uint64_t previous = UINT64_MAX;
   for (uint32_t i = 0; i < chosen.head.candidates; i++) {
-    uint64_t plain = plain_key(chosen.keys[i], chosen.tags[i], chosen.head.floor_turn);
-    uint32_t producer = mfab_key_producer(plain, 0);
-    bool earned = plain >= bar && !(chosen.tags[i] & MFAB_TAG_FAINT);
-    mfab_reason_t merited = chosen.tags[i] & MFAB_TAG_HELD ? MFAB_REASON_HOLD : MFAB_REASON_SCORE;
+    uint64_t plain = chosen.keys[i];
+    mfab_reason_t reason = MFAB_REASON_SCORE;
+    if (!mfab_is_plain(plain, chosen.tags[i])) {
+      plain = plain_key(chosen.keys[i], chosen.tags[i], chosen.head.floor_turn);
+      reason = reason_for(chosen.keys[i], chosen.tags[i], plain >= bar);
+    }
     if (plain > previous)
       return false;
     previous = plain;
+    uint32_t producer = mfab_plain_producer(plain);
     choices[i] = (mfab_choice_t){.producer = producer,
                                  .tile = mfab_key_tile(plain),
-                                 .score = mfab_merit_as_score(mfab_key_merit(plain, 0)),
-                                 .home = (int32_t)mfab_config_holding(config, producer)->home,
+                                 .score = mfab_merit_as_score((uint32_t)mfab_plain_merit(plain)),
+                                 .home = config->home_of[producer],
                                  .rank = -1,
-                                 .reason = earned ? merited : by_class[mfab_key_class(chosen.keys[i])]};
+                                 .reason = reason};
   }
   return true;
 }

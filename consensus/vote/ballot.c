@@ -67,40 +67,101 @@ mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
   return MFAB_OK;
 }
 
-/* False when a tile is in both. Which list wins cannot be predicted, so the loop has no branch on it. */
-static bool merge_candidates(uint32_t most, const mfab_ballot_t *a, const mfab_ballot_t *b,
-                             mfab_ballot_box_t *box) {
-  uint32_t in_a = 0;
-  uint32_t in_b = 0;
-  uint32_t count = 0;
-  for (; count < most && in_a < a->head.candidates && in_b < b->head.candidates; count++) {
-    uint64_t key_a = a->keys[in_a];
-    uint64_t key_b = b->keys[in_b];
-    if (key_a == key_b)
+static bool has_tags(const mfab_ballot_t *ballot) {
+  uint16_t any = 0;
+  for (uint32_t i = 0; i < ballot->head.candidates; i++)
+    any |= ballot->tags[i];
+  return any != 0;
+}
+
+/* Each step of a merge waits for the one before. So the result is cut into parts, which are merged in turn.
+ */
+enum { MERGE_PARTS = 4 };
+
+/* How many of the best `count` keys of both ballots are `a`'s. */
+static uint32_t share_of_best(const mfab_ballot_t *a, const mfab_ballot_t *b, uint32_t count) {
+  uint32_t low = count > b->head.candidates ? count - b->head.candidates : 0;
+  uint32_t high = count < a->head.candidates ? count : a->head.candidates;
+  while (low < high) {
+    uint32_t middle = (low + high) / 2;
+    if (a->keys[middle] >= b->keys[count - middle - 1])
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+/* Fills `place`, for which both lists have a key left. Which wins cannot be predicted, so there is no branch
+ * on it. False when a tile is in both. */
+static inline bool merge_one(const uint64_t *restrict a, const uint64_t *restrict b, uint64_t *restrict keys,
+                             size_t place, size_t *in_a) {
+  uint64_t key_a = a[*in_a];
+  uint64_t key_b = b[place - *in_a];
+  keys[place] = key_a > key_b ? key_a : key_b;
+  *in_a += key_a > key_b;
+  return key_a != key_b;
+}
+
+/* Fills the places up to `end`, within which either ballot may run out. */
+static bool merge_rest(const mfab_ballot_t *a, const mfab_ballot_t *b, uint64_t *keys, size_t place,
+                       size_t end, size_t in_a) {
+  for (; place < end && in_a < a->head.candidates && place - in_a < b->head.candidates; place++)
+    if (!merge_one(a->keys, b->keys, keys, place, &in_a))
       return false;
-    uint32_t from_b = key_b > key_a;
-    box->keys[count] = key_b > key_a ? key_b : key_a;
-    box->tags[count] = (uint16_t)((a->tags[in_a] & (from_b - 1)) | (b->tags[in_b] & -from_b));
-    in_a += 1 - from_b;
-    in_b += from_b;
-  }
-  const mfab_ballot_t *rest = in_a < a->head.candidates ? a : b;
-  for (uint32_t i = rest == a ? in_a : in_b; count < most && i < rest->head.candidates; i++, count++) {
-    box->keys[count] = rest->keys[i];
-    box->tags[count] = rest->tags[i];
-  }
-  box->ballot.head.candidates = count;
+  if (place < end)
+    put(keys + place, in_a < a->head.candidates ? a->keys + in_a : b->keys + (place - in_a),
+        (end - place) * sizeof *keys);
   return true;
 }
 
-/* Follows the keys that were merged, so that ballots without labels pay nothing. */
-static void merge_labels(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_ballot_box_t *box) {
-  uint32_t in_a = 0;
-  for (uint32_t i = 0; i < box->ballot.head.candidates; i++) {
-    bool from_a = in_a < a->head.candidates && a->keys[in_a] == box->keys[i];
-    const mfab_ballot_t *source = from_a ? a : b;
-    box->labels[i] = source->head.labelled ? source->labels[from_a ? in_a : i - in_a] : 0;
-    in_a += from_a;
+static size_t least(size_t a, size_t b) {
+  return a < b ? a : b;
+}
+
+/* False when a tile is in both. */
+static bool merge_keys(uint32_t most, const mfab_ballot_t *a, const mfab_ballot_t *b,
+                       mfab_ballot_box_t *box) {
+  const uint64_t *keys_a = a->keys;
+  const uint64_t *keys_b = b->keys;
+  uint64_t *keys = box->keys;
+  size_t count = least(most, a->head.candidates + b->head.candidates);
+  size_t part_count = count / MERGE_PARTS;
+  size_t in_a[MERGE_PARTS];
+  size_t steps = part_count; /* that every part can take before a ballot might run out */
+  for (size_t part = 0; part < MERGE_PARTS; part++) {
+    in_a[part] = share_of_best(a, b, (uint32_t)(part * part_count));
+    size_t in_b = part * part_count - in_a[part];
+    steps = least(steps, least(a->head.candidates - in_a[part], b->head.candidates - in_b));
+  }
+  for (size_t step = 0; step < steps; step++)
+    for (size_t part = 0; part < MERGE_PARTS; part++)
+      if (!merge_one(keys_a, keys_b, keys, part * part_count + step, &in_a[part]))
+        return false;
+  for (size_t part = 0; part < MERGE_PARTS; part++) {
+    size_t end = part + 1 < MERGE_PARTS ? (part + 1) * part_count : count;
+    if (!merge_rest(a, b, keys, part * part_count + steps, end, in_a[part]))
+      return false;
+  }
+  box->ballot.head.candidates = (uint32_t)count;
+  return true;
+}
+
+/* Follows the keys that were merged, so that ballots with neither tags nor labels pay nothing. */
+static void merge_tags_and_labels(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_ballot_box_t *box) {
+  const mfab_ballot_t *sources[] = {b, a};
+  uint32_t count = box->ballot.head.candidates;
+  if (!box->ballot.head.labelled && !has_tags(a) && !has_tags(b)) {
+    memset(box->tags, 0, count * sizeof *box->tags);
+    return;
+  }
+  uint32_t taken[] = {0, 0};
+  for (uint32_t i = 0; i < count; i++) {
+    bool from_a = taken[1] < a->head.candidates && a->keys[taken[1]] == box->keys[i];
+    const mfab_ballot_t *source = sources[from_a];
+    uint32_t place = taken[from_a]++;
+    box->tags[i] = source->tags[place];
+    box->labels[i] = source->head.labelled ? source->labels[place] : 0;
   }
 }
 
@@ -140,10 +201,9 @@ mfab_status_t mfab_ballot_merge(const mfab_config_t *config, const mfab_ballot_t
   box->ballot.head = ours->head;
   box->ballot.head.flags |= theirs->head.flags;
   box->ballot.head.labelled |= theirs->head.labelled;
-  if (!merge_candidates(config->terms.focus, ours, theirs, box))
+  if (!merge_keys(config->terms.focus, ours, theirs, box))
     return mfab_ballot_malformed(peer, "it repeats a tile of another rank");
-  if (box->ballot.head.labelled)
-    merge_labels(ours, theirs, box);
+  merge_tags_and_labels(ours, theirs, box);
   if (!merge_entries(ours, theirs, box))
     return mfab_ballot_malformed(peer, "a count overflows");
   return MFAB_OK;
@@ -162,15 +222,26 @@ void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
   put(body, ballot->tags, ballot->head.candidates * sizeof *ballot->tags);
 }
 
+/* The quick check of the usual ballot. If its keys fall, and the first and last are plain, all are. */
+static bool is_plain_and_sound(const mfab_config_t *config, const mfab_ballot_t *ballot) {
+  const uint64_t *keys = ballot->keys;
+  uint32_t count = ballot->head.candidates;
+  if (count == 0 || !mfab_is_plain(keys[0], 0) || !mfab_is_plain(keys[count - 1], 0) || has_tags(ballot))
+    return false;
+  uint64_t previous = UINT64_MAX;
+  for (const uint64_t *key = keys; key < keys + count; previous = *key++)
+    if (*key >= previous || mfab_key_tile(*key) >= config->tiles_of[mfab_plain_producer(*key)])
+      return false;
+  return true;
+}
+
 static const char *fault_in_candidates(const mfab_config_t *config, const mfab_ballot_t *ballot) {
   uint64_t previous = UINT64_MAX;
   for (uint32_t i = 0; i < ballot->head.candidates; i++) {
     uint64_t key = ballot->keys[i];
-    uint32_t producer = mfab_key_producer(key, ballot->head.floor_turn);
     if (key >= previous)
       return "its tiles are out of order";
-    if (!mfab_config_knows(config, producer) ||
-        mfab_key_tile(key) >= mfab_config_holding(config, producer)->tiles)
+    if (mfab_key_tile(key) >= config->tiles_of[mfab_key_producer(key, ballot->head.floor_turn)])
       return "it names an unknown tile";
     if (mfab_key_merit(key, ballot->tags[i]) >= MFAB_SCORE_LIMIT)
       return "a score is out of range";
@@ -230,7 +301,7 @@ mfab_status_t mfab_ballot_parse(const mfab_config_t *config, uint32_t peer, cons
   ballot->labels = ballot->keys + head->candidates;
   ballot->entries = (const mfab_entry_t *)(ballot->labels + label_count(head));
   ballot->tags = (const uint16_t *)(ballot->entries + head->entries);
-  const char *fault = fault_in_candidates(config, ballot);
+  const char *fault = is_plain_and_sound(config, ballot) ? NULL : fault_in_candidates(config, ballot);
   if (!fault)
     fault = fault_in_entries(config, ballot);
   return fault ? mfab_ballot_malformed(peer, fault) : MFAB_OK;
