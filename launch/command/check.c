@@ -75,7 +75,7 @@ static mfab_status_t run_traffic(check_t *check, findings_t *all) {
   return status < 0 ? mfab_fabric_abort(check->fabric, status) : MFAB_OK;
 }
 
-/* The same on every rank. */
+/* Every rank comes to the same verdict. */
 static mfab_status_t judge(const check_t *check, const findings_t *all) {
   for (int to = 0; to < check->ranks; to++) {
     if (mfab_fabric_is_lost(check->fabric, to))

@@ -62,7 +62,7 @@ mfab_status_t check_fill(check_t *check, uint64_t *words, size_t bytes, link_pat
 mfab_status_t check_compare(check_t *check, const uint64_t *words, size_t bytes, link_pattern_t pattern);
 /* Waits for the comparisons so far, and counts them for the link from `peer`. */
 mfab_status_t check_settle(check_t *check, int peer, traffic_t traffic, size_t bytes);
-/* The same two for records in host memory. */
+/* Filling and comparing, for records in host memory. */
 void check_write_records(uint64_t *records, size_t count, link_pattern_t pattern);
 void check_count_record(check_t *check, int peer, traffic_t traffic, const uint64_t *record,
                         link_pattern_t pattern);

@@ -241,7 +241,7 @@ static void print_report(report_t *report) {
 }
 
 #if MAILFAB_HAS_JANSSON
-/* Each of these takes `value`, and gives NULL if anything is NULL. */
+/* with_key and with_element take `value`, and give NULL if anything is NULL. */
 static json_t *with_key(json_t *object, const char *key, json_t *value) {
   if (json_object_set_new(object, key, value) == 0)
     return object;

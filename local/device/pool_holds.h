@@ -14,7 +14,8 @@ typedef struct mfab_block {
 /* Finds the block that a tensor lies in. It is an error if the block is free, or the tensor leaves it. */
 mfab_status_t mfab_block_find(mfab_device_t *device, const mfab_extent_t *extent, mfab_block_t *block);
 
-/* Both do nothing for memory in no pool. Let go only when no queued work needs the block. */
+/* Holding and letting go do nothing for memory in no pool. Let go only when no queued work needs the block.
+ */
 void mfab_block_hold(mfab_block_t block);
 void mfab_block_let_go(mfab_block_t block);
 

@@ -34,8 +34,8 @@ mfab_status_t mfab_nccl_thread_stop(mfab_nccl_thread_t *thread);
 
 /* MFAB_QUEUED while the start or the last launch is under way, and NCCL's error once it has failed. */
 mfab_status_t mfab_nccl_thread_query(mfab_nccl_thread_t *thread);
-/* Both only after a query has given MFAB_OK. The launch queues what was added as one group, and then `done`.
- */
+/* Add and launch only after a query has given MFAB_OK. A launch queues the added transfers as one group, and
+ * then records `done`. */
 mfab_status_t mfab_nccl_thread_add(mfab_nccl_thread_t *thread, const mfab_nccl_transfer_t *transfer);
 void mfab_nccl_thread_launch(mfab_nccl_thread_t *thread, mfab_event_t done);
 

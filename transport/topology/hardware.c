@@ -9,7 +9,7 @@
 mfab_status_t mfab_hardware_load(const char *xml_path, bool with_devices, hwloc_topology_t *hardware) {
   if (hwloc_topology_init(hardware) != 0)
     return mfab_fail_system("hwloc_topology_init");
-  /* These look for displays and accelerators of their own, and are slow. One that is absent is no matter. */
+  /* Components that look for displays and accelerators are slow. An absent one is no matter. */
   static const char *const unwanted[] = {"gl", "opencl", "cuda", "levelzero", "rsmi"};
   for (size_t i = 0; i < sizeof unwanted / sizeof *unwanted; i++)
     (void)hwloc_topology_set_components(*hardware, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, unwanted[i]);

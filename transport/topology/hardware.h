@@ -6,7 +6,7 @@
 
 #include <hwloc.h>
 
-/* This machine, or the one in an XML file. */
+/* Loads this machine, or the one in an XML file. */
 mfab_status_t mfab_hardware_load(const char *xml_path, bool with_devices, hwloc_topology_t *hardware);
 
 /* The cores near a GPU, or NULL. */

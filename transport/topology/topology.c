@@ -79,7 +79,7 @@ static bool share_a_machine(const mfab_rank_facts_t *a, const mfab_rank_facts_t 
   return strcmp(a->machine, b->machine) == 0;
 }
 
-/* The same GPU, or two MIG slices of one, which have UUIDs of their own. */
+/* Whether the ranks have one GPU, or two MIG slices of one, which have UUIDs of their own. */
 static bool share_a_card(const mfab_rank_facts_t *a, const mfab_rank_facts_t *b) {
   return share_a_gpu(a, b) || (*a->bus_id && strcmp(a->bus_id, b->bus_id) == 0 && share_a_machine(a, b));
 }

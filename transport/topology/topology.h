@@ -73,7 +73,7 @@ mfab_status_t mfab_topology_check(mfab_topology_t *topology);
 /* The ordinal for `rank`: its own choice if it has one, else the least used GPU, near its cores if it can. */
 int mfab_choose_gpu(const mfab_topology_t *topology, int rank);
 
-/* The same for both directions. The kind is MFAB_LINK_AUTO when the wanted one cannot be had. */
+/* A link is the same in both directions. Its kind is MFAB_LINK_AUTO when the wanted one cannot be had. */
 mfab_link_info_t mfab_choose_link(const mfab_topology_t *topology, int from, int to);
 
 /* An error for the first rank or pair that cannot have the wanted link. */
