@@ -10,6 +10,8 @@ mailfab_library(test_job SOURCES job.c DEPENDS mailfab_test_simulation mailfab_f
 mailfab_suite(rounds BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_rounds.c DEPENDS mailfab_test_job)
 mailfab_suite(telemetry BACKENDS cpu cuda RANKS 1 2 SOURCES test_telemetry.c DEPENDS mailfab_test_job)
 mailfab_suite(deadlines RANKS 1 2 SOURCES test_deadlines.c DEPENDS mailfab_test_job MPI::MPI_C)
+set_property(TEST rounds.cpu telemetry.cpu APPEND PROPERTY LABELS tsan)
+add_dependencies(threaded_tests test_rounds test_telemetry)
 
 if(NOT MAILFAB_SANITIZE)
   mailfab_test(doc_programs "cpu;mpi" ${CMAKE_CURRENT_SOURCE_DIR}/doc-programs ${CMAKE_C_COMPILER})

@@ -1,5 +1,6 @@
 /* The input is a run of wire messages, each after its 16-bit length. Rank 0 takes them as if from rank 1,
- * which only helps to open a new fabric for each input. */
+ * which only helps to open a new fabric for each input. With RAW set in the length, the bytes go into rank
+ * 1's ring as they are. */
 #include "transport/tensors/wire.h"
 #include "consensus/vote/ballot.h"
 #include "fabric/fabric_state.h"
@@ -12,6 +13,7 @@
 #include <string.h>
 
 enum { SLOTS = 4, LANE_BYTES = 1024, MOST_LOANS = 4, MOST_LOAN_BYTES = 1 << 16 };
+enum { RAW = 1 << 15 };
 enum { FIRST_SEND_ID = 1 << 22 }; /* as the sender numbers them */
 
 static int rank;
@@ -25,7 +27,17 @@ static struct loan {
   unsigned char *memory;
   uint64_t bytes;
 } loans[MOST_LOANS];
+static mfab_landing_t block; /* the staging block, once rank 1 has been granted it */
 static mfab_status_t (*real_unmap)(const mfab_share_t *share, void *memory);
+
+static mfab_status_t (*real_share)(mfab_device_t *device, const void *memory, size_t bytes,
+                                   mfab_share_t *share);
+
+static mfab_status_t share_block(mfab_device_t *device, const void *memory, size_t bytes,
+                                 mfab_share_t *share) {
+  block = (mfab_landing_t){.memory = (unsigned char *)memory, .bytes = bytes};
+  return real_share(device, memory, bytes, share);
+}
 
 static mfab_status_t map_loan(const mfab_share_t *share, void **memory) {
   for (struct loan *loan = loans; share->allocation_bytes <= MOST_LOAN_BYTES && loan < loans + MOST_LOANS;
@@ -68,6 +80,8 @@ static void open_fabric(void) {
     return;
   memcpy(flows, fabric->mesh->flows, sizeof flows);
   real_unmap = fabric->device->ops.unmap;
+  real_share = fabric->device->ops.share;
+  fabric->device->ops.share = share_block;
   fabric->device->ops.map = map_loan;
   fabric->device->ops.unmap = unmap_loan;
   mfab_item_t item = {.tensor = {record, {MFAB_DTYPE_UINT, 8, 1}, 1, {sizeof record}, {1}}};
@@ -85,6 +99,7 @@ static void close_fabric(void) {
   for (struct loan *loan = loans; loan < loans + MOST_LOANS; loan++)
     free(loan->memory);
   memset(loans, 0, sizeof loans);
+  block = (mfab_landing_t){0};
 }
 
 static bool lies_in(const mfab_tensor_t *tensor, const unsigned char *memory, uint64_t bytes) {
@@ -105,6 +120,7 @@ static void check_lease(const mfab_lease_t *lease) {
   mfab_range_t window = flows[MFAB_FLOW_TENSORS];
   fuzz_require(tensor->ndim <= MFAB_MAX_DIMS && lease->item.origin == 1);
   bool sound = lies_in(tensor, fabric->mesh->links[1].incoming + window.offset, window.bytes);
+  sound |= block.memory && lies_in(tensor, block.memory, block.bytes);
   for (const struct loan *loan = loans; loan < loans + MOST_LOANS; loan++)
     sound |= loan->memory && lies_in(tensor, loan->memory, loan->bytes);
   fuzz_require(sound);
@@ -127,6 +143,13 @@ static mfab_status_t use_arrivals(void) {
   return status;
 }
 
+static mfab_status_t find_in_ring(const void *stream, size_t bytes) {
+  mfab_ring_end_t *reader = &fabric->group->members[1].reader;
+  for (size_t i = 0; i < bytes; i++)
+    reader->ring->bytes[reader->ring->written++ % reader->capacity] = ((const uint8_t *)stream)[i];
+  return mfab_group_progress(fabric->group);
+}
+
 static bool go_on(int again) {
   fuzz_require(MPI_Bcast(&again, 1, MPI_INT, 0, MPI_COMM_WORLD) == MPI_SUCCESS);
   return again;
@@ -138,10 +161,13 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   open_fabric();
   for (size_t at = 0; status >= 0 && at + 2 <= bytes;) {
     size_t length = data[at] | (size_t)data[at + 1] << 8;
+    bool raw = length & RAW;
     at += 2;
+    length %= RAW;
     length = length < bytes - at ? length : bytes - at;
     mfab_wire_header_t *message = fuzz_copy(data + at, length);
-    if ((status = mfab_group_deliver(fabric->group, 1, message, length)) >= 0)
+    status = raw ? find_in_ring(message, length) : mfab_group_deliver(fabric->group, 1, message, length);
+    if (status >= 0)
       status = use_arrivals();
     free(message);
     at += length;
@@ -165,16 +191,24 @@ static void add(mfab_message_kind_t kind, const void *body, size_t bytes) {
   seed_bytes += length;
 }
 
+static void add_raw(const void *stream, size_t bytes) {
+  seed[seed_bytes++] = (uint8_t)bytes;
+  seed[seed_bytes++] = RAW >> 8;
+  memcpy(seed + seed_bytes, stream, bytes);
+  seed_bytes += bytes;
+}
+
 static void end_seed(void) {
   fuzz_seed(seed, seed_bytes);
   seed_bytes = 0;
 }
 
-static void add_tensor(mfab_range_t parcel, uint32_t region) {
+static void add_tensor(mfab_range_t parcel, uint32_t region, bool in_block) {
   mfab_wire_tensor_t tensor = {
       .item.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 2, {4, 8}, {-8, 1}}, .region = region, .offset = 32};
   uint8_t body[sizeof(mfab_wire_tensors_t) + sizeof tensor];
-  memcpy(body, &(mfab_wire_tensors_t){.parcel = parcel}, sizeof(mfab_wire_tensors_t));
+  memcpy(body, &(mfab_wire_tensors_t){.parcel = parcel, .in_block = in_block, .wants_receipt = in_block},
+         sizeof(mfab_wire_tensors_t));
   memcpy(body + sizeof(mfab_wire_tensors_t), &tensor, sizeof tensor);
   add(MFAB_MESSAGE_TENSORS, body, sizeof body);
 }
@@ -191,11 +225,22 @@ static void make_seeds(void) {
   add(MFAB_MESSAGE_SIGNALS, &(mfab_wire_records_t){{flows[MFAB_FLOW_SIGNALS].offset, 128}, 0},
       sizeof(mfab_wire_records_t));
   end_seed();
-  add_tensor((mfab_range_t){flows[MFAB_FLOW_TENSORS].offset, 256}, MFAB_IN_PARCEL);
+  add_tensor((mfab_range_t){flows[MFAB_FLOW_TENSORS].offset, 256}, MFAB_IN_PARCEL, false);
+  end_seed();
+  add(MFAB_MESSAGE_STAGING_REQUEST, &(mfab_wire_request_t){MFAB_REQUEST_BLOCK}, sizeof(mfab_wire_request_t));
+  add_tensor((mfab_range_t){0, 256}, MFAB_IN_PARCEL, true);
+  add(MFAB_MESSAGE_STAGING_REQUEST, &(mfab_wire_request_t){MFAB_REQUEST_GIVE_BACK},
+      sizeof(mfab_wire_request_t));
+  add(MFAB_MESSAGE_STAGING_GRANT, &(mfab_wire_grant_t){.word = MFAB_GRANT_CROWDED},
+      sizeof(mfab_wire_grant_t));
+  end_seed();
+  add_raw(&(uint64_t){sizeof(mfab_wire_header_t)}, sizeof(uint64_t));
+  add_raw(&(mfab_wire_header_t){MFAB_WIRE_MAGIC, MFAB_WIRE_VERSION, MFAB_MESSAGE_PING, 0},
+          sizeof(mfab_wire_header_t));
   end_seed();
   mfab_wire_region_t region = {MFAB_REGION_OFFER, .bytes = 64, .share.allocation_bytes = 64};
   add(MFAB_MESSAGE_REGION, &region, sizeof region);
-  add_tensor((mfab_range_t){0}, 0);
+  add_tensor((mfab_range_t){0}, 0, false);
   region.word = MFAB_REGION_RETIRE;
   add(MFAB_MESSAGE_REGION, &region, sizeof region);
   end_seed();

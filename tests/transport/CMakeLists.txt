@@ -37,6 +37,9 @@ mailfab_suite(forwarding BACKENDS cpu cuda RANKS 3 SOURCES test_forwarding.c DEP
 mailfab_suite(progress RANKS 1 2 SOURCES test_progress.c slow_stream.c DEPENDS mailfab_test_fabric)
 mailfab_test(progress.cpu.np2.single "cpu;mpi" env TEST_MPI_SINGLE=1 ${PROJECT_SOURCE_DIR}/tests/support/ranks 2
              $<TARGET_FILE:test_progress> cpu)
+# With peers, ThreadSanitizer needs a job in which only one thread calls MPI, since it cannot see MPI's locks.
+set_property(TEST progress.cpu progress.cpu.np2.single callbacks.cpu conformance.cpu APPEND PROPERTY LABELS tsan)
+add_dependencies(threaded_tests test_progress test_callbacks test_conformance)
 mailfab_suite(staging BACKENDS cpu cuda RANKS 4 SOURCES test_staging.c DEPENDS mailfab_test_fabric)
 mailfab_test(staging.cpu.np64 "cpu;mpi" ${PROJECT_SOURCE_DIR}/tests/support/ranks 64 $<TARGET_FILE:test_staging> cpu)
 set_property(TEST staging.cpu.np64 PROPERTY RUN_SERIAL ON)
