@@ -7,7 +7,10 @@ static mfab_status_t run_as(mfab_fabric_t *fabric, mfab_caller_t caller, mfab_st
                             void *context) {
   mfab_caller_t outer = fabric->callbacks.caller;
   fabric->callbacks.caller = caller;
-  mfab_fabric_unlock(fabric, MFAB_OK);
+  if (caller == MFAB_CALLER_WAIT_HOOK) /* which comes at every poll, so the thread stays parked */
+    pthread_mutex_unlock(&fabric->lock);
+  else
+    mfab_fabric_unlock(fabric, MFAB_OK);
   mfab_status_t status = code(context);
   mfab_fabric_lock(fabric);
   fabric->callbacks.caller = outer;

@@ -5,13 +5,14 @@
 #include "transport/tensors/receiver.h"
 #include "transport/tensors/sender.h"
 
-/* The lock is no part of what a const fabric promises to leave alone. Neither call can fail on it. */
+/* The lock and the thread are no part of what a const fabric promises to leave alone. */
 void mfab_fabric_lock(const mfab_fabric_t *fabric) {
   pthread_mutex_lock((pthread_mutex_t *)&fabric->lock);
 }
 
 mfab_status_t mfab_fabric_unlock(const mfab_fabric_t *fabric, mfab_status_t status) {
   pthread_mutex_unlock((pthread_mutex_t *)&fabric->lock);
+  mfab_progress_thread_wake((mfab_progress_thread_t *)&fabric->thread);
   return status;
 }
 

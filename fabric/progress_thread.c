@@ -12,9 +12,14 @@
 
 enum {
   SHORTEST_SLEEP_NS = 20000,
-  SLEEP_SHARE = 4,    /* of the time without movement */
-  DRIVEN_NS = 200000, /* a program that stepped this lately is taken to be polling */
+  SLEEP_SHARE = 4, /* of the time without movement, up to the next */
+  LONGEST_SLEEP_NS = 2000000,
+  IDLE_AFTER_NS = 250000000,
+  IDLE_SLEEP_NS = 4000000,
+  WATCHED_SLEEP_NS = 16000000, /* while idle, if the program polls at least this often */
+  DRIVEN_NS = 200000,          /* a program that stepped this lately is taken to be polling */
   STAND_BACK_NS = 1000000,
+  PARKED_NS = 100000000,
 };
 
 typedef struct pace {
@@ -40,28 +45,58 @@ static void move_links(mfab_fabric_t *fabric) {
     mfab_group_abort(fabric->group, status);
 }
 
-static uint64_t sleep_after(pace_t *pace, uint64_t movements, uint64_t now_ns) {
+static uint64_t sleep_after(pace_t *pace, uint64_t movements, uint64_t now_ns, uint64_t stepped_ns) {
   if (movements != pace->movements)
     *pace = (pace_t){movements, now_ns};
+  if (now_ns - pace->moved_ns > IDLE_AFTER_NS)
+    return now_ns < stepped_ns + WATCHED_SLEEP_NS ? WATCHED_SLEEP_NS : IDLE_SLEEP_NS;
   uint64_t sleep_ns = SHORTEST_SLEEP_NS + (now_ns - pace->moved_ns) / SLEEP_SHARE;
-  return sleep_ns < MFAB_LONGEST_SLEEP_NS ? sleep_ns : MFAB_LONGEST_SLEEP_NS;
+  return sleep_ns < LONGEST_SLEEP_NS ? sleep_ns : LONGEST_SLEEP_NS;
 }
 
-/* Returns how long to sleep. A program that holds the lock for long is in a wait, which moves the links. */
+static bool is_parked(const mfab_progress_thread_t *thread) {
+  return __atomic_load_n(&thread->parked, __ATOMIC_RELAXED);
+}
+
+static void set_parked(mfab_progress_thread_t *thread, bool parked) {
+  pthread_mutex_lock(&thread->lock);
+  __atomic_store_n(&thread->parked, parked, __ATOMIC_RELAXED);
+  if (!parked)
+    pthread_cond_signal(&thread->told);
+  pthread_mutex_unlock(&thread->lock);
+}
+
+void mfab_progress_thread_wake(mfab_progress_thread_t *thread) {
+  if (is_parked(thread) && thread->process == getpid())
+    set_parked(thread, false);
+}
+
+/* A program that holds the lock for long is in a wait, which moves the links itself. The unlock may just miss
+ * the flag, so the thread parks for long only if it has found the lock held again. */
+static uint64_t park(mfab_progress_thread_t *thread) {
+  if (is_parked(thread))
+    return PARKED_NS;
+  set_parked(thread, true);
+  return STAND_BACK_NS;
+}
+
+/* Returns how long to sleep. */
 static uint64_t take_turn(mfab_fabric_t *fabric, pace_t *pace) {
   uint64_t now_ns = mfab_clock_ns();
-  if (now_ns < __atomic_load_n(&fabric->stepped_ns, __ATOMIC_RELAXED) + DRIVEN_NS)
+  uint64_t stepped_ns = __atomic_load_n(&fabric->stepped_ns, __ATOMIC_RELAXED);
+  if (now_ns < stepped_ns + DRIVEN_NS)
     return STAND_BACK_NS;
   if (!mfab_background_enter(mfab_group_size(fabric->group) > 1))
-    return MFAB_LONGEST_SLEEP_NS;
-  uint64_t movements = pace->movements;
-  if (pthread_mutex_trylock(&fabric->lock) == 0) {
-    move_links(fabric);
-    movements = mfab_group_movements(fabric->group);
-    mfab_fabric_unlock(fabric, MFAB_OK);
+    return IDLE_SLEEP_NS;
+  if (pthread_mutex_trylock(&fabric->lock) != 0) {
+    mfab_background_leave();
+    return park(&fabric->thread);
   }
+  move_links(fabric);
+  uint64_t movements = mfab_group_movements(fabric->group);
+  mfab_fabric_unlock(fabric, MFAB_OK);
   mfab_background_leave();
-  return sleep_after(pace, movements, now_ns);
+  return sleep_after(pace, movements, now_ns, stepped_ns);
 }
 
 /* False once the thread is to stop. */
@@ -69,7 +104,8 @@ static bool rest(mfab_progress_thread_t *thread, uint64_t sleep_ns) {
   uint64_t until_ns = mfab_clock_ns() + sleep_ns;
   struct timespec until = {(time_t)(until_ns / 1000000000), (long)(until_ns % 1000000000)};
   pthread_mutex_lock(&thread->lock);
-  if (!thread->stops) /* an early wake only costs a poll */
+  bool woken = sleep_ns == PARKED_NS && !is_parked(thread);
+  if (!thread->stops && !woken) /* an early wake only costs a poll */
     (void)pthread_cond_timedwait(&thread->told, &thread->lock, &until);
   bool stops = thread->stops;
   pthread_mutex_unlock(&thread->lock);
@@ -129,12 +165,12 @@ mfab_status_t mfab_progress_thread_stop(mfab_fabric_t *fabric) {
   mfab_progress_thread_t *thread = &fabric->thread;
   if (thread->process != getpid())
     return MFAB_OK;
-  thread->process = 0;
   pthread_mutex_lock(&thread->lock);
   thread->stops = true;
   pthread_cond_signal(&thread->told);
   pthread_mutex_unlock(&thread->lock);
   errno = pthread_join(thread->handle, NULL);
+  thread->process = 0;
   if (errno == 0)
     errno = pthread_cond_destroy(&thread->told);
   return errno == 0 ? MFAB_OK : mfab_fail_system("stopping the progress thread");

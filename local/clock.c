@@ -4,7 +4,13 @@
 #include <time.h>
 
 /* Yielding lets ranks that share a core run; a long wait should not burn the core at all. */
-enum { SPIN_NS = 5000, YIELD_NS = 5000000, SLEEP_SHARE = 64, ASK_EVERY_NS = 10000000 };
+enum {
+  SPIN_NS = 5000,
+  YIELD_NS = 5000000,
+  SLEEP_SHARE = 64,
+  LONGEST_SLEEP_NS = 4000000,
+  ASK_EVERY_NS = 10000000
+};
 
 static _Thread_local struct {
   bool (*interrupted)(void *context);
@@ -36,8 +42,7 @@ bool mfab_interrupted(uint64_t waited_ns) {
 }
 
 void mfab_pause(uint64_t waited_ns) {
-  uint64_t sleep_ns =
-      waited_ns / SLEEP_SHARE < MFAB_LONGEST_SLEEP_NS ? waited_ns / SLEEP_SHARE : MFAB_LONGEST_SLEEP_NS;
+  uint64_t sleep_ns = waited_ns / SLEEP_SHARE < LONGEST_SLEEP_NS ? waited_ns / SLEEP_SHARE : LONGEST_SLEEP_NS;
   if (waited_ns > YIELD_NS)
     (void)nanosleep(&(struct timespec){.tv_nsec = (long)sleep_ns},
                     NULL); /* a signal only shortens the pause */

@@ -15,9 +15,6 @@ typedef struct mfab_deadline {
 
 mfab_deadline_t mfab_deadline_after(double seconds);
 
-/* The longest that any poller sleeps. */
-enum { MFAB_LONGEST_SLEEP_NS = 2000000 };
-
 /* Between the polls of a wait that has lasted this long: spins at first, then yields, then sleeps for a
  * small share of that time. */
 void mfab_pause(uint64_t waited_ns);

@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-enum { BYTES = 4096, CAPACITY = 4, RECORDS = 50 };
+enum { BYTES = 4096, CAPACITY = 4, RECORDS = 50, STAGING_BYTES = 128 << 10 };
 
 static void await_loss(int rank) {
   if (job.rank == rank)
@@ -49,18 +49,41 @@ static void expect_orphans(mfab_lease_t lease, const ledger_t *ledger) {
   assert_status(mfab_ftm_try_pop(job.focus, &lease, job.stream), MFAB_EMPTY);
 }
 
+/* The tensor needs one of rank 1's staging blocks. */
+static mfab_lease_t copy_to_rank_1(int sender) {
+  if (job.rank == sender) {
+    mfab_item_t item =
+        job_bytes_item(job_alloc(MFAB_MEMORY_DEVICE, STAGING_BYTES), STAGING_BYTES, (uint64_t)sender);
+    job_fill(item.tensor.data, STAGING_BYTES, item.tag);
+    job_send(1, &item, 1, NULL);
+  }
+  return job.rank == 1 ? job_pop() : (mfab_lease_t){0};
+}
+
+static void expect_a_block_beside(mfab_lease_t orphan) {
+  mfab_lease_t fresh = copy_to_rank_1(0);
+  if (job.rank != 1)
+    return;
+  job_expect_bytes(&orphan.item, STAGING_BYTES, 2);
+  job_expect_bytes(&fresh.item, STAGING_BYTES, 0);
+  assert_status(mfab_ftm_release(job.focus, &orphan, 1, job.stream), MFAB_LOST);
+  job_release(&fresh);
+}
+
 START_TEST(the_survivors_go_on_and_hear_what_was_lost) {
   mfab_subscription_t *inbox = NULL;
   mfab_pool_t *pool = NULL;
   void *block = NULL;
   ledger_t ledger = {0};
-  job_open((mfab_fabric_options_t){.mailbox_records = CAPACITY, .lane_bytes = 512});
+  job_open((mfab_fabric_options_t){
+      .mailbox_records = CAPACITY, .lane_bytes = 512, .staging_bytes = STAGING_BYTES});
   ck_assert(mfab_fabric_tolerates_loss(job.fabric));
   assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE, &inbox, job.stream));
   assert_ok(mfab_fabric_create_pool(job.fabric, BYTES, 1, &pool));
   assert_ok(mfab_pool_try_acquire(pool, &block, job.stream));
   mfab_lease_t lease = job.rank == 1 ? (mfab_lease_t){0} : lend_both_ways(block, &ledger);
   assert_ok(mfab_pool_release(pool, block, job.stream));
+  mfab_lease_t copied = copy_to_rank_1(2);
   job_barrier();
 
   await_loss(2);
@@ -70,6 +93,7 @@ START_TEST(the_survivors_go_on_and_hear_what_was_lost) {
   } else {
     hear_broadcast(inbox);
   }
+  expect_a_block_beside(copied);
   ck_assert_uint_eq(mfab_pool_available(pool), 1);
   ck_assert_uint_eq(job_share(1, 5), 5);
   ck_assert_uint_eq(job_share(2, 5), 0);

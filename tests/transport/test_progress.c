@@ -224,6 +224,21 @@ START_TEST(the_thread_takes_none_of_the_programs_signals) {
 }
 END_TEST
 
+/* Rank 0's thread parks during the barrier. */
+START_TEST(the_thread_works_again_after_a_long_wait) {
+  mfab_item_t item = job_bytes_item(source, BYTES, 0);
+  open_over(_i, (mfab_fabric_options_t){0});
+  doze(0.05 * job.rank);
+  job_barrier();
+  assert_ok(mfab_fabric_try_send_tensors(job.fabric, job.next, &item, 1, NULL, &(uint32_t){0},
+                                         slow_stream_begin()));
+  slow_stream_end();
+  mfab_lease_t lease = pop_without_progress();
+  job_release(&lease);
+  job_close();
+}
+END_TEST
+
 static mfab_status_t query_slowly(mfab_event_t event) {
   (void)event;
   (void)nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
@@ -329,6 +344,7 @@ Suite *test_suite(void) {
   } else {
     tcase_add_loop_test(tests, more_records_than_the_links_hold_arrive_in_order, 0, links);
     tcase_add_loop_test(tests, a_rank_whose_program_hangs_is_named_though_its_thread_runs, 0, links);
+    tcase_add_loop_test(tests, the_thread_works_again_after_a_long_wait, 0, links);
     if (!mpi_takes_threads)
       tcase_add_test(tests, a_link_that_needs_mpi_at_a_low_level_has_no_thread_and_says_so);
     tcase_add_test(tests, mpi_may_end_while_the_thread_polls_it); /* the last */

@@ -101,6 +101,7 @@ START_TEST(senders_that_take_turns_share_one_block) {
     job_progress_for(0.03);
     assert_ok(mfab_progress(job.fabric));
     job_barrier();
+    job_barrier(); /* by now rank 0 has heard that the block is back */
   }
   ck_assert_uint_eq(blocks_made(), job.rank == 0);
   finish(&item);

@@ -232,9 +232,9 @@ static mfab_status_t finish_parcel(mfab_sender_t *sender, int rank) {
 mfab_status_t mfab_sender_dispatch(mfab_sender_t *sender, int rank) {
   peer_t *peer = &sender->peers[rank];
   mfab_status_t status = MFAB_OK;
-  for (const send_t *first = NULL; status >= 0 && first != STAILQ_FIRST(&peer->queued);) {
-    if (!(first = STAILQ_FIRST(&peer->queued)))
-      break;
+  for (const send_t *first = NULL;
+       status >= 0 && !STAILQ_EMPTY(&peer->queued) && first != STAILQ_FIRST(&peer->queued);) {
+    first = STAILQ_FIRST(&peer->queued);
     if (peer->packing == 0 && way_of(sender, first) == WAY_LEND) {
       status = lend(sender, rank);
     } else if (peer->packing == 0) {
