@@ -111,19 +111,20 @@ START_TEST(a_refused_url_shows_no_password) {
 END_TEST
 
 static const struct {
-  const char *tag;
   const char *format;
+  const char *range;
+  const char *matrix;
   mfab_colour_t colour;
-} tagged[] = {{"colorspace=bt709", "yuv420p", MFAB_COLOUR_BT709_LIMITED},
-              {"colorspace=bt709", "yuv420p10le", MFAB_COLOUR_BT709_LIMITED},
-              {"colorspace=bt709:range=pc", "yuv420p", MFAB_COLOUR_BT709_FULL},
-              {"color_primaries=bt709:color_trc=bt709", "yuv420p", MFAB_COLOUR_BT601_LIMITED},
-              {"range=pc", "bgr0", MFAB_COLOUR_BT601_LIMITED}};
+} tagged[] = {{"yuv420p", "tv", "bt709", MFAB_COLOUR_BT709_LIMITED},
+              {"yuv420p10le", "tv", "bt709", MFAB_COLOUR_BT709_LIMITED},
+              {"yuv420p", "pc", "bt709", MFAB_COLOUR_BT709_FULL},
+              {"yuv420p", "tv", "unknown", MFAB_COLOUR_BT601_LIMITED},
+              {"bgr0", "pc", "rgb", MFAB_COLOUR_BT601_LIMITED}};
 
 START_TEST(the_colours_are_those_that_the_film_names) {
-  char filter[96];
-  (void)snprintf(filter, sizeof filter, "format=%s,setparams=%s", tagged[_i].format, tagged[_i].tag);
-  write_lossless("film", filter);
+  ck_assert(FFMPEG("-f", "lavfi", "-i", "testsrc=s=96x64:d=0.1", "-c:v", "ffv1", "-pix_fmt",
+                   tagged[_i].format, "-color_range", tagged[_i].range, "-colorspace", tagged[_i].matrix,
+                   "-color_primaries", "bt709", "-f", "matroska", "film"));
   source_t *source = open_source("film");
   ck_assert_int_eq(source_info(source)->colour, tagged[_i].colour);
   source_close(source);
