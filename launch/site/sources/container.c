@@ -121,7 +121,7 @@ static bool needs_study(const container_t *container) {
 
 static int study(AVFormatContext *format) {
   unsigned count = format->nb_streams;
-  AVDictionary **options = (AVDictionary **)calloc(count + 1, sizeof *options);
+  AVDictionary **options = (AVDictionary **)calloc(count + 1, sizeof(void *));
   int error = options ? 0 : AVERROR(ENOMEM);
   for (unsigned i = 0; error >= 0 && i < count; i++)
     error = av_dict_set_int(&options[i], "max_pixels", MOST_STUDIED_PIXELS, 0);
@@ -243,7 +243,7 @@ mfab_status_t container_describe(container_t *container, demuxed_stream_t *strea
                                .time_base = container->stream->time_base,
                                .has_duration = container->format->duration >= LEAST_DURATION_US,
                                .has_display_matrix = matrix && matrix_bytes >= sizeof stream->display_matrix};
-  if (stream->has_display_matrix)
+  if (matrix && stream->has_display_matrix)
     memcpy(stream->display_matrix, matrix, sizeof stream->display_matrix);
   if (!stream->parameters || avcodec_parameters_copy(stream->parameters, container->stream->codecpar) < 0)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory");

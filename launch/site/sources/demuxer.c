@@ -81,7 +81,9 @@ static mfab_status_t read_all(demuxer_t *demuxer) {
   while (status == MFAB_OK) {
     uint64_t faults = container->log.errors + container->log.losses;
     AVPacket *packet = av_packet_alloc();
-    status = packet ? container_read(container, packet) : mfab_fail(MFAB_ERR_MEMORY, "out of memory");
+    if (!packet)
+      return mfab_fail(MFAB_ERR_MEMORY, "out of memory");
+    status = container_read(container, packet);
     if (status == MFAB_OK && !demuxer->stream.parameters)
       status = container_describe(container, &demuxer->stream);
     if (status == MFAB_OK)

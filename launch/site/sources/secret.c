@@ -178,10 +178,10 @@ login_t url_login(const char *url) {
 }
 
 char *url_for_login(const char *url) {
-  if (url_login(url) != LOGIN_RESERVED)
-    return strdup(url);
   const char *login = authority_of(url);
   const char *login_end = strrchr(url, '@');
+  if (!login || !login_end || url_login(url) != LOGIN_RESERVED)
+    return strdup(url);
   char *encoded = malloc(strlen(url) * strlen("%2F") + 1);
   if (!encoded)
     return NULL;
