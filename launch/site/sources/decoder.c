@@ -26,6 +26,7 @@ struct decoder {
   atomic_bool knows_format;
   atomic_bool too_large;
   bool gpu_tried; /* within the latest call on the codec */
+  bool gpu_is_full;
   bool gpu_declined;
 
   backlog_t backlog; /* a packet's pts is its number there, which libavcodec passes on to its frame */
@@ -52,6 +53,11 @@ static bool check_size(decoder_t *decoder, const AVCodecContext *codec) {
   return fits;
 }
 
+static size_t frame_bytes(const AVCodecContext *codec) {
+  size_t samples = (size_t)codec->coded_width * (size_t)codec->coded_height * 3 / 2;
+  return av_pix_fmt_desc_get(codec->sw_pix_fmt)->comp[0].depth > 8 ? 2 * samples : samples;
+}
+
 /* If NVDEC cannot start, libavcodec asks again without the CUDA format. */
 static enum AVPixelFormat choose_format(AVCodecContext *codec, const enum AVPixelFormat *formats) {
   decoder_t *decoder = codec->opaque;
@@ -60,12 +66,13 @@ static enum AVPixelFormat choose_format(AVCodecContext *codec, const enum AVPixe
   decoder->knows_format = true;
   if (!decoder->on_gpu)
     return avcodec_default_get_format(codec, formats);
-  for (; *formats != AV_PIX_FMT_NONE; formats++) {
-    if (*formats == AV_PIX_FMT_CUDA && is_420(codec->sw_pix_fmt)) {
-      decoder->gpu_tried = true;
-      return AV_PIX_FMT_CUDA;
-    }
-  }
+  while (*formats != AV_PIX_FMT_NONE && *formats != AV_PIX_FMT_CUDA)
+    formats++;
+  bool is_offered = *formats == AV_PIX_FMT_CUDA && is_420(codec->sw_pix_fmt);
+  decoder->gpu_tried |= is_offered;
+  decoder->gpu_is_full = is_offered && !nvdec_claim(decoder->options.nvdec, frame_bytes(codec));
+  if (is_offered && !decoder->gpu_is_full)
+    return AV_PIX_FMT_CUDA;
   decoder->gpu_declined = true;
   return AV_PIX_FMT_NONE;
 }
@@ -196,6 +203,8 @@ mfab_status_t decoder_add(decoder_t *decoder, AVPacket *packet) {
 }
 
 static mfab_status_t leave_gpu(decoder_t *decoder, const libav_log_t *log, int error) {
+  if (decoder->gpu_is_full)
+    return move_to_cpu(decoder, NVDEC_NO_ROOM);
   char reason[DECODER_REASON_BYTES];
   const AVCodecContext *codec = decoder->codec;
   if (decoder->gpu_declined && !decoder->gpu_tried)

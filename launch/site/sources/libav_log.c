@@ -41,13 +41,13 @@ static bool is_about_side_data(const char *line) {
 }
 
 static void note_error(libav_log_t *log, const char *line) {
-  bool gpu_failed = strstr(line, "CUDA_ERROR") || starts_with(line, "No decoder surfaces");
+  /* The driver's error comes after the name of the call that failed, and says more. */
+  const char *gpu_cause = log->gpu_failed ? NULL : strstr(line, "CUDA_ERROR");
   log->errors++;
-  log->gpu_failed |= gpu_failed;
+  log->gpu_failed |= gpu_cause || starts_with(line, "No decoder surfaces");
   log->cut_off |= starts_with(line, "Stream ends prematurely") || starts_with(line, "Connection ");
-  if (*log->complaint)
+  if (*log->complaint && !gpu_cause)
     return;
-  const char *gpu_cause = gpu_failed ? strstr(line, "CUDA_ERROR") : NULL;
   char *shown = message_for_display(gpu_cause ? gpu_cause : line);
   (void)snprintf(log->complaint, sizeof log->complaint, "%s", shown ? shown : "");
   free(shown);

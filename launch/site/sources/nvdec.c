@@ -7,22 +7,26 @@
 
 #include <dlfcn.h>
 #include <semaphore.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
-enum { MOST_CALLERS = 32 };
+/* A decoder's surfaces and its source's buffers came to 24 frames for H.264, and 35 for HEVC. */
+enum { MOST_CALLERS = 32, FRAMES_OF_A_DECODER = 36 };
 
 struct nvdec {
   mfab_device_t *device;
   int ordinal;
   CUcontext context;
   void *library;
-  size_t reserved_bytes;
+  size_t reserved_bytes; /* half of what was free at the start, or 0 for no limit */
+  atomic_size_t claimed_bytes;
   sem_t turns;
 };
 
 struct nvdec_stream {
   nvdec_t *nvdec;
   mfab_stream_t stream;
+  size_t claimed_bytes;
   uint8_t *levels;
   uint32_t *differs;
 };
@@ -108,6 +112,7 @@ void nvdec_stream_close(nvdec_stream_t *stream) {
   if (!stream)
     return;
   mfab_device_t *device = stream->nvdec->device;
+  atomic_fetch_sub(&stream->nvdec->claimed_bytes, stream->claimed_bytes);
   if (stream->stream) {
     (void)mfab_stream_finish(device, stream->stream);
     (void)mfab_stream_destroy(device, stream->stream);
@@ -133,8 +138,8 @@ mfab_status_t nvdec_make_device(nvdec_stream_t *stream, AVBufferRef **device) {
     status = check(cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
   if (status < 0)
     return status;
-  if (free_bytes < stream->nvdec->reserved_bytes)
-    return mfab_fail(MFAB_ERR_MEMORY, "the other decoders have taken half of the GPU's free memory");
+  if (free_bytes < stream->nvdec->reserved_bytes) /* other ranks may share the GPU */
+    return mfab_fail(MFAB_ERR_MEMORY, NVDEC_NO_ROOM);
   *device = av_hwdevice_ctx_alloc(AV_HWDEVICE_TYPE_CUDA);
   if (!*device)
     return mfab_fail(MFAB_ERR_UNAVAILABLE, "this FFmpeg was built without CUDA");
@@ -145,6 +150,17 @@ mfab_status_t nvdec_make_device(nvdec_stream_t *stream, AVBufferRef **device) {
     return MFAB_OK;
   av_buffer_unref(device);
   return mfab_fail(MFAB_ERR_UNAVAILABLE, "FFmpeg cannot use this version of the driver");
+}
+
+bool nvdec_claim(nvdec_stream_t *stream, size_t frame_bytes) {
+  nvdec_t *nvdec = stream->nvdec;
+  size_t bytes = FRAMES_OF_A_DECODER * frame_bytes;
+  atomic_fetch_sub(&nvdec->claimed_bytes, stream->claimed_bytes);
+  size_t all_bytes = atomic_fetch_add(&nvdec->claimed_bytes, bytes) + bytes;
+  bool fits = nvdec->reserved_bytes == 0 || all_bytes <= nvdec->reserved_bytes;
+  stream->claimed_bytes = fits ? bytes : 0;
+  atomic_fetch_sub(&nvdec->claimed_bytes, bytes - stream->claimed_bytes);
+  return fits;
 }
 
 void nvdec_enter(nvdec_stream_t *stream) {

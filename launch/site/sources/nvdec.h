@@ -21,6 +21,11 @@ void nvdec_stream_close(nvdec_stream_t *stream);
 struct AVBufferRef;
 mfab_status_t nvdec_make_device(nvdec_stream_t *stream, struct AVBufferRef **device);
 
+#define NVDEC_NO_ROOM "the decoders would take over half of the GPU's free memory"
+/* Sets memory aside for a decoder with frames of this size, in place of the stream's last claim. False if
+ * there is no room. Decoders start together, so the GPU's free memory alone would admit too many. */
+bool nvdec_claim(nvdec_stream_t *stream, size_t frame_bytes);
+
 /* Brackets calls on a decoder. A few threads keep NVDEC full, and more only contend within the driver. */
 void nvdec_enter(nvdec_stream_t *stream);
 void nvdec_leave(nvdec_stream_t *stream);

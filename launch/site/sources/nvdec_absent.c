@@ -25,6 +25,10 @@ mfab_status_t nvdec_make_device(nvdec_stream_t *stream, struct AVBufferRef **dev
   return absent();
 }
 
+bool nvdec_claim(nvdec_stream_t *stream, size_t frame_bytes) {
+  return false;
+}
+
 void nvdec_enter(nvdec_stream_t *stream) {}
 
 void nvdec_leave(nvdec_stream_t *stream) {}

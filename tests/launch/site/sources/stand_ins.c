@@ -1,8 +1,9 @@
 /* A V4L2 camera and a name server that never answers, by a stand-in for libavformat's open; and a FIFO that
- * blocks libavformat itself. */
+ * blocks libavformat itself. The driver's errors are stand-ins too. */
 #include "clips.h"
 
 #include "launch/now.h"
+#include "launch/site/sources/libav_log.h"
 
 #include <libavformat/avformat.h>
 
@@ -90,12 +91,28 @@ START_TEST(a_camera_is_opened_as_one_under_any_name) {
 }
 END_TEST
 
+START_TEST(the_log_keeps_the_first_error_unless_the_driver_names_its_own) {
+  libav_log_t log = {0};
+  (void)libav_log_listen(&log);
+  av_log(NULL, AV_LOG_WARNING, "odd\n");
+  av_log(NULL, AV_LOG_ERROR, "no segment at %s\n", "http://127.0.0.1/1.ts?key=hunter2");
+  av_log(NULL, AV_LOG_ERROR, "cuvidCreateDecoder() failed");
+  ck_assert_str_eq(log.complaint, "no segment at http://127.0.0.1/1.ts?key=***");
+  ck_assert(!log.gpu_failed);
+  av_log(NULL, AV_LOG_ERROR, " -> CUDA_ERROR_OUT_OF_MEMORY: out of memory");
+  (void)libav_log_listen(NULL);
+  ck_assert_str_eq(log.complaint, "CUDA_ERROR_OUT_OF_MEMORY: out of memory");
+  ck_assert(log.gpu_failed);
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("video stand-ins");
   TCase *cases = scratch_case("stand-ins");
   tcase_add_test(cases, a_lookup_that_hangs_meets_the_deadline_and_its_thread_ends_later);
   tcase_add_test(cases, a_playlist_that_names_a_fifo_meets_the_deadline);
   tcase_add_loop_test(cases, a_camera_is_opened_as_one_under_any_name, 0, 2);
+  tcase_add_test(cases, the_log_keeps_the_first_error_unless_the_driver_names_its_own);
   suite_add_tcase(suite, cases);
   return suite;
 }
