@@ -100,7 +100,7 @@ mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *tele
 mfab_status_t mfab_rounds_move_links(mfab_rounds_t *rounds);
 mfab_status_t mfab_rounds_step(mfab_rounds_t *rounds, mfab_step_t purpose);
 /* A rank has died, and the mesh has forgotten it. */
-void mfab_rounds_forget(mfab_rounds_t *rounds, int rank);
+mfab_status_t mfab_rounds_forget(mfab_rounds_t *rounds, int rank);
 /* Frees the rounds without a word to the peers. mfab_fabric_close calls it after every tile has returned. */
 mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds);
 

@@ -92,8 +92,9 @@ mfab_status_t mfab_fabric_get_stats(const mfab_fabric_t *fabric, mfab_fabric_sta
   if (!fabric)
     return mfab_fail_null(__func__, "the fabric");
   mfab_fabric_lock(fabric);
-  return mfab_fabric_unlock(fabric,
-                            mfab_sized_write(stats, &fabric->mesh->traffic, sizeof fabric->mesh->traffic));
+  mfab_fabric_stats_t traffic = fabric->mesh->traffic;
+  traffic.records_received += fabric->closed ? 0 : mfab_channel_untold(fabric->records);
+  return mfab_fabric_unlock(fabric, mfab_sized_write(stats, &traffic, sizeof traffic));
 }
 
 static mfab_status_t describe_lane(const mfab_fabric_t *fabric, int peer, uint32_t layout,

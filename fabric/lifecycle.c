@@ -65,13 +65,18 @@ static mfab_status_t require_same_options(const mfab_fabric_t *fabric) {
   return mfab_group_require_same(fabric->group, values, sizeof values / sizeof *values);
 }
 
+/* Collective. */
 static mfab_status_t make_mailboxes(mfab_fabric_t *fabric) {
   const mfab_fabric_options_t *options = &fabric->options;
-  mfab_pbm_options_t records = {sizeof records, options->mailbox_records, options->record_bytes};
-  mfab_status_t status = mfab_pbm_create(fabric->device, &records, &fabric->outbox);
-  if (status >= 0)
-    status = mfab_pbm_create(fabric->device, &records, &fabric->inbox);
-  if (status >= 0 && mfab_group_size(fabric->group) > 1)
+  mfab_pbm_options_t mailbox = {sizeof mailbox, options->mailbox_records, options->record_bytes};
+  mfab_channel_options_t records = {0};
+  mfab_status_t status = mfab_channel_size(fabric->mesh, &mailbox, options->lane_bytes, &records);
+  status = mfab_channel_open(fabric->mesh, &records, status, &fabric->records);
+  if (status < 0)
+    return status;
+  fabric->outbox = mfab_channel_outbox(fabric->records);
+  fabric->inbox = mfab_channel_inbox(fabric->records);
+  if (mfab_group_size(fabric->group) > 1)
     status = mfab_borrowed_open(fabric->device);
   if (status < 0)
     return status;
@@ -85,9 +90,7 @@ static mfab_status_t make_mailboxes(mfab_fabric_t *fabric) {
 
 static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   uint32_t credits = fabric->options.focus_capacity;
-  mfab_channel_options_t records = {
-      .flow = MFAB_FLOW_RECORDS, .outbox = fabric->outbox, .inbox = fabric->inbox};
-  mfab_status_t status = mfab_channel_open(fabric->mesh, &records, &fabric->records);
+  mfab_status_t status = make_mailboxes(fabric);
   if (status >= 0)
     status = mfab_callbacks_reserve(fabric, MFAB_RETURNS_AT_ONCE);
   if (status >= 0)
@@ -114,9 +117,8 @@ static mfab_status_t meet_neighbours(mfab_fabric_t *fabric) {
 static mfab_status_t connect_ranks(mfab_fabric_t *fabric) {
   const mfab_fabric_options_t *options = &fabric->options;
   mfab_mesh_options_t links = {options->transport, options->lane_bytes, options->staging_bytes};
-  mfab_status_t status = mfab_group_agree(fabric->group, make_mailboxes(fabric), "to make its mailboxes");
-  if (status >= 0)
-    status = mfab_mesh_open(fabric->group, fabric->device, fabric->topology, &links, &fabric->mesh);
+  mfab_status_t status =
+      mfab_mesh_open(fabric->group, fabric->device, fabric->topology, &links, &fabric->mesh);
   if (status >= 0)
     status = meet_neighbours(fabric);
   if (status < 0)
@@ -132,11 +134,12 @@ static mfab_status_t forget_rank(void *context, int rank) {
   mfab_fabric_t *fabric = context;
   if (fabric->closed)
     return MFAB_OK;
+  uint64_t came = 0;
   mfab_status_t status = mfab_mesh_forget(fabric->mesh, rank);
-  mfab_channel_forget(fabric->records, rank);
+  status = mfab_first_error(status, mfab_channel_forget(fabric->records, rank, &came));
   mfab_regions_forget(fabric->regions, rank);
   if (fabric->rounds)
-    mfab_rounds_forget(fabric->rounds, rank);
+    status = mfab_first_error(status, mfab_rounds_forget(fabric->rounds, rank));
   if (status >= 0)
     status = mfab_staging_pool_forget(fabric->staging, rank);
   return status < 0 ? status : mfab_receiver_forget(fabric->receiver, rank);
@@ -213,10 +216,6 @@ static mfab_status_t free_memory(mfab_fabric_t *fabric) {
     status = mfab_first_error(status, mfab_mesh_close(fabric->mesh));
   for (size_t i = 0; i < fabric->pool_count; i++)
     status = mfab_first_error(status, mfab_pool_destroy_adopted(fabric->pools[i]));
-  if (fabric->outbox)
-    status = mfab_first_error(status, mfab_pbm_destroy(fabric->outbox));
-  if (fabric->inbox)
-    status = mfab_first_error(status, mfab_pbm_destroy(fabric->inbox));
   if (!fabric->device)
     return status;
   mfab_borrowed_close(fabric->device);
@@ -291,9 +290,10 @@ static mfab_status_t empty_focus(void *focus) {
 }
 
 static mfab_status_t wind_down(mfab_fabric_t *fabric) {
-  mfab_channel_stop_delivery(fabric->records);
   mfab_receiver_turn_away(fabric->receiver);
-  mfab_status_t status = mfab_fabric_drain(fabric, fabric->device->setup_stream);
+  mfab_status_t status = mfab_channel_stop_delivery(fabric->records);
+  if (status >= 0)
+    status = mfab_fabric_drain(fabric, fabric->device->setup_stream);
   if (status >= 0)
     status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric");
   if (status < 0)

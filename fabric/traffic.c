@@ -3,6 +3,7 @@
 #include "local/error.h"
 #include "local/focus/ftm_link.h"
 #include "local/focus/item.h"
+#include "local/ring/pbm_state.h"
 #include "transport/tensors/sender.h"
 
 mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int rank, const void *records,
@@ -20,8 +21,20 @@ mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int rank, cons
   if (status >= 0)
     status = mfab_locate(fabric->device, records, "the buffer", &location);
   if (status >= 0)
-    status = mfab_channel_try_send(fabric->records, rank, records, count, sent, stream);
+    status = mfab_channel_try_send(fabric->records, rank, records, location, count, sent, stream);
   return mfab_fabric_leave(fabric, &scope, status);
+}
+
+mfab_status_t mfab_fabric_attach_peer(mfab_fabric_t *fabric, int rank, uint32_t layout,
+                                      mfab_pbm_view_t *view) {
+  mfab_scope_t scope;
+  if (!view)
+    return mfab_fail_null(__func__, "the place for the view");
+  if (layout != MFAB_RING_LAYOUT)
+    return mfab_fail_layout(layout);
+  mfab_status_t status = mfab_fabric_enter(fabric, &rank, __func__, &scope);
+  return status < 0 ? status
+                    : mfab_fabric_leave(fabric, &scope, mfab_channel_attach(fabric->records, rank, view));
 }
 
 mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, const mfab_item_t *items,
@@ -81,7 +94,7 @@ mfab_status_t mfab_fabric_drain(mfab_fabric_t *fabric, mfab_stream_t stream) {
   mfab_fabric_lock(fabric);
   if (status < 0)
     return status;
-  mfab_channel_announce(fabric->records, outbox.pushed);
+  mfab_channel_begin_flush(fabric->records, outbox.pushed);
   status = mfab_fabric_wait(fabric, look_at_records, NULL, "to take records into its inbox");
   return status < 0 ? status : mfab_fabric_wait(fabric, look_at_tensors, NULL, "to release its tensors");
 }

@@ -2,6 +2,7 @@ mailfab_library(local
   SOURCES status.c clock.c settings.c
           device/device.c device/memory.c device/backend_cpu.c device/tensor.c device/pool.c device/marks.c
           ring/pbm.c ring/pbm_stats.c ring/pbm_transfer.c ring/pbm_writer.c ring/ring_cpu.c
+          ring/split_rings.c ring/relay.c
           focus/item.c focus/borrowed.c focus/ftm.c focus/ftm_entries.c focus/ftm_host.c
   CUDA device/backend_cuda.c device/cuda_driver.c ring/ring_cuda.cu focus/ftm_gpu.c focus/ftm_kernels.cu)
 

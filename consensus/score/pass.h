@@ -93,6 +93,12 @@ typedef struct mfab_pass_ops {
 extern const mfab_pass_ops_t mfab_pass_ops_cpu;
 extern const mfab_pass_ops_t mfab_pass_ops_cuda;
 
+/* A pass ends though observers keep pushing. An inbox's capacity counts only its own ring, so the outbox's
+ * stands in for the records that the peers have yet to tell of. */
+MFAB_TILE_MATH uint64_t mfab_most_heard(const mfab_hearing_t *hearing, uint32_t source) {
+  return hearing->views[source].capacity + hearing->views[MFAB_SOURCE_OWN].capacity + hearing->expected;
+}
+
 MFAB_TILE_MATH uint32_t mfab_group_sets(uint32_t wanted) {
   return wanted ? (wanted + MFAB_FOCUS_PER_SET - 1) / MFAB_FOCUS_PER_SET : 1;
 }

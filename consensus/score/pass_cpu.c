@@ -46,7 +46,7 @@ static mfab_status_t hear(const mfab_pass_t *pass, const mfab_hearing_t *hearing
            mfab_sheet_words(pass) * sizeof(uint32_t));
   for (uint32_t source = 0; source < MFAB_SOURCES; source++) {
     uint64_t popped = hearing->subscriptions[source] ? BATCH_RECORDS : 0;
-    for (uint64_t total = 0; popped == BATCH_RECORDS && total < hearing->views[source].capacity;
+    for (uint64_t total = 0; popped == BATCH_RECORDS && total < mfab_most_heard(hearing, source);
          total += popped) {
       mfab_signal_t batch[BATCH_RECORDS];
       mfab_status_t status =

@@ -80,7 +80,8 @@ __global__ void __launch_bounds__(NARROW_BLOCK)
       continue;
     mfab::consumer mailbox(hearing.views[source]);
     uint32_t heard = 0;
-    for (uint32_t count = CLAIM_RECORDS; count == CLAIM_RECORDS && heard < hearing.views[source].capacity;) {
+    for (uint32_t count = CLAIM_RECORDS;
+         count == CLAIM_RECORDS && heard < mfab_most_heard(&hearing, source);) {
       count = mailbox.try_pop_bulk(mfab::block(), signals, CLAIM_RECORDS);
       ignored += hear_claim(pass, signals, count);
       heard += count;

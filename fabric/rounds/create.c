@@ -18,6 +18,7 @@ typedef struct introduction {
 
 /* What the ranks learn of each other. */
 typedef struct census {
+  uint32_t epoch; /* in which it began */
   introduction_t *ranks;
   bool *listeners;
   mfab_holding_t *own; /* padded to the longest list */
@@ -127,17 +128,22 @@ static mfab_status_t take_census(mfab_group_t *group, const mfab_rounds_options_
   return gather_holdings(group, options, census);
 }
 
+/* Collective. */
+static mfab_status_t open_signals(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
+                                  const mfab_terms_t *terms, const census_t *census, mfab_status_t so_far) {
+  for (uint32_t i = 0; i < options->producer_count; i++)
+    rounds->tiles += options->producers[i].tiles;
+  /* Observers need not fill their records. */
+  uint64_t scores = (uint64_t)rounds->tiles * terms->observers;
+  uint64_t records = 2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) +
+                     (uint64_t)options->producer_count * terms->observers;
+  return mfab_signals_open(&rounds->signals, rounds->fabric, census->listeners, records, so_far);
+}
+
 static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
                            const census_t *census) {
   mfab_fabric_t *fabric = rounds->fabric;
   mfab_device_t *device = fabric->device;
-  for (uint32_t i = 0; i < options->producer_count; i++)
-    rounds->tiles += options->producers[i].tiles;
-  /* Observers need not fill their records. */
-  uint64_t scores = (uint64_t)rounds->tiles * rounds->config->terms.observers;
-  uint64_t records = 2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) +
-                     (uint64_t)options->producer_count * rounds->config->terms.observers;
-
   rounds->label = options->label;
   rounds->label_context = options->label_context;
   rounds->created_ns = mfab_clock_ns();
@@ -158,8 +164,6 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   for (uint32_t i = 0; status == MFAB_OK && i < MFAB_OPEN_ROUNDS; i++)
     status = mfab_event_create(device, &rounds->open[i].ready);
   if (status == MFAB_OK)
-    status = mfab_signals_open(&rounds->signals, fabric, census->listeners, records, rounds->stream);
-  if (status == MFAB_OK)
     status = mfab_board_create(device, rounds->config, census->own, options->producer_count,
                                rounds->signals.sources, &rounds->board);
   if (status == MFAB_OK)
@@ -168,29 +172,41 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   return status;
 }
 
-/* On success the fabric has the new rounds. */
+/* The dead rank's part of the census may have reached only some of the others. */
+static mfab_status_t require_no_death(const mfab_fabric_t *fabric, uint32_t epoch) {
+  if (mfab_group_epoch(fabric->group) == epoch)
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_PEER, "a rank died while the rounds were being created");
+}
+
+static mfab_status_t build_in_scope(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
+                                    const mfab_terms_t *terms, const census_t *census) {
+  mfab_status_t status = require_no_death(rounds->fabric, census->epoch);
+  if (status == MFAB_OK)
+    status = mfab_config_create(terms, census->holdings, census->holding_count, &rounds->config);
+  status = open_signals(rounds, options, terms, census, status);
+  if (status == MFAB_OK)
+    status = require_no_death(rounds->fabric, census->epoch);
+  return status == MFAB_OK ? equip(rounds, options, census) : status;
+}
+
+/* Collective. On success the fabric has the new rounds. */
 static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                            const mfab_terms_t *terms, const census_t *census) {
+  mfab_scope_t scope;
   mfab_rounds_t *rounds = calloc(1, sizeof *rounds);
   if (!rounds)
-    return mfab_fail_memory("the rounds");
+    return mfab_group_abort(fabric->group, mfab_fail_memory("the rounds"));
   rounds->fabric = fabric;
-  mfab_scope_t scope;
-  mfab_status_t status = mfab_config_create(terms, census->holdings, census->holding_count, &rounds->config);
+  mfab_status_t status = mfab_device_enter(fabric->device, &scope);
   if (status == MFAB_OK)
-    status = mfab_device_enter(fabric->device, &scope);
-  if (status == MFAB_OK)
-    status = mfab_device_leave(fabric->device, &scope, equip(rounds, options, census));
+    status = mfab_device_leave(fabric->device, &scope, build_in_scope(rounds, options, terms, census));
+  else
+    mfab_group_abort(fabric->group, status);
   if (status != MFAB_OK)
     return mfab_first_error(status, mfab_rounds_free(rounds));
   fabric->rounds = rounds;
   return MFAB_OK;
-}
-
-/* The dead rank's part of the census may have reached only some of the others. */
-static mfab_status_t fail_death(void) {
-  mfab_fail(MFAB_ERR_PEER, "a rank died while the rounds were being created");
-  return MFAB_ERR_PEER;
 }
 
 static mfab_status_t create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
@@ -199,8 +215,7 @@ static mfab_status_t create(mfab_fabric_t *fabric, const mfab_rounds_options_t *
     return mfab_fail(MFAB_ERR_STATE, "the fabric has rounds already; destroy them first");
   mfab_rounds_options_t chosen = {0};
   mfab_terms_t terms = {0};
-  census_t census = {0};
-  uint32_t epoch = mfab_group_epoch(fabric->group);
+  census_t census = {.epoch = mfab_group_epoch(fabric->group)};
   mfab_status_t status =
       agree(fabric->group, rounds ? read_terms(fabric, options, &chosen, &terms)
                                   : mfab_fail_null("mfab_rounds_create", "the place for the rounds"));
@@ -209,9 +224,7 @@ static mfab_status_t create(mfab_fabric_t *fabric, const mfab_rounds_options_t *
   if (status == MFAB_OK)
     status = take_census(fabric->group, &chosen, &census);
   if (status == MFAB_OK)
-    status = agree(fabric->group, mfab_group_epoch(fabric->group) == epoch
-                                      ? build(fabric, &chosen, &terms, &census)
-                                      : fail_death());
+    status = agree(fabric->group, build(fabric, &chosen, &terms, &census));
   free(census.ranks);
   free(census.listeners);
   free(census.own);

@@ -3,12 +3,16 @@
 
 #include "local/device/backend.h"
 
+#include <mailfab/detail/atomics.h>
+
 enum { LEAST_IDLE_NS = 1000000, MOST_IDLE_NS = 64000000 };
 
+/* A pass also hears records that their sender has not told of yet, so its count alone could hide later ones.
+ */
 static uint64_t unheard_in_inbox(const mfab_rounds_t *rounds) {
   uint64_t delivered = mfab_signals_delivered(&rounds->signals);
   uint64_t heard = mfab_board_counts(rounds->board)->heard[MFAB_SOURCE_PEERS];
-  return delivered > heard ? delivered - heard : 0;
+  return mfab_excess(delivered, mfab_min(heard, rounds->delivered_at_pass));
 }
 
 static uint64_t unheard_in_outbox(const mfab_rounds_t *rounds, uint64_t pushed) {
@@ -39,9 +43,11 @@ static mfab_status_t begin_pass(mfab_rounds_t *rounds, const mfab_open_round_t *
                                 mfab_stream_t stream) {
   uint64_t in_inbox = unheard_in_inbox(rounds);
   uint64_t in_outbox = unheard_in_outbox(rounds, rounds->signals.pushed);
-  mfab_pass_plan_t plan = {.round = rounds->signals.round,
-                           .hears = {[MFAB_SOURCE_OWN] = hears_own, [MFAB_SOURCE_PEERS] = in_inbox > 0},
-                           .expected = in_inbox > in_outbox ? in_inbox : in_outbox};
+  rounds->delivered_at_pass = mfab_signals_delivered(&rounds->signals);
+  mfab_pass_plan_t plan = {
+      .round = rounds->signals.round,
+      .hears = {[MFAB_SOURCE_OWN] = hears_own, [MFAB_SOURCE_PEERS] = rounds->delivered_at_pass > 0},
+      .expected = in_inbox > in_outbox ? in_inbox : in_outbox};
   if (round) {
     plan.selector = &rounds->decider->selector;
     plan.map = round->map;
@@ -93,13 +99,13 @@ static mfab_status_t poll_pass(mfab_rounds_t *rounds) {
   uint64_t heard_own = mfab_board_counts(rounds->board)->heard[MFAB_SOURCE_OWN];
   if (heard_own > signals->pushed && heard_own > signals->announced)
     rounds->idle_ns = 0;
-  mfab_signals_forward(signals, heard_own);
+  status = mfab_signals_forward(signals, heard_own);
   if (round->phase == MFAB_PHASE_SHORTLISTING)
     end_shortlist(rounds, round);
   rounds->pass_runs = false;
   rounds->pass_ended_ns = mfab_clock_ns();
   time_signals(rounds, heard_own);
-  return MFAB_OK;
+  return status;
 }
 
 /* A full inbox would hold up the peers, and a full outbox this rank's observers before they can close their
@@ -195,6 +201,6 @@ mfab_status_t mfab_rounds_move_links(mfab_rounds_t *rounds) {
   return status;
 }
 
-void mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
-  mfab_signals_forget(&rounds->signals, rank);
+mfab_status_t mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
+  return mfab_signals_forget(&rounds->signals, rank);
 }

@@ -61,7 +61,7 @@ static mfab_status_t close_in_scope(mfab_rounds_t *rounds, mfab_open_round_t rou
   round.closed_ns = records ? mfab_clock_ns() : 0;
   *slot = round;
   mfab_trace_step(&slot->range, "hear", rounds->signals.closed);
-  status = mfab_signals_close_round(&rounds->signals, round.by_map, records);
+  status = mfab_signals_close_round(&rounds->signals, round.by_map, records, stream);
   return stop_on_error(rounds, status == MFAB_OK ? mfab_rounds_admit(rounds, stream) : status);
 }
 

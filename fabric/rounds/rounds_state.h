@@ -53,7 +53,8 @@ struct mfab_rounds {
   mfab_open_round_t open[MFAB_OPEN_ROUNDS];
   bool pass_runs; /* a shortlist in that phase, or else a pass that only hears */
   uint64_t pass_ended_ns;
-  uint64_t idle_ns; /* between looks for records that no closed round accounts for */
+  uint64_t delivered_at_pass; /* the peers' records that were known of when the last pass began */
+  uint64_t idle_ns;           /* between looks for records that no closed round accounts for */
   bool outbox_in_use;
   mfab_list_t shortlist;
   mfab_labeller_t label;

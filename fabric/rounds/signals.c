@@ -2,10 +2,15 @@
 
 #include "local/error.h"
 
+#include <mailfab/detail/atomics.h>
+
 #include <stdlib.h>
 #include <string.h>
 
 enum { SPARE_RECORDS = 4096, INBOX_RECORDS = 65536 };
+
+/* A peer that closes its rounds with maps hears a round's signals only in its next pass. */
+enum { ROUNDS_AT_A_PEER = MFAB_OPEN_ROUNDS + 1 };
 
 typedef enum count_kind {
   COUNT_AND_ASK, /* its sender waits for the counts of this round */
@@ -65,69 +70,95 @@ static mfab_status_t receive_count(void *context, int peer, const void *body, si
   return answer(signals);
 }
 
-static mfab_status_t open_source(mfab_device_t *device, uint64_t records, mfab_pbm_t **mailbox,
-                                 mfab_subscription_t **source, mfab_stream_t stream) {
-  mfab_pbm_options_t options = {
-      .size = sizeof options, .capacity = records, .record_bytes = sizeof(mfab_signal_t)};
-  mfab_status_t status = mfab_pbm_create(device, &options, mailbox);
-  return status == MFAB_OK ? mfab_pbm_subscribe(*mailbox, MFAB_DELIVERY_RELIABLE, source, stream) : status;
+static mfab_status_t open_alone(mfab_signals_t *signals, mfab_device_t *device, uint64_t records_per_round) {
+  mfab_pbm_options_t options = {sizeof options, MFAB_OPEN_ROUNDS * records_per_round + SPARE_RECORDS,
+                                sizeof(mfab_signal_t)};
+  return mfab_pbm_create(device, &options, &signals->outbox);
 }
 
-mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
-                                uint64_t records_per_round, mfab_stream_t stream) {
-  size_t ranks = (size_t)mfab_group_size(fabric->group);
-  uint64_t asked = fabric->options.mailbox_records;
-  *signals = (mfab_signals_t){.group = fabric->group,
-                              .inbox_records = asked ? asked : INBOX_RECORDS,
-                              .listening = listeners[mfab_group_rank(fabric->group)]};
+/* Only records from nccl and mpi peers need the inbox's own ring. */
+static mfab_status_t open_channel(mfab_signals_t *signals, mfab_fabric_t *fabric, uint64_t records_per_round,
+                                  mfab_status_t so_far) {
+  mfab_mesh_t *mesh = fabric->mesh;
+  bool has_far_peers = false;
+  for (int rank = 0; rank < mesh->size; rank++)
+    has_far_peers |= !mfab_link_is_mapped(&mesh->links[rank]);
+  mfab_channel_options_t options = {.flow = MFAB_FLOW_SIGNALS,
+                                    .record_bytes = sizeof(mfab_signal_t),
+                                    .outbox_records = ROUNDS_AT_A_PEER * records_per_round + SPARE_RECORDS,
+                                    .inbox_records =
+                                        has_far_peers && signals->listening ? signals->inbox_records : 1,
+                                    .listens = signals->listening,
+                                    .vouched = true};
+  mfab_status_t status = mfab_channel_open(mesh, &options, so_far, &signals->channel);
+  if (status < 0)
+    return status;
+  signals->outbox = mfab_channel_outbox(signals->channel);
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_SIGNAL_COUNT, receive_count, signals);
+  return mfab_pbm_subscribe(mfab_channel_inbox(signals->channel), MFAB_DELIVERY_RELIABLE,
+                            &signals->sources[MFAB_SOURCE_PEERS], fabric->device->setup_stream);
+}
+
+static mfab_status_t allocate(mfab_signals_t *signals, const bool *listeners, size_t ranks) {
   signals->listeners = malloc(ranks * sizeof *signals->listeners);
   signals->counted = calloc(ranks, sizeof *signals->counted);
   signals->dues_by_peer = calloc(ranks, sizeof *signals->dues_by_peer);
   if (!signals->listeners || !signals->counted || !signals->dues_by_peer)
     return mfab_fail_memory("the counts of signals");
   memcpy(signals->listeners, listeners, ranks * sizeof *listeners);
-  mfab_status_t status = open_source(fabric->device, MFAB_OPEN_ROUNDS * records_per_round + SPARE_RECORDS,
-                                     &signals->outbox, &signals->sources[MFAB_SOURCE_OWN], stream);
-  if (status != MFAB_OK || ranks == 1)
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
+                                uint64_t records_per_round, mfab_status_t so_far) {
+  size_t ranks = (size_t)mfab_group_size(fabric->group);
+  uint64_t asked = fabric->options.mailbox_records;
+  *signals = (mfab_signals_t){.group = fabric->group,
+                              .inbox_records = asked ? asked : INBOX_RECORDS,
+                              .listening = listeners[mfab_group_rank(fabric->group)]};
+  mfab_status_t status = so_far < 0 ? so_far : allocate(signals, listeners, ranks);
+  if (ranks > 1)
+    status = open_channel(signals, fabric, records_per_round, status);
+  else if (status >= 0)
+    status = open_alone(signals, fabric->device, records_per_round);
+  if (status < 0)
     return status;
-  status = open_source(fabric->device, signals->inbox_records, &signals->inbox,
-                       &signals->sources[MFAB_SOURCE_PEERS], stream);
-  if (status != MFAB_OK)
-    return status;
-  mfab_group_listen(fabric->group, MFAB_MESSAGE_SIGNAL_COUNT, receive_count, signals);
-  mfab_channel_options_t options = {.flow = MFAB_FLOW_SIGNALS,
-                                    .outbox = signals->outbox,
-                                    .inbox = signals->inbox,
-                                    .listeners = signals->listeners,
-                                    .announced = true};
-  return mfab_channel_open(fabric->mesh, &options, &signals->channel);
+  return mfab_pbm_subscribe(signals->outbox, MFAB_DELIVERY_RELIABLE, &signals->sources[MFAB_SOURCE_OWN],
+                            fabric->device->setup_stream);
 }
 
 mfab_status_t mfab_signals_close(mfab_signals_t *signals) {
+  mfab_status_t status = MFAB_OK;
   if (signals->group)
     mfab_group_listen(signals->group, MFAB_MESSAGE_SIGNAL_COUNT, NULL, NULL);
-  mfab_status_t status = signals->channel ? mfab_channel_close(signals->channel) : MFAB_OK;
-  if (signals->inbox)
-    status = mfab_first_error(status, mfab_pbm_destroy(signals->inbox));
-  if (signals->outbox)
-    status = mfab_first_error(status, mfab_pbm_destroy(signals->outbox));
+  if (signals->channel)
+    status = mfab_channel_close(signals->channel);
+  else if (signals->outbox)
+    status = mfab_pbm_destroy(signals->outbox);
   free(signals->listeners);
   free(signals->counted);
   free(signals->dues_by_peer);
   return status;
 }
 
-void mfab_signals_forward(mfab_signals_t *signals, uint64_t records) {
-  if (!signals->channel || records <= signals->announced)
-    return;
-  signals->announced = records;
-  mfab_channel_announce(signals->channel, records);
+static mfab_status_t vouch(mfab_signals_t *signals, uint64_t records, const mfab_stream_t *stream) {
+  if (!signals->channel)
+    return MFAB_OK;
+  signals->announced = mfab_max(signals->announced, records);
+  return mfab_channel_vouch(signals->channel, records, stream);
 }
 
-mfab_status_t mfab_signals_close_round(mfab_signals_t *signals, bool by_map, uint64_t records) {
+mfab_status_t mfab_signals_forward(mfab_signals_t *signals, uint64_t records) {
+  return vouch(signals, records, NULL);
+}
+
+mfab_status_t mfab_signals_close_round(mfab_signals_t *signals, bool by_map, uint64_t records,
+                                       mfab_stream_t stream) {
   uint64_t round = signals->closed++;
   signals->pushed += records;
-  mfab_signals_forward(signals, signals->pushed);
+  mfab_status_t status = records > 0 ? vouch(signals, signals->pushed, &stream) : MFAB_OK;
+  if (status < 0)
+    return status;
   if (!signals->listening) /* it hears no question */
     return tell(signals, COUNT_ONLY, round, records);
   return by_map ? answer(signals) : tell(signals, COUNT_AND_ASK, round, records);
@@ -163,9 +194,10 @@ void mfab_signals_next_round(mfab_signals_t *signals) {
   }
 }
 
-void mfab_signals_forget(mfab_signals_t *signals, int rank) {
+mfab_status_t mfab_signals_forget(mfab_signals_t *signals, int rank) {
   mfab_signal_dues_t *dues = &signals->dues_by_peer[rank];
-  uint64_t came = mfab_channel_forget(signals->channel, rank);
+  uint64_t came = 0;
+  mfab_status_t status = mfab_channel_forget(signals->channel, rank, &came);
   uint64_t kept = came < dues->earlier ? came : dues->earlier;
   signals->dues.earlier -= dues->earlier - kept;
   for (size_t sheet = 0; sheet < MFAB_SHEETS; sheet++)
@@ -173,14 +205,18 @@ void mfab_signals_forget(mfab_signals_t *signals, int rank) {
   *dues = (mfab_signal_dues_t){0};
   signals->strays += came - kept;
   signals->strays_due_in = signals->round + MFAB_HEARD_ROUNDS;
+  return status;
 }
 
 mfab_status_t mfab_signals_leave(mfab_signals_t *signals, mfab_stream_t stream) {
   mfab_pbm_stats_t outbox = {.size = sizeof outbox};
   mfab_status_t status = mfab_pbm_get_stats(signals->outbox, &outbox, stream);
+  if (status == MFAB_OK)
+    status = mfab_signals_forward(signals, outbox.pushed);
   if (status != MFAB_OK)
     return status;
-  mfab_signals_forward(signals, outbox.pushed);
+  if (signals->channel)
+    mfab_channel_begin_flush(signals->channel, outbox.pushed);
   signals->leaving = true;
   return tell(signals, FAREWELL, signals->closed, 0);
 }

@@ -14,8 +14,7 @@ typedef struct mfab_signal_dues {
 typedef struct mfab_signals {
   mfab_group_t *group;
   mfab_pbm_t *outbox;
-  mfab_pbm_t *inbox; /* NULL for a rank alone, as is the channel */
-  mfab_channel_t *channel;
+  mfab_channel_t *channel; /* NULL for a rank alone */
   mfab_subscription_t *sources[MFAB_SOURCES];
   uint64_t inbox_records;
   bool *listeners;
@@ -37,15 +36,18 @@ typedef struct mfab_signals {
   bool leaving;
 } mfab_signals_t;
 
-/* Agree with the peers before the first push. Close it also after a failure. */
+/* Collective; any rank's error in `so_far` fails all. Agree with the peers before the first push. Close it
+ * also after a failure. */
 mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
-                                uint64_t records_per_round, mfab_stream_t stream);
+                                uint64_t records_per_round, mfab_status_t so_far);
 mfab_status_t mfab_signals_close(mfab_signals_t *signals);
 
 /* A round that is closed with a map has no records, and does not wait for the peers'. */
-mfab_status_t mfab_signals_close_round(mfab_signals_t *signals, bool by_map, uint64_t records);
-/* Has the channel forward this many records in all, whether or not their round is closed. */
-void mfab_signals_forward(mfab_signals_t *signals, uint64_t records);
+mfab_status_t mfab_signals_close_round(mfab_signals_t *signals, bool by_map, uint64_t records,
+                                       mfab_stream_t stream);
+/* The outbox has had this many records in all, so the peers may hear them, whether or not their round is
+ * closed. */
+mfab_status_t mfab_signals_forward(mfab_signals_t *signals, uint64_t records);
 
 /* A peer that has yet to give its count for `round`, or -1. */
 int mfab_signals_uncounted(const mfab_signals_t *signals);
@@ -56,7 +58,7 @@ uint64_t mfab_signals_delivered(const mfab_signals_t *signals);
 void mfab_signals_next_round(mfab_signals_t *signals);
 
 /* Expects no more of a dead peer than it has sent. */
-void mfab_signals_forget(mfab_signals_t *signals, int rank);
+mfab_status_t mfab_signals_forget(mfab_signals_t *signals, int rank);
 
 /* Sends every peer a last message. Once no rank has a straggler, nothing of these rounds is in flight. */
 mfab_status_t mfab_signals_leave(mfab_signals_t *signals, mfab_stream_t stream);

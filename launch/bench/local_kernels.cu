@@ -100,7 +100,6 @@ template <class Group, uint32_t RecordBytes>
 mfab_status_t bench_traffic(local_t *local, const char *name, uint32_t readers, uint32_t batch) {
   constexpr uint32_t GROUPS_IN_BLOCK = std::is_same_v<Group, mfab::block> ? 1 : TRAFFIC_BLOCK / 32;
   constexpr uint64_t LAPS = 32;
-  constexpr int BLOCKS_PER_MULTIPROCESSOR = 3;
   auto kernel = traffic<Group, RecordBytes / 16>;
   uint64_t capacity = local->bytes / 4 / RecordBytes;
   uint64_t wrong = 0;

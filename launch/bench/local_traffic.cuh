@@ -9,6 +9,7 @@
 #include <type_traits>
 
 constexpr unsigned TRAFFIC_BLOCK = 256;
+constexpr int BLOCKS_PER_MULTIPROCESSOR = 3;
 constexpr unsigned MOST_READERS = 4;
 
 /* The sum of squares of the ids tells a lost record from a doubled one. */
@@ -115,7 +116,8 @@ __device__ void consume(const traffic_plan &plan, uint32_t reader) {
 
 /* Of every `readers + 1` blocks, one pushes and each other pops for one subscription. All are resident. */
 template <class Group, uint32_t Words>
-__global__ void __launch_bounds__(TRAFFIC_BLOCK) traffic(const __grid_constant__ traffic_plan plan) {
+__global__ void __launch_bounds__(TRAFFIC_BLOCK, BLOCKS_PER_MULTIPROCESSOR)
+    traffic(const __grid_constant__ traffic_plan plan) {
   uint32_t role = blockIdx.x % (plan.readers + 1);
   if (role > 0)
     consume<Group, Words>(plan, role - 1);
@@ -125,7 +127,7 @@ __global__ void __launch_bounds__(TRAFFIC_BLOCK) traffic(const __grid_constant__
 }
 
 /* Each thread reads a record of its own from memory, as the copy does. */
-static __global__ void __launch_bounds__(TRAFFIC_BLOCK)
+static __global__ void __launch_bounds__(TRAFFIC_BLOCK, 4)
     push_each(mfab_pbm_view_t view, const word_t *records) {
   mfab::producer(view).try_push(records + size_t{blockIdx.x * TRAFFIC_BLOCK + threadIdx.x} * 8, 128);
 }

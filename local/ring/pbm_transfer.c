@@ -43,7 +43,9 @@ static mfab_status_t step_through(mfab_pbm_t *pbm, const mfab_transfer_t *job, b
     if (pageable && pushes)
       memcpy(porch->bytes, at, step.count * job->payload_bytes);
     mfab_status_t status = pbm->ops->transfer(pbm, &step, stream);
-    if (status < 0 || (status = mfab_stream_drain(pbm->device, stream)) < 0)
+    if (status >= 0)
+      status = mfab_stream_drain(pbm->device, stream);
+    if (status < 0)
       return status;
     if (pageable && !pushes)
       memcpy(at, porch->bytes, *step.moved * job->payload_bytes);
@@ -54,15 +56,20 @@ static mfab_status_t step_through(mfab_pbm_t *pbm, const mfab_transfer_t *job, b
 
 static mfab_status_t route(mfab_pbm_t *pbm, const mfab_transfer_t *job, mfab_stream_t stream) {
   mfab_location_t buffer_at;
-  mfab_location_t count_at;
+  mfab_location_t count_at = MFAB_AT_DEVICE;
   mfab_status_t status = mfab_locate(pbm->device, job->buffer, "the buffer", &buffer_at);
-  if (status < 0 || (status = mfab_locate(pbm->device, job->moved, "the count", &count_at)) < 0)
+  if (status >= 0)
+    status = mfab_locate(pbm->device, job->moved, "the count", &count_at);
+  if (status < 0)
     return status;
-  if (buffer_at != MFAB_AT_PAGEABLE && count_at != MFAB_AT_PAGEABLE)
-    return (status = pbm->ops->transfer(pbm, job, stream)) < 0 ? status : MFAB_QUEUED;
+  if (buffer_at != MFAB_AT_PAGEABLE && count_at != MFAB_AT_PAGEABLE) {
+    status = pbm->ops->transfer(pbm, job, stream);
+    return status < 0 ? status : MFAB_QUEUED;
+  }
 
   mfab_porch_t *porch = NULL;
-  if ((status = mfab_pbm_enter_porch(pbm, "a call with pageable memory", stream, &porch)) < 0)
+  status = mfab_pbm_enter_porch(pbm, "a call with pageable memory", stream, &porch);
+  if (status < 0)
     return status;
   uint64_t moved = 0;
   status = step_through(pbm, job, buffer_at == MFAB_AT_PAGEABLE, porch, &moved, stream);
@@ -91,7 +98,7 @@ MFAB_INLINE mfab_status_t push(const char *function, mfab_pbm_t *pbm, const void
     return mfab_fail_null(function, "the mailbox");
   if (!is_good_transfer(pbm->ring.record_bytes, payloads, bytes, count, pushed))
     return explain_bad_transfer(function, pbm->ring.record_bytes, payloads, bytes, count, pushed);
-  mfab_pbm_stir(pbm);
+  pbm = mfab_pbm_front(pbm);
   if (pbm->ops != &mfab_ring_ops_cpu)
     return transfer_on_gpu(pbm, &pbm->ring, payloads, bytes, count, pushed, stream);
   *pushed = mfab_ring_push_cpu(&pbm->ring, payloads, bytes, count);
@@ -102,6 +109,7 @@ MFAB_INLINE mfab_status_t pop(const char *function, mfab_subscription_t *subscri
                               uint64_t most, uint64_t *popped, mfab_stream_t stream) {
   if (!subscription || !subscription->pbm)
     return mfab_subscription_check(subscription, function);
+  subscription = mfab_subscription_front(subscription);
   const mfab_pbm_view_t *ring = &subscription->ring;
   if (!is_good_transfer(ring->record_bytes, records, ring->record_bytes, most, popped))
     return explain_bad_transfer(function, ring->record_bytes, records, ring->record_bytes, most, popped);

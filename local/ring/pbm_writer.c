@@ -33,7 +33,9 @@ mfab_status_t mfab_pbm_writer_create(mfab_pbm_t *pbm, uint64_t capacity, mfab_pb
   void *records = NULL;
   mfab_status_t status =
       mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, bytes + sizeof(uint64_t), &records);
-  if (status < 0 || (status = mfab_event_create(pbm->device, &made->flushed)) < 0) {
+  if (status >= 0)
+    status = mfab_event_create(pbm->device, &made->flushed);
+  if (status < 0) {
     free(made);
     return mfab_first_error(status, mfab_memory_free(pbm->device, MFAB_MEMORY_PINNED, records));
   }
@@ -86,12 +88,12 @@ static mfab_status_t flush(mfab_pbm_writer_t *writer, mfab_stream_t stream) {
   mfab_status_t status = mfab_refuse_capture(device, stream, "a writer's flush");
   if (status < 0 || mfab_pbm_writer_pending(writer) == 0)
     return status;
-  mfab_pbm_stir(writer->pbm);
+  writer->backlog.ring = mfab_pbm_front(writer->pbm)->ring;
   /* Flushes on different streams must take turns. */
-  if ((status = device->ops.stream_wait(stream, writer->flushed)) < 0 ||
-      (status = writer->pbm->ops->flush(&writer->backlog, stream)) < 0)
-    return status;
-  return device->ops.event_record(writer->flushed, stream);
+  status = device->ops.stream_wait(stream, writer->flushed);
+  if (status >= 0)
+    status = writer->pbm->ops->flush(&writer->backlog, stream);
+  return status < 0 ? status : device->ops.event_record(writer->flushed, stream);
 }
 
 mfab_status_t mfab_pbm_writer_flush(mfab_pbm_writer_t *writer, mfab_stream_t stream) {

@@ -11,6 +11,10 @@ void mfab_ring_store_watched(const mfab_pbm_view_t *ring, mfab_ring_span_t span,
                              const unsigned char *payloads, size_t bytes);
 uint64_t mfab_ring_pop_lossy(const mfab_pbm_view_t *ring, mfab_ring_span_t span, unsigned char *records);
 
+uint64_t mfab_sender_push_cpu(const mfab_pbm_view_t *ring, const unsigned char *payloads, size_t bytes,
+                              uint64_t count);
+uint64_t mfab_inbox_pop_cpu(const mfab_pbm_view_t *inbox, unsigned char *records, uint64_t most);
+
 /* Slots were last used by another core, and fetching them one at a time is what limits a ring. */
 enum { MFAB_PREFETCH_RECORDS = 8, MFAB_CACHE_LINE = 64 };
 
@@ -44,27 +48,37 @@ MFAB_INLINE void mfab_ring_copy_cpu(const mfab_pbm_view_t *ring, mfab_ring_span_
   }
 }
 
-MFAB_INLINE uint64_t mfab_ring_push_cpu(const mfab_pbm_view_t *ring, const unsigned char *payloads,
-                                        size_t bytes, uint64_t count) {
-  mfab_ring_cursor_t cursor = {0};
-  mfab_ring_span_t span = mfab_ring_claim(ring, mfab_team_alone(), &cursor, count);
-  if (span.count == 0)
-    return 0;
-  if (mfab_ring_has_lossy_readers(ring)) {
+MFAB_INLINE void mfab_ring_store_cpu(const mfab_pbm_view_t *ring, mfab_ring_span_t span, uint64_t limit,
+                                     const unsigned char *payloads, size_t bytes) {
+  if (span.watched) {
     mfab_ring_store_watched(ring, span, payloads, bytes);
   } else if (bytes == ring->record_bytes) {
-    mfab_ring_copy_cpu(ring, span, cursor.limit, (unsigned char *)payloads, true);
+    mfab_ring_copy_cpu(ring, span, limit, (unsigned char *)payloads, true);
   } else {
     for (uint32_t i = 0; i < span.count; i++) {
       memcpy(mfab_ring_record(ring, span, i), payloads + i * bytes, bytes);
       memset(mfab_ring_record(ring, span, i) + bytes, 0, ring->record_bytes - bytes);
     }
   }
+}
+
+MFAB_INLINE uint64_t mfab_ring_push_cpu(const mfab_pbm_view_t *ring, const unsigned char *payloads,
+                                        size_t bytes, uint64_t count) {
+  if (ring->layout != MFAB_RING_WHOLE)
+    return mfab_sender_push_cpu(ring, payloads, bytes, count);
+  mfab_ring_cursor_t cursor = {0};
+  mfab_ring_span_t span = mfab_ring_claim(ring, mfab_team_alone(), &cursor, count);
+  if (span.count == 0)
+    return 0;
+  span.watched = mfab_ring_has_lossy_readers(ring);
+  mfab_ring_store_cpu(ring, span, cursor.limit, payloads, bytes);
   mfab_ring_finish(ring, mfab_team_alone(), span);
   return span.count;
 }
 
 MFAB_INLINE uint64_t mfab_ring_pop_cpu(const mfab_pbm_view_t *ring, unsigned char *records, uint64_t most) {
+  if (ring->layout != MFAB_RING_WHOLE)
+    return mfab_inbox_pop_cpu(ring, records, most);
   mfab_ring_cursor_t cursor = {0};
   mfab_ring_span_t span = mfab_ring_claim(ring, mfab_team_alone(), &cursor, most);
   if (span.count == 0)

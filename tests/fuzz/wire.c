@@ -1,12 +1,13 @@
 /* The input is a run of wire messages, each after its 16-bit length. Rank 0 takes them as if from rank 1,
  * which only helps to open a new fabric for each input. With RAW set in the length, the bytes go into rank
  * 1's ring as they are. */
-#include "transport/tensors/wire.h"
+#include "transport/records/wire.h"
 #include "consensus/vote/ballot.h"
 #include "fabric/fabric_state.h"
 #include "tests/fuzz/fuzz.h"
 #include "transport/group/group_state.h"
 #include "transport/links/mesh.h"
+#include "transport/tensors/wire.h"
 
 #include <stdio.h>
 #include <stdlib.h>

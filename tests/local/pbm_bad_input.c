@@ -1,4 +1,5 @@
 /* Bad calls on a mailbox that holds two records. Afterwards it must be as it was. */
+#include "local/ring/pbm_state.h"
 #include "tests/local/cases.h"
 
 #include "local/device/backend.h"
@@ -116,7 +117,7 @@ END_TEST
 START_TEST(another_ring_layout_is_refused) {
   mfab_pbm_view_t view = {0};
   assert_refused(mfab_pbm_attach(pbm, MFAB_RING_LAYOUT + 1, &view), "ring layout");
-  assert_refused(mfab_subscription_attach(reader, MFAB_RING_LAYOUT - 1, &view), "ring layout");
+  assert_refused(mfab_subscription_attach(reader, MFAB_RING_WHOLE - 1, &view), "ring layout");
   ck_assert_ptr_null(view.records);
 }
 END_TEST

@@ -53,7 +53,7 @@ static void drain(flow_t *flow) {
   _Alignas(16) uint64_t records[BURST * MOST_WORDS];
   uint64_t expected[MOST_WORDS];
   uint64_t popped = 0;
-  if (job_traffic().records_received == flow->received_before + flow->popped)
+  if (job_traffic().records_received <= flow->received_before + flow->popped)
     return;
   assert_ok(mfab_pbm_try_pop_bulk(conformance_inbox, records, BURST, &popped, job.stream));
   for (const uint64_t *record = records; record < records + popped * record_words();

@@ -3,6 +3,7 @@
 #include "tests/transport/job.h"
 #include "transport/group/group_state.h"
 #include "transport/links/mesh.h"
+#include "transport/records/wire.h"
 #include "transport/tensors/regions.h"
 #include "transport/tensors/wire.h"
 
@@ -141,7 +142,7 @@ static void expect_complaint(const char *complaint) {
 }
 
 START_TEST(a_malformed_body_is_an_error_that_names_its_sender) {
-  open_small(MFAB_LINK_SHM);
+  open_small(forgeries[_i].kind == MFAB_MESSAGE_RECORDS ? MFAB_LINK_MPI : MFAB_LINK_SHM);
   if (job.rank == 1)
     assert_ok(
         mfab_group_send(job.fabric->group, 0, forgeries[_i].kind, &forgeries[_i].body, forgeries[_i].bytes));

@@ -1,5 +1,6 @@
 #include "transport/links/mesh.h"
 #include "local/error.h"
+#include "local/ring/pbm_state.h"
 #include "transport/links/windows.h"
 #include "transport/topology/placement.h"
 
@@ -143,7 +144,7 @@ mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh) {
 }
 
 mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh) {
-  mfab_status_t status = mfab_windows_close(mesh);
+  mfab_status_t status = mfab_first_error(mfab_windows_close(mesh), mfab_pbm_destroy_retired(&mesh->retired));
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->peripheral_stream));
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->focus_stream));
   free(mesh->links);

@@ -105,6 +105,7 @@ struct mfab_mesh {
   mfab_stream_t peripheral_stream;
   mfab_stream_t focus_stream;
   mfab_fabric_stats_t traffic;
+  struct mfab_pbm *retired; /* inboxes that peers may still have mapped */
 };
 
 /* Collective. Chooses each link, and proves it by writing and checking data. Close it after an error too. */

@@ -7,12 +7,6 @@
 
 #include <mailfab/ftm.h>
 
-/* MFAB_MESSAGE_RECORDS and MFAB_MESSAGE_SIGNALS. */
-typedef struct mfab_wire_records {
-  mfab_range_t parcel; /* a new one, unless it is empty */
-  uint64_t answered;   /* the receiver's oldest parcels that have been emptied: its credit */
-} mfab_wire_records_t;
-
 typedef enum mfab_region_word {
   MFAB_REGION_OFFER,
   MFAB_REGION_MAPPED,

@@ -80,8 +80,9 @@ MFAB_API mfab_status_t mfab_progress(mfab_fabric_t *fabric);
 MFAB_API mfab_status_t mfab_fabric_set_wait_hook(mfab_fabric_t *fabric, void (*hook)(void *context),
                                                  void *context);
 
-/* Records pushed to the outbox reach every other rank's inbox, in order. A rank reads its own by
- * subscribing to its outbox. Records for an inbox that has no subscription wait until it has one. */
+/* Records pushed to the outbox reach every other rank's inbox, in order; over p2p and shm links the push
+ * itself stores them there. A rank reads its own by subscribing to its outbox. Records wait for an inbox's
+ * first subscription. A rank whose subscriptions are all lossy holds no sender back. */
 MFAB_API mfab_pbm_t *mfab_fabric_outbox(mfab_fabric_t *fabric);
 MFAB_API mfab_pbm_t *mfab_fabric_inbox(mfab_fabric_t *fabric);
 MFAB_API mfab_ftm_t *mfab_fabric_focus(mfab_fabric_t *fabric);
@@ -90,6 +91,11 @@ MFAB_API mfab_ftm_t *mfab_fabric_focus(mfab_fabric_t *fabric);
  * `*sent` at once. `records` is read in stream order. */
 MFAB_API mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int rank, const void *records,
                                                     uint64_t count, uint64_t *sent, mfab_stream_t stream);
+
+/* A view for mfab::producer, by which kernels push to one rank's inbox, in order with the sends above. Pass
+ * MFAB_RING_LAYOUT as `layout`. From then on, each send to that rank waits for a short kernel. */
+MFAB_API mfab_status_t mfab_fabric_attach_peer(mfab_fabric_t *fabric, int rank, uint32_t layout,
+                                               mfab_pbm_view_t *view);
 
 /* As mfab_ftm_try_push_bulk, into the focus mailbox of `rank`, which may be this one. The owner hears the
  * reader's outcome and insight within mfab_progress. A tensor that is copied arrives dense.

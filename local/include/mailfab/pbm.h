@@ -90,7 +90,7 @@ MFAB_API mfab_status_t mfab_pbm_writer_flush(mfab_pbm_writer_t *writer, mfab_str
 MFAB_API uint64_t mfab_pbm_writer_pending(const mfab_pbm_writer_t *writer);
 
 /* What a kernel needs to reach a ring; see <mailfab/device.cuh>. Pass it by value, and leave it unchanged. */
-#define MFAB_RING_LAYOUT 0x4d460002U
+#define MFAB_RING_LAYOUT 0x4d460003U
 typedef struct mfab_pbm_view {
   uint32_t layout;
   uint16_t side; /* 0 pushes; each subscription has its own */

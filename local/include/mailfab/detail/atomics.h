@@ -32,16 +32,32 @@ MFAB_DEFINE_WRITE(mfab_add, "red.relaxed.gpu.global.add")
 MFAB_DEFINE_WRITE(mfab_max_release, "red.release.gpu.global.max")
 MFAB_DEFINE_WRITE(mfab_add_after_release_fence, "red.relaxed.gpu.global.add")
 MFAB_DEFINE_FETCH(mfab_fetch_add, "atom.relaxed.gpu.global.add")
+MFAB_DEFINE_FETCH(mfab_fetch_add_between_fences, "atom.relaxed.gpu.global.add")
 MFAB_DEFINE_FETCH(mfab_fetch_max, "atom.relaxed.gpu.global.max")
+MFAB_DEFINE_WRITE(mfab_store, "st.relaxed.gpu.global")
 
 /* Only plain loads and stores reach the host or another GPU: PCIe has no atomics. */
 MFAB_DEFINE_LOAD(mfab_load_system, "relaxed.sys")
 MFAB_DEFINE_LOAD(mfab_load_acquire_system, "acquire.sys")
 MFAB_DEFINE_WRITE(mfab_store_system, "st.relaxed.sys.global")
 MFAB_DEFINE_WRITE(mfab_store_release_system, "st.release.sys.global")
+MFAB_DEFINE_WRITE(mfab_store_after_system_fence, "st.relaxed.sys.global")
+
+MFAB_INLINE void mfab_store_byte_system(uint8_t *at, uint8_t value) {
+  asm volatile("st.relaxed.sys.global.u8 [%0], %1;" : : "l"(at), "r"(unsigned{value}) : "memory");
+}
 
 MFAB_INLINE void mfab_fence(void) {
   asm volatile("fence.acq_rel.gpu;" : : : "memory");
+}
+
+MFAB_INLINE void mfab_fence_system(void) {
+  asm volatile("fence.acq_rel.sys;" : : : "memory");
+}
+
+/* Also orders a store before a later load. */
+MFAB_INLINE void mfab_fence_total(void) {
+  asm volatile("fence.sc.sys;" : : : "memory");
 }
 
 MFAB_INLINE uint64_t mfab_multiply_high(uint64_t a, uint64_t b) {
@@ -95,8 +111,47 @@ MFAB_INLINE void mfab_max_release(uint64_t *at, uint64_t value) {
 /* ThreadSanitizer cannot follow fences, so on the host each access beside one carries the order itself. */
 MFAB_INLINE void mfab_fence(void) {}
 
+MFAB_INLINE void mfab_fence_system(void) {}
+
+/* Also orders a store before a later load. */
+MFAB_INLINE void mfab_fence_total(void) {
+  __sync_synchronize();
+}
+
 MFAB_INLINE void mfab_add_after_release_fence(uint64_t *at, uint64_t value) {
   __atomic_fetch_add(at, value, __ATOMIC_RELEASE);
+}
+
+MFAB_INLINE uint64_t mfab_fetch_add_between_fences(uint64_t *at, uint64_t value) {
+  return __atomic_fetch_add(at, value, __ATOMIC_ACQ_REL);
+}
+
+MFAB_INLINE void mfab_store(uint64_t *at, uint64_t value) {
+  __atomic_store_n(at, value, __ATOMIC_RELAXED);
+}
+
+MFAB_INLINE uint64_t mfab_load_system(const uint64_t *at) {
+  return mfab_load(at);
+}
+
+MFAB_INLINE uint64_t mfab_load_acquire_system(const uint64_t *at) {
+  return mfab_load_acquire(at);
+}
+
+MFAB_INLINE void mfab_store_system(uint64_t *at, uint64_t value) {
+  mfab_store(at, value);
+}
+
+MFAB_INLINE void mfab_store_release_system(uint64_t *at, uint64_t value) {
+  mfab_store_release(at, value);
+}
+
+MFAB_INLINE void mfab_store_after_system_fence(uint64_t *at, uint64_t value) {
+  mfab_store_release(at, value);
+}
+
+MFAB_INLINE void mfab_store_byte_system(uint8_t *at, uint8_t value) {
+  __atomic_store_n(at, value, __ATOMIC_RELAXED);
 }
 
 MFAB_INLINE uint64_t mfab_multiply_high(uint64_t a, uint64_t b) {

@@ -10,7 +10,8 @@ namespace mfab {
 /* A view from mfab_ftm_attach. Each call is by one thread, which may be in divergent code. */
 class focus {
 public:
-  MFAB_INLINE explicit focus(const mfab_ftm_view_t &view) : view_(view), in_(view.push), out_(view.pop) {}
+  MFAB_INLINE explicit focus(const mfab_ftm_view_t &view)
+      : view_(view), in_(detail::only_whole(view.push)), out_(detail::only_whole(view.pop)) {}
 
   MFAB_INLINE bool attached() const { return in_.attached() && out_.attached(); }
 

@@ -12,31 +12,9 @@
 #ifndef MAILFAB_DETAIL_RING_H
 #define MAILFAB_DETAIL_RING_H
 
-#include <mailfab/detail/team.h>
-#include <mailfab/pbm.h>
+#include <mailfab/detail/split.h>
 
-/* Two neighbouring lines of 128 bytes share a slice of a GPU's L2, and with it the rate of atomics. */
-#define MFAB_OWN_LINE __attribute__((aligned(256)))
-#define MFAB_RARELY(condition) __builtin_expect((condition), 0)
-
-enum { MFAB_PUSH_SIDE = 0, MFAB_RING_SIDES = 1 + MFAB_PBM_MAX_SUBSCRIPTIONS };
-
-typedef struct mfab_ring_side {
-  MFAB_OWN_LINE uint64_t asked;  /* granted, plus any excess that is about to be given back */
-  MFAB_OWN_LINE uint64_t ticket; /* the next position to hand out */
-  MFAB_OWN_LINE uint64_t done;   /* every position below is finished; it lags until someone scans */
-  MFAB_OWN_LINE uint64_t unmet;  /* pushes refused, or records missed */
-  uint64_t skipped_to;
-  uint64_t origin;
-} mfab_ring_side_t;
-
-typedef struct mfab_ring_control {
-  MFAB_OWN_LINE uint64_t push_limit;
-  uint64_t full_at;                /* the highest limit at which a newcomer's ask came short */
-  MFAB_OWN_LINE uint64_t reliable; /* masks of sides */
-  uint64_t lossy;
-  mfab_ring_side_t sides[MFAB_RING_SIDES];
-} mfab_ring_control_t;
+enum { MFAB_LOG_HASTEN_SEGMENTS = 4, MFAB_MOST_RELOADS = 1 << 20 };
 
 /* What a caller remembers between claims, to spare the shared counters. Start it at zero. */
 typedef struct mfab_ring_cursor {
@@ -46,57 +24,6 @@ typedef struct mfab_ring_cursor {
   bool confident; /* its last claim was met in full, so it asks without looking */
   bool eager;     /* its last ask met no rival, so a reliable reader asks while it looks */
 } mfab_ring_cursor_t;
-
-typedef struct mfab_ring_span {
-  uint64_t position;
-  uint32_t count;
-  uint32_t slot; /* of `position`; the span may wrap */
-} mfab_ring_span_t;
-
-/* Each side has a tally for each segment of slots. Finishing slot i of a segment adds 2^24 + i, so a tally
- * holds a count c and a sum of indices. The sum is c(c-1)/2 only when those are the first c slots: one load
- * shows how far the segment is finished without a gap. One spare segment keeps two laps out of a tally. */
-enum { MFAB_TALLY_SHIFT = 24, MFAB_MAX_LOG_SEGMENT = 12 };
-
-enum { MFAB_LOG_HASTEN_SEGMENTS = 4, MFAB_MOST_RELOADS = 1 << 20 };
-
-MFAB_INLINE uint64_t mfab_tally_of_first(uint32_t slots) {
-  return ((uint64_t)slots << MFAB_TALLY_SHIFT) + slots * (slots - 1) / 2;
-}
-
-/* segment % ring->segments, without a division. */
-MFAB_INLINE uint32_t mfab_ring_fold(const mfab_pbm_view_t *ring, uint64_t segment, uint64_t *lap) {
-  *lap = mfab_multiply_high(segment, ring->inverse_segments);
-  uint32_t index = (uint32_t)segment - (uint32_t)*lap * ring->segments;
-  if (index >= ring->segments) {
-    index -= ring->segments;
-    ++*lap;
-  }
-  return index;
-}
-
-MFAB_INLINE mfab_ring_span_t mfab_ring_span(const mfab_pbm_view_t *ring, uint64_t position, uint32_t count) {
-  uint64_t lap;
-  uint32_t index = mfab_ring_fold(ring, position >> ring->log_segment, &lap);
-  uint32_t within = (uint32_t)position & ((1U << ring->log_segment) - 1);
-  mfab_ring_span_t span = {position, count, index << ring->log_segment | within};
-  return span;
-}
-
-MFAB_INLINE unsigned char *mfab_ring_record(const mfab_pbm_view_t *ring, mfab_ring_span_t span,
-                                            uint32_t index) {
-  uint32_t slot = span.slot + index;
-  return ring->records + (size_t)(slot < ring->slots ? slot : slot - ring->slots) * ring->record_bytes;
-}
-
-/* How many of the span's records lie before the ring wraps. */
-MFAB_INLINE uint32_t mfab_ring_first_run(const mfab_pbm_view_t *ring, mfab_ring_span_t span) {
-  return (uint32_t)mfab_min(span.count, ring->slots - span.slot);
-}
-
-MFAB_INLINE uint64_t *mfab_ring_tallies(const mfab_pbm_view_t *ring, unsigned side) {
-  return ring->tallies + (size_t)side * ring->segments;
-}
 
 MFAB_INLINE uint32_t mfab_ring_finished_in(const mfab_pbm_view_t *ring, unsigned side, uint64_t segment) {
   uint32_t size = 1U << ring->log_segment;
@@ -143,14 +70,18 @@ MFAB_INLINE uint64_t *mfab_ring_stored_limit(const mfab_pbm_view_t *ring) {
 
 MFAB_INLINE uint64_t mfab_ring_scan_limit(const mfab_pbm_view_t *ring, mfab_team_t team, uint64_t limit,
                                           uint64_t goal) {
+  if (ring->layout == MFAB_RING_SOURCE)
+    return mfab_source_scan(ring, team, limit, goal);
   if (ring->side != MFAB_PUSH_SIDE)
     return mfab_ring_scan(ring, team, MFAB_PUSH_SIDE, limit, goal);
   /* With no reliable reader the pushes bound themselves, so that a slow one is not lapped. */
   uint64_t sides = mfab_team_leaders(team, mfab_load(&ring->control->reliable));
   uint64_t slowest = UINT64_MAX;
+  uint64_t needed = mfab_excess(goal, ring->capacity);
   for (sides = sides ? sides : 1U << MFAB_PUSH_SIDE; sides; sides &= sides - 1)
-    slowest =
-        mfab_min(slowest, mfab_ring_frontier(ring, team, mfab_lowest_bit(sides), goal - ring->capacity));
+    slowest = mfab_min(slowest, mfab_ring_frontier(ring, team, mfab_lowest_bit(sides), needed));
+  if (ring->layout == MFAB_RING_SENDER)
+    slowest = mfab_sender_released(ring, team, limit, slowest);
   return mfab_max(limit, slowest + ring->capacity);
 }
 
@@ -248,12 +179,18 @@ MFAB_INLINE void mfab_ring_count_unmet(const mfab_pbm_view_t *ring, mfab_team_t 
     mfab_add(&ring->control->sides[ring->side].unmet, records);
 }
 
+/* How far the pushes have claimed; or for a source, which cannot know that, how far they have published. */
+MFAB_INLINE uint64_t mfab_ring_pushed(const mfab_pbm_view_t *ring, mfab_team_t team) {
+  if (ring->layout == MFAB_RING_SOURCE)
+    return mfab_source_frontier(ring, team);
+  return mfab_team_leaders(team, mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket));
+}
+
 /* Moves a lossy side up to the newest `capacity` records. `skipped_to` keeps rivals from skipping twice. */
 MFAB_INLINE void mfab_ring_catch_up(const mfab_pbm_view_t *ring, mfab_team_t team,
                                     mfab_ring_cursor_t *cursor) {
   mfab_ring_side_t *side = &ring->control->sides[ring->side];
-  uint64_t pushed = mfab_team_leaders(team, mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket));
-  uint64_t oldest = mfab_excess(pushed, ring->capacity);
+  uint64_t oldest = mfab_excess(mfab_ring_pushed(ring, team), ring->capacity);
   uint64_t from = mfab_load(&side->asked);
   if (team.rank == 0 && from < oldest)
     from = mfab_max(from, mfab_fetch_max(&side->skipped_to, oldest));
@@ -279,6 +216,28 @@ MFAB_INLINE mfab_ring_span_t mfab_ring_claim(const mfab_pbm_view_t *ring, mfab_t
 /* Whether a push must order its stores after its ticket: [overrun]. */
 MFAB_INLINE bool mfab_ring_has_lossy_readers(const mfab_pbm_view_t *ring) {
   return mfab_load(&ring->control->lossy) != 0;
+}
+
+/* A claim on a sender, whose span is ready for its records. Those go straight into the slots of an only
+ * target, unless the sender has subscriptions of its own. */
+MFAB_INLINE mfab_ring_span_t mfab_sender_claim(const mfab_pbm_view_t *ring, mfab_team_t team,
+                                               mfab_ring_cursor_t *cursor, uint64_t want) {
+  uint64_t reliable = mfab_load(&ring->control->reliable);
+  uint64_t lossy = mfab_load(&ring->control->lossy);
+  uint64_t limit = cursor->limit;
+  mfab_ring_fan_t fan = ring->control->links.fan;
+  mfab_ring_span_t span = mfab_ring_claim(ring, team, cursor, want);
+  if (span.count == 0)
+    return span;
+  if (MFAB_RARELY(cursor->limit != limit)) /* a target's lossy reader is learnt of with the limit */
+    lossy = mfab_load(&ring->control->lossy);
+  span.kept = mfab_team_leaders_flag(team, ((reliable | lossy) & ~(uint64_t)MFAB_WATCHED_REMOTELY) != 0);
+  if (fan.count == 1 && !span.kept)
+    span.records = fan.near[0];
+  span.watched = mfab_team_leaders_flag(team, lossy != 0);
+  if (MFAB_RARELY(span.watched))
+    mfab_sender_warn(ring, team, span);
+  return span;
 }
 
 /* Hands the slots of a push or a reliable pop to the other side. Synchronise their users first. */
@@ -317,12 +276,14 @@ MFAB_INLINE void mfab_ring_hasten(const mfab_pbm_view_t *ring, mfab_team_t team,
 }
 
 /* Ends a lossy pop, after its loads and a fence. Counts the span's first records as missed if a push may
- * have overwritten them, and returns their number. */
+ * have overwritten them, and returns their number: [overrun]. */
 MFAB_INLINE uint32_t mfab_ring_count_overrun(const mfab_pbm_view_t *ring, mfab_team_t team,
                                              mfab_ring_span_t span) {
-  uint64_t pushed = mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket); /* [overrun] */
-  uint64_t overrun =
-      mfab_min(span.count, mfab_excess(mfab_team_leaders(team, pushed), span.position + ring->slots));
+  uint64_t overwritten =
+      ring->layout == MFAB_RING_SOURCE
+          ? mfab_source_overwritten(ring, span)
+          : mfab_excess(mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket), ring->slots);
+  uint64_t overrun = mfab_min(span.count, mfab_excess(mfab_team_leaders(team, overwritten), span.position));
   mfab_ring_count_unmet(ring, team, overrun);
   return (uint32_t)overrun;
 }

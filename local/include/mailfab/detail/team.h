@@ -36,6 +36,10 @@ MFAB_INLINE bool mfab_team_leaders_flag(mfab_team_t team, bool flag) {
   return team.alone ? flag : __any_sync(team.lanes, flag && team.rank == 0);
 }
 
+MFAB_INLINE bool mfab_team_any(mfab_team_t team, bool flag) {
+  return team.alone ? flag : __any_sync(team.lanes, flag);
+}
+
 /* Sets `*value` to that of the first member that stops, or else of the last. True if one stops. */
 MFAB_INLINE bool mfab_team_first_stop(mfab_team_t team, bool stops, uint64_t *value) {
   if (team.alone)
@@ -59,6 +63,16 @@ MFAB_INLINE void mfab_team_sync(mfab_team_t team) {
 MFAB_INLINE uint64_t mfab_team_leaders(mfab_team_t team, uint64_t value) {
   (void)team;
   return value;
+}
+
+MFAB_INLINE bool mfab_team_leaders_flag(mfab_team_t team, bool flag) {
+  (void)team;
+  return flag;
+}
+
+MFAB_INLINE bool mfab_team_any(mfab_team_t team, bool flag) {
+  (void)team;
+  return flag;
 }
 
 MFAB_INLINE bool mfab_team_first_stop(mfab_team_t team, bool stops, uint64_t *value) {

@@ -1,0 +1,124 @@
+/* An inbox: the merge of a whole ring, which this rank fills, and a source for each ring of a peer's. Each
+ * claim takes from one of them, in turn. Not a stable interface.
+ *
+ * The rings' controls lie in a row. Before the first stands a flag for each, which its sender sets before its
+ * first push, so that an empty pop looks only at rings that are in use. */
+#ifndef MAILFAB_DETAIL_MERGE_H
+#define MAILFAB_DETAIL_MERGE_H
+
+#include <mailfab/detail/ring.h>
+
+enum { MFAB_INBOX_FLAG_BYTES = 4352, MFAB_FLAGS_PER_WORD = 8 };
+
+/* Where a caller stands among the rings. Its cursor is for `ring`. */
+typedef struct mfab_inbox_turn {
+  uint16_t ring;
+  bool served; /* the last claim got records, so the next tries another ring first */
+} mfab_inbox_turn_t;
+
+MFAB_INLINE uint8_t *mfab_inbox_flags(const mfab_pbm_view_t *inbox) {
+  return (uint8_t *)inbox->control - MFAB_INBOX_FLAG_BYTES;
+}
+
+/* The subscription's side of one of the inbox's rings. */
+MFAB_INLINE mfab_pbm_view_t mfab_inbox_ring(const mfab_pbm_view_t *inbox, uint32_t index) {
+  mfab_pbm_view_t ring = inbox->control[index].links.view;
+  ring.side = inbox->side;
+  ring.lossy = inbox->lossy;
+  ring.control = inbox->control + index;
+  return ring;
+}
+
+/* The first flags. The whole ring's counters stand for its own, since its pushes set none. */
+MFAB_INLINE uint64_t mfab_inbox_first_flags(const mfab_pbm_view_t *inbox) {
+  const mfab_ring_side_t *sides = inbox->control->sides;
+  uint64_t flags = mfab_load_system((const uint64_t *)mfab_inbox_flags(inbox));
+  uint64_t pushed = mfab_load(&sides[MFAB_PUSH_SIDE].ticket);
+  return flags | (pushed > mfab_load(&sides[inbox->side].ticket));
+}
+
+/* The first ring in use from `index` on, or else `count`. */
+MFAB_INLINE uint32_t mfab_inbox_find(const mfab_pbm_view_t *inbox, mfab_team_t team, uint64_t first_flags,
+                                     uint32_t index, uint32_t count) {
+  const uint64_t *words = (const uint64_t *)mfab_inbox_flags(inbox);
+  for (; index < count; index = (index / MFAB_FLAGS_PER_WORD + 1) * MFAB_FLAGS_PER_WORD) {
+    uint64_t flags =
+        index < MFAB_FLAGS_PER_WORD ? first_flags : mfab_load_system(words + index / MFAB_FLAGS_PER_WORD);
+    flags = mfab_team_leaders(team, flags) >> index % MFAB_FLAGS_PER_WORD * 8;
+    if (flags)
+      return index + mfab_lowest_bit(flags) / 8;
+  }
+  return count;
+}
+
+/* Moves to the next ring in use, going round. Returns how many rings it went on, or `count` if it stays. */
+MFAB_INLINE uint32_t mfab_inbox_turn_on(const mfab_pbm_view_t *inbox, mfab_team_t team, uint64_t first_flags,
+                                        uint32_t count, mfab_ring_cursor_t *cursor, mfab_inbox_turn_t *turn) {
+  uint32_t from = turn->ring;
+  uint32_t next = mfab_inbox_find(inbox, team, first_flags, from + 1, count);
+  if (next == count)
+    next = mfab_inbox_find(inbox, team, first_flags, 0, count);
+  if (next == count || next == from)
+    return count;
+  mfab_ring_cursor_t fresh = {0, 0, false, false, false};
+  *cursor = fresh;
+  turn->ring = (uint16_t)next;
+  return next > from ? next - from : next + count - from;
+}
+
+/* Claims up to `want` records from the first ring that has any. The span's position is that ring's. */
+MFAB_INLINE mfab_ring_span_t mfab_inbox_claim(const mfab_pbm_view_t *inbox, mfab_team_t team,
+                                              mfab_ring_cursor_t *cursor, mfab_inbox_turn_t *turn,
+                                              uint64_t want) {
+  uint64_t first_flags = mfab_inbox_first_flags(inbox);
+  uint32_t count = inbox->control->links.ring_count;
+  if (turn->served)
+    mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn);
+  mfab_ring_span_t span;
+  uint32_t passed = 0;
+  do {
+    mfab_pbm_view_t ring = mfab_inbox_ring(inbox, turn->ring);
+    span = mfab_ring_claim(&ring, team, cursor, want);
+    span.ring = turn->ring;
+    if (span.count > 0)
+      break;
+    passed += mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn);
+  } while (passed < count);
+  turn->served = span.count > 0;
+  return span;
+}
+
+/* A new caller takes its turn from the last, so that no sender is starved. */
+MFAB_INLINE mfab_inbox_turn_t mfab_inbox_resume(const mfab_pbm_view_t *inbox) {
+  mfab_inbox_turn_t turn = {(uint16_t)mfab_load(&inbox->control->sides[inbox->side].served), true};
+  return turn;
+}
+
+MFAB_INLINE void mfab_inbox_suspend(const mfab_pbm_view_t *inbox, mfab_team_t team, mfab_inbox_turn_t turn) {
+  if (team.rank == 0)
+    mfab_store(&inbox->control->sides[inbox->side].served, turn.ring);
+}
+
+/* Counts a reliable claim among all that its subscription has made, and returns those before it. Only the
+ * leader has the answer. */
+MFAB_INLINE uint64_t mfab_inbox_number(const mfab_pbm_view_t *inbox, mfab_team_t team,
+                                       mfab_ring_span_t span) {
+  return team.rank == 0 ? mfab_fetch_add(&inbox->control->sides[inbox->side].merged, span.count) : 0;
+}
+
+/* The same, for a caller that needs no answer. */
+MFAB_INLINE void mfab_inbox_count(const mfab_pbm_view_t *inbox, mfab_team_t team, mfab_ring_span_t span) {
+  if (team.rank == 0)
+    mfab_add(&inbox->control->sides[inbox->side].merged, span.count);
+}
+
+/* Gives back the slots of a reliable pop. Synchronise the readers first. The team may be any group. */
+MFAB_INLINE void mfab_inbox_finish(const mfab_pbm_view_t *inbox, mfab_team_t team, mfab_ring_span_t span) {
+  mfab_pbm_view_t ring = mfab_inbox_ring(inbox, span.ring);
+  if (span.ring == 0)
+    mfab_ring_finish(&ring, team, span);
+  else
+    mfab_source_finish(&ring, team, span);
+}
+
+#endif
