@@ -12,6 +12,7 @@ mailfab_library(bench
   CUDA bench/local_gpu.cu bench/local_kernels.cu
   DEPENDS mailfab_launch mailfab)
 include(bench/consensus.cmake)
+include(bench/fabric.cmake)
 include(bench/link.cmake)
 include(bench/pipeline.cmake)
 

@@ -45,6 +45,7 @@ static inline mfab_status_t first_error(mfab_status_t so_far, mfab_status_t next
 
 mfab_status_t bench_local(bench_t *bench);
 mfab_status_t bench_link(bench_t *bench);
+mfab_status_t bench_fabric(bench_t *bench);
 mfab_status_t bench_consensus(bench_t *bench);
 mfab_status_t bench_pipeline(bench_t *bench);
 

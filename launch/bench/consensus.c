@@ -1,6 +1,8 @@
 /* Times a whole round, from scores in device memory to the decision on the host. One rank gives round.small
- * and round.large; several give round.ranks, the large round on each. */
+ * and round.large; several give round.ranks, the large round on each, and round.whole, which goes from signals
+ * to the last lease. */
 #include "launch/bench/bench.h"
+#include "launch/bench/consensus_signals.h"
 #include "launch/bench/consensus_sort.h"
 
 #include <sched.h>
@@ -16,12 +18,14 @@ enum {
   SCORE_BITS = 24,
   TILE_BITS = 20,
   RANK_BITS = 11,
+  TILE_BYTES = 12 << 10,
 };
 
 typedef struct round_size {
   const char *name;
   uint32_t focus;
   uint32_t tiles;
+  bool whole;
 } round_size_t;
 
 typedef struct trial {
@@ -32,7 +36,10 @@ typedef struct trial {
   uint32_t rank;
   uint32_t ranks;
   uint32_t repeats;
+  bool on_gpu;
   float *maps;
+  mfab_pool_t *pool;
+  unsigned char *pixels; /* of a whole round's tiles */
   mfab_rounds_t *rounds;
   bench_sort_t sort;
 
@@ -106,21 +113,34 @@ static mfab_status_t make_maps(trial_t *trial) {
   return status;
 }
 
-/* Checks the decision, and sees its tiles through their workers. */
-static mfab_status_t finish_round(trial_t *trial, const mfab_decision_t *decision, uint32_t map) {
-  uint32_t own = 0;
-  mfab_status_t status = MFAB_OK;
+static void check_decision(trial_t *trial, const mfab_decision_t *decision, uint32_t map) {
   trial->wrong += trial->size.focus - decision->count;
-  for (uint32_t i = 0; status >= 0 && i < decision->count; i++) {
+  for (uint32_t i = 0; i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
     uint64_t key = key_of((uint32_t)(choice->score * (1 << SCORE_BITS)), choice->producer, choice->tile);
     trial->wrong += key != trial->expected[map][i] || choice->rank < 0;
-    if (choice->home == (int)trial->rank)
-      status = mfab_tensor_dense(&trial->items[own++].tensor, NULL, (mfab_dtype_t){MFAB_DTYPE_UINT, 8, 1}, 1,
-                                 &(int64_t){0});
   }
-  if (status >= 0)
-    status = mfab_round_hand_over(trial->rounds, trial->items, own, NULL, trial->stream);
+}
+
+/* A tile's pixels are at its place in the decision, which is also its tag. */
+static mfab_status_t hand_over(trial_t *trial, const mfab_decision_t *decision) {
+  uint32_t own = 0;
+  for (uint32_t i = 0; i < decision->count; i++) {
+    if (decision->choices[i].home != (int)trial->rank)
+      continue;
+    mfab_item_t *item = &trial->items[own++];
+    *item = (mfab_item_t){.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 1, {0}, {1}}, .tag = i};
+    if (trial->pixels) {
+      item->tensor.data = trial->pixels + (size_t)i * TILE_BYTES;
+      item->tensor.shape[0] = TILE_BYTES;
+    }
+  }
+  return mfab_round_hand_over(trial->rounds, trial->items, own, NULL, trial->stream);
+}
+
+/* Sees the tiles through their workers. */
+static mfab_status_t settle(trial_t *trial) {
+  mfab_status_t status = MFAB_OK;
   mfab_ftm_t *focus = mfab_fabric_focus(trial->fabric);
   while (status >= 0 && (status = mfab_rounds_try_settle(trial->rounds)) == MFAB_EMPTY) {
     uint32_t popped = 0;
@@ -142,7 +162,90 @@ static mfab_status_t time_round(trial_t *trial, uint32_t repeat, double *time_us
   if (status < 0 || (status = mfab_round_decide(trial->rounds, &decision)) < 0)
     return status;
   *time_us = now_us() - start_us;
-  return finish_round(trial, decision, map);
+  check_decision(trial, decision, map);
+  status = hand_over(trial, decision);
+  return status < 0 ? status : settle(trial);
+}
+
+static mfab_status_t signal_scores(trial_t *trial, const bench_observer_t *observer) {
+  mfab_pbm_t *signals = mfab_rounds_signals(trial->rounds);
+#if MAILFAB_HAS_CUDA
+  if (trial->on_gpu)
+    return bench_signal_on_gpu(observer, signals, trial->stream);
+#endif
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = 0; status >= 0 && i < bench_signal_count(observer); i++) {
+    mfab_signal_t record = bench_signal(observer, i);
+    status = mfab_pbm_try_push(signals, &record, sizeof record, &(uint64_t){0}, trial->stream);
+  }
+  return status;
+}
+
+static mfab_status_t pop_leases(trial_t *trial, const mfab_decision_t *decision, uint32_t *count) {
+  uint32_t due = 0;
+  for (uint32_t i = 0; i < decision->count; i++)
+    due += decision->choices[i].rank == (int)trial->rank;
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t popped = 0; status >= 0 && *count < due; *count += popped) {
+    popped = 0;
+    status = mfab_fabric_wait_focus(trial->fabric);
+    if (status >= 0)
+      status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(trial->fabric), trial->leases + *count, due - *count, &popped,
+                                     trial->stream);
+  }
+  return status;
+}
+
+/* Each lease is the tile that the decision gave this rank, and ends with the byte that its home put there. */
+static mfab_status_t check_leases(trial_t *trial, const mfab_decision_t *decision, uint32_t count) {
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = 0; status >= 0 && i < count; i++) {
+    const mfab_item_t *item = &trial->leases[i].item;
+    const mfab_choice_t *choice = &decision->choices[item->tag % decision->count];
+    uint8_t last = 0;
+    if (i == decision->round % count) /* a copy for each would outlast the round */
+      status = upload(trial, &last, (const uint8_t *)item->tensor.data + TILE_BYTES - 1, 1);
+    trial->wrong += choice->rank != (int)trial->rank || choice->tile != item->tile || choice->home != item->origin ||
+                    (i == decision->round % count && last != (uint8_t)(item->tag + choice->producer));
+  }
+  return status;
+}
+
+static mfab_status_t time_whole_round(trial_t *trial, uint32_t repeat, double *time_us) {
+  const mfab_decision_t *decision = NULL;
+  uint32_t map = repeat % MAPS;
+  uint32_t count = 0;
+  bench_observer_t observer = {trial->maps + (size_t)map * trial->size.tiles, trial->size.tiles, trial->rank, repeat};
+  double start_us = now_us();
+  mfab_status_t status = signal_scores(trial, &observer);
+  if (status >= 0)
+    status = mfab_round_close(trial->rounds, bench_signal_count(&observer), 0, trial->stream);
+  if (status >= 0)
+    status = mfab_round_decide(trial->rounds, &decision);
+  if (!decision)
+    return status;
+  status = hand_over(trial, decision);
+  if (status >= 0)
+    status = pop_leases(trial, decision, &count);
+  *time_us = now_us() - start_us;
+  check_decision(trial, decision, map);
+  if (status >= 0)
+    status = check_leases(trial, decision, count);
+  if (status >= 0 && count > 0)
+    status = mfab_ftm_release_bulk(mfab_fabric_focus(trial->fabric), trial->leases, count, NULL, trial->stream);
+  return status < 0 ? status : settle(trial);
+}
+
+static mfab_status_t make_pixels(trial_t *trial) {
+  mfab_pool_t *pool = NULL;
+  mfab_status_t status = mfab_fabric_create_pool(trial->fabric, (size_t)trial->size.focus * TILE_BYTES, 1, &pool);
+  if (status >= 0)
+    status = mfab_pool_try_acquire(pool, (void **)&trial->pixels, trial->stream);
+  for (uint32_t i = 0; status >= 0 && i < trial->size.focus; i++)
+    status = mfab_memory_fill(trial->device, trial->pixels + (size_t)i * TILE_BYTES, (uint8_t)(i + trial->rank),
+                              TILE_BYTES, trial->stream);
+  trial->pool = pool;
+  return status < 0 ? status : gpu_use(trial->device);
 }
 
 static void make_keys(trial_t *trial) {
@@ -213,9 +316,10 @@ static mfab_status_t measure(bench_t *bench, trial_t *trial, bool on_gpu) {
       .size = sizeof options, .producers = &producer, .producer_count = 1, .focus = trial->size.focus};
   bench_row_t row = {.unit = "us", .baseline = on_gpu ? "CUB radix sort" : "qsort"};
   (void)snprintf(row.name, sizeof row.name, "%s", trial->size.name);
-  mfab_status_t status = mfab_fabric_agree(trial->fabric, make_maps(trial));
+  mfab_status_t status = make_maps(trial);
+  status = mfab_fabric_agree(trial->fabric, status >= 0 && trial->size.whole ? make_pixels(trial) : status);
   if (status < 0 || (status = mfab_rounds_create(trial->fabric, &options, &trial->rounds)) < 0 ||
-      (status = repeat_timing(trial, time_round, WARM_UPS)) < 0 ||
+      (status = repeat_timing(trial, trial->size.whole ? time_whole_round : time_round, WARM_UPS)) < 0 ||
       (status = mfab_rounds_destroy(trial->rounds)) < 0)
     return status;
   row.value = row.p50_us = bench_quantile(trial->times_us, trial->repeats, 0.5);
@@ -249,9 +353,12 @@ static mfab_status_t run_trial(bench_t *bench, mfab_fabric_t *fabric, round_size
   trial->ranks = (uint32_t)mfab_fabric_ranks(fabric);
   mfab_status_t status = mfab_device_get_info(device, &info);
   bool on_gpu = info.backend == MFAB_BACKEND_CUDA;
+  trial->on_gpu = on_gpu;
   trial->repeats = (on_gpu ? MOST_REPEATS : MOST_REPEATS / 50) / (bench->quick ? 5 : 1);
   if (status >= 0 && (status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &trial->stream)) >= 0) {
     status = measure(bench, trial, on_gpu);
+    if (trial->pixels)
+      status = first_error(status, mfab_pool_release(trial->pool, trial->pixels, trial->stream));
     status = first_error(status, mfab_stream_destroy(device, trial->stream));
   }
   void *on_device[] = {trial->maps, trial->sort.keys, trial->sort.sorted, trial->sort.scratch};
@@ -273,9 +380,11 @@ mfab_status_t bench_consensus(bench_t *bench) {
     return status;
   bool alone = mfab_fabric_ranks(fabric) == 1;
   if (alone)
-    status = run_trial(bench, fabric, (round_size_t){"round.small", 256, 4096});
+    status = run_trial(bench, fabric, (round_size_t){"round.small", 256, 4096, false});
   if (status >= 0)
     status = run_trial(bench, fabric,
-                       (round_size_t){alone ? "round.large" : "round.ranks", MOST_FOCUS, 1U << TILE_BITS});
+                       (round_size_t){alone ? "round.large" : "round.ranks", MOST_FOCUS, 1U << TILE_BITS, false});
+  if (status >= 0 && !alone)
+    status = run_trial(bench, fabric, (round_size_t){"round.whole", 256, 65536, true});
   return first_error(status, mfab_fabric_close(fabric));
 }

@@ -47,6 +47,9 @@ mfab_status_t link_mpi_check(int result, const char *call);
 mfab_status_t link_fill(link_fixture_t *fixture, void *memory, size_t bytes, link_pattern_t pattern);
 mfab_status_t link_check(link_fixture_t *fixture, const void *memory, size_t bytes, link_pattern_t pattern);
 
+/* Collective. Adds what all ranks and their kernels have found wrong since the last row. */
+mfab_status_t link_sum_wrong(link_fixture_t *fixture, uint64_t *sum);
+
 /* One side of a comparison. Every rank runs the steps of each repeat, and rank 0 times `run`. The other
  * steps may be null. Only in `start` is the fabric sure to make no progress before the clock runs. */
 typedef struct link_method {

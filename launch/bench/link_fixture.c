@@ -119,7 +119,7 @@ mfab_status_t link_check(link_fixture_t *fixture, const void *memory, size_t byt
   return MFAB_OK;
 }
 
-static mfab_status_t sum_wrong(link_fixture_t *fixture, uint64_t *sum) {
+mfab_status_t link_sum_wrong(link_fixture_t *fixture, uint64_t *sum) {
   uint64_t all[MFAB_MAX_RANKS] = {0};
   mfab_status_t status = mfab_memory_copy(fixture->device, fixture->count, fixture->device_wrong,
                                           sizeof *fixture->device_wrong, fixture->stream);
@@ -170,7 +170,7 @@ mfab_status_t link_compare(link_fixture_t *fixture, const link_comparison_t *com
     if ((status = repeat_once(fixture, comparison, &comparison->measured, &measured_us[i < 0 ? 0 : i])) >= 0)
       status = repeat_once(fixture, comparison, &comparison->reference, &reference_us[i < 0 ? 0 : i]);
   bench_row_t row = {.unit = comparison->unit, .baseline = comparison->baseline};
-  if (status < 0 || (status = sum_wrong(fixture, &row.wrong)) < 0)
+  if (status < 0 || (status = link_sum_wrong(fixture, &row.wrong)) < 0)
     return status;
   double steps = strcmp(comparison->unit, "us") == 0 ? comparison->amount : 1;
   (void)snprintf(row.name, sizeof row.name, "%s", comparison->name);

@@ -20,7 +20,7 @@ class Job:
     name: str
     command: list[str | Path]
     takes_json_option: bool = False  # otherwise it prints its rows
-    only: str | None = None  # the one row to keep
+    only: tuple[str, ...] = ()  # the rows to keep, if not all
     skip_reason: str | None = None  # why it cannot run
 
 
@@ -29,9 +29,9 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
     quick_option = ["--quick"] * quick
     no_gpu = None if backend == "cuda" else "it needs a GPU"
 
-    def suite(name: str, *launcher: str | Path, only: str | None = None) -> Job:
+    def suite(name: str, *launcher: str | Path, only: tuple[str, ...] = (), why: str | None = None) -> Job:
         command = [*launcher, build / "bin/mailfab", "bench", name, "--backend", backend, *quick_option]
-        return Job(only or name, command, takes_json_option=True, only=only)
+        return Job(only[0] if only else name, command, takes_json_option=True, only=only, skip_reason=why)
 
     def ranks(count: int) -> list[str | Path]:
         return [*[TESTS / "support/with-mps"] * (backend == "cuda"), TESTS / "support/ranks", str(count)]
@@ -43,9 +43,11 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
     return [
         suite("local"),
         suite("link", *ranks(2)),
-        *[suite("link", TESTS / "transport/two-hosts", only="mpi.bulk")] * (backend == "cpu"),
+        *[suite("link", TESTS / "transport/two-hosts", only=("mpi.bulk",))] * (backend == "cpu"),
+        suite("fabric", *ranks(4), why=no_gpu),
+        suite("fabric", *ranks(2), only=("fabric.records",), why=no_gpu),
         suite("consensus"),
-        suite("consensus", *ranks(4), only="round.ranks"),
+        suite("consensus", *ranks(4), only=("round.ranks", "round.whole")),
         suite("pipeline"),
         Job(
             "ck_ring",
@@ -87,7 +89,7 @@ def add_rows(results: Results, job: Job, text: str) -> None:
         rows = None
     if not isinstance(rows, list):
         raise BenchError("it gave no JSON list of rows")
-    rows = [row for row in rows if not job.only or (isinstance(row, dict) and row.get("name") == job.only)]
+    rows = [row for row in rows if not job.only or (isinstance(row, dict) and row.get("name") in job.only)]
     if not rows:
         raise BenchError("it gave no row")
     for row in rows:

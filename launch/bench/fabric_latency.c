@@ -1,0 +1,92 @@
+/* How long a kernel's record takes to reach kernels on every other rank. */
+#include "launch/bench/fabric.h"
+#include "launch/bench/fabric_kernels.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { STEPS = 2000, QUICK_STEPS = 50, GAP_NS = 50000, SLEEP_AFTER_NS = 20000000 };
+
+/* The host is in no call of mailfab's until the kernels should have ended. */
+static mfab_status_t time_side(link_fixture_t *fixture, const fabric_latency_t *latency, fabric_launch_t launch,
+                               uint32_t count, double *times_us) {
+  uint32_t *ages_ns = NULL;
+  size_t bytes = count * sizeof *ages_ns;
+  uint32_t *all = calloc((size_t)fixture->ranks, bytes);
+  mfab_status_t status = all ? mfab_memory_alloc(fixture->device, MFAB_MEMORY_PINNED, bytes, (void **)&ages_ns)
+                             : mfab_fail(MFAB_ERR_MEMORY, "out of host memory for the latencies");
+  fixture->generation++;
+  status = mfab_fabric_agree(fixture->fabric, status);
+  if (status >= 0)
+    status = launch(fixture, latency->context, count, GAP_NS, ages_ns);
+  if (status >= 0) {
+    (void)nanosleep(&(struct timespec){.tv_nsec = (long)count * GAP_NS + SLEEP_AFTER_NS}, NULL);
+    status = mfab_stream_finish(fixture->device, fixture->stream);
+  }
+  if (status >= 0)
+    status = mfab_fabric_allgather(fixture->fabric, ages_ns, bytes, all);
+  for (size_t i = 0; all && status >= 0 && i < (size_t)count * (size_t)fixture->ranks; i++)
+    times_us[i % count] = i < count || all[i] / 1e3 > times_us[i % count] ? all[i] / 1e3 : times_us[i % count];
+  free(all);
+  return first_error(status, mfab_memory_free(fixture->device, MFAB_MEMORY_PINNED, ages_ns));
+}
+
+mfab_status_t fabric_compare_latency(link_fixture_t *fixture, const fabric_latency_t *latency) {
+  static double measured_us[STEPS];
+  static double reference_us[STEPS];
+  uint32_t count = fixture->bench->quick ? QUICK_STEPS : STEPS;
+  bench_row_t row = {.unit = "us", .baseline = latency->baseline};
+  mfab_status_t status = time_side(fixture, latency, latency->measured, QUICK_STEPS, measured_us); /* to warm up */
+  if (status >= 0)
+    status = time_side(fixture, latency, latency->measured, count, measured_us);
+  if (status >= 0)
+    status = time_side(fixture, latency, latency->reference, count, reference_us);
+  if (status >= 0)
+    status = link_sum_wrong(fixture, &row.wrong);
+  if (status < 0)
+    return status;
+  (void)snprintf(row.name, sizeof row.name, "%s", latency->name);
+  row.value = row.p50_us = bench_quantile(measured_us, count, 0.5);
+  row.p95_us = bench_quantile(measured_us, count, 0.95);
+  row.p99_us = bench_quantile(measured_us, count, 0.99);
+  row.baseline_value = bench_quantile(reference_us, count, 0.5);
+  return bench_report(fixture->bench, &row);
+}
+
+static fabric_pulses_t pulses_of(const link_fixture_t *fixture, uint32_t count, uint64_t gap_ns, uint32_t *ages_ns) {
+  return (fabric_pulses_t){count,   fixture->generation,  gap_ns, (uint64_t)(fixture->info.timeout_s * 1e9 / 2),
+                           ages_ns, fixture->device_wrong};
+}
+
+static mfab_status_t by_mailboxes(link_fixture_t *fixture, const void *context, uint32_t count, uint64_t gap_ns,
+                                  uint32_t *ages_ns) {
+  (void)context;
+  mfab_pbm_view_t view;
+  mfab_status_t status = fixture->rank == 0
+                             ? mfab_pbm_attach(mfab_fabric_outbox(fixture->fabric), MFAB_RING_LAYOUT, &view)
+                             : mfab_subscription_attach(fixture->inbox, MFAB_RING_LAYOUT, &view);
+  if (status < 0)
+    return status;
+  return (fixture->rank == 0 ? fabric_push_pulses : fabric_pop_pulses)(view, pulses_of(fixture, count, gap_ns, ages_ns),
+                                                                       fixture->stream);
+}
+
+static mfab_status_t by_lanes(link_fixture_t *fixture, const void *context, uint32_t count, uint64_t gap_ns,
+                              uint32_t *ages_ns) {
+  (void)context;
+  fabric_pulses_t pulses = pulses_of(fixture, count, gap_ns, ages_ns);
+  fabric_lanes_t lanes = {.count = fixture->rank == 0 ? (uint32_t)fixture->ranks - 1 : 1};
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = 0; status >= 0 && i < lanes.count; i++)
+    status = mfab_fabric_attach_lane(fixture->fabric, fixture->rank == 0 ? (int)i + 1 : 0, MFAB_LANE_LAYOUT, &lanes.to[i]);
+  if (status < 0)
+    return status;
+  return fixture->rank == 0 ? fabric_push_lane_pulses(lanes, pulses, fixture->stream)
+                            : fabric_pop_lane_pulses(lanes.to[0], pulses, fixture->stream);
+}
+
+mfab_status_t fabric_latency_row(link_fixture_t *fixture) {
+  return fabric_compare_latency(
+      fixture, &(fabric_latency_t){"fabric.latency", by_mailboxes, "a kernel lane to each peer", by_lanes, NULL});
+}
