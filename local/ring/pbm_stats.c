@@ -1,6 +1,6 @@
 /* Statistics, from a copy of the ring's counters, and for an inbox a survey of its sources. */
 #include "local/error.h"
-#include "local/ring/pbm_state.h"
+#include "local/ring/relay.h"
 
 typedef struct totals {
   uint64_t pushed;
@@ -78,8 +78,11 @@ mfab_status_t mfab_subscription_get_stats(mfab_subscription_t *subscription, mfa
   totals_t totals = {0};
   if (mfab_subscription_check(subscription, __func__) < 0)
     return MFAB_ERR_ARGUMENT;
+  mfab_status_t status =
+      mfab_has_relays(subscription->pbm) ? mfab_relays_catch_up(subscription, NULL, stream) : MFAB_OK;
   subscription = mfab_subscription_front(subscription);
-  mfab_status_t status = count(subscription->pbm, &totals, stream);
+  if (status >= 0)
+    status = count(subscription->pbm, &totals, stream);
   if (status < 0)
     return status;
   const mfab_side_totals_t *side = &totals.sides[subscription->ring.side];

@@ -1,6 +1,7 @@
 /* The host's pushes and pops: their checks, and the way round pageable memory. */
 #include "local/error.h"
 #include "local/ring/pbm_state.h"
+#include "local/ring/relay.h"
 #include "local/ring/ring_cpu.h"
 
 static mfab_status_t explain_bad_transfer(const char *function, uint32_t record_bytes, const void *buffer,
@@ -109,10 +110,16 @@ MFAB_INLINE mfab_status_t pop(const char *function, mfab_subscription_t *subscri
                               uint64_t most, uint64_t *popped, mfab_stream_t stream) {
   if (!subscription || !subscription->pbm)
     return mfab_subscription_check(subscription, function);
-  subscription = mfab_subscription_front(subscription);
   const mfab_pbm_view_t *ring = &subscription->ring;
   if (!is_good_transfer(ring->record_bytes, records, ring->record_bytes, most, popped))
     return explain_bad_transfer(function, ring->record_bytes, records, ring->record_bytes, most, popped);
+  if (MFAB_RARELY(mfab_has_relays(subscription->pbm))) {
+    mfab_status_t status = mfab_relays_catch_up(subscription, popped, stream);
+    if (status < 0)
+      return status;
+    subscription = mfab_subscription_front(subscription);
+    ring = &subscription->ring;
+  }
   if (subscription->pbm->ops != &mfab_ring_ops_cpu)
     return transfer_on_gpu(subscription->pbm, ring, records, ring->record_bytes, most, popped, stream);
   *popped = mfab_ring_pop_cpu(ring, records, most);

@@ -22,6 +22,7 @@ typedef struct mfab_relay {
   uint64_t pushed;
   uint64_t began_ns;
   uint64_t pause_ns;
+  uint64_t drained_ns; /* when the last pop began that left nothing behind */
   uint64_t caught_up_ns;
 } relay_t;
 
@@ -45,10 +46,12 @@ static void end_step(relay_t *relay) {
   if (relay->step == POPPING) {
     relay->held = moved;
     relay->pushed = 0;
-    relay->caught_up_ns = moved == 0 ? relay->began_ns : relay->caught_up_ns;
+    relay->drained_ns = moved < BUFFER_RECORDS ? relay->began_ns : relay->drained_ns;
   } else {
     relay->pushed += moved;
   }
+  if (relay->pushed == relay->held)
+    relay->caught_up_ns = relay->drained_ns;
   relay->pause_ns = moved > 0 ? 0 : mfab_min(2 * relay->pause_ns + FIRST_PAUSE_NS, LONGEST_PAUSE_NS);
   relay->step = RESTING;
 }
@@ -67,7 +70,7 @@ static mfab_status_t progress(mfab_pbm_t *pbm, relay_t *relay, uint64_t wanted_n
 
 mfab_status_t mfab_relays_progress(mfab_pbm_t *pbm, uint64_t wanted_ns, uint64_t *caught_up_ns) {
   *caught_up_ns = UINT64_MAX;
-  if (__atomic_load_n(&pbm->relays, __ATOMIC_ACQUIRE) == 0)
+  if (!mfab_has_relays(pbm))
     return MFAB_OK;
   if (pthread_mutex_trylock(&pbm->lock) != 0) {
     *caught_up_ns = 0;
@@ -133,19 +136,56 @@ mfab_status_t mfab_relay_pushes(mfab_pbm_t *outbox) {
   return MFAB_OK;
 }
 
-/* Until a step moves nothing. */
+static mfab_status_t await_step(mfab_pbm_t *pbm, relay_t *relay) {
+  mfab_status_t status = mfab_stream_drain(pbm->device, pbm->channel_stream);
+  end_step(relay);
+  return status;
+}
+
+/* Until what was ready has been moved, or finds no room. */
 static mfab_status_t catch_up(mfab_pbm_t *pbm, relay_t *relay) {
-  mfab_scope_t scope;
-  mfab_status_t status = mfab_device_enter(pbm->device, &scope);
-  if (status < 0)
-    return status;
-  for (uint64_t steps = 0; status >= 0 && relay->pause_ns == 0 && steps <= pbm->capacity; steps++) {
+  if (!relay)
+    return MFAB_OK;
+  uint64_t now_ns = mfab_clock_ns();
+  mfab_status_t status = await_step(pbm, relay);
+  for (bool moves = true; status >= 0 && moves && relay->caught_up_ns < now_ns;
+       moves = relay->pause_ns == 0) {
     status = begin_step(pbm, relay);
     if (status >= 0)
-      status = mfab_stream_drain(pbm->device, pbm->channel_stream);
-    end_step(relay);
+      status = await_step(pbm, relay);
   }
-  return mfab_device_leave(pbm->device, &scope, status);
+  return status;
+}
+
+static mfab_status_t catch_up_in_scope(mfab_subscription_t *subscription, const uint64_t *count,
+                                       mfab_stream_t stream) {
+  mfab_pbm_t *pbm = subscription->pbm;
+  mfab_location_t count_at = MFAB_AT_PAGEABLE;
+  mfab_status_t status = count && mfab_device_is_gpu(pbm->device)
+                             ? mfab_locate(pbm->device, count, "the count", &count_at)
+                             : MFAB_OK;
+  if (status < 0 || count_at != MFAB_AT_PAGEABLE)
+    return status;
+  status = mfab_refuse_capture(pbm->device, stream, "a call that waits");
+  if (status >= 0)
+    status = mfab_stream_drain(pbm->device, stream);
+  if (status < 0)
+    return status;
+  pthread_mutex_lock(&pbm->lock);
+  status = catch_up(pbm, pbm->relay);
+  if (status >= 0)
+    status = catch_up(pbm, subscription->relay);
+  pthread_mutex_unlock(&pbm->lock);
+  return status;
+}
+
+mfab_status_t mfab_relays_catch_up(mfab_subscription_t *subscription, const uint64_t *count,
+                                   mfab_stream_t stream) {
+  mfab_device_t *device = subscription->pbm->device;
+  mfab_scope_t scope;
+  mfab_status_t status = mfab_device_enter(device, &scope);
+  return status < 0 ? status
+                    : mfab_device_leave(device, &scope, catch_up_in_scope(subscription, count, stream));
 }
 
 mfab_status_t mfab_relay_pops(mfab_subscription_t *subscription) {
@@ -159,5 +199,8 @@ mfab_status_t mfab_relay_pops(mfab_subscription_t *subscription) {
   relay->to = relay->whole->ring;
   subscription->relay = relay;
   __atomic_store_n(&subscription->front, reader, __ATOMIC_RELEASE);
-  return catch_up(subscription->pbm, relay);
+  mfab_device_t *device = subscription->pbm->device;
+  mfab_scope_t scope;
+  status = mfab_device_enter(device, &scope);
+  return status < 0 ? status : mfab_device_leave(device, &scope, catch_up(subscription->pbm, relay));
 }

@@ -68,7 +68,7 @@ MFAB_INLINE void mfab_source_park(const mfab_pbm_view_t *ring, mfab_team_t team,
 MFAB_INLINE void mfab_source_settle_all(const mfab_pbm_view_t *ring, mfab_team_t team) {
   mfab_team_sync(team);
   for (uint32_t segment = team.rank; segment < ring->segments; segment += team.size)
-    mfab_source_settle(ring, segment);
+    mfab_source_settle(ring, segment, UINT64_MAX);
 }
 
 /* Stores a word of the credit, and then finds how far the sender has published: [gate]. */

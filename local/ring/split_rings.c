@@ -171,10 +171,18 @@ static mfab_status_t create_outbox(mfab_device_t *device, const mfab_split_plan_
 
 mfab_status_t mfab_split_create(mfab_device_t *device, const mfab_split_plan_t *plan,
                                 mfab_split_rings_t *rings) {
-  *rings = (mfab_split_rings_t){.peers = calloc((size_t)plan->size, sizeof *rings->peers)};
+  const mfab_split_sizes_t *sizes = &plan->sizes[plan->rank];
+  mfab_pbm_options_t largest = {
+      sizeof largest, mfab_max(mfab_max(sizes->inbox, sizes->outbox), sizes->direct), plan->record_bytes};
+  mfab_pbm_options_t chosen;
+  *rings = (mfab_split_rings_t){0};
+  mfab_status_t status = mfab_pbm_read_options(&chosen, &largest);
+  if (status < 0)
+    return status;
+  rings->peers = calloc((size_t)plan->size, sizeof *rings->peers);
   if (!rings->peers)
     return mfab_fail_memory("the rings to the peers");
-  mfab_status_t status = create_inbox(device, plan, &rings->inbox);
+  status = create_inbox(device, plan, &rings->inbox);
   return status < 0 ? status : create_outbox(device, plan, rings);
 }
 

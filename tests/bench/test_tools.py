@@ -123,7 +123,7 @@ class Jobs(Case):
 
     def test_a_suite_with_wrong_data_keeps_the_row(self):
         rows = json.dumps([row(wrong=1), row("b")])
-        results = self.run_script(f"echo '{rows}' >$2; exit 1", takes_json_option=True, only="a")
+        results = self.run_script(f"echo '{rows}' >$2; exit 1", takes_json_option=True, only=("a",))
         self.assertEqual([found.wrong for found in results.rows.values()], [1])
         self.assertIn("job", results.failed)
 

@@ -2,6 +2,7 @@
 #include "tests/consensus/job.h"
 #include "tests/support/harness.h"
 
+#include <stdlib.h>
 #include <time.h>
 
 enum { FOCUS = 8, CAPACITY = FOCUS * MFAB_INSIGHT_LAG, PRODUCERS = 3, TILES = 56, DELAY_US = 20000 };
@@ -120,8 +121,13 @@ START_TEST(shed_tiles_are_counted_by_cause) {
 }
 END_TEST
 
-START_TEST(records_are_timed_until_they_are_in_the_inbox) {
+/* With no progress thread, a sender hears nothing while it sleeps. */
+START_TEST(records_are_timed_until_their_arrival_is_confirmed) {
   enum { RECORDS = 10 };
+  close_fabric();
+  ck_assert_int_eq(setenv("MAILFAB_PROGRESS", "manual", 1), 0);
+  open_fabric();
+  ck_assert_int_eq(unsetenv("MAILFAB_PROGRESS"), 0);
   int next = (mfab_fabric_rank(fabric) + 1) % (int)ranks;
   void *records = test_alloc(MFAB_MEMORY_DEVICE, (size_t)RECORDS * 128);
   mfab_subscription_t *reader = NULL;
@@ -159,7 +165,7 @@ Suite *test_suite(void) {
   tcase_add_checked_fixture(tests, open_fabric, close_fabric);
   tcase_add_test(tests, a_lossless_run_is_counted_by_mailbox_producer_and_rank);
   tcase_add_loop_test(tests, shed_tiles_are_counted_by_cause, 0, 2);
-  tcase_add_test(tests, records_are_timed_until_they_are_in_the_inbox);
+  tcase_add_test(tests, records_are_timed_until_their_arrival_is_confirmed);
   tcase_add_test(tests, the_last_sound_report_of_attention_stands);
   suite_add_tcase(suite, tests);
   return suite;

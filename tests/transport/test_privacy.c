@@ -66,8 +66,8 @@ START_TEST(shared_memory_is_private_and_has_no_name) {
   }
   job_close();
   count_shared_mappings(&named[2], &nameless[2]);
-  ck_assert_int_eq(files, 3);                     /* its windows, its rings of messages and its pool */
-  ck_assert_int_eq(nameless[1] - nameless[0], 6); /* and the peer's */
+  ck_assert_int_eq(files, 4); /* its windows, its rings of messages, its inbox and its pool */
+  ck_assert_int_eq(nameless[1] - nameless[0], 8); /* and the peer's */
   ck_assert_int_eq(named[1], named[0]);
   ck_assert_int_eq(nameless[2], nameless[0]);
 }

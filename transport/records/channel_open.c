@@ -4,12 +4,13 @@
 
 #include <stdlib.h>
 
-/* The rings from all p2p and shm peers share the room of eight mailboxes. That gives every other GPU of a
- * node a whole mailbox for its broadcasts. Those to nccl and mpi peers share two. */
-enum { MAPPED_MAILBOXES = 8, FORWARDED_MAILBOXES = 2, FEWEST_RECORDS = 256, VOUCHERS = 8 };
+/* The broadcast rings from all p2p and shm peers share the room of eight mailboxes, and so do the direct
+ * ones: each GPU of a node gets whole ones. The rings to nccl and mpi peers share two. */
+enum { MAPPED_MAILBOXES = 8, FORWARDED_MAILBOXES = 2, VOUCHERS = 8 };
+enum { FEWEST_MAPPED_BYTES = 512 << 10, FEWEST_FORWARDED_RECORDS = 256 };
 
-static uint64_t share_out(uint64_t space, uint64_t rings, uint64_t most) {
-  return mfab_min(mfab_max(space / mfab_max(rings, 1), FEWEST_RECORDS), most);
+static uint64_t share_out(uint64_t space, uint64_t rings, uint64_t fewest, uint64_t most) {
+  return mfab_min(mfab_max(space / mfab_max(rings, 1), fewest), most);
 }
 
 mfab_status_t mfab_channel_size(const mfab_mesh_t *mesh, const mfab_pbm_options_t *mailbox,
@@ -23,15 +24,18 @@ mfab_status_t mfab_channel_size(const mfab_mesh_t *mesh, const mfab_pbm_options_
     near += peer != mesh->rank && mfab_link_is_mapped(&mesh->links[peer]);
   uint64_t lane = mfab_min(lane_bytes / chosen.record_bytes, MFAB_PBM_MAX_CAPACITY);
   uint64_t whole = mfab_max(chosen.capacity, lane);
-  uint64_t outbox = near > 0 ? share_out((MAPPED_MAILBOXES - 1) * whole, near, whole) : chosen.capacity;
-  *options = (mfab_channel_options_t){
-      .flow = MFAB_FLOW_RECORDS,
-      .record_bytes = chosen.record_bytes,
-      .outbox_records = outbox,
-      .inbox_records = chosen.capacity,
-      .direct_records = share_out(mfab_excess(MAPPED_MAILBOXES * whole, near * outbox), near + 1, whole),
-      .forwarded_records = share_out(FORWARDED_MAILBOXES * whole, (uint64_t)mesh->size - 1 - near, lane),
-      .listens = true};
+  /* A capacity that was asked for holds for each sender, however many there are. */
+  uint64_t fewest = mfab_max(mailbox->capacity, FEWEST_MAPPED_BYTES / chosen.record_bytes);
+  uint64_t mapped = share_out(MAPPED_MAILBOXES * whole, near + 1, fewest, whole);
+  *options = (mfab_channel_options_t){.flow = MFAB_FLOW_RECORDS,
+                                      .record_bytes = chosen.record_bytes,
+                                      .outbox_records = near > 0 ? mapped : chosen.capacity,
+                                      .inbox_records = chosen.capacity,
+                                      .direct_records = mapped,
+                                      .forwarded_records = share_out(FORWARDED_MAILBOXES * whole,
+                                                                     (uint64_t)mesh->size - 1 - near,
+                                                                     FEWEST_FORWARDED_RECORDS, lane),
+                                      .listens = true};
   return MFAB_OK;
 }
 

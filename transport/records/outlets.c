@@ -100,7 +100,7 @@ void mfab_channel_begin_flush(mfab_channel_t *channel, uint64_t total) {
   for (int rank = 0; rank < channel->mesh->size; rank++) {
     mfab_outlet_t *direct = &channel->peers[rank].direct;
     direct->flush_records = direct->claimed;
-    if (direct->bell && (direct->counting || mfab_load(direct->bell)))
+    if (direct->bell) /* a finished push may not have rung, so the device must count */
       direct->flush_count = direct->counts + 1;
   }
 }

@@ -16,6 +16,13 @@ static bool maps(const mfab_ring_set_t *set, int peer) {
   return peer != mesh->rank && set->sizes[peer].inbox > 0 && mfab_link_is_mapped(&mesh->links[peer]);
 }
 
+static mfab_status_t explain(const mfab_mesh_t *mesh, int peer, mfab_status_t status) {
+  if (status == MFAB_OK)
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_UNAVAILABLE, "the inboxes cannot be shared between ranks %d and %d: %s",
+                   mesh->rank, peer, mfab_last_error());
+}
+
 static mfab_status_t allocate(mfab_ring_set_t *set, bool has_bells) {
   size_t size = (size_t)set->mesh->size;
   set->sizes = calloc(size, sizeof *set->sizes);
@@ -40,7 +47,8 @@ static mfab_status_t create(mfab_ring_set_t *set, const mfab_split_plan_t *plan,
   inbox->channel_stream = set->rings.outbox->channel_stream = mesh->peripheral_stream;
   for (int peer = 0; peer < mesh->size; peer++)
     if (maps(set, peer))
-      return mesh->device->ops.share(mesh->device, inbox->memory, inbox->memory_bytes, share);
+      return explain(mesh, peer,
+                     mesh->device->ops.share(mesh->device, inbox->memory, inbox->memory_bytes, share));
   return MFAB_OK;
 }
 
@@ -55,10 +63,10 @@ static mfab_status_t connect(mfab_ring_set_t *set, const mfab_split_plan_t *plan
     if (!mfab_range_holds((mfab_range_t){0, shares[peer].allocation_bytes}, inbox))
       return mfab_fail(MFAB_ERR_PEER, "rank %d died while the mailboxes were joined, or has another inbox",
                        peer);
-    mfab_status_t status = mfab_memory_map(mesh->device, &shares[peer], &set->inboxes[peer]);
-    if (status != MFAB_OK)
-      return mfab_fail(status < 0 ? status : MFAB_ERR_UNAVAILABLE, "cannot map the inbox of rank %d: %s",
-                       peer, mfab_last_error());
+    mfab_status_t status =
+        explain(mesh, peer, mfab_memory_map(mesh->device, &shares[peer], &set->inboxes[peer]));
+    if (status < 0)
+      return status;
   }
   return mfab_split_connect(&set->rings, plan, set->inboxes);
 }

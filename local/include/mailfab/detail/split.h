@@ -174,8 +174,10 @@ MFAB_INLINE void mfab_sender_finish(const mfab_pbm_view_t *ring, mfab_team_t tea
           mfab_source_row(ring, mfab_sender_target(ring, &fan, target), MFAB_ROW_PUBLISHED) + piece.segment,
           first + (number + 1) * size);
   }
-  /* The host looks until every claim is finished, so only the newest one needs to call it. */
-  if (team.rank == 0 && claimed == span.position + span.count)
+  /* The host looks until every claim is finished, so only the newest one needs to call it. In a stream of
+   * pushes that overlap, none is the newest, so those that end a segment call too. */
+  if (bell && team.rank == 0 &&
+      (claimed == span.position + span.count || span.position + span.count >= first + size))
     mfab_store_after_system_fence(bell, 1);
 }
 
@@ -259,11 +261,12 @@ MFAB_INLINE void mfab_source_credit(const mfab_pbm_view_t *ring, uint32_t segmen
 }
 
 /* Credits the laps of a segment that every reliable subscription has released. Of two that complete it at
- * once, the fence shows at least one the other's count. */
-MFAB_INLINE void mfab_source_settle(const mfab_pbm_view_t *ring, uint32_t segment) {
+ * once, the fence shows at least one the other's count. `most` is the caller's own count: a later one may
+ * be from after a join that this mask does not show. */
+MFAB_INLINE void mfab_source_settle(const mfab_pbm_view_t *ring, uint32_t segment, uint64_t most) {
   mfab_fence_total();
   uint64_t sides = mfab_load_acquire(&ring->control->reliable);
-  uint64_t released = sides ? UINT64_MAX : 0;
+  uint64_t released = sides ? most : 0;
   MFAB_ROLLED
   for (; sides; sides &= sides - 1)
     released =
@@ -282,9 +285,9 @@ MFAB_INLINE void mfab_source_finish(const mfab_pbm_view_t *ring, mfab_team_t tea
     mfab_ring_piece_t piece = mfab_ring_piece(ring, span, number);
     uint32_t count = piece.end - piece.begin;
     uint64_t *tally = mfab_ring_tallies(ring, ring->side) + piece.segment;
-    if (MFAB_RARELY(
-            ((mfab_fetch_add_between_fences(tally, count) + count) & ((1U << ring->log_segment) - 1)) == 0))
-      mfab_source_settle(ring, piece.segment);
+    uint64_t released = mfab_fetch_add_between_fences(tally, count) + count;
+    if (MFAB_RARELY((released & ((1U << ring->log_segment) - 1)) == 0))
+      mfab_source_settle(ring, piece.segment, released);
   }
 }
 
