@@ -236,8 +236,10 @@ static bool run_trial(trial_t *trial, bool counts) {
   mfab_status_t status = make_with_fault(trial);
   /* Only a named p2p or shm link cannot do without shared memory. Messages can always go by MPI. */
   bool falls_back = strcmp(trial->call, "share_rings") == 0 || strcmp(trial->call, "map_rings") == 0;
-  bool must_fail = *trial->call && !falls_back &&
-                   (!stops_sharing(trial) || (ranks > 1 && subject->step.make == open_fabric));
+  bool must_fail =
+      *trial->call && !falls_back &&
+      (!stops_sharing(trial) ||
+       (ranks > 1 && (subject->step.make == open_fabric || subject->step.make == create_rounds)));
   if (!must_fail)
     require(trial, status == MFAB_OK, "it failed", mfab_last_error());
   else if (status >= 0 && rank != ranks - 1) /* the fault came within the last exchange */

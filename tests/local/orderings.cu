@@ -22,6 +22,18 @@ __global__ void tell_the_host(mfab_ftm_view_t view, uint64_t lease) {
   mfab::focus(view).release(lease);
 }
 
+__global__ void publish_to_peers(mfab_pbm_view_t view, mfab_ring_span_t span) {
+  mfab_sender_finish(&view, mfab_team_of(~0U), span);
+}
+
+__global__ void find_published(mfab_pbm_view_t view, uint64_t *done) {
+  *done = mfab_source_frontier(&view, mfab_team_of(~0U));
+}
+
+__global__ void credit_the_sender(mfab_pbm_view_t view, mfab_ring_span_t span) {
+  mfab_source_finish(&view, mfab_team_of(~0U), span);
+}
+
 __global__ void cross_a_link(const uint64_t *theirs, uint64_t *ours) {
   mfab_store_release_system(ours, mfab_load_acquire_system(theirs));
 }

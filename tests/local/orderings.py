@@ -16,6 +16,8 @@ STORE_SLOT = r"st\.relaxed\.gpu\S*\.v4"
 LOAD_SLOT = r"ld\.relaxed\.gpu\S*\.v4"
 TALLY = r"red\.relaxed\.gpu\S*\.add"
 LOAD_TICKET = r"ld\.relaxed\.gpu\S*\.u64"
+SYSTEM_FENCE = r"fence\.acq_rel\.sys"
+STORE_ACROSS = r"st\.relaxed\.sys"
 # Look, ask, store the limit, take the ticket, and adopt an overtaker's limit.
 CLAIM = [ACQUIRE, FETCH_ADD, STORE_LIMIT, FETCH_ADD, ACQUIRE]
 
@@ -25,6 +27,9 @@ SEQUENCES = {
     "pop": [*CLAIM, LOAD_SLOT, FENCE, TALLY, ACQUIRE, STORE_LIMIT],
     "pop_lossy": [*CLAIM, LOAD_SLOT, FENCE, LOAD_TICKET],
     "tell_the_host": [FENCE, TALLY, r"st\.release\.sys"],
+    "publish_to_peers": [SYSTEM_FENCE, STORE_ACROSS, SYSTEM_FENCE, FETCH_ADD, SYSTEM_FENCE, STORE_ACROSS],
+    "find_published": [ACQUIRE, r"ld\.acquire\.sys", r"ld\.acquire\.sys", STORE_LIMIT],
+    "credit_the_sender": [FENCE, FETCH_ADD, r"fence\.sc\.sys", ACQUIRE, ACQUIRE, r"st\.release\.sys"],
     "cross_a_link": [r"ld\.acquire\.sys", r"st\.release\.sys"],
 }
 
