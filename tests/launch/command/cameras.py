@@ -14,15 +14,18 @@ import unittest
 from support import mailfab, skip
 
 RATE = 50
-BUILT_WITH_FFMPEG = "no FFmpeg" not in mailfab("info", "--backend", "cpu").stdout
-HAS_FFMPEG = BUILT_WITH_FFMPEG and shutil.which("ffmpeg")
-WITHOUT_FFMPEG = "it needs a build with FFmpeg, and the ffmpeg program"
-needs_ffmpeg = unittest.skipUnless(HAS_FFMPEG, WITHOUT_FFMPEG)
+ENCODERS = shutil.which("ffmpeg") and subprocess.getoutput("ffmpeg -hide_banner -encoders").split()
+HAS_FFMPEG = "no FFmpeg" not in mailfab("info", "--backend", "cpu").stdout
+HAS_ENCODERS = HAS_FFMPEG and {"libx264", "libx265", "ffv1", "flv", "png"} <= set(ENCODERS or ())
+NO_FFMPEG = "this build has no FFmpeg"
+NO_ENCODERS = "the ffmpeg program is missing, or lacks x264 or x265" if HAS_FFMPEG else NO_FFMPEG
+needs_ffmpeg = unittest.skipUnless(HAS_FFMPEG, NO_FFMPEG)
+needs_encoders = unittest.skipUnless(HAS_ENCODERS, NO_ENCODERS)
 
 
-def require_ffmpeg():
-    if not HAS_FFMPEG:
-        skip(WITHOUT_FFMPEG)
+def require_ffmpeg(with_encoders=True):
+    if not (HAS_ENCODERS if with_encoders else HAS_FFMPEG):
+        skip(NO_ENCODERS)
 
 
 class Camera:

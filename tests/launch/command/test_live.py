@@ -7,7 +7,18 @@ import subprocess
 import threading
 import time
 
-from cameras import Camera, RtspCamera, gives_file, header, needs_ffmpeg, paced, plays, refuses, streams_h264
+from cameras import (
+    Camera,
+    RtspCamera,
+    gives_file,
+    header,
+    needs_encoders,
+    needs_ffmpeg,
+    paced,
+    plays,
+    refuses,
+    streams_h264,
+)
 from support import Case, mailfab, main
 
 
@@ -185,6 +196,7 @@ class Cameras(Live):
         _, sources = self.live(server.url)
         self.assertEqual([sources[0][key] for key in ("frames", "retries", "health")], [40, 0, "ended"])
 
+    @needs_encoders
     def test_a_recording_that_is_cut_short_is_played_once_too(self):
         cut = self.folder / "cut.mkv"
         subprocess.run(["ffmpeg", "-v", "error", "-i", self.film, "-c:v", "ffv1", cut], check=True)
@@ -198,6 +210,7 @@ class Cameras(Live):
         _, sources = self.live(self.camera(gives_file(self.film.path, 0.51), gives_file(self.film.path)).url)
         self.assertEqual([sources[0][key] for key in ("frames", "retries", "health")], [60, 1, "ended"])
 
+    @needs_encoders
     def test_a_stream_whose_length_is_zero_is_no_recording(self):
         flv = self.folder / "live.flv"
         flv.write_bytes(subprocess.check_output(["ffmpeg", "-v", "error", "-i", self.film, "-f", "flv", "-"]))
@@ -210,6 +223,7 @@ class Cameras(Live):
         self.assertEqual(done.returncode, 1)
         self.assertIn("no data came for 3 s", done.stderr)
 
+    @needs_encoders
     def test_rtsp_is_played_and_called_again(self):
         camera = self.camera(streams_h264(self.film, 60), streams_h264(self.film), kind=RtspCamera)
         decisions, sources = self.live(camera.url, "--frames", 100)

@@ -4,7 +4,7 @@ import os
 import random
 import subprocess
 
-from cameras import needs_ffmpeg
+from cameras import needs_encoders
 from support import BACKEND, SIDE, Case, command, mailfab, main, tiles, whole
 
 TRANSPORTS = {"cpu": ("shm", "mpi"), "cuda": ("p2p", "nccl")}[BACKEND]
@@ -74,7 +74,7 @@ class Colour(Case):
                 words = (*shape, "--focus", 24, "--cap", 3, "--verify", "--transport", transport)
                 self.assert_true_colour(sources, self.dump(*sources, *words, ranks=2))
 
-    @needs_ffmpeg
+    @needs_encoders
     def test_a_film_is_coloured_by_the_matrix_that_it_names(self):
         for name, weights, height in (("bt709", BT709, 54), ("smpte170m", BT601, 600)):
             with self.subTest(name):
@@ -134,7 +134,7 @@ class Masks(Case):
         self.assertEqual(self.halves("--mask", f"0={right}", "--mask", left, ranks=2), [{"R"}, {"L"}])
         self.assertEqual(self.halves("--mask", left, "--revisit", 20), [{"L"}, {"L"}])
 
-    @needs_ffmpeg
+    @needs_encoders
     def test_a_mask_may_be_any_picture(self):
         plain = self.mask("left.pgm", 256, 128, lambda x: x < 0.5)
         for name in ("left.png", "left.jpg"):

@@ -167,7 +167,7 @@ class OnNvdec(Films):
         self.assertEqual(frozen, [False, True, False])
 
 
-require_ffmpeg()
+require_ffmpeg(with_encoders=BACKEND == "cpu")
 try:
     film("hevc.mp4")
     film("h264.mp4")
