@@ -67,7 +67,7 @@ static mfab_status_t run_traffic(check_t *check, findings_t *all) {
   if (status >= 0)
     status = check_pairs(check);
   if (status >= 0)
-    status = check_broadcasts(check);
+    status = check_all_to_all(check);
   if (status >= 0)
     status = check_round(check);
   if (status >= 0)

@@ -17,6 +17,7 @@ enum {
 
 typedef enum traffic {
   TRAFFIC_RECORDS,
+  TRAFFIC_KERNEL_RECORDS,
   TRAFFIC_BROADCAST,
   TRAFFIC_KERNEL_BROADCAST,
   TRAFFIC_LENT,
@@ -72,7 +73,7 @@ mfab_status_t check_barrier(check_t *check);
 
 /* Collective. */
 mfab_status_t check_pairs(check_t *check);
-mfab_status_t check_broadcasts(check_t *check);
+mfab_status_t check_all_to_all(check_t *check);
 mfab_status_t check_round(check_t *check);
 
 const char *traffic_name(traffic_t traffic);

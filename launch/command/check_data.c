@@ -9,9 +9,9 @@
 enum { NAP_NS = 50000 };
 
 const char *traffic_name(traffic_t traffic) {
-  static const char *const names[] = {"records",      "broadcasts",     "broadcasts by kernels",
-                                      "lent tensors", "copied tensors", "kernel lanes",
-                                      "round"};
+  static const char *const names[] = {
+      "records",      "records by kernels", "broadcasts",   "broadcasts by kernels",
+      "lent tensors", "copied tensors",     "kernel lanes", "round"};
   _Static_assert(sizeof names / sizeof *names == TRAFFIC_KINDS, "each kind has a name");
   return names[traffic];
 }

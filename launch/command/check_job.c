@@ -1,91 +1,135 @@
-/* The traffic that all ranks take part in: broadcasts, and a round. */
+/* The traffic that all ranks take part in: a run of records from each rank to all the others, and a round. */
 #include "launch/command/check.h"
 #include "launch/command/check_kernels.h"
 #include "launch/now.h"
 
 enum { TILES = MFAB_SIGNAL_SCORES, TILE_BYTES = 1024, HOME = 0 };
 
-typedef struct broadcast {
+typedef struct all_to_all {
   traffic_t traffic;
-  uint64_t pushed;
+  int runs_left;   /* one for a broadcast, and else one for each peer */
+  uint64_t pushed; /* of the current run */
   uint32_t heard[CHECK_MOST_RANKS];
-} broadcast_t;
+} all_to_all_t;
 
-/* A rank with no GPU takes part in the kernels' broadcast from its host. */
-static mfab_status_t move_records(check_t *check, traffic_t traffic, bool pushes, uint64_t *records,
-                                  uint64_t count) {
-  mfab_pbm_t *outbox = mfab_fabric_outbox(check->fabric);
-  mfab_status_t status = MFAB_EMPTY;
-  bool by_kernel = traffic == TRAFFIC_KERNEL_BROADCAST && check->on_gpu;
-#if MAILFAB_HAS_CUDA
-  if (by_kernel)
-    status = pushes ? check_push_by_kernel(outbox, records, count, check->moved, check->stream)
-                    : check_pop_by_kernel(check->inbox, records, count, check->moved, check->stream);
-#endif
-  if (!by_kernel)
-    status = pushes ? mfab_pbm_try_push_bulk(outbox, records, CHECK_RECORD_BYTES, count, check->moved,
-                                             check->stream)
-                    : mfab_pbm_try_pop_bulk(check->inbox, records, count, check->moved, check->stream);
-  return status < 0 ? status : mfab_stream_finish(check->device, check->stream);
+static bool is_directed(const all_to_all_t *exchange) {
+  return exchange->traffic == TRAFFIC_KERNEL_RECORDS;
 }
 
-/* The first rank whose broadcast is not all here, or -1. */
-static int find_straggler(const check_t *check, const broadcast_t *broadcast) {
+/* A directed record names its receiver, so that one in the wrong inbox is wrong. */
+static link_pattern_t record_pattern(const all_to_all_t *exchange, int from, int to, uint64_t record) {
+  uint32_t generation = exchange->traffic + (is_directed(exchange) ? (uint32_t)to * TRAFFIC_KINDS : 0);
+  return (link_pattern_t){(uint32_t)from, generation, record * LINK_RECORD_WORDS};
+}
+
+/* A rank with no GPU takes part in the kernels' traffic from its host. */
+static mfab_status_t queue_push(check_t *check, const all_to_all_t *exchange, int to, uint64_t count) {
+  mfab_pbm_t *outbox = mfab_fabric_outbox(check->fabric);
+#if MAILFAB_HAS_CUDA
+  if (check->on_gpu && exchange->traffic != TRAFFIC_BROADCAST) {
+    mfab_pbm_view_t view;
+    mfab_status_t status = is_directed(exchange)
+                               ? mfab_fabric_attach_peer(check->fabric, to, MFAB_RING_LAYOUT, &view)
+                               : mfab_pbm_attach(outbox, MFAB_RING_LAYOUT, &view);
+    return status < 0 ? status
+                      : check_push_by_kernel(view, check->to_send, count, check->moved, check->stream);
+  }
+#endif
+  if (is_directed(exchange))
+    return mfab_fabric_try_send_records(check->fabric, to, check->to_send, count, check->moved,
+                                        check->stream);
+  return mfab_pbm_try_push_bulk(outbox, check->to_send, CHECK_RECORD_BYTES, count, check->moved,
+                                check->stream);
+}
+
+static mfab_status_t queue_pop(check_t *check, const all_to_all_t *exchange) {
+#if MAILFAB_HAS_CUDA
+  if (check->on_gpu && exchange->traffic != TRAFFIC_BROADCAST) {
+    mfab_pbm_view_t view;
+    mfab_status_t status = mfab_subscription_attach(check->inbox, MFAB_RING_LAYOUT, &view);
+    return status < 0
+               ? status
+               : check_pop_by_kernel(view, check->received, CHECK_RUN_RECORDS, check->moved, check->stream);
+  }
+#else
+  (void)exchange;
+#endif
+  return mfab_pbm_try_pop_bulk(check->inbox, check->received, CHECK_RUN_RECORDS, check->moved, check->stream);
+}
+
+static int next_receiver(const check_t *check, const all_to_all_t *exchange) {
+  return (check->rank + exchange->runs_left) % check->ranks;
+}
+
+static mfab_status_t push_some(check_t *check, all_to_all_t *exchange) {
+  int to = next_receiver(check, exchange);
+  uint64_t count = CHECK_RUN_RECORDS - exchange->pushed;
+  check_write_records(check->to_send, count, record_pattern(exchange, check->rank, to, exchange->pushed));
+  mfab_status_t status = queue_push(check, exchange, to, count);
+  if (status >= 0)
+    status = mfab_stream_finish(check->device, check->stream);
+  if (status < 0)
+    return status;
+  exchange->pushed = (exchange->pushed + *check->moved) % CHECK_RUN_RECORDS;
+  exchange->runs_left -= *check->moved == count;
+  return MFAB_OK;
+}
+
+/* The first rank whose run is not all here, or -1. */
+static int find_straggler(const check_t *check, const all_to_all_t *exchange) {
   for (int peer = 0; peer < check->ranks; peer++)
-    if (peer != check->rank && broadcast->heard[peer] < CHECK_RUN_RECORDS)
+    if (peer != check->rank && exchange->heard[peer] < CHECK_RUN_RECORDS)
       return peer;
   return -1;
 }
 
 /* Two of the first three words name the sender. A record that names none counts against a rank that owes one.
  */
-static void hear_record(check_t *check, broadcast_t *broadcast, const uint64_t *record) {
+static void hear_record(check_t *check, all_to_all_t *exchange, const uint64_t *record) {
   uint64_t most = (record[0] & record[1]) | (record[2] & (record[0] | record[1]));
   int sender = (int)(most >> LINK_SENDER_SHIFT);
   if (sender >= check->ranks || sender == check->rank)
-    sender = find_straggler(check, broadcast);
+    sender = find_straggler(check, exchange);
   sender = sender < 0 ? check->rank : sender;
-  link_pattern_t pattern = {(uint32_t)sender, broadcast->traffic,
-                            (uint64_t)broadcast->heard[sender]++ * LINK_RECORD_WORDS};
-  check_count_record(check, sender, broadcast->traffic, record, pattern);
+  link_pattern_t pattern = record_pattern(exchange, sender, check->rank, exchange->heard[sender]++);
+  check_count_record(check, sender, exchange->traffic, record, pattern);
 }
 
-static mfab_status_t push_and_pop(check_t *check, broadcast_t *broadcast) {
-  mfab_status_t status = MFAB_OK;
-  if (broadcast->pushed < CHECK_RUN_RECORDS) {
-    status =
-        move_records(check, broadcast->traffic, true, check->to_send + broadcast->pushed * LINK_RECORD_WORDS,
-                     CHECK_RUN_RECORDS - broadcast->pushed);
-    broadcast->pushed += *check->moved;
-  }
+static mfab_status_t pop_some(check_t *check, all_to_all_t *exchange) {
+  mfab_status_t status = queue_pop(check, exchange);
   if (status >= 0)
-    status = move_records(check, broadcast->traffic, false, check->received, CHECK_RUN_RECORDS);
+    status = mfab_stream_finish(check->device, check->stream);
   for (uint64_t i = 0; status >= 0 && i < *check->moved; i++)
-    hear_record(check, broadcast, check->received + i * LINK_RECORD_WORDS);
+    hear_record(check, exchange, check->received + i * LINK_RECORD_WORDS);
   return status;
 }
 
-static mfab_status_t broadcast_to_all(check_t *check, traffic_t traffic) {
-  broadcast_t broadcast = {.traffic = traffic};
-  check_write_records(check->to_send, CHECK_RUN_RECORDS, (link_pattern_t){(uint32_t)check->rank, traffic, 0});
+static mfab_status_t exchange_runs(check_t *check, traffic_t traffic) {
+  all_to_all_t exchange = {.traffic = traffic};
+  exchange.runs_left = is_directed(&exchange) ? check->ranks - 1 : 1;
   for (double since_s = now_s();;) {
-    mfab_status_t status = push_and_pop(check, &broadcast);
-    int straggler = find_straggler(check, &broadcast);
-    if (status >= 0 && straggler < 0 && broadcast.pushed == CHECK_RUN_RECORDS)
+    mfab_status_t status = exchange.runs_left > 0 ? push_some(check, &exchange) : MFAB_OK;
+    if (status >= 0)
+      status = pop_some(check, &exchange);
+    int straggler = find_straggler(check, &exchange);
+    if (status >= 0 && straggler < 0 && exchange.runs_left == 0)
       return check_barrier(check);
     if (status >= 0)
-      status = check_pause(check, since_s, straggler < 0 ? check->rank : straggler, "a broadcast");
+      status = check_pause(check, since_s, straggler < 0 ? next_receiver(check, &exchange) : straggler,
+                           traffic_name(traffic));
     if (status < 0)
       return status;
   }
 }
 
-mfab_status_t check_broadcasts(check_t *check) {
+mfab_status_t check_all_to_all(check_t *check) {
   bool any_gpu = false;
   for (int rank = 0; rank < check->ranks; rank++)
     any_gpu |= check->hosts[rank].on_gpu;
-  mfab_status_t status = broadcast_to_all(check, TRAFFIC_BROADCAST);
-  return status >= 0 && any_gpu ? broadcast_to_all(check, TRAFFIC_KERNEL_BROADCAST) : status;
+  mfab_status_t status = exchange_runs(check, TRAFFIC_BROADCAST);
+  if (status >= 0 && any_gpu)
+    status = exchange_runs(check, TRAFFIC_KERNEL_BROADCAST);
+  return status >= 0 && any_gpu ? exchange_runs(check, TRAFFIC_KERNEL_RECORDS) : status;
 }
 
 static uint32_t round_focus(const check_t *check) {

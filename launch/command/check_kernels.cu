@@ -21,22 +21,14 @@ __global__ void pop(mfab_pbm_view_t view, void *records, uint64_t most, uint64_t
 
 } // namespace
 
-mfab_status_t check_push_by_kernel(mfab_pbm_t *pbm, const void *records, uint64_t count, uint64_t *moved,
+mfab_status_t check_push_by_kernel(mfab_pbm_view_t view, const void *records, uint64_t count, uint64_t *moved,
                                    mfab_stream_t stream) {
-  mfab_pbm_view_t view;
-  mfab_status_t status = mfab_pbm_attach(pbm, MFAB_RING_LAYOUT, &view);
-  if (status < 0)
-    return status;
   push<<<1, BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(view, records, count, moved);
   return gpu_launched();
 }
 
-mfab_status_t check_pop_by_kernel(mfab_subscription_t *subscription, void *records, uint64_t most,
-                                  uint64_t *moved, mfab_stream_t stream) {
-  mfab_pbm_view_t view;
-  mfab_status_t status = mfab_subscription_attach(subscription, MFAB_RING_LAYOUT, &view);
-  if (status < 0)
-    return status;
+mfab_status_t check_pop_by_kernel(mfab_pbm_view_t view, void *records, uint64_t most, uint64_t *moved,
+                                  mfab_stream_t stream) {
   pop<<<1, BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(view, records, most, moved);
   return gpu_launched();
 }

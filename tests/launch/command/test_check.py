@@ -7,7 +7,7 @@ from support import BACKEND, BUILD, MAILFAB, RANKS, Case, mailfab, main
 
 NEAR = {"cpu": "shm", "cuda": "p2p"}[BACKEND]
 PACKED = {"records", "broadcasts", "copied tensors"} | (
-    {"broadcasts by kernels"} if BACKEND == "cuda" else set()
+    {"records by kernels", "broadcasts by kernels"} if BACKEND == "cuda" else set()
 )
 TRAFFIC = {
     "self": {"records", "lent tensors"},
@@ -79,7 +79,7 @@ class Check(Case):
                     (link["from"], link["to"], kind)
                     for link in json.loads(self.summary.read_text())["links"]
                     for kind, counts in link["traffic"].items()
-                    if counts["wrong"] and kind != "broadcasts by kernels"
+                    if counts["wrong"] and "kernels" not in kind
                 }
                 self.assertEqual(wrong, {(1, 0, kind) for kind in kinds})
 
