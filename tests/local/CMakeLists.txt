@@ -29,7 +29,8 @@ mailfab_suite(kernel_traffic BACKENDS cuda DEPENDS ${rigs} CUDA kernel_traffic.c
 # One reads the whole GPU's free memory, and the other fills the GPU.
 set_tests_properties(leaks.cuda kernel_traffic.cuda PROPERTIES RUN_SERIAL ON)
 
-mailfab_test(ring_model model ${here}/check-model)
+mailfab_test(ring_model model ${here}/check-model ring)
+mailfab_test(split_model model ${here}/check-model split)
 
 foreach(tool memcheck racecheck synccheck)
   if(MAILFAB_HAS_CUDA)
