@@ -13,6 +13,7 @@ mailfab_suite(ftm BACKENDS cpu cuda DEPENDS ${rigs}
               SOURCES ftm.c ftm_policies.c ftm_order.c ftm_pools.c ftm_model.c ftm_bad_input.c staged_streams.c)
 mailfab_suite(ring_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ring_threads.c)
 mailfab_suite(ftm_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ftm_threads.c)
+mailfab_suite(split BACKENDS cpu cuda DEPENDS ${rigs} SOURCES split.c split_rig.c split_model.c split_threads.c)
 set_property(TEST ring_threads.cpu ftm_threads.cpu APPEND PROPERTY LABELS tsan)
 add_custom_target(threaded_tests DEPENDS test_ring_threads test_ftm_threads)
 mailfab_suite(leaks BACKENDS cpu cuda DEPENDS ${rigs} SOURCES leaks.c)
