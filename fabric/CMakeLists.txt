@@ -2,6 +2,7 @@ mailfab_library(fabric SOURCES lifecycle.c progress.c progress_thread.c callback
                         traffic.c lending.c inquiry.c telemetry.c
                 DEPENDS mailfab_consensus mailfab_transport)
 add_subdirectory(rounds)
+add_subdirectory(tiles)
 add_subdirectory(batch)
 add_subdirectory(vision)
 

@@ -13,6 +13,9 @@
 
 #include <pthread.h>
 
+typedef struct mfab_tiles mfab_tiles_t;
+struct mfab_region;
+
 typedef struct mfab_attention {
   pthread_mutex_t lock;
   char mode[MFAB_ATTENTION_MODE_BYTES];
@@ -42,6 +45,7 @@ struct mfab_fabric {
   uint64_t opened_ns;
   mfab_attention_t attention;
   mfab_rounds_t *rounds; /* set and cleared by the rounds */
+  mfab_tiles_t *tiles;   /* null until mfab_fabric_open_tiles */
   mfab_callbacks_t callbacks;
   mfab_progress_thread_t thread;
   uint8_t *progress_kinds; /* by rank */
@@ -103,5 +107,18 @@ mfab_status_t mfab_rounds_step(mfab_rounds_t *rounds, mfab_step_t purpose);
 mfab_status_t mfab_rounds_forget(mfab_rounds_t *rounds, int rank);
 /* Frees the rounds without a word to the peers. mfab_fabric_close calls it after every tile has returned. */
 mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds);
+
+/* The tiles' parts of mfab_fabric_move_links and of a death, within the device's scope. */
+mfab_status_t mfab_tiles_send(mfab_tiles_t *tiles);
+mfab_status_t mfab_tiles_receive(mfab_tiles_t *tiles);
+mfab_status_t mfab_tiles_forget(mfab_tiles_t *tiles, int rank);
+/* Waits for the kernels' loans from the region with this id, or from all regions for 0. */
+mfab_status_t mfab_tiles_await_loans(mfab_tiles_t *tiles, uint64_t region_id);
+/* Refuses further loans from the region, and waits for those that are out. */
+mfab_status_t mfab_tiles_detach(mfab_tiles_t *tiles, const struct mfab_region *region);
+/* Waits for this rank's leases. From then on, loans to this rank end as MFAB_OUTCOME_CLOSED. */
+mfab_status_t mfab_tiles_stop_borrowing(mfab_tiles_t *tiles);
+/* Call it once the peers have let go of this rank's memory. */
+mfab_status_t mfab_tiles_free(mfab_tiles_t *tiles);
 
 #endif

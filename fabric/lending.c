@@ -36,8 +36,12 @@ mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory) {
   if (status < 0)
     return status;
   mfab_region_t *region = mfab_region_starting_at(fabric->regions, memory);
-  status = region ? mfab_fabric_wait(fabric, look_at_region, memory, "to give back a region")
-                  : mfab_fail(MFAB_ERR_ARGUMENT, "%s: no registered region starts at %p", __func__, memory);
+  if (!region)
+    status = mfab_fail(MFAB_ERR_ARGUMENT, "%s: no registered region starts at %p", __func__, memory);
+  if (status >= 0 && fabric->tiles)
+    status = mfab_tiles_detach(fabric->tiles, region);
+  if (status >= 0)
+    status = mfab_fabric_wait(fabric, look_at_region, memory, "to give back a region");
   return mfab_fabric_unlock(fabric, status);
 }
 

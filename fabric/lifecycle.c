@@ -142,6 +142,8 @@ static mfab_status_t forget_rank(void *context, int rank) {
     status = mfab_first_error(status, mfab_rounds_forget(fabric->rounds, rank));
   if (status >= 0)
     status = mfab_staging_pool_forget(fabric->staging, rank);
+  if (status >= 0 && fabric->tiles)
+    status = mfab_tiles_forget(fabric->tiles, rank);
   return status < 0 ? status : mfab_receiver_forget(fabric->receiver, rank);
 }
 
@@ -214,6 +216,8 @@ static mfab_status_t free_memory(mfab_fabric_t *fabric) {
   mfab_status_t status = fabric->staging ? mfab_staging_pool_close(fabric->staging) : MFAB_OK;
   if (fabric->mesh)
     status = mfab_first_error(status, mfab_mesh_close(fabric->mesh));
+  if (fabric->tiles)
+    status = mfab_first_error(status, mfab_tiles_free(fabric->tiles));
   for (size_t i = 0; i < fabric->pool_count; i++)
     status = mfab_first_error(status, mfab_pool_destroy_adopted(fabric->pools[i]));
   if (!fabric->device)
@@ -292,6 +296,8 @@ static mfab_status_t empty_focus(void *focus) {
 static mfab_status_t wind_down(mfab_fabric_t *fabric) {
   mfab_receiver_turn_away(fabric->receiver);
   mfab_status_t status = mfab_channel_stop_delivery(fabric->records);
+  if (status >= 0 && fabric->tiles)
+    status = mfab_tiles_stop_borrowing(fabric->tiles);
   if (status >= 0)
     status = mfab_fabric_drain(fabric, fabric->device->setup_stream);
   if (status >= 0)

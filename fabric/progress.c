@@ -55,13 +55,17 @@ static uint64_t count_records(const mfab_fabric_t *fabric) {
 /* The sender goes first, so that what a rank sends itself arrives within the one step. */
 mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric) {
   uint64_t records = count_records(fabric);
-  mfab_status_t status = mfab_sender_progress(fabric->sender);
+  mfab_status_t status = fabric->tiles ? mfab_tiles_send(fabric->tiles) : MFAB_OK;
+  if (status >= 0)
+    status = mfab_sender_progress(fabric->sender);
   if (status >= 0)
     status = mfab_group_progress(fabric->group);
   if (status >= 0)
     status = mfab_mesh_progress(fabric->mesh);
   if (status >= 0)
     status = mfab_channel_progress(fabric->records);
+  if (status >= 0 && fabric->tiles)
+    status = mfab_tiles_receive(fabric->tiles);
   if (status >= 0)
     status = mfab_receiver_progress(fabric->receiver);
   if (status >= 0 && fabric->rounds)

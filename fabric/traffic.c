@@ -96,6 +96,8 @@ mfab_status_t mfab_fabric_drain(mfab_fabric_t *fabric, mfab_stream_t stream) {
     return status;
   mfab_channel_begin_flush(fabric->records, outbox.pushed);
   status = mfab_fabric_wait(fabric, look_at_records, NULL, "to take records into its inbox");
+  if (status >= 0 && fabric->tiles)
+    status = mfab_tiles_await_loans(fabric->tiles, 0);
   return status < 0 ? status : mfab_fabric_wait(fabric, look_at_tensors, NULL, "to release its tensors");
 }
 

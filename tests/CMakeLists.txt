@@ -54,7 +54,7 @@ function(mailfab_suite name)
   endforeach()
 endfunction()
 
-foreach(folder local transport consensus fabric/batch fabric/vision launch/site launch/site/sources launch/command
+foreach(folder local transport consensus fabric/batch fabric/tiles fabric/vision launch/site launch/site/sources launch/command
                launch/site/outputs launch/python launch/examples install release faults fuzz peers bench)
   add_subdirectory(${folder})
 endforeach()

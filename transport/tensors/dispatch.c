@@ -37,7 +37,7 @@ static mfab_status_t drop_first(mfab_sender_t *sender, int rank) {
 }
 
 static mfab_wire_tensor_t describe(const mfab_sender_t *sender, const send_t *send, bool copied) {
-  mfab_wire_tensor_t tensor = {.item = send->item, .region = MFAB_IN_PLACE};
+  mfab_wire_tensor_t tensor = {.item = send->item, .region = MFAB_IN_PLACE, .cell = send->cell};
   tensor.item.owner_tag = send->id;
   if (copied) {
     mfab_tensor_make_dense(&tensor.item.tensor, NULL);

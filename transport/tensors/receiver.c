@@ -48,6 +48,8 @@ struct mfab_receiver {
   size_t waiting;
   int first_served;
   bool turns_away;
+  mfab_loan_listener_t hear_loan;
+  void *loan_context;
   pthread_mutex_t lock; /* guards the returns: any thread that uses the mailbox may add one */
   size_t returns;       /* also read without the lock */
 };
@@ -116,6 +118,26 @@ static mfab_status_t unpack(mfab_receiver_t *receiver, int rank, const mfab_wire
   return status;
 }
 
+/* Takes the kernels' loans out of the batch that has just been unpacked. */
+static mfab_status_t divert_loans(mfab_receiver_t *receiver, int rank, const mfab_wire_tensors_t *message,
+                                  batch_t *batch) {
+  mfab_fifo_t *items = &receiver->peers[rank].items;
+  size_t kept = 0;
+  mfab_status_t status = MFAB_OK;
+  for (size_t i = 0; status >= 0 && i < batch->tensors; i++) {
+    const mfab_item_t *item = mfab_fifo_at(items, items->count + i);
+    uint32_t cell = message->tensors[i].cell;
+    if (cell == 0)
+      *(mfab_item_t *)mfab_fifo_at(items, items->count + kept++) = *item;
+    else if (receiver->hear_loan)
+      status = receiver->hear_loan(receiver->loan_context, rank, item, cell, batch->ticket);
+    else
+      status = mfab_fail_malformed(rank, "it lends a tile, and the tiles are not open");
+  }
+  batch->tensors = kept;
+  return status;
+}
+
 static mfab_status_t hear(void *context, int rank, const void *body, size_t bytes) {
   mfab_receiver_t *receiver = context;
   const mfab_wire_tensors_t *message = body;
@@ -125,13 +147,16 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   batch_t batch = {.tensors = (bytes - sizeof *message) / sizeof *message->tensors};
   if (batch.tensors > receiver->credits - peer->held)
     return mfab_fail_malformed(rank, "it sends more tensors than it has credit for");
+  size_t announced = batch.tensors;
   mfab_status_t status = unpack(receiver, rank, message, &batch);
   if (status >= 0)
+    status = divert_loans(receiver, rank, message, &batch);
+  if (status >= 0 && batch.tensors > 0)
     status = mfab_fifo_push(&peer->batches, &batch);
   if (status < 0)
     return status;
   peer->items.count += batch.tensors;
-  peer->held += batch.tensors;
+  peer->held += announced;
   receiver->waiting += batch.tensors;
   /* Room is made now, since the mailbox's callback cannot report a failure. */
   pthread_mutex_lock(&receiver->lock);
@@ -187,6 +212,16 @@ static void note_return(void *context, const mfab_item_t *item, mfab_outcome_t o
   if (item->origin != mesh->rank)
     ended.span = mfab_borrowed_span_to_check(mesh->device->borrowed, &item->tensor);
   add_return(peer, ended);
+}
+
+void mfab_receiver_divert_loans(mfab_receiver_t *receiver, mfab_loan_listener_t hear_loan, void *context) {
+  receiver->hear_loan = hear_loan;
+  receiver->loan_context = context;
+}
+
+void mfab_receiver_return_loan(mfab_receiver_t *receiver, int rank, uint64_t id, mfab_outcome_t outcome,
+                               float insight) {
+  add_return(&receiver->peers[rank], (ended_t){.back = {id, outcome, insight}});
 }
 
 /* MFAB_OK if the mailbox took any of the peer's items, else MFAB_EMPTY. */

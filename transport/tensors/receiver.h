@@ -17,6 +17,14 @@ void mfab_receiver_close(mfab_receiver_t *receiver);
 
 mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver);
 
+/* The tiles that kernels lent go to `hear_loan` as they are announced, and not to the focus mailbox. One has
+ * landed once its link has reached `landing_ticket`. Its `owner_tag` is the id by which to return it. */
+typedef mfab_status_t (*mfab_loan_listener_t)(void *context, int rank, const mfab_item_t *item, uint32_t cell,
+                                              uint64_t landing_ticket);
+void mfab_receiver_divert_loans(mfab_receiver_t *receiver, mfab_loan_listener_t hear_loan, void *context);
+void mfab_receiver_return_loan(mfab_receiver_t *receiver, int rank, uint64_t id, mfab_outcome_t outcome,
+                               float insight);
+
 /* A dead peer's tensors end, but for those that are leased: their release says that it is lost. */
 mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank);
 

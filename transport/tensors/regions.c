@@ -58,9 +58,10 @@ static mfab_status_t hear_offer(mfab_regions_t *regions, int peer, const mfab_wi
   mfab_status_t status = mfab_memory_map(regions->mesh->device, &offer->share, &mapping->memory);
   if (status == MFAB_OK)
     status = mfab_borrowed_add(regions->mesh->device->borrowed, mapping->memory, offer->bytes);
-  return status < 0
-             ? status
-             : tell(regions, peer, *offer, status == MFAB_OK ? MFAB_REGION_MAPPED : MFAB_REGION_REFUSED);
+  mapping->offer.address = (uintptr_t)mapping->memory;
+  return status < 0 ? status
+                    : tell(regions, peer, mapping->offer,
+                           status == MFAB_OK ? MFAB_REGION_MAPPED : MFAB_REGION_REFUSED);
 }
 
 static mfab_status_t hear(void *context, int peer, const void *body, size_t bytes) {
@@ -82,6 +83,7 @@ static mfab_status_t hear(void *context, int peer, const void *body, size_t byte
   if (!region || region->generation != message->generation || region->loans[peer] != MFAB_LOAN_PENDING)
     return mfab_fail_malformed(peer, "it answers for a region that was not offered");
   region->loans[peer] = message->word == MFAB_REGION_MAPPED ? MFAB_LOAN_MAPPED : MFAB_LOAN_NONE;
+  region->addresses[peer] = message->address;
   return MFAB_OK;
 }
 
@@ -139,9 +141,10 @@ mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t byte
   mfab_status_t status = find_place(regions, (uintptr_t)memory, bytes, &offer.region);
   if (status < 0)
     return status;
-  mfab_region_t *region = calloc(1, sizeof *region + (size_t)mesh->size);
+  mfab_region_t *region = calloc(1, sizeof *region + (size_t)mesh->size * (sizeof(uint64_t) + 1));
   if (!region)
     return mfab_fail_memory("a region");
+  region->loans = (uint8_t *)(region->addresses + mesh->size);
   region->memory = memory;
   region->bytes = bytes;
   region->index = offer.region;

@@ -18,7 +18,8 @@ typedef struct mfab_region {
   uint64_t allocation_id;
   uint64_t tensors; /* in flight */
   bool retiring;
-  uint8_t loans[]; /* by peer */
+  uint8_t *loans;       /* by peer, as is the next */
+  uint64_t addresses[]; /* where the peer has mapped it */
 } mfab_region_t;
 
 typedef struct mfab_regions mfab_regions_t;

@@ -20,7 +20,9 @@ void mfab_sender_end(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome
   mfab_forward_end(&send->forward);
   sender->peers[send->peer].in_flight--;
   send->id = 0;
-  if (!send->owner.release) {
+  if (send->cell)
+    send->owner.release(send->owner.context, &send->item, outcome, insight);
+  if (send->cell || !send->owner.release) {
     mfab_block_let_go(send->block);
     recycle(sender, send);
     return;
@@ -182,7 +184,8 @@ static mfab_status_t examine(mfab_sender_t *sender, int peer, const mfab_item_t 
   return fits ? MFAB_OK : fail_too_large(sender, peer, send->bytes);
 }
 
-static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t owner, mfab_mark_t *ready) {
+static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t owner, uint32_t cell,
+                    mfab_mark_t *ready) {
   send_t *send = STAILQ_FIRST(&sender->free);
   STAILQ_REMOVE_HEAD(&sender->free, link);
   STAILQ_INSERT_TAIL(&sender->peers[send->peer].queued, send, link);
@@ -192,6 +195,7 @@ static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t
   send->id = ++sender->sequence << INDEX_BITS | (uint64_t)(send - sender->sends);
   send->item = *item;
   send->owner = owner;
+  send->cell = cell;
   send->ready = mfab_mark_share(ready);
   send->announced = false;
   send->parcel = (mfab_room_t){0};
@@ -231,12 +235,31 @@ mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_i
   if (status < 0)
     return status;
   for (; *sent < room; ++*sent)
-    enqueue(sender, &items[*sent], owner, ready);
+    enqueue(sender, &items[*sent], owner, 0, ready);
   mfab_mark_drop(&sender->marks, ready);
   /* The items are taken, so a failure here is the fabric's: the next progress call reports it. */
   status = mfab_sender_dispatch(sender, peer);
   if (status < 0)
     mfab_group_abort(sender->mesh->group, status);
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_sender_try_carry(mfab_sender_t *sender, int peer, const mfab_item_t *item, uint32_t cell,
+                                    mfab_owner_t owner) {
+  mfab_extent_t extent;
+  if (sender->free_count == 0 || sender->peers[peer].in_flight == sender->credits)
+    return MFAB_FULL;
+  mfab_status_t status = mfab_item_check_fields(item, &extent);
+  if (status < 0)
+    return status;
+  list_free_sends(sender, 1);
+  send_t *send = STAILQ_FIRST(&sender->free);
+  send->peer = peer;
+  send->bytes = extent.dense_bytes;
+  send->dense = extent.dense;
+  send->block = (mfab_block_t){0}; /* a kernel's loan holds no block */
+  send->region = send->bytes > 0 ? mfab_region_holding(sender->regions, &extent) : NULL;
+  enqueue(sender, item, owner, cell, NULL);
   return MFAB_OK;
 }
 

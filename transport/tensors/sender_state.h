@@ -17,6 +17,7 @@ typedef struct send {
   int peer;
   mfab_item_t item;
   mfab_owner_t owner;
+  uint32_t cell; /* as in mfab_wire_tensor_t */
   mfab_block_t block;
   mfab_forward_t forward; /* until the tensor is copied, or else until it returns */
   mfab_region_t *region;

@@ -21,6 +21,7 @@ typedef struct mfab_wire_region {
   uint32_t region;
   uint64_t generation;
   uint64_t bytes;
+  uint64_t address; /* where the answering rank has mapped it */
   mfab_share_t share;
 } mfab_wire_region_t;
 
@@ -31,7 +32,7 @@ typedef struct mfab_wire_region {
 typedef struct mfab_wire_tensor {
   mfab_item_t item; /* `owner_tag` is the id by which the tensor returns */
   uint32_t region;
-  uint32_t reserved;
+  uint32_t cell; /* of a tile that a kernel lent: its place at the borrower. Else 0 */
   uint64_t generation;
   uint64_t offset;
 } mfab_wire_tensor_t;

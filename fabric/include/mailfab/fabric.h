@@ -109,7 +109,7 @@ MFAB_API mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int r
 /* Makes progress until the focus mailbox has an item waiting. */
 MFAB_API mfab_status_t mfab_fabric_wait_focus(mfab_fabric_t *fabric);
 /* Waits for `stream`. Then makes progress until the records pushed and sent so far are in their inboxes,
- * and every tensor sent has returned to its owner. */
+ * every tensor sent has returned to its owner, and every tile that a kernel lent has ended. */
 MFAB_API mfab_status_t mfab_fabric_flush(mfab_fabric_t *fabric, mfab_stream_t stream);
 
 /* p2p and shm peers read tensors in a fabric's pool or a registered region without a copy.

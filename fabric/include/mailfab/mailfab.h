@@ -6,5 +6,6 @@
 #include <mailfab/rounds.h>
 #include <mailfab/settings.h>
 #include <mailfab/telemetry.h>
+#include <mailfab/tiles.h>
 
 #endif
