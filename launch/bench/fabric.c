@@ -37,8 +37,10 @@ static mfab_status_t latency_rows(link_fixture_t *fixture) {
     status = find_whether_gpu_is_shared(fixture, &shared);
   if (status < 0)
     return status;
-  if (shared)
-    return fabric_latency_row(fixture);
+  if (shared) {
+    status = fabric_latency_row(fixture);
+    return status < 0 ? status : fabric_tile_latency_row(fixture);
+  }
   if (fixture->rank == 0)
     (void)fprintf(stderr, "mailfab: rows left out: the latencies need one clock, and so one GPU\n");
   return MFAB_OK;

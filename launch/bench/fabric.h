@@ -20,6 +20,7 @@ typedef struct fabric_latency {
 mfab_status_t fabric_compare_latency(link_fixture_t *fixture, const fabric_latency_t *latency);
 
 mfab_status_t fabric_latency_row(link_fixture_t *fixture);
+mfab_status_t fabric_tile_latency_row(link_fixture_t *fixture);
 
 /* fabric.records on two ranks, and fabric.all_to_all on more. The fixture's source has `ranks` parts. */
 mfab_status_t fabric_flood_row(link_fixture_t *fixture);

@@ -1,4 +1,5 @@
 #include "launch/bench/fabric_kernels.h"
+#include "launch/bench/fabric_pulses.cuh"
 #include "launch/gpu.h"
 
 #include <mailfab/device.cuh>
@@ -8,23 +9,10 @@ namespace {
 
 constexpr unsigned FLOOD_BLOCK = 256;
 constexpr unsigned RECORD_QUADS = 8;
-constexpr unsigned POLLS_PER_CLOCK_READ = 256;
-constexpr uint64_t HEAD_START_NS = 5000000; /* for the peers' kernels to be running */
-
-__device__ uint64_t clock_ns() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
 
 /* Word 0 is the time. */
 __device__ uint64_t pulse_word(const fabric_pulses_t &pulses, uint32_t pulse, uint32_t word) {
   return link_word({0, pulses.generation, uint64_t{pulse} * LINK_RECORD_WORDS}, word);
-}
-
-__device__ void await_pulse(const fabric_pulses_t &pulses, uint64_t start_ns, uint32_t pulse) {
-  while (clock_ns() < start_ns + HEAD_START_NS + pulse * pulses.gap_ns) {
-  }
 }
 
 __global__ void push_pulses(const __grid_constant__ mfab_pbm_view_t view, fabric_pulses_t pulses) {

@@ -1,6 +1,7 @@
-/* How long a kernel's record takes to reach kernels on every other rank. */
+/* How long a kernel's record or tile takes to reach kernels on other ranks. */
 #include "launch/bench/fabric.h"
 #include "launch/bench/fabric_kernels.h"
+#include "launch/bench/fabric_tiles.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,11 +73,14 @@ static mfab_status_t by_mailboxes(link_fixture_t *fixture, const void *context, 
                                                                        fixture->stream);
 }
 
+/* `context` is the number of peers, which are the ranks after the first. */
 static mfab_status_t by_lanes(link_fixture_t *fixture, const void *context, uint32_t count, uint64_t gap_ns,
                               uint32_t *ages_ns) {
-  (void)context;
+  const int *peers = context;
+  if (fixture->rank > *peers)
+    return MFAB_OK;
   fabric_pulses_t pulses = pulses_of(fixture, count, gap_ns, ages_ns);
-  fabric_lanes_t lanes = {.count = fixture->rank == 0 ? (uint32_t)fixture->ranks - 1 : 1};
+  fabric_lanes_t lanes = {.count = fixture->rank == 0 ? (uint32_t)*peers : 1};
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; status >= 0 && i < lanes.count; i++)
     status = mfab_fabric_attach_lane(fixture->fabric, fixture->rank == 0 ? (int)i + 1 : 0, MFAB_LANE_LAYOUT, &lanes.to[i]);
@@ -87,6 +91,28 @@ static mfab_status_t by_lanes(link_fixture_t *fixture, const void *context, uint
 }
 
 mfab_status_t fabric_latency_row(link_fixture_t *fixture) {
+  int peers = fixture->ranks - 1;
   return fabric_compare_latency(
-      fixture, &(fabric_latency_t){"fabric.latency", by_mailboxes, "a kernel lane to each peer", by_lanes, NULL});
+      fixture, &(fabric_latency_t){"fabric.latency", by_mailboxes, "a kernel lane to each peer", by_lanes, &peers});
+}
+
+static mfab_status_t by_tiles(link_fixture_t *fixture, const void *context, uint32_t count, uint64_t gap_ns,
+                              uint32_t *ages_ns) {
+  (void)context;
+  mfab_tiles_view_t view;
+  fabric_pulses_t pulses = pulses_of(fixture, count, gap_ns, ages_ns);
+  mfab_status_t status = mfab_fabric_attach_tiles(fixture->fabric, fixture->source, MFAB_TILES_LAYOUT, &view);
+  if (status < 0 || fixture->rank > 1)
+    return status;
+  return fixture->rank == 0 ? fabric_lend_pulses(view, 1, fixture->source, pulses, fixture->stream)
+                            : fabric_borrow_pulses(view, pulses, fixture->stream);
+}
+
+mfab_status_t fabric_tile_latency_row(link_fixture_t *fixture) {
+  int peers = 1;
+  fabric_latency_t row = {"fabric.tile_latency", by_tiles, "a record through a kernel lane", by_lanes, &peers};
+  if (fixture->source_bytes < (size_t)FABRIC_TILE_SLOTS * FABRIC_TILE_BYTES)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the fixture's source is too small for the tiles");
+  mfab_status_t status = mfab_fabric_open_tiles(fixture->fabric, FABRIC_TILE_SLOTS);
+  return status < 0 ? status : fabric_compare_latency(fixture, &row);
 }

@@ -1,0 +1,21 @@
+/* The clock of the fabric suite's kernels. */
+#ifndef MAILFAB_BENCH_FABRIC_PULSES_CUH
+#define MAILFAB_BENCH_FABRIC_PULSES_CUH
+
+#include "launch/bench/fabric_kernels.h"
+
+constexpr unsigned POLLS_PER_CLOCK_READ = 256;
+constexpr uint64_t HEAD_START_NS = 5000000; /* for the peers' kernels to be running */
+
+__device__ inline uint64_t clock_ns() {
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+__device__ inline void await_pulse(const fabric_pulses_t &pulses, uint64_t start_ns, uint32_t pulse) {
+  while (clock_ns() < start_ns + HEAD_START_NS + pulse * pulses.gap_ns) {
+  }
+}
+
+#endif
