@@ -69,10 +69,30 @@ __global__ void stream_both_ways(mfab_tiles_view_t from, int peer, uint64_t *mem
   mfab_add(&found->ended, ended);
 }
 
-void open_on(mfab_link_kind_t transport) {
+/* Lends one word as a long tile, checks the peer's, and waits for its own to end. */
+__global__ void swap_long_tiles(mfab_tiles_view_t from, int peer, uint64_t *word, result *found) {
+  constexpr int64_t LONG_WORDS = 1 << 20;
+  mfab::tiles tiles(from);
+  mfab_lease_t lease;
+  uint64_t deadline_ns = clock_ns() + PATIENCE_NS;
+  *word = 77;
+  found->wrong = tiles.try_lend(peer, 0, {{word, {MFAB_DTYPE_UINT, 64, 1}, 1, {LONG_WORDS}, {0}}}) != MFAB_OK;
+  while (!found->popped && clock_ns() < deadline_ns)
+    found->popped = tiles.try_pop(&lease) == MFAB_OK;
+  if (found->popped) {
+    const mfab_tensor_t &tile = lease.item.tensor;
+    found->sum = static_cast<const uint64_t *>(tile.data)[(LONG_WORDS - 1) * tile.strides[0]];
+    found->wrong += tiles.release(lease.id) != MFAB_OK;
+  }
+  while (!found->ended && clock_ns() < deadline_ns)
+    found->ended = tiles.try_reclaim(0) == MFAB_OK;
+}
+
+void open_on(mfab_link_kind_t transport, bool copies = false) {
   mfab_fabric_options_t options = {};
   mfab_device_info_t info = {sizeof info};
   options.transport = transport;
+  options.copy_tensors = copies;
   rig_open(options);
   assert_ok(mfab_device_get_info(job.device, &info));
   assert_cuda(cudaSetDevice(info.ordinal));
@@ -80,9 +100,23 @@ void open_on(mfab_link_kind_t transport) {
 
 } // namespace
 
-/* Ranks that take turns on a GPU need milliseconds for each lap. */
+/* A copy this long makes the fabric take staging memory while the kernels run. */
+START_TEST(a_long_tile_arrives_while_its_lender_spins) {
+  result *found = static_cast<result *>(job_alloc(MFAB_MEMORY_PINNED, sizeof *found));
+  job_barrier();
+  swap_long_tiles<<<1, 1, 0, stream()>>>(region_view, job.next, reinterpret_cast<uint64_t *>(region), found);
+  assert_cuda(cudaStreamSynchronize(stream()));
+  ck_assert_uint_eq(found->wrong, 0);
+  ck_assert_uint_eq(found->sum, 77);
+  ck_assert_uint_eq(found->ended, 1);
+  job_barrier();
+  job_free(MFAB_MEMORY_PINNED, found);
+}
+END_TEST
+
+/* A lap takes far longer where tiles are carried, or where ranks take turns on a GPU. */
 START_TEST(running_kernels_lend_both_ways_at_once) {
-  bool quick = getenv("CUDA_MPS_PIPE_DIRECTORY") && job_link(0, 1).kind == MFAB_LINK_P2P;
+  bool quick = getenv("CUDA_MPS_PIPE_DIRECTORY") && job_traffic().tensors_sent == 0;
   uint32_t laps = quick ? 2000 : 10;
   uint64_t total = laps * SLOTS;
   result found = {};
@@ -135,6 +169,7 @@ Suite *test_suite(void) {
     const char *name;
     SFun open;
   } wirings[] = {{"p2p", [] { open_on(MFAB_LINK_P2P); }},
+                 {"copy", [] { open_on(MFAB_LINK_P2P, true); }},
                  {"mpi", [] { open_on(MFAB_LINK_MPI); }},
                  {"nccl", [] { open_on(MFAB_LINK_NCCL); }}};
   Suite *suite = suite_create("tile kernels");
@@ -142,6 +177,7 @@ Suite *test_suite(void) {
     TCase *tests = tcase_create(wiring.name);
     tcase_set_tags(tests, wiring.name);
     tcase_add_unchecked_fixture(tests, wiring.open, rig_close);
+    tcase_add_test(tests, a_long_tile_arrives_while_its_lender_spins);
     tcase_add_test(tests, running_kernels_lend_both_ways_at_once);
     tcase_add_test(tests, the_manuals_kernels_replay_in_a_graph);
     suite_add_tcase(suite, tests);

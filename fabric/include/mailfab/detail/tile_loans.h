@@ -78,6 +78,24 @@ MFAB_INLINE bool mfab_swap_if(uint64_t *at, uint64_t expected, uint64_t value) {
 }
 #endif
 
+/* nvcc makes a loop of a plain assignment, in which each load waits for the one before. */
+MFAB_INLINE void mfab_item_copy(mfab_item_t *to, const mfab_item_t *from) {
+  typedef uint64_t __attribute__((may_alias)) word_t;
+  enum { WORDS = sizeof(mfab_item_t) / sizeof(word_t) };
+  uint64_t words[WORDS];
+  MFAB_UNROLLED
+  for (int i = 0; i < WORDS; i++)
+    words[i] = ((const word_t *)from)[i];
+  MFAB_UNROLLED
+  for (int i = 0; i < WORDS; i++)
+    ((word_t *)to)[i] = words[i];
+}
+
+/* The hint halves the loads and stores of a copy. */
+MFAB_INLINE mfab_item_t *mfab_entry_item(mfab_tile_entry_t *entry) {
+  return (mfab_item_t *)__builtin_assume_aligned(&entry->item, 16);
+}
+
 MFAB_INLINE uint64_t mfab_cell(uint64_t place, uint32_t slot) {
   return (place + 1) % MFAB_LAP | (uint64_t)slot << MFAB_CELL_SLOT_SHIFT;
 }
@@ -145,12 +163,13 @@ MFAB_INLINE mfab_status_t mfab_loan_begin(const mfab_tiles_view_t *view, int ran
 
   uint64_t tickets = mfab_fetch_add(&peer->tickets, MFAB_TICKET + carried);
   mfab_tile_entry_t *entry = (carried ? view->carried_entries : its_entries) + slot;
-  mfab_item_t lent = *item;
+  mfab_item_t lent;
+  mfab_item_copy(&lent, item);
   if (!carried)
     lent.tensor.data = (unsigned char *)item->tensor.data + (int64_t)(address - view->region_start);
   lent.origin = (int32_t)view->rank;
   lent.owner_tag = 0;
-  entry->item = lent;
+  mfab_item_copy(mfab_entry_item(entry), &lent);
   if (carried) {
     entry->cell = mfab_cell(tickets / MFAB_TICKET, slot) | MFAB_CELL_CARRIED;
     if ((tickets + 1) % MFAB_LAP == 0)
@@ -183,7 +202,7 @@ MFAB_INLINE bool mfab_loan_take(const mfab_tiles_view_t *view, mfab_loan_offer_t
     return false;
   uint32_t slot = mfab_cell_slot(cell);
   mfab_tile_entry_t *entry = view->entries + mfab_entry_index(view, lender, slot);
-  lease->item = entry->item;
+  mfab_item_copy(&lease->item, mfab_entry_item(entry));
   lease->id = (head + 1) << MFAB_LEASE_HEAD_SHIFT | (cell & MFAB_CELL_CARRIED ? MFAB_LEASE_CARRIED : 0U) |
               slot << MFAB_LEASE_SLOT_SHIFT | lender;
   mfab_store(&entry->lease, lease->id);
