@@ -236,7 +236,7 @@ MFAB_TILE_MATH uint32_t mfab_key_merit(uint64_t key, uint16_t tag) {
   return mfab_tag_rank(tag) < 0 ? merit : 4 * (merit + 1) / 5;
 }
 
-/* These are quicker, for the usual key: one of MFAB_CLASS_SCORE that has no tag. */
+/* The quick accessors, for a plain key: one of MFAB_CLASS_SCORE that has no tag. */
 MFAB_TILE_MATH uint64_t mfab_plain_merit(uint64_t key) {
   return (key >> (MFAB_PRODUCER_BITS + MFAB_TILE_BITS)) - 1;
 }

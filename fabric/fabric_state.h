@@ -93,7 +93,7 @@ mfab_status_t mfab_fabric_wait(mfab_fabric_t *fabric, mfab_wait_test_t look, voi
 /* The waits of mfab_fabric_flush. */
 mfab_status_t mfab_fabric_drain(mfab_fabric_t *fabric, mfab_stream_t stream);
 
-/* Each fills its part of a mailbox's telemetry; the counts come first. */
+/* A mailbox's telemetry is filled in three parts, of which the counts come first. */
 mfab_status_t mfab_telemetry_count(const mfab_fabric_t *fabric, mfab_pbm_t *pbm,
                                    mfab_mailbox_telemetry_t *mailbox);
 void mfab_telemetry_rate(mfab_mailbox_telemetry_t *mailbox, uint64_t since_ns);

@@ -11,8 +11,10 @@ enum { READY_EVENTS = 8192 };
 enum { BUSY_FOR_NS = 20000 };
 
 static mfab_status_t make_mark(mfab_marks_t *marks) {
-  if (marks->made == marks->count)
-    return mfab_fail(MFAB_ERR_LIMIT, "all %zu events are in use", marks->count);
+  if (marks->made == marks->count) {
+    mfab_fail(MFAB_ERR_LIMIT, "all %zu events are in use", marks->count);
+    return MFAB_ERR_LIMIT;
+  }
   mfab_mark_t *mark = &marks->all[marks->made];
   mfab_status_t status = mfab_event_create(marks->device, &mark->event);
   if (status < 0)

@@ -59,7 +59,7 @@ static void free_group(mfab_group_t *group) {
   free_messages(group, &group->sending);
   free_messages(group, &group->arriving);
   free_messages(group, &group->spare);
-  for (int rank = 0; group->members && rank < group->size; rank++)
+  for (int rank = 0; rank < group->size; rank++)
     free_member(group, &group->members[rank]);
   free(group->members);
   free(group->readers);
@@ -169,7 +169,7 @@ mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t *
   if (status >= 0 && !(made->members = calloc((size_t)made->size, sizeof *made->members)))
     status = mfab_fail_memory("a group");
   if (status < 0) {
-    free_group(made);
+    free(made); /* which has no members yet, and no messages */
     return status;
   }
   for (int rank = 0; rank < made->size; rank++)

@@ -164,9 +164,9 @@ static mfab_status_t read_messages(mfab_group_t *group, int peer) {
   mfab_ring_end_t *reader = &member->reader;
   while (reader->position != reader->limit) {
     mfab_status_t status = member->inbound ? MFAB_OK : begin_message(group, peer);
-    if (status < 0)
-      return status;
     mfab_message_t *message = member->inbound;
+    if (!message)
+      return status;
     uint64_t padded = mfab_frame_bytes(message->bytes) - MFAB_FRAME_WORD;
     message->moved +=
         mfab_ring_read(reader, (char *)message->header + message->moved, padded - message->moved);

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-/* Each flow has a budget that the peers share, so that memory stops growing with them until the least. */
+/* Each flow has a budget that the peers share, so more peers cost no memory until a share is at its least. */
 enum {
   FULL_RECORD_WINDOWS = 4,
   LEAST_RECORD_BYTES = 64 << 10,

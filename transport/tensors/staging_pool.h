@@ -15,7 +15,7 @@ typedef struct mfab_staging_pool mfab_staging_pool_t;
 
 /* Close it after an error too, and only once the peers have unmapped its blocks. */
 mfab_status_t mfab_staging_pool_open(mfab_mesh_t *mesh, mfab_staging_pool_t **pool);
-/* It hears no more requests. */
+/* The pool hears no more requests. */
 void mfab_staging_pool_disconnect(mfab_staging_pool_t *pool);
 mfab_status_t mfab_staging_pool_close(mfab_staging_pool_t *pool);
 

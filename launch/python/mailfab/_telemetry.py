@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
-from typing import Literal
 
 from . import _native
 from ._device import Backend
-
 
 Progress: TypeAlias = Literal["manual", "thread", "barred by MPI"]
 

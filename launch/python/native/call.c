@@ -94,7 +94,7 @@ bool call_end(call_t *call, mfab_status_t status) {
   bool raised = PyErr_Occurred();
   if (node && raised && status >= 0 && node->lock && node->lock == node->fabric && node->fabric->pointer)
     (void)mfab_fabric_abort(node->fabric->pointer, mfab_fail(MFAB_ERR_STATE, "its labeller raised"));
-  if (node && call->has_lock)
+  if (node && node->lock && call->has_lock)
     node->lock->lock_owner = 0;
   if (node)
     node->calls--;
