@@ -71,6 +71,8 @@ static mfab_status_t run_traffic(check_t *check, findings_t *all) {
   if (status >= 0)
     status = check_round(check);
   if (status >= 0)
+    status = check_tiles(check);
+  if (status >= 0)
     status = mfab_fabric_allgather(check->fabric, check->findings, (size_t)check->ranks * sizeof *all, all);
   return status < 0 ? mfab_fabric_abort(check->fabric, status) : MFAB_OK;
 }

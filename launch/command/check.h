@@ -1,5 +1,5 @@
-/* mailfab check. check_pairs.c and check_job.c run the traffic, check_hosts.c gives the advice, and
- * check_report.c prints. Wrong data is counted; any error stops the fabric. */
+/* mailfab check. check_pairs.c, check_job.c and check_tiles.c run the traffic, check_hosts.c gives the
+ * advice, and check_report.c prints. Wrong data is counted; any error stops the fabric. */
 #ifndef MAILFAB_COMMAND_CHECK_H
 #define MAILFAB_COMMAND_CHECK_H
 
@@ -23,6 +23,7 @@ typedef enum traffic {
   TRAFFIC_LENT,
   TRAFFIC_COPIED,
   TRAFFIC_LANE,
+  TRAFFIC_KERNEL_TILES,
   TRAFFIC_ROUND,
   TRAFFIC_KINDS,
 } traffic_t;
@@ -74,6 +75,7 @@ mfab_status_t check_barrier(check_t *check);
 /* Collective. */
 mfab_status_t check_pairs(check_t *check);
 mfab_status_t check_all_to_all(check_t *check);
+mfab_status_t check_tiles(check_t *check);
 mfab_status_t check_round(check_t *check);
 
 const char *traffic_name(traffic_t traffic);

@@ -11,7 +11,8 @@ enum { NAP_NS = 50000 };
 const char *traffic_name(traffic_t traffic) {
   static const char *const names[] = {
       "records",      "records by kernels", "broadcasts",   "broadcasts by kernels",
-      "lent tensors", "copied tensors",     "kernel lanes", "round"};
+      "lent tensors", "copied tensors",     "kernel lanes", "tiles by kernels",
+      "round"};
   _Static_assert(sizeof names / sizeof *names == TRAFFIC_KINDS, "each kind has a name");
   return names[traffic];
 }

@@ -30,7 +30,7 @@ class Check(Case):
             [(a, b, "self" if a == b else kind) for a in range(ranks) for b in range(ranks)],
         )
         for link in report["links"]:
-            self.assertEqual(set(link["traffic"]) - {"round"}, TRAFFIC[link["kind"]])
+            self.assertEqual(set(link["traffic"]) - {"round"}, TRAFFIC[link["kind"]] | {"tiles by kernels"})
             self.assertFalse(any(each["wrong"] for each in link["traffic"].values()))
             self.assertGreater(link["latency_us"], 0)
             self.assertEqual(link["lent_gb_per_s"] is not None, "lent tensors" in link["traffic"])
