@@ -1,8 +1,6 @@
 /* Tiles that kernels lend, over each wiring. Every rank lends to the next, unless a test says otherwise. */
-#include "fabric/fabric_state.h"
+#include "fabric/tiles/tiles_state.h"
 #include "tests/fabric/tiles/rig.h"
-
-#include <mailfab/detail/tile_loans.h>
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -332,7 +330,10 @@ static void skip_to_the_wrap(void) {
   uint64_t place = UINT32_MAX - 100;
   job_barrier();
   for (uint32_t rank = 0; rank < region_view.ranks; rank++) {
-    region_view.peers[rank].tickets += (place - region_view.peers[rank].tickets / MFAB_TICKET) * MFAB_TICKET;
+    region_view.peers[rank].tickets = place * MFAB_TICKET + place % MFAB_LAP;
+    mfab_fabric_lock(job.fabric);
+    job.fabric->tiles->carriers[rank].sent = place % MFAB_LAP;
+    mfab_fabric_unlock(job.fabric, MFAB_OK);
     region_view.peers[rank].head = region_view.peers[rank].released = place;
     for (uint64_t lap = place - (1U << region_view.log_depth); lap < place; lap++)
       region_view.queues[mfab_cell_index(&region_view, rank, lap)] = mfab_cell(lap, 0);
@@ -355,6 +356,8 @@ START_TEST(threads_lend_and_pop_at_once_while_the_places_wrap) {
     sum += streamers[i].sum;
   }
   ck_assert_uint_eq(sum, (uint64_t)THREADS * STREAMED * (STREAMED + 1) / 2);
+  for (int rank = 0; rank < job.ranks; rank++)
+    ck_assert_uint_lt(region_view.peers[rank].tickets % MFAB_TICKET, MFAB_LAP);
   job_barrier();
 }
 END_TEST
