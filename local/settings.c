@@ -21,7 +21,8 @@ static const row_t rows[MFAB_SETTINGS] = {
                               0.001,
                               MOST_SECONDS},
     [MFAB_SETTING_LANE_BYTES] = {{"MAILFAB_LANE_BYTES", "1M", NULL,
-                                  "Bytes of records in flight to each peer (K, M and G are powers of 1,024)"},
+                                  "Bytes of records in flight on an nccl or mpi link, or a kernel lane "
+                                  "(K, M and G are powers of 1,024)"},
                                  256,
                                  0x1p36},
     [MFAB_SETTING_STAGING_BYTES] =

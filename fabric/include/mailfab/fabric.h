@@ -18,8 +18,8 @@ typedef struct mfab_fabric_options {
   double timeout_s;           /* default: MAILFAB_TIMEOUT */
   mfab_link_kind_t transport; /* default: MAILFAB_TRANSPORT. A named kind that cannot be had is an error */
   uint32_t record_bytes;      /* of the outbox and the inbox: 128 (default) or 256 */
-  uint64_t mailbox_records;   /* their capacity; default 65,536 */
-  uint64_t lane_bytes;        /* records in flight to each peer; default: MAILFAB_LANE_BYTES */
+  uint64_t mailbox_records;   /* in each of their rings; default 65,536, less past 8 ranks on a host */
+  uint64_t lane_bytes;        /* records in flight by nccl, mpi or a lane; default: MAILFAB_LANE_BYTES */
   uint64_t staging_bytes;     /* copied tensors in flight to each peer; default: MAILFAB_STAGING_BYTES */
   uint32_t focus_capacity;    /* also the tensors in flight to each peer; default 1,024 */
   uint32_t focus_producer_cap;
