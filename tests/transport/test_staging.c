@@ -14,10 +14,12 @@ static mfab_backend_ops_t real;
 static uint64_t allocated;
 static uint64_t blocks;
 static uint64_t most_blocks;
+static bool opened;
 
 static mfab_status_t count_alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes,
                                  void **memory) {
-  bool is_block = kind == MFAB_MEMORY_SHAREABLE && bytes == STAGING_BYTES;
+  bool is_block =
+      __atomic_load_n(&opened, __ATOMIC_RELAXED) && kind == MFAB_MEMORY_SHAREABLE && bytes == STAGING_BYTES;
   if (is_block && blocks == most_blocks)
     return mfab_fail(MFAB_ERR_MEMORY, "injected");
   __atomic_add_fetch(&allocated, bytes, __ATOMIC_RELAXED);
@@ -33,13 +35,16 @@ static void watch(mfab_device_t *device) {
 static void open_watched(mfab_fabric_options_t options, uint64_t blocks_to_be_had) {
   mfab_fabric_t *fabric = NULL;
   allocated = blocks = 0;
+  opened = false;
   most_blocks = blocks_to_be_had;
   options.timeout_s = 100;
   options = job_options(options);
   ck_assert_int_eq(setenv("MAILFAB_HOST_ID", mfab_launcher_rank() < job_ranks() / 2 ? "left" : "right", 1),
                    0);
   assert_ok(mfab_fabric_open_on(NULL, &options, watch, &fabric));
+  __atomic_store_n(&opened, true, __ATOMIC_RELAXED);
   job_adopt(fabric);
+  job_barrier();
 }
 
 static uint64_t blocks_made(void) {
@@ -161,8 +166,16 @@ static void decide_a_round(void) {
     ck_assert_int_eq(decision->choices[i].home, job.ranks - 1 - i);
 }
 
+/* By default the peers share 18 mailboxes of 8 MiB, and one staging space. With the small options every share
+ * is at its least, as it is in a very large job. */
+static const struct {
+  mfab_fabric_options_t options;
+  uint64_t shared_mib;
+} budgets[] = {{{0}, 18 * 8 + 16},
+               {{.mailbox_records = 4096, .lane_bytes = 256 << 10, .staging_bytes = MIB}, 0}};
+
 START_TEST(many_ranks_exchange_everything_in_little_memory) {
-  open_watched((mfab_fabric_options_t){0}, UINT64_MAX);
+  open_watched(budgets[_i].options, UINT64_MAX);
   greet_everyone();
   mfab_item_t item = new_item(1000, (uint64_t)job.rank);
   for (int peer = 0; peer < job.ranks; peer++)
@@ -178,7 +191,7 @@ START_TEST(many_ranks_exchange_everything_in_little_memory) {
   if (job.rank == 0)
     printf("%d ranks: %.1f MiB for each, mailboxes and shared spaces included\n", job.ranks,
            (double)bytes / MIB);
-  ck_assert_uint_le(bytes, (uint64_t)(job.ranks - 1) * 2 * MIB + 32 * MIB);
+  ck_assert_uint_le(bytes, ((uint64_t)(job.ranks - 1) * 2 + budgets[_i].shared_mib) * MIB);
   finish(&item);
 }
 END_TEST
@@ -193,7 +206,7 @@ Suite *test_suite(void) {
     /* Reading the real machine would take most of the time. */
     if (setenv("HWLOC_SYNTHETIC", "core:2 pu:1", 1) != 0)
       exit(EXIT_FAILURE);
-    tcase_add_test(tests, many_ranks_exchange_everything_in_little_memory);
+    tcase_add_loop_test(tests, many_ranks_exchange_everything_in_little_memory, 0, 2);
   }
   tcase_add_test(tests, senders_take_turns_when_the_blocks_run_out);
   suite_add_tcase(suite, tests);

@@ -209,6 +209,10 @@ class Fabric(Resource):
         """Waits until the records so far are in their inboxes, and every tensor sent has ended."""
         _native.fabric_flush(self._handle, self.device._address(stream))
 
+    def attach_peer(self, rank: int) -> bytes:
+        """The mfab_pbm_view_t by which a kernel pushes records to one rank's inbox."""
+        return _native.fabric_attach_peer(self._handle, rank)
+
     def attach_lane(self, peer: int) -> bytes:
         """The mfab_lane_view_t by which a kernel reaches a p2p peer."""
         return _native.fabric_attach_lane(self._handle, peer)

@@ -166,6 +166,16 @@ NATIVE(fabric_unregister) {
                        CALL(fabric, CALL_WAITS, mfab_fabric_unregister(fabric->pointer, memory)));
 }
 
+NATIVE(fabric_attach_peer) {
+  mfab_pbm_view_t view = {0};
+  node_t *fabric;
+  int rank;
+  if (!PyArg_ParseTuple(arguments, "O&i", to_fabric, &fabric, &rank) ||
+      !CALL(fabric, CALL_WAITS, mfab_fabric_attach_peer(fabric->pointer, rank, MFAB_RING_LAYOUT, &view)))
+    return NULL;
+  return PyBytes_FromStringAndSize((const char *)&view, sizeof view);
+}
+
 NATIVE(fabric_attach_lane) {
   mfab_lane_view_t view = {0};
   node_t *fabric;
@@ -217,10 +227,9 @@ NATIVE(fabric_abort) {
   return end_with_none(begun && call_end(&call, MFAB_OK));
 }
 
-PyMethodDef fabric_functions[] = {EXPORT(fabric_check_options), EXPORT(fabric_open),
-                                  EXPORT(fabric_progress),      EXPORT(fabric_try_progress),
-                                  EXPORT(fabric_send),          EXPORT(fabric_send_records),
-                                  EXPORT(fabric_flush),         EXPORT(fabric_register),
-                                  EXPORT(fabric_unregister),    EXPORT(fabric_attach_lane),
-                                  EXPORT(fabric_allgather),     EXPORT(fabric_agree),
-                                  EXPORT(fabric_abort),         {0}};
+PyMethodDef fabric_functions[] = {
+    EXPORT(fabric_check_options), EXPORT(fabric_open),        EXPORT(fabric_progress),
+    EXPORT(fabric_try_progress),  EXPORT(fabric_send),        EXPORT(fabric_send_records),
+    EXPORT(fabric_flush),         EXPORT(fabric_register),    EXPORT(fabric_unregister),
+    EXPORT(fabric_attach_lane),   EXPORT(fabric_attach_peer), EXPORT(fabric_allgather),
+    EXPORT(fabric_agree),         EXPORT(fabric_abort),       {0}};

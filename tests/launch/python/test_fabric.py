@@ -23,6 +23,7 @@ def test_it_tells_of_its_ranks_and_links(fabric):
     assert not fabric.rank_info(after).lost
     expected = "self" if fabric.ranks == 1 else "p2p" if ON_GPU else "shm"
     assert fabric.link_info(fabric.rank, after).kind == expected
+    assert len(fabric.attach_peer(after)) == len(fabric.inbox.attach())
     if expected == "p2p":
         assert len(fabric.attach_lane(after)) == 32
     else:
