@@ -168,10 +168,15 @@ static mfab_status_t contribute(mfab_group_t *group, int peer, const mfab_wire_g
   return mfab_group_post(group, peer, MFAB_MESSAGE_GATHER, sizeof *gather + bytes);
 }
 
+/* A death can part the survivors, since its last message may have reached only some. */
 static mfab_status_t fail_other_call(const mfab_group_t *group, int peer, const char *step) {
   const mfab_wire_gather_t *theirs = contribution_of(group, peer)->gather;
-  return mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call (%.*s), and was expected %s", peer,
-                   (int)sizeof theirs->step, theirs->step, step);
+  mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call (%.*s), and was expected %s", peer,
+            (int)sizeof theirs->step, theirs->step, step);
+  for (int rank = 0; rank < group->size; rank++)
+    if (group->members[rank].lost)
+      return mfab_fail(MFAB_ERR_PEER, "rank %d died; %s", rank, mfab_last_error());
+  return MFAB_ERR_PEER;
 }
 
 /* Gives every rank `mine`, and waits for theirs. End it with end_gather, whatever the status. */
