@@ -16,7 +16,7 @@ enum {
   LONGEST_SLEEP_NS = 2000000,
   IDLE_AFTER_NS = 250000000,
   IDLE_SLEEP_NS = 8000000,
-  WATCHED_SLEEP_NS = 16000000, /* while idle, if the program polls at least this often */
+  WATCHED_SLEEP_NS = 24000000, /* while idle, if the program polls at least this often */
   DRIVEN_NS = 200000,          /* a program that stepped this lately is taken to be polling */
   STAND_BACK_NS = 1000000,
   PARKED_NS = 100000000,

@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 ON_HOST, WRITES, STRUCTS = 1, 2, 4
 
 # Yielding lets ranks that share a core run; a long wait should not burn the core at all.
-_SPIN_S, _YIELD_S, _LONGEST_SLEEP_S = 50e-6, 5e-3, 10e-3
+_SPIN_S, _YIELD_S, _LONGEST_SLEEP_S = 50e-6, 5e-3, 20e-3
 _SLEEP_SHARE = 32  # of the time waited so far
 
 
