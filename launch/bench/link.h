@@ -51,10 +51,9 @@ mfab_status_t link_check(link_fixture_t *fixture, const void *memory, size_t byt
 mfab_status_t link_sum_wrong(link_fixture_t *fixture, uint64_t *sum);
 
 /* One side of a comparison. Every rank runs the steps of each repeat, and rank 0 times `run`. The other
- * steps may be null. Only in `start` is the fabric sure to make no progress before the clock runs. */
+ * steps may be null. */
 typedef struct link_method {
   mfab_status_t (*prepare)(link_fixture_t *fixture, void *context);
-  mfab_status_t (*start)(link_fixture_t *fixture, void *context);
   mfab_status_t (*run)(link_fixture_t *fixture, void *context);
   mfab_status_t (*check)(link_fixture_t *fixture, void *context);
 } link_method_t;

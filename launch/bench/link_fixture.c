@@ -142,8 +142,7 @@ static mfab_status_t repeat_once(link_fixture_t *fixture, const link_comparison_
   mfab_status_t status = method->prepare ? method->prepare(fixture, comparison->context) : MFAB_OK;
   /* A rank that has waited long is asleep, and the second barrier finds it awake. */
   if (status < 0 || (status = mfab_stream_finish(fixture->device, fixture->stream)) < 0 ||
-      (status = link_barrier(fixture)) < 0 || (status = link_barrier(fixture)) < 0 ||
-      (method->start && (status = method->start(fixture, comparison->context)) < 0))
+      (status = link_barrier(fixture)) < 0 || (status = link_barrier(fixture)) < 0)
     return status;
   double start_us = now_us();
   if ((status = method->run(fixture, comparison->context)) < 0 ||

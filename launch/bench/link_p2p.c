@@ -47,18 +47,14 @@ static mfab_status_t copy_to_peer(link_fixture_t *fixture, void *context) {
                             : MFAB_OK;
 }
 
-static mfab_status_t fill_outbox(link_fixture_t *fixture, void *context) {
+/* The push is what moves the records. Rank 1 confirms them in the barrier that ends the repeat. */
+static mfab_status_t push_and_flush(link_fixture_t *fixture, void *context) {
   uint64_t records = ((p2p_t *)context)->bytes / LINK_RECORD_BYTES;
   if (fixture->rank != 0)
     return MFAB_OK;
-  return finish(fixture, mfab_pbm_try_push_bulk(mfab_fabric_outbox(fixture->fabric), fixture->source,
-                                                LINK_RECORD_BYTES, records, fixture->count, fixture->stream));
-}
-
-/* Rank 1 makes progress in the barrier that ends the repeat. */
-static mfab_status_t flush_outbox(link_fixture_t *fixture, void *context) {
-  (void)context;
-  return fixture->rank == 0 ? mfab_fabric_flush(fixture->fabric, fixture->stream) : MFAB_OK;
+  mfab_status_t status = mfab_pbm_try_push_bulk(mfab_fabric_outbox(fixture->fabric), fixture->source,
+                                                LINK_RECORD_BYTES, records, fixture->count, fixture->stream);
+  return status < 0 ? status : mfab_fabric_flush(fixture->fabric, fixture->stream);
 }
 
 /* Checks what a pop has queued. */
@@ -282,11 +278,9 @@ mfab_status_t link_p2p_rows(link_fixture_t *fixture) {
   p2p_t p2p = {0};
   bool time_sliced = false;
   link_method_t by_lane = {.prepare = fill_source, .run = push_to_lane, .check = check_lane};
-  link_method_t by_mailbox = {
-      .prepare = fill_source, .start = fill_outbox, .run = flush_outbox, .check = check_inbox};
+  link_method_t by_mailbox = {.prepare = fill_source, .run = push_and_flush, .check = check_inbox};
   mfab_status_t status =
       mfab_fabric_attach_lane(fixture->fabric, 1 - fixture->rank, MFAB_LANE_LAYOUT, &p2p.lane);
-  /* The outbox comes last: once it has been used, progress polls it with a kernel. */
   if (status < 0 || (status = find_mapping(fixture, &p2p)) < 0 ||
       (status = detect_time_slicing(fixture, &p2p, &time_sliced)) < 0 ||
       (status = compare_latency(fixture, &p2p, time_sliced)) < 0 ||

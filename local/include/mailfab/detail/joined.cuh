@@ -24,11 +24,16 @@ MFAB_INLINE mfab_team_t team_from(unsigned lanes) {
   return Alone ? mfab_team_t{0, 0, 1, true} : mfab_team_of(lanes);
 }
 
-MFAB_INLINE mfab_pbm_view_t sender_at(mfab_ring_control_t *control) {
-  mfab_pbm_view_t ring = control->links.view;
+/* As constants, these prune the steps of the other kinds. */
+MFAB_INLINE mfab_pbm_view_t as_sender(mfab_pbm_view_t ring) {
   ring.layout = MFAB_RING_SENDER;
   ring.side = MFAB_PUSH_SIDE;
   ring.lossy = 0;
+  return ring;
+}
+
+MFAB_INLINE mfab_pbm_view_t sender_at(mfab_ring_control_t *control) {
+  mfab_pbm_view_t ring = as_sender(control->links.view);
   ring.control = control;
   return ring;
 }
@@ -42,9 +47,9 @@ MFAB_INLINE mfab_pbm_view_t inbox_at(mfab_ring_control_t *control, uint16_t side
 }
 
 template <bool Alone>
-MFAB_OUT_OF_LINE joined_claim claim_from_sender(mfab_ring_control_t *control, unsigned lanes,
+MFAB_OUT_OF_LINE joined_claim claim_from_sender(mfab_pbm_view_t view, unsigned lanes,
                                                 mfab_ring_cursor_t cursor, uint64_t want) {
-  mfab_pbm_view_t ring = sender_at(control);
+  mfab_pbm_view_t ring = as_sender(view);
   mfab_ring_span_t span = mfab_sender_claim(&ring, team_from<Alone>(lanes), &cursor, want);
   return {span, cursor};
 }
@@ -78,9 +83,10 @@ MFAB_OUT_OF_LINE joined_claim claim_from_inbox(mfab_ring_control_t *control, uin
 }
 
 template <class = void>
-MFAB_OUT_OF_LINE void finish_for_inbox(mfab_ring_control_t *control, uint16_t side, unsigned rank,
-                                       unsigned size, mfab_ring_span_t span) {
+MFAB_OUT_OF_LINE void finish_for_inbox(mfab_ring_control_t *control, uint16_t side, uint32_t record_bytes,
+                                       unsigned rank, unsigned size, mfab_ring_span_t span) {
   mfab_pbm_view_t inbox = inbox_at(control, side, false);
+  inbox.record_bytes = record_bytes;
   mfab_inbox_finish(&inbox, {0, rank, size, false}, span);
 }
 

@@ -70,20 +70,19 @@ MFAB_INLINE uint32_t mfab_inbox_turn_on(const mfab_pbm_view_t *inbox, mfab_team_
 MFAB_INLINE mfab_ring_span_t mfab_inbox_claim(const mfab_pbm_view_t *inbox, mfab_team_t team,
                                               mfab_ring_cursor_t *cursor, mfab_inbox_turn_t *turn,
                                               uint64_t want) {
-  uint64_t first_flags = mfab_inbox_first_flags(inbox);
+  mfab_pbm_view_t ring = mfab_inbox_ring(inbox, turn->ring); /* it loads beside the flags */
   uint32_t count = inbox->control->links.ring_count;
-  if (turn->served)
-    mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn);
+  uint64_t first_flags = mfab_inbox_first_flags(inbox);
+  if (turn->served && mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn) < count)
+    ring = mfab_inbox_ring(inbox, turn->ring);
   mfab_ring_span_t span;
-  uint32_t passed = 0;
-  do {
-    mfab_pbm_view_t ring = mfab_inbox_ring(inbox, turn->ring);
+  for (uint32_t passed = 0;; ring = mfab_inbox_ring(inbox, turn->ring)) {
     span = mfab_ring_claim(&ring, team, cursor, want);
     span.ring = turn->ring;
-    if (span.count > 0)
+    if (span.count > 0 ||
+        (passed += mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn)) >= count)
       break;
-    passed += mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn);
-  } while (passed < count);
+  }
   turn->served = span.count > 0;
   return span;
 }
@@ -114,11 +113,18 @@ MFAB_INLINE void mfab_inbox_count(const mfab_pbm_view_t *inbox, mfab_team_t team
 
 /* Gives back the slots of a reliable pop. Synchronise the readers first. The team may be any group. */
 MFAB_INLINE void mfab_inbox_finish(const mfab_pbm_view_t *inbox, mfab_team_t team, mfab_ring_span_t span) {
-  mfab_pbm_view_t ring = mfab_inbox_ring(inbox, span.ring);
-  if (span.ring == 0)
+  mfab_pbm_view_t ring = *inbox; /* the span has the rest, which spares a load */
+  ring.log_segment = span.log_segment;
+  ring.slots = span.slots;
+  ring.segments = span.slots >> span.log_segment;
+  ring.control += span.ring;
+  ring.tallies = mfab_source_stamps(&ring, span.records); /* a whole ring has none of these */
+  if (span.ring == 0) {
     mfab_ring_finish(&ring, team, span);
-  else
-    mfab_source_finish(&ring, team, span);
+    return;
+  }
+  ring.tallies += ring.slots;
+  mfab_source_finish(&ring, team, span);
 }
 
 #endif

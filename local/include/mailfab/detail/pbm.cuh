@@ -141,6 +141,13 @@ protected:
     return {0, group.rank(), group.size(), false};
   }
 
+  /* A block's last warp waits out the fences across a link, while its first makes the next claim. A sender
+   * with lossy readers is bound by its own pushes, so its next claim must find this one finished. */
+  template <class Group>
+  MFAB_INLINE static unsigned finisher_rank(Group group, span slots) {
+    return std::is_same_v<Group, block> && !slots.watched ? group.size() - 1 - group.rank() : group.rank();
+  }
+
   template <class Group>
   MFAB_INLINE void hasten(Group group, span slots) {
     if (MFAB_RARELY(mfab_ring_should_hasten(&ring_, slots))) {
@@ -197,7 +204,7 @@ public:
         detail::copy_to_targets(ring_.control, group.rank(), group.size(), slots);
         group.sync();
       }
-      detail::finish_for_sender(ring_.control, group.rank(), group.size(), slots);
+      detail::finish_for_sender(ring_.control, finisher_rank(group, slots), group.size(), slots);
     } else {
       mfab_ring_finish(&ring_, members(group), slots);
     }
@@ -208,7 +215,11 @@ public:
   MFAB_INLINE bool try_push(const void *payload, uint32_t bytes) {
     if (bytes > ring_.record_bytes)
       return false;
-    return joined_ ? push_each<true>(payload, bytes) : push_each<false>(payload, bytes);
+    detail::lanes together = companions();
+    if (!joined_)
+      return push_each<false>(together, payload, bytes);
+    return together.size() == 1 ? push_each<true>(thread(), payload, bytes)
+                                : push_each<true>(together, payload, bytes);
   }
 
   /* One record from the group. */
@@ -239,7 +250,7 @@ protected:
       follow_leader(team);
       if constexpr (Sender) {
         detail::joined_claim claimed =
-            detail::claim_from_sender<is_alone<Group>>(ring_.control, team.lanes, cursor_, count);
+            detail::claim_from_sender<is_alone<Group>>(ring_, team.lanes, cursor_, count);
         cursor_ = claimed.cursor;
         return claimed.span;
       } else {
@@ -261,7 +272,7 @@ protected:
       return;
     group.sync();
     if constexpr (Sender)
-      detail::finish_for_sender(ring_.control, group.rank(), group.size(), slots);
+      detail::finish_for_sender(ring_.control, finisher_rank(group, slots), group.size(), slots);
     else
       mfab_ring_finish(&ring_, members(group), slots);
     hasten(group, slots);
@@ -281,9 +292,8 @@ private:
     return slots.count;
   }
 
-  template <bool Sender>
-  MFAB_INLINE bool push_each(const void *payload, uint32_t bytes) {
-    detail::lanes together = companions();
+  template <bool Sender, class Lanes>
+  MFAB_INLINE bool push_each(Lanes together, const void *payload, uint32_t bytes) {
     detail::line held;
     if (!Sender) /* it loads while the claim travels; a sender's claim needs the registers */
       held = detail::padded_line(payload, bytes, 0);
@@ -333,12 +343,15 @@ public:
   MFAB_INLINE bool try_pop(void *to) {
     bool short_of_some = false;
     if (!joined_)
-      return pop_each<false>(to, &short_of_some);
-    bool popped;
-    do /* the lanes that one sender's records did not reach try the next sender */
-      popped = pop_each<true>(to, &short_of_some);
-    while (short_of_some);
-    return popped;
+      return pop_each<false>(companions(), to, &short_of_some);
+    for (;;) { /* the lanes that one sender's records did not reach try the next sender */
+      detail::lanes together = companions();
+      if (together.size() == 1)
+        return pop_each<true>(thread(), to, &short_of_some);
+      bool popped = pop_each<true>(together, to, &short_of_some);
+      if (!short_of_some)
+        return popped;
+    }
   }
 
   /* One record for the group, into memory that all of it can reach. */
@@ -405,7 +418,8 @@ protected:
     }
     group.sync();
     if constexpr (Inbox) {
-      detail::finish_for_inbox(ring_.control, ring_.side, group.rank(), group.size(), slots);
+      detail::finish_for_inbox(ring_.control, ring_.side, ring_.record_bytes, finisher_rank(group, slots),
+                               group.size(), slots);
     } else {
       mfab_ring_finish(&ring_, members(group), slots);
       hasten(group, slots);
@@ -434,9 +448,8 @@ private:
   }
 
   /* `*short_of_some` says that the claim got records, but none for this lane. */
-  template <bool Inbox>
-  MFAB_INLINE bool pop_each(void *to, bool *short_of_some) {
-    detail::lanes together = companions();
+  template <bool Inbox, class Lanes>
+  MFAB_INLINE bool pop_each(Lanes together, void *to, bool *short_of_some) {
     span slots = claim_as<Inbox>(together, together.size());
     for (uint32_t offset = 0; slots.count > 0 && offset < ring_.record_bytes;
          offset += sizeof(detail::line)) {

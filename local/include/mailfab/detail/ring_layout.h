@@ -80,8 +80,9 @@ typedef struct mfab_ring_span {
   unsigned char *records; /* of the ring that it lies in */
   uint32_t slots;
   uint16_t ring; /* which of an inbox's */
-  bool kept;     /* a sender's own slots need its records too */
-  bool watched;  /* a lossy reader may meet a sender's stores */
+  uint8_t log_segment;
+  bool kept : 1;    /* a sender's own slots need its records too */
+  bool watched : 1; /* a lossy reader may meet a sender's stores */
 } mfab_ring_span_t;
 
 /* Each side has a tally for each segment of slots. Finishing slot i of a segment adds 2^24 + i, so a tally
@@ -109,7 +110,8 @@ MFAB_INLINE mfab_ring_span_t mfab_ring_span(const mfab_pbm_view_t *ring, uint64_
   uint32_t index = mfab_ring_fold(ring, position >> ring->log_segment, &lap);
   uint32_t within = (uint32_t)position & ((1U << ring->log_segment) - 1);
   uint32_t slot = index << ring->log_segment | within;
-  mfab_ring_span_t span = {position, count, slot, ring->records, ring->slots, 0, true, false};
+  mfab_ring_span_t span = {position,          count, slot, ring->records, ring->slots, 0,
+                           ring->log_segment, true,  false};
   return span;
 }
 
