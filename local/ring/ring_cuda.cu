@@ -17,6 +17,11 @@ constexpr int COPY_DEPTH = 2; /* many short blocks keep DRAM busier than few dee
 constexpr size_t CHUNK_WORDS = BLOCK * COPY_DEPTH;
 constexpr size_t ONE_BLOCK_BYTES = 128 << 10; /* beyond this, three launches beat one */
 constexpr unsigned BLOCKS_PER_MULTIPROCESSOR = 512;
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr unsigned MOST_RESIDENT_BLOCKS = 4; /* the data centres' GPUs hold 2,048 threads a multiprocessor */
+#else
+constexpr unsigned MOST_RESIDENT_BLOCKS = 2;
+#endif
 constexpr unsigned CLAIMS = 64;
 constexpr unsigned MOST_SPANS = 16;
 
@@ -40,6 +45,8 @@ struct pusher : mfab::producer {
   template <int Depth>
   __device__ static void move(const mfab_transfer_t &job, mfab::span slots, uint64_t, size_t first,
                               size_t words) {
+    if (Sender && slots.records != job.ring.records) /* the slots are the only target's */
+      return pusher<false>::template move<Depth>(job, slots, 0, first, words);
     span_words ring(job.ring, slots);
     slot_store<Sender> store_slot(job.ring, slots);
     auto store = [&](size_t i, uint4 word) { store_slot(ring + (first + i), word); };
@@ -112,7 +119,7 @@ __device__ void conclude_alone(End &side, const mfab_transfer_t &job, mfab::span
 }
 
 template <class End>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 1)
     begin_transfer(const __grid_constant__ mfab_transfer_t job, long_claim *claim, uint64_t id) {
   End side(job.ring);
   for (uint32_t mirror = threadIdx.x; mirror < job.mirror_count; mirror += BLOCK)
@@ -136,7 +143,7 @@ __global__ void __launch_bounds__(BLOCK)
 }
 
 template <class End>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, MOST_RESIDENT_BLOCKS)
     copy_transfer(const __grid_constant__ mfab_transfer_t job, const long_claim *claim, uint64_t id) {
   uint32_t span_count = End::MERGES ? claim->span_count : 1;
   mfab::span slots = claim->spans[0];
@@ -154,7 +161,7 @@ __global__ void __launch_bounds__(BLOCK)
 }
 
 template <class End>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 1)
     end_transfer(const __grid_constant__ mfab_transfer_t job, long_claim *claim, uint64_t id) {
   uint32_t span_count = claim->span_count;
   if (claim->owner != id)
@@ -173,7 +180,7 @@ __global__ void __launch_bounds__(BLOCK)
     mfab_store_release_system(job.moved, done);
 }
 
-__global__ void __launch_bounds__(BLOCK) fill_span(const __grid_constant__ mfab_ring_fill_t fill) {
+__global__ void __launch_bounds__(BLOCK, 1) fill_span(const __grid_constant__ mfab_ring_fill_t fill) {
   pusher<true> side(fill.ring);
   mfab_transfer_t job = {fill.ring, const_cast<unsigned char *>(fill.records), fill.ring.record_bytes};
   if (fill.records)
@@ -181,15 +188,16 @@ __global__ void __launch_bounds__(BLOCK) fill_span(const __grid_constant__ mfab_
   side.finish<true>(mfab::block(), fill.span);
   __syncthreads();
   if (threadIdx.x == 0)
-    mfab_store_system(fill.done, 1); /* the stamps are behind a fence already */
+    mfab_store_release_system(fill.done, 1);
 }
 
 __global__ void answer_query(const __grid_constant__ mfab_ring_query_t query) {
   mfab_ring_answer(&query, mfab::warp().team);
 }
 
+template <bool Whole>
 __global__ void __launch_bounds__(2 * BLOCK) flush_backlog(mfab_backlog_t backlog) {
-  mfab::producer out(backlog.ring);
+  mfab::producer out(Whole ? mfab::detail::only_whole(backlog.ring) : backlog.ring);
   uint64_t taken = mfab::block().decide([&](mfab_team_t) { return mfab_load_system(backlog.taken); });
   for (bool room = true; room && taken < backlog.written;) {
     uint64_t slot = taken % backlog.capacity;
@@ -214,8 +222,8 @@ mfab_status_t launched() {
 
 template <class... Ends>
 mfab_status_t load_kernels() {
-  return mfab_cuda_load(begin_transfer<Ends>..., copy_transfer<Ends>..., end_transfer<Ends>..., flush_backlog,
-                        fill_span, answer_query);
+  return mfab_cuda_load(begin_transfer<Ends>..., copy_transfer<Ends>..., end_transfer<Ends>...,
+                        flush_backlog<true>, flush_backlog<false>, fill_span, answer_query);
 }
 
 mfab_status_t prepare(mfab_pbm_t *pbm) {
@@ -256,7 +264,8 @@ mfab_status_t transfer(mfab_pbm_t *pbm, const mfab_transfer_t *job, mfab_stream_
 }
 
 mfab_status_t flush(const mfab_backlog_t *backlog, mfab_stream_t stream) {
-  flush_backlog<<<1, 2 * BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(*backlog);
+  auto kernel = backlog->ring.layout == MFAB_RING_WHOLE ? flush_backlog<true> : flush_backlog<false>;
+  kernel<<<1, 2 * BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(*backlog);
   return launched();
 }
 

@@ -14,8 +14,8 @@ mailfab_suite(ftm BACKENDS cpu cuda DEPENDS ${rigs}
 mailfab_suite(ring_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ring_threads.c)
 mailfab_suite(ftm_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ftm_threads.c)
 mailfab_suite(split BACKENDS cpu cuda DEPENDS ${rigs} SOURCES split.c split_rig.c split_model.c split_threads.c)
-set_property(TEST ring_threads.cpu ftm_threads.cpu APPEND PROPERTY LABELS tsan)
-add_custom_target(threaded_tests DEPENDS test_ring_threads test_ftm_threads)
+set_property(TEST ring_threads.cpu ftm_threads.cpu split.cpu APPEND PROPERTY LABELS tsan)
+add_custom_target(threaded_tests DEPENDS test_ring_threads test_ftm_threads test_split)
 mailfab_suite(leaks BACKENDS cpu cuda DEPENDS ${rigs} SOURCES leaks.c)
 mailfab_suite(kernels BACKENDS cuda DEPENDS ${rigs} CUDA kernels.cu kernel_pbm.cu kernel_focus.cu graphs.cu)
 if(MAILFAB_HAS_CUDA) # kernel_pbm.cu runs the manual's kernel

@@ -27,7 +27,7 @@ SEQUENCES = {
     "pop": [*CLAIM, LOAD_SLOT, FENCE, TALLY, ACQUIRE, STORE_LIMIT],
     "pop_lossy": [*CLAIM, LOAD_SLOT, FENCE, LOAD_TICKET],
     "tell_the_host": [FENCE, TALLY, r"st\.release\.sys"],
-    "publish_to_peers": [SYSTEM_FENCE, STORE_ACROSS, SYSTEM_FENCE, FETCH_ADD, SYSTEM_FENCE, STORE_ACROSS],
+    "publish_to_peers": [SYSTEM_FENCE, STORE_ACROSS, FENCE, FETCH_ADD, SYSTEM_FENCE, STORE_ACROSS],
     "find_published": [ACQUIRE, r"ld\.acquire\.sys", r"ld\.acquire\.sys", STORE_LIMIT],
     "credit_the_sender": [FENCE, FETCH_ADD, r"fence\.sc\.sys", ACQUIRE, ACQUIRE, r"st\.release\.sys"],
     "cross_a_link": [r"ld\.acquire\.sys", r"st\.release\.sys"],

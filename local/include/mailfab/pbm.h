@@ -106,7 +106,7 @@ typedef struct mfab_pbm_view {
   unsigned char *records;
 } mfab_pbm_view_t;
 
-/* Pass MFAB_RING_LAYOUT as `layout`: code built against another layout is refused. */
+/* Pass MFAB_RING_LAYOUT as `layout`: code built against an unknown layout is refused. */
 MFAB_API mfab_status_t mfab_pbm_attach(mfab_pbm_t *pbm, uint32_t layout, mfab_pbm_view_t *view);
 MFAB_API mfab_status_t mfab_subscription_attach(mfab_subscription_t *subscription, uint32_t layout,
                                                 mfab_pbm_view_t *view);

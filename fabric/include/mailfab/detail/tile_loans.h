@@ -68,16 +68,6 @@ enum {
 /* A region's route: its id while it is attached, and then each rank's address of it, or 0 for carried. */
 enum { MFAB_ROUTE_ID, MFAB_ROUTE_ADDRESSES };
 
-#ifdef __CUDACC__
-MFAB_INLINE bool mfab_swap_if(uint64_t *at, uint64_t expected, uint64_t value) {
-  return atomicCAS(reinterpret_cast<unsigned long long *>(at), expected, value) == expected;
-}
-#else
-MFAB_INLINE bool mfab_swap_if(uint64_t *at, uint64_t expected, uint64_t value) {
-  return __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
-}
-#endif
-
 /* nvcc makes a loop of a plain assignment, in which each load waits for the one before. */
 MFAB_INLINE void mfab_item_copy(mfab_item_t *to, const mfab_item_t *from) {
   typedef uint64_t __attribute__((may_alias)) word_t;

@@ -47,6 +47,21 @@ MFAB_INLINE void mfab_store_byte_system(uint8_t *at, uint8_t value) {
   asm volatile("st.relaxed.sys.global.u8 [%0], %1;" : : "l"(at), "r"(unsigned{value}) : "memory");
 }
 
+MFAB_INLINE bool mfab_swap_if(uint64_t *at, uint64_t expected, uint64_t value) {
+  return atomicCAS(reinterpret_cast<unsigned long long *>(at), expected, value) == expected;
+}
+
+/* An acquire empties the L1 cache. So a poll has none, and is followed by one once it has found something. */
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+MFAB_DEFINE_LOAD(mfab_poll_system, "relaxed.sys")
+MFAB_INLINE void mfab_acquire_polled(void) {
+  asm volatile("fence.acquire.sys;" : : : "memory");
+}
+#else
+MFAB_DEFINE_LOAD(mfab_poll_system, "acquire.sys")
+MFAB_INLINE void mfab_acquire_polled(void) {}
+#endif
+
 MFAB_INLINE void mfab_fence(void) {
   asm volatile("fence.acq_rel.gpu;" : : : "memory");
 }
@@ -136,6 +151,16 @@ MFAB_INLINE uint64_t mfab_load_system(const uint64_t *at) {
 
 MFAB_INLINE uint64_t mfab_load_acquire_system(const uint64_t *at) {
   return mfab_load_acquire(at);
+}
+
+MFAB_INLINE uint64_t mfab_poll_system(const uint64_t *at) {
+  return mfab_load_acquire(at);
+}
+
+MFAB_INLINE void mfab_acquire_polled(void) {}
+
+MFAB_INLINE bool mfab_swap_if(uint64_t *at, uint64_t expected, uint64_t value) {
+  return __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
 
 MFAB_INLINE void mfab_store_system(uint64_t *at, uint64_t value) {

@@ -32,12 +32,6 @@ MFAB_INLINE mfab_pbm_view_t as_sender(mfab_pbm_view_t ring) {
   return ring;
 }
 
-MFAB_INLINE mfab_pbm_view_t sender_at(mfab_ring_control_t *control) {
-  mfab_pbm_view_t ring = as_sender(control->links.view);
-  ring.control = control;
-  return ring;
-}
-
 /* As much of an inbox's view as merge.h reads. */
 MFAB_INLINE mfab_pbm_view_t inbox_at(mfab_ring_control_t *control, uint16_t side, bool lossy) {
   __builtin_assume(side != MFAB_PUSH_SIDE);
@@ -55,9 +49,9 @@ MFAB_OUT_OF_LINE joined_claim claim_from_sender(mfab_pbm_view_t view, unsigned l
 }
 
 template <class = void> /* a template is compiled only where it is used */
-MFAB_OUT_OF_LINE void finish_for_sender(mfab_ring_control_t *control, unsigned rank, unsigned size,
+MFAB_OUT_OF_LINE void finish_for_sender(mfab_pbm_view_t view, unsigned rank, unsigned size,
                                         mfab_ring_span_t span) {
-  mfab_pbm_view_t ring = sender_at(control);
+  mfab_pbm_view_t ring = as_sender(view);
   mfab_sender_finish(&ring, {0, rank, size, false}, span);
 }
 

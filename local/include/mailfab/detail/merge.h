@@ -29,12 +29,21 @@ MFAB_INLINE mfab_pbm_view_t mfab_inbox_ring(const mfab_pbm_view_t *inbox, uint32
   return ring;
 }
 
-/* The first flags. The whole ring's counters stand for its own, since its pushes set none. */
-MFAB_INLINE uint64_t mfab_inbox_first_flags(const mfab_pbm_view_t *inbox) {
+/* The first flags, as they were loaded: a claim that needs none does not wait for them. The whole ring's
+ * counters stand for its own flag, since its pushes set none. */
+typedef struct mfab_inbox_look {
+  uint64_t flags;
+  uint64_t pushed;
+  uint64_t popped;
+} mfab_inbox_look_t;
+
+MFAB_INLINE mfab_inbox_look_t mfab_inbox_glance(const mfab_pbm_view_t *inbox) {
   const mfab_ring_side_t *sides = inbox->control->sides;
-  uint64_t flags = mfab_load_system((const uint64_t *)mfab_inbox_flags(inbox));
-  uint64_t pushed = mfab_load(&sides[MFAB_PUSH_SIDE].ticket);
-  return flags | (pushed > mfab_load(&sides[inbox->side].ticket));
+  mfab_inbox_look_t glance;
+  glance.flags = mfab_load_system((const uint64_t *)mfab_inbox_flags(inbox));
+  glance.pushed = mfab_load(&sides[MFAB_PUSH_SIDE].ticket);
+  glance.popped = mfab_load(&sides[inbox->side].ticket);
+  return glance;
 }
 
 /* The first ring in use from `index` on, or else `count`. */
@@ -52,9 +61,13 @@ MFAB_INLINE uint32_t mfab_inbox_find(const mfab_pbm_view_t *inbox, mfab_team_t t
 }
 
 /* Moves to the next ring in use, going round. Returns how many rings it went on, or `count` if it stays. */
-MFAB_INLINE uint32_t mfab_inbox_turn_on(const mfab_pbm_view_t *inbox, mfab_team_t team, uint64_t first_flags,
-                                        uint32_t count, mfab_ring_cursor_t *cursor, mfab_inbox_turn_t *turn) {
+MFAB_INLINE uint32_t mfab_inbox_turn_on(const mfab_pbm_view_t *inbox, mfab_team_t team,
+                                        mfab_inbox_look_t glance, uint32_t count, mfab_ring_cursor_t *cursor,
+                                        mfab_inbox_turn_t *turn) {
   uint32_t from = turn->ring;
+  uint64_t first_flags = glance.flags | (glance.pushed > glance.popped);
+  if (count <= MFAB_FLAGS_PER_WORD && mfab_team_leaders_flag(team, first_flags == (uint64_t)1 << from * 8))
+    return count; /* the only ring in use */
   uint32_t next = mfab_inbox_find(inbox, team, first_flags, from + 1, count);
   if (next == count)
     next = mfab_inbox_find(inbox, team, first_flags, 0, count);
@@ -72,15 +85,14 @@ MFAB_INLINE mfab_ring_span_t mfab_inbox_claim(const mfab_pbm_view_t *inbox, mfab
                                               uint64_t want) {
   mfab_pbm_view_t ring = mfab_inbox_ring(inbox, turn->ring); /* it loads beside the flags */
   uint32_t count = inbox->control->links.ring_count;
-  uint64_t first_flags = mfab_inbox_first_flags(inbox);
-  if (turn->served && mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn) < count)
+  mfab_inbox_look_t glance = mfab_inbox_glance(inbox);
+  if (turn->served && mfab_inbox_turn_on(inbox, team, glance, count, cursor, turn) < count)
     ring = mfab_inbox_ring(inbox, turn->ring);
   mfab_ring_span_t span;
   for (uint32_t passed = 0;; ring = mfab_inbox_ring(inbox, turn->ring)) {
     span = mfab_ring_claim(&ring, team, cursor, want);
     span.ring = turn->ring;
-    if (span.count > 0 ||
-        (passed += mfab_inbox_turn_on(inbox, team, first_flags, count, cursor, turn)) >= count)
+    if (span.count > 0 || (passed += mfab_inbox_turn_on(inbox, team, glance, count, cursor, turn)) >= count)
       break;
   }
   turn->served = span.count > 0;

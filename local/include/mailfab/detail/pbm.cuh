@@ -66,9 +66,7 @@ private:
 
 /* Sends on the records that a group has written into the sender's own slots. */
 template <class = void>
-MFAB_OUT_OF_LINE void copy_to_targets(mfab_ring_control_t *control, unsigned rank, unsigned size,
-                                      span slots) {
-  mfab_pbm_view_t ring = sender_at(control);
+MFAB_OUT_OF_LINE void copy_to_targets(mfab_pbm_view_t ring, unsigned rank, unsigned size, span slots) {
   copies targets(ring, slots);
   span_words own(ring, slots);
   copy_words<2>(
@@ -141,13 +139,6 @@ protected:
     return {0, group.rank(), group.size(), false};
   }
 
-  /* A block's last warp waits out the fences across a link, while its first makes the next claim. A sender
-   * with lossy readers is bound by its own pushes, so its next claim must find this one finished. */
-  template <class Group>
-  MFAB_INLINE static unsigned finisher_rank(Group group, span slots) {
-    return std::is_same_v<Group, block> && !slots.watched ? group.size() - 1 - group.rank() : group.rank();
-  }
-
   template <class Group>
   MFAB_INLINE void hasten(Group group, span slots) {
     if (MFAB_RARELY(mfab_ring_should_hasten(&ring_, slots))) {
@@ -201,10 +192,10 @@ public:
     group.sync();
     if (MFAB_RARELY(joined_)) {
       if (slots.records == ring_.records) {
-        detail::copy_to_targets(ring_.control, group.rank(), group.size(), slots);
+        detail::copy_to_targets(ring_, group.rank(), group.size(), slots);
         group.sync();
       }
-      detail::finish_for_sender(ring_.control, finisher_rank(group, slots), group.size(), slots);
+      detail::finish_for_sender(ring_, group.rank(), group.size(), slots);
     } else {
       mfab_ring_finish(&ring_, members(group), slots);
     }
@@ -235,7 +226,7 @@ public:
   template <class Group>
   MFAB_INLINE uint32_t try_push_bulk(Group group, const void *records, uint64_t count) {
     auto load = [&](size_t i) { return static_cast<const uint4 *>(records)[i]; };
-    return joined_ ? push_words<true, 4>(group, count, load) : push_words<false, 4>(group, count, load);
+    return joined_ ? push_words<true, 8>(group, count, load) : push_words<false, 4>(group, count, load);
   }
 
 protected:
@@ -272,7 +263,7 @@ protected:
       return;
     group.sync();
     if constexpr (Sender)
-      detail::finish_for_sender(ring_.control, finisher_rank(group, slots), group.size(), slots);
+      detail::finish_for_sender(ring_, group.rank(), group.size(), slots);
     else
       mfab_ring_finish(&ring_, members(group), slots);
     hasten(group, slots);
@@ -295,12 +286,14 @@ private:
   template <bool Sender, class Lanes>
   MFAB_INLINE bool push_each(Lanes together, const void *payload, uint32_t bytes) {
     detail::line held;
-    if (!Sender) /* it loads while the claim travels; a sender's claim needs the registers */
+    constexpr bool EARLY =
+        !Sender || is_alone<Lanes>; /* a sender's claim by many lanes needs the registers */
+    if (EARLY)                      /* it loads while the claim travels */
       held = detail::padded_line(payload, bytes, 0);
     span slots = claim_as<Sender>(together, together.size());
     if (slots.count == 0)
       return false;
-    store_lines<Sender>(together, slots, 0, Sender ? detail::padded_line(payload, bytes, 0) : held);
+    store_lines<Sender>(together, slots, 0, EARLY ? held : detail::padded_line(payload, bytes, 0));
     if (ring_.record_bytes > sizeof held)
       store_lines<Sender>(together, slots, sizeof held, detail::padded_line(payload, bytes, sizeof held));
     finish<Sender>(together, slots);
@@ -322,7 +315,7 @@ class consumer : public detail::ring_end {
 public:
   MFAB_INLINE explicit consumer(const mfab_pbm_view_t &view) : ring_end(view, false) {}
 
-  /* Claims up to `most` records to read in place. In a fabric's inbox, a claim is of one sender's. */
+  /* Claims up to `most` records to read in place. In a fabric's inbox, a claim is from one of its rings. */
   template <class Group>
   MFAB_INLINE span claim(Group group, uint64_t most) {
     return joined_ ? claim_as<true, true>(group, most) : claim_as<false>(group, most);
@@ -418,8 +411,8 @@ protected:
     }
     group.sync();
     if constexpr (Inbox) {
-      detail::finish_for_inbox(ring_.control, ring_.side, ring_.record_bytes, finisher_rank(group, slots),
-                               group.size(), slots);
+      detail::finish_for_inbox(ring_.control, ring_.side, ring_.record_bytes, group.rank(), group.size(),
+                               slots);
     } else {
       mfab_ring_finish(&ring_, members(group), slots);
       hasten(group, slots);

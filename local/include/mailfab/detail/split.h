@@ -78,7 +78,7 @@ MFAB_INLINE uint64_t mfab_sender_scan(const mfab_pbm_view_t *ring, mfab_team_t t
     MFAB_ROLLED
     for (uint32_t target = 0; target < links->fan.count; target++) {
       mfab_ring_credit_t *credit = links->targets[target].credit;
-      bool open = mfab_load_system(&credit->open) != 0;
+      bool open = mfab_load_acquire_system(&credit->open) != 0;
       held |= mfab_load_acquire_system(mfab_credit_laps(credit) + index) <= lap && !open; /* [credit] */
       *ignored |= open;
     }
@@ -155,7 +155,7 @@ MFAB_INLINE void mfab_sender_finish(const mfab_pbm_view_t *ring, mfab_team_t tea
       mfab_store_after_system_fence(mfab_source_stamps(ring, mfab_sender_target(ring, &fan, target)) + slot,
                                     first + number * size + piece.end);
   }
-  mfab_fence_system(); /* what the tallies show as finished has its stamps: [gate], and [tally] */
+  mfab_fence(); /* what the tallies show as finished has its stamps: [gate], and [tally] */
   uint64_t claimed = bell ? mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket) : 0;
   MFAB_ROLLED
   for (uint32_t number = team.rank; number < pieces; number += team.size) {
@@ -187,7 +187,9 @@ MFAB_INLINE uint64_t mfab_source_follow(const mfab_pbm_view_t *ring, mfab_team_t
   uint64_t first = done;
   uint64_t reach = mfab_min(first + team.size, segment_end);
   const uint64_t *stamps = mfab_source_stamps(ring, ring->records) + mfab_ring_span(ring, first, 0).slot;
-  uint64_t stamp = first + team.rank < reach ? mfab_load_acquire_system(stamps + team.rank) : 0; /* [stamp] */
+  uint64_t stamp = first + team.rank < reach ? mfab_poll_system(stamps + team.rank) : 0;
+  if (stamp > first)
+    mfab_acquire_polled(); /* [stamp] */
   while (done < reach) {
     uint64_t end = stamp;
     mfab_team_first_stop(team, first + team.rank == done, &end);
