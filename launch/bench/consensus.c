@@ -1,6 +1,6 @@
 /* Times a whole round, from scores in device memory to the decision on the host. One rank gives round.small
- * and round.large; several give round.ranks, the large round on each, and round.whole, which goes from signals
- * to the last lease. */
+ * and round.large; several give round.ranks, the large round on each, and round.whole, which goes from
+ * signals to the last lease. */
 #include "launch/bench/bench.h"
 #include "launch/bench/consensus_signals.h"
 #include "launch/bench/consensus_sort.h"
@@ -190,8 +190,8 @@ static mfab_status_t pop_leases(trial_t *trial, const mfab_decision_t *decision,
     popped = 0;
     status = mfab_fabric_wait_focus(trial->fabric);
     if (status >= 0)
-      status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(trial->fabric), trial->leases + *count, due - *count, &popped,
-                                     trial->stream);
+      status = mfab_ftm_try_pop_bulk(mfab_fabric_focus(trial->fabric), trial->leases + *count, due - *count,
+                                     &popped, trial->stream);
   }
   return status;
 }
@@ -205,7 +205,8 @@ static mfab_status_t check_leases(trial_t *trial, const mfab_decision_t *decisio
     uint8_t last = 0;
     if (i == decision->round % count) /* a copy for each would outlast the round */
       status = upload(trial, &last, (const uint8_t *)item->tensor.data + TILE_BYTES - 1, 1);
-    trial->wrong += choice->rank != (int)trial->rank || choice->tile != item->tile || choice->home != item->origin ||
+    trial->wrong += choice->rank != (int)trial->rank || choice->tile != item->tile ||
+                    choice->home != item->origin ||
                     (i == decision->round % count && last != (uint8_t)(item->tag + choice->producer));
   }
   return status;
@@ -215,7 +216,8 @@ static mfab_status_t time_whole_round(trial_t *trial, uint32_t repeat, double *t
   const mfab_decision_t *decision = NULL;
   uint32_t map = repeat % MAPS;
   uint32_t count = 0;
-  bench_observer_t observer = {trial->maps + (size_t)map * trial->size.tiles, trial->size.tiles, trial->rank, repeat};
+  bench_observer_t observer = {trial->maps + (size_t)map * trial->size.tiles, trial->size.tiles, trial->rank,
+                               repeat};
   double start_us = now_us();
   mfab_status_t status = signal_scores(trial, &observer);
   if (status >= 0)
@@ -232,18 +234,20 @@ static mfab_status_t time_whole_round(trial_t *trial, uint32_t repeat, double *t
   if (status >= 0)
     status = check_leases(trial, decision, count);
   if (status >= 0 && count > 0)
-    status = mfab_ftm_release_bulk(mfab_fabric_focus(trial->fabric), trial->leases, count, NULL, trial->stream);
+    status =
+        mfab_ftm_release_bulk(mfab_fabric_focus(trial->fabric), trial->leases, count, NULL, trial->stream);
   return status < 0 ? status : settle(trial);
 }
 
 static mfab_status_t make_pixels(trial_t *trial) {
   mfab_pool_t *pool = NULL;
-  mfab_status_t status = mfab_fabric_create_pool(trial->fabric, (size_t)trial->size.focus * TILE_BYTES, 1, &pool);
+  mfab_status_t status =
+      mfab_fabric_create_pool(trial->fabric, (size_t)trial->size.focus * TILE_BYTES, 1, &pool);
   if (status >= 0)
     status = mfab_pool_try_acquire(pool, (void **)&trial->pixels, trial->stream);
   for (uint32_t i = 0; status >= 0 && i < trial->size.focus; i++)
-    status = mfab_memory_fill(trial->device, trial->pixels + (size_t)i * TILE_BYTES, (uint8_t)(i + trial->rank),
-                              TILE_BYTES, trial->stream);
+    status = mfab_memory_fill(trial->device, trial->pixels + (size_t)i * TILE_BYTES,
+                              (uint8_t)(i + trial->rank), TILE_BYTES, trial->stream);
   trial->pool = pool;
   return status < 0 ? status : gpu_use(trial->device);
 }
@@ -382,8 +386,9 @@ mfab_status_t bench_consensus(bench_t *bench) {
   if (alone)
     status = run_trial(bench, fabric, (round_size_t){"round.small", 256, 4096, false});
   if (status >= 0)
-    status = run_trial(bench, fabric,
-                       (round_size_t){alone ? "round.large" : "round.ranks", MOST_FOCUS, 1U << TILE_BITS, false});
+    status =
+        run_trial(bench, fabric,
+                  (round_size_t){alone ? "round.large" : "round.ranks", MOST_FOCUS, 1U << TILE_BITS, false});
   if (status >= 0 && !alone)
     status = run_trial(bench, fabric, (round_size_t){"round.whole", 256, 65536, true});
   return first_error(status, mfab_fabric_close(fabric));

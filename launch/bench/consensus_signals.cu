@@ -19,12 +19,14 @@ __global__ void __launch_bounds__(BLOCK)
 
 } // namespace
 
-mfab_status_t bench_signal_on_gpu(const bench_observer_t *observer, mfab_pbm_t *signals, mfab_stream_t stream) {
+mfab_status_t bench_signal_on_gpu(const bench_observer_t *observer, mfab_pbm_t *signals,
+                                  mfab_stream_t stream) {
   mfab_pbm_view_t view;
   uint32_t count = bench_signal_count(observer);
   mfab_status_t status = mfab_pbm_attach(signals, MFAB_RING_LAYOUT, &view);
   if (status < 0)
     return status;
-  signal<<<(count + BLOCK - 1) / BLOCK, BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(view, *observer, count);
+  signal<<<(count + BLOCK - 1) / BLOCK, BLOCK, 0, static_cast<cudaStream_t>(stream)>>>(view, *observer,
+                                                                                       count);
   return gpu_launched();
 }

@@ -28,7 +28,8 @@ MFAB_INLINE mfab_signal_t bench_signal(const bench_observer_t *observer, uint32_
   return signal;
 }
 
-mfab_status_t bench_signal_on_gpu(const bench_observer_t *observer, mfab_pbm_t *signals, mfab_stream_t stream);
+mfab_status_t bench_signal_on_gpu(const bench_observer_t *observer, mfab_pbm_t *signals,
+                                  mfab_stream_t stream);
 
 MFAB_END_DECLS
 #endif

@@ -7,7 +7,12 @@
 #include <string.h>
 
 #if MAILFAB_HAS_CUDA
-enum { MAILBOX_RECORDS = 1 << 19, SOURCE_BYTES = 256 << 20, QUICK_SOURCE_BYTES = 8 << 20, SINK_BYTES = 1 << 16 };
+enum {
+  MAILBOX_RECORDS = 1 << 19,
+  SOURCE_BYTES = 256 << 20,
+  QUICK_SOURCE_BYTES = 8 << 20,
+  SINK_BYTES = 1 << 16
+};
 
 static mfab_status_t require_p2p(const link_fixture_t *fixture) {
   bool fits = fixture->ranks > 1 && fixture->ranks <= FABRIC_MOST_PEERS + 1;

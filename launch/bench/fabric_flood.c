@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #define T(name, value) (getenv(name) ? (uint32_t)atoi(getenv(name)) : (value))
 
-enum { BLOCKS_PER_MULTIPROCESSOR = 3, BATCH = 512, PASSES = 16 };
+enum { BLOCKS_PER_MULTIPROCESSOR = 3, BATCH = 1024, PASSES = 16 };
 
 typedef struct trial {
   fabric_flood_t flood;
@@ -27,7 +27,9 @@ static mfab_status_t prepare(link_fixture_t *fixture, void *context) {
   trial_t *trial = context;
   mfab_status_t status =
       mfab_memory_fill(fixture->device, trial->flood.progress, 0, sizeof(fabric_progress_t), fixture->stream);
-  return status < 0 ? status : link_fill(fixture, fixture->source, trial->part_bytes, pattern_of(fixture, fixture->rank));
+  return status < 0
+             ? status
+             : link_fill(fixture, fixture->source, trial->part_bytes, pattern_of(fixture, fixture->rank));
 }
 
 static uint64_t records_due(const trial_t *trial) {
@@ -48,12 +50,14 @@ static mfab_status_t check_flood(link_fixture_t *fixture, void *context) {
   fabric_progress_t seen;
   uint64_t squares = 0;
   for (int rank = 0; rank < fixture->ranks; rank++) {
-    for (uint64_t i = 0; rank != fixture->rank && sends(fixture, rank) && i < trial->flood.source_records; i++) {
+    for (uint64_t i = 0; rank != fixture->rank && sends(fixture, rank) && i < trial->flood.source_records;
+         i++) {
       uint64_t first = link_word(pattern_of(fixture, rank), i * LINK_RECORD_WORDS);
       squares += first * first * trial->passes;
     }
   }
-  mfab_status_t status = mfab_memory_copy(fixture->device, &seen, trial->flood.progress, sizeof seen, fixture->stream);
+  mfab_status_t status =
+      mfab_memory_copy(fixture->device, &seen, trial->flood.progress, sizeof seen, fixture->stream);
   if (status >= 0)
     status = mfab_stream_finish(fixture->device, fixture->stream);
   fixture->wrong += status >= 0 && (seen.popped != records_due(trial) || seen.squares != squares);
@@ -70,8 +74,9 @@ static mfab_status_t run_copies(link_fixture_t *fixture, void *context) {
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; status >= 0 && sends(fixture, fixture->rank) && i < trial->passes * peers; i++) {
     const mfab_item_t *peer = &trial->sources[i % peers].item;
-    status = mfab_memory_copy(fixture->device, place_at(trial, peer->tensor.data, fixture->rank, peer->origin),
-                              fixture->source, trial->part_bytes, fixture->stream);
+    status =
+        mfab_memory_copy(fixture->device, place_at(trial, peer->tensor.data, fixture->rank, peer->origin),
+                         fixture->source, trial->part_bytes, fixture->stream);
   }
   return status < 0 ? status : mfab_stream_finish(fixture->device, fixture->stream);
 }
@@ -93,7 +98,8 @@ static mfab_status_t borrow_sources(link_fixture_t *fixture, trial_t *trial) {
   mfab_status_t status = MFAB_OK;
   for (int rank = 0; status >= 0 && rank < fixture->ranks; rank++)
     if (rank != fixture->rank)
-      status = mfab_fabric_try_send_tensors(fixture->fabric, rank, &item, 1, NULL, &(uint32_t){0}, fixture->stream);
+      status = mfab_fabric_try_send_tensors(fixture->fabric, rank, &item, 1, NULL, &(uint32_t){0},
+                                            fixture->stream);
   for (int i = 0; status >= 0 && i < fixture->ranks - 1; i++) {
     status = mfab_fabric_wait_focus(fixture->fabric);
     if (status >= 0)
@@ -109,19 +115,22 @@ static mfab_status_t plan(link_fixture_t *fixture, trial_t *trial) {
   trial->part_bytes = fixture->source_bytes / (size_t)fixture->ranks;
   trial->senders = fixture->ranks > 2 ? fixture->ranks - 1 : !pushes;
   trial->passes = fixture->bench->quick ? 1 : PASSES / (fixture->ranks > 2 ? (uint32_t)fixture->ranks : 1);
-  uint32_t pushing = T("T_PUSH", trial->senders > 0 ? (blocks + 1) / 2 : blocks);
-  trial->flood = (fabric_flood_t){.source = fixture->source,
-                                  .source_records = (uint32_t)(trial->part_bytes / LINK_RECORD_BYTES),
-                                  .batch = T("T_BATCH", BATCH),
-                                  .pop_batch = T("T_POPB", BATCH),
-                                  .pushing_blocks = pushes ? pushing : 0,
-                                  .popping_blocks = trial->senders > 0 ? T("T_POP", blocks - (pushes ? pushing : 0)) : 0,
-                                  .timeout_ns = (uint64_t)(fixture->info.timeout_s * 1e9 / 2),
-                                  .progress = (fabric_progress_t *)fixture->sink,
-                                  .device_wrong = fixture->device_wrong};
+  uint32_t pushing = T("T_PUSH", trial->senders > 0 ? (blocks + 2) / 3 : blocks);
+  trial->flood =
+      (fabric_flood_t){.source = fixture->source,
+                       .source_records = (uint32_t)(trial->part_bytes / LINK_RECORD_BYTES),
+                       .batch = T("T_BATCH", BATCH),
+                       .pop_batch = T("T_POPB", BATCH),
+                       .pushing_blocks = pushes ? pushing : 0,
+                       .popping_blocks = trial->senders > 0 ? T("T_POP", blocks - (pushes ? pushing : 0)) : 0,
+                       .timeout_ns = (uint64_t)(fixture->info.timeout_s * 1e9 / 2),
+                       .progress = (fabric_progress_t *)fixture->sink,
+                       .device_wrong = fixture->device_wrong};
   trial->flood.to_push = (uint64_t)trial->passes * trial->flood.source_records;
-  mfab_status_t status = mfab_pbm_attach(mfab_fabric_outbox(fixture->fabric), MFAB_RING_LAYOUT, &trial->flood.outbox);
-  return status < 0 ? status : mfab_subscription_attach(fixture->inbox, MFAB_RING_LAYOUT, &trial->flood.inbox);
+  mfab_status_t status =
+      mfab_pbm_attach(mfab_fabric_outbox(fixture->fabric), MFAB_RING_LAYOUT, &trial->flood.outbox);
+  return status < 0 ? status
+                    : mfab_subscription_attach(fixture->inbox, MFAB_RING_LAYOUT, &trial->flood.inbox);
 }
 
 mfab_status_t fabric_flood_row(link_fixture_t *fixture) {
@@ -143,6 +152,6 @@ mfab_status_t fabric_flood_row(link_fixture_t *fixture) {
     status = link_compare(fixture, &comparison);
   if (status < 0)
     return status;
-  return mfab_ftm_release_bulk(mfab_fabric_focus(fixture->fabric), trial.sources, (uint32_t)fixture->ranks - 1, NULL,
-                               fixture->stream);
+  return mfab_ftm_release_bulk(mfab_fabric_focus(fixture->fabric), trial.sources,
+                               (uint32_t)fixture->ranks - 1, NULL, fixture->stream);
 }

@@ -108,9 +108,11 @@ __device__ void push_flood(const fabric_flood_t &flood, uint64_t deadline_ns) {
     uint64_t first = batch * flood.batch;
     if (first >= flood.to_push)
       return;
-    const uint4 *records = static_cast<const uint4 *>(flood.source) + first % flood.source_records * RECORD_QUADS;
+    const uint4 *records =
+        static_cast<const uint4 *>(flood.source) + first % flood.source_records * RECORD_QUADS;
     for (uint32_t pushed = 0; pushed < flood.batch;) {
-      uint32_t taken = outbox.try_push_bulk(mfab::block(), records + pushed * RECORD_QUADS, flood.batch - pushed);
+      uint32_t taken =
+          outbox.try_push_bulk(mfab::block(), records + pushed * RECORD_QUADS, flood.batch - pushed);
       pushed += taken;
       if (taken == 0 && !pause(deadline_ns))
         return;
@@ -124,16 +126,19 @@ struct sums {
   uint32_t torn;
 };
 
-/* Eight lanes read a record. Its first word says what the others must be. */
+/* Eight lanes read a record. Its first word says what the others must be. Streaming loads free the L2 cache
+ * for the records that are still unread. */
 __device__ void check_span(const mfab::consumer &inbox, mfab::span slots, uint32_t generation, sums &seen) {
   constexpr uint32_t DEPTH = 8;
   constexpr uint32_t STEP = FLOOD_BLOCK / RECORD_QUADS;
   uint32_t quad = threadIdx.x % RECORD_QUADS;
-  for (uint32_t base = threadIdx.x / RECORD_QUADS; base - threadIdx.x / RECORD_QUADS < slots.count; base += DEPTH * STEP) {
+  for (uint32_t base = threadIdx.x / RECORD_QUADS; base - threadIdx.x / RECORD_QUADS < slots.count;
+       base += DEPTH * STEP) {
     ulonglong2 held[DEPTH];
 #pragma unroll
     for (uint32_t i = 0; i < DEPTH; i++) /* past the end, it reads the last record again */
-      held[i] = static_cast<const ulonglong2 *>(inbox.record(slots, min(base + i * STEP, slots.count - 1)))[quad];
+      held[i] = __ldcs(
+          static_cast<const ulonglong2 *>(inbox.record(slots, min(base + i * STEP, slots.count - 1))) + quad);
 #pragma unroll
     for (uint32_t i = 0; i < DEPTH; i++) {
       uint64_t first = __shfl_sync(~0U, held[i].x, 0, RECORD_QUADS);
@@ -157,7 +162,8 @@ __device__ void pop_flood(const fabric_flood_t &flood, uint64_t deadline_ns) {
     inbox.release(mfab::block(), slots);
     if (slots.count > 0 && slots.position + slots.count == flood.pop_end && threadIdx.x == 0)
       mfab_store(&progress->finished, 1);
-    if (slots.count == 0 && (__syncthreads_or(threadIdx.x == 0 && mfab_load(&progress->finished)) || !pause(deadline_ns)))
+    if (slots.count == 0 &&
+        (__syncthreads_or(threadIdx.x == 0 && mfab_load(&progress->finished)) || !pause(deadline_ns)))
       break;
   }
   for (unsigned distance = 16; distance >= RECORD_QUADS; distance /= 2) {

@@ -1,4 +1,5 @@
-/* The kernels of the fabric suite. Every one ends by `timeout_ns`, and adds what it missed to `*device_wrong`. */
+/* The kernels of the fabric suite. Every one ends by `timeout_ns`, and adds what it missed to
+ * `*device_wrong`. */
 #ifndef MAILFAB_BENCH_FABRIC_KERNELS_H
 #define MAILFAB_BENCH_FABRIC_KERNELS_H
 

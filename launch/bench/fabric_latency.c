@@ -10,13 +10,14 @@
 enum { STEPS = 2000, QUICK_STEPS = 50, GAP_NS = 50000, SLEEP_AFTER_NS = 20000000 };
 
 /* The host is in no call of mailfab's until the kernels should have ended. */
-static mfab_status_t time_side(link_fixture_t *fixture, const fabric_latency_t *latency, fabric_launch_t launch,
-                               uint32_t count, double *times_us) {
+static mfab_status_t time_side(link_fixture_t *fixture, const fabric_latency_t *latency,
+                               fabric_launch_t launch, uint32_t count, double *times_us) {
   uint32_t *ages_ns = NULL;
   size_t bytes = count * sizeof *ages_ns;
   uint32_t *all = calloc((size_t)fixture->ranks, bytes);
-  mfab_status_t status = all ? mfab_memory_alloc(fixture->device, MFAB_MEMORY_PINNED, bytes, (void **)&ages_ns)
-                             : mfab_fail(MFAB_ERR_MEMORY, "out of host memory for the latencies");
+  mfab_status_t status =
+      all ? mfab_memory_alloc(fixture->device, MFAB_MEMORY_PINNED, bytes, (void **)&ages_ns)
+          : mfab_fail(MFAB_ERR_MEMORY, "out of host memory for the latencies");
   fixture->generation++;
   status = mfab_fabric_agree(fixture->fabric, status);
   if (status >= 0)
@@ -28,7 +29,8 @@ static mfab_status_t time_side(link_fixture_t *fixture, const fabric_latency_t *
   if (status >= 0)
     status = mfab_fabric_allgather(fixture->fabric, ages_ns, bytes, all);
   for (size_t i = 0; all && status >= 0 && i < (size_t)count * (size_t)fixture->ranks; i++)
-    times_us[i % count] = i < count || all[i] / 1e3 > times_us[i % count] ? all[i] / 1e3 : times_us[i % count];
+    times_us[i % count] =
+        i < count || all[i] / 1e3 > times_us[i % count] ? all[i] / 1e3 : times_us[i % count];
   free(all);
   return first_error(status, mfab_memory_free(fixture->device, MFAB_MEMORY_PINNED, ages_ns));
 }
@@ -38,7 +40,8 @@ mfab_status_t fabric_compare_latency(link_fixture_t *fixture, const fabric_laten
   static double reference_us[STEPS];
   uint32_t count = fixture->bench->quick ? QUICK_STEPS : STEPS;
   bench_row_t row = {.unit = "us", .baseline = latency->baseline};
-  mfab_status_t status = time_side(fixture, latency, latency->measured, QUICK_STEPS, measured_us); /* to warm up */
+  mfab_status_t status =
+      time_side(fixture, latency, latency->measured, QUICK_STEPS, measured_us); /* to warm up */
   if (status >= 0)
     status = time_side(fixture, latency, latency->measured, count, measured_us);
   if (status >= 0)
@@ -55,13 +58,15 @@ mfab_status_t fabric_compare_latency(link_fixture_t *fixture, const fabric_laten
   return bench_report(fixture->bench, &row);
 }
 
-static fabric_pulses_t pulses_of(const link_fixture_t *fixture, uint32_t count, uint64_t gap_ns, uint32_t *ages_ns) {
-  return (fabric_pulses_t){count,   fixture->generation,  gap_ns, (uint64_t)(fixture->info.timeout_s * 1e9 / 2),
+static fabric_pulses_t pulses_of(const link_fixture_t *fixture, uint32_t count, uint64_t gap_ns,
+                                 uint32_t *ages_ns) {
+  return (fabric_pulses_t){count,   fixture->generation,
+                           gap_ns,  (uint64_t)(fixture->info.timeout_s * 1e9 / 2),
                            ages_ns, fixture->device_wrong};
 }
 
-static mfab_status_t by_mailboxes(link_fixture_t *fixture, const void *context, uint32_t count, uint64_t gap_ns,
-                                  uint32_t *ages_ns) {
+static mfab_status_t by_mailboxes(link_fixture_t *fixture, const void *context, uint32_t count,
+                                  uint64_t gap_ns, uint32_t *ages_ns) {
   (void)context;
   mfab_pbm_view_t view;
   mfab_status_t status = fixture->rank == 0
@@ -69,8 +74,8 @@ static mfab_status_t by_mailboxes(link_fixture_t *fixture, const void *context, 
                              : mfab_subscription_attach(fixture->inbox, MFAB_RING_LAYOUT, &view);
   if (status < 0)
     return status;
-  return (fixture->rank == 0 ? fabric_push_pulses : fabric_pop_pulses)(view, pulses_of(fixture, count, gap_ns, ages_ns),
-                                                                       fixture->stream);
+  return (fixture->rank == 0 ? fabric_push_pulses : fabric_pop_pulses)(
+      view, pulses_of(fixture, count, gap_ns, ages_ns), fixture->stream);
 }
 
 /* `context` is the number of peers, which are the ranks after the first. */
@@ -83,7 +88,8 @@ static mfab_status_t by_lanes(link_fixture_t *fixture, const void *context, uint
   fabric_lanes_t lanes = {.count = fixture->rank == 0 ? (uint32_t)*peers : 1};
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; status >= 0 && i < lanes.count; i++)
-    status = mfab_fabric_attach_lane(fixture->fabric, fixture->rank == 0 ? (int)i + 1 : 0, MFAB_LANE_LAYOUT, &lanes.to[i]);
+    status = mfab_fabric_attach_lane(fixture->fabric, fixture->rank == 0 ? (int)i + 1 : 0, MFAB_LANE_LAYOUT,
+                                     &lanes.to[i]);
   if (status < 0)
     return status;
   return fixture->rank == 0 ? fabric_push_lane_pulses(lanes, pulses, fixture->stream)
@@ -92,8 +98,8 @@ static mfab_status_t by_lanes(link_fixture_t *fixture, const void *context, uint
 
 mfab_status_t fabric_latency_row(link_fixture_t *fixture) {
   int peers = fixture->ranks - 1;
-  return fabric_compare_latency(
-      fixture, &(fabric_latency_t){"fabric.latency", by_mailboxes, "a kernel lane to each peer", by_lanes, &peers});
+  return fabric_compare_latency(fixture, &(fabric_latency_t){"fabric.latency", by_mailboxes,
+                                                             "a kernel lane to each peer", by_lanes, &peers});
 }
 
 static mfab_status_t by_tiles(link_fixture_t *fixture, const void *context, uint32_t count, uint64_t gap_ns,
@@ -110,7 +116,8 @@ static mfab_status_t by_tiles(link_fixture_t *fixture, const void *context, uint
 
 mfab_status_t fabric_tile_latency_row(link_fixture_t *fixture) {
   int peers = 1;
-  fabric_latency_t row = {"fabric.tile_latency", by_tiles, "a record through a kernel lane", by_lanes, &peers};
+  fabric_latency_t row = {"fabric.tile_latency", by_tiles, "a record through a kernel lane", by_lanes,
+                          &peers};
   if (fixture->source_bytes < (size_t)FABRIC_TILE_SLOTS * FABRIC_TILE_BYTES)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the fixture's source is too small for the tiles");
   mfab_status_t status = mfab_fabric_open_tiles(fixture->fabric, FABRIC_TILE_SLOTS);

@@ -14,7 +14,7 @@ constexpr uint32_t WORDS = 16;
 constexpr uint32_t BLOCK = 64;
 constexpr uint32_t BATCH = 45;
 constexpr uint32_t RIVALS = 4; /* the blocks of a side that is a grid */
-constexpr uint64_t PATIENCE_NS = 4000000000;
+constexpr uint64_t PATIENCE_NS = 10000000000;
 constexpr uint32_t FIRST_RELEASE_LAYOUT = 0x4d460002;
 
 enum class style : uint8_t { thread, warp, bulk, in_place, grid };

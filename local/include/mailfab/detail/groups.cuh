@@ -97,6 +97,17 @@ MFAB_INLINE void store_slot(uint4 *at, uint4 word) {
                : "memory");
 }
 
+/* For data that is read once. It leaves the L2 cache first, so that a ring's slots stay there for their
+ * reader. */
+MFAB_INLINE uint4 load_streaming(const uint4 *at) {
+  uint4 word;
+  asm volatile("ld.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+               : "l"(at)
+               : "memory");
+  return word;
+}
+
 /* The 16 bytes at `offset` of a payload of any length and alignment, padded with zeros. */
 MFAB_INLINE uint4 padded_word(const void *payload, uint32_t bytes, uint32_t offset) {
   const unsigned char *from = static_cast<const unsigned char *>(payload) + offset;

@@ -226,7 +226,8 @@ public:
   template <class Group>
   MFAB_INLINE uint32_t try_push_bulk(Group group, const void *records, uint64_t count) {
     auto load = [&](size_t i) { return static_cast<const uint4 *>(records)[i]; };
-    return joined_ ? push_words<true, 8>(group, count, load) : push_words<false, 4>(group, count, load);
+    auto stream = [&](size_t i) { return detail::load_streaming(static_cast<const uint4 *>(records) + i); };
+    return joined_ ? push_words<true, 8>(group, count, stream) : push_words<false, 4>(group, count, load);
   }
 
 protected:
