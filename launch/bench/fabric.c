@@ -3,7 +3,6 @@
 #include "launch/bench/fabric_kernels.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #if MAILFAB_HAS_CUDA
@@ -64,7 +63,7 @@ mfab_status_t bench_fabric(bench_t *bench) {
   mfab_fabric_options_t options = bench->options;
   int ranks = 0;
   mfab_status_t status = run(bench, &options, SINK_BYTES, latency_rows, &ranks);
-  options.mailbox_records = getenv("T_BOX") ? (uint64_t)atoi(getenv("T_BOX")) : MAILBOX_RECORDS;
+  options.mailbox_records = MAILBOX_RECORDS;
   size_t part_bytes = bench->quick ? QUICK_SOURCE_BYTES : SOURCE_BYTES;
   return status < 0 ? status : run(bench, &options, part_bytes * (size_t)ranks, fabric_flood_row, &ranks);
 }

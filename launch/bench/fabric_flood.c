@@ -2,9 +2,6 @@
 #include "launch/bench/fabric.h"
 #include "launch/bench/fabric_kernels.h"
 
-#include <stdlib.h>
-#define T(name, value) (getenv(name) ? (uint32_t)atoi(getenv(name)) : (value))
-
 enum { BLOCKS_PER_MULTIPROCESSOR = 3, BATCH = 1024, PASSES = 16 };
 
 typedef struct trial {
@@ -115,17 +112,16 @@ static mfab_status_t plan(link_fixture_t *fixture, trial_t *trial) {
   trial->part_bytes = fixture->source_bytes / (size_t)fixture->ranks;
   trial->senders = fixture->ranks > 2 ? fixture->ranks - 1 : !pushes;
   trial->passes = fixture->bench->quick ? 1 : PASSES / (fixture->ranks > 2 ? (uint32_t)fixture->ranks : 1);
-  uint32_t pushing = T("T_PUSH", trial->senders > 0 ? (blocks + 2) / 3 : blocks);
-  trial->flood =
-      (fabric_flood_t){.source = fixture->source,
-                       .source_records = (uint32_t)(trial->part_bytes / LINK_RECORD_BYTES),
-                       .batch = T("T_BATCH", BATCH),
-                       .pop_batch = T("T_POPB", BATCH),
-                       .pushing_blocks = pushes ? pushing : 0,
-                       .popping_blocks = trial->senders > 0 ? T("T_POP", blocks - (pushes ? pushing : 0)) : 0,
-                       .timeout_ns = (uint64_t)(fixture->info.timeout_s * 1e9 / 2),
-                       .progress = (fabric_progress_t *)fixture->sink,
-                       .device_wrong = fixture->device_wrong};
+  uint32_t pushing = trial->senders > 0 ? (blocks + 2) / 3 : blocks;
+  trial->flood = (fabric_flood_t){.source = fixture->source,
+                                  .source_records = (uint32_t)(trial->part_bytes / LINK_RECORD_BYTES),
+                                  .batch = BATCH,
+                                  .pop_batch = BATCH,
+                                  .pushing_blocks = pushes ? pushing : 0,
+                                  .popping_blocks = trial->senders > 0 ? blocks - (pushes ? pushing : 0) : 0,
+                                  .timeout_ns = (uint64_t)(fixture->info.timeout_s * 1e9 / 2),
+                                  .progress = (fabric_progress_t *)fixture->sink,
+                                  .device_wrong = fixture->device_wrong};
   trial->flood.to_push = (uint64_t)trial->passes * trial->flood.source_records;
   mfab_status_t status =
       mfab_pbm_attach(mfab_fabric_outbox(fixture->fabric), MFAB_RING_LAYOUT, &trial->flood.outbox);
