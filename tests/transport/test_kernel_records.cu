@@ -288,7 +288,6 @@ START_TEST(lossy_readers_hold_no_sender_back) {
   assert_ok(mfab_subscription_get_stats(reader, &stats, job.stream));
   ck_assert_uint_ge(stats.depth, MAILBOX);
   ck_assert_uint_eq(stats.missed + stats.depth, sent);
-  work.how = style::grid;
   work.ways = 0;
   work.due = stats.depth;
   launch(work);

@@ -33,14 +33,14 @@ class Stops(SignalledCase):
                 self.assert_whole_lines()
 
     def source(self):
-        """One that needs a decoder, where there is ffmpeg, so that a child could be left behind."""
+        """One that needs a decoder, where there is ffmpeg, so that its threads must stop too."""
         if not shutil.which("ffmpeg"):
             return ()
         clip = self.clip("a.y4m", 256, 192, 600, squares=6)
         subprocess.run(
-            ["ffmpeg", "-v", "error", "-y", "-i", clip, "-c:v", "ffv1", self.folder / "a.mkv"], check=True
+            ["ffmpeg", "-v", "error", "-y", "-i", clip, "-c:v", "mjpeg", self.folder / "a.avi"], check=True
         )
-        return (self.folder / "a.mkv",)
+        return (self.folder / "a.avi",)
 
     def test_a_signal_to_one_rank_stops_all_with_a_summary(self):
         with self.running(3, *SLOW, *self.source()):
