@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* The host cannot see such a kernel's pushes and pops, so it polls, ever more slowly while nothing moves. */
-enum { FIRST_PAUSE_NS = 2000, LONGEST_PAUSE_NS = 200000, BUFFER_RECORDS = 8192 };
+enum { FIRST_PAUSE_NS = 2000, LONGEST_PAUSE_NS = 30000, BUFFER_RECORDS = 8192 };
 
 static const uint64_t still_running = UINT64_MAX;
 
