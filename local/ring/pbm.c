@@ -12,10 +12,11 @@ enum {
   DEFAULT_CAPACITY = 65536,
   LEAST_SEGMENTS = 128, /* keeps the slack under 2% */
   LOG_SEGMENT = 10,
-  ANSWER_BYTES = 1024, /* at the end of a porch */
+  ANSWER_BYTES = 1024, /* at the end of a bounce buffer */
 };
 
-_Static_assert(sizeof(mfab_ring_control_t) <= MFAB_PORCH_BYTES, "statistics are read through a porch");
+_Static_assert(sizeof(mfab_ring_control_t) <= MFAB_BOUNCE_BYTES,
+               "statistics are read through a bounce buffer");
 _Static_assert(sizeof(uint64_t) + sizeof(mfab_ring_answer_t) + MFAB_RING_SIDES * sizeof(mfab_side_totals_t) <=
                    ANSWER_BYTES,
                "so are the answers");
@@ -46,71 +47,71 @@ mfab_pbm_view_t mfab_ring_geometry(uint64_t capacity, uint32_t record_bytes, mfa
 }
 
 static mfab_status_t equip(mfab_pbm_t *pbm) {
-  size_t porch_bytes = mfab_device_is_gpu(pbm->device) ? MFAB_PORCH_BYTES : 0;
-  size_t porch_stride = porch_bytes + ANSWER_BYTES;
+  size_t bounce_bytes = mfab_device_is_gpu(pbm->device) ? MFAB_BOUNCE_BYTES : 0;
+  size_t bounce_stride = bounce_bytes + ANSWER_BYTES;
   mfab_status_t status =
-      mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, MFAB_PORCHES * porch_stride, &pbm->pinned);
+      mfab_memory_alloc(pbm->device, MFAB_MEMORY_PINNED, MFAB_BOUNCES * bounce_stride, &pbm->pinned);
   if (status < 0)
     return status;
-  for (size_t i = 0; i < MFAB_PORCHES; i++) {
-    unsigned char *bytes = (unsigned char *)pbm->pinned + i * porch_stride;
-    uint64_t *result = (uint64_t *)(bytes + porch_bytes);
+  for (size_t i = 0; i < MFAB_BOUNCES; i++) {
+    unsigned char *bytes = (unsigned char *)pbm->pinned + i * bounce_stride;
+    uint64_t *result = (uint64_t *)(bytes + bounce_bytes);
     mfab_ring_answer_t *answer = (mfab_ring_answer_t *)(result + 1);
-    pbm->porches[i] =
-        (mfab_porch_t){PTHREAD_MUTEX_INITIALIZER, result, answer, (mfab_side_totals_t *)(answer + 1), bytes};
+    pbm->bounces[i] =
+        (mfab_bounce_t){PTHREAD_MUTEX_INITIALIZER, result, answer, (mfab_side_totals_t *)(answer + 1), bytes};
   }
   mfab_scope_t scope;
   status = mfab_device_enter(pbm->device, &scope);
   return status < 0 ? status : mfab_device_leave(pbm->device, &scope, pbm->ops->prepare(pbm));
 }
 
-mfab_status_t mfab_pbm_enter_porch(mfab_pbm_t *pbm, const char *what, mfab_stream_t stream,
-                                   mfab_porch_t **porch) {
+mfab_status_t mfab_pbm_lock_bounce(mfab_pbm_t *pbm, const char *what, mfab_stream_t stream,
+                                   mfab_bounce_t **bounce) {
   mfab_status_t status = mfab_refuse_capture(pbm->device, stream, what);
   if (status >= 0)
     status = mfab_stream_drain(pbm->device, stream);
   if (status < 0)
     return status;
-  for (*porch = pbm->porches; *porch < pbm->porches + MFAB_PORCHES - 1; ++*porch)
-    if (pthread_mutex_trylock(&(*porch)->lock) == 0)
+  for (*bounce = pbm->bounces; *bounce < pbm->bounces + MFAB_BOUNCES - 1; ++*bounce)
+    if (pthread_mutex_trylock(&(*bounce)->lock) == 0)
       return MFAB_OK;
-  pthread_mutex_lock(&(*porch)->lock);
+  pthread_mutex_lock(&(*bounce)->lock);
   return MFAB_OK;
 }
 
 mfab_status_t mfab_pbm_ask(mfab_pbm_t *pbm, mfab_ring_query_t query, mfab_ring_answer_t *answer,
                            mfab_side_totals_t *sides, mfab_stream_t stream) {
-  mfab_porch_t *porch = NULL;
-  mfab_status_t status = mfab_pbm_enter_porch(pbm, "a look at a ring", stream, &porch);
+  mfab_bounce_t *bounce = NULL;
+  mfab_status_t status = mfab_pbm_lock_bounce(pbm, "a look at a ring", stream, &bounce);
   if (status < 0)
     return status;
-  query.answer = porch->answer;
-  query.sides = porch->sides;
+  query.answer = bounce->answer;
+  query.sides = bounce->sides;
   status = pbm->ops->query(&query, stream);
   if (status >= 0)
     status = mfab_stream_drain(pbm->device, stream);
-  *answer = *porch->answer;
+  *answer = *bounce->answer;
   if (sides)
-    memcpy(sides, porch->sides, MFAB_RING_SIDES * sizeof *sides);
-  pthread_mutex_unlock(&porch->lock);
+    memcpy(sides, bounce->sides, MFAB_RING_SIDES * sizeof *sides);
+  pthread_mutex_unlock(&bounce->lock);
   return status;
 }
 
 static mfab_status_t change_in_scope(mfab_pbm_t *pbm, mfab_ring_change_t change, mfab_stream_t stream) {
-  mfab_porch_t *porch = NULL;
+  mfab_bounce_t *bounce = NULL;
   /* The fabric's own pushes and pops must not make the mailbox look busy. */
   mfab_status_t status = pbm->channel_stream ? mfab_stream_drain(pbm->device, pbm->channel_stream) : MFAB_OK;
   if (status >= 0)
-    status = mfab_pbm_enter_porch(pbm, "joining or leaving", stream, &porch);
-  if (!porch)
+    status = mfab_pbm_lock_bounce(pbm, "joining or leaving", stream, &bounce);
+  if (!bounce)
     return status;
-  change.accepted = porch->result;
+  change.accepted = bounce->result;
   status = pbm->ops->change(&change, stream);
   if (status >= 0)
     status = mfab_stream_drain(pbm->device, stream);
-  if (status >= 0 && !*porch->result)
+  if (status >= 0 && !*bounce->result)
     status = mfab_fail(MFAB_ERR_STATE, "a claim is in flight; join and leave while the mailbox is quiet");
-  pthread_mutex_unlock(&porch->lock);
+  pthread_mutex_unlock(&bounce->lock);
   return status;
 }
 

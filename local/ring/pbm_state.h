@@ -106,15 +106,15 @@ extern const mfab_ring_ops_t mfab_ring_ops_cpu;
 extern const mfab_ring_ops_t mfab_ring_ops_cuda;
 
 /* Pinned memory through which a call that waits reaches pageable memory. */
-typedef struct mfab_porch {
+typedef struct mfab_bounce {
   pthread_mutex_t lock;
   uint64_t *result;
   mfab_ring_answer_t *answer;
   mfab_side_totals_t *sides;
   unsigned char *bytes;
-} mfab_porch_t;
+} mfab_bounce_t;
 
-enum { MFAB_PORCHES = 4, MFAB_PORCH_BYTES = 128 << 10 };
+enum { MFAB_BOUNCES = 4, MFAB_BOUNCE_BYTES = 128 << 10 };
 
 struct mfab_subscription {
   mfab_pbm_t *pbm; /* null unless it has joined */
@@ -133,7 +133,7 @@ struct mfab_pbm {
   mfab_memory_kind_t memory_kind;
   size_t memory_bytes;
   void *pinned;
-  mfab_porch_t porches[MFAB_PORCHES];
+  mfab_bounce_t bounces[MFAB_BOUNCES];
   void *claims; /* where the kernels of one long transfer meet */
   uint64_t transfers;
   pthread_mutex_t lock; /* guards joining and leaving */
@@ -180,10 +180,10 @@ mfab_status_t mfab_pbm_change(mfab_pbm_t *pbm, mfab_ring_change_t change, mfab_s
 mfab_status_t mfab_pbm_ask(mfab_pbm_t *pbm, mfab_ring_query_t query, mfab_ring_answer_t *answer,
                            mfab_side_totals_t *sides, mfab_stream_t stream);
 
-/* Waits for `stream`, and then locks a porch; unlock it when done. Call within the device's scope.
+/* Waits for `stream`, and then locks a bounce buffer; unlock it when done. Call within the device's scope.
  * Waiting first means that a timeout leaves no work of ours queued. */
-mfab_status_t mfab_pbm_enter_porch(mfab_pbm_t *pbm, const char *what, mfab_stream_t stream,
-                                   mfab_porch_t **porch);
+mfab_status_t mfab_pbm_lock_bounce(mfab_pbm_t *pbm, const char *what, mfab_stream_t stream,
+                                   mfab_bounce_t **bounce);
 
 static inline bool mfab_pbm_has_subscribers(const mfab_pbm_t *pbm) {
   return __atomic_load_n(&pbm->subscribers, __ATOMIC_ACQUIRE) > 0;

@@ -21,16 +21,16 @@ static void add_ring(totals_t *totals, const mfab_ring_control_t *control, uint6
 
 /* A copy needs no multiprocessor, so it works while kernels fill the GPU. */
 static mfab_status_t add_copied_ring(mfab_pbm_t *pbm, totals_t *totals, mfab_stream_t stream) {
-  mfab_porch_t *porch = NULL;
-  mfab_status_t status = mfab_pbm_enter_porch(pbm, "reading statistics", stream, &porch);
+  mfab_bounce_t *bounce = NULL;
+  mfab_status_t status = mfab_pbm_lock_bounce(pbm, "reading statistics", stream, &bounce);
   if (status < 0)
     return status;
-  status = pbm->device->ops.copy(porch->bytes, pbm->ring.control, sizeof *pbm->ring.control, stream);
+  status = pbm->device->ops.copy(bounce->bytes, pbm->ring.control, sizeof *pbm->ring.control, stream);
   if (status >= 0)
     status = mfab_stream_drain(pbm->device, stream);
   if (status >= 0)
-    add_ring(totals, (const mfab_ring_control_t *)porch->bytes, pbm->ring.capacity);
-  pthread_mutex_unlock(&porch->lock);
+    add_ring(totals, (const mfab_ring_control_t *)bounce->bytes, pbm->ring.capacity);
+  pthread_mutex_unlock(&bounce->lock);
   return status;
 }
 

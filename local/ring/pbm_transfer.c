@@ -30,26 +30,28 @@ MFAB_INLINE mfab_status_t outcome(bool pushes, uint64_t moved, uint64_t count) {
   return moved > 0 ? MFAB_OK : MFAB_EMPTY;
 }
 
-/* Moves the records a porch at a time if they are pageable, and stops at the first step that comes short. */
+/* Moves the records a bounce buffer at a time if they are pageable, and stops at the first step that comes
+ * short. */
 static mfab_status_t step_through(mfab_pbm_t *pbm, const mfab_transfer_t *job, bool pageable,
-                                  const mfab_porch_t *porch, uint64_t *moved, mfab_stream_t stream) {
+                                  const mfab_bounce_t *bounce, uint64_t *moved, mfab_stream_t stream) {
   bool pushes = job->ring.side == MFAB_PUSH_SIDE;
   mfab_transfer_t step = *job;
-  step.moved = porch->result;
+  step.moved = bounce->result;
   do {
     unsigned char *at = job->buffer + *moved * job->payload_bytes;
-    step.buffer = pageable ? porch->bytes : at;
-    step.count = mfab_min(job->count - *moved, pageable ? MFAB_PORCH_BYTES / job->payload_bytes : UINT64_MAX);
+    step.buffer = pageable ? bounce->bytes : at;
+    step.count =
+        mfab_min(job->count - *moved, pageable ? MFAB_BOUNCE_BYTES / job->payload_bytes : UINT64_MAX);
     step.unoffered = job->count - *moved - step.count;
     if (pageable && pushes)
-      memcpy(porch->bytes, at, step.count * job->payload_bytes);
+      memcpy(bounce->bytes, at, step.count * job->payload_bytes);
     mfab_status_t status = pbm->ops->transfer(pbm, &step, stream);
     if (status >= 0)
       status = mfab_stream_drain(pbm->device, stream);
     if (status < 0)
       return status;
     if (pageable && !pushes)
-      memcpy(at, porch->bytes, *step.moved * job->payload_bytes);
+      memcpy(at, bounce->bytes, *step.moved * job->payload_bytes);
     *moved += *step.moved;
   } while (*step.moved == step.count && *moved < job->count);
   return outcome(pushes, *moved, job->count);
@@ -68,13 +70,13 @@ static mfab_status_t route(mfab_pbm_t *pbm, const mfab_transfer_t *job, mfab_str
     return status < 0 ? status : MFAB_QUEUED;
   }
 
-  mfab_porch_t *porch = NULL;
-  status = mfab_pbm_enter_porch(pbm, "a call with pageable memory", stream, &porch);
+  mfab_bounce_t *bounce = NULL;
+  status = mfab_pbm_lock_bounce(pbm, "a call with pageable memory", stream, &bounce);
   if (status < 0)
     return status;
   uint64_t moved = 0;
-  status = step_through(pbm, job, buffer_at == MFAB_AT_PAGEABLE, porch, &moved, stream);
-  pthread_mutex_unlock(&porch->lock);
+  status = step_through(pbm, job, buffer_at == MFAB_AT_PAGEABLE, bounce, &moved, stream);
+  pthread_mutex_unlock(&bounce->lock);
   if (count_at == MFAB_AT_DEVICE)
     return mfab_first_error(status, pbm->device->ops.copy(job->moved, &moved, sizeof moved, stream));
   *job->moved = moved;
