@@ -137,6 +137,17 @@ static mfab_status_t parse_line(reader_t *reader, struct csv_parser *parser, con
   return mfab_fail(MFAB_ERR_MEMORY, "out of memory for line %zu of %s", reader->line, reader->name);
 }
 
+/* A spreadsheet's errors, such as #DIV/0! and #N/A, start like remarks but stand for a box's number. */
+static bool is_remark(const row_t *row) {
+  const char *first = row->fields[0];
+  if (row->count == 0 || *first != '#')
+    return false;
+  const char *rest = first + 1 + strspn(first + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
+  bool is_error =
+      strcmp(first, "#N/A") == 0 || (rest > first + 1 && (strcmp(rest, "!") == 0 || strcmp(rest, "?") == 0));
+  return !is_error || row->count == 1;
+}
+
 /* libcsv counts no lines, so it is fed one at a time until the row ends. */
 static mfab_status_t read_row(reader_t *reader) {
   row_t *row = &reader->row;
@@ -156,7 +167,7 @@ static mfab_status_t read_row(reader_t *reader) {
   if (status >= 0 && !row->ended)
     row->unclosed = csv_fini(&parser, on_field, NULL, row) != 0;
   csv_free(&parser);
-  if (row->count > 0 && row->fields[0][0] == '#')
+  if (is_remark(row))
     row->count = 0;
   return status;
 }

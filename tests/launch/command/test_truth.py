@@ -84,6 +84,8 @@ class Truth(Case):
             ("frame,x,y,w,h,X\n", "line 1", "two columns"),
             ("frame,x,y,w,h\n0,1,2,3,4\n1,abc,2,3,4\n", "line 3", "'abc'"),
             ("frame,x,y,w,h\n0,nan,2,3,4\n", "line 2", "'nan'"),
+            ("frame,x,y,w,h\n#DIV/0!,1,2,3,4\n", "line 2", "'#DIV/0!'"),
+            ("frame,x,y,w,h\n#N/A,1,2,3,4\n", "line 2", "'#N/A'"),
             ("frame,x,y,w,h\n0.5,1,2,3,4\n", "line 2", "whole"),
             ("frame,x,y,w,h\n0,1,2,-3,4\n", "line 2", "'-3'"),
             ("frame,x,y,w,h\n0,1,2,3\n", "line 2", "h is"),
