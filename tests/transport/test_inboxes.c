@@ -2,7 +2,11 @@
 #include "tests/local/records.h"
 #include "tests/transport/job.h"
 
+#include <mailfab/detail/ring.h>
+
+#include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum { FIRST_LAYOUT = 0x4d460002, RECORD_BYTES = 128, DEFAULT_MAILBOX = 65536, SMALL_MAILBOX = 300 };
 
@@ -222,6 +226,68 @@ START_TEST(a_rank_with_old_views_pops_its_own_pushes_with_no_call_between) {
 }
 END_TEST
 
+/* On the CPU backend the host can take a kernel's steps, and stop between them. */
+typedef struct open_push {
+  mfab_pbm_view_t ring;
+  mfab_ring_span_t span;
+} open_push_t;
+
+static open_push_t begin_push(uint64_t first_id, uint32_t count) {
+  open_push_t push;
+  assert_ok(mfab_fabric_attach_peer(job.fabric, job.next, MFAB_RING_LAYOUT, &push.ring));
+  push.span = mfab_sender_claim(&push.ring, mfab_team_alone(), &(mfab_ring_cursor_t){0}, count);
+  ck_assert_uint_eq(push.span.count, count);
+  for (uint32_t i = 0; i < count; i++)
+    record_fill(mfab_ring_record(&push.ring, push.span, i), RECORD_BYTES, first_id + i);
+  return push;
+}
+
+static void end_push(const open_push_t *push) {
+  mfab_sender_finish(&push->ring, mfab_team_alone(), push->span);
+}
+
+static void *end_push_later(void *push) {
+  (void)nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+  end_push(push);
+  return NULL;
+}
+
+START_TEST(a_flush_covers_a_push_that_ended_beside_a_newer_claim) {
+  pthread_t thread;
+  open_pair(_i, DEFAULT_MAILBOX);
+  mfab_subscription_t *subscription = subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE);
+  open_push_t older = begin_push(0, 1);
+  open_push_t newer = begin_push(1, 1);
+  end_push(&older);
+  ck_assert_int_eq(pthread_create(&thread, NULL, end_push_later, &newer), 0);
+  deliver();
+  uint64_t popped = pop(subscription);
+  ck_assert_int_eq(pthread_join(thread, NULL), 0);
+  ck_assert_uint_ge(popped, 1);
+  check_popped(0, popped);
+  deliver();
+  close_pair();
+}
+END_TEST
+
+START_TEST(a_stream_of_overlapping_pushes_moves_before_it_ends) {
+  enum { COUNT = 2048 };
+  open_pair(_i, DEFAULT_MAILBOX);
+  mfab_subscription_t *subscription = subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE);
+  open_push_t older = begin_push(0, COUNT);
+  open_push_t newer = begin_push(COUNT, 1);
+  end_push(&older);
+  for (double start_s = job_now_s(); subscription_stats(subscription).depth < COUNT;)
+    job_poll(start_s);
+  expect_only(subscription, 0, COUNT);
+  job_barrier();
+  end_push(&newer);
+  deliver();
+  expect_only(subscription, COUNT, 1);
+  close_pair();
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("inboxes");
   TCase *tests = tcase_create("inboxes");
@@ -231,6 +297,10 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, records_keep_their_order_through_views_of_the_first_release, 0, RELAYED);
   tcase_add_loop_test(tests, a_subscription_with_an_old_view_leaves_without_harm_to_the_others, 0, RELAYED);
   tcase_add_loop_test(tests, a_rank_with_old_views_pops_its_own_pushes_with_no_call_between, 0, DIRECTED);
+  if (test_backend == MFAB_BACKEND_CPU) {
+    tcase_add_loop_test(tests, a_flush_covers_a_push_that_ended_beside_a_newer_claim, 0, DIRECTED);
+    tcase_add_loop_test(tests, a_stream_of_overlapping_pushes_moves_before_it_ends, 0, DIRECTED);
+  }
   suite_add_tcase(suite, tests);
   return suite;
 }
