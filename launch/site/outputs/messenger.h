@@ -13,6 +13,7 @@ typedef enum message_kind {
   MESSAGE_PICTURE,
   MESSAGE_OVERLAY,
   MESSAGE_LAST,
+  MESSAGE_BOXES,
   MESSAGE_KINDS
 } message_kind_t;
 

@@ -5,6 +5,7 @@
 #include "launch/site/sources/facts.h"
 
 #include <mailfab/analyser.h>
+#include <mailfab/detector.h>
 #include <mailfab/mailfab.h>
 
 #include <stdatomic.h>
@@ -12,6 +13,8 @@
 typedef struct work_totals {
   uint64_t wrong; /* tiles that failed --verify */
   uint64_t edges;
+  uint64_t passes;      /* pictures through this rank's detector */
+  uint64_t detector_us; /* the time that they took */
 } work_totals_t;
 
 typedef struct recall {
@@ -21,6 +24,13 @@ typedef struct recall {
   double random_centres;
   double gain;
 } recall_t;
+
+typedef struct detector_facts {
+  const char *name; /* NULL in a run without a detector */
+  uint32_t passes;  /* the most in a round */
+  float confidence;
+  mfab_model_t model;
+} detector_facts_t;
 
 typedef struct snapshot {
   /* These are fixed for the run. */
@@ -38,6 +48,7 @@ typedef struct snapshot {
   uint32_t tile_height;
   uint64_t most_frames; /* 0 is all */
   const char *analyser;
+  detector_facts_t detector;
   uint32_t source_count;    /* the home of source i is rank i % ranks */
   const char *const *names; /* of the sources, without their secrets */
 

@@ -1,9 +1,10 @@
-/* The camera engine behind `mailfab run`: it plays sources, chooses and analyses their best tiles over all
- * ranks, and writes the outputs. Link libmailfab_site. The library installs no signal handler and prints
- * nothing. One thread at a time may call on a site, but any may stop it. */
+/* The camera engine behind `mailfab run`: it plays sources, gives their best parts to an analyser or a
+ * detector on any rank, and writes the outputs. Link libmailfab_site. The library installs no signal handler
+ * and prints nothing. One thread at a time may call on a site, but any may stop it. */
 #ifndef MAILFAB_SITE_H
 #define MAILFAB_SITE_H
 
+#include <mailfab/detector.h>
 #include <mailfab/fabric.h>
 
 MFAB_BEGIN_DECLS
@@ -12,14 +13,47 @@ typedef struct mfab_site mfab_site_t;
 
 #define MFAB_SITE_DEFAULT_FOCUS 16
 #define MFAB_SITE_NO_FOCUS 0xffffffffU /* as `focus`: score the frames, and choose no tile */
+#define MFAB_SITE_DEFAULT_CONFIDENCE 0.1F
 
 typedef enum mfab_decoder { MFAB_DECODER_AUTO, MFAB_DECODER_GPU, MFAB_DECODER_CPU } mfab_decoder_t;
 
 typedef struct mfab_source {
   const char *location; /* a file, a URL, a camera, or "-" for standard input */
   const char *mask;     /* a picture whose dark parts are excluded; default: the site's */
-  uint64_t reserved[14];
+  const char *name;     /* in the outputs; default: the location, without its secrets */
+  uint64_t reserved[13];
 } mfab_source_t;
+
+/* The texts are valid until the site closes. */
+typedef struct mfab_source_status {
+  size_t size;
+  const char *name;
+  const char *health;  /* "ok", "stalled", "frozen", "down" or "ended" */
+  const char *decoder; /* "none", "cpu" or "gpu" */
+  int home;            /* its rank. Any other knows its health and its counts only once the run is over */
+  uint32_t width;
+  uint32_t height;
+  uint64_t frames;
+  uint64_t dropped;
+  uint64_t outages;
+} mfab_source_status_t;
+
+/* An object in one frame, in that frame's pixels. */
+typedef struct mfab_detection {
+  uint32_t source;
+  uint32_t class_id;
+  const char *name; /* the source's */
+  const char *label;
+  uint64_t frame;
+  uint64_t id; /* follows the object, and is not used twice in a source */
+  double time; /* in seconds: since 1970 in a live run, and else since the source's first frame */
+  float confidence;
+  float x;
+  float y;
+  float width;
+  float height;
+  uint32_t reserved[7];
+} mfab_detection_t;
 
 typedef enum mfab_site_message {
   MFAB_SITE_NOTICE,   /* on how the job runs, at its start */
@@ -40,10 +74,10 @@ typedef struct mfab_site_options {
   uint64_t frames;  /* default: all */
   bool live;
 
-  uint32_t tile;       /* default: MFAB_VISION_DEFAULT_TILE */
+  uint32_t tile;       /* default: MFAB_VISION_DEFAULT_TILE, or 16 with a detector */
   uint32_t crop_width; /* with its height: crops centred on objects, in place of grid tiles */
   uint32_t crop_height;
-  uint32_t focus; /* default: MFAB_SITE_DEFAULT_FOCUS */
+  uint32_t focus; /* default: MFAB_SITE_DEFAULT_FOCUS, or 64 regions for each pass of a detector */
   uint32_t pin;
   uint32_t ttl;
   uint32_t cap;
@@ -56,16 +90,27 @@ typedef struct mfab_site_options {
   uint32_t work_us;
   bool verify;
 
+  /* A detector takes the analyser's place. It is the file of a plug-in, or with `plug_in` any name. */
+  const char *detector;
+  const mfab_detector_t *plug_in; /* is copied */
+  uint32_t passes;                /* default 1 */
+  float confidence;               /* the least that is reported; default: MFAB_SITE_DEFAULT_CONFIDENCE */
+  const char *classes;            /* labels or numbers, with commas between; default: all */
+
   /* The outputs' files, or "-" for standard output, or NULL. Ignore SIGPIPE if one may be a pipe. */
   const char *decisions;
   const char *summary;
   const char *report;
   const char *metrics;
   const char *overlay;
+  const char *detections;
 
   /* Gets text for the user, without a last newline, within mfab_site_open and mfab_site_run. The rounds wait
    * for it. It may call mfab_site_stop. NULL discards the text. */
   void (*on_message)(void *context, mfab_site_message_t kind, const char *text);
+  /* Gets each round's objects, if it has any, by source and then by id, on the rank that writes the outputs.
+   * They are valid within the call. Otherwise it is as `on_message`. Give it on every rank or on none. */
+  void (*on_detections)(void *context, const mfab_detection_t *detections, uint32_t count);
   void *context;
 } mfab_site_options_t;
 
@@ -82,6 +127,11 @@ MFAB_API void mfab_site_stop(mfab_site_t *site);
 
 /* Collective. The handle is gone whatever the status. Takes NULL too. */
 MFAB_API mfab_status_t mfab_site_close(mfab_site_t *site);
+
+/* Call these between the site's other calls, or from its callbacks while it runs. */
+MFAB_API uint32_t mfab_site_source_count(const mfab_site_t *site);
+MFAB_API mfab_status_t mfab_site_get_source(const mfab_site_t *site, uint32_t source,
+                                            mfab_source_status_t *status);
 
 /* The site's own fabric, for its ranks and its telemetry. */
 MFAB_API mfab_fabric_t *mfab_site_fabric(mfab_site_t *site);
