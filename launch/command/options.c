@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum kind { FLAG, COUNT, SIZE, SECONDS, CHOICE, TEXT, TEXTS } kind_t;
+typedef enum kind { FLAG, COUNT, SIZE, SECONDS, SHARE, CHOICE, TEXT, TEXTS } kind_t;
 
 typedef struct option {
   const char *name;
@@ -26,6 +26,14 @@ enum { MOST_ROUNDS = 1000000 };
 #define AT(field) offsetof(options_t, field)
 
 static const option_t table[] = {
+    {"--detector", "MODEL", TEXT, AT(detector), COMMAND_RUN, 0, 0,
+     "find objects, by FILE.onnx, hf:NAME, module:function or FILE.so"},
+    {"--passes", "N", COUNT, AT(passes), COMMAND_RUN, 1, MFAB_MAX_PASSES,
+     "pictures through the detector a round, over all ranks (1)"},
+    {"--detections", "FILE", TEXT, AT(detections), COMMAND_RUN, 0, 0,
+     "write a JSON line for each object in each frame"},
+    {"--classes", "A,B,...", TEXT, AT(classes), COMMAND_RUN, 0, 0, "report only these labels or numbers"},
+    {"--confidence", "P", SHARE, AT(confidence), COMMAND_RUN, 0, 0, "the least that is reported (0.1)"},
     {"--tile", "N", COUNT, AT(tile), COMMAND_RUN, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
      "tile side in pixels, a multiple of 4 (64)"},
     {"--crop", "WxH", SIZE, AT(crop), COMMAND_RUN, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
@@ -119,6 +127,12 @@ static bool read_seconds(const char *text, double *seconds) {
   return !*end && *seconds > 0 && *seconds <= 1e9;
 }
 
+static bool read_share(const char *text, float *share) {
+  char *end = NULL;
+  *share = strtof(text, &end);
+  return !*end && *share > 0 && *share <= 1;
+}
+
 static mfab_status_t store(const option_t *option, const char *text, void *field) {
   if (option->kind == COUNT && !read_count(option, text, field))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a whole number from %llu to %llu, not '%s'", option->name,
@@ -133,6 +147,9 @@ static mfab_status_t store(const option_t *option, const char *text, void *field
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes %s, not '%s'", option->name, option->value, text);
   if (option->kind == SECONDS && !read_seconds(text, field))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a number of seconds above 0, not '%s'", option->name, text);
+  if (option->kind == SHARE && !read_share(text, field))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s takes a number above 0 and at most 1, not '%s'", option->name,
+                     text);
   if (option->kind == TEXT && !*text)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s needs a value: %s", option->name, option->value);
   if (option->kind == TEXT)
@@ -231,10 +248,7 @@ static mfab_status_t check_together(const options_t *options) {
 
 mfab_status_t options_parse(int argc, char **argv, options_t *options) {
   static const char *const commands[] = {"run", "info", "bench", "check"};
-  *options = (options_t){.tile = MFAB_VISION_DEFAULT_TILE,
-                         .focus = MFAB_SITE_DEFAULT_FOCUS,
-                         .analyser = "edges",
-                         .operands = argv};
+  *options = (options_t){.focus = NOT_GIVEN, .operands = argv};
   if (argc < 2)
     return mfab_fail(MFAB_ERR_ARGUMENT, "name a command: run, info, check or bench; see mailfab --help");
   for (unsigned i = 0; i < sizeof commands / sizeof *commands; i++)

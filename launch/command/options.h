@@ -22,6 +22,9 @@ static inline uint32_t size_height(uint64_t size) {
   return (uint32_t)size;
 }
 
+#define NOT_GIVEN UINT64_MAX
+
+/* An option that was not given is 0 or NULL, which leaves its default to the library. */
 typedef struct options {
   command_t command;
   bool help;
@@ -35,8 +38,8 @@ typedef struct options {
 
   uint64_t decoder;
   uint64_t tile;
-  uint64_t crop; /* a size, or 0 */
-  uint64_t focus;
+  uint64_t crop;  /* a size, or 0 */
+  uint64_t focus; /* or NOT_GIVEN, since 0 is a choice */
   uint64_t frames;
   uint64_t pin;
   uint64_t ttl;
@@ -55,6 +58,12 @@ typedef struct options {
   const char *report;
   const char *metrics;
   const char *overlay;
+
+  const char *detector;
+  uint64_t passes;
+  float confidence;
+  const char *classes;
+  const char *detections;
 
   bool quick;
   const char *json;

@@ -50,6 +50,12 @@ static void print_message(void *context, mfab_site_message_t kind, const char *t
   }
 }
 
+static uint32_t site_focus(uint64_t focus) {
+  if (focus == NOT_GIVEN)
+    return 0;
+  return focus > 0 ? (uint32_t)focus : MFAB_SITE_NO_FOCUS;
+}
+
 static mfab_status_t open_site(const options_t *options, terminal_t *terminal, mfab_site_t **site) {
   mfab_fabric_options_t fabric = options_for_fabric(options);
   float weights[MFAB_VISION_OBSERVERS];
@@ -69,7 +75,7 @@ static mfab_status_t open_site(const options_t *options, terminal_t *terminal, m
                                   .tile = (uint32_t)options->tile,
                                   .crop_width = size_width(options->crop),
                                   .crop_height = size_height(options->crop),
-                                  .focus = options->focus > 0 ? (uint32_t)options->focus : MFAB_SITE_NO_FOCUS,
+                                  .focus = site_focus(options->focus),
                                   .pin = (uint32_t)options->pin,
                                   .ttl = (uint32_t)options->ttl,
                                   .cap = (uint32_t)options->cap,
@@ -80,11 +86,16 @@ static mfab_status_t open_site(const options_t *options, terminal_t *terminal, m
                                   .truth = options->truth,
                                   .work_us = (uint32_t)options->work_us,
                                   .verify = options->verify,
+                                  .detector = options->detector,
+                                  .passes = (uint32_t)options->passes,
+                                  .confidence = options->confidence,
+                                  .classes = options->classes,
                                   .decisions = options->decisions,
                                   .summary = options->summary,
                                   .report = options->report,
                                   .metrics = options->metrics,
                                   .overlay = options->overlay,
+                                  .detections = options->detections,
                                   .on_message = print_message,
                                   .context = terminal};
   mfab_status_t status = mfab_site_open(&settings, site);
@@ -93,7 +104,8 @@ static mfab_status_t open_site(const options_t *options, terminal_t *terminal, m
 }
 
 mfab_status_t command_run(const options_t *options) {
-  const char *outputs[] = {options->decisions, options->summary, options->report, options->overlay};
+  const char *outputs[] = {options->decisions, options->summary, options->report, options->overlay,
+                           options->detections};
   for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++)
     command_reserve_stdout(outputs[i]);
   terminal_t terminal = {.descriptor = -1};

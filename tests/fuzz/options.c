@@ -11,7 +11,9 @@ enum { MOST_WORDS = 32 };
 
 static mfab_status_t check_accepted(const options_t *options, int count) {
   float weights[MFAB_VISION_OBSERVERS];
-  fuzz_require(options->operand_count < (uint32_t)count && options->focus <= MFAB_MAX_FOCUS);
+  fuzz_require(options->operand_count < (uint32_t)count);
+  fuzz_require(options->focus <= MFAB_MAX_FOCUS || options->focus == NOT_GIVEN);
+  fuzz_require(options->confidence >= 0 && options->confidence <= 1);
   for (uint32_t i = 0; i < options->operand_count; i++)
     fuzz_require(options->operands[i]);
   return options_read_weights(options, weights);
@@ -40,6 +42,7 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
 void fuzz_start(void) {
   fuzz_seed_text("run\n--tile\n32\n--focus=8\n--live\n--weights\n1,0.5,0,2\nclip.y4m\n--\n-odd");
   fuzz_seed_text("run\n--crop\n64x128\n--mask\n1=door.png\n--mask=all.png\na\nb");
+  fuzz_seed_text("run\n--detector\nnano.onnx\n--passes=2\n--confidence\n0.5\n--classes\nperson,2");
   fuzz_seed_text("info\n--backend\ncpu\n--transport\nshm\n--timeout\n1.5");
   fuzz_seed_text("bench\nlocal\n--quick\n--json\nrows.json");
 }
