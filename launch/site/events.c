@@ -98,15 +98,18 @@ static snapshot_t first_snapshot(const site_t *site) {
 
 mfab_status_t site_open_outputs(site_t *site) {
   const mfab_site_options_t *given = &site->options;
-  outputs_options_t options = {
-      .site = &site->snapshot,
-      .paths = {given->decisions, given->summary, given->metrics, given->report, given->overlay},
-      .inputs = list_inputs(given),
-      .fabric = site->fabric,
-      .vision = site->vision,
-      .messenger = site->messenger,
-      .show = show,
-      .context = site};
+  outputs_options_t options = {.site = &site->snapshot,
+                               .paths = {given->decisions, given->summary, given->metrics, given->report,
+                                         given->overlay, given->detections},
+                               .inputs = list_inputs(given),
+                               .fabric = site->fabric,
+                               .vision = site->vision,
+                               .messenger = site->messenger,
+                               .show = show,
+                               .context = site,
+                               .truth = &site->truth,
+                               .on_detections = given->on_detections,
+                               .detections_context = given->context};
   mfab_status_t status =
       mfab_fabric_agree(site->fabric, options.inputs.names ? name_sources(site) : out_of_host_memory());
   site->snapshot = first_snapshot(site);

@@ -5,7 +5,7 @@
 #include "launch/first_error.h"
 #include "launch/site/outputs/outputs.h"
 #include "launch/site/sources/feed.h"
-#include "launch/site/truth.h"
+#include "launch/site/truth/truth.h"
 
 #include <mailfab/site.h>
 

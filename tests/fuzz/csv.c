@@ -1,5 +1,5 @@
 /* The input is a truth file. */
-#include "launch/site/truth.h"
+#include "launch/site/truth/truth.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <math.h>

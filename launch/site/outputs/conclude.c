@@ -8,7 +8,13 @@
 #include <stdlib.h>
 
 mfab_status_t outputs_on_settled(outputs_t *outputs) {
-  return output_publish(&outputs->decisions.file);
+  first_error_t error = {0};
+  if (outputs->collector) {
+    first_error_keep(&error, outputs_follow_writer(outputs));
+    first_error_keep(&error, output_publish(&outputs->detections.file));
+  }
+  first_error_keep(&error, output_publish(&outputs->decisions.file));
+  return first_error_raise(&error);
 }
 
 mfab_status_t outputs_gather(outputs_t *outputs) {
@@ -51,16 +57,26 @@ static void write_documents(outputs_t *outputs, first_error_t *error) {
   first_error_keep(error, show_summary(outputs));
 }
 
+/* Objects are left only if a rank has died or failed near the end. */
+static void collect_the_rest(outputs_t *outputs, first_error_t *error) {
+  first_error_keep(error, outputs_follow_writer(outputs));
+  first_error_keep(error, messenger_receive(outputs->options.messenger));
+  first_error_keep(error, collector_finish(outputs->collector));
+}
+
 /* mpirun kills its ranks about a second after it has told them to stop. So the documents go first, and the
  * outputs that may wait for an encoder or a reader go last. */
 mfab_status_t outputs_conclude(outputs_t *outputs, first_error_t error) {
   totals_t *totals = &outputs->totals;
+  if (outputs->collector)
+    collect_the_rest(outputs, &error);
   mfab_status_t added = totals_add_up(totals);
   first_error_keep(&error, added);
   if (added >= 0)
     write_documents(outputs, &error);
   bool reported_success = error.status >= 0;
   first_error_keep(&error, output_close(&outputs->summary));
+  first_error_keep(&error, output_close(&outputs->detections.file));
   first_error_keep(&error, output_close(&outputs->decisions.file));
   if (outputs->overlay && outputs->site->rank == 0)
     first_error_keep(&error, overlay_finish(outputs->overlay));

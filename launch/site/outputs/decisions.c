@@ -1,19 +1,12 @@
 #include "launch/site/outputs/decisions.h"
 
-#include <inttypes.h>
+#include "launch/site/outputs/stream.h"
 
-enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000 };
+#include <inttypes.h>
 
 mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, const char *path) {
   *decisions = (decisions_t){.flushes_each_round = site->survives};
-  mfab_status_t status = MFAB_OK;
-  if (site->rank == 0)
-    status = output_open_stream(&decisions->file, path, snapshot_output_timeout_s(site));
-  else
-    output_stand_by(&decisions->file, site->survives ? path : NULL);
-  decisions->file.timeout_s = snapshot_output_timeout_s(site);
-  decisions->file.interrupt = site->stop_requested; /* the summary does not wait for a slow reader of these */
-  return status;
+  return stream_open(&decisions->file, site, path);
 }
 
 /* A line holds only numbers and a fixed word, so it needs no JSON library. */
@@ -40,8 +33,5 @@ mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decis
 }
 
 mfab_status_t decisions_flush_if_due(decisions_t *decisions, double now_us) {
-  if (decisions->file.length < FLUSH_BYTES && now_us - decisions->flushed_us < FLUSH_US)
-    return MFAB_OK;
-  decisions->flushed_us = now_us;
-  return output_publish(&decisions->file);
+  return stream_flush_if_due(&decisions->file, &decisions->flushed_us, now_us);
 }

@@ -14,6 +14,9 @@ typedef enum message_kind {
   MESSAGE_OVERLAY,
   MESSAGE_LAST,
   MESSAGE_BOXES,
+  MESSAGE_FINDINGS,
+  MESSAGE_WRITTEN,
+  MESSAGE_PASS,
   MESSAGE_KINDS
 } message_kind_t;
 

@@ -44,6 +44,22 @@ static mfab_status_t check_files(outputs_t *outputs) {
   return paths_claim(&options->paths, options->inputs, &outputs->claims);
 }
 
+static mfab_status_t prepare_detections(outputs_t *outputs) {
+  const outputs_options_t *options = &outputs->options;
+  const snapshot_t *site = outputs->site;
+  mfab_status_t status = labels_open(&site->detector.model, &outputs->labels);
+  if (status >= 0)
+    status = tally_open(site, outputs->labels, options->truth, &outputs->tally);
+  if (status >= 0)
+    status = detections_prepare(&outputs->detections, site, outputs->labels, options->on_detections,
+                                options->detections_context);
+  if (status >= 0)
+    status =
+        collector_open(site, options->messenger, &outputs->detections, outputs->tally, &outputs->collector);
+  outputs->totals.tally = outputs->tally;
+  return status;
+}
+
 /* Touches no file. */
 static mfab_status_t prepare(outputs_t *outputs) {
   const outputs_options_t *options = &outputs->options;
@@ -61,6 +77,8 @@ static mfab_status_t prepare(outputs_t *outputs) {
     history_start(outputs->history, site->ranks);
   }
   mfab_status_t status = totals_open(&outputs->totals, site, options->fabric, options->messenger);
+  if (status >= 0 && site->detector.name)
+    status = prepare_detections(outputs);
   if (status >= 0 && site->rank == 0)
     status = check_files(outputs);
   if (status >= 0 && (requested.report || requested.overlay))
@@ -91,23 +109,36 @@ mfab_status_t outputs_open_documents(outputs_t *outputs) {
   return status;
 }
 
+static bool is_ordinary(const char *path) {
+  return !path || path_is_ordinary(path);
+}
+
+/* Opens the streams of lines that go to ordinary files, or else the others. */
+static mfab_status_t open_streams(outputs_t *outputs, bool ordinary) {
+  const output_paths_t *paths = &outputs->options.paths;
+  mfab_status_t status = MFAB_OK;
+  if (is_ordinary(paths->decisions) == ordinary)
+    status = decisions_open(&outputs->decisions, outputs->site, paths->decisions);
+  if (status >= 0 && outputs->collector && is_ordinary(paths->detections) == ordinary)
+    status = detections_open_file(&outputs->detections, paths->detections);
+  return status;
+}
+
 /* A pipe without a reader shows only when it is opened, so the outputs that are pipes go first. */
 static mfab_status_t open_files(outputs_t *outputs) {
   const output_paths_t *paths = &outputs->options.paths;
   const snapshot_t *site = outputs->site;
-  if (site->rank != 0)
-    return decisions_open(&outputs->decisions, site, paths->decisions);
-  bool decisions_first = paths->decisions && !path_is_ordinary(paths->decisions);
-  mfab_status_t status = outputs_open_documents(outputs);
-  if (status >= 0 && decisions_first)
-    status = decisions_open(&outputs->decisions, site, paths->decisions);
-  if (status >= 0 && outputs->overlay)
+  bool writes = site->rank == 0;
+  mfab_status_t status = writes ? outputs_open_documents(outputs) : MFAB_OK;
+  if (status >= 0)
+    status = open_streams(outputs, false);
+  if (status >= 0 && writes && outputs->overlay)
     status = overlay_start(outputs->overlay);
-  if (status >= 0 && paths->metrics)
+  if (status >= 0 && writes && paths->metrics)
     status = write_metrics(outputs);
-  if (status >= 0 && !decisions_first)
-    status = decisions_open(&outputs->decisions, site, paths->decisions);
-  if (status < 0)
+  if (status >= 0)
+    status = open_streams(outputs, true);
+  if (status < 0 || !writes)
     return status;
   paths_claim_new_files(&outputs->claims);
   if (paths->report && !jpeg_is_available())
@@ -132,6 +163,8 @@ mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs
 void outputs_close(outputs_t *outputs) {
   if (!outputs)
     return;
+  collector_close(outputs->collector);
+  detections_close(&outputs->detections);
   (void)output_close(&outputs->decisions.file);
   (void)output_close(&outputs->summary);
   (void)output_close(&outputs->report);
@@ -139,6 +172,8 @@ void outputs_close(outputs_t *outputs) {
   gallery_close(&outputs->gallery);
   shrinker_close(outputs->shrinker);
   totals_close(&outputs->totals);
+  tally_close(outputs->tally);
+  labels_close(outputs->labels);
   paths_release(&outputs->claims);
   free(outputs->history);
   free(outputs->drained);
@@ -153,8 +188,8 @@ uint32_t outputs_round_flags(const outputs_t *outputs) {
   return healths << HEALTHS_SHIFT & OUTPUTS_FLAGS;
 }
 
-/* Pictures that went to a writer that has died go again to the next. */
-static mfab_status_t follow_writer(outputs_t *outputs) {
+/* Pictures and objects that went to a writer that has died go again to the next. */
+mfab_status_t outputs_follow_writer(outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
   if (!mfab_fabric_is_lost(site->fabric, outputs->writer))
     return MFAB_OK;
@@ -162,13 +197,19 @@ static mfab_status_t follow_writer(outputs_t *outputs) {
     outputs->writer++;
   if (outputs->overlay && outputs->writer == site->rank)
     outputs_show(outputs, TEXT_WARNING, "the overlay has ended with rank 0, which wrote it");
-  return outputs->requested.report ? gallery_send_again(&outputs->gallery, outputs->writer) : MFAB_OK;
+  first_error_t error = {0};
+  if (outputs->collector)
+    first_error_keep(&error, collector_follow(outputs->collector, outputs->writer));
+  if (outputs->requested.report)
+    first_error_keep(&error, gallery_send_again(&outputs->gallery, outputs->writer));
+  return first_error_raise(&error);
 }
 
 static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
   int rank = outputs->site->rank;
   mfab_status_t status = messenger_push(outputs->options.messenger);
-  if (status >= 0 && outputs->writer == rank && (outputs->requested.metrics || outputs->shrinker))
+  if (status >= 0 && outputs->writer == rank &&
+      (outputs->requested.metrics || outputs->shrinker || outputs->collector))
     status = messenger_receive(outputs->options.messenger);
   return status >= 0 && outputs->overlay && rank == 0 ? overlay_step(outputs->overlay, seconds) : status;
 }
@@ -203,7 +244,7 @@ static mfab_status_t run_due_tasks(outputs_t *outputs, double now_us) {
   outputs->start_us = outputs->start_us > 0 ? outputs->start_us : now_us;
   outputs->due_us = INFINITY;
   double seconds = outputs->totals.seconds = (now_us - outputs->start_us) / 1e6;
-  mfab_status_t status = follow_writer(outputs);
+  mfab_status_t status = outputs_follow_writer(outputs);
   bool writes = outputs->writer == outputs->site->rank;
   if (is_due(outputs, &schedule->messages, outputs->overlay ? OVERLAY_MESSAGE_GAP : MESSAGE_GAP) &&
       status >= 0)
@@ -223,6 +264,10 @@ static mfab_status_t run_due_tasks(outputs_t *outputs, double now_us) {
 
 mfab_status_t outputs_on_tick(outputs_t *outputs, double now_us) {
   mfab_status_t status = now_us < outputs->due_us ? MFAB_OK : run_due_tasks(outputs, now_us);
+  if (status >= 0 && outputs->collector)
+    status = collector_step(outputs->collector);
+  if (status >= 0 && outputs->collector)
+    status = detections_flush_if_due(&outputs->detections, now_us);
   return status < 0 ? status : decisions_flush_if_due(&outputs->decisions, now_us);
 }
 
@@ -273,6 +318,23 @@ mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *dec
   return first_error_raise(&error);
 }
 
+mfab_status_t outputs_on_findings(outputs_t *outputs, const findings_t *findings) {
+  first_error_t error = {0};
+  first_error_keep(&error, collector_add(outputs->collector, findings));
+  first_error_keep(&error, collector_step(outputs->collector));
+  return first_error_raise(&error);
+}
+
+bool outputs_wants_pass(outputs_t *outputs, uint64_t round) {
+  (void)outputs, (void)round;
+  return false;
+}
+
+mfab_status_t outputs_on_pass(outputs_t *outputs, const pass_t *pass) {
+  (void)outputs, (void)pass;
+  return MFAB_OK;
+}
+
 mfab_status_t outputs_on_take_over(outputs_t *outputs) {
   /* The claims ended with the rank that died. The files were good at the start, so this rank writes them even
    * if it cannot claim them. */
@@ -280,27 +342,44 @@ mfab_status_t outputs_on_take_over(outputs_t *outputs) {
   return output_take_over(&outputs->decisions.file);
 }
 
-static bool awaits(const outputs_t *outputs, int rank) {
-  if (outputs->site->rank != 0)
-    return rank == 0 && messenger_is_sending(outputs->options.messenger, 0);
+/* A rank that takes over now waits for nobody, since its peers may have left. So nobody waits for it. */
+static bool awaits(const outputs_t *outputs, int writer, int rank) {
+  if (outputs->site->rank != writer)
+    return rank == writer && outputs->writer == writer &&
+           messenger_is_sending(outputs->options.messenger, writer);
   return !outputs->drained[rank] && !mfab_fabric_is_lost(outputs->site->fabric, rank);
 }
 
-/* A writer that has taken over does not wait, since its peers may have drained already. */
+/* Any rank may have become the writer before this one hears of it. */
+static mfab_status_t send_last_messages(const outputs_t *outputs) {
+  const snapshot_t *site = outputs->site;
+  mfab_status_t status = MFAB_OK;
+  for (int rank = outputs->writer; status >= 0 && rank <= site->rank; rank++)
+    if (rank == outputs->writer || site->survives)
+      status = messenger_send(outputs->options.messenger, rank, MESSAGE_LAST, NULL, 0);
+  return status;
+}
+
 mfab_status_t outputs_on_last_round(outputs_t *outputs) {
-  if (!outputs->shrinker)
+  if (!outputs->shrinker && !outputs->collector)
     return MFAB_OK;
   first_error_t error = {0};
+  first_error_keep(&error, outputs_follow_writer(outputs));
+  int writer = outputs->writer;
   double timeout_s = outputs->site->device_info.timeout_s;
   double deadline_s = now_s() + timeout_s;
-  mfab_status_t status = messenger_send(outputs->options.messenger, 0, MESSAGE_LAST, NULL, 0);
+  mfab_status_t status = send_last_messages(outputs);
   for (int rank = 0; rank < outputs->site->ranks; rank++)
-    while (status >= 0 && awaits(outputs, rank))
-      status = now_s() < deadline_s
-                   ? take_turn(outputs, &error)
-                   : mfab_fail(MFAB_ERR_TIMEOUT,
-                               "timed out after %g s waiting for rank %d to pass the last pictures",
-                               timeout_s, rank);
-  first_error_keep(&error, status < 0 ? status : limit_backlog(outputs, 0, &error));
+    while (status >= 0 && awaits(outputs, writer, rank))
+      status =
+          now_s() < deadline_s
+              ? take_turn(outputs, &error)
+              : mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for rank %d to pass the last %s",
+                          timeout_s, rank, outputs->collector ? "detections" : "pictures");
+  first_error_keep(&error, status);
+  if (outputs->collector)
+    first_error_keep(&error, collector_step(outputs->collector));
+  if (status >= 0)
+    first_error_keep(&error, limit_backlog(outputs, 0, &error));
   return first_error_raise(&error);
 }

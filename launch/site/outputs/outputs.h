@@ -1,12 +1,16 @@
-/* What the user sees of a run: the progress line, the decisions, the summary, the metrics, the report and the
- * overlay. The engine gives them a snapshot to read, and calls the events below. */
+/* What the user sees of a run: the progress line, the decisions, the detections, the summary, the metrics,
+ * the report and the overlay. The engine gives them a snapshot to read, and calls the events below. */
 #ifndef MAILFAB_OUTPUTS_OUTPUTS_H
 #define MAILFAB_OUTPUTS_OUTPUTS_H
 
 #include "launch/first_error.h"
+#include "launch/site/outputs/findings.h"
 #include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/paths.h"
 #include "launch/site/outputs/snapshot.h"
+#include "launch/site/truth/truth.h"
+
+#include <mailfab/site.h>
 
 /* The flags of a round that belong to the outputs. */
 #define OUTPUTS_FLAGS 0xff00U
@@ -26,6 +30,10 @@ typedef struct outputs_options {
   messenger_t *messenger;
   void (*show)(void *context, outputs_text_t kind, const char *text);
   void *context;
+  const truth_t *truth; /* for a detector's accuracy */
+  /* May be NULL. It is called on the writer, within an event. */
+  void (*on_detections)(void *context, const mfab_detection_t *detections, uint32_t count);
+  void *detections_context;
 } outputs_options_t;
 
 /* Collective, and the last step of set-up. No file is touched until all are known to be good. Close them
@@ -36,18 +44,25 @@ void outputs_close(outputs_t *outputs);
 /* For the round that this rank is closing. */
 uint32_t outputs_round_flags(const outputs_t *outputs);
 
-/* After an error from any of the next four, the run can still end in order, with its summary. */
+/* After an error from any of the next events, the run can still end in order, with its summary. */
 
 /* Every rank calls this with every decision. `tiles` has one for each choice, without pixels.
  * `frames` has the round's frame of each of this rank's sources, in device memory and complete; its `data` is
  * null for a source that gave none. */
 mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *decision,
                                   const mfab_tile_t *tiles, const mfab_frame_t *frames);
+/* With a detector, every rank calls this once for every round, in order, after that round's decision. */
+mfab_status_t outputs_on_findings(outputs_t *outputs, const findings_t *findings);
+/* A worker asks before it packs a picture. Rarely the answer is yes, and that picture is to be given later.
+ */
+bool outputs_wants_pass(outputs_t *outputs, uint64_t round);
+mfab_status_t outputs_on_pass(outputs_t *outputs, const pass_t *pass);
 /* Call on every turn of the main loop, idle or settling too. It does not wait for a peer. */
 mfab_status_t outputs_on_tick(outputs_t *outputs, double now_us);
 /* Call on the rank that has become the writer. */
 mfab_status_t outputs_on_take_over(outputs_t *outputs);
-/* Every rank calls this once, between the last handover and settling. It waits for the last pictures. */
+/* Every rank calls this once: after the last handover, or with a detector after its last findings and passes.
+ * It waits until the writer has the last pictures and objects. */
 mfab_status_t outputs_on_last_round(outputs_t *outputs);
 
 /* The end has three steps. The first is for when every tile has ended. */

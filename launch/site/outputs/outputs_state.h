@@ -1,6 +1,7 @@
 #ifndef MAILFAB_OUTPUTS_OUTPUTS_STATE_H
 #define MAILFAB_OUTPUTS_OUTPUTS_STATE_H
 
+#include "launch/site/outputs/collector.h"
 #include "launch/site/outputs/decisions.h"
 #include "launch/site/outputs/outputs.h"
 #include "launch/site/outputs/overlay.h"
@@ -44,8 +45,16 @@ struct outputs {
   history_t *history; /* for a report, on the ranks that may come to write it */
   output_t summary;
   output_t report;
+
+  /* These are for a run with a detector. */
+  labels_t *labels;
+  tally_t *tally;
+  detections_t detections;
+  collector_t *collector;
 };
 
+/* Turns to the next rank that lives, if the writer has died. */
+mfab_status_t outputs_follow_writer(outputs_t *outputs);
 /* Opens the summary and the report, which leaves earlier ones as they are. */
 mfab_status_t outputs_open_documents(outputs_t *outputs);
 

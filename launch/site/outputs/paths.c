@@ -66,7 +66,8 @@ mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t
                         {"--summary", paths->summary, .holds_text = true},
                         {"--metrics", paths->metrics, .holds_text = true, .needs_rename = true},
                         {"--report", paths->report, .holds_text = true},
-                        {"--overlay", paths->overlay, .holds_text = false}}};
+                        {"--overlay", paths->overlay, .holds_text = false},
+                        {"--detections", paths->detections, .holds_text = true}}};
   mfab_status_t status = MFAB_OK;
   for (size_t i = 0; status >= 0 && i < OUTPUT_KINDS; i++)
     if (claims->each[i].path)

@@ -11,6 +11,7 @@ typedef struct output_paths {
   const char *metrics;
   const char *report;
   const char *overlay;
+  const char *detections;
 } output_paths_t;
 
 /* The names of all that the run reads, as they were given. Any may be NULL. */

@@ -154,6 +154,61 @@ static json_t *describe_recall(const recall_t *recall) {
                 {"gain", rounded(recall->gain, 2)});
 }
 
+static json_t *list_labels(const tally_t *tally) {
+  json_t *labels = json_array();
+  for (uint32_t id = 0; id < tally->class_count; id++)
+    if (tally->classes[id].detections > 0)
+      labels = append(labels, OBJECT({"class", count(id)},
+                                     {"label", text(labels_name(tally->labels, id))},
+                                     {"detections", count(tally->classes[id].detections)},
+                                     {"objects", count(tally->classes[id].objects)}));
+  return labels;
+}
+
+static json_t *describe_source_objects(const totals_t *totals, uint32_t id) {
+  return OBJECT({"source", count(id)},
+                {"detections", count(totals->tally->sources[id].detections)},
+                {"objects", count(totals->tally->sources[id].objects)});
+}
+
+static json_t *describe_latency(const tally_t *tally) {
+  if (tally->timed_frames == 0)
+    return json_null();
+  return OBJECT({"p50", rounded(tally_latency_s(tally, 0.5) * 1e6, 2)},
+                {"p99", rounded(tally_latency_s(tally, 0.99) * 1e6, 2)});
+}
+
+static json_t *describe_accuracy(const totals_t *totals) {
+  const accuracy_t *accuracy = &totals->accuracy;
+  return OBJECT({"scored", text(tally_scored_class(totals->tally))},
+                {"boxes", count(accuracy->boxes)},
+                {"ap50", rounded(accuracy->ap, 4)},
+                {"recall", rounded(accuracy->recall, 4)},
+                {"precision", rounded(accuracy->precision, 4)});
+}
+
+static json_t *describe_detector(const totals_t *totals) {
+  const snapshot_t *site = totals->site;
+  const mfab_model_t *model = &site->detector.model;
+  const tally_t *tally = totals->tally;
+  json_t *detector = OBJECT({"name", text(site->detector.name)},
+                            {"runtime", text(model->runtime ? model->runtime : "")},
+                            {"width", count(model->width)},
+                            {"height", count(model->height)},
+                            {"confidence", rounded(site->detector.confidence, 4)},
+                            {"budget", count(site->detector.passes)},
+                            {"passes", count(totals->sum.work.passes)},
+                            {"passes_per_round", rounded(totals_passes_a_round(totals), 4)},
+                            {"seconds", rounded((double)totals->sum.work.detector_us / 1e6, 4)},
+                            {"detections", count(tally->all.detections)},
+                            {"objects", count(tally->all.objects)},
+                            {"latency_us", describe_latency(tally)});
+  if (site->has_truth)
+    detector = EXTEND(detector, {"accuracy", describe_accuracy(totals)});
+  return EXTEND(detector, {"labels", list_labels(tally)},
+                          {"sources", list_of(totals, site->source_count, describe_source_objects)});
+}
+
 static json_t *list_lost_ranks(const snapshot_t *site) {
   json_t *ranks = json_array();
   for (int rank = 0; rank < site->ranks; rank++)
@@ -198,6 +253,8 @@ static json_t *describe_run(const totals_t *totals) {
                        {"gpu_share", rounded(sum->gpu_share, 4)},
                        {"mailboxes", describe_mailboxes(totals, peripheral, &totals->mailboxes[MAILBOX_FOCUS])},
                        {"analyser", describe_analyser(totals)});
+  if (totals->tally)
+    run = EXTEND(run, {"detector", describe_detector(totals)});
   if (site->has_truth)
     run = EXTEND(run, {"recall", describe_recall(&site->recall)});
   return EXTEND(run, {"links", list_links(totals)},

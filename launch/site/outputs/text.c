@@ -55,3 +55,17 @@ void text_print_html(output_t *to, const char *text) {
 void text_print_label(output_t *to, const char *text) {
   print_escaped(to, text, "\"\\\n", (const char *[]){"\\\"", "\\\\", "\\n"});
 }
+
+void text_print_json(output_t *to, const char *text) {
+  while (*text) {
+    size_t plain = 0;
+    while ((unsigned char)text[plain] >= ' ' && text[plain] != '"' && text[plain] != '\\')
+      plain++;
+    output_append(to, text, plain);
+    text += plain;
+    if (*text == '"' || *text == '\\')
+      output_print(to, "\\%c", *text++);
+    else if (*text)
+      output_print(to, "\\u%04x", (unsigned)*text++);
+  }
+}

@@ -11,5 +11,7 @@ char *text_as_utf8(const char *text);
 void text_print_html(output_t *to, const char *text);
 /* For the value of a metric's label. */
 void text_print_label(output_t *to, const char *text);
+/* For the inside of a JSON string. `text` is valid UTF-8 already. */
+void text_print_json(output_t *to, const char *text);
 
 #endif

@@ -106,6 +106,8 @@ static void add_ranks(totals_t *totals) {
       add_mailbox(&totals->mailboxes[mailbox], mailbox_of(rank, mailbox));
     sum->work.wrong += rank->work.wrong;
     sum->work.edges += rank->work.edges;
+    sum->work.passes += rank->work.passes;
+    sum->work.detector_us += rank->work.detector_us;
     sum->carried +=
         told->signals_heard > told->signals.popped ? told->signals_heard - told->signals.popped : 0;
     sum->ignored += told->signals_ignored;
@@ -141,6 +143,8 @@ mfab_status_t totals_add_up(totals_t *totals) {
   memset(totals->mailboxes, 0, sizeof totals->mailboxes);
   add_ranks(totals);
   add_sources(totals);
+  if (totals->final && totals->tally && site->has_truth)
+    totals->accuracy = tally_accuracy(totals->tally);
   totals->agreed = (mfab_telemetry_t){.size = sizeof totals->agreed};
   return mfab_fabric_get_telemetry(totals->fabric, &totals->agreed);
 }
@@ -155,6 +159,10 @@ const mfab_mailbox_telemetry_t *mailbox_of(const rank_totals_t *rank, mailbox_cl
 
 double totals_rate(const totals_t *totals, uint64_t count) {
   return totals->seconds > 0 ? (double)count / totals->seconds : 0;
+}
+
+double totals_passes_a_round(const totals_t *totals) {
+  return (double)totals->sum.work.passes / fmax((double)totals->site->rounds_played, 1);
 }
 
 bool totals_source_is_lost(const totals_t *totals, uint32_t source) {

@@ -4,6 +4,7 @@
 
 #include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/snapshot.h"
+#include "launch/site/outputs/tally.h"
 
 typedef enum mailbox_class { MAILBOX_PERIPHERAL, MAILBOX_FOCUS, MAILBOX_CLASSES } mailbox_class_t;
 
@@ -18,13 +19,15 @@ typedef struct totals {
   messenger_t *messenger;
   rank_totals_t *ranks;
   source_facts_t *sources;
-  double *heard_at; /* the second of the run at which each rank last gave its totals */
+  double *heard_at;     /* the second of the run at which each rank last gave its totals */
+  const tally_t *tally; /* NULL without a detector */
   double seconds;
   bool final; /* the run has ended */
 
   /* The rest are set by totals_add_up. */
   mfab_telemetry_t agreed;                             /* for the rounds' figures and the two lists */
   mfab_mailbox_telemetry_t mailboxes[MAILBOX_CLASSES]; /* sums, with the highest of the ranks' latencies */
+  accuracy_t accuracy;                                 /* at the end, with a detector and a truth */
   struct sums {
     work_totals_t work;
     uint64_t frames;
@@ -55,6 +58,7 @@ mfab_status_t totals_add_up(totals_t *totals);
 const char *mailbox_name(mailbox_class_t mailbox);
 const mfab_mailbox_telemetry_t *mailbox_of(const rank_totals_t *rank, mailbox_class_t mailbox);
 double totals_rate(const totals_t *totals, uint64_t count);
+double totals_passes_a_round(const totals_t *totals);
 bool totals_source_is_lost(const totals_t *totals, uint32_t source);
 /* A health's name, or "lost". */
 const char *totals_health(const totals_t *totals, uint32_t source);

@@ -29,6 +29,8 @@ mfab_status_t truth_load(const char *path, truth_t *truth);
 mfab_status_t truth_parse(const char *name, const unsigned char *bytes, size_t length, truth_t *truth);
 void truth_free(truth_t *truth);
 
+/* The boxes of one frame, which the truth keeps. */
+box_t *truth_in_frame(const truth_t *truth, uint32_t source, uint64_t frame, size_t *count);
 /* Counts the boxes whose centre lies in the rectangle. With `covers`, it marks what was covered. */
 size_t truth_find(truth_t *truth, uint32_t source, uint64_t frame, mfab_rect_t rect, bool covers);
 

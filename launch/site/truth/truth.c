@@ -1,4 +1,4 @@
-#include "launch/site/truth.h"
+#include "launch/site/truth/truth.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -49,10 +49,9 @@ void truth_free(truth_t *truth) {
   *truth = (truth_t){0};
 }
 
-size_t truth_find(truth_t *truth, uint32_t source, uint64_t frame, mfab_rect_t rect, bool covers) {
+box_t *truth_in_frame(const truth_t *truth, uint32_t source, uint64_t frame, size_t *count) {
   box_t wanted = {.source = source, .frame = frame};
   size_t at = 0;
-  size_t found = 0;
   for (size_t end = truth->count; at < end;) {
     size_t middle = (at + end) / 2;
     if (order(&truth->boxes[middle], &wanted) < 0)
@@ -60,8 +59,18 @@ size_t truth_find(truth_t *truth, uint32_t source, uint64_t frame, mfab_rect_t r
     else
       end = middle;
   }
-  for (; at < truth->count && order(&truth->boxes[at], &wanted) == 0; at++) {
-    box_t *box = &truth->boxes[at];
+  *count = 0;
+  while (at + *count < truth->count && order(&truth->boxes[at + *count], &wanted) == 0)
+    (*count)++;
+  return *count > 0 ? &truth->boxes[at] : NULL;
+}
+
+size_t truth_find(truth_t *truth, uint32_t source, uint64_t frame, mfab_rect_t rect, bool covers) {
+  size_t count = 0;
+  size_t found = 0;
+  box_t *boxes = truth_in_frame(truth, source, frame, &count);
+  for (size_t i = 0; i < count; i++) {
+    box_t *box = &boxes[i];
     bool inside = box->centre_x >= rect.x && box->centre_x < rect.x + rect.width && box->centre_y >= rect.y &&
                   box->centre_y < rect.y + rect.height;
     box->covered |= inside && covers;

@@ -1,5 +1,5 @@
 /* Reads boxes from CSV as people and spreadsheets save it, and from MOT's gt.txt. */
-#include "launch/site/truth.h"
+#include "launch/site/truth/truth.h"
 
 #if MAILFAB_HAS_CSV
 #include <csv.h>
