@@ -88,5 +88,19 @@ typedef struct mfab_ballot {
   const uint64_t *labels;
 } mfab_ballot_t;
 
+static inline bool mfab_ballot_has_tags(const mfab_ballot_t *ballot) {
+  uint16_t any = 0;
+  for (uint32_t i = 0; i < ballot->head.candidates; i++)
+    any |= ballot->tags[i];
+  return any != 0;
+}
+
+/* Whether there are keys, and all are plain. Since they fall, the first and the last answer for the rest. */
+static inline bool mfab_ballot_is_plain(const mfab_ballot_t *ballot) {
+  uint32_t count = ballot->head.candidates;
+  return count > 0 && mfab_is_plain(ballot->keys[0], 0) && mfab_is_plain(ballot->keys[count - 1], 0) &&
+         !mfab_ballot_has_tags(ballot);
+}
+
 MFAB_END_DECLS
 #endif

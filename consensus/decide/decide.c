@@ -119,6 +119,7 @@ void mfab_decider_count(mfab_decider_t *decider) {
     *chain = i + 1;
   }
   decider->totals.churn += churn;
+  add_to_digest(decider);
   decider->uncounted = false;
 }
 
@@ -143,6 +144,5 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   decider->totals.ended[MFAB_DEMOTED] += count - placed;
   decider->totals.unplaced += count - placed;
   decider->uncounted = true;
-  add_to_digest(decider);
   return MFAB_OK;
 }

@@ -31,7 +31,7 @@ typedef struct mfab_decider {
   mfab_choice_t *choices;
   mfab_ballot_t chosen; /* the choices' keys and tags; may point into the tally */
 
-  bool uncounted; /* the churn and `chosen_of` lack the last decision */
+  bool uncounted; /* the digest, the churn and `chosen_of` lack the last decision */
   /* The last counted decision's tiles, as a hash set with chains. Entry 0 ends a chain. */
   struct mfab_seen {
     uint64_t name : 40;
@@ -48,8 +48,8 @@ void mfab_decider_free(mfab_decider_t *decider);
 /* Counts the tally's tiles and, if it is a round's, decides it. `present` marks the ranks that cast it. */
 mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, const bool *present);
 
-/* Brings the churn and `chosen_of` up to date. No decision needs them, so this can wait for an idle moment.
- */
+/* Brings the digest, the churn and `chosen_of` up to date. The decision's user needs none of them, so this
+ * can wait for an idle moment before the next ballot. The last tally must be unchanged until then. */
 void mfab_decider_count(mfab_decider_t *decider);
 
 /* The rounds decided so far. */

@@ -125,6 +125,17 @@ static mfab_reason_t reason_for(uint64_t key, uint16_t tag, bool reaches_bar) {
   return tag & MFAB_TAG_HELD ? MFAB_REASON_HOLD : MFAB_REASON_SCORE;
 }
 
+static inline void write_choice(const mfab_config_t *config, uint64_t plain, mfab_reason_t reason,
+                                mfab_choice_t *choice) {
+  uint32_t producer = mfab_plain_producer(plain);
+  *choice = (mfab_choice_t){.producer = producer,
+                            .tile = mfab_key_tile(plain),
+                            .score = mfab_merit_as_score((uint32_t)mfab_plain_merit(plain)),
+                            .home = config->home_of[producer],
+                            .rank = -1,
+                            .reason = reason};
+}
+
 /* `bar` is the least key that was enough to be chosen. False when the candidates are not best first. */
 static bool write_choices(const mfab_config_t *config, mfab_ballot_t chosen, uint64_t bar,
                           mfab_choice_t *choices) {
@@ -139,13 +150,7 @@ static bool write_choices(const mfab_config_t *config, mfab_ballot_t chosen, uin
     if (plain > previous)
       return false;
     previous = plain;
-    uint32_t producer = mfab_plain_producer(plain);
-    choices[i] = (mfab_choice_t){.producer = producer,
-                                 .tile = mfab_key_tile(plain),
-                                 .score = mfab_merit_as_score((uint32_t)mfab_plain_merit(plain)),
-                                 .home = config->home_of[producer],
-                                 .rank = -1,
-                                 .reason = reason};
+    write_choice(config, plain, reason, &choices[i]);
   }
   return true;
 }
@@ -198,7 +203,10 @@ mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
   mfab_ballot_t chosen = *tally;
   uint32_t count = tally->head.candidates;
   uint64_t bar = count && count == selector->rules.focus ? tally->keys[count - 1] : 0;
-  if (!write_choices(selector->config, chosen, bar, choices)) {
+  if (mfab_ballot_is_plain(tally)) {
+    for (uint32_t i = 0; i < count; i++)
+      write_choice(selector->config, chosen.keys[i], MFAB_REASON_SCORE, &choices[i]);
+  } else if (!write_choices(selector->config, chosen, bar, choices)) {
     sort_by_merit(selector, &chosen);
     write_choices(selector->config, chosen, bar, choices);
   }

@@ -148,7 +148,7 @@ mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *conf
   for (uint32_t sheet = 0; sheet < MFAB_SHEETS; sheet++)
     made->sheet_round[sheet] = sheet;
 
-  mfab_status_t status = made->ops->prepare();
+  mfab_status_t status = made->ops->prepare(&made->pass);
   for (uint32_t source = 0; status == MFAB_OK && source < MFAB_SOURCES; source++) {
     made->sources[source] = sources[source];
     if (sources[source])

@@ -68,6 +68,7 @@ typedef struct mfab_pass {
   mfab_receipt_t *receipt;
   uint64_t number;
   uint32_t multiprocessors;
+  bool overlaps_launches; /* set by `prepare` */
 } mfab_pass_t;
 
 typedef struct mfab_hearing {
@@ -79,7 +80,7 @@ typedef struct mfab_hearing {
 
 /* All run within the device's scope, in stream order. */
 typedef struct mfab_pass_ops {
-  mfab_status_t (*prepare)(void);
+  mfab_status_t (*prepare)(mfab_pass_t *pass);
   mfab_status_t (*pin)(mfab_pin_t *pins, const mfab_pin_change_t *changes, uint32_t count,
                        mfab_stream_t stream);
   mfab_status_t (*hold)(uint32_t *holds, const mfab_hold_change_t *changes, uint32_t count,

@@ -6,7 +6,8 @@
 
 enum { BATCH_RECORDS = 64 };
 
-static mfab_status_t prepare(void) {
+static mfab_status_t prepare(mfab_pass_t *pass) {
+  (void)pass;
   return MFAB_OK;
 }
 

@@ -1,9 +1,10 @@
 /* A pass on the GPU.
  *
- * A small field is shortlisted by one block in one launch. A large one takes four. Its tiles are dealt into
+ * A small field is shortlisted by one block in one launch. A large one takes three. Its tiles are dealt into
  * about 4 K groups, and the K-th highest of the groups' maxima bounds the K-th highest key from below.
- * Keys are unique, so that leaves little more than K survivors however the scores tie or cluster. They are
- * sorted in chunks, and each then finds its place by a search of the other chunks. */
+ * Keys are unique, so that leaves little more than K survivors however the scores tie or cluster. Each then
+ * counts those above it. For a long list that is too slow: a fourth launch sorts them in chunks, and each
+ * finds its place by a search of the other chunks. */
 #include "consensus/score/block_select.cuh"
 #include "consensus/score/pass.h"
 #include "local/device/cuda_check.h"
@@ -28,6 +29,32 @@ static_assert(BLOCK * MFAB_LIST_BYTES_PER_TILE <= SMALL_FIELD * sizeof(uint64_t)
               "the list reuses the keys' room");
 
 #define PASS const __grid_constant__ mfab_pass_t pass
+
+/* What a kernel is built for. Without the observers' medians it needs half the registers, so that two blocks
+ * fit a multiprocessor. A plain map is one whose keys are not stored. */
+enum class input { any, plain_map };
+
+#define KERNEL_FOR(input_kind)                                                                               \
+  __launch_bounds__(BLOCK, (input_kind) == input::plain_map ? MFAB_RESIDENT_THREADS / BLOCK : 1)
+
+/* Shows the compiler that a map has no observers. */
+template <input Input>
+__device__ __forceinline__ decltype(auto) pruned(const mfab_pass_t &pass) {
+  if constexpr (Input == input::plain_map) {
+    mfab_pass_t copy = pass;
+    copy.rules.observers = 0;
+    return copy;
+  } else {
+    return pass;
+  }
+}
+
+/* A kernel that launch_behind starts must call this before it touches global memory. */
+__device__ __forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
 
 __device__ void add_to(uint64_t *counter, uint32_t amount) {
   if (amount)
@@ -93,7 +120,7 @@ __global__ void __launch_bounds__(NARROW_BLOCK)
 }
 
 /* By one block, whose earlier writes to the host this also publishes. */
-__device__ void write_receipt(const mfab_pass_t &pass, uint32_t shortlisted) {
+__device__ __forceinline__ void write_receipt(const mfab_pass_t &pass, uint32_t shortlisted) {
   constexpr unsigned COUNTS = sizeof(mfab_counts_t) / sizeof(uint64_t);
   if (threadIdx.x < COUNTS)
     reinterpret_cast<uint64_t *>(&pass.receipt->counts)[threadIdx.x] =
@@ -189,9 +216,12 @@ __device__ __forceinline__ uint32_t tile_in(uint32_t groups, uint32_t group, uin
 enum class key_source { computed, computed_and_kept, stored };
 
 /* Stores the maximum of each group, and after those of each strand. A thread takes a strand. */
-__global__ void __launch_bounds__(BLOCK) find_maxima(PASS, key_source source) {
+template <input Input>
+__global__ void KERNEL_FOR(Input) find_maxima(const __grid_constant__ mfab_pass_t given, key_source source) {
   static_assert(MFAB_STRANDS_PER_GROUP == BLOCK / WARP, "each warp takes a strand of the block's groups");
   __shared__ uint64_t maxima[WARP][WARP + 1];
+  const mfab_pass_t &pass = pruned<Input>(given);
+  source = Input == input::plain_map ? key_source::computed : source;
   uint32_t groups = gridDim.x * WARP;
   unsigned lane = threadIdx.x % WARP;
   unsigned warp = threadIdx.x / WARP;
@@ -240,9 +270,14 @@ __global__ void __launch_bounds__(BLOCK) limit_producers(PASS) {
 
 /* Reads again only the strands whose maximum reaches the bound. Every block works the bound out for itself,
  * which is quicker than another launch. */
-__global__ void __launch_bounds__(BLOCK) gather_survivors(PASS, uint32_t sets, bool stored) {
+template <input Input>
+__global__ void KERNEL_FOR(Input)
+    gather_survivors(const __grid_constant__ mfab_pass_t given, uint32_t sets, bool stored) {
   __shared__ uint32_t hits[DEPTH * BLOCK];
   __shared__ uint32_t hit_count;
+  const mfab_pass_t &pass = pruned<Input>(given);
+  stored &= Input != input::plain_map;
+  await_previous_kernel();
   const mfab_field_t &field = pass.field;
   uint32_t groups = sets * MFAB_GROUPS_PER_SET;
   uint32_t strands = mfab_strands(groups, field.tiles);
@@ -286,6 +321,7 @@ __global__ void __launch_bounds__(BLOCK) gather_survivors(PASS, uint32_t sets, b
 
 __global__ void __launch_bounds__(BLOCK) sort_chunks(PASS) {
   __shared__ uint64_t exchange[2 * BLOCK];
+  await_previous_kernel();
   uint32_t survivors = pass.workspace->survivors;
   for (uint32_t first = blockIdx.x * BLOCK; first < survivors; first += gridDim.x * BLOCK) {
     uint32_t count = min(survivors - first, BLOCK);
@@ -314,7 +350,24 @@ __device__ uint32_t place_of(const uint64_t *sorted, uint32_t survivors, uint32_
 }
 
 /* The last block to finish sends the list to the host, so that the bus carries whole lines. */
+template <int Depth>
+__device__ __forceinline__ void send_list(const mfab_pass_t &pass, uint32_t count) {
+  __threadfence();
+  __syncthreads();
+  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(&pass.workspace->blocks_done, 1) == gridDim.x - 1))
+    return;
+  __threadfence();
+  mfab::detail::copy_words<Depth>(
+      (count * MFAB_LIST_BYTES_PER_TILE + sizeof(uint4) - 1) / sizeof(uint4), threadIdx.x, blockDim.x,
+      [&](size_t i) { return __ldcg(reinterpret_cast<const uint4 *>(pass.staged) + i); },
+      [&](size_t i, uint4 word) { reinterpret_cast<uint4 *>(pass.shortlist)[i] = word; });
+  if (threadIdx.x == 0)
+    pass.workspace->survivors = pass.workspace->blocks_done = 0;
+  write_receipt(pass, count);
+}
+
 __global__ void __launch_bounds__(NARROW_BLOCK) write_shortlist(PASS) {
+  await_previous_kernel();
   uint32_t survivors = pass.workspace->survivors;
   uint32_t count = min(survivors, pass.rules.focus);
   for (uint32_t i = blockIdx.x * NARROW_BLOCK + threadIdx.x; i < survivors; i += gridDim.x * NARROW_BLOCK) {
@@ -322,18 +375,40 @@ __global__ void __launch_bounds__(NARROW_BLOCK) write_shortlist(PASS) {
     if (place < count)
       mfab_enlist(&pass.rules, &pass.field, mfab_list_in(pass.staged, count), place, pass.survivors[i]);
   }
-  __threadfence();
-  __syncthreads();
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(&pass.workspace->blocks_done, 1) == gridDim.x - 1))
-    return;
-  __threadfence();
-  mfab::detail::copy_words<8>(
-      (count * MFAB_LIST_BYTES_PER_TILE + sizeof(uint4) - 1) / sizeof(uint4), threadIdx.x, NARROW_BLOCK,
-      [&](size_t i) { return __ldcg(reinterpret_cast<const uint4 *>(pass.staged) + i); },
-      [&](size_t i, uint4 word) { reinterpret_cast<uint4 *>(pass.shortlist)[i] = word; });
+  send_list<8>(pass, count);
+}
+
+/* For a list of at most BLOCK tiles. Every block takes a copy of the best survivors, and each warp finds a
+ * survivor's place by counting those above it. */
+template <input Input>
+__global__ void KERNEL_FOR(Input) count_places(const __grid_constant__ mfab_pass_t given) {
+  __shared__ uint64_t rivals[2 * BLOCK];
+  __shared__ uint32_t rival_count;
+  const mfab_pass_t &pass = pruned<Input>(given);
+  await_previous_kernel();
+  uint32_t survivors = pass.workspace->survivors;
+  uint32_t count = min(survivors, pass.rules.focus);
+  uint64_t bound = survivors > 2 * BLOCK ? find_bound(pass.survivors, survivors, count, BLOCK) : 1;
   if (threadIdx.x == 0)
-    pass.workspace->survivors = pass.workspace->blocks_done = 0;
-  write_receipt(pass, count);
+    rival_count = 0;
+  __syncthreads();
+  for (uint32_t i = threadIdx.x; i / WARP * WARP < survivors; i += BLOCK) {
+    uint64_t key = i < survivors ? pass.survivors[i] : 0;
+    append(rivals, &rival_count, key, key >= bound);
+  }
+  __syncthreads();
+  for (uint32_t i = (blockIdx.x * BLOCK + threadIdx.x) / WARP; i < survivors; i += gridDim.x * BLOCK / WARP) {
+    uint64_t key = pass.survivors[i];
+    if (key < bound)
+      continue;
+    uint32_t above = 0;
+    for (uint32_t rival = threadIdx.x % WARP; rival < rival_count; rival += WARP)
+      above += rivals[rival] > key;
+    uint32_t place = warp_running_sum(above);
+    if (threadIdx.x % WARP == WARP - 1 && place < count)
+      mfab_enlist(&pass.rules, &pass.field, mfab_list_in(pass.staged, count), place, key);
+  }
+  send_list<2>(pass, count);
 }
 
 mfab_status_t launched() {
@@ -344,9 +419,29 @@ unsigned blocks_for(uint64_t items, unsigned per_block, unsigned most) {
   return static_cast<unsigned>(std::clamp<uint64_t>((items + per_block - 1) / per_block, 1, most));
 }
 
-mfab_status_t prepare() {
-  return mfab_cuda_load(change_pins, change_holds, hear_signals, report_counts, shortlist_small, find_maxima,
-                        limit_producers, gather_survivors, sort_chunks, write_shortlist);
+/* Lets the launch overlap the end of the stream's previous kernel, where the kernel can wait for that. */
+template <class... Arguments>
+mfab_status_t launch_behind(void (*kernel)(mfab_pass_t, Arguments...), unsigned blocks, unsigned threads,
+                            cudaStream_t stream, const mfab_pass_t &pass, Arguments... arguments) {
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {blocks, threads, 0, stream, &overlap, pass.overlaps_launches ? 1U : 0U};
+  return mfab_cuda_check(cudaLaunchKernelEx(&config, kernel, pass, arguments...),
+                         "launching a consensus kernel");
+}
+
+/* A GPU may run code that was built for an older one, so the code is asked, and not the GPU. */
+mfab_status_t prepare(mfab_pass_t *pass) {
+  cudaFuncAttributes code = {};
+  mfab_status_t status = MFAB_CUDA(cudaFuncGetAttributes, &code, sort_chunks);
+  if (status < 0)
+    return status;
+  pass->overlaps_launches = code.ptxVersion >= 90;
+  return mfab_cuda_load(change_pins, change_holds, hear_signals, report_counts, shortlist_small,
+                        find_maxima<input::any>, find_maxima<input::plain_map>, limit_producers,
+                        gather_survivors<input::any>, gather_survivors<input::plain_map>,
+                        count_places<input::any>, count_places<input::plain_map>, write_shortlist);
 }
 
 mfab_status_t pin(mfab_pin_t *pins, const mfab_pin_change_t *changes, uint32_t count, mfab_stream_t stream) {
@@ -374,15 +469,40 @@ mfab_status_t report(const mfab_pass_t *pass, mfab_stream_t stream) {
   return launched();
 }
 
+template <input Input>
+mfab_status_t shortlist_large(const mfab_pass_t &pass, uint32_t wanted, bool stored, cudaStream_t stream) {
+  uint32_t sets = mfab_group_sets(wanted);
+  uint32_t strands = mfab_strands(sets * MFAB_GROUPS_PER_SET, pass.field.tiles);
+  unsigned most_blocks = pass.multiprocessors;
+  find_maxima<Input><<<sets * MFAB_GROUPS_PER_SET / WARP, BLOCK, 0, stream>>>(
+      pass, stored ? key_source::stored : key_source::computed);
+  mfab_status_t status = launched();
+  if (status >= 0)
+    status = launch_behind(gather_survivors<Input>, blocks_for(strands, DEPTH * BLOCK, most_blocks), BLOCK,
+                           stream, pass, sets, stored);
+  if (status < 0)
+    return status;
+  if (wanted <= BLOCK) {
+    uint32_t usual = wanted + wanted / 4 + 2 * SLACK; /* survivors, each of which takes a warp */
+    return launch_behind(count_places<Input>, blocks_for(usual, BLOCK / WARP, most_blocks), BLOCK, stream,
+                         pass);
+  }
+  uint32_t likely = std::min(2 * wanted + 2 * BLOCK, pass.field.tiles);
+  status = launch_behind(sort_chunks, blocks_for(likely, BLOCK, most_blocks), BLOCK, stream, pass);
+  if (status < 0)
+    return status;
+  return launch_behind(write_shortlist, blocks_for(likely, NARROW_BLOCK, 4 * most_blocks), NARROW_BLOCK,
+                       stream, pass);
+}
+
 mfab_status_t shortlist(const mfab_pass_t *pass, mfab_stream_t on) {
   cudaStream_t stream = static_cast<cudaStream_t>(on);
   uint32_t tiles = pass->field.tiles;
   uint32_t wanted = std::min(pass->rules.focus, tiles);
-  uint32_t sets = mfab_group_sets(wanted);
-  unsigned maxima_blocks = sets * MFAB_GROUPS_PER_SET / WARP;
+  unsigned maxima_blocks = mfab_group_sets(wanted) * MFAB_GROUPS_PER_SET / WARP;
   bool stored = mfab_rules_limit_producers(&pass->rules);
   if (tiles && (stored || !wanted)) /* for the keys, or just for the count of bad scores */
-    find_maxima<<<maxima_blocks, BLOCK, 0, stream>>>(*pass, key_source::computed_and_kept);
+    find_maxima<input::any><<<maxima_blocks, BLOCK, 0, stream>>>(*pass, key_source::computed_and_kept);
   if (!wanted)
     return report(pass, on);
   if (stored)
@@ -391,15 +511,9 @@ mfab_status_t shortlist(const mfab_pass_t *pass, mfab_stream_t on) {
     shortlist_small<<<1, BLOCK, 0, stream>>>(*pass, stored);
     return launched();
   }
-  unsigned most_blocks = pass->multiprocessors;
-  uint32_t likely = std::min(2 * wanted + 2 * BLOCK, tiles);
-  uint32_t strands = mfab_strands(sets * MFAB_GROUPS_PER_SET, tiles);
-  find_maxima<<<maxima_blocks, BLOCK, 0, stream>>>(*pass, stored ? key_source::stored : key_source::computed);
-  gather_survivors<<<blocks_for(strands, DEPTH * BLOCK, most_blocks), BLOCK, 0, stream>>>(*pass, sets,
-                                                                                          stored);
-  sort_chunks<<<blocks_for(likely, BLOCK, most_blocks), BLOCK, 0, stream>>>(*pass);
-  write_shortlist<<<blocks_for(likely, NARROW_BLOCK, 4 * most_blocks), NARROW_BLOCK, 0, stream>>>(*pass);
-  return launched();
+  if (pass->field.map && !stored)
+    return shortlist_large<input::plain_map>(*pass, wanted, stored, stream);
+  return shortlist_large<input::any>(*pass, wanted, stored, stream);
 }
 
 } // namespace

@@ -67,13 +67,6 @@ mfab_status_t mfab_ballot_require_same_history(const mfab_ballot_head_t *ours,
   return MFAB_OK;
 }
 
-static bool has_tags(const mfab_ballot_t *ballot) {
-  uint16_t any = 0;
-  for (uint32_t i = 0; i < ballot->head.candidates; i++)
-    any |= ballot->tags[i];
-  return any != 0;
-}
-
 /* Each step of a merge waits for the one before. So the result is cut into parts, which are merged in turn.
  */
 enum { MERGE_PARTS = 4 };
@@ -151,7 +144,7 @@ static bool merge_keys(uint32_t most, const mfab_ballot_t *a, const mfab_ballot_
 static void merge_tags_and_labels(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_ballot_box_t *box) {
   const mfab_ballot_t *sources[] = {b, a};
   uint32_t count = box->ballot.head.candidates;
-  if (!box->ballot.head.labelled && !has_tags(a) && !has_tags(b)) {
+  if (!box->ballot.head.labelled && !mfab_ballot_has_tags(a) && !mfab_ballot_has_tags(b)) {
     memset(box->tags, 0, count * sizeof *box->tags);
     return;
   }
@@ -222,11 +215,11 @@ void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
   put(body, ballot->tags, ballot->head.candidates * sizeof *ballot->tags);
 }
 
-/* The quick check of the usual ballot. If its keys fall, and the first and last are plain, all are. */
+/* The quick check of the usual ballot. */
 static bool is_plain_and_sound(const mfab_config_t *config, const mfab_ballot_t *ballot) {
   const uint64_t *keys = ballot->keys;
   uint32_t count = ballot->head.candidates;
-  if (count == 0 || !mfab_is_plain(keys[0], 0) || !mfab_is_plain(keys[count - 1], 0) || has_tags(ballot))
+  if (!mfab_ballot_is_plain(ballot))
     return false;
   uint64_t previous = UINT64_MAX;
   for (const uint64_t *key = keys; key < keys + count; previous = *key++)

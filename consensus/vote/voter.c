@@ -171,6 +171,7 @@ static mfab_status_t pass_on(mfab_voter_t *voter) {
 mfab_status_t mfab_voter_cast(mfab_voter_t *voter, mfab_motion_t motion, uint32_t flags,
                               mfab_list_t shortlist) {
   mfab_ballot_t *own = &voter->own;
+  mfab_decider_count(&voter->decider);
   own->head = (mfab_ballot_head_t){.step = voter->step,
                                    .digest = voter->decider.digest,
                                    .epoch = voter->epoch,

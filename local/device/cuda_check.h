@@ -18,6 +18,13 @@ static inline mfab_status_t mfab_cuda_check(cudaError_t result, const char *call
 #define MFAB_CUDA(call, ...) mfab_cuda_check(call(__VA_ARGS__), #call)
 
 #ifdef __CUDACC__
+/* The threads that a multiprocessor is sure to hold, for launch bounds. The data centres' GPUs hold more. */
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr unsigned MFAB_RESIDENT_THREADS = 2048;
+#else
+constexpr unsigned MFAB_RESIDENT_THREADS = 1024;
+#endif
+
 /* Loads kernels at set-up. A load at the first launch can wait for the GPU, and so deadlock with a user's
  * polling kernel. */
 template <class... Kernels>

@@ -17,11 +17,7 @@ constexpr int COPY_DEPTH = 2; /* many short blocks keep DRAM busier than few dee
 constexpr size_t CHUNK_WORDS = BLOCK * COPY_DEPTH;
 constexpr size_t ONE_BLOCK_BYTES = 128 << 10; /* beyond this, three launches beat one */
 constexpr unsigned BLOCKS_PER_MULTIPROCESSOR = 512;
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-constexpr unsigned MOST_RESIDENT_BLOCKS = 4; /* the data centres' GPUs hold 2,048 threads a multiprocessor */
-#else
-constexpr unsigned MOST_RESIDENT_BLOCKS = 2;
-#endif
+constexpr unsigned MOST_RESIDENT_BLOCKS = MFAB_RESIDENT_THREADS / BLOCK;
 constexpr unsigned CLAIMS = 64;
 constexpr unsigned MOST_SPANS = 16;
 

@@ -309,11 +309,31 @@ START_TEST(the_most_tiles_of_a_rank_fit_a_key) {
 }
 END_TEST
 
+/* The kernels deal the tiles into groups, and the best of each group sets a bound. With all the high scores
+ * in a quarter of the groups, a quarter of the field reaches it. The deal is that of pass_cuda.cu. */
+START_TEST(scores_that_cluster_in_few_groups_give_the_pure_shortlist) {
+  enum { GROUPS = MFAB_GROUPS_PER_SET, ROWS = 32 };
+  open_rig((shape_t){.tiles = GROUPS * ROWS, .producers = 1, .focus = GROUPS / 4});
+  for (uint32_t row = 0; row < ROWS; row++) {
+    uint32_t turn = (uint32_t)((uint64_t)(uint32_t)(row * 0x9e3779b9U) * GROUPS >> 32);
+    for (uint32_t group = 0; group < GROUPS; group++)
+      rig.scores[row * GROUPS + (group + turn) % GROUPS] = (float)(group + 1) / GROUPS;
+  }
+  mfab_list_t expected = mfab_shortlist(&rig.selector.rules, &rig.field, rig.scratch,
+                                        rig.scratch + rig.field.tiles, rig.expected, &rig.ignored);
+  mfab_list_t list = run_pass();
+  ck_assert_uint_eq(list.count, rig.shape.focus);
+  ck_assert_mem_eq(list.keys, expected.keys, (size_t)list.count * MFAB_LIST_BYTES_PER_TILE);
+  close_rig();
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("board");
   TCase *tests = tcase_create("board");
   tcase_add_loop_test(tests, the_shortlist_is_the_pure_one_bit_for_bit, 0, sizeof shapes / sizeof shapes[0]);
   tcase_add_test(tests, the_most_tiles_of_a_rank_fit_a_key);
+  tcase_add_test(tests, scores_that_cluster_in_few_groups_give_the_pure_shortlist);
   tcase_add_test(tests, bad_records_are_counted_and_early_ones_kept);
   suite_add_tcase(suite, tests);
   return suite;

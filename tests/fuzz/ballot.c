@@ -36,6 +36,7 @@ static void check_decision(const mfab_decider_t *decider) {
 static mfab_status_t vote(mfab_voter_t *voter, uint32_t rank, mfab_ballot_t ballot) {
   uint64_t body[MOST_BYTES / sizeof(uint64_t)];
   const mfab_decider_t *decider = mfab_voter_decider(voter);
+  mfab_voter_count(voter);
   ballot.head.digest = decider->digest;
   ballot.head.floor_turn = (uint16_t)decider->selector.rules.floor_turn;
   mfab_status_t status = mfab_voter_cast(voter, ballot.head.motion, 0, (mfab_list_t){0});
