@@ -14,7 +14,11 @@ is_off CSV || site_packages+=(libcsv-dev)
 
 say() { echo "mailfab: $*" >&2; }
 has() { command -v "$1" >/dev/null; }
-has_module() { python3 -c "import importlib.util as u; raise SystemExit(not u.find_spec('$1'))" 2>/dev/null; }
+
+# usage: python_has PYTHON MODULE...
+python_has() {
+  "$1" -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' "${@:2}" 2>/dev/null
+}
 
 # Like CMake, these two also look under each folder of CMAKE_PREFIX_PATH.
 has_library() {
@@ -51,8 +55,8 @@ is_present() {
   libc6-dev-arm64-cross) [ -e /usr/aarch64-linux-gnu/include/stdio.h ] ;;
   qemu-user) has qemu-aarch64 ;;
   python3-dev) has python3 && [ -e "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ] ;;
-  python3-venv) has_module ensurepip ;;
-  python3-*) has_module "${1#python3-}" ;;
+  python3-venv) python_has python3 ensurepip ;;
+  python3-*) python_has python3 "${1#python3-}" ;;
   *) has "$1" ;;
   esac
 }
@@ -121,6 +125,39 @@ require_toolchain() {
   want "${site_packages[@]}"
 }
 
+pip_install() {
+  say "installing $* in $build/model-venv"
+  {
+    [ -x "$build/model-venv/bin/pip" ] || python3 -m venv --system-site-packages "$build/model-venv"
+    "$build/model-venv/bin/python" -m pip install --disable-pip-version-check "$@"
+  } </dev/null &>>"$build/install.log"
+}
+
+# usage: require_model MODEL   Exports MAILFAB_MODEL_PYTHON: a Python that has what the model needs.
+# A Python that the user has named, or that has it all, is left as it is.
+require_model() {
+  local modules=(numpy) python=$build/model-venv/bin/python
+  case ${1,,} in
+  hf:*) modules+=(torch transformers timm) ;;
+  *.onnx | *.ort) [ ! -e "$1" ] || modules+=(onnxruntime) ;; # the command tells of a missing file
+  esac
+  require python3 python3-dev
+  if [ -n "${MAILFAB_MODEL_PYTHON:-}" ] || python_has python3 "${modules[@]}"; then
+    return
+  fi
+  export MAILFAB_MODEL_PYTHON=$python
+  ! python_has "$python" "${modules[@]}" || return 0
+  require python3-venv
+  if [ "${modules[1]:-}" = onnxruntime ] && nvidia-smi --list-gpus &>/dev/null &&
+    pip_install numpy 'onnxruntime-gpu[cuda,cudnn]'; then
+    return
+  fi
+  if ! pip_install "${modules[@]}"; then
+    say "cannot install ${modules[*]}; see $build/install.log, or set MAILFAB_MODEL_PYTHON to a Python that has them"
+    exit 1
+  fi
+}
+
 # CMake looks for a library only when it configures, so it must run again once a missing package has come.
 is_configured_for() {
   [[ -e $build/Makefile || -e $build/build.ninja ]] && grep -qsxF "$1" "$build/configured"
@@ -131,7 +168,7 @@ build_target() {
   local target=$1 options state
   read -ra options <<<"${MAILFAB_CMAKE_ARGS:-}"
   options+=("${@:2}")
-  state="without: $(missing_among "${site_packages[@]}" | xargs)"
+  state="without: $(missing_among "${site_packages[@]}" python3-dev | xargs)"
   [ -x "$build/bin/mailfab" ] || say "building in $build"
   {
     if ! is_configured_for "$state" || [ ${#options[@]} -gt 0 ]; then

@@ -6,7 +6,17 @@
 #include "launch/command/options.h"
 #include "launch/first_error.h"
 
-mfab_status_t command_run(const options_t *options);
+#include <mailfab/detector.h>
+
+typedef mfab_status_t command_dispatch_t(const options_t *options, void *context);
+
+/* Reads the words, gives them to `dispatch`, tells any error, and returns the exit status. */
+int command_main(int argc, char **argv, command_dispatch_t *dispatch, void *context);
+/* Joins the other ranks only to give them this thread's last error, since they may have had other words. */
+mfab_status_t command_refuse(void);
+
+/* `plug_in` runs the model of --detector, or is NULL. */
+mfab_status_t command_run(const options_t *options, const mfab_detector_t *plug_in);
 mfab_status_t command_info(const options_t *options);
 mfab_status_t command_check(const options_t *options);
 mfab_status_t command_bench(const options_t *options);

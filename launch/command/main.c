@@ -1,45 +1,10 @@
 #include "launch/command/commands.h"
-#include "launch/path.h"
+#include "launch/command/python.h"
 
-#include <mailfab/site.h>
-
-#include <signal.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
+#include <string.h>
 
-enum { EXIT_BAD_INPUT = 2, TELLING_NS = 300000000 };
-
-static bool tells_errors;
-
-/* glibc lets a program assign to stdout, which moves a plug-in's printf too, and leaves the descriptor. */
-void command_reserve_stdout(const char *path) {
-  if (path && path_descriptor(path) == STDOUT_FILENO)
-    stdout = stderr;
-}
-
-void command_choose_reporter(const mfab_fabric_t *fabric) {
-  int lowest = 0;
-  while (mfab_fabric_is_lost(fabric, lowest))
-    lowest++;
-  tells_errors = lowest == mfab_fabric_rank(fabric);
-}
-
-mfab_status_t command_end(const first_error_t *error, mfab_status_t closed) {
-  tells_errors |= closed < 0; /* a broken fabric may have lost the rank that would report */
-  return error->status < 0 ? first_error_raise(error) : closed;
-}
-
-/* Ranks may be given different words, so a rank with bad ones still joins the others, to tell them. */
-static mfab_status_t refuse_usage(void) {
-  char text[1024];
-  (void)snprintf(text, sizeof text, "%s", mfab_last_error());
-  mfab_fabric_t *never = NULL;
-  return mfab_fabric_open(&(mfab_fabric_options_t){.size = sizeof(mfab_fabric_options_t), .abstain = text},
-                          &never);
-}
-
-static mfab_status_t dispatch(const options_t *options) {
+static mfab_status_t dispatch(const options_t *options, void *words) {
   if (options->help || options->version) {
     if (mfab_launcher_rank() == 0 && options->help)
       options_print_help(stdout);
@@ -48,34 +13,21 @@ static mfab_status_t dispatch(const options_t *options) {
     return MFAB_OK;
   }
   if (options->command == COMMAND_RUN)
-    return command_run(options);
+    return options_need_python(options) ? python_take_over(words) : command_run(options, NULL);
   if (options->command == COMMAND_CHECK)
     return command_check(options);
   return options->command == COMMAND_INFO ? command_info(options) : command_bench(options);
 }
 
-/* An error may quote any word of the command line, and so a camera's URL that was put in the wrong place. */
-static void tell_error(void) {
-  char *message = mfab_site_hide_secrets(mfab_last_error());
-  (void)fprintf(stderr, "mailfab: %s\n", message ? message : "out of memory");
-  free(message);
-}
-
 int main(int argc, char **argv) {
-  options_t options;
-  tells_errors = mfab_launcher_rank() == 0;
-  /* A closed pipe and a file past its size limit are then errors with a message. */
-  (void)signal(SIGPIPE, SIG_IGN);
-  (void)signal(SIGXFSZ, SIG_IGN);
-  mfab_status_t status = options_parse(argc, argv, &options) < 0 ? refuse_usage() : dispatch(&options);
-  options_free(&options);
-  if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
-    status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write to standard output");
-  if (status >= 0)
-    return EXIT_SUCCESS;
-  if (tells_errors || status == MFAB_ERR_TIMEOUT || status == MFAB_ERR_PEER)
-    tell_error();
-  else /* the launcher ends every rank when the first fails, so let the teller go first */
-    (void)nanosleep(&(struct timespec){.tv_nsec = TELLING_NS}, NULL);
-  return status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_LIMIT ? EXIT_BAD_INPUT : EXIT_FAILURE;
+  /* The parser reorders its words, and Python may need them as they came. */
+  char **words = calloc((size_t)argc + 1, sizeof *words);
+  if (!words) {
+    perror("mailfab");
+    return EXIT_FAILURE;
+  }
+  memcpy(words, argv, (size_t)argc * sizeof *words);
+  int status = command_main(argc, words, dispatch, argv);
+  free(words);
+  return status;
 }

@@ -4,6 +4,7 @@
 #include <mailfab/vision.h>
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,6 +35,11 @@ static const option_t table[] = {
      "write a JSON line for each object in each frame"},
     {"--classes", "A,B,...", TEXT, AT(classes), COMMAND_RUN, 0, 0, "report only these labels or numbers"},
     {"--confidence", "P", SHARE, AT(confidence), COMMAND_RUN, 0, 0, "the least that is reported (0.1)"},
+    {"--layout", "NAME", TEXT, AT(layout), COMMAND_RUN, 0, 0,
+     "of the model's outputs, where their shapes do not tell"},
+    {"--picture", "WxH", SIZE, AT(picture), COMMAND_RUN, MFAB_MIN_PICTURE, MFAB_MAX_PICTURE,
+     "the size of the model's pictures, where it takes any"},
+    {"--labels", "FILE", TEXT, AT(labels), COMMAND_RUN, 0, 0, "the names of the model's classes, one a line"},
     {"--tile", "N", COUNT, AT(tile), COMMAND_RUN, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
      "tile side in pixels, a multiple of 4 (64)"},
     {"--crop", "WxH", SIZE, AT(crop), COMMAND_RUN, MFAB_VISION_MIN_TILE, MFAB_VISION_MAX_TILE,
@@ -234,6 +240,11 @@ static mfab_status_t check_masks(const options_t *options) {
   return MFAB_OK;
 }
 
+bool options_need_python(const options_t *options) {
+  return options->detector && fnmatch("*.so", options->detector, 0) != 0 &&
+         fnmatch("*.so.[0-9]*", options->detector, 0) != 0;
+}
+
 static mfab_status_t check_together(const options_t *options) {
   float weights[MFAB_VISION_OBSERVERS];
   if (options->command == COMMAND_INFO && options->operand_count > 0)
@@ -243,6 +254,9 @@ static mfab_status_t check_together(const options_t *options) {
   if (options->operand_count > MFAB_MAX_PRODUCERS)
     return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %d", options->operand_count,
                      MFAB_MAX_PRODUCERS);
+  if ((options->layout || options->picture || options->labels) && !options_need_python(options))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--layout, --picture and --labels describe a model: give --detector "
+                                        "FILE.onnx, hf:NAME or module:function");
   return check_masks(options) < 0 ? MFAB_ERR_ARGUMENT : options_read_weights(options, weights);
 }
 

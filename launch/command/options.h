@@ -64,6 +64,9 @@ typedef struct options {
   float confidence;
   const char *classes;
   const char *detections;
+  const char *layout;
+  uint64_t picture; /* a size, or 0 */
+  const char *labels;
 
   bool quick;
   const char *json;
@@ -75,6 +78,9 @@ void options_free(options_t *options);
 void options_print_help(FILE *to);
 
 mfab_fabric_options_t options_for_fabric(const options_t *options);
+
+/* Whether there is a detector that is not a plug-in. */
+bool options_need_python(const options_t *options);
 
 /* The file of a source's mask, or NULL. */
 const char *options_mask_of(const options_t *options, uint32_t source);

@@ -8,6 +8,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 static mfab_site_t *_Atomic running;
 
@@ -56,7 +57,8 @@ static uint32_t site_focus(uint64_t focus) {
   return focus > 0 ? (uint32_t)focus : MFAB_SITE_NO_FOCUS;
 }
 
-static mfab_status_t open_site(const options_t *options, terminal_t *terminal, mfab_site_t **site) {
+static mfab_status_t open_site(const options_t *options, const mfab_detector_t *plug_in, terminal_t *terminal,
+                               mfab_site_t **site) {
   mfab_fabric_options_t fabric = options_for_fabric(options);
   float weights[MFAB_VISION_OBSERVERS];
   mfab_source_t *sources = calloc(options->operand_count + 1, sizeof *sources);
@@ -87,6 +89,7 @@ static mfab_status_t open_site(const options_t *options, terminal_t *terminal, m
                                   .work_us = (uint32_t)options->work_us,
                                   .verify = options->verify,
                                   .detector = options->detector,
+                                  .plug_in = plug_in,
                                   .passes = (uint32_t)options->passes,
                                   .confidence = options->confidence,
                                   .classes = options->classes,
@@ -103,14 +106,29 @@ static mfab_status_t open_site(const options_t *options, terminal_t *terminal, m
   return status;
 }
 
-mfab_status_t command_run(const options_t *options) {
+/* The site spares its own inputs, and knows nothing of this one. */
+static mfab_status_t spare_labels(const options_t *options, const char *output) {
+  struct stat read;
+  struct stat written;
+  if (options->labels && output && stat(options->labels, &read) == 0 && stat(output, &written) == 0 &&
+      read.st_dev == written.st_dev && read.st_ino == written.st_ino)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s holds the labels; name another file for the output", output);
+  return MFAB_OK;
+}
+
+mfab_status_t command_run(const options_t *options, const mfab_detector_t *plug_in) {
   const char *outputs[] = {options->decisions, options->summary, options->report, options->overlay,
                            options->detections};
-  for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++)
+  for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++) {
     command_reserve_stdout(outputs[i]);
+    if (spare_labels(options, outputs[i]) < 0)
+      return command_refuse();
+  }
+  if (spare_labels(options, options->metrics) < 0)
+    return command_refuse();
   terminal_t terminal = {.descriptor = -1};
   mfab_site_t *site = NULL;
-  mfab_status_t status = open_site(options, &terminal, &site);
+  mfab_status_t status = open_site(options, plug_in, &terminal, &site);
   if (status < 0)
     return status;
   status = catch_signals(site);

@@ -43,6 +43,7 @@ void fuzz_start(void) {
   fuzz_seed_text("run\n--tile\n32\n--focus=8\n--live\n--weights\n1,0.5,0,2\nclip.y4m\n--\n-odd");
   fuzz_seed_text("run\n--crop\n64x128\n--mask\n1=door.png\n--mask=all.png\na\nb");
   fuzz_seed_text("run\n--detector\nnano.onnx\n--passes=2\n--confidence\n0.5\n--classes\nperson,2");
+  fuzz_seed_text("run\n--detector=mine:find\n--layout\nyolox\n--picture\n416x416\n--labels\nnames.txt");
   fuzz_seed_text("info\n--backend\ncpu\n--transport\nshm\n--timeout\n1.5");
   fuzz_seed_text("bench\nlocal\n--quick\n--json\nrows.json");
 }

@@ -6,6 +6,7 @@ from ._about import version as _version
 from ._attention import propose_tiles
 from ._batch import Batch
 from ._decision import Choice, Decision, Place
+from ._detector import Detector
 from ._device import Device, DeviceInfo, Stream
 from ._errors import (
     ArgumentError,
@@ -60,6 +61,7 @@ __all__ = [
     "DeadlineError",
     "Decision",
     "Demoted",
+    "Detector",
     "Device",
     "DeviceInfo",
     "Error",

@@ -12,6 +12,7 @@ def main() -> NoReturn:
     # Python ignores these, and a program that it becomes would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    os.environ.setdefault("MAILFAB_MODEL_PYTHON", sys.executable)
     try:
         os.execv(command, ["mailfab", *sys.argv[1:]])
     except OSError as error:

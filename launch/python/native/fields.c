@@ -14,6 +14,8 @@ static PyObject *get_field(field_type_t type, const void *at) {
     return PyFloat_FromDouble(*(const double *)at);
   case FIELD_TEXT:
     return text_of(at);
+  case FIELD_STRING:
+    return text_of(*(const char *const *)at);
   default:
     return PyLong_FromUnsignedLongLong(*(const uint64_t *)at);
   }
@@ -57,6 +59,8 @@ static bool set_field(const field_t *field, PyObject *value, void *at) {
     if (read_unsigned(value, field->type == FIELD_I32 ? INT32_MAX : UINT32_MAX, field->name, &number))
       *(uint32_t *)at = (uint32_t)number;
     break;
+  case FIELD_STRING:
+    return PyBytes_AsStringAndSize(value, at, NULL) == 0;
   case FIELD_ADDRESS:
     return to_address(value, at);
   default:

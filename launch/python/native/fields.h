@@ -11,7 +11,8 @@ typedef enum field_type {
   FIELD_U64,
   FIELD_FLOAT,
   FIELD_DOUBLE,
-  FIELD_TEXT, /* an array of char */
+  FIELD_TEXT,   /* an array of char */
+  FIELD_STRING, /* a pointer to text; one that is set points into the dict's bytes */
   FIELD_ADDRESS,
 } field_type_t;
 
@@ -27,7 +28,8 @@ typedef struct field {
   {name, offsetof(type, member),                                                                             \
    _Generic(((type *)0)->member, bool: FIELD_BOOL, int32_t: FIELD_I32, uint32_t: FIELD_U32,                  \
             uint64_t: FIELD_U64, float: FIELD_FLOAT, double: FIELD_DOUBLE, char *: FIELD_TEXT,               \
-            void *: FIELD_ADDRESS, const void *: FIELD_ADDRESS, const uint8_t *: FIELD_ADDRESS)}
+            const char *: FIELD_STRING, void *: FIELD_ADDRESS, const void *: FIELD_ADDRESS,                  \
+            const uint8_t *: FIELD_ADDRESS)}
 /* clang-format on */
 #define FIELD(type, member) FIELD_AS(#member, type, member)
 

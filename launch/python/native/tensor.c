@@ -249,4 +249,27 @@ NATIVE(block_part) {
   return (PyObject *)part;
 }
 
-PyMethodDef tensor_functions[] = {EXPORT(tensor_import), EXPORT(block_part), {0}};
+/* A dense tensor, ready on every stream, in memory of `owner`: another mfab_device_t on the same GPU. */
+NATIVE(tensor_at) {
+  node_t *device;
+  mfab_device_t *owner;
+  void *address;
+  PyObject *shape;
+  PyObject *dtype;
+  mfab_tensor_t dense;
+  if (!PyArg_ParseTuple(arguments, "O&O&O&OU", to_device, &device, to_address, &owner, to_address, &address,
+                        &shape, &dtype) ||
+      !tensor_read_shape(shape, dtype, &dense))
+    return NULL;
+  dense.data = address;
+  tensor_t *tensor = tensor_new(tensor_type, device, &dense, NULL);
+  if (!tensor)
+    return NULL;
+  tensor->keepalive = keepalive_new();
+  if (!tensor->keepalive ||
+      !CALL(device, CALL_QUICK, mfab_memory_hold(owner, address, &tensor->keepalive->hold)))
+    Py_CLEAR(tensor);
+  return (PyObject *)tensor;
+}
+
+PyMethodDef tensor_functions[] = {EXPORT(tensor_import), EXPORT(block_part), EXPORT(tensor_at), {0}};

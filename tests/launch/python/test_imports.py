@@ -44,9 +44,18 @@ def module_cycle(modules, extension=""):
 
 
 def test_no_module_imports_itself_through_others():
-    modules = read_all("mailfab", "*.py") | read_all("mailfab", "*.pyi")
+    modules = read_all("mailfab", "*.py") | read_all("mailfab", "*.pyi") | {"_models": ""}
     assert "_native" in imported_by(modules["_device"], modules)
     assert module_cycle(modules, "".join(read_all("native", "*.c").values())) is None
+
+
+def test_the_models_import_each_other_one_way_and_the_package_leaves_them_to_its_two_clients():
+    models = read_all("mailfab/_models", "*.py")
+    outside = re.compile(r"^from \.\..*$", re.MULTILINE)
+    assert module_cycle({name: outside.sub("", text) for name, text in models.items()}) is None
+    modules = read_all("mailfab", "*.py") | {"_models": ""}
+    users = {name for name, text in modules.items() if "_models" in imported_by(text, modules)}
+    assert "_command" in users and users <= {"_command", "_site"}
 
 
 def test_no_header_includes_itself_through_others():

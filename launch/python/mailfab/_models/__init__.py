@@ -1,0 +1,1 @@
+"""Hosts models for the camera engine. Importing this imports no framework."""
