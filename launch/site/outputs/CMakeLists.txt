@@ -9,8 +9,8 @@ mailfab_library(outputs
   SOURCES outputs.c conclude.c paths.c messenger.c words.c progress.c stream.c decisions.c
           parcel.c collector.c detections.c labels.c tally.c
           totals.c summary_text.c text.c metrics.c
-          picture.c mosaic.c overlay.c encoder.c
-          history.c gallery.c chart.c report.c report_sources.c report_fabric.c
+          picture.c font.c mosaic.c overlay.c encoder.c
+          history.c gallery.c specimens.c chart.c report.c report_sources.c report_detector.c report_fabric.c
   DEPENDS mailfab_truth mailfab_launch mailfab_video mailfab_ffmpeg mailfab_jansson mailfab)
 if(MAILFAB_HAS_FFMPEG)
   target_sources(mailfab_outputs PRIVATE codec.c images.c muxer.c)

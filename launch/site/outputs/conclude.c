@@ -35,7 +35,8 @@ static mfab_status_t show_summary(const outputs_t *outputs) {
 static mfab_status_t write_report(outputs_t *outputs, const char *failure) {
   if (!outputs->report.path)
     return MFAB_OK;
-  report_write(&outputs->totals, &outputs->gallery, outputs->history, failure, &outputs->report);
+  report_write(&outputs->totals, &outputs->gallery, &outputs->specimens, outputs->history, failure,
+               &outputs->report);
   return output_publish(&outputs->report);
 }
 

@@ -5,29 +5,37 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ID_BYTES = sizeof(uint32_t), RETAKE_FACTOR = 16, MOST_LIVE_US = 10000, PIXELS_A_CELL = 5 };
+enum { MOST_OBJECTS = 100, RETAKE_FACTOR = 16, MOST_LIVE_US = 10000, PIXELS_A_CELL = 5 };
 
 static mfab_status_t out_of_memory(void) {
   return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the report");
 }
 
-static mfab_status_t keep(gallery_t *gallery, uint32_t source, const void *jpeg, size_t bytes) {
-  image_t message = {malloc(ID_BYTES + bytes), ID_BYTES + bytes};
-  if (!message.data)
+static size_t still_bytes(const still_t *still) {
+  return sizeof *still + still->object_count * sizeof(object_t) + still->jpeg_bytes;
+}
+
+static mfab_status_t keep(gallery_t *gallery, const still_t *head, const object_t *objects,
+                          const uint8_t *jpeg) {
+  still_t *still = malloc(still_bytes(head));
+  if (!still)
     return out_of_memory();
-  memcpy(message.data, &source, ID_BYTES);
-  memcpy(message.data + ID_BYTES, jpeg, bytes);
-  free(gallery->panels[source].message.data);
-  gallery->panels[source].message = message;
+  *still = *head;
+  for (uint32_t i = 0; i < still->object_count; i++)
+    still->objects[i] = objects[i];
+  memcpy(still_jpeg(still).data, jpeg, still->jpeg_bytes);
+  free(gallery->panels[still->source].still);
+  gallery->panels[still->source].still = still;
   return MFAB_OK;
 }
 
 static mfab_status_t read_message(void *context, int from, const void *body, size_t bytes) {
   gallery_t *gallery = context;
-  const uint32_t *source = body;
-  if (bytes <= ID_BYTES || *source >= gallery->count)
+  const still_t *still = body;
+  if (bytes < sizeof *still || still->jpeg_bytes > bytes || bytes != still_bytes(still) ||
+      still->source >= gallery->count)
     return mfab_fail(MFAB_ERR_PEER, "rank %d sent a malformed picture", from);
-  return keep(gallery, *source, source + 1, bytes - ID_BYTES);
+  return keep(gallery, still, still->objects, still_jpeg(still).data);
 }
 
 /* Cells line up with the grid of tiles. */
@@ -64,7 +72,7 @@ mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger
 void gallery_close(gallery_t *gallery) {
   for (uint32_t i = 0; gallery->panels && i < gallery->count; i++) {
     free(gallery->panels[i].heat.steps);
-    free(gallery->panels[i].message.data);
+    free(gallery->panels[i].still);
   }
   free(gallery->panels);
 }
@@ -94,13 +102,14 @@ void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t co
 }
 
 static mfab_status_t send_picture(const gallery_t *gallery, uint32_t source, int writer) {
-  const image_t *message = &gallery->panels[source].message;
-  if (!message->data || writer == gallery->site->rank)
+  const still_t *still = gallery->panels[source].still;
+  if (!still || writer == gallery->site->rank)
     return MFAB_OK;
-  return messenger_send(gallery->messenger, writer, MESSAGE_PICTURE, message->data, message->bytes);
+  return messenger_send(gallery->messenger, writer, MESSAGE_PICTURE, still, still_bytes(still));
 }
 
-static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfab_frame_t *frame) {
+static mfab_status_t take_picture(gallery_t *gallery, uint64_t round, uint32_t source,
+                                  const mfab_frame_t *frame) {
   picture_t picture =
       picture_fit(&gallery->site->sources[source], gallery->picture_side, gallery->picture_side);
   picture.pixels = calloc((size_t)picture.width * picture.height, sizeof *picture.pixels);
@@ -111,7 +120,8 @@ static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfa
   if (status >= 0)
     status = jpeg_encode(&picture, &jpeg);
   if (status >= 0)
-    status = keep(gallery, source, jpeg.data, jpeg.bytes);
+    status = keep(gallery, &(still_t){.round = round, .source = source, .jpeg_bytes = jpeg.bytes}, NULL,
+                  jpeg.data);
   free(jpeg.data);
   free(picture.pixels);
   return status;
@@ -119,7 +129,7 @@ static mfab_status_t take_picture(gallery_t *gallery, uint32_t source, const mfa
 
 /* Many videos start black, so the first picture is replaced at frames 16, 256, 4,096 and so on. A live run
  * must not fall behind, so it leaves some for its next rounds. */
-mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames, int writer) {
+mfab_status_t gallery_add_frames(gallery_t *gallery, uint64_t round, const mfab_frame_t *frames, int writer) {
   const snapshot_t *site = gallery->site;
   double enough_us = site->live ? now_us() + MOST_LIVE_US : INFINITY;
   mfab_status_t status = MFAB_OK;
@@ -129,9 +139,27 @@ mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames,
     if (!frames->data || panel->frames_seen++ < panel->next_picture || now_us() > enough_us)
       continue;
     panel->next_picture = RETAKE_FACTOR * (panel->next_picture > 0 ? panel->next_picture : 1);
-    status = take_picture(gallery, i, frames);
+    status = take_picture(gallery, round, i, frames);
     if (status >= 0)
       status = send_picture(gallery, i, writer);
+  }
+  return status;
+}
+
+mfab_status_t gallery_add_findings(gallery_t *gallery, const findings_t *findings, int writer) {
+  mfab_status_t status = MFAB_OK;
+  size_t first = 0;
+  for (uint32_t i = 0; status >= 0 && i < findings->frame_count; i++) {
+    const found_frame_t *frame = &findings->frames[i];
+    const still_t *still = frame->source < gallery->count ? gallery->panels[frame->source].still : NULL;
+    if (still && still->round == findings->round && frame->objects > 0) {
+      still_t head = *still;
+      head.object_count = frame->objects < MOST_OBJECTS ? frame->objects : MOST_OBJECTS;
+      status = keep(gallery, &head, findings->objects + first, still_jpeg(still).data);
+      if (status >= 0)
+        status = send_picture(gallery, frame->source, writer);
+    }
+    first += frame->objects;
   }
   return status;
 }
@@ -142,11 +170,6 @@ mfab_status_t gallery_send_again(const gallery_t *gallery, int writer) {
   for (uint32_t i = (uint32_t)site->rank; status >= 0 && i < gallery->count; i += (uint32_t)site->ranks)
     status = send_picture(gallery, i, writer);
   return status;
-}
-
-image_t gallery_picture(const gallery_t *gallery, uint32_t source) {
-  image_t message = gallery->panels[source].message;
-  return message.data ? (image_t){message.data + ID_BYTES, message.bytes - ID_BYTES} : message;
 }
 
 void gallery_shares(const gallery_t *gallery, uint32_t source, const source_facts_t *facts, float *shares) {

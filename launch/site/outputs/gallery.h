@@ -1,8 +1,9 @@
-/* For the report: a picture of each source, and a map of where its chosen tiles lay. Its memory is fixed by
- * the number of sources. */
+/* For the report: a picture of each source with its objects, and a map of where its chosen tiles lay. Its
+ * memory is fixed by the number of sources. */
 #ifndef MAILFAB_OUTPUTS_GALLERY_H
 #define MAILFAB_OUTPUTS_GALLERY_H
 
+#include "launch/site/outputs/findings.h"
 #include "launch/site/outputs/images.h"
 #include "launch/site/outputs/messenger.h"
 
@@ -17,9 +18,18 @@ typedef struct heat {
   int64_t *steps;
 } heat_t;
 
+/* One block, which ranks send to each other. The objects are followed by a JPEG. */
+typedef struct still {
+  uint64_t round;
+  uint32_t source;
+  uint32_t object_count;
+  uint64_t jpeg_bytes;
+  object_t objects[];
+} still_t;
+
 typedef struct panel {
   heat_t heat;
-  image_t message; /* the source's id in 4 bytes, and a JPEG; empty until its home has had a frame */
+  still_t *still; /* NULL until its home has had a frame */
   uint64_t frames_seen;
   uint64_t next_picture; /* the frame from which it is due */
 } panel_t;
@@ -41,12 +51,16 @@ void gallery_close(gallery_t *gallery);
 
 void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t count);
 /* Ever more rarely, takes new pictures of this rank's sources, and sends them. */
-mfab_status_t gallery_add_frames(gallery_t *gallery, const mfab_frame_t *frames, int writer);
+mfab_status_t gallery_add_frames(gallery_t *gallery, uint64_t round, const mfab_frame_t *frames, int writer);
+/* Adds the objects to the pictures of that round, and sends those again. */
+mfab_status_t gallery_add_findings(gallery_t *gallery, const findings_t *findings, int writer);
 /* For a writer that has taken over. */
 mfab_status_t gallery_send_again(const gallery_t *gallery, int writer);
 
-/* The gallery keeps it. */
-image_t gallery_picture(const gallery_t *gallery, uint32_t source);
+static inline image_t still_jpeg(const still_t *still) {
+  return (image_t){(uint8_t *)(still->objects + still->object_count), still->jpeg_bytes};
+}
+
 /* For each cell of the source's map, how often a frame had that place chosen. Crops that overlap count twice.
  */
 void gallery_shares(const gallery_t *gallery, uint32_t source, const source_facts_t *facts, float *shares);

@@ -92,6 +92,59 @@ static void write_recall(sheet_t *sheet) {
   single(sheet, "insight_gain", "Recall of centres, over that of random tiles.", recall->gain);
 }
 
+static void write_counts(sheet_t *sheet, bool objects) {
+  const tally_t *tally = sheet->totals->tally;
+  const char *help = objects ? "Objects, each counted once." : "Objects, counted in each frame.";
+  single(sheet, objects ? "objects_total" : "detections_total", help,
+         (double)(objects ? tally->all.objects : tally->all.detections));
+  family(sheet, objects ? "label_objects_total" : "label_detections_total", help);
+  for (uint32_t id = 0; id < tally->class_count; id++) {
+    const counts_t *counts = &tally->classes[id];
+    if (counts->detections == 0)
+      continue;
+    output_print(&sheet->to, "mailfab_%s{class=\"%u\"", sheet->family, id);
+    text_label(sheet, "label", labels_name(tally->labels, id));
+    output_print(&sheet->to, "} %" PRIu64 "\n", objects ? counts->objects : counts->detections);
+  }
+  family(sheet, objects ? "source_objects_total" : "source_detections_total", help);
+  for (uint32_t id = 0; id < sheet->totals->site->source_count; id++) {
+    const counts_t *counts = &tally->sources[id];
+    sample(sheet, (double)(objects ? counts->objects : counts->detections), "source=\"%u\"", id);
+  }
+}
+
+static void write_detector(sheet_t *sheet) {
+  const totals_t *totals = sheet->totals;
+  const detector_facts_t *detector = &totals->site->detector;
+  family(sheet, "detector_info", "The model, what runs it, and the size of its pictures.");
+  output_print(&sheet->to, "mailfab_%s{width=\"%u\",height=\"%u\"", sheet->family, detector->model.width,
+               detector->model.height);
+  text_label(sheet, "name", detector->name);
+  text_label(sheet, "runtime", detector->model.runtime ? detector->model.runtime : "");
+  output_print(&sheet->to, "} 1\n");
+  single(sheet, "detector_budget", "The most passes in a round.", detector->passes);
+  single(sheet, "detector_passes_total", "Pictures through the detector.", (double)totals->sum.work.passes);
+  single(sheet, "detector_passes_per_round", "The mean since the start.", totals_passes_a_round(totals));
+  single(sheet, "detector_seconds_total", "Time in the model, over all ranks.",
+         (double)totals->sum.work.detector_us / 1e6);
+  write_counts(sheet, false);
+  write_counts(sheet, true);
+  if (totals->tally->timed_frames == 0)
+    return;
+  family(sheet, "detection_latency_seconds", "Percentiles of the time from a frame's packet to its objects.");
+  sample(sheet, tally_latency_s(totals->tally, 0.5), "percentile=\"50\"");
+  sample(sheet, tally_latency_s(totals->tally, 0.99), "percentile=\"99\"");
+}
+
+static void write_accuracy(sheet_t *sheet) {
+  const accuracy_t *accuracy = &sheet->totals->accuracy;
+  const char *scored = tally_scored_class(sheet->totals->tally);
+  family(sheet, "detector_accuracy", "The detections against the truth, at an IoU of 0.5.");
+  sample(sheet, accuracy->ap, "measure=\"ap50\",scored=\"%s\"", scored);
+  sample(sheet, accuracy->recall, "measure=\"recall\",scored=\"%s\"", scored);
+  sample(sheet, accuracy->precision, "measure=\"precision\",scored=\"%s\"", scored);
+}
+
 static bool is_heard(const totals_t *totals, int rank) {
   return totals->ranks[rank].telemetry.size > 0 && !totals->site->lost[rank];
 }
@@ -203,6 +256,10 @@ mfab_status_t metrics_write(const totals_t *totals, const char *path) {
   write_run(&sheet);
   if (totals->final && totals->site->has_truth)
     write_recall(&sheet);
+  if (totals->tally)
+    write_detector(&sheet);
+  if (totals->tally && totals->final && totals->site->has_truth)
+    write_accuracy(&sheet);
   write_mailboxes(&sheet);
   write_ranks(&sheet);
   write_sources(&sheet);

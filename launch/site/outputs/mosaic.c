@@ -1,10 +1,16 @@
 #include "launch/site/outputs/mosaic.h"
 
+#include "launch/site/outputs/font.h"
+
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { BLACK = 16, NO_CHROMA = 128, OPAQUE = 256, TINT = 48, DIGIT_COLUMNS = 3, DIGIT_ROWS = 5 };
+enum { BLACK = 16, NO_CHROMA = 128, OPAQUE = 256, TINT = 48, FAINT = 112 };
+/* In the overlay's pixels: the least height of a box that shows its id, its label too, and larger letters. */
+enum { BOX_WITH_ID = 12, BOX_WITH_LABEL = 24, LARGE_BOX = 56 };
+enum { MOST_LABEL = 20 };
 
 static uint32_t even_side(double wanted, uint32_t most) {
   uint32_t side = ((uint32_t)fmax(1, round(wanted)) + 1) & ~1U;
@@ -63,45 +69,97 @@ static void paint(const picture_t *view, mfab_rect_t rect, pixel_t colour, unsig
     }
 }
 
+static void outline(const picture_t *view, mfab_rect_t box, uint32_t line, pixel_t colour, unsigned opacity) {
+  paint(view, (mfab_rect_t){box.x, box.y, box.width, line}, colour, opacity);
+  paint(view, (mfab_rect_t){box.x, box.y + box.height - line, box.width, line}, colour, opacity);
+  paint(view, (mfab_rect_t){box.x, box.y, line, box.height}, colour, opacity);
+  paint(view, (mfab_rect_t){box.x + box.width - line, box.y, line, box.height}, colour, opacity);
+}
+
+/* The room for a text and its margin, in letters whose dots have this side. */
+static mfab_rect_t plate_for(const char *text, uint32_t dot) {
+  return (mfab_rect_t){0, 0, dot * ((uint32_t)strlen(text) * (FONT_COLUMNS + 1) + 1), dot * (FONT_ROWS + 2)};
+}
+
+static void draw_text(const picture_t *view, mfab_rect_t plate, const char *text, pixel_t ink,
+                      pixel_t paper) {
+  uint32_t dot = plate.height / (FONT_ROWS + 2);
+  paint(view, plate, paper, OPAQUE);
+  for (uint32_t left = plate.x + dot; *text; text++, left += dot * (FONT_COLUMNS + 1))
+    for (uint32_t row = 0; row < FONT_ROWS; row++)
+      for (uint32_t column = 0; column < FONT_COLUMNS; column++)
+        if (font_has_dot(*text, column, row))
+          paint(view, (mfab_rect_t){left + dot * column, plate.y + dot * (1 + row), dot, dot}, ink, OPAQUE);
+}
+
 /* At the top or bottom left of `room`, if it leaves most of that free. */
 static void draw_number(const picture_t *view, mfab_rect_t room, bool at_top, uint32_t number, pixel_t ink,
                         pixel_t paper) {
-  /* An octal digit for each row. */
-  static const uint16_t shapes[] = {075557, 026227, 071747, 071717, 055711,
-                                    074717, 074757, 071122, 075757, 075717};
   char digits[16];
-  uint32_t count = (uint32_t)snprintf(digits, sizeof digits, "%u", number);
-  uint32_t dot = room.width >= 48 && room.height >= 48 ? 2 : 1;
-  mfab_rect_t plate = {room.x, room.y, dot * (count * (DIGIT_COLUMNS + 1) + 1), dot * (DIGIT_ROWS + 2)};
+  (void)snprintf(digits, sizeof digits, "%u", number);
+  mfab_rect_t plate = plate_for(digits, room.width >= 48 && room.height >= 48 ? 2 : 1);
   if (plate.width * 3 > room.width * 2 || plate.height * 3 > room.height)
     return;
-  plate.y += at_top ? 0 : room.height - plate.height;
-  paint(view, plate, paper, OPAQUE);
-  for (uint32_t i = 0; i < count; i++)
-    for (uint32_t at = 0; at < DIGIT_COLUMNS * DIGIT_ROWS; at++) {
-      uint32_t column = 1 + i * (DIGIT_COLUMNS + 1) + at % DIGIT_COLUMNS;
-      if (shapes[digits[i] - '0'] >> (DIGIT_COLUMNS * DIGIT_ROWS - 1 - at) & 1)
-        paint(view, (mfab_rect_t){room.x + dot * column, plate.y + dot * (1 + at / DIGIT_COLUMNS), dot, dot},
-              ink, OPAQUE);
-    }
+  plate.x = room.x;
+  plate.y = at_top ? room.y : room.y + room.height - plate.height;
+  draw_text(view, plate, digits, ink, paper);
 }
 
-void mosaic_draw_tile(const picture_t *view, const source_facts_t *source, mfab_rect_t rect, int rank) {
+static mfab_rect_t in_view(const picture_t *view, const source_facts_t *source, mfab_rect_t rect) {
   mfab_rect_t box = {.x = rect.x * view->width / source->width, .y = rect.y * view->height / source->height};
   uint32_t right = (rect.x + rect.width) * view->width / source->width;
   uint32_t bottom = (rect.y + rect.height) * view->height / source->height;
   box.width = right > box.x ? right - box.x : 1;
   box.height = bottom > box.y ? bottom - box.y : 1;
-  uint32_t line = box.width >= 16 && box.height >= 16 ? 2 : 1;
+  return box;
+}
+
+void mosaic_draw_tile(const picture_t *view, const source_facts_t *source, mfab_rect_t rect, int rank) {
+  mfab_rect_t box = in_view(view, source, rect);
   pixel_t colour = rank_colour(rank);
   if (rank >= 0)
     paint(view, box, colour, TINT);
-  paint(view, (mfab_rect_t){box.x, box.y, box.width, line}, colour, OPAQUE);
-  paint(view, (mfab_rect_t){box.x, box.y + box.height - line, box.width, line}, colour, OPAQUE);
-  paint(view, (mfab_rect_t){box.x, box.y, line, box.height}, colour, OPAQUE);
-  paint(view, (mfab_rect_t){box.x + box.width - line, box.y, line, box.height}, colour, OPAQUE);
+  outline(view, box, box.width >= 16 && box.height >= 16 ? 2 : 1, colour, OPAQUE);
   if (rank >= 0)
     draw_number(view, box, true, (uint32_t)rank, (pixel_t){0, 0, 0}, colour);
+}
+
+void mosaic_draw_region(const picture_t *view, const source_facts_t *source, mfab_rect_t rect, int rank) {
+  outline(view, in_view(view, source, rect), 1, rank_colour(rank), FAINT);
+}
+
+static uint32_t nearest_within(float place, uint32_t side) {
+  return (uint32_t)fmin(fmax(round(place), 0), side);
+}
+
+/* A character beyond ASCII keeps only its first byte, so that it is drawn as one. */
+static void write_caption(char *text, size_t room, const char *label, uint64_t id) {
+  size_t length = 0;
+  for (; *label && length < MOST_LABEL; label++)
+    if (((unsigned char)*label & 0xc0) != 0x80)
+      text[length++] = *label;
+  (void)snprintf(text + length, room - length, "%s%" PRIu64, length > 0 ? " " : "", id);
+}
+
+void mosaic_draw_object(const picture_t *view, const source_facts_t *source, const object_t *object,
+                        const char *label) {
+  uint32_t left = nearest_within(object->x, source->width);
+  uint32_t top = nearest_within(object->y, source->height);
+  uint32_t right = nearest_within(object->x + object->width, source->width);
+  uint32_t bottom = nearest_within(object->y + object->height, source->height);
+  if (right <= left || bottom <= top)
+    return;
+  mfab_rect_t box = in_view(view, source, (mfab_rect_t){left, top, right - left, bottom - top});
+  pixel_t colour = object_colour(object->id);
+  outline(view, box, box.width >= 16 && box.height >= 16 ? 2 : 1, colour, OPAQUE);
+  if (box.height < BOX_WITH_ID)
+    return;
+  char text[MOST_LABEL + sizeof " 18446744073709551615"];
+  write_caption(text, sizeof text, box.height >= BOX_WITH_LABEL ? label : "", object->id);
+  mfab_rect_t plate = plate_for(text, box.height >= LARGE_BOX ? 2 : 1);
+  plate.x = (uint32_t)fmax(fmin(box.x, (double)view->width - plate.width), 0);
+  plate.y = box.y >= plate.height ? box.y - plate.height : box.y;
+  draw_text(view, plate, text, (pixel_t){0, 0, 0}, colour);
 }
 
 void mosaic_draw_source_number(const picture_t *view, uint32_t source) {

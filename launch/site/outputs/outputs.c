@@ -56,6 +56,8 @@ static mfab_status_t prepare_detections(outputs_t *outputs) {
   if (status >= 0)
     status =
         collector_open(site, options->messenger, &outputs->detections, outputs->tally, &outputs->collector);
+  if (outputs->requested.report && jpeg_is_available())
+    specimens_open(&outputs->specimens, site, options->messenger);
   outputs->totals.tally = outputs->tally;
   return status;
 }
@@ -169,6 +171,7 @@ void outputs_close(outputs_t *outputs) {
   (void)output_close(&outputs->summary);
   (void)output_close(&outputs->report);
   overlay_close(outputs->overlay);
+  specimens_close(&outputs->specimens);
   gallery_close(&outputs->gallery);
   shrinker_close(outputs->shrinker);
   totals_close(&outputs->totals);
@@ -202,6 +205,7 @@ mfab_status_t outputs_follow_writer(outputs_t *outputs) {
     first_error_keep(&error, collector_follow(outputs->collector, outputs->writer));
   if (outputs->requested.report)
     first_error_keep(&error, gallery_send_again(&outputs->gallery, outputs->writer));
+  first_error_keep(&error, specimens_send_again(&outputs->specimens, outputs->writer));
   return first_error_raise(&error);
 }
 
@@ -302,7 +306,7 @@ static mfab_status_t take_pictures(outputs_t *outputs, const mfab_decision_t *de
   }
   mfab_status_t status = outputs->overlay ? overlay_draw(outputs->overlay, decision, tiles, frames) : MFAB_OK;
   if (status >= 0 && outputs->requested.report)
-    status = gallery_add_frames(&outputs->gallery, frames, outputs->writer);
+    status = gallery_add_frames(&outputs->gallery, decision->round, frames, outputs->writer);
   return status < 0 ? status : limit_backlog(outputs, MOST_BACKLOG, error);
 }
 
@@ -322,17 +326,19 @@ mfab_status_t outputs_on_findings(outputs_t *outputs, const findings_t *findings
   first_error_t error = {0};
   first_error_keep(&error, collector_add(outputs->collector, findings));
   first_error_keep(&error, collector_step(outputs->collector));
+  if (outputs->overlay)
+    first_error_keep(&error, overlay_draw_objects(outputs->overlay, findings, outputs->labels));
+  if (outputs->requested.report)
+    first_error_keep(&error, gallery_add_findings(&outputs->gallery, findings, outputs->writer));
   return first_error_raise(&error);
 }
 
 bool outputs_wants_pass(outputs_t *outputs, uint64_t round) {
-  (void)outputs, (void)round;
-  return false;
+  return specimens_want(&outputs->specimens, round);
 }
 
 mfab_status_t outputs_on_pass(outputs_t *outputs, const pass_t *pass) {
-  (void)outputs, (void)pass;
-  return MFAB_OK;
+  return specimens_add(&outputs->specimens, pass, outputs->writer);
 }
 
 mfab_status_t outputs_on_take_over(outputs_t *outputs) {

@@ -51,6 +51,7 @@ struct outputs {
   tally_t *tally;
   detections_t detections;
   collector_t *collector;
+  specimens_t specimens;
 };
 
 /* Turns to the next rank that lives, if the writer has died. */

@@ -25,6 +25,14 @@ typedef struct home {
   uint32_t waiting;
 } home_t;
 
+/* A round's pictures of this rank's sources. */
+typedef struct sheet {
+  bool waits; /* to be sent */
+  uint64_t round;
+  uint8_t *states;
+  pixel_t *cells;
+} sheet_t;
+
 struct overlay {
   const snapshot_t *site;
   messenger_t *messenger;
@@ -33,8 +41,9 @@ struct overlay {
   video_format_t format;
   double rate;
 
-  pixel_t *cells; /* of this rank's sources, as are the next two */
-  double *drawn_s;
+  sheet_t sheets[FINDINGS_MOST_LAG + 1];
+  uint32_t sheet_count;
+  double *drawn_s; /* of this rank's sources */
   uint8_t *message;
 
   encoder_t *encoder; /* null but on rank 0, from the start until the end or an error */
@@ -132,12 +141,18 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t
                       shrinker,
                       mosaic,
                       {path, mosaic.width, mosaic.height, .rate_denominator = 1},
-                      .cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *made->cells),
+                      .sheet_count = site->detector.name ? FINDINGS_MOST_LAG + 1 : 1,
                       .drawn_s = calloc(own + 1, sizeof *made->drawn_s),
                       .message = malloc(own * (1 + mosaic.cell_bytes) + 1)};
   choose_rate(made);
-  if (!made->cells || !made->drawn_s || !made->message)
+  if (!made->drawn_s || !made->message)
     return out_of_host_memory();
+  for (sheet_t *sheet = made->sheets; sheet < made->sheets + made->sheet_count; sheet++) {
+    sheet->states = malloc(own + 1);
+    sheet->cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *sheet->cells);
+    if (!sheet->states || !sheet->cells)
+      return out_of_host_memory();
+  }
   if (site->rank != 0)
     return MFAB_OK;
   made->homes = calloc((size_t)site->ranks, sizeof *made->homes);
@@ -175,19 +190,22 @@ void overlay_close(overlay_t *overlay) {
   free(overlay->homes);
   free(overlay->whole);
   free(overlay->lit);
-  free(overlay->cells);
+  for (uint32_t i = 0; i < overlay->sheet_count; i++) {
+    free(overlay->sheets[i].states);
+    free(overlay->sheets[i].cells);
+  }
   free(overlay->drawn_s);
   free(overlay->message);
   free(overlay);
 }
 
-static pixel_t *cell_of(const overlay_t *overlay, uint32_t source) {
+static pixel_t *cell_of(const overlay_t *overlay, const sheet_t *sheet, uint32_t source) {
   size_t index = source / (uint32_t)overlay->site->ranks;
-  return overlay->cells + index * overlay->mosaic.cell_width * overlay->mosaic.cell_height;
+  return sheet->cells + index * overlay->mosaic.cell_width * overlay->mosaic.cell_height;
 }
 
-static picture_t view_of(const overlay_t *overlay, uint32_t source) {
-  return mosaic_view(&overlay->mosaic, cell_of(overlay, source), &overlay->site->sources[source]);
+static picture_t view_of(const overlay_t *overlay, const sheet_t *sheet, uint32_t source) {
+  return mosaic_view(&overlay->mosaic, cell_of(overlay, sheet, source), &overlay->site->sources[source]);
 }
 
 static uint8_t state_of(overlay_t *overlay, uint32_t source, const mfab_frame_t *frame) {
@@ -203,42 +221,77 @@ static uint8_t state_of(overlay_t *overlay, uint32_t source, const mfab_frame_t 
   return SHOWN;
 }
 
+static bool shows(const overlay_t *overlay, const sheet_t *sheet, uint32_t source) {
+  uint32_t ranks = (uint32_t)overlay->site->ranks;
+  return source % ranks == (uint32_t)overlay->site->rank && sheet->states[source / ranks] == SHOWN;
+}
+
+static mfab_status_t send_sheet(overlay_t *overlay, sheet_t *sheet) {
+  const snapshot_t *site = overlay->site;
+  size_t bytes = snapshot_sources_of(site, site->rank);
+  memcpy(overlay->message, sheet->states, bytes);
+  for (uint32_t source = (uint32_t)site->rank; source < site->source_count; source += (uint32_t)site->ranks) {
+    if (!shows(overlay, sheet, source))
+      continue;
+    picture_t view = view_of(overlay, sheet, source);
+    if (site->source_count > 1)
+      mosaic_draw_source_number(&view, source);
+    mosaic_convert(&overlay->mosaic, cell_of(overlay, sheet, source), overlay->message + bytes);
+    bytes += overlay->mosaic.cell_bytes;
+  }
+  sheet->waits = false;
+  return messenger_send(overlay->messenger, 0, MESSAGE_OVERLAY, overlay->message, bytes);
+}
+
 /* A message goes even after an error, since rank 0 counts them. */
 mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                            const mfab_frame_t *frames) {
   const snapshot_t *site = overlay->site;
-  uint32_t ranks = (uint32_t)site->ranks;
   uint32_t count = snapshot_sources_of(site, site->rank);
-  uint8_t *states = overlay->message;
-  mfab_status_t status = MFAB_OK;
   if (count == 0 || mfab_fabric_is_lost(site->fabric, 0) ||
       (site->live && messenger_is_sending(overlay->messenger, 0)))
     return MFAB_OK;
-  for (uint32_t i = 0, source = (uint32_t)site->rank; i < count; i++, source += ranks) {
-    picture_t view = view_of(overlay, source);
-    states[i] = status < 0 ? ABSENT : state_of(overlay, source, &frames[i]);
-    if (states[i] == SHOWN)
+  sheet_t *sheet = &overlay->sheets[decision->round % overlay->sheet_count];
+  /* A sheet still waits only if the detector has failed. */
+  mfab_status_t status = sheet->waits ? send_sheet(overlay, sheet) : MFAB_OK;
+  sheet->waits = true;
+  sheet->round = decision->round;
+  for (uint32_t i = 0, source = (uint32_t)site->rank; i < count; i++, source += (uint32_t)site->ranks) {
+    picture_t view = view_of(overlay, sheet, source);
+    sheet->states[i] = status < 0 ? ABSENT : state_of(overlay, source, &frames[i]);
+    if (sheet->states[i] == SHOWN)
       status = shrinker_take(overlay->shrinker, source, &frames[i], &view);
   }
   for (uint32_t i = decision->count; i-- > 0;) { /* the best on top */
     uint32_t source = tiles[i].source;
-    if (source % ranks != (uint32_t)site->rank || states[source / ranks] != SHOWN)
+    if (!shows(overlay, sheet, source))
       continue;
-    picture_t view = view_of(overlay, source);
-    mosaic_draw_tile(&view, &site->sources[source], tiles[i].rect, decision->choices[i].rank);
+    picture_t view = view_of(overlay, sheet, source);
+    if (site->detector.name)
+      mosaic_draw_region(&view, &site->sources[source], tiles[i].rect, decision->choices[i].rank);
+    else
+      mosaic_draw_tile(&view, &site->sources[source], tiles[i].rect, decision->choices[i].rank);
   }
-  size_t bytes = count;
-  for (uint32_t i = 0, source = (uint32_t)site->rank; i < count; i++, source += ranks) {
-    picture_t view = view_of(overlay, source);
-    if (states[i] != SHOWN)
-      continue;
-    if (site->source_count > 1)
-      mosaic_draw_source_number(&view, source);
-    mosaic_convert(&overlay->mosaic, cell_of(overlay, source), overlay->message + bytes);
-    bytes += overlay->mosaic.cell_bytes;
-  }
-  mfab_status_t sent = messenger_send(overlay->messenger, 0, MESSAGE_OVERLAY, overlay->message, bytes);
+  mfab_status_t sent = site->detector.name ? MFAB_OK : send_sheet(overlay, sheet);
   return sent < 0 ? sent : status;
+}
+
+mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *findings, labels_t *labels) {
+  sheet_t *sheet = &overlay->sheets[findings->round % overlay->sheet_count];
+  if (!sheet->waits || sheet->round != findings->round)
+    return MFAB_OK;
+  size_t first = 0;
+  for (uint32_t i = 0; i < findings->frame_count; i++) {
+    const found_frame_t *frame = &findings->frames[i];
+    picture_t view = view_of(overlay, sheet, frame->source);
+    for (size_t at = first; shows(overlay, sheet, frame->source) && at < first + frame->objects; at++) {
+      const object_t *object = &findings->objects[at];
+      mosaic_draw_object(&view, &overlay->site->sources[frame->source], object,
+                         labels_name(labels, object->class_id));
+    }
+    first += frame->objects;
+  }
+  return send_sheet(overlay, sheet);
 }
 
 static int count_homes(const snapshot_t *site) {
@@ -312,7 +365,12 @@ mfab_status_t overlay_step(overlay_t *overlay, double seconds) {
 }
 
 uint32_t overlay_backlog(const overlay_t *overlay) {
-  return overlay->encoder ? overlay->homes[0].waiting : 0;
+  const snapshot_t *site = overlay->site;
+  uint32_t rounds = overlay->encoder ? overlay->homes[0].waiting : 0;
+  for (int rank = 1; rounds > 0 && site->detector.name && rank < count_homes(site); rank++)
+    if (overlay->homes[rank].waiting < rounds && !mfab_fabric_is_lost(site->fabric, rank))
+      rounds = overlay->homes[rank].waiting;
+  return rounds;
 }
 
 mfab_status_t overlay_finish(overlay_t *overlay) {

@@ -1,8 +1,11 @@
 /* --overlay. Each home draws its sources' cells and sends them to rank 0, which joins and encodes them.
- * A lossless run has a frame for each round. A live one has them by the clock, and never waits. */
+ * A lossless run has a frame for each round. A live one has them by the clock, and never waits. With a
+ * detector, a home keeps a round's cells until it has that round's objects. */
 #ifndef MAILFAB_OUTPUTS_OVERLAY_H
 #define MAILFAB_OUTPUTS_OVERLAY_H
 
+#include "launch/site/outputs/findings.h"
+#include "launch/site/outputs/labels.h"
 #include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/picture.h"
 
@@ -16,12 +19,15 @@ void overlay_close(overlay_t *overlay);
 /* As outputs_on_decision. */
 mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                            const mfab_frame_t *frames);
+/* As outputs_on_findings. */
+mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *findings, labels_t *labels);
 
 /* The rest are for rank 0. After an error they do nothing. */
 mfab_status_t overlay_start(overlay_t *overlay);
 /* Encodes what has come, without waiting. */
 mfab_status_t overlay_step(overlay_t *overlay, double seconds);
-/* Rounds that rank 0 has drawn, and that are not yet encoded. */
+/* Rounds that rank 0 has drawn, and that are not yet encoded. With a detector, only those that every home has
+ * sent count, since a home may need rank 0's work before it can send. */
 uint32_t overlay_backlog(const overlay_t *overlay);
 /* Encodes the rounds that are left, and completes the file. */
 mfab_status_t overlay_finish(overlay_t *overlay);

@@ -25,6 +25,17 @@ pixel_t rank_colour(int rank) {
   return rank < 0 ? (pixel_t){200, 200, 200} : colours[rank % RANK_COLOURS];
 }
 
+static uint8_t channel_at(uint32_t degrees) {
+  double distance = fabs((double)(degrees % 360) - 180);
+  return (uint8_t)(80 + 175 * fmin(fmax(distance / 60 - 1, 0), 1));
+}
+
+/* Each id turns the hue by about the golden angle. */
+pixel_t object_colour(uint64_t id) {
+  uint32_t hue = (uint32_t)(id % 360) * 137 + 100;
+  return (pixel_t){channel_at(hue), channel_at(hue + 240), channel_at(hue + 120)};
+}
+
 picture_t picture_fit(const source_facts_t *frame, uint32_t most_width, uint32_t most_height) {
   double scale = fmin(1, fmin((double)most_width / frame->width, (double)most_height / frame->height));
   uint32_t width = (uint32_t)fmax(1, round(frame->width * scale));

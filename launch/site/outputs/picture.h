@@ -22,6 +22,9 @@ enum { RANK_COLOURS = 8 };
 /* Ranks have the same colours in the report and in the overlay. Rank -1 is grey. */
 pixel_t rank_colour(int rank);
 
+/* A bright colour, whose hue is far from those of the ids near it. */
+pixel_t object_colour(uint64_t id);
+
 /* The largest size of the frame's shape that fits both the frame and the bounds. It has no pixels. */
 picture_t picture_fit(const source_facts_t *frame, uint32_t most_width, uint32_t most_height);
 

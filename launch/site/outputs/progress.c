@@ -34,11 +34,11 @@ const char *progress_describe(progress_t *progress, const snapshot_t *site, cons
   bool bounded = site->most_frames > 0 && !site->live;
   const char *note = remark(progress, site, seconds, healths);
   (void)snprintf(progress->line, sizeof progress->line,
-                 "%ld:%02ld  %s%sround %s%s%s (%s/s), %s tiles (%s/s)%s%s%s", (long)seconds / 60,
+                 "%ld:%02ld  %s%sround %s%s%s (%s/s), %s %ss (%s/s)%s%s%s", (long)seconds / 60,
                  (long)seconds % 60, note, *note ? "  " : "", count_words(site->rounds_played).text,
                  bounded ? " of " : "", bounded ? count_words(site->most_frames).text : "",
                  amount_words((double)(site->rounds_played - since->rounds) / span).text,
-                 count_words(agreed->analysed).text,
+                 count_words(agreed->analysed).text, snapshot_part_name(site),
                  amount_words((double)(agreed->analysed - since->analysed) / span).text, shed ? ", " : "",
                  shed ? count_words(shed).text : "", shed ? " shed" : "");
   return progress->line;

@@ -3,12 +3,28 @@
 #include "launch/site/outputs/text.h"
 #include "launch/site/outputs/words.h"
 
+#include <math.h>
 #include <string.h>
 #include <time.h>
 
 static const char style[] = {
 #include "report_css.inc"
 };
+
+static void write_budget(const snapshot_t *site, output_t *to) {
+  if (site->detector.name) {
+    output_print(to, "up to %s pass%s a round &middot; detector <bdi>",
+                 count_words(site->detector.passes).text, site->detector.passes == 1 ? "" : "es");
+    text_print_html(to, site->detector.name);
+    output_print(to, "</bdi>");
+    return;
+  }
+  output_print(to, "up to %s %s of %u&times;%u a round &middot; analyser <bdi>",
+               count_words(site->focus).text, site->crops ? "crops" : "tiles", site->tile_width,
+               site->tile_height);
+  text_print_html(to, site->analyser);
+  output_print(to, "</bdi>%s", strcmp(site->analyser, "truth") == 0 ? " (simulated)" : "");
+}
 
 static void write_title(const totals_t *totals, output_t *to) {
   const snapshot_t *site = totals->site;
@@ -25,11 +41,9 @@ static void write_title(const totals_t *totals, output_t *to) {
                count_words(site->source_count).text, plural(site->source_count), site->ranks,
                plural((uint64_t)site->ranks), duration_words(totals->seconds).text);
   text_print_html(to, site->device_info.name);
-  output_print(to, " &middot; %s &middot; up to %s %s of %u&times;%u a round &middot; analyser <bdi>",
-               site->live ? "live" : "lossless", count_words(site->focus).text,
-               site->crops ? "crops" : "tiles", site->tile_width, site->tile_height);
-  text_print_html(to, site->analyser);
-  output_print(to, "</bdi>%s</p></header>\n", strcmp(site->analyser, "truth") == 0 ? " (simulated)" : "");
+  output_print(to, " &middot; %s &middot; ", site->live ? "live" : "lossless");
+  write_budget(site, to);
+  output_print(to, "</p></header>\n");
 }
 
 static void write_alerts(const totals_t *totals, const char *failure, output_t *to) {
@@ -71,13 +85,34 @@ static void begin_headline(const char *name, const char *figure, words_t value, 
   output_print(to, ">%s</b>", value.text);
 }
 
-static void write_headlines(const totals_t *totals, output_t *to) {
+static void write_detector_headlines(const totals_t *totals, output_t *to) {
+  const tally_t *tally = totals->tally;
+  const accuracy_t *accuracy = &totals->accuracy;
+  begin_headline("Objects", "detector.objects", count_words(tally->all.objects), to);
+  output_print(to, "in <span data-figure=\"detector.detections\">%s</span> detections</dd></div>\n",
+               count_words(tally->all.detections).text);
+  begin_headline("Passes", "detector.passes", count_words(totals->sum.work.passes), to);
+  output_print(to, "%s for each frame</dd></div>\n",
+               amount_words((double)totals->sum.work.passes / fmax((double)totals->sum.frames, 1)).text);
+  if (tally->timed_frames > 0) {
+    begin_headline("Packet to detection, p99", "detector.latency_us.p99",
+                   duration_words(tally_latency_s(tally, 0.99)), to);
+    output_print(to, "median %s</dd></div>\n", duration_words(tally_latency_s(tally, 0.5)).text);
+  }
+  if (!totals->site->has_truth)
+    return;
+  begin_headline("AP at an IoU of 0.5", "detector.accuracy.ap50", ratio_words(accuracy->ap), to);
+  output_print(to, "of %s</dd></div>\n", tally->scores_people ? "people" : "all classes");
+  begin_headline("Recall at a confidence of 0.5", "detector.accuracy.recall", share_words(accuracy->recall),
+                 to);
+  output_print(to, "precision <span data-figure=\"detector.accuracy.precision\">%s</span></dd></div>\n",
+               share_words(accuracy->precision).text);
+}
+
+static void write_tile_headlines(const totals_t *totals, output_t *to) {
   const mfab_telemetry_t *agreed = &totals->agreed;
   const mfab_mailbox_telemetry_t *focus = &totals->mailboxes[MAILBOX_FOCUS];
   double chosen = agreed->chosen > 0 ? (double)agreed->chosen : 1;
-  output_print(to, "<dl class=\"headlines\">\n");
-  begin_headline("Frames", "frames", count_words(totals->sum.frames), to);
-  output_print(to, "%s a second</dd></div>\n", amount_words(totals_rate(totals, totals->sum.frames)).text);
   begin_headline("Tiles analysed", "focus.analysed", count_words(agreed->analysed), to);
   output_print(to, "of <span data-figure=\"focus.chosen\">%s</span> chosen</dd></div>\n",
                count_words(agreed->chosen).text);
@@ -98,11 +133,21 @@ static void write_headlines(const totals_t *totals, output_t *to) {
                  "random gets <span data-figure=\"recall.random_centres\">%s</span></dd></div>\n",
                  recall->gain, share_words(recall->random_centres).text);
   }
+}
+
+static void write_headlines(const totals_t *totals, output_t *to) {
+  output_print(to, "<dl class=\"headlines\">\n");
+  begin_headline("Frames", "frames", count_words(totals->sum.frames), to);
+  output_print(to, "%s a second</dd></div>\n", amount_words(totals_rate(totals, totals->sum.frames)).text);
+  if (totals->tally)
+    write_detector_headlines(totals, to);
+  else
+    write_tile_headlines(totals, to);
   output_print(to, "</dl>\n");
 }
 
-void report_write(const totals_t *totals, const gallery_t *gallery, const history_t *history,
-                  const char *failure, output_t *to) {
+void report_write(const totals_t *totals, const gallery_t *gallery, const specimens_t *specimens,
+                  const history_t *history, const char *failure, output_t *to) {
   output_print(
       to,
       "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
@@ -116,6 +161,8 @@ void report_write(const totals_t *totals, const gallery_t *gallery, const histor
   write_alerts(totals, failure, to);
   write_headlines(totals, to);
   report_write_sources(totals, gallery, to);
+  if (totals->tally)
+    report_write_detector(totals, specimens, to);
   report_write_ranks(totals, history, to);
   report_write_links(totals, history, to);
   report_write_mailboxes(totals, to);

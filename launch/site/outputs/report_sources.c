@@ -1,13 +1,15 @@
-/* The report's heat maps. */
+/* The report's pictures of the sources, with their heat maps and objects. */
 #include "launch/site/outputs/report.h"
 #include "launch/site/outputs/text.h"
 #include "launch/site/outputs/words.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEVELS = 33, LEGEND_STOPS = 8 };
+enum { LEVELS = 33, LEGEND_STOPS = 8, MOST_NAMED_SOURCES = 16, TEXT_PIXELS = 13 };
 
 typedef struct ramp {
   pixel_t colours[LEVELS];
@@ -36,7 +38,7 @@ static void fill_ramp(ramp_t *ramp) {
   }
 }
 
-static void write_image(const char *name, const char *type, image_t image, uint32_t width, uint32_t height,
+void report_write_image(const char *name, const char *type, image_t image, uint32_t width, uint32_t height,
                         output_t *to) {
   output_print(to,
                "<image class=\"%s\" width=\"%u\" height=\"%u\" preserveAspectRatio=\"none\" "
@@ -77,7 +79,7 @@ static void write_heat(const heat_t *heat, const ramp_t *ramp, map_t *map, outpu
   palette_t palette = {ramp->colours, ramp->opacities, LEVELS};
   image_t png = {0};
   if (png_is_available() && png_encode(map->levels, heat->columns, heat->rows, &palette, &png) >= 0)
-    write_image("heat", "png", png, heat->columns * heat->cell, heat->rows * heat->cell, to);
+    report_write_image("heat", "png", png, heat->columns * heat->cell, heat->rows * heat->cell, to);
   else
     write_heat_as_paths(heat, ramp, map->levels, to);
   free(png.data);
@@ -102,6 +104,31 @@ static void write_decoder(const source_facts_t *facts, uint32_t id, output_t *to
   output_print(to, "</span></p>");
 }
 
+static void write_counts(const counts_t *counts, uint32_t id, output_t *to) {
+  output_print(to,
+               "<p><span><b data-figure=\"detector.sources.%u.objects\">%s</b> object%s</span> "
+               "<span><span data-figure=\"detector.sources.%u.detections\">%s</span> detection%s</span></p>",
+               id, count_words(counts->objects).text, plural(counts->objects), id,
+               count_words(counts->detections).text, plural(counts->detections));
+}
+
+static void write_objects(const totals_t *totals, const gallery_t *gallery, const still_t *still,
+                          output_t *to) {
+  const source_facts_t *facts = &totals->sources[still->source];
+  bool named = gallery->count <= MOST_NAMED_SOURCES && still->object_count <= MOST_NAMED_BOXES;
+  double text_size = TEXT_PIXELS * fmax(facts->width, facts->height) / gallery->picture_side;
+  for (const object_t *object = still->objects; object < still->objects + still->object_count; object++) {
+    report_box_t box = {.label = labels_name(totals->tally->labels, object->class_id),
+                        .colour = object_colour(object->id),
+                        .x = object->x,
+                        .y = object->y,
+                        .width = object->width,
+                        .height = object->height};
+    (void)snprintf(box.remark.text, sizeof box.remark.text, "%" PRIu64, object->id);
+    report_write_box(&box, named ? text_size : 0, to);
+  }
+}
+
 static void write_caption(const totals_t *totals, uint32_t id, output_t *to) {
   const source_facts_t *facts = &totals->sources[id];
   const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
@@ -122,10 +149,12 @@ static void write_caption(const totals_t *totals, uint32_t id, output_t *to) {
   output_print(to,
                "</p>\n<div class=\"meter\"><i style=\"width:%.1f%%\"></i></div>\n"
                "<p><span><b data-figure=\"sources.%u.share\">%s</b> of the focus</span> "
-               "<span><span data-figure=\"sources.%u.chosen\">%s</span> tile%s</span> "
+               "<span><span data-figure=\"sources.%u.chosen\">%s</span> %s%s</span> "
                "<span>trust <span data-figure=\"sources.%u.trust\">%.2f</span></span></p>",
                agreed->share * 100, id, share_words(agreed->share).text, id, count_words(agreed->chosen).text,
-               plural(agreed->chosen), id, agreed->trust);
+               snapshot_part_name(totals->site), plural(agreed->chosen), id, agreed->trust);
+  if (totals->tally)
+    write_counts(&totals->tally->sources[id], id, to);
   write_decoder(facts, id, to);
   output_print(to, "</figcaption>");
 }
@@ -159,6 +188,8 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
                    "<p>Colour shows the part of a source's frames in which each place was chosen.");
   if (totals->site->crops)
     output_print(to, " Where crops overlap, each counts.");
+  if (totals->tally)
+    output_print(to, " Boxes are the objects in the frame that is shown.");
   if (gallery->count < totals->site->source_count)
     output_print(to, " These are the first %u sources; the summary has them all.", gallery->count);
   output_print(to, "</p></div>\n");
@@ -174,10 +205,13 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
                  "<figure class=\"card source\"><div class=\"view\"><svg viewBox=\"0 0 %u %u\" role=\"img\" "
                  "aria-label=\"The focus on source %u\"><svg width=\"%u\" height=\"%u\">\n",
                  facts->width, facts->height, id, facts->width, facts->height);
-    if (gallery_picture(gallery, id).data && jpeg_is_available())
-      write_image("picture", "jpeg", gallery_picture(gallery, id), facts->width, facts->height, to);
+    const still_t *still = jpeg_is_available() ? gallery->panels[id].still : NULL;
+    if (still)
+      report_write_image("picture", "jpeg", still_jpeg(still), facts->width, facts->height, to);
     gallery_shares(gallery, id, facts, map->shares);
     write_heat(&gallery->panels[id].heat, &ramp, map, to);
+    if (still && totals->tally)
+      write_objects(totals, gallery, still, to);
     output_print(to, "</svg></svg></div>\n");
     write_caption(totals, id, to);
     output_print(to, "</figure>\n");

@@ -69,6 +69,11 @@ static inline uint32_t snapshot_sources_of(const snapshot_t *site, int rank) {
   return (site->source_count + (uint32_t)(site->ranks - 1 - rank)) / (uint32_t)site->ranks;
 }
 
+/* What the user calls a chosen part of a frame. */
+static inline const char *snapshot_part_name(const snapshot_t *site) {
+  return site->detector.name ? "region" : "tile";
+}
+
 /* For the reader of an output: the writer gives up on it before the other ranks give up on the writer. */
 static inline double snapshot_output_timeout_s(const snapshot_t *site) {
   return site->device_info.timeout_s / 2;

@@ -1,11 +1,12 @@
 #include "launch/site/outputs/summary.h"
+#include "launch/site/outputs/text.h"
 #include "launch/site/outputs/words.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_RANKS = 16, MOST_SOURCES = 8, MOST_REASONS = 3 };
+enum { MOST_RANKS = 16, MOST_SOURCES = 8, MOST_REASONS = 3, MOST_LABELS = 6 };
 
 static void print_links(const totals_t *totals, output_t *to) {
   const snapshot_t *site = totals->site;
@@ -18,20 +19,24 @@ static void print_links(const totals_t *totals, output_t *to) {
     if (pairs[kind] > 0)
       output_print(to, "%u %s, ", pairs[kind], mfab_link_name(kind));
   output_print(
-      to, "with tiles of %.1f MB zero-copy, %.1f MB by device copy and %.1f MB through the host\n  by rank ",
-      (double)totals->sum.bytes_zero_copy / 1e6, (double)totals->sum.bytes_device_copy / 1e6,
-      (double)totals->sum.bytes_through_host / 1e6);
+      to, "with %ss of %.1f MB zero-copy, %.1f MB by device copy and %.1f MB through the host\n  by rank ",
+      snapshot_part_name(site), (double)totals->sum.bytes_zero_copy / 1e6,
+      (double)totals->sum.bytes_device_copy / 1e6, (double)totals->sum.bytes_through_host / 1e6);
   for (int rank = 0; rank < site->ranks && rank < MOST_RANKS; rank++)
     output_print(to, " %" PRIu64, totals->agreed.ranks[rank].analysed);
-  output_print(to, "%s tiles\n", site->ranks > MOST_RANKS ? " ..." : "");
+  output_print(to, "%s %ss\n", site->ranks > MOST_RANKS ? " ..." : "", snapshot_part_name(site));
 }
 
 static void print_latency(const totals_t *totals, output_t *to) {
   for (mailbox_class_t kind = 0; kind < MAILBOX_CLASSES; kind++)
-    output_print(to, "%s%s p50 %s, p99 %s", kind ? "; " : "  latency  ",
-                 kind == MAILBOX_FOCUS ? "tiles" : "signals",
+    output_print(to, "%s%ss p50 %s, p99 %s", kind ? "; " : "  latency  ",
+                 kind == MAILBOX_FOCUS ? snapshot_part_name(totals->site) : "signal",
                  duration_words(totals->mailboxes[kind].latency_p50_us / 1e6).text,
                  duration_words(totals->mailboxes[kind].latency_p99_us / 1e6).text);
+  if (totals->tally && totals->tally->timed_frames > 0)
+    output_print(to, "; packet to detection p50 %s, p99 %s",
+                 duration_words(tally_latency_s(totals->tally, 0.5)).text,
+                 duration_words(tally_latency_s(totals->tally, 0.99)).text);
   output_print(to, "\n");
 }
 
@@ -84,6 +89,58 @@ static void print_decoders(const totals_t *totals, output_t *to) {
   output_print(to, "\n");
 }
 
+/* The classes with the most detections, and the lower of equals first. */
+static void print_labels(const tally_t *tally, output_t *to) {
+  const counts_t *end = tally->classes + tally->class_count;
+  const counts_t *last = NULL;
+  for (int shown = 0; shown <= MOST_LABELS; shown++) {
+    const counts_t *next = NULL;
+    for (const counts_t *counts = tally->classes; counts < end; counts++) {
+      bool follows = !last || counts->detections < last->detections ||
+                     (counts->detections == last->detections && counts > last);
+      if (follows && counts->detections > (next ? next->detections : 0))
+        next = counts;
+    }
+    if (!next)
+      return;
+    output_print(to, last ? ", " : ": ");
+    if (shown == MOST_LABELS) {
+      output_print(to, "...");
+      return;
+    }
+    text_print_plain(to, labels_name(tally->labels, (uint32_t)(next - tally->classes)));
+    output_print(to, " %" PRIu64 " in %" PRIu64, next->objects, next->detections);
+    last = next;
+  }
+}
+
+static void print_detector(const totals_t *totals, output_t *to) {
+  const detector_facts_t *detector = &totals->site->detector;
+  const work_totals_t *work = &totals->sum.work;
+  const tally_t *tally = totals->tally;
+  const accuracy_t *accuracy = &totals->accuracy;
+  output_print(to, "  detector ");
+  text_print_plain(to, detector->name);
+  if (detector->model.runtime && *detector->model.runtime) {
+    output_print(to, " (");
+    text_print_plain(to, detector->model.runtime);
+    output_print(to, ")");
+  }
+  output_print(to, ", on pictures of %ux%u\n", detector->model.width, detector->model.height);
+  output_print(to, "  passes   %" PRIu64 ": %.2f a round, of at most %u; %.2f s in the model\n", work->passes,
+               totals_passes_a_round(totals), detector->passes, (double)work->detector_us / 1e6);
+  output_print(to, "  objects  %" PRIu64 " in %" PRIu64 " detection%s", tally->all.objects,
+               tally->all.detections, plural(tally->all.detections));
+  print_labels(tally, to);
+  output_print(to, "\n");
+  if (totals->site->has_truth)
+    output_print(to,
+                 "  accuracy AP %.3f for %s, on %" PRIu64
+                 " true boxes; recall %.3f and precision %.3f at a confidence of 0.5\n",
+                 accuracy->ap, tally->scores_people ? "people" : "all classes", accuracy->boxes,
+                 accuracy->recall, accuracy->precision);
+}
+
 static void print_summary(const totals_t *totals, output_t *to) {
   const snapshot_t *site = totals->site;
   const mfab_telemetry_t *agreed = &totals->agreed;
@@ -95,9 +152,9 @@ static void print_summary(const totals_t *totals, output_t *to) {
   output_print(to, "  signals  %" PRIu64 " records, %" PRIu64 " dropped\n",
                totals->mailboxes[MAILBOX_PERIPHERAL].pushed, totals->sum.dropped_records);
   output_print(to,
-               "  tiles    %" PRIu64 " chosen: %" PRIu64 " analysed, %" PRIu64 " expired, %" PRIu64
+               "  %-8s %" PRIu64 " chosen: %" PRIu64 " analysed, %" PRIu64 " expired, %" PRIu64
                " demoted, %" PRIu64 " lost",
-               agreed->chosen, agreed->analysed, agreed->expired,
+               totals->tally ? "regions" : "tiles", agreed->chosen, agreed->analysed, agreed->expired,
                agreed->demoted_no_slot + agreed->demoted_no_room, agreed->lost);
   if (site->verify)
     output_print(to, "; verified, %" PRIu64 " wrong", totals->sum.work.wrong);
@@ -107,7 +164,9 @@ static void print_summary(const totals_t *totals, output_t *to) {
     print_links(totals, to);
   print_decoders(totals, to);
   print_troubled_sources(totals, to);
-  if (site->has_truth)
+  if (totals->tally)
+    print_detector(totals, to);
+  else if (site->has_truth)
     output_print(
         to,
         "  recall   %.3f of %" PRIu64

@@ -52,6 +52,10 @@ void text_print_html(output_t *to, const char *text) {
   print_escaped(to, text, "\"'<>&", (const char *[]){"&#34;", "&#39;", "&#60;", "&#62;", "&#38;"});
 }
 
+void text_print_plain(output_t *to, const char *text) {
+  print_escaped(to, text, "\x7f", (const char *[]){REPLACEMENT});
+}
+
 void text_print_label(output_t *to, const char *text) {
   print_escaped(to, text, "\"\\\n", (const char *[]){"\\\"", "\\\\", "\\n"});
 }

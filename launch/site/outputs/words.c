@@ -52,6 +52,10 @@ words_t duration_words(double seconds) {
   return seconds >= 0.9995e-3 ? say("%.3g ms", seconds * 1e3) : say("%.3g us", seconds * 1e6);
 }
 
+words_t ratio_words(double ratio) {
+  return say("%.2f", ratio);
+}
+
 /* Only none and all are 0% and 100%. */
 words_t share_words(double share) {
   if (share <= 0 || share >= 1 || (share >= 0.0995 && share < 0.99))
