@@ -101,8 +101,8 @@ static mfab_status_t open_file(encoder_t *encoder) {
   mfab_status_t status = MFAB_OK;
   if (is_y4m(format->path)) {
     status = output_open_stream(file, format->path, 0);
-    output_print(file, "YUV4MPEG2 W%u H%u F%u:%u Ip A1:1 C420jpeg XCOLORRANGE=LIMITED\n", format->width,
-                 format->height, format->rate_numerator, format->rate_denominator);
+    output_print(file, "YUV4MPEG2 W%u H%u F%u:%u Ip A1:1 C420jpeg XCOLORRANGE=LIMITED X" OVERLAY_MARK "\n",
+                 format->width, format->height, format->rate_numerator, format->rate_denominator);
   } else if (encoder->is_still) {
     status = output_open_document(file, format->path, encoder->timeout_s);
   } else if (!muxer_opens_own_files(format->path)) {

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { IO_BYTES = 1 << 16 };
+enum { IO_BYTES = 1 << 16, PNG_HEADER_BYTES = 33, JPEG_MARKER_BYTES = 2 };
 
 /* MP4 and Matroska are written a second at a time, so a file that is never completed still plays. Other
  * containers pass these settings over. */
@@ -106,6 +106,10 @@ static int start_container(muxer_t *muxer, const AVOutputFormat *kind) {
   error = avcodec_parameters_from_context(stream->codecpar, muxer->codec.context);
   if (error >= 0 && !(kind->flags & AVFMT_NOFILE))
     error = attach_file(muxer);
+  if (error >= 0)
+    error = av_dict_set(&muxer->container->metadata, "comment", OVERLAY_MARK, 0);
+  if (error >= 0) /* MPEG-TS has no comment */
+    error = av_dict_set(&muxer->container->metadata, "service_provider", OVERLAY_MARK, 0);
   AVDictionary *settings = NULL;
   if (error >= 0)
     error = av_dict_parse_string(&settings, CONTAINER_SETTINGS, "=", ":", 0);
@@ -132,6 +136,20 @@ static int start(muxer_t *muxer) {
   return error < 0 || would_touch_files ? error : start_container(muxer, kind);
 }
 
+/* FFmpeg's encoders of pictures take no comment, so the mark is put in after a PNG's header chunk, or after a
+ * JPEG's first marker. */
+static void append_still(const muxer_t *muxer, const AVPacket *packet) {
+  static const char png_chunk[] = "\0\0\0\x0f"
+                                  "tEXtComment\0" OVERLAY_MARK "\x6f\xd8\xe6\x8f";
+  static const char jpeg_segment[] = "\xff\xfe\0\x09" OVERLAY_MARK;
+  bool is_png = still_codec(muxer->format.path) == AV_CODEC_ID_PNG;
+  size_t head = is_png ? PNG_HEADER_BYTES : JPEG_MARKER_BYTES;
+  output_append(muxer->file, packet->data, head);
+  output_append(muxer->file, is_png ? png_chunk : jpeg_segment,
+                (is_png ? sizeof png_chunk : sizeof jpeg_segment) - 1);
+  output_append(muxer->file, packet->data + head, (size_t)packet->size - head);
+}
+
 static int store_packet(muxer_t *muxer, AVPacket *packet) {
   if (muxer->container) {
     packet->duration = 1;
@@ -140,7 +158,7 @@ static int store_packet(muxer_t *muxer, AVPacket *packet) {
   }
   if (!muxer->file)
     return 0;
-  output_append(muxer->file, packet->data, (size_t)packet->size);
+  append_still(muxer, packet);
   first_error_keep(&muxer->file_error, output_publish(muxer->file));
   return 0;
 }

@@ -5,6 +5,7 @@
 #include "launch/site/outputs/metrics.h"
 #include "launch/site/outputs/outputs_state.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -126,6 +127,19 @@ static mfab_status_t open_streams(outputs_t *outputs, bool ordinary) {
   return status;
 }
 
+static mfab_status_t start_overlay(outputs_t *outputs) {
+  char *backup = NULL;
+  mfab_status_t status = paths_spare_footage(&outputs->claims, &backup);
+  if (backup) {
+    char text[2 * PATH_MAX + 64];
+    (void)snprintf(text, sizeof text, "--overlay writes %s, so the file that was there is now %s",
+                   outputs->options.paths.overlay, backup);
+    outputs_show(outputs, TEXT_WARNING, text);
+    free(backup);
+  }
+  return status < 0 ? status : overlay_start(outputs->overlay);
+}
+
 /* A pipe without a reader shows only when it is opened, so the outputs that are pipes go first. */
 static mfab_status_t open_files(outputs_t *outputs) {
   const output_paths_t *paths = &outputs->options.paths;
@@ -135,7 +149,7 @@ static mfab_status_t open_files(outputs_t *outputs) {
   if (status >= 0)
     status = open_streams(outputs, false);
   if (status >= 0 && writes && outputs->overlay)
-    status = overlay_start(outputs->overlay);
+    status = start_overlay(outputs);
   if (status >= 0 && writes && paths->metrics)
     status = write_metrics(outputs);
   if (status >= 0)

@@ -1,15 +1,22 @@
 #include "launch/site/outputs/paths.h"
 
+#include "launch/first_error.h"
 #include "launch/path.h"
+#include "launch/site/outputs/video_format.h"
 #include "launch/site/sources/reads.h"
 #include "launch/site/sources/secret.h"
 
 #include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+enum { OVERLAY_CLAIM = offsetof(output_paths_t, overlay) / sizeof(const char *), MARKED_BYTES = 1 << 14 };
 
 static bool is_input(const char *path, inputs_t inputs) {
   for (size_t i = 0; i < inputs.count; i++)
@@ -76,6 +83,37 @@ mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t
     if (claims->each[i].path)
       status = destination_claim(&claims->each[i]);
   return status;
+}
+
+static bool may_be_footage(const char *path) {
+  char start[MARKED_BYTES];
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0)
+    return errno != ENOENT;
+  ssize_t length = read(descriptor, start, sizeof start);
+  (void)close(descriptor); /* it was only read */
+  return length < 0 || (length > 0 && !memmem(start, (size_t)length, OVERLAY_MARK, strlen(OVERLAY_MARK)));
+}
+
+mfab_status_t paths_spare_footage(claims_t *claims, char **backup) {
+  destination_t *overlay = &claims->each[OVERLAY_CLAIM];
+  char *name = NULL;
+  *backup = NULL;
+  if (!overlay->resolved || !may_be_footage(overlay->resolved))
+    return MFAB_OK;
+  if (asprintf(&name, "%s.bak", overlay->resolved) < 0)
+    return out_of_host_memory();
+  /* A file that cannot be renamed, such as one that is mounted into a container, was meant for the overlay.
+   */
+  if (faccessat(AT_FDCWD, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0 || rename(overlay->resolved, name) != 0) {
+    free(name);
+    return MFAB_OK;
+  }
+  *backup = name;
+  if (overlay->file_lock.is_open)
+    (void)close(overlay->file_lock.descriptor); /* nothing was written; the new file is claimed in its turn */
+  overlay->file_lock.is_open = false;
+  return MFAB_OK;
 }
 
 void paths_claim_new_files(claims_t *claims) {

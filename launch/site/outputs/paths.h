@@ -29,6 +29,9 @@ typedef struct claims {
 /* Refuses an output that would replace an input or another output, and all that destination_claim does.
  * Release the claims after an error too. */
 mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t *claims);
+/* `--overlay a.mp4 b.mp4` may lack the overlay's name. So a file that is no overlay is renamed rather than
+ * replaced, unless the new name is taken. `*backup` is that name, which the caller frees, or NULL. */
+mfab_status_t paths_spare_footage(claims_t *claims, char **backup);
 /* Call once the outputs are open. */
 void paths_claim_new_files(claims_t *claims);
 void paths_release(claims_t *claims);

@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* An overlay has this near its start, so that the next run can tell it from footage. */
+#define OVERLAY_MARK "MAILFAB"
+
 /* Frames are dense I420, in BT.601's limited range. The extension of `path` names the kind of file. */
 typedef struct video_format {
   const char *path;

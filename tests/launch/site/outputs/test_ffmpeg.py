@@ -51,6 +51,28 @@ class Formats(WatchCase):
                 error = sum(abs(a - b) for a, b in zip(film.frames[-1], expected.frames[-1], strict=True))
                 self.assertLess(error / len(film.frames[-1]), 12 if name == "a.gif" else 5)
 
+    def test_footage_that_is_named_as_the_overlay_is_kept_and_an_earlier_overlay_is_not(self):
+        clip = self.clip("a.y4m", 96, 64, 3)
+        for kind in "mp4", "mkv", "mov", "avi", "ts", "y4m", "png", "jpg":
+            with self.subTest(kind):
+                path, backup = self.folder / f"b.{kind}", self.folder / f"b.{kind}.bak"
+                ffmpeg("-i", clip, "-frames", "1", "-pix_fmt", "yuvj420p", path, check=True)
+                footage = path.read_bytes()
+                self.play("--overlay", path, clip)
+                self.assertRegex(self.done.stderr, rf"warning: .* is now .*/b\.{kind}\.bak\n")
+                self.assertEqual(backup.read_bytes(), footage)
+                backup.unlink()
+                self.play("--overlay", path, clip)
+                self.assertEqual((self.done.stderr, backup.exists(), decode(path).width), ("", False, 96))
+
+    def test_a_kind_without_a_mark_never_replaces_the_footage_that_was_kept(self):
+        clip, path = self.clip("a.y4m", 96, 64, 3), self.folder / "b.gif"
+        ffmpeg("-i", clip, path, check=True)
+        footage = path.read_bytes()
+        for _ in range(2):
+            self.play("--overlay", path, clip)
+        self.assertEqual([kept.read_bytes() for kept in self.folder.glob("b.gif?*")], [footage])
+
     def test_a_codec_with_few_rates_keeps_the_pace(self):
         clip = self.clip("a.y4m", 96, 64, 10)
         clip.path.write_bytes(clip.path.read_bytes().replace(b"F25:1", b"F12:1", 1))
