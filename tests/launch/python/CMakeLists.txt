@@ -17,6 +17,7 @@ mailfab_pytest(alone cpu 1 ${alone} ${together} surface imports growth)
 mailfab_pytest(alone cuda 1 ${alone} ${together})
 foreach(backend cpu cuda)
   mailfab_pytest(fabric ${backend} 2 ${together})
+  mailfab_pytest(models ${backend} 1 functions model_files)
   mailfab_pytest(processes ${backend} 1 exits jobs)
 endforeach()
 
