@@ -1,6 +1,6 @@
 mailfab_library(consensus
   SOURCES config.c sort.c
-          decide/trust.c decide/rank_trust.c decide/select.c decide/place.c decide/decide.c
+          decide/trust.c decide/rank_trust.c decide/select.c decide/place.c decide/bundle.c decide/decide.c
           score/holds.c score/shortlist.c score/board.c score/pass_cpu.c
           vote/ballot.c vote/ledger.c vote/voter.c
   CUDA score/pass_cuda.cu

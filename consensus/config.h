@@ -4,6 +4,7 @@
 
 #include "consensus/tile.h"
 
+#include <mailfab/decision.h>
 #include <mailfab/ftm.h>
 #include <mailfab/link.h>
 
@@ -25,6 +26,8 @@ typedef struct mfab_terms {
   /* Of sending a tile, from 0 to 255. The same function on every rank. */
   uint32_t (*link_cost)(const void *context, uint32_t from, uint32_t to);
   const void *link_context;
+  mfab_bundler_t bundle; /* may be NULL */
+  void *bundle_context;
 } mfab_terms_t;
 
 typedef struct mfab_holding {

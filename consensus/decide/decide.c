@@ -26,12 +26,15 @@ mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_config_t *co
     return mfab_fail_memory("decisions");
   mfab_rank_trust_init(decider->ranks, terms->ranks);
   mfab_status_t status = mfab_selector_init(&decider->selector, config);
+  if (status == MFAB_OK && terms->bundle)
+    status = mfab_bundles_init(&decider->bundles, terms);
   return status == MFAB_OK ? mfab_placer_init(&decider->placer, terms) : status;
 }
 
 void mfab_decider_free(mfab_decider_t *decider) {
   mfab_selector_free(&decider->selector);
   mfab_placer_free(&decider->placer);
+  mfab_bundles_free(&decider->bundles);
   free(decider->ranks);
   free(decider->analysed_by);
   free(decider->chosen_of);
@@ -127,17 +130,25 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   mfab_status_t status = count_tiles(decider, tally);
   if (status != MFAB_OK || tally->head.motion != MFAB_MOTION_ROUND)
     return status;
-  uint32_t ranks = decider->config->terms.ranks;
-  uint32_t count = tally->head.candidates;
+  const mfab_terms_t *terms = &decider->config->terms;
+  uint32_t ranks = terms->ranks;
   uint64_t round = mfab_decider_rounds(decider);
   mfab_decider_count(decider);
-  decider->decision = (mfab_decision_t){round, tally->head.flags, count, decider->choices};
+  decider->decision = (mfab_decision_t){round, tally->head.flags, tally->head.candidates, decider->choices};
   decider->chosen = mfab_select(&decider->selector, tally, decider->choices);
+  if (terms->bundle)
+    status =
+        mfab_bundles_form(&decider->bundles, terms, &decider->decision, decider->choices, &decider->chosen);
+  if (status != MFAB_OK)
+    return status;
+  uint32_t count = decider->decision.count;
 
   mfab_rank_trust_update(decider->ranks, present, ranks, round);
   for (uint32_t rank = 0; rank < ranks; rank++)
     decider->placer.workers[rank].trust = decider->ranks[rank].trust;
-  uint32_t placed = mfab_place(&decider->placer, decider->chosen.tags, decider->choices, count);
+  uint32_t placed = terms->bundle
+                        ? mfab_bundles_place(&decider->bundles, &decider->placer, decider->choices, count)
+                        : mfab_place(&decider->placer, decider->chosen.tags, decider->choices, count);
 
   decider->totals.chosen += count;
   decider->totals.in_flight += placed;

@@ -2,6 +2,7 @@
 #ifndef MFAB_CONSENSUS_DECIDE_H
 #define MFAB_CONSENSUS_DECIDE_H
 
+#include "consensus/decide/bundle.h"
 #include "consensus/decide/place.h"
 #include "consensus/decide/rank_trust.h"
 #include "consensus/decide/select.h"
@@ -21,6 +22,7 @@ typedef struct mfab_decider {
   const mfab_config_t *config;
   mfab_selector_t selector;
   mfab_placer_t placer;
+  mfab_bundles_t bundles; /* empty without a bundler */
   mfab_rank_trust_t *ranks;
   mfab_totals_t totals;
   uint64_t *analysed_by; /* by rank */

@@ -58,7 +58,9 @@ static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_o
                           .live = options->live,
                           .no_hold = options->no_hold,
                           .link_cost = link_cost,
-                          .link_context = fabric};
+                          .link_context = fabric,
+                          .bundle = options->bundle,
+                          .bundle_context = options->bundle_context};
   return mfab_terms_weigh(terms, options->observers ? options->observers : 1, options->observer_weights);
 }
 
@@ -77,6 +79,7 @@ static mfab_status_t require_same_terms(mfab_group_t *group, const mfab_terms_t 
                                         {"revisit", terms->revisit},
                                         {"live", terms->live},
                                         {"no_hold", terms->no_hold},
+                                        {"whether there is a bundler", terms->bundle != NULL},
                                         {"focus_capacity", terms->slots}};
   return mfab_group_require_same(group, values, sizeof values / sizeof values[0]);
 }

@@ -46,8 +46,8 @@ static inline uint32_t *corners_of_round(const mfab_vision_t *vision, uint64_t r
 /* NULL, with the error's text set, when the object has no such camera. */
 const camera_t *mfab_vision_find_camera(const mfab_vision_t *vision, uint32_t producer);
 mfab_status_t mfab_vision_check_frame(const mfab_frame_t *frame, const camera_t *camera);
-mfab_status_t mfab_vision_check_cut(const mfab_vision_t *vision, const mfab_cut_t *cut);
-cutting_t mfab_vision_plan_cut(const mfab_cut_t *cut);
+mfab_status_t mfab_vision_check_cut(const mfab_vision_t *vision, const mfab_cut_t *cut, bool scaled);
+cutting_t mfab_vision_plan_cut(const mfab_cut_t *cut, bool scaled);
 
 bool mfab_vision_cpu_has_avx2(void);
 void mfab_vision_cpu_read_levels(uint16_t *levels, picture_t picture, const camera_t *camera);
@@ -59,7 +59,7 @@ mfab_status_t mfab_vision_cpu_observe(const mfab_vision_t *vision, uint32_t roun
 mfab_status_t mfab_vision_cuda_observe(mfab_vision_t *vision, uint32_t round, const mfab_pbm_view_t *signals,
                                        mfab_stream_t stream);
 mfab_status_t mfab_vision_cuda_cut(const mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count,
-                                   mfab_stream_t stream);
+                                   bool scaled, mfab_stream_t stream);
 
 /* A kernel that loads at its first launch can wait for the whole GPU, so this loads them at set-up. */
 mfab_status_t mfab_vision_cuda_load(const mfab_vision_t *vision);

@@ -17,7 +17,16 @@ struct list_t {
   cutting_t cuttings[Length];
 };
 
-template <uint32_t Length>
+template <bool Scaled>
+__device__ rgb_t result_pixel(const cutting_t &cutting, const matrix_t &matrix, uint32_t x, uint32_t y) {
+  if (Scaled)
+    return scaled_pixel(&cutting, &matrix, cutting.format, taps_at(x, cutting.width, cutting.full_width),
+                        taps_at(y, cutting.height, cutting.full_height));
+  return x < cutting.width && y < cutting.height ? cut_pixel(&cutting, &matrix, cutting.format, x, y)
+                                                 : rgb_t{};
+}
+
+template <uint32_t Length, bool Scaled>
 __global__ void __launch_bounds__(CUT_THREADS) cut(const __grid_constant__ list_t<Length> list) {
   const cutting_t cutting = list.cuttings[blockIdx.y];
   matrix_t matrix = matrix_of(cutting.colour);
@@ -25,8 +34,7 @@ __global__ void __launch_bounds__(CUT_THREADS) cut(const __grid_constant__ list_
   for (uint32_t at = blockIdx.x * CUT_THREADS + threadIdx.x; at < plane; at += gridDim.x * CUT_THREADS) {
     uint32_t x = at % cutting.full_width;
     uint32_t y = at / cutting.full_width;
-    rgb_t rgb = x < cutting.width && y < cutting.height ? cut_pixel(&cutting, &matrix, cutting.format, x, y)
-                                                        : rgb_t{};
+    rgb_t rgb = result_pixel<Scaled>(cutting, matrix, x, y);
     cutting.rgb[at] = rgb.red;
     cutting.rgb[plane + at] = rgb.green;
     cutting.rgb[2 * plane + at] = rgb.blue;
@@ -82,13 +90,13 @@ mfab_status_t cut_on_host(const mfab_vision_t *vision, const cutting_t &cutting,
 }
 
 template <uint32_t Length>
-mfab_status_t cut_list(const mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count, bool any_for_host,
-                       cudaStream_t stream) {
+mfab_status_t cut_list(const mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count, bool scaled,
+                       bool any_for_host, cudaStream_t stream) {
   list_t<Length> list;
   uint32_t listed = 0;
   uint32_t most_pixels = 0;
   for (uint32_t i = 0; i < count; i++) {
-    cutting_t cutting = mfab_vision_plan_cut(&cuts[i]);
+    cutting_t cutting = mfab_vision_plan_cut(&cuts[i], scaled);
     unsigned readers = GPU_READS;
     mfab_status_t status = any_for_host ? find_frame_readers(vision->gpu, *cuts[i].frame, &readers) : MFAB_OK;
     if (status < 0 || (readers == HOST_READS && (status = cut_on_host(vision, cutting, stream)) < 0))
@@ -99,20 +107,25 @@ mfab_status_t cut_list(const mfab_vision_t *vision, const mfab_cut_t *cuts, uint
     }
   }
   dim3 grid(min((most_pixels + BLOCK_PIXELS - 1) / BLOCK_PIXELS, MOST_BLOCKS), listed);
-  return listed > 0 ? start(cut<Length>, grid, CUT_THREADS, list, stream) : MFAB_OK;
+  return listed > 0 ? start(scaled ? cut<Length, true> : cut<Length, false>, grid, CUT_THREADS, list, stream)
+                    : MFAB_OK;
 }
 
 } // namespace
 
 mfab_status_t load_cut() {
-  mfab_status_t status = load(cut<SHORT_LIST>);
-  return status < 0 ? status : load(cut<LONG_LIST>);
+  mfab_status_t status = load(cut<SHORT_LIST, false>);
+  if (status >= 0)
+    status = load(cut<SHORT_LIST, true>);
+  if (status >= 0)
+    status = load(cut<LONG_LIST, false>);
+  return status < 0 ? status : load(cut<LONG_LIST, true>);
 }
 
 } // namespace mfab::vision
 
 mfab_status_t mfab_vision_cuda_cut(const mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count,
-                                   mfab_stream_t stream) {
+                                   bool scaled, mfab_stream_t stream) {
   using namespace mfab::vision;
   return on_gpu(vision->device, [&] {
     bool any_for_host = false;
@@ -120,8 +133,8 @@ mfab_status_t mfab_vision_cuda_cut(const mfab_vision_t *vision, const mfab_cut_t
     for (uint64_t first = 0; status >= 0 && first < count; first += LONG_LIST) {
       uint32_t listed = min(LONG_LIST, static_cast<uint32_t>(count - first));
       status = (listed <= SHORT_LIST ? cut_list<SHORT_LIST>
-                                     : cut_list<LONG_LIST>)(vision, cuts + first, listed, any_for_host,
-                                                            static_cast<cudaStream_t>(stream));
+                                     : cut_list<LONG_LIST>)(vision, cuts + first, listed, scaled,
+                                                            any_for_host, static_cast<cudaStream_t>(stream));
     }
     return status;
   });

@@ -31,7 +31,7 @@ static mfab_status_t check_chroma(const mfab_frame_t *frame, const camera_t *cam
   return MFAB_OK;
 }
 
-mfab_status_t mfab_vision_check_cut(const mfab_vision_t *vision, const mfab_cut_t *cut) {
+mfab_status_t mfab_vision_check_cut(const mfab_vision_t *vision, const mfab_cut_t *cut, bool scaled) {
   const camera_t *camera = mfab_vision_find_camera(vision, cut->producer);
   mfab_rect_t rect = cut->rect;
   if (!camera)
@@ -44,15 +44,19 @@ mfab_status_t mfab_vision_check_cut(const mfab_vision_t *vision, const mfab_cut_
       (uint64_t)rect.y + rect.height > camera->height)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%u x %u at (%u, %u) is empty, or not inside the frame of %u x %u",
                      rect.width, rect.height, rect.x, rect.y, camera->width, camera->height);
-  if ((cut->width && cut->width < rect.width) || (cut->height && cut->height < rect.height) ||
-      cut->width > MFAB_VISION_MAX_SIDE || cut->height > MFAB_VISION_MAX_SIDE)
+  bool too_large = cut->width > MFAB_VISION_MAX_SIDE || cut->height > MFAB_VISION_MAX_SIDE;
+  if (scaled && too_large)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the result is %u x %u; the most is %d a side", cut->width,
+                     cut->height, MFAB_VISION_MAX_SIDE);
+  if (too_large ||
+      (!scaled && ((cut->width && cut->width < rect.width) || (cut->height && cut->height < rect.height))))
     return mfab_fail(MFAB_ERR_ARGUMENT, "the result is %u x %u; it must hold %u x %u, within %d a side",
                      cut->width, cut->height, rect.width, rect.height, MFAB_VISION_MAX_SIDE);
   mfab_status_t status = mfab_vision_check_frame(cut->frame, camera);
   return status < 0 || !has_chroma(cut->frame->format) ? status : check_chroma(cut->frame, camera);
 }
 
-cutting_t mfab_vision_plan_cut(const mfab_cut_t *cut) {
+cutting_t mfab_vision_plan_cut(const mfab_cut_t *cut, bool scaled) {
   const mfab_frame_t *frame = cut->frame;
   mfab_rect_t rect = cut->rect;
   cutting_t cutting = {.planes = {(const uint8_t *)frame->data + (size_t)rect.y * frame->pitch +
@@ -67,7 +71,8 @@ cutting_t mfab_vision_plan_cut(const mfab_cut_t *cut) {
                        .format = (uint8_t)frame->format,
                        .colour = (uint8_t)frame->colour,
                        .odd_x = (uint8_t)(rect.x & chroma_shift_x(frame->format)),
-                       .odd_y = (uint8_t)(rect.y & chroma_shift_y(frame->format))};
+                       .odd_y = (uint8_t)(rect.y & chroma_shift_y(frame->format)),
+                       .scaled = scaled};
   if (has_chroma(frame->format)) {
     size_t corner = (size_t)(rect.y >> chroma_shift_y(frame->format)) * frame->chroma_pitch +
                     (size_t)(rect.x >> chroma_shift_x(frame->format)) * chroma_bytes(frame->format);

@@ -30,6 +30,7 @@ typedef struct cutting {
   uint8_t colour;
   uint8_t odd_x; /* the corner lies in the second half of a chroma sample */
   uint8_t odd_y;
+  bool scaled; /* the rectangle fills the result */
 } cutting_t;
 
 typedef struct rgb {
@@ -138,6 +139,45 @@ VISION_INLINE rgb_t cut_pixel(const cutting_t *cutting, const matrix_t *matrix, 
     rgb.green = to_byte(luma - matrix->green_u * u - matrix->green_v * v);
     rgb.blue = to_byte(luma + matrix->blue_u * u);
   }
+  return rgb;
+}
+
+/* Two samples along one side of a rectangle, and the second's share out of 256. */
+typedef struct taps {
+  uint32_t first;
+  uint32_t second;
+  uint32_t share;
+} taps_t;
+
+/* For place `at` of a side that is scaled from `from` pixels to `to`. */
+VISION_INLINE taps_t taps_at(uint32_t at, uint32_t from, uint32_t to) {
+  taps_t taps = {(4 * at + 1) * from / (4 * to), (4 * at + 3) * from / (4 * to), 128};
+  if (from >= 2 * to)
+    return taps;
+  uint32_t middle = (2 * at + 1) * from; /* in halves of 1 / `to` */
+  uint32_t place = middle > to ? middle - to : 0;
+  taps.first = place / (2 * to);
+  taps.second = taps.first + 1 < from ? taps.first + 1 : taps.first;
+  taps.share = place % (2 * to) * 128 / to;
+  return taps;
+}
+
+VISION_INLINE uint8_t mix_four(uint32_t a, uint32_t b, uint32_t c, uint32_t d, uint32_t across,
+                               uint32_t down) {
+  uint32_t upper = a * (256 - across) + b * across;
+  uint32_t lower = c * (256 - across) + d * across;
+  return (uint8_t)((upper * (256 - down) + lower * down + (1U << 15)) >> 16);
+}
+
+VISION_INLINE rgb_t scaled_pixel(const cutting_t *cutting, const matrix_t *matrix, uint32_t format, taps_t x,
+                                 taps_t y) {
+  rgb_t a = cut_pixel(cutting, matrix, format, x.first, y.first);
+  rgb_t b = cut_pixel(cutting, matrix, format, x.second, y.first);
+  rgb_t c = cut_pixel(cutting, matrix, format, x.first, y.second);
+  rgb_t d = cut_pixel(cutting, matrix, format, x.second, y.second);
+  rgb_t rgb = {mix_four(a.red, b.red, c.red, d.red, x.share, y.share),
+               mix_four(a.green, b.green, c.green, d.green, x.share, y.share),
+               mix_four(a.blue, b.blue, c.blue, d.blue, x.share, y.share)};
   return rgb;
 }
 

@@ -151,15 +151,10 @@ static mfab_status_t create_vision(site_t *site) {
   return status;
 }
 
-static bool is_grey(const feed_t *feed) {
-  return reader_info(feed->reader)->format == MFAB_PIXELS_GREY;
-}
-
-/* A grey tile is a view, and holds its frame. A colour frame is free once its tiles are cut. */
 mfab_status_t cameras_prepare(site_t *site) {
   uint64_t grey_bytes = 0;
   for (uint32_t own = 0; own < site->own_count; own++)
-    grey_bytes += is_grey(&site->feeds[own]) ? feed_frame_bytes(&site->feeds[own]) : 0;
+    grey_bytes += site_lends_views(site, &site->feeds[own]) ? feed_frame_bytes(&site->feeds[own]) : 0;
   mfab_status_t status = create_vision(site);
   for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
     source_facts_t *facts = &site->facts[site_own_source(site, own)];
@@ -168,7 +163,8 @@ mfab_status_t cameras_prepare(site_t *site) {
     status = mfab_vision_get_camera(site->vision, site_own_source(site, own), &info);
     if (status >= 0)
       status = feed_prepare(feed, site->fabric,
-                            is_grey(feed) ? site_blocks_for_tiles(site, grey_bytes) : MFAB_OPEN_ROUNDS + 1);
+                            site_lends_views(site, feed) ? site_blocks_for_tiles(site, grey_bytes)
+                                                         : MFAB_OPEN_ROUNDS + 1);
     facts->tiles = info.tiles;
     facts->records = info.records;
   }

@@ -1,5 +1,5 @@
 /* The engine's side of the outputs: their snapshot, the text for the user, and the order of a run's end. */
-#include "launch/site/site_state.h"
+#include "launch/site/detection.h"
 #include "launch/site/sources/secret.h"
 
 #include <stdarg.h>
@@ -50,7 +50,8 @@ static mfab_status_t name_sources(site_t *site) {
     return out_of_host_memory();
   for (uint32_t i = 0; i < site->camera_count; i++) {
     const char *location = site->options.sources[i].location;
-    site->names[i] = name_for_display(location ? location : "the built-in scene");
+    const char *name = site->options.sources[i].name;
+    site->names[i] = name ? strdup(name) : name_for_display(location ? location : "the built-in scene");
     if (!site->names[i])
       return out_of_host_memory();
   }
@@ -59,11 +60,12 @@ static mfab_status_t name_sources(site_t *site) {
 
 /* The caller frees the names, which are null without memory. */
 static inputs_t list_inputs(const mfab_site_options_t *options) {
-  const char **names = calloc(2 * (size_t)options->source_count + 2, sizeof *names);
+  const char **names = calloc(2 * (size_t)options->source_count + 3, sizeof *names);
   if (!names)
     return (inputs_t){0};
   size_t count = 0;
   names[count++] = options->truth;
+  names[count++] = options->detector;
   if (strcmp(options->analyser, "edges") != 0 && strcmp(options->analyser, "truth") != 0)
     names[count++] = options->analyser;
   for (uint32_t i = 0; i < options->source_count; i++) {
@@ -88,7 +90,9 @@ static snapshot_t first_snapshot(const site_t *site) {
                       .tile_width = site->tile_width,
                       .tile_height = site->tile_height,
                       .most_frames = options->frames,
-                      .analyser = options->analyser,
+                      .analyser = site->detection ? "detector" : options->analyser,
+                      .detector = {options->detector, options->passes, options->confidence,
+                                   site->detection ? *detection_model(site) : (mfab_model_t){0}},
                       .source_count = site->camera_count,
                       .names = (const char *const *)site->names,
                       .sources = site->facts,
@@ -127,7 +131,7 @@ outputs_t *site_outputs(site_t *site) {
   snapshot_t *snapshot = &site->snapshot;
   snapshot->writer = site->writer;
   snapshot->rounds_played = site->rounds_played;
-  snapshot->work = worker_totals(site->worker);
+  snapshot->work = site->detection ? detection_totals(site) : worker_totals(site->worker);
   snapshot->interrupted = site->interrupted;
   snapshot->seconds = site->seconds;
   return site->outputs;

@@ -1,6 +1,7 @@
 #include "launch/site/handover.h"
 
 #include "launch/measure.h"
+#include "launch/site/detection.h"
 
 #include <stdlib.h>
 
@@ -27,6 +28,11 @@ static uint64_t rgb_bytes(uint64_t width, uint64_t height) {
 }
 
 static uint64_t rgb_bytes_of_a_round(const site_t *site) {
+  if (site->detection) {
+    const mfab_model_t *model = detection_model(site);
+    uint64_t pictures = site->options.passes * rgb_bytes(model->width, model->height);
+    return site->own_count > 0 ? pictures + (uint64_t)site->options.focus * TILE_ALIGNMENT : 0;
+  }
   uint64_t largest = 0;
   uint64_t all = 0;
   for (uint32_t own = 0; own < site->own_count; own++) {
@@ -44,7 +50,7 @@ static size_t most_own_choices(const site_t *site) {
   uint64_t tiles = 0;
   for (uint32_t own = 0; own < site->own_count; own++)
     tiles += site->facts[site_own_source(site, own)].tiles;
-  return least(tiles, site->options.focus);
+  return site->detection ? site->options.focus : least(tiles, site->options.focus);
 }
 
 mfab_status_t handover_open(site_t *site) {
@@ -103,7 +109,7 @@ static mfab_tensor_t planes_of(void *data, int64_t planes, mfab_rect_t rect, int
                          .strides = {pitch * rect.height, pitch, 1}};
 }
 
-/* The round's signals have been heard, so its frames are complete. */
+/* The round's signals have been heard, so its frames are complete. An item's tag is its choice's index. */
 static mfab_status_t make_tensors(site_t *site, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                                   uint32_t *count) {
   handover_t *handover = site->handover;
@@ -114,21 +120,30 @@ static mfab_status_t make_tensors(site_t *site, const mfab_decision_t *decision,
       continue;
     const mfab_frame_t *frame = site_frames(site, decision->round) + tiles[i].source / (uint32_t)site->ranks;
     mfab_rect_t rect = tiles[i].rect;
+    handover->items[*count].tag = i;
     mfab_tile_t *tile = &handover->tiles[(*count)++];
     if (!frame->data)
       return mfab_fail(MFAB_ERR_STATE, "a tile was chosen from source %u, which gave no frame",
                        tiles[i].source);
-    if (frame->format == MFAB_PIXELS_GREY) {
+    if (site_lends_views(site, &site->feeds[tiles[i].source / (uint32_t)site->ranks])) {
       tile->pixels =
           planes_of((uint8_t *)frame->data + (size_t)rect.y * frame->pitch + rect.x, 1, rect, frame->pitch);
       continue;
     }
-    tile->pixels = planes_of(rgb, COLOURS, rect, rect.width);
-    handover->cuts[cuts++] =
-        (mfab_cut_t){.frame = frame, .producer = tiles[i].source, .rect = rect, .rgb = rgb};
-    rgb += rgb_bytes(rect.width, rect.height);
+    mfab_rect_t result = site->detection ? detection_place(site, decision, i) : rect;
+    tile->pixels = planes_of(rgb, COLOURS, result, result.width);
+    handover->cuts[cuts++] = (mfab_cut_t){.frame = frame,
+                                          .producer = tiles[i].source,
+                                          .rect = rect,
+                                          .width = result.width,
+                                          .height = result.height,
+                                          .rgb = rgb};
+    rgb += rgb_bytes(result.width, result.height);
   }
-  return cuts > 0 ? mfab_vision_cut(site->vision, handover->cuts, cuts, handover->stream) : MFAB_OK;
+  if (cuts == 0)
+    return MFAB_OK;
+  return (site->detection ? mfab_vision_resize : mfab_vision_cut)(site->vision, handover->cuts, cuts,
+                                                                  handover->stream);
 }
 
 static mfab_status_t release_blocks(site_t *site, uint64_t round) {
@@ -158,9 +173,11 @@ mfab_status_t handover_send(site_t *site, const mfab_decision_t *decision, const
   mfab_status_t status = make_tensors(site, decision, tiles, &count);
   if (status >= 0 && count > 0 && site->options.verify)
     status = take_checksums(site, count);
-  for (uint32_t i = 0; i < count; i++)
-    handover->items[i] =
-        (mfab_item_t){.tensor = handover->tiles[i].pixels, .tag = handover->measures[i].checksum};
+  for (uint32_t i = 0; i < count; i++) {
+    handover->items[i].tensor = handover->tiles[i].pixels;
+    if (site->options.verify)
+      handover->items[i].tag = handover->measures[i].checksum;
+  }
   if (status >= 0)
     status = mfab_round_hand_over(site->rounds, handover->items, count, NULL, handover->stream);
   return status < 0 ? status : release_blocks(site, decision->round);

@@ -149,8 +149,8 @@ static mfab_status_t upload_frames(site_t *site, uint64_t round) {
     source_facts_t *facts = &site->facts[site_own_source(site, own)];
     if (feed->state.ready == 0)
       continue;
-    status = feed_take(feed, can_cut || reader_info(feed->reader)->format == MFAB_PIXELS_GREY, &frames[own],
-                       &camera->frame_numbers[round % MFAB_OPEN_ROUNDS], site->signal_stream);
+    status = feed_take(feed, can_cut || site_lends_views(site, feed), &frames[own],
+                       &camera->taken[round % MFAB_OPEN_ROUNDS], site->signal_stream);
     facts->frames++;
     facts->dropped += !frames[own].data;
   }

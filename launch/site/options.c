@@ -1,6 +1,7 @@
 #include "launch/site/options.h"
 
 #include "launch/first_error.h"
+#include "launch/site/detect/region.h"
 
 #include <mailfab/rounds.h>
 #include <mailfab/vision.h>
@@ -12,7 +13,8 @@
 #define TEXTS_OF(options)                                                                                    \
   {                                                                                                          \
     &(options)->analyser, &(options)->truth, &(options)->decisions, &(options)->summary, &(options)->report, \
-        &(options)->metrics, &(options)->overlay                                                             \
+        &(options)->metrics, &(options)->overlay, &(options)->detections, &(options)->detector,              \
+        &(options)->classes                                                                                  \
   }
 
 static mfab_status_t check_sources(const mfab_site_options_t *options) {
@@ -26,6 +28,35 @@ static mfab_status_t check_sources(const mfab_site_options_t *options) {
     if (memcmp(options->sources[i].reserved, blank.reserved, sizeof blank.reserved) != 0)
       return mfab_fail(MFAB_ERR_ARGUMENT, "source %u sets a field that this version lacks", i);
   }
+  return MFAB_OK;
+}
+
+typedef struct given {
+  const char *name;
+  bool is_given;
+} given_t;
+
+/* Call before the defaults are filled in. */
+static mfab_status_t check_detector(const mfab_site_options_t *options) {
+  const given_t for_detectors[] = {
+      {"--passes", options->passes > 0}, {"--confidence", options->confidence != 0},
+      {"--classes", options->classes},   {"--detections", options->detections},
+      {"plug_in", options->plug_in},     {"on_detections", options->on_detections}};
+  const given_t for_tiles[] = {{"--analyser", options->analyser},   {"--crop", options->crop_width > 0},
+                               {"--pin", options->pin > 0},         {"--ttl", options->ttl > 0},
+                               {"--revisit", options->revisit > 0}, {"--work", options->work_us > 0},
+                               {"--verify", options->verify}};
+  for (size_t i = 0; !options->detector && i < sizeof for_detectors / sizeof *for_detectors; i++)
+    if (for_detectors[i].is_given)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "%s needs --detector MODEL", for_detectors[i].name);
+  for (size_t i = 0; options->detector && i < sizeof for_tiles / sizeof *for_tiles; i++)
+    if (for_tiles[i].is_given)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "%s is for tiles, and cannot be used with --detector",
+                       for_tiles[i].name);
+  if (options->passes > MFAB_MAX_PASSES)
+    return mfab_fail(MFAB_ERR_LIMIT, "--passes is %u; the most is %d", options->passes, MFAB_MAX_PASSES);
+  if (!(options->confidence >= 0 && options->confidence <= 1))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--confidence runs from 0 to 1, and is not %g", options->confidence);
   return MFAB_OK;
 }
 
@@ -45,7 +76,21 @@ static mfab_status_t check(const mfab_site_options_t *options) {
   return check_sources(options);
 }
 
+static void fill_detector_defaults(mfab_site_options_t *options) {
+  enum { CELL = 16, REGIONS_PER_SOURCE = 2 }; /* each source offers its whole frame, whatever else it has */
+  if (options->passes == 0)
+    options->passes = 1;
+  if (options->confidence == 0)
+    options->confidence = MFAB_SITE_DEFAULT_CONFIDENCE;
+  if (options->tile == 0)
+    options->tile = CELL;
+  if (options->focus == 0 && options->source_count <= MFAB_MAX_PRODUCERS)
+    options->focus = REGIONS_PER_PASS * options->passes + REGIONS_PER_SOURCE * options->source_count;
+}
+
 static void fill_defaults(mfab_site_options_t *options) {
+  if (options->detector)
+    fill_detector_defaults(options);
   if (options->tile == 0)
     options->tile = MFAB_VISION_DEFAULT_TILE;
   if (options->focus == 0)
@@ -72,6 +117,9 @@ mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_opti
   if (status < 0)
     return status;
   copy->fabric = options.fabric;
+  status = check_detector(&options);
+  if (status < 0)
+    return status;
   fill_defaults(&options);
   status = check(&options);
   if (status < 0)
@@ -92,6 +140,7 @@ mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_opti
   for (uint32_t i = 0; sources && i < count; i++) {
     mfab_source_t source = options.source_count > 0 ? options.sources[i] : (mfab_source_t){0};
     sources[i].location = copy_text(source.location, &copied);
+    sources[i].name = copy_text(source.name, &copied);
     sources[i].mask = copy_text(source.mask ? source.mask : options.mask, &copied);
   }
   if (weights)
@@ -105,6 +154,7 @@ void site_options_free(mfab_site_options_t *copy) {
     free((void *)*texts[i]);
   for (uint32_t i = 0; i < copy->source_count; i++) {
     free((void *)copy->sources[i].location);
+    free((void *)copy->sources[i].name);
     free((void *)copy->sources[i].mask);
   }
   free((void *)copy->sources);
@@ -127,7 +177,11 @@ static shared_option_t shared_number(const char *name, uint64_t value) {
 mfab_status_t site_options_require_same(const mfab_site_options_t *options, mfab_fabric_t *fabric) {
   shared_option_t crop = {"--crop", ""};
   (void)snprintf(crop.value, sizeof crop.value, "%ux%u", options->crop_width, options->crop_height);
+  shared_option_t confidence = {"--confidence", ""};
+  (void)snprintf(confidence.value, sizeof confidence.value, "%g", options->confidence);
   const shared_option_t mine[] = {
+      shared_number("--passes", options->passes),
+      confidence,
       shared_number("--tile", options->tile),
       crop,
       shared_number("--focus", options->focus),

@@ -1,5 +1,6 @@
 /* The main loop: signal a round, take a decision, hand over, and work, each whenever it is ready. */
 #include "launch/now.h"
+#include "launch/site/detection.h"
 #include "launch/site/handover.h"
 #include "launch/site/intake.h"
 
@@ -18,23 +19,31 @@ typedef struct play {
   mfab_tile_t *tiles; /* those of one decision */
 } play_t;
 
+static mfab_status_t close_with_signals(site_t *site, uint64_t round, bool has_frames, uint32_t flags) {
+  uint64_t records = 0;
+  mfab_status_t status =
+      has_frames ? mfab_vision_observe(site->vision, site_frames(site, round), round,
+                                       mfab_rounds_signals(site->rounds), &records, site->signal_stream)
+                 : MFAB_OK;
+  return status < 0 ? status : mfab_round_close(site->rounds, records, flags, site->signal_stream);
+}
+
 static mfab_status_t signal_round(play_t *play) {
   site_t *site = play->site;
   if (play->closed - play->taken == MFAB_OPEN_ROUNDS || play->closed > play->last_round)
     return MFAB_EMPTY;
+  mfab_status_t status = site->detection ? detection_await(site, play->closed) : MFAB_OK;
+  if (status != MFAB_OK)
+    return status;
   bool interrupted = atomic_load(&site->stop_requested);
   uint32_t flags = interrupted ? ROUND_STOPS | ROUND_INTERRUPTED : ROUND_STOPS;
   bool stops = interrupted || site->stopping || play->last_round != UINT64_MAX;
-  mfab_status_t status = stops ? MFAB_OK : intake_gather(&play->intake, play->closed, &flags);
-  uint64_t records = 0;
-  if (status == MFAB_OK && flags & ROUND_HAS_FRAMES)
-    status = mfab_vision_observe(site->vision, site_frames(site, play->closed), play->closed,
-                                 mfab_rounds_signals(site->rounds), &records, site->signal_stream);
+  status = stops ? MFAB_OK : intake_gather(&play->intake, play->closed, &flags);
   if (status != MFAB_OK)
     return status;
-  play->closed++;
-  return mfab_round_close(site->rounds, records, flags | outputs_round_flags(site_outputs(site)),
-                          site->signal_stream);
+  flags |= outputs_round_flags(site_outputs(site));
+  return (site->detection ? detection_close_round : close_with_signals)(site, play->closed++,
+                                                                        flags & ROUND_HAS_FRAMES, flags);
 }
 
 static void follow_flags(play_t *play, const mfab_decision_t *decision) {
@@ -63,9 +72,12 @@ static mfab_status_t take_decision(play_t *play) {
   if (status != MFAB_OK)
     return mfab_vision_check(site->vision) < 0 ? MFAB_ERR_LIMIT : status;
   site_stop_on_error(site, losses_notice(site));
+  if (site->detection)
+    detection_adopt(site, decision, play->tiles);
   for (uint32_t i = 0; i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
-    status = site_locate_tile(site, choice->producer, choice->label, &play->tiles[i]);
+    status =
+        site->detection ? MFAB_OK : site_locate_tile(site, choice->producer, choice->label, &play->tiles[i]);
     if (status < 0)
       return status;
     site->cameras[choice->producer].known_frames = play->tiles[i].frame + 1;
@@ -77,7 +89,20 @@ static mfab_status_t take_decision(play_t *play) {
   site_stop_on_error(site, outputs_on_decision(site_outputs(site), decision, play->tiles,
                                                site_frames(site, decision->round)));
   status = handover_send(site, decision, play->tiles);
-  if (status >= 0 && play->taken > play->last_round)
+  if (status >= 0 && play->taken > play->last_round && !site->detection)
+    site_stop_on_error(site, outputs_on_last_round(site_outputs(site)));
+  return status;
+}
+
+/* MFAB_EMPTY until every tile has ended. A detector's last objects come only after that. */
+static mfab_status_t settle(site_t *site) {
+  mfab_status_t status = mfab_rounds_try_settle(site->rounds);
+  if (status != MFAB_OK || !site->detection)
+    return status;
+  status = mfab_progress(site->fabric);
+  if (status >= 0)
+    status = detection_drain(site);
+  if (status == MFAB_OK)
     site_stop_on_error(site, outputs_on_last_round(site_outputs(site)));
   return status;
 }
@@ -99,8 +124,9 @@ static bool awaits_nvdec(const play_t *play) {
   return false;
 }
 
+/* A detector takes milliseconds, and may want the core. */
 static void rest(const play_t *play, double idle_us, bool simulating) {
-  if (!simulating && idle_us > SPIN_US && awaits_nvdec(play))
+  if (!simulating && idle_us > SPIN_US && (play->site->detection || awaits_nvdec(play)))
     sleep_for(fmin(SLEEP_NS + idle_us * SLEEP_NS_PER_IDLE_US, MOST_SLEEP_NS));
   else if (simulating || idle_us > YIELD_US)
     sleep_for(SLEEP_NS);
@@ -115,11 +141,11 @@ static mfab_status_t loop(play_t *play) {
     mfab_status_t signalled = settling ? MFAB_EMPTY : signal_round(play);
     if (signalled < 0)
       return signalled;
-    mfab_status_t decided = settling ? mfab_rounds_try_settle(site->rounds) : take_decision(play);
+    mfab_status_t decided = settling ? settle(site) : take_decision(play);
     if (decided < 0 || (settling && decided == MFAB_OK))
       return decided;
     site->interrupted |= atomic_load(&site->stop_requested);
-    mfab_status_t worked = worker_step(site->worker);
+    mfab_status_t worked = site->detection ? detection_step(site) : worker_step(site->worker);
     if (worked < 0)
       return worked;
     double now = now_us();

@@ -1,5 +1,6 @@
 /* The library's calls: setting a site up, running it, and taking it down. */
 #include "launch/gpu.h"
+#include "launch/site/detection.h"
 #include "launch/site/handover.h"
 #include "launch/site/options.h"
 #include "launch/site/site_state.h"
@@ -18,7 +19,7 @@ static uint32_t focus_capacity(const site_t *site) {
 
 /* Under overload each waiting tile may hold a block of its own, so a live run keeps more, within a budget. */
 uint32_t site_blocks_for_tiles(const site_t *site, uint64_t bytes) {
-  if (!site->options.live)
+  if (!site->options.live || site->detection)
     return LOSSLESS_BLOCKS;
   uint64_t affordable =
       LIVE_POOL_BYTES / bytes < MOST_LIVE_BLOCKS ? LIVE_POOL_BYTES / bytes : MOST_LIVE_BLOCKS;
@@ -51,7 +52,7 @@ static uint64_t label_tile(void *context, uint32_t source, uint32_t tile, uint64
   site_t *site = context;
   mfab_rect_t rect = {0};
   site_stop_on_error(site, mfab_vision_locate(site->vision, source, tile, round, &rect));
-  return mfab_vision_label(site->cameras[source].frame_numbers[round % MFAB_OPEN_ROUNDS], rect);
+  return mfab_vision_label(site->cameras[source].taken[round % MFAB_OPEN_ROUNDS].number, rect);
 }
 
 static mfab_status_t prepare_device(site_t *site) {
@@ -66,7 +67,7 @@ static mfab_status_t prepare_device(site_t *site) {
     status = cameras_prepare(site);
   if (status >= 0)
     status = handover_open(site);
-  return status < 0 ? status : worker_open(site, &site->worker);
+  return status < 0 || site->detection ? status : worker_open(site, &site->worker);
 }
 
 static mfab_status_t create_rounds(site_t *site) {
@@ -93,6 +94,8 @@ static mfab_status_t create_rounds(site_t *site) {
                                   .live = options->live,
                                   .label = label_tile,
                                   .label_context = site};
+  if (site->detection)
+    detection_shape_rounds(site, &rounds, producers);
   mfab_status_t status = mfab_rounds_create(site->fabric, &rounds, &site->rounds);
   free(producers);
   return status;
@@ -124,12 +127,16 @@ static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
   mfab_status_t status = open_fabric(site, &refusal);
   if (status >= 0)
     status = site_options_require_same(&site->options, site->fabric);
+  if (status >= 0 && site->options.detector)
+    status = detection_open(site);
   if (status >= 0)
     status = cameras_open(site);
   if (status >= 0)
     status = mfab_fabric_agree(site->fabric, prepare_device(site));
   if (status >= 0)
     status = cameras_share_facts(site);
+  if (status >= 0 && site->detection)
+    status = mfab_fabric_agree(site->fabric, detection_prepare(site));
   if (status >= 0)
     status = create_rounds(site);
   return status < 0 ? status : site_open_outputs(site);
@@ -204,6 +211,7 @@ mfab_status_t mfab_site_close(mfab_site_t *site) {
   worker_close(site->worker);
   handover_close(site);
   outputs_close(site->outputs);
+  detection_close(site);
   messenger_close(site->messenger);
   for (uint32_t i = 0; site->names && i < site->camera_count; i++)
     free(site->names[i]);

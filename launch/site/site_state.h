@@ -14,13 +14,14 @@
 /* What the engine keeps of a source, beside the facts that the outputs show. */
 typedef struct camera {
   bool ended;
-  uint64_t known_frames;                    /* up to the last that had a tile chosen */
-  uint64_t final_frames;                    /* as its home announced them, if it has `ended` elsewhere */
-  uint64_t frame_numbers[MFAB_OPEN_ROUNDS]; /* in the open rounds */
-  uint64_t warned_frames;                   /* lost or damaged, as of the last warning */
+  uint64_t known_frames;                /* up to the last that had a tile chosen */
+  uint64_t final_frames;                /* as its home announced them, if it has `ended` elsewhere */
+  read_frame_t taken[MFAB_OPEN_ROUNDS]; /* for the open rounds */
+  uint64_t warned_frames;               /* lost or damaged, as of the last warning */
   double warned_at_s;
 } camera_t;
 
+typedef struct detection detection_t;
 typedef struct handover handover_t;
 typedef struct worker worker_t;
 
@@ -52,7 +53,8 @@ typedef struct mfab_site {
   mfab_rounds_t *rounds;
   mfab_stream_t signal_stream;
   handover_t *handover;
-  worker_t *worker;
+  worker_t *worker; /* a run has either this or the next */
+  detection_t *detection;
 
   outputs_t *outputs; /* give them events through site_outputs */
   snapshot_t snapshot;
@@ -73,6 +75,11 @@ static inline uint32_t site_own_source(const site_t *site, uint32_t own) {
 
 static inline mfab_frame_t *site_frames(const site_t *site, uint64_t round) {
   return site->frames + round % MFAB_OPEN_ROUNDS * site->own_count;
+}
+
+/* A grey tile is a view, and holds its frame. Any other is cut out, and its frame is then free. */
+static inline bool site_lends_views(const site_t *site, const feed_t *feed) {
+  return !site->detection && reader_info(feed->reader)->format == MFAB_PIXELS_GREY;
 }
 
 /* The tile that a label names, without its pixels. */

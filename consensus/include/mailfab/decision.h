@@ -45,5 +45,13 @@ typedef struct mfab_decision {
   const mfab_choice_t *choices; /* best first */
 } mfab_decision_t;
 
+#define MFAB_NO_BUNDLE 0xffffffffU
+
+/* Fits a round's tiles to a budget other than their number. `offer` has the top K, with no ranks yet, and
+ * each of `bundles` starts as MFAB_NO_BUNDLE. A tile that is left so drops out of the decision. Tiles that
+ * are given the same number, below K, go to one rank. Every rank runs it when it takes the decision, and must
+ * give the same answer. It must not call the fabric or the rounds. */
+typedef void (*mfab_bundler_t)(void *context, const mfab_decision_t *offer, uint32_t *bundles);
+
 MFAB_END_DECLS
 #endif

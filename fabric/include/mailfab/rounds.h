@@ -46,6 +46,8 @@ typedef struct mfab_rounds_options {
   bool no_hold;                  /* by default a tile stays in focus while its insight is 0.5 or more */
   mfab_labeller_t label;         /* without one, this rank's tiles have the label 0 */
   void *label_context;
+  mfab_bundler_t bundle; /* on every rank or on none */
+  void *bundle_context;
 } mfab_rounds_options_t;
 
 /* The tile counts are for the whole job, and the same on every rank.

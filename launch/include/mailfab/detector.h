@@ -9,7 +9,7 @@
 MFAB_BEGIN_DECLS
 
 #define MFAB_MIN_PICTURE 64 /* the limits on a picture's sides */
-#define MFAB_MAX_PICTURE 4096
+#define MFAB_MAX_PICTURE 2048
 #define MFAB_MAX_PASSES 1024
 #define MFAB_MAX_BOXES 1024 /* from one picture */
 #define MFAB_MAX_CLASSES 65536
@@ -50,12 +50,12 @@ typedef struct mfab_box {
 } mfab_box_t;
 
 /* Each rank opens one. All its calls come from one thread of its own, with the rank's GPU current. Report
- * errors by mfab_fail. A `detect` that outlasts the deadline fails the run; its thread and its pictures are
- * then left alone, and `close` is not called. */
+ * errors by mfab_fail. A `detect` that outlasts half the deadline fails the run; its thread and its pictures
+ * are then left alone, and `close` is not called. */
 typedef struct mfab_detector {
   size_t size;
   /* `name` is the value of --detector, and `passes` the most pictures in a batch. `*state` starts as
-   * `context`. It has no deadline of its own, so load and warm the model here. */
+   * `context`. It has ten deadlines, so load and warm the model here. */
   mfab_status_t (*open)(const char *name, mfab_device_t *device, uint32_t passes, mfab_model_t *model,
                         void **state);
   /* `pictures` is a dense batch in device memory, complete, and the detector's to read until it returns. It

@@ -95,23 +95,22 @@ static mfab_frame_t frame_at(const feed_t *feed, uint8_t *start, mfab_colour_t c
                         .colour = colour};
 }
 
-mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, uint64_t *number,
+mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, read_frame_t *taken,
                         mfab_stream_t stream) {
-  read_frame_t taken = reader_take(feed->reader);
-  const reader_buffer_t *buffer = &feed->buffers[taken.buffer];
-  *number = taken.number;
+  *taken = reader_take(feed->reader);
+  const reader_buffer_t *buffer = &feed->buffers[taken->buffer];
   *frame = (mfab_frame_t){0};
   if (wanted && buffer->planes.on_gpu) {
-    *frame = frame_at(feed, buffer->planes.luma, taken.colour);
+    *frame = frame_at(feed, buffer->planes.luma, taken->colour);
     return mfab_stream_wait_event(feed->device, stream, buffer->written);
   }
   void *block = NULL;
   mfab_status_t status = wanted ? mfab_pool_try_acquire(feed->pool, &block, stream) : MFAB_EMPTY;
   if (status == MFAB_OK) {
-    *frame = frame_at(feed, block, taken.colour);
+    *frame = frame_at(feed, block, taken->colour);
     status = mfab_memory_copy(feed->device, block, buffer->planes.luma, feed_frame_bytes(feed), stream);
   }
-  return status < 0 ? status : recycle_after(feed, taken.buffer, stream);
+  return status < 0 ? status : recycle_after(feed, taken->buffer, stream);
 }
 
 mfab_status_t feed_release(feed_t *feed, const mfab_frame_t *frame, mfab_stream_t stream) {

@@ -30,7 +30,7 @@ mfab_status_t feed_poll(feed_t *feed);
 bool feed_has_room(const feed_t *feed);
 /* Gives the oldest ready frame, for work on `stream`. Unless it is `wanted` and there is room, it is dropped,
  * and `frame->data` is null. */
-mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, uint64_t *number,
+mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, read_frame_t *taken,
                         mfab_stream_t stream);
 /* Gives a frame up, after the work now on `stream`. */
 mfab_status_t feed_release(feed_t *feed, const mfab_frame_t *frame, mfab_stream_t stream);

@@ -44,6 +44,7 @@ struct reader {
   reader_state_t state; /* its health is the connection's; the times below add to it */
   pace_t pace;
   uint64_t packets; /* of this connection */
+  double arrived_s; /* of the last packet of this read, or 0 */
   double first_packet_at_s;
   double waiting_since_s; /* for a packet; 0 between reads */
   double changed_at_s;    /* of the last frame that differed from the one before */
@@ -76,6 +77,7 @@ static void note_packet(void *context) {
     reader->state.health = reader->state.health == HEALTH_FROZEN ? HEALTH_FROZEN : HEALTH_OK;
   }
   reader->waiting_since_s = now;
+  reader->arrived_s = wall_clock_s();
   pthread_mutex_unlock(&reader->lock);
 }
 
@@ -188,6 +190,7 @@ static mfab_status_t read_frame(reader_t *reader) {
   if (reader->options.live)
     source_set_timeout(reader->source, reconnects(reader) ? wait_s(reader) : FOR_EVER_S);
   reader->waiting_since_s = now_s();
+  reader->arrived_s = 0;
   bool repeats = false;
   pthread_mutex_unlock(&reader->lock);
   mfab_status_t status = fill_buffer(reader, &reader->buffers[buffer], &repeats);
@@ -199,7 +202,8 @@ static mfab_status_t read_frame(reader_t *reader) {
   reader->in_use[buffer] = true;
   reader->previous = buffer;
   reader->ready[reader->state.ready++] =
-      (read_frame_t){buffer, source_info(reader->source)->colour, reader->frames++};
+      (read_frame_t){buffer, source_info(reader->source)->colour, reader->frames++,
+                     reader->arrived_s > 0 ? reader->arrived_s : wall_clock_s()};
   reader->changed_at_s = repeats ? reader->changed_at_s : now_s();
   bool is_frozen = now_s() > reader->changed_at_s + fmax(FROZEN_S, pace_stall_s(&reader->pace));
   reader->state.health = is_frozen ? HEALTH_FROZEN : HEALTH_OK;

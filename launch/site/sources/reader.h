@@ -44,7 +44,8 @@ typedef struct reader_state {
 typedef struct read_frame {
   uint32_t buffer;
   mfab_colour_t colour;
-  uint64_t number; /* among all that the source gave, the dropped ones too */
+  uint64_t number;  /* among all that the source gave, the dropped ones too */
+  double arrived_s; /* since 1970: when the packet that completed it was read */
 } read_frame_t;
 
 typedef struct reader_buffer {

@@ -153,6 +153,11 @@ MFAB_API mfab_status_t mfab_vision_locate(const mfab_vision_t *vision, uint32_t 
 MFAB_API mfab_status_t mfab_vision_cut(mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count,
                                        mfab_stream_t stream);
 
+/* The same, but each rectangle is scaled to its cut's `width` and `height`. A pixel of the result mixes four
+ * of the frame's: bilinearly, or below half size from the middles of its quarters. */
+MFAB_API mfab_status_t mfab_vision_resize(mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count,
+                                          mfab_stream_t stream);
+
 /* The grid of any frame, without an object. A `tile` side of 0 is the default. Sizes that mfab_vision_create
  * would refuse are refused here too. */
 MFAB_API mfab_status_t mfab_vision_tile_count(uint32_t width, uint32_t height, uint32_t tile,

@@ -77,7 +77,7 @@ typedef struct mfab_site_options {
   uint32_t tile;       /* default: MFAB_VISION_DEFAULT_TILE, or 16 with a detector */
   uint32_t crop_width; /* with its height: crops centred on objects, in place of grid tiles */
   uint32_t crop_height;
-  uint32_t focus; /* default: MFAB_SITE_DEFAULT_FOCUS, or 64 regions for each pass of a detector */
+  uint32_t focus; /* default: MFAB_SITE_DEFAULT_FOCUS, or with a detector enough regions to fill its passes */
   uint32_t pin;
   uint32_t ttl;
   uint32_t cap;

@@ -1,0 +1,47 @@
+/* The home's side: offers the regions of this rank's cameras to the rounds, and turns the workers' answers
+ * into the objects of each frame. Rounds pass through it in order. */
+#ifndef MAILFAB_DETECT_HOME_H
+#define MAILFAB_DETECT_HOME_H
+
+#include "launch/site/detect/agenda.h"
+#include "launch/site/outputs/findings.h"
+#include "launch/site/outputs/messenger.h"
+
+typedef struct home home_t;
+
+/* All that it points at outlives the home. Source i is this rank's if i % ranks is its rank. */
+typedef struct home_options {
+  mfab_fabric_t *fabric;
+  messenger_t *messenger;
+  const agenda_t *agenda;
+  uint32_t cell; /* the side of the evidence's cells */
+  const float *weights;
+  float confidence;
+} home_options_t;
+
+/* A frame that a camera gives to a round. */
+typedef struct home_frame {
+  bool present;
+  found_frame_t facts;
+  double time_s; /* by the source's own pace */
+} home_frame_t;
+
+/* Close it after an error too; that takes NULL. */
+mfab_status_t home_open(const home_options_t *options, home_t **home);
+void home_close(home_t *home);
+
+/* Begins the next round, of which at most DETECT_LAG may be unfinished. `frames` has one for each own camera.
+ * Gives the map for mfab_round_close_scores, with MOST_VIEW_REGIONS scores for each. */
+const float *home_offer(home_t *home, const home_frame_t *frames, const mfab_signal_t *signals,
+                        uint64_t signal_count);
+/* The rounds' labeller. `context` is the home. */
+uint64_t home_label(void *context, uint32_t source, uint32_t tile, uint64_t round);
+
+/* The rounds that are finished. */
+uint64_t home_rounds(const home_t *home);
+/* A worker whose answer the oldest unfinished round lacks, or -1. That round must be decided. */
+int home_awaited(const home_t *home);
+/* Finishes that round. The findings last until the next call. */
+mfab_status_t home_finish(home_t *home, findings_t *findings);
+
+#endif

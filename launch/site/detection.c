@@ -1,0 +1,284 @@
+#include "launch/site/detection.h"
+
+#include "launch/gpu.h"
+#include "launch/now.h"
+#include "launch/site/detect/home.h"
+#include "launch/site/detect/passes.h"
+#include "launch/site/detect/skyline.h"
+#include "launch/site/detect/view.h"
+
+#include <stdlib.h>
+
+_Static_assert((int)MOST_PICTURE_REGIONS <= (int)PACK_MOST_PIECES, "a plan's pictures can be packed");
+_Static_assert((int)DETECT_LAG <= (int)FINDINGS_MOST_LAG, "the outputs keep a frame until its objects come");
+_Static_assert(DETECT_LAG > MFAB_OPEN_ROUNDS, "a round is decided before it is waited for");
+
+#define OUTAGE_S 2.0 /* between the frames of a live source, beyond what their numbers account for */
+
+/* A source's own time, which unlike the arrival of its frames is free of the network's jitter. */
+typedef struct source_clock {
+  uint64_t frame;
+  double time_s;
+  double arrived_s;
+} source_clock_t;
+
+struct detection {
+  runner_t *runner;
+  classes_t classes;
+  agenda_t agenda;
+  home_t *home;
+  passes_t *passes;
+
+  /* The observers' signals stay on this rank. Only the regions that it makes of them go to the rounds. */
+  mfab_pbm_t *signals;
+  mfab_subscription_t *subscription;
+  mfab_signal_t *heard; /* pinned */
+
+  source_clock_t *clocks; /* by own source, as the frames are */
+  home_frame_t *frames;
+  double waiting_since_s; /* for a peer; 0 while there is no such wait */
+};
+
+static mfab_status_t require_same_picture(site_t *site, const mfab_model_t *model) {
+  extent_t mine = {model->width, model->height};
+  extent_t *all = calloc((size_t)site->ranks, sizeof *all);
+  if (!all)
+    return mfab_fabric_abort(site->fabric, out_of_host_memory());
+  mfab_status_t status = mfab_fabric_allgather(site->fabric, &mine, sizeof mine, all);
+  for (int rank = 1; status >= 0 && rank < site->ranks; rank++)
+    if (all[rank].width != all[0].width || all[rank].height != all[0].height)
+      status = mfab_fail(MFAB_ERR_ARGUMENT,
+                         "the ranks' detectors differ: rank 0's takes %u x %u, and rank %d's %u x %u",
+                         all[0].width, all[0].height, rank, all[rank].width, all[rank].height);
+  free(all);
+  return status;
+}
+
+static mfab_status_t open_model(site_t *site) {
+  const mfab_site_options_t *options = &site->options;
+  detection_t *made = site->detection = calloc(1, sizeof *made);
+  if (!made)
+    return out_of_host_memory();
+  runner_options_t runner = {options->detector, options->plug_in, site->device, options->passes,
+                             options->focus};
+  mfab_status_t status = gpu_use(site->device);
+  if (status >= 0)
+    status = runner_open(&runner, &made->runner);
+  return status < 0 ? status : classes_read(options->classes, runner_model(made->runner), &made->classes);
+}
+
+mfab_status_t detection_open(site_t *site) {
+  mfab_status_t status = mfab_fabric_agree(site->fabric, open_model(site));
+  site->options.plug_in = NULL; /* the caller's, and only for this call */
+  return status < 0 ? status : require_same_picture(site, detection_model(site));
+}
+
+static mfab_status_t open_signals(site_t *site) {
+  detection_t *detection = site->detection;
+  mfab_pbm_options_t options = {.size = sizeof options, .capacity = 1};
+  for (uint32_t own = 0; own < site->own_count; own++)
+    options.capacity += site->facts[site_own_source(site, own)].records;
+  mfab_status_t status = mfab_pbm_create(site->device, &options, &detection->signals);
+  if (status >= 0)
+    status = mfab_pbm_subscribe(detection->signals, MFAB_DELIVERY_RELIABLE, &detection->subscription,
+                                site->signal_stream);
+  if (status < 0)
+    return status;
+  return mfab_memory_alloc(site->device, MFAB_MEMORY_PINNED, options.capacity * sizeof *detection->heard,
+                           (void **)&detection->heard);
+}
+
+mfab_status_t detection_prepare(site_t *site) {
+  detection_t *detection = site->detection;
+  const mfab_site_options_t *options = &site->options;
+  const mfab_model_t *model = detection_model(site);
+  detection->clocks = calloc(site->own_count + 1, sizeof *detection->clocks);
+  detection->frames = calloc(site->own_count + 1, sizeof *detection->frames);
+  if (!detection->clocks || !detection->frames)
+    return out_of_host_memory();
+  mfab_status_t status = agenda_init(&detection->agenda, (extent_t){model->width, model->height},
+                                     options->passes, options->focus, site->camera_count);
+  if (status < 0)
+    return status;
+  for (uint32_t i = 0; i < site->camera_count; i++)
+    detection->agenda.frames[i] = (extent_t){site->facts[i].width, site->facts[i].height};
+  home_options_t home = {site->fabric,  site->messenger,  &detection->agenda,
+                         options->tile, options->weights, options->confidence};
+  passes_options_t passes = {site->fabric, site->messenger, detection->runner, &detection->agenda,
+                             &detection->classes};
+  status = home_open(&home, &detection->home);
+  if (status >= 0)
+    status = passes_open(&passes, &detection->passes);
+  return status < 0 ? status : open_signals(site);
+}
+
+/* A device that fails here fails the fabric's close too, which reports it. */
+void detection_close(site_t *site) {
+  detection_t *detection = site->detection;
+  if (!detection)
+    return;
+  runner_close(detection->runner);
+  passes_close(detection->passes);
+  home_close(detection->home);
+  agenda_free(&detection->agenda);
+  if (detection->signals)
+    (void)mfab_pbm_destroy(detection->signals);
+  (void)mfab_memory_free(site->device, MFAB_MEMORY_PINNED, detection->heard);
+  free(detection->clocks);
+  free(detection->frames);
+  free(detection);
+}
+
+const mfab_model_t *detection_model(const site_t *site) {
+  return runner_model(site->detection->runner);
+}
+
+/* The rounds are lossless in a live run too: there the readers drop frames when the detector is too slow, so
+ * that each frame that is reported has had its looks. Tracks do the work of holds. */
+void detection_shape_rounds(const site_t *site, mfab_rounds_options_t *rounds, mfab_producer_t *producers) {
+  for (uint32_t own = 0; own < site->own_count; own++)
+    producers[own].tiles = MOST_VIEW_REGIONS;
+  *rounds = (mfab_rounds_options_t){.size = sizeof *rounds,
+                                    .producers = producers,
+                                    .producer_count = site->own_count,
+                                    .focus = rounds->focus,
+                                    .cap = rounds->cap,
+                                    .floor = rounds->floor,
+                                    .no_hold = true,
+                                    .label = home_label,
+                                    .label_context = site->detection->home,
+                                    .bundle = agenda_bundle,
+                                    .bundle_context = &site->detection->agenda};
+}
+
+/* Gives the outputs the objects of the rounds before `end`, as far as their boxes have come. */
+static mfab_status_t finish_rounds(site_t *site, uint64_t end) {
+  home_t *home = site->detection->home;
+  while (home_rounds(home) < end) {
+    if (home_awaited(home) >= 0)
+      return MFAB_EMPTY;
+    findings_t findings;
+    mfab_status_t status = home_finish(home, &findings);
+    if (status < 0)
+      return status;
+    site_stop_on_error(site, losses_notice(site));
+    site_stop_on_error(site, outputs_on_findings(site_outputs(site), &findings));
+    site->detection->waiting_since_s = 0;
+  }
+  return MFAB_OK;
+}
+
+/* The runner has the deadline of this rank's own detector. */
+static mfab_status_t keep_waiting(site_t *site, int rank, const char *step) {
+  double *since_s = &site->detection->waiting_since_s;
+  *since_s = rank < 0 || rank == site->rank ? 0 : *since_s > 0 ? *since_s : now_s();
+  if (*since_s == 0 || now_s() < *since_s + site->device_info.timeout_s)
+    return MFAB_EMPTY;
+  return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for rank %d %s",
+                   site->device_info.timeout_s, rank, step);
+}
+
+static mfab_status_t await_rounds(site_t *site, uint64_t end) {
+  detection_t *detection = site->detection;
+  mfab_status_t status = finish_rounds(site, end);
+  if (status == MFAB_OK && passes_rounds(detection->passes) >= end)
+    return MFAB_OK;
+  if (status < 0)
+    return status;
+  int sender = passes_awaited(detection->passes);
+  if (sender >= 0 || status == MFAB_OK)
+    return keep_waiting(site, sender, "to send its regions");
+  return keep_waiting(site, home_awaited(detection->home), "to return its boxes");
+}
+
+mfab_status_t detection_await(site_t *site, uint64_t round) {
+  mfab_status_t status = await_rounds(site, round < DETECT_LAG ? 0 : round - DETECT_LAG + 1);
+  if (status == MFAB_OK)
+    site->detection->waiting_since_s = 0;
+  return status;
+}
+
+static home_frame_t describe_frame(site_t *site, uint32_t own, uint64_t round) {
+  uint32_t source = site_own_source(site, own);
+  const source_facts_t *facts = &site->facts[source];
+  source_clock_t *clock = &site->detection->clocks[own];
+  read_frame_t frame = site->cameras[source].taken[round % MFAB_OPEN_ROUNDS];
+  double interval_s = source_interval_s(facts->rate_numerator, facts->rate_denominator);
+  double step_s = (double)(frame.number - clock->frame) * interval_s;
+  if (site->options.live && clock->arrived_s > 0 && frame.arrived_s - clock->arrived_s > step_s + OUTAGE_S)
+    step_s = frame.arrived_s - clock->arrived_s;
+  *clock = (source_clock_t){frame.number, clock->time_s + step_s, frame.arrived_s};
+  return (home_frame_t){
+      .present = true,
+      .facts = {.source = source,
+                .frame = frame.number,
+                .time = site->options.live ? frame.arrived_s : (double)frame.number * interval_s,
+                .arrived_s = frame.arrived_s},
+      .time_s = clock->time_s};
+}
+
+static mfab_status_t observe(site_t *site, uint64_t round, uint64_t *heard) {
+  detection_t *detection = site->detection;
+  uint64_t records = 0;
+  mfab_status_t status = mfab_vision_observe(site->vision, site_frames(site, round), round,
+                                             detection->signals, &records, site->signal_stream);
+  if (status >= 0 && records > 0)
+    status =
+        mfab_pbm_try_pop_bulk(detection->subscription, detection->heard, records, heard, site->signal_stream);
+  if (status >= 0 && *heard != records)
+    return mfab_fail(MFAB_ERR_STATE, "the observers' signals did not all arrive");
+  return status;
+}
+
+mfab_status_t detection_close_round(site_t *site, uint64_t round, bool has_frames, uint32_t flags) {
+  detection_t *detection = site->detection;
+  uint64_t heard = 0;
+  mfab_status_t status = has_frames ? observe(site, round, &heard) : MFAB_OK;
+  if (status < 0)
+    return status;
+  for (uint32_t own = 0; own < site->own_count; own++)
+    detection->frames[own] =
+        site_frames(site, round)[own].data ? describe_frame(site, own, round) : (home_frame_t){0};
+  const float *scores = home_offer(detection->home, detection->frames, detection->heard, heard);
+  return mfab_round_close_scores(site->rounds, scores, flags, site->signal_stream);
+}
+
+void detection_adopt(site_t *site, const mfab_decision_t *decision, mfab_tile_t *tiles) {
+  const plan_t *plan = agenda_adopt(&site->detection->agenda, decision);
+  for (uint32_t i = 0; i < plan->count; i++) {
+    const piece_t *piece = &plan->pieces[i];
+    tiles[i] = (mfab_tile_t){.frame = piece->frame, .source = piece->source, .rect = piece->region.rect};
+  }
+}
+
+mfab_rect_t detection_place(const site_t *site, const mfab_decision_t *decision, uint32_t choice) {
+  return agenda_plan(&site->detection->agenda, decision->round)->pieces[choice].place;
+}
+
+/* A run that is not live finishes a round only when a later one needs it, so that timing changes nothing. */
+mfab_status_t detection_step(site_t *site) {
+  detection_t *detection = site->detection;
+  first_error_t trouble = {0};
+  mfab_status_t worked = passes_step(detection->passes, site_outputs(site), &trouble);
+  if (worked < 0)
+    return worked;
+  site_stop_on_error(site, first_error_raise(&trouble));
+  mfab_status_t status = messenger_push(site->messenger);
+  if (status >= 0)
+    site_stop_on_error(site, messenger_receive(site->messenger));
+  if (status >= 0 && site->options.live)
+    status = finish_rounds(site, detection->agenda.rounds);
+  return status < 0 ? status : worked;
+}
+
+mfab_status_t detection_drain(site_t *site) {
+  mfab_status_t status = await_rounds(site, site->detection->agenda.rounds);
+  for (int rank = 0; status == MFAB_OK && rank < site->ranks; rank++)
+    if (messenger_is_sending(site->messenger, rank))
+      status = keep_waiting(site, rank, "to take its boxes");
+  return status;
+}
+
+work_totals_t detection_totals(const site_t *site) {
+  return passes_totals(site->detection->passes);
+}

@@ -1,0 +1,34 @@
+/* A run with a detector. This takes the place of the signals' way to the rounds, and of the tiles' worker. */
+#ifndef MAILFAB_SITE_DETECTION_H
+#define MAILFAB_SITE_DETECTION_H
+
+#include "launch/site/site_state.h"
+
+/* Collective, and before the cameras open, since a model may take long to load. Sets `site->detection`. Close
+ * it after an error too. */
+mfab_status_t detection_open(site_t *site);
+/* Once every rank has the facts of the prepared cameras. */
+mfab_status_t detection_prepare(site_t *site);
+void detection_close(site_t *site);
+
+const mfab_model_t *detection_model(const site_t *site);
+/* Changes the options of the rounds to suit regions. */
+void detection_shape_rounds(const site_t *site, mfab_rounds_options_t *rounds, mfab_producer_t *producers);
+
+/* MFAB_EMPTY until the boxes that `round` is drawn up from have come. */
+mfab_status_t detection_await(site_t *site, uint64_t round);
+/* Scores the round's frames, if it has any, and closes it with their regions. */
+mfab_status_t detection_close_round(site_t *site, uint64_t round, bool has_frames, uint32_t flags);
+/* Gives each choice's region as a tile without pixels. */
+void detection_adopt(site_t *site, const mfab_decision_t *decision, mfab_tile_t *tiles);
+/* Where a choice of the last decision lies in its picture. */
+mfab_rect_t detection_place(const site_t *site, const mfab_decision_t *decision, uint32_t choice);
+
+/* Does not wait. MFAB_OK if it did something, and MFAB_EMPTY otherwise. */
+mfab_status_t detection_step(site_t *site);
+/* After the last decision. MFAB_EMPTY until the outputs have every round's objects, and the homes their
+ * boxes. */
+mfab_status_t detection_drain(site_t *site);
+work_totals_t detection_totals(const site_t *site);
+
+#endif
