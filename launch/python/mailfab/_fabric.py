@@ -20,6 +20,14 @@ from ._telemetry import FabricStats, LinkInfo, Progress, RankInfo, Telemetry, re
 Transport: TypeAlias = Literal["auto", "p2p", "nccl", "shm", "mpi"]
 
 
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+# The library shrinks its default among many ranks, but not a number that was given.
+_MAILBOX_RECORDS = _Default(65536)
+
+
 def _text(cause: BaseException | str) -> str:
     text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}".removesuffix(": ")
     return text.replace("\0", " ").encode(errors="replace").decode()
@@ -57,7 +65,7 @@ class Fabric(Resource):
         timeout: float | None = None,
         transport: Transport = "auto",
         record_bytes: int = 128,
-        mailbox_records: int = 65536,
+        mailbox_records: int = _MAILBOX_RECORDS,
         lane_bytes: int | None = None,
         staging_bytes: int | None = None,
         focus_capacity: int = 1024,
@@ -71,7 +79,7 @@ class Fabric(Resource):
             options = device_options(backend, gpu, timeout) | {
                 "transport": code_of("the transport", transport, get_args(Transport)),
                 "record_bytes": record_bytes,
-                "mailbox_records": mailbox_records,
+                "mailbox_records": None if mailbox_records is _MAILBOX_RECORDS else mailbox_records,
                 "lane_bytes": lane_bytes,
                 "staging_bytes": staging_bytes,
                 "focus_capacity": focus_capacity,

@@ -33,6 +33,15 @@ def test_it_tells_of_its_ranks_and_links(fabric):
         fabric.send(7, fabric.device.zeros(1))
 
 
+@pytest.mark.parametrize("given", [{}, {"mailbox_records": 65536}])
+def test_only_a_capacity_that_was_given_binds_the_library(monkeypatch, given):
+    seen = []
+    monkeypatch.setattr(mailfab._native, "fabric_check_options", seen.append)
+    with mailfab.Fabric(backend=BACKEND, **given) as fabric:
+        assert fabric.inbox.stats().capacity == 65536
+    assert [options["mailbox_records"] for options in seen] == [given.get("mailbox_records")]
+
+
 def test_any_frameworks_tensor_reaches_the_next_rank(fabric, framework):
     after, before = neighbours(fabric)
     ends = []
