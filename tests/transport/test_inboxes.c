@@ -181,6 +181,37 @@ START_TEST(records_keep_their_order_through_views_of_the_first_release) {
 }
 END_TEST
 
+/* Nobody pops, so the relay finds no room for what it holds. */
+START_TEST(a_relay_without_room_holds_its_sender_back_and_loses_nothing) {
+  enum { TURNS = 100, TOTAL = 20 * SMALL_MAILBOX };
+  open_pair(_i, SMALL_MAILBOX);
+  mfab_subscription_t *reader = subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE);
+  attach_old_producer();
+  attach_old_consumer(reader);
+  job_barrier();
+  uint64_t sent = 0;
+  for (int turn = 0; turn < TURNS; turn++) {
+    sent += offer(sent, TOTAL - sent);
+    ck_assert_uint_lt(sent, TOTAL);
+    assert_ok(mfab_progress(job.fabric));
+    job_barrier();
+  }
+  ck_assert_uint_gt(sent, SMALL_MAILBOX);
+  ck_assert_uint_ge(subscription_stats(reader).depth, SMALL_MAILBOX);
+  job_barrier();
+  uint64_t heard = 0;
+  for (double start_s = job_now_s(); sent < TOTAL || heard < TOTAL; job_poll(start_s)) {
+    sent += sent < TOTAL ? offer(sent, TOTAL - sent) : 0;
+    uint64_t popped = pop(reader);
+    check_popped(heard, popped);
+    heard += popped;
+  }
+  deliver();
+  expect_only(reader, 0, 0);
+  close_pair();
+}
+END_TEST
+
 /* The first subscription's view is old, and the second has none. */
 START_TEST(a_subscription_with_an_old_view_leaves_without_harm_to_the_others) {
   open_pair(_i, SMALL_MAILBOX);
@@ -295,6 +326,7 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, one_pop_gets_a_whole_mailbox_after_a_flush_and_a_barrier, 0, 2 * RELAYED);
   tcase_add_loop_test(tests, an_inbox_with_only_lossy_subscriptions_holds_no_sender_back, 0, 2 * RELAYED);
   tcase_add_loop_test(tests, records_keep_their_order_through_views_of_the_first_release, 0, RELAYED);
+  tcase_add_loop_test(tests, a_relay_without_room_holds_its_sender_back_and_loses_nothing, 0, RELAYED);
   tcase_add_loop_test(tests, a_subscription_with_an_old_view_leaves_without_harm_to_the_others, 0, RELAYED);
   tcase_add_loop_test(tests, a_rank_with_old_views_pops_its_own_pushes_with_no_call_between, 0, DIRECTED);
   if (test_backend == MFAB_BACKEND_CPU) {
