@@ -16,9 +16,10 @@ void __lsan_disable(void) __attribute__((weak));
 
 enum {
   CREDITS = 2,
-  RECORDS_AT = MFAB_PROOF_BYTES,
   LANE_BYTES = 1024,
-  TENSORS_AT = RECORDS_AT + 2 * LANE_BYTES
+  STAGING_BYTES = 4096,
+  TENSORS_AT = MFAB_PROOF_BYTES,
+  RECORDS_AT = TENSORS_AT + STAGING_BYTES
 };
 
 typedef struct tensors {
@@ -127,7 +128,7 @@ static void open_small(mfab_link_kind_t transport) {
   job_open((mfab_fabric_options_t){.transport = transport,
                                    .mailbox_records = 8,
                                    .lane_bytes = LANE_BYTES,
-                                   .staging_bytes = 4096,
+                                   .staging_bytes = STAGING_BYTES,
                                    .focus_capacity = CREDITS});
   /* Rank 0 may hear the forgery within a barrier of the fabric's own. */
   ck_assert_int_eq(MPI_Barrier(MPI_COMM_WORLD), MPI_SUCCESS);

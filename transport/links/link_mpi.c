@@ -50,7 +50,7 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
     status = mfab_mesh_give_outgoing(mesh, MFAB_LINK_MPI, MFAB_MEMORY_PINNED, on_gpu, &state->memory);
   for (int peer = 0; status >= 0 && on_gpu && peer < mesh->size; peer++)
     if (mesh->links[peer].kind == MFAB_LINK_MPI)
-      mesh->links[peer].bounce = mesh->links[peer].outgoing + mesh->kernel_lane.offset;
+      mesh->links[peer].bounce = mesh->links[peer].outgoing + mesh->parcel_window_bytes;
   return status;
 }
 

@@ -92,8 +92,10 @@ struct mfab_mesh {
 
   /* A window starts with MFAB_PROOF_BYTES for the test at set-up. */
   mfab_range_t flows[MFAB_FLOWS];
-  mfab_range_t kernel_lane; /* lies last, and only in the windows between GPU ranks of one host */
-  uint64_t staging_bytes;   /* of a staging block; the window's flow of tensors may be less */
+  size_t parcel_window_bytes; /* to the end of the flows */
+  /* Only a p2p link has a lane. That link ships no records or signals, so the lane lies over their flows. */
+  mfab_range_t kernel_lane;
+  uint64_t staging_bytes; /* of a staging block; the window's flow of tensors may be less */
   size_t windows_bytes;
   unsigned char *windows;
   bool mpi_unfinished; /* after a failure: what MPI may still touch can never be freed */
@@ -129,7 +131,7 @@ mfab_status_t mfab_link_expect_in(mfab_mesh_t *mesh, mfab_link_t *link, mfab_lan
                                   mfab_range_t parcel, uint64_t *ticket);
 
 static inline mfab_landing_t mfab_link_window(const mfab_mesh_t *mesh, const mfab_link_t *link) {
-  return (mfab_landing_t){link->incoming, link->bounce, mesh->kernel_lane.offset};
+  return (mfab_landing_t){link->incoming, link->bounce, mesh->parcel_window_bytes};
 }
 
 /* On a GPU, MPI writes to the bounce instead. */

@@ -33,22 +33,25 @@ static void lay_out_window(mfab_mesh_t *mesh, const mfab_mesh_options_t *options
       share_of(mesh, FULL_RECORD_WINDOWS * options->lane_bytes, LEAST_RECORD_BYTES, options->lane_bytes);
   size_t used = MFAB_PROOF_BYTES;
   mesh->staging_bytes = mesh->size > 1 ? padded(options->staging_bytes) : 0;
-  mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, records);
-  mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, mesh->size > 1 ? records : 0);
   mesh->flows[MFAB_FLOW_TENSORS] =
       next_part(&used, share_of(mesh, mesh->staging_bytes, LEAST_TENSOR_BYTES, mesh->staging_bytes));
-  mesh->kernel_lane = next_part(&used, sizeof(mfab_lane_end_t) + options->lane_bytes);
+  mesh->kernel_lane = (mfab_range_t){used, padded(sizeof(mfab_lane_end_t) + options->lane_bytes)};
+  mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, records);
+  mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, records);
+  mesh->parcel_window_bytes = used;
 }
 
-/* The window that `owner` keeps for `peer`. To itself a rank copies only records. */
+/* The window that `owner` keeps for `peer`. It is made before the link is proved, so it must suit any kind.
+ * A rank ships nothing to itself. */
 static size_t window_bytes(const mfab_mesh_t *mesh, int owner, int peer) {
   const mfab_rank_facts_t *ours = &mesh->topology->ranks[owner];
   const mfab_rank_facts_t *theirs = &mesh->topology->ranks[peer];
   if (owner == peer)
-    return mesh->flows[MFAB_FLOW_SIGNALS].offset;
+    return MFAB_PROOF_BYTES;
   bool may_be_p2p = ours->backend == MFAB_BACKEND_CUDA && theirs->backend == MFAB_BACKEND_CUDA &&
                     strcmp(ours->host, theirs->host) == 0;
-  return mesh->kernel_lane.offset + (may_be_p2p ? mesh->kernel_lane.bytes : 0);
+  return mfab_max(mesh->parcel_window_bytes,
+                  may_be_p2p ? mesh->kernel_lane.offset + mesh->kernel_lane.bytes : 0);
 }
 
 static size_t window_offset(const mfab_mesh_t *mesh, int owner, int peer) {
@@ -94,8 +97,7 @@ unsigned char *mfab_window_at_peer(const mfab_mesh_t *mesh, const mfab_link_t *l
 
 mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, mfab_memory_kind_t where,
                                       size_t extra_windows, unsigned char **memory) {
-  /* A kernel lane is for p2p only, and lies last. */
-  size_t stride = mesh->kernel_lane.offset * (1 + extra_windows);
+  size_t stride = mesh->parcel_window_bytes * (1 + extra_windows);
   size_t links = 0;
   for (int peer = 0; peer < mesh->size; peer++)
     links += mesh->links[peer].kind == kind;
