@@ -177,9 +177,10 @@ def find_people(model):
     first = truth[truth["frame"] == 0]
     assert len(first) == 3
     for box in first:
-        expected = box["x"] + box["w"] / 2, box["y"] + box["h"] / 2, box["h"]
-        each = numpy.column_stack([(people[:, :2] + people[:, 2:]) / 2, people[:, 3] - people[:, 1]])
-        assert numpy.abs(each - expected).max(1).min() < 8
+        corners = numpy.array([box["x"], box["y"], box["x"] + box["w"], box["y"] + box["h"]])
+        common = numpy.minimum(people[:, 2:], corners[2:]) - numpy.maximum(people[:, :2], corners[:2])
+        common, areas = common.clip(0).prod(1), (people[:, 2:] - people[:, :2]).prod(1)
+        assert (common / (areas + box["w"] * box["h"] - common)).max() > 0.5  # as AP counts a match
 
 
 def test_yolox_nano_finds_people(path):
