@@ -65,7 +65,7 @@ typedef enum mfab_motion {
   MFAB_MOTION_SETTLE, /* only counts tiles */
 } mfab_motion_t;
 
-/* On the wire it is followed by the keys, any labels, the entries and the tags, in the host's byte order. */
+/* On the wire it is followed by the keys, any labels, the entries and any tags, in the host's byte order. */
 typedef struct mfab_ballot_head {
   uint64_t step;   /* counts the tallies before it */
   uint64_t digest; /* of the decisions before it */
@@ -76,7 +76,8 @@ typedef struct mfab_ballot_head {
   uint16_t floor_turn; /* which its keys depend on */
   uint32_t flags;
   uint32_t candidates;
-  uint32_t entries;
+  uint16_t entries;
+  uint16_t untagged; /* 0 or 1: every tag is 0, and the wire leaves them out */
 } mfab_ballot_head_t;
 
 /* A view: it owns nothing. */
@@ -89,6 +90,8 @@ typedef struct mfab_ballot {
 } mfab_ballot_t;
 
 static inline bool mfab_ballot_has_tags(const mfab_ballot_t *ballot) {
+  if (ballot->head.untagged)
+    return false;
   uint16_t any = 0;
   for (uint32_t i = 0; i < ballot->head.candidates; i++)
     any |= ballot->tags[i];

@@ -9,6 +9,13 @@
 _Static_assert(sizeof(mfab_ballot_head_t) == 40 && sizeof(mfab_entry_t) == 16,
                "the wire format has no padding");
 
+_Static_assert(MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * MFAB_MAX_PRODUCERS +
+                       (1 + MFAB_PANEL_SEATS) * MFAB_MAX_RANKS <=
+                   UINT16_MAX,
+               "a head can count the most entries");
+
+static uint16_t zero_tags[MFAB_MAX_FOCUS]; /* never written; a const array would take room in the file */
+
 uint32_t mfab_ballot_most_entries(const mfab_config_t *config) {
   return MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * config->producers +
          (1 + MFAB_PANEL_SEATS) * config->terms.ranks;
@@ -38,6 +45,10 @@ static void *put(void *to, const void *from, size_t bytes) {
 
 static size_t label_count(const mfab_ballot_head_t *head) {
   return head->labelled ? head->candidates : 0;
+}
+
+static size_t sent_tag_count(const mfab_ballot_head_t *head) {
+  return head->untagged ? 0 : head->candidates;
 }
 
 void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot) {
@@ -182,7 +193,7 @@ static bool merge_entries(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_b
     if (!overfills_panel(box->entries, count, &entry))
       box->entries[count++] = entry;
   }
-  box->ballot.head.entries = count;
+  box->ballot.head.entries = (uint16_t)count;
   return true;
 }
 
@@ -194,6 +205,7 @@ mfab_status_t mfab_ballot_merge(const mfab_config_t *config, const mfab_ballot_t
   box->ballot.head = ours->head;
   box->ballot.head.flags |= theirs->head.flags;
   box->ballot.head.labelled |= theirs->head.labelled;
+  box->ballot.head.untagged &= theirs->head.untagged;
   if (!merge_keys(config->terms.focus, ours, theirs, box))
     return mfab_ballot_malformed(peer, "it repeats a tile of another rank");
   merge_tags_and_labels(ours, theirs, box);
@@ -203,7 +215,8 @@ mfab_status_t mfab_ballot_merge(const mfab_config_t *config, const mfab_ballot_t
 }
 
 size_t mfab_ballot_bytes(const mfab_ballot_t *ballot) {
-  return sizeof ballot->head + ballot->head.candidates * (sizeof *ballot->keys + sizeof *ballot->tags) +
+  return sizeof ballot->head + ballot->head.candidates * sizeof *ballot->keys +
+         sent_tag_count(&ballot->head) * sizeof *ballot->tags +
          label_count(&ballot->head) * sizeof *ballot->labels + ballot->head.entries * sizeof *ballot->entries;
 }
 
@@ -212,7 +225,7 @@ void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
   body = put(body, ballot->keys, ballot->head.candidates * sizeof *ballot->keys);
   body = put(body, ballot->labels, label_count(&ballot->head) * sizeof *ballot->labels);
   body = put(body, ballot->entries, ballot->head.entries * sizeof *ballot->entries);
-  put(body, ballot->tags, ballot->head.candidates * sizeof *ballot->tags);
+  put(body, ballot->tags, sent_tag_count(&ballot->head) * sizeof *ballot->tags);
 }
 
 /* The quick check of the usual ballot. */
@@ -285,7 +298,8 @@ mfab_status_t mfab_ballot_parse(const mfab_config_t *config, uint32_t peer, cons
   if (bytes < sizeof *head)
     return mfab_ballot_malformed(peer, "it is too short");
   memcpy(head, body, sizeof *head);
-  if (head->motion > MFAB_MOTION_SETTLE || head->labelled > 1 || head->epoch > head->sent_in_epoch)
+  if (head->motion > MFAB_MOTION_SETTLE || head->labelled > 1 || head->untagged > 1 ||
+      head->epoch > head->sent_in_epoch)
     return mfab_ballot_malformed(peer, "its head is out of range");
   if (head->candidates > (head->motion == MFAB_MOTION_ROUND ? config->terms.focus : 0) ||
       head->entries > mfab_ballot_most_entries(config) || bytes != mfab_ballot_bytes(ballot))
@@ -293,7 +307,7 @@ mfab_status_t mfab_ballot_parse(const mfab_config_t *config, uint32_t peer, cons
   ballot->keys = (const uint64_t *)((const mfab_ballot_head_t *)body + 1);
   ballot->labels = ballot->keys + head->candidates;
   ballot->entries = (const mfab_entry_t *)(ballot->labels + label_count(head));
-  ballot->tags = (const uint16_t *)(ballot->entries + head->entries);
+  ballot->tags = head->untagged ? zero_tags : (const uint16_t *)(ballot->entries + head->entries);
   const char *fault = is_plain_and_sound(config, ballot) ? NULL : fault_in_candidates(config, ballot);
   if (!fault)
     fault = fault_in_entries(config, ballot);

@@ -180,11 +180,12 @@ mfab_status_t mfab_voter_cast(mfab_voter_t *voter, mfab_motion_t motion, uint32_
                                    .floor_turn = (uint16_t)voter->decider.selector.rules.floor_turn,
                                    .flags = flags,
                                    .candidates = shortlist.count};
-  own->head.entries =
-      mfab_ledger_report(voter->ledger, &own->head, mfab_decider_rounds(&voter->decider), voter->own_entries);
+  own->head.entries = (uint16_t)mfab_ledger_report(voter->ledger, &own->head,
+                                                   mfab_decider_rounds(&voter->decider), voter->own_entries);
   own->keys = shortlist.keys;
   own->labels = shortlist.labels;
   own->tags = shortlist.tags;
+  own->head.untagged = !mfab_ballot_has_tags(own);
   voter->notes = shortlist.notes;
   own->entries = voter->own_entries;
   voter->cast = true;

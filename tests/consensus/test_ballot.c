@@ -2,6 +2,7 @@
 #include "consensus/vote/voter.h"
 #include "tests/support/harness.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 
 enum { RANKS = 12, FOCUS = 4, TILES = 8, PEER = 1 };
@@ -87,6 +88,8 @@ START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   assert_refused(head.motion = 2, "head");
   assert_refused(head.labelled = 2, "head");
   assert_refused(head.labelled = 1, "size");
+  assert_refused(head.untagged = 2, "head");
+  assert_refused(head.untagged = 1, "size");
   assert_refused(head.candidates = UINT32_MAX, "size");
   assert_refused(head.entries = 4, "size");
   assert_refused(keys[1] = sound.keys[0], "out of order");
@@ -100,6 +103,17 @@ START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   assert_refused(entries[1].sum = 256, "ledger");
   assert_refused(entries[2].key += 2 * MFAB_MAX_RANKS, "ledger");
   assert_refused(entries[2].key = UINT32_MAX, "ledger");
+}
+END_TEST
+
+START_TEST(a_ballot_without_tags_reads_as_one_whose_tags_are_zero) {
+  wire_t wire = sound_ballot();
+  mfab_ballot_t ballot;
+  wire.head.untagged = 1;
+  assert_ok(mfab_ballot_parse(config, PEER, &wire, offsetof(wire_t, tags), &ballot));
+  ck_assert_mem_eq(ballot.keys, wire.keys, sizeof wire.keys);
+  ck_assert_mem_eq(ballot.tags, (uint16_t[FOCUS]){0}, sizeof wire.tags);
+  ck_assert_uint_eq(mfab_ballot_bytes(&ballot), offsetof(wire_t, tags));
 }
 END_TEST
 
@@ -195,6 +209,7 @@ Suite *test_suite(void) {
   TCase *tests = tcase_create("ballot");
   tcase_add_checked_fixture(tests, set_up, tear_down);
   tcase_add_test(tests, a_bad_field_is_an_error_that_names_the_peer);
+  tcase_add_test(tests, a_ballot_without_tags_reads_as_one_whose_tags_are_zero);
   tcase_add_test(tests, messages_out_of_turn_are_errors);
   tcase_add_test(tests, a_cut_or_damaged_ballot_is_refused_or_harmless);
   tcase_add_test(tests, merging_gives_the_same_bytes_in_any_order);
