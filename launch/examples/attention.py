@@ -3,15 +3,18 @@
 import argparse
 import contextlib
 import json
+from collections.abc import Iterator
+from itertools import islice
 
+import cv2
 import mailfab
 import torch
-from footage import Footage
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import layer_norm, scaled_dot_product_attention, unfold
 
 MODES = {"flash": SDPBackend.FLASH_ATTENTION, "efficient": SDPBackend.EFFICIENT_ATTENTION}
 PATCH, HEADS, HEAD_DIM, LARGEST_TILE = 8, 4, 64, 128
+PLAYING = 1  # the flag of a round in which some rank had a frame
 
 
 def attend(tiles: torch.Tensor, weights: torch.Tensor, mode: str) -> torch.Tensor:
@@ -27,6 +30,28 @@ def attend(tiles: torch.Tensor, weights: torch.Tensor, mode: str) -> torch.Tenso
     return errors
 
 
+def camera_for(source: int, video: cv2.VideoCapture) -> mailfab.Camera:
+    if not video.isOpened():
+        raise OSError(f"source {source} cannot be read as a video")
+    width, height = video.get(cv2.CAP_PROP_FRAME_WIDTH), video.get(cv2.CAP_PROP_FRAME_HEIGHT)
+    return mailfab.Camera(source, int(width), int(height))
+
+
+def play(
+    videos: list[cv2.VideoCapture], vision: mailfab.Vision, rounds: mailfab.Rounds
+) -> Iterator[mailfab.Decision]:
+    """Gives each round's decision, once its tiles are on their way."""
+    while True:
+        frames = [mailfab.Frame(bgr, "bgr") if got else None for got, bgr in (each.read() for each in videos)]
+        vision.observe(frames, rounds)
+        rounds.close_round(flags=PLAYING if any(frames) else 0)
+        decision = rounds.decide()
+        rounds.hand_over(vision.cut(decision))
+        yield decision
+        if not decision.flags & PLAYING:
+            return
+
+
 def run(fabric: mailfab.Fabric, options: argparse.Namespace) -> dict[str, object]:
     device = fabric.device.info.backend
     dtype = torch.float16 if device == "cuda" else torch.float32
@@ -37,11 +62,12 @@ def run(fabric: mailfab.Fabric, options: argparse.Namespace) -> dict[str, object
     sides = mailfab.propose_tiles(fabric.device, patch=PATCH, head_dim=HEAD_DIM, dtype=dtype)
     side = max(side for side in sides if side <= LARGEST_TILE)
     fabric.report_attention(options.mode, side)
-    footage = Footage(fabric, options.videos)
-    vision = mailfab.Vision(fabric.device, footage.cameras, tile=side)
+    own = range(fabric.rank, len(options.videos), fabric.ranks)
+    videos = [cv2.VideoCapture(options.videos[source]) for source in own]
+    vision = mailfab.Vision(fabric.device, list(map(camera_for, own, videos)), tile=side)
     with mailfab.Rounds(fabric, vision, options.focus) as rounds:
         with torch.profiler.profile() if options.trace else contextlib.nullcontext() as profile:
-            for decision in footage.play(vision, rounds, options.frames):
+            for decision in islice(play(videos, vision, rounds), options.frames):
                 with rounds.receive(decision) as tiles:
                     if tiles:
                         errors = attend(tiles.stack(torch, (3, side, side)), weights, options.mode)

@@ -22,7 +22,7 @@ mailfab_extension(mailfab_python _native SOURCES ${native} DEPENDS mailfab MPI::
 
 # The camera engine has a module of its own, so that the package loads where FFmpeg and the like are missing.
 mailfab_extension(mailfab_python_engine _engine
-  SOURCES engine/module.c engine/command.c engine/host.c native/errors.c native/fields.c
+  SOURCES engine/module.c engine/command.c engine/host.c engine/site.c native/errors.c native/fields.c
   DEPENDS mailfab_run)
 add_dependencies(mailfab_python mailfab_python_engine)
 add_dependencies(mailfab_with_models mailfab_python)

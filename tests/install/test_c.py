@@ -16,6 +16,11 @@ class InstalledTree(OutsideCase):
         self.assertEqual(run_installed(*on_ranks(2), built / "own_communicator"), "a fabric of 1\n" * 2)
         plug_in = built / "libanalyser_bright.so"
         run_installed(self.prefix / "bin/mailfab", "run", "--frames", 5, "--analyser", plug_in)
+        plug_in = built / "libdetector_lights.so"
+        found = run_installed(
+            self.prefix / "bin/mailfab", "run", "--frames", 30, "--detector", plug_in, "--detections", "-"
+        )
+        self.assertIn('"label":"light"', found)
 
     def test_pkg_config_builds_a_program_that_runs(self):
         self.assertEqual(self.pkg_config("--modversion").strip(), VERSION)

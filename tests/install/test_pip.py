@@ -1,5 +1,6 @@
 """The three ways to install with pip, each into a new environment, without CUDA or a network."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -67,7 +68,21 @@ class Pip(unittest.TestCase):
         self.assertTrue(Path(library).is_relative_to(home), library)
         self.assertIn("no CUDA", run_installed(command, "info"))
         self.assertIn("on 2 ranks", run_installed(*on_ranks(2), command, "run", "--frames", 5, "--verify"))
+        self.check_models(home)
         return command
+
+    def check_models(self, home):
+        """This Python's packages stand in for the extra."""
+        words = home / "bin/mailfab", "run", "--frames", 3, "--detector"
+        done = run_installed(*words, "model.onnx", how=attempt)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn(f"{home}/bin/python -m pip install numpy onnxruntime (or mailfab[onnx])", done.stderr)
+        (packages,) = home.glob("lib/*/site-packages")
+        (metadata,) = packages.glob("mailfab-*/METADATA")
+        self.assertIn("Provides-Extra: onnx\n", metadata.read_text())
+        (packages / "numpy.pth").write_text(str(Path(importlib.util.find_spec("numpy").origin).parents[1]))
+        (packages / "mine.py").write_text("def find(batch): return [[] for _ in batch]\n")
+        self.assertIn("a Python function on numpy", run_installed(*on_ranks(2), *words, "mine:find"))
 
     def test_from_a_checkout(self):
         self.check_install(".")
@@ -120,5 +135,5 @@ class Pip(unittest.TestCase):
 
 if __name__ == "__main__":
     need_programs("git")
-    need_modules("mailfab", "pip", "build", "scikit_build_core")
+    need_modules("mailfab", "numpy", "pip", "build", "scikit_build_core")
     unittest.main()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -65,6 +66,33 @@ class Setup(unittest.TestCase):
         prefixes = f"/nonexistent:{self.folder}/my copies"
         self.assertEqual(self.set_up(**bare | {"CMAKE_PREFIX_PATH": prefixes}), ("", []))
         self.assertEqual(self.set_up(**bare | {"PKG_CONFIG_PATH": described})[1], ["libcsv-dev"])
+
+    def test_what_a_model_needs_is_installed_once_and_only_if_python_lacks_it(self):
+        """This python3 has only numpy. Its environments have whatever their pip was asked for."""
+        has = 'shift 2; for name; do grep -qw "$name" "$notes" || [ "$name" = numpy ] || exit 1; done'
+        pip = '[ "$2" != pip ] || exec echo "$*" >>"$notes"'
+        inner = write_script(self.folder / "inner", f"notes={self.folder}/pip\n{pip}\n{has}")
+        make = f'mkdir -p "$4/bin" && cp {inner} "$4/bin/python" && cp {inner} "$4/bin/pip"'
+        cases = f'*venv\\ *) {make}; exit ;; *sysconfig* | *ensurepip) exec {sys.executable} "$@" ;;'
+        write_script(self.folder / "python3", f'notes=/dev/null\ncase "$*" in {cases} esac\n{has}')
+        write_script(self.folder / "nvidia-smi", "exit 9")
+        (model := self.folder / "model.onnx").touch()
+
+        def require(name, chosen=None):
+            commands = f'require_model {name}; echo "in ${{MAILFAB_MODEL_PYTHON:-python3}}" >&2'
+            return self.set_up(commands, MAILFAB_MODEL_PYTHON=chosen)[0].replace(f"{self.build}/", "")
+
+        self.assertEqual(require("mine:find"), "in python3\n")
+        self.assertEqual(require("absent.onnx"), "in python3\n")
+        self.assertEqual(require(model, "my-python"), "in my-python\n")
+        own = "in model-venv/bin/python\n"
+        self.assertEqual(require(model), f"mailfab: installing numpy onnxruntime in model-venv\n{own}")
+        self.assertEqual(require(model), own)
+        self.assertIn("installing numpy torch transformers timm", require("hf:a/b"))
+
+        (self.folder / "pip").unlink()
+        write_script(self.folder / "nvidia-smi", "exit 0")
+        self.assertIn("installing numpy onnxruntime-gpu[cuda,cudnn] in", require(model))
 
     def test_offline_it_goes_on_and_takes_the_libraries_up_once_they_come(self):
         options = (

@@ -2,19 +2,15 @@
 
 #include "launch/first_error.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
-#include <time.h>
 
 typedef struct host {
   mfab_detector_t detector;
   PyObject *object;
   PyObject *description; /* owns the texts of the model */
   const char **labels;
-  mfab_device_t *device;
   /* The engine's thread keeps one state from the open to the close, and so keeps its thread-local values. */
   PyThreadState *thread;
-  first_error_t trial;
   atomic_bool in_use;
 } host_t;
 
@@ -41,37 +37,6 @@ static mfab_status_t status_of(const host_t *host, PyObject *result) {
   return status;
 }
 
-static mfab_status_t try_model(void *context) {
-  host_t *host = context;
-  PyGILState_STATE gil = PyGILState_Ensure();
-  mfab_status_t status = status_of(host, PyObject_CallMethod(host->object, "try_model", NULL));
-  PyGILState_Release(gil);
-  return status;
-}
-
-static void *run_trial(void *context) {
-  host_t *host = context;
-  first_error_keep(&host->trial, mfab_device_call(host->device, try_model, host));
-  return NULL;
-}
-
-/* The engine gives the open no deadline, so the model's first run has a thread that can be left behind. */
-static mfab_status_t try_in_time(host_t *host, double timeout_s, bool *stuck) {
-  pthread_t thread;
-  struct timespec deadline;
-  if (clock_gettime(CLOCK_REALTIME, &deadline) != 0 || pthread_create(&thread, NULL, run_trial, host) != 0)
-    return mfab_fail(MFAB_ERR_SYSTEM, "cannot start a thread for the model");
-  deadline.tv_sec += (time_t)(timeout_s < 1e9 ? timeout_s : 1e9) + 1;
-  *stuck = pthread_timedjoin_np(thread, NULL, &deadline) != 0;
-  if (!*stuck)
-    return first_error_raise(&host->trial);
-  (void)pthread_detach(thread); /* cannot fail for a thread that was not joined */
-  return mfab_fail(
-      MFAB_ERR_TIMEOUT,
-      "the detector did not answer its first batch within %g s; if it is only slow, raise --timeout",
-      timeout_s);
-}
-
 static bool read_description(host_t *host, mfab_model_t *model) {
 #define PART(name) FIELD(mfab_model_t, name)
   static const field_t fields[] = {PART(width),         PART(height),  PART(sample), PART(bgr),
@@ -94,14 +59,6 @@ static bool read_description(host_t *host, mfab_model_t *model) {
   return true;
 }
 
-static mfab_status_t describe(host_t *host, mfab_model_t *model) {
-  PyEval_RestoreThread(host->thread);
-  host->description = PyObject_CallMethod(host->object, "describe", NULL);
-  mfab_status_t status = host->description && read_description(host, model) ? MFAB_OK : status_of(host, NULL);
-  host->thread = PyEval_SaveThread();
-  return status;
-}
-
 static void close_model(void *state) {
   host_t *host = state;
   PyEval_RestoreThread(host->thread);
@@ -121,20 +78,12 @@ static mfab_status_t open_model(const char *Py_UNUSED(name), mfab_device_t *devi
   if (status < 0)
     return status;
   host->in_use = true;
-  host->device = device;
   (void)PyGILState_Ensure(); /* the engine's thread is new to Python, so the state was "unlocked" */
-  PyObject *loaded = PyObject_CallMethod(host->object, "load", "NidI", PyLong_FromVoidPtr(device),
-                                         info.ordinal, info.timeout_s, passes);
-  bool wants_trial = loaded == Py_True;
-  status = status_of(host, loaded);
+  host->description = PyObject_CallMethod(host->object, "open", "NidI", PyLong_FromVoidPtr(device),
+                                          info.ordinal, info.timeout_s, passes);
+  status = host->description && read_description(host, model) ? MFAB_OK : status_of(host, NULL);
   host->thread = PyEval_SaveThread();
-
-  bool stuck = false;
-  if (wants_trial)
-    status = try_in_time(host, info.timeout_s, &stuck);
   if (status >= 0)
-    status = describe(host, model);
-  if (status >= 0 || stuck) /* a model that is stuck may hold the GIL */
     return status;
   first_error_t error = {0};
   first_error_keep(&error, status);

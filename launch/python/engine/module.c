@@ -22,7 +22,8 @@ PyMODINIT_FUNC PyInit__engine(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "mailfab._engine", .m_size = -1,
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  if (module && PyModule_AddFunctions(module, command_functions) < 0)
+  if (module && (PyModule_AddFunctions(module, command_functions) < 0 ||
+                 PyModule_AddFunctions(module, site_functions) < 0))
     Py_CLEAR(module);
   return module;
 }

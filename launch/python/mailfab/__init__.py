@@ -28,6 +28,7 @@ from ._offer import Outcome
 from ._peripheral import PeripheralMailbox, PeripheralStats, Subscription, SubscriptionStats, Writer
 from ._pool import Pool
 from ._rounds import Rounds, RoundsStats
+from ._site import Detection, Site, Source, SourceStatus
 from ._telemetry import (
     FabricStats,
     LinkInfo,
@@ -61,6 +62,7 @@ __all__ = [
     "DeadlineError",
     "Decision",
     "Demoted",
+    "Detection",
     "Detector",
     "Device",
     "DeviceInfo",
@@ -88,6 +90,9 @@ __all__ = [
     "Rounds",
     "RoundsStats",
     "Setting",
+    "Site",
+    "Source",
+    "SourceStatus",
     "StateError",
     "Stream",
     "Subscription",

@@ -1,7 +1,7 @@
 """What a user says about a model. Loading it is the job of _models."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -19,7 +19,7 @@ class Detector:
 
     layout: of its outputs, such as "yolox", "yolov8", "detr" or "boxes"; default: told from their shapes.
     picture: its (width, height), if it takes any; default (640, 640).
-    labels: the names of its classes, or a file with one a line.
+    labels: the names of its classes, a file with one a line, "coco" or "coco91".
     batch: the number of pictures, if it takes only one number.
     dtype: of its samples: float32, float16 or uint8.
     channels_last: whether a batch is [n, height, width, 3], and not [n, 3, height, width].
@@ -32,7 +32,7 @@ class Detector:
     _: KW_ONLY
     layout: str | None = None
     picture: tuple[int, int] | None = None
-    labels: Path | Sequence[str] | None = None
+    labels: Path | Sequence[str] | Mapping[int, str] | None = None
     batch: int | None = None
     dtype: DTypeLike = None
     channels_last: bool | None = None

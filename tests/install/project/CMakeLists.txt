@@ -11,6 +11,7 @@ else()
   add_executable(mailboxes mailboxes.c)
   add_executable(fabric_ring fabric_ring.c)
   add_library(analyser_bright MODULE analyser_bright.c)
+  add_library(detector_lights MODULE detector_lights.c)
 
   find_package(MPI REQUIRED COMPONENTS C)
   add_executable(own_communicator own_communicator.c)

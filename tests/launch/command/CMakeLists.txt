@@ -1,4 +1,5 @@
-foreach(plug_in ${PROJECT_SOURCE_DIR}/launch/examples/analyser_bright.c analyser_vandal.c analyser_dump.c)
+foreach(plug_in ${PROJECT_SOURCE_DIR}/launch/examples/analyser_bright.c
+                ${PROJECT_SOURCE_DIR}/launch/examples/detector_lights.c analyser_vandal.c analyser_dump.c)
   get_filename_component(name ${plug_in} NAME_WE)
   add_library(${name} MODULE ${plug_in})
   target_link_libraries(${name} PRIVATE mailfab)

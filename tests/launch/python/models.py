@@ -153,9 +153,7 @@ def hosted(model, passes=4, **facts):
 
     try:
         with mailfab.Device(BACKEND) as device:
-            if call(host.load, owner.value, device.info.ordinal, 20, passes):
-                call(host.try_model)
-            parts, _, gain, offset, labels = call(host.describe)
+            parts, _, gain, offset, labels = call(host.open, owner.value, device.info.ordinal, 20, passes)
             open_model = SimpleNamespace(**parts, gain=gain, offset=offset, detect=detect)
             open_model.labels, open_model.runtime = list(map(os.fsdecode, labels)), parts["runtime"].decode()
             yield open_model

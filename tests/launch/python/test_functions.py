@@ -168,7 +168,7 @@ def raising(batch):
         (
             raising,
             {},
-            r"^-4: the detector raising: it raised KeyError: 'anchors' \(.*test_functions.py, line \d+\)$",
+            r"^-4: it raised KeyError: 'anchors' \(.*test_functions.py, line \d+\)$",
         ),
         (lambda _: sys.exit(), {}, "it raised SystemExit"),
         (lambda _: None, {}, "^-1: .*it returned None; return for each picture"),
@@ -189,7 +189,7 @@ def raising(batch):
         (lambda _: YOLOX, {"layout": "detr"}, r"\[1, 315, 85\], which is not the layout detr"),
         (lambda _: YOLOX, {"layout": "yolo"}, "no layout 'yolo'; the layouts are yolox, "),
         (lambda _: YOLOX, {"labels": ["cat"]}, "it has 80 classes, and there are 1 labels"),
-        (lambda _: YOLOX, {"picture": (32, 64)}, "from 64 to 4096"),
+        (lambda _: YOLOX, {"picture": (32, 64)}, "from 64 to 2048"),
         (lambda _: YOLOX, {"batch": 0}, "its batch is 0"),
         (lambda _: YOLOX, {"dtype": "float64"}, "float32, float16, uint8"),
         (lambda _: YOLOX, {"std": (1, 0, 1)}, "its std cannot be"),
@@ -256,11 +256,13 @@ def test_bad_labels_are_refused(tmp_path, data, message):
 
 def test_the_limits_are_the_headers():
     from kit import ROOT
-    from mailfab._models import boxes, labels
+    from mailfab._models import boxes, labels, loading
 
     header = (ROOT / "launch/include/mailfab/detector.h").read_text()
     assert (
         f"MFAB_MAX_BOXES {boxes.MAX_BOXES} " in header
         and f"MFAB_MAX_CLASSES {labels.MAX_CLASSES}\n" in header
     )
+    assert f"MFAB_MIN_PICTURE {loading._SIDES[0]} " in header
+    assert f"MFAB_MAX_PICTURE {loading._SIDES[-1]}\n" in header
     assert f"MFAB_MIN_CONFIDENCE {boxes.MIN_CONFIDENCE}F" in header

@@ -55,7 +55,7 @@ def test_the_models_import_each_other_one_way_and_the_package_leaves_them_to_its
     assert module_cycle({name: outside.sub("", text) for name, text in models.items()}) is None
     modules = read_all("mailfab", "*.py") | {"_models": ""}
     users = {name for name, text in modules.items() if "_models" in imported_by(text, modules)}
-    assert "_command" in users and users <= {"_command", "_site"}
+    assert users == {"_command", "_site"}
 
 
 def test_no_header_includes_itself_through_others():

@@ -5,7 +5,8 @@ import re
 import pytest
 from kit import ROOT
 
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+MANUAL = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/models.md").read_text()
+EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 
 
 def test_the_examples_were_found():
@@ -16,4 +17,4 @@ def test_the_examples_were_found():
 def test_an_example_runs(number, request):
     if "import torch" in EXAMPLES[number]:
         request.getfixturevalue("torch")
-    exec(compile(EXAMPLES[number], f"example {number} of python.md", "exec"), {})
+    exec(compile(EXAMPLES[number], f"example {number} of the manual", "exec"), {})

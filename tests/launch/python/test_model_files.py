@@ -93,7 +93,7 @@ def test_labels_come_from_the_metadata(path, names):
 )
 def test_a_model_that_is_not_understood_is_described(path, made, facts, message):
     write_onnx(path, **{"outputs": ROWS} | made)
-    with pytest.raises(Refusal, match=f"^-1: the detector .*tiny.onnx: .*{message}"), hosted(path, **facts):
+    with pytest.raises(Refusal, match=f"^-1: .*{message}"), hosted(path, **facts):
         pass
 
 

@@ -1,12 +1,11 @@
 """The detector that the engine calls, by engine/host.c, from a thread of its own."""
 
-import os
 import sysconfig
 import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._detector import Detector, Model
+from .._detector import Detector
 from .._device import Device
 from .._errors import ArgumentError, Error, UnavailableError
 from .runner import need
@@ -18,8 +17,12 @@ _ERR_ARGUMENT, _ERR_UNAVAILABLE, _ERR_STATE = -1, -3, -4
 _MOST_CHARACTERS = 600  # so that the place of an error fits the engine's message too
 
 
-def name_of(model: Model) -> str:
-    return getattr(model, "__name__", type(model).__name__) if callable(model) else os.fspath(model)
+def _packages_for(detector: Detector) -> tuple[str, ...]:
+    """All that pip has to install, so that one message is enough."""
+    name = str(detector.model)
+    if name.startswith("hf:"):
+        return "numpy torch transformers timm", "hf"
+    return ("numpy onnxruntime", "onnx") if name.endswith(".onnx") else ("numpy",)
 
 
 def _place_of(error: BaseException) -> str:
@@ -43,21 +46,15 @@ class Host:
         self._device: Device | None = None
         self._is_open = False
 
-    def load(self, owner: int, ordinal: int, timeout: float, passes: int) -> bool:
-        """Returns whether the model should be tried before it is described."""
-        need("numpy", "numpy")
+    def open(self, owner: int, ordinal: int, timeout: float, passes: int) -> tuple[object, ...]:
+        """Loads the model, and describes it. `owner` is the address of the engine's mfab_device_t."""
+        need("numpy", *_packages_for(self._detector))
         from .session import Session
 
         self._device = (
             Device("cpu", timeout=timeout) if ordinal < 0 else Device("cuda", gpu=ordinal, timeout=timeout)
         )
         self._session = Session(self._detector, self._device, owner, passes)
-        return self._session.wants_trial
-
-    def try_model(self) -> None:
-        self._session.try_model()
-
-    def describe(self) -> tuple[object, ...]:
         description = self._session.describe()
         self._is_open = True
         return description
@@ -81,4 +78,4 @@ class Host:
             status = _ERR_UNAVAILABLE
         elif isinstance(error, ArgumentError) and not self._is_open:
             status = _ERR_ARGUMENT
-        return status, f"the detector {name_of(self._detector.model)}: {cause}".encode(errors="replace")
+        return status, cause.encode(errors="replace")

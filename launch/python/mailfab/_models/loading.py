@@ -12,7 +12,7 @@ from .labels import read_labels
 from .runner import DEFAULT_PICTURE, ModelError, Runner, fill
 
 SAMPLES = "float32", "float16", "uint8"  # in the order of mfab_sample_t
-_SIDES = range(64, 4097)  # MFAB_MIN_PICTURE to MFAB_MAX_PICTURE
+_SIDES = range(64, 2049)  # MFAB_MIN_PICTURE to MFAB_MAX_PICTURE
 _MOST_BATCH = 1024  # MFAB_MAX_PASSES
 
 

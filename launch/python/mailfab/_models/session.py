@@ -32,6 +32,8 @@ def _three(name: str, given: Any) -> Array:
 class Session:
     """`owner` is the address of the mfab_device_t that has the batches, on the same GPU as `device`."""
 
+    _layout: Layout
+
     def __init__(self, detector: Detector, device: Device, owner: int, passes: int) -> None:
         if detector.layout is not None:  # before the time that a model takes to load
             layout_named(detector.layout)
@@ -40,11 +42,13 @@ class Session:
         self._facts = facts = self._runner.facts
         self._size = facts.picture or DEFAULT_PICTURE
         self._labels = facts.labels if isinstance(facts.labels, list) else []
-        self._layout = None if facts.layout is None else layout_named(facts.layout)
         self._picture_bytes = 3 * self._size[0] * self._size[1] * numpy.dtype(facts.dtype).itemsize
         self._spare: Tensor | None = None
+        if facts.layout is not None:
+            self._layout = layout_named(facts.layout)
         may_be_coco = not self._labels and facts.layout not in ("boxes", "tensorflow")
-        self.wants_trial = self._runner.warms or not self._layout or may_be_coco
+        if self._runner.warms or facts.layout is None or may_be_coco:
+            self._try_model()
 
     def _run(self, batch: Tensor) -> Outputs:
         return read_outputs(self._runner.run(batch), batch.shape[0])
@@ -52,18 +56,15 @@ class Session:
     def _blank(self, count: int) -> Tensor:
         return self._device.zeros(batch_shape(self._facts, count), self._facts.dtype)
 
-    def _tell_layout(self, outputs: Outputs, count: int) -> Layout:
-        if not self._layout:
-            channels_last = bool(self._facts.channels_last)
-            self._layout = tell_layout(outputs, count, self._size, len(self._labels), channels_last)
-        return self._layout
-
-    def try_model(self) -> None:
+    def _try_model(self) -> None:
         """Runs the model on a blank batch, which warms it, and shows its layout and its classes."""
         count = self._facts.batch or 1
         outputs = self._run(self._blank(count))
+        if self._facts.layout is None:
+            channels_last = bool(self._facts.channels_last)
+            self._layout = tell_layout(outputs, count, self._size, len(self._labels), channels_last)
         with numpy.errstate(all="ignore"):
-            found = self._tell_layout(outputs, count).candidates(outputs, count, self._size)
+            found = self._layout.candidates(outputs, count, self._size)
         classes = found.scores.shape[2] if found.classes is None else None
         if classes and self._labels and len(self._labels) != classes:
             raise ModelError(f"it has {classes} classes, and there are {len(self._labels)} labels")
@@ -72,7 +73,6 @@ class Session:
     def describe(self) -> tuple[object, ...]:
         """The parts of an mfab_model_t."""
         layout = self._layout
-        assert layout
         facts = fill(self._facts, bgr=layout.bgr, scale=layout.scale, mean=layout.mean, std=layout.std)
         scale, mean, std = (_three(name, getattr(facts, name)) for name in ("scale", "mean", "std"))
         gain, offset = ((1,) * 3, (0,) * 3) if facts.dtype == "uint8" else (scale / std, -mean / std)
@@ -111,7 +111,7 @@ class Session:
         for first in range(0, count, size):
             wanted = min(size, count - first)
             outputs = self._run(self._batch_from(address, first, wanted, size))
-            boxes = self._tell_layout(outputs, size).read(outputs, size, self._size)
+            boxes = self._layout.read(outputs, size, self._size)
             boxes = boxes[boxes["picture"] < wanted]
             boxes["picture"] += first
             found.append(boxes.tobytes())
