@@ -25,6 +25,7 @@ class Detector:
     channels_last: whether a batch is [n, height, width, 3], and not [n, 3, height, width].
     bgr: whether blue comes first.
     scale, mean, std: a float sample is (byte * scale - mean) / std, with the channels in the model's order.
+    padding: the grey between regions, from 0 to 255.
     framework: torch, cupy or numpy, for a function's batch; default: torch if it is imported, else numpy.
     """
 
@@ -40,4 +41,5 @@ class Detector:
     scale: float | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
+    padding: int | None = None
     framework: ModuleType | None = None

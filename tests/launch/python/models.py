@@ -153,8 +153,10 @@ def hosted(model, passes=4, **facts):
 
     try:
         with mailfab.Device(BACKEND) as device:
-            parts, _, gain, offset, labels = call(host.open, owner.value, device.info.ordinal, 20, passes)
-            open_model = SimpleNamespace(**parts, gain=gain, offset=offset, detect=detect)
+            parts, padding, gain, offset, labels = call(
+                host.open, owner.value, device.info.ordinal, 20, passes
+            )
+            open_model = SimpleNamespace(**parts, padding=padding, gain=gain, offset=offset, detect=detect)
             open_model.labels, open_model.runtime = list(map(os.fsdecode, labels)), parts["runtime"].decode()
             yield open_model
     finally:

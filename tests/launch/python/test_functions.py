@@ -49,9 +49,9 @@ def test_each_layout_has_its_colours_and_labels(case, bgr, white, third):
 
 
 def test_the_users_choices_prevail():
-    facts = {"bgr": False, "scale": 0.5, "mean": (1, 2, 3), "std": 2, "channels_last": True}
+    facts = {"bgr": False, "scale": 0.5, "mean": (1, 2, 3), "std": 2, "padding": 7, "channels_last": True}
     with hosted(giving({"output": YOLOX}), dtype=numpy.float16, **facts, **SIZE) as model:
-        assert (model.bgr, model.channels_last, model.sample) == (False, True, 1)
+        assert (model.bgr, model.channels_last, model.sample, model.padding) == (False, True, 1, 7)
         assert (model.gain, model.offset) == ((0.25,) * 3, (-0.5, -1, -1.5))
 
 
@@ -190,6 +190,7 @@ def raising(batch):
         (lambda _: YOLOX, {"layout": "yolo"}, "no layout 'yolo'; the layouts are yolox, "),
         (lambda _: YOLOX, {"labels": ["cat"]}, "it has 80 classes, and there are 1 labels"),
         (lambda _: YOLOX, {"picture": (32, 64)}, "from 64 to 2048"),
+        (lambda _: YOLOX, {"padding": 256}, "its padding is 256"),
         (lambda _: YOLOX, {"batch": 0}, "its batch is 0"),
         (lambda _: YOLOX, {"dtype": "float64"}, "float32, float16, uint8"),
         (lambda _: YOLOX, {"std": (1, 0, 1)}, "its std cannot be"),

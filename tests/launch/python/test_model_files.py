@@ -166,14 +166,17 @@ def need_file(variable, name):
 
 
 def find_people(model):
-    """Checks a real model, with its own colours and scaling, on a frame with its true boxes."""
+    """Checks a real model, with its own colours, scaling and padding, on a frame with true boxes."""
     cv2 = need("cv2")
     _, frame = cv2.VideoCapture(str(need_file("MAILFAB_FOOTAGE", "walkers.avi"))).read()
     truth = numpy.genfromtxt(need_file("MAILFAB_FOOTAGE", "walkers.csv"), delimiter=",", names=True)
-    picture = cv2.resize(frame[..., :: 1 if model.bgr else -1], (model.width, model.height))
+    scale = 0.85 * model.width / frame.shape[1]
+    part = cv2.resize(frame[..., :: 1 if model.bgr else -1], None, fx=scale, fy=scale)
+    picture = numpy.full((model.height, model.width, 3), model.padding)
+    picture[: part.shape[0], : part.shape[1]] = part
     found = model.detect([(picture * model.gain + model.offset).transpose(2, 0, 1)])
     people = found[(found[:, 5] > 0.6) & (found[:, 6] == model.labels.index("person")), 1:5]
-    people *= [frame.shape[1] / model.width, frame.shape[0] / model.height] * 2
+    people /= scale
     first = truth[truth["frame"] == 0]
     assert len(first) == 3
     for box in first:

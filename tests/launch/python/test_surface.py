@@ -31,6 +31,7 @@ STAND_INS = {
     "mfab_tiles_try_reclaim": "on_end",
     "mfab_memory_fill": "Device.zeros, and the frameworks",
     "mfab_options_read": "keyword arguments",
+    "mfab_vision_resize": "Site, which scales a detector's regions",
     "mfab_vision_tile_count": "Vision.cameras",
     "mfab_vision_tile_rect": "Vision.locate",
 }

@@ -29,6 +29,7 @@ class Layout:
     scale: float = 1 / 255
     mean: tuple[float, ...] = (0, 0, 0)
     std: tuple[float, ...] = (1, 1, 1)
+    padding: int = 114  # the grey that YOLO is trained with
 
     def candidates(self, outputs: Outputs, count: int, size: Size) -> Candidates:
         if found := self.find(outputs, count, size):
@@ -221,9 +222,17 @@ LAYOUTS = {
         Layout("yolox-decoded", _find_with_objectness, _from_centres, bgr=True, scale=1),
         Layout("yolov5", _find_with_objectness, _from_centres),
         Layout("yolov8", _find_yolov8, _from_centres),
-        Layout("detr", _find_detr, _from_shares, mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
-        Layout("deformable-detr", _find_sigmoid_detr, _from_shares, mean=_IMAGENET_MEAN, std=_IMAGENET_STD),
-        Layout("rt-detr", _find_sigmoid_detr, _from_shares),
+        # DETR takes a border of mid-grey for the masked padding of its training, and stretches its boxes.
+        Layout("detr", _find_detr, _from_shares, mean=_IMAGENET_MEAN, std=_IMAGENET_STD, padding=0),
+        Layout(
+            "deformable-detr",
+            _find_sigmoid_detr,
+            _from_shares,
+            mean=_IMAGENET_MEAN,
+            std=_IMAGENET_STD,
+            padding=0,
+        ),
+        Layout("rt-detr", _find_sigmoid_detr, _from_shares, padding=0),
         Layout("boxes", _find_final, _from_corners),
         Layout("tensorflow", _find_final, _from_tensorflow),
     )

@@ -34,6 +34,8 @@ def _checked(detector: Detector) -> Detector:
         picture = int(picture[0]), int(picture[1])
     if detector.batch is not None and not 0 < operator.index(detector.batch) <= _MOST_BATCH:
         raise ModelError(f"its batch is {detector.batch}; that is from 1 to {_MOST_BATCH} pictures")
+    if detector.padding not in (None, *range(256)):
+        raise ModelError(f"its padding is {detector.padding}; that is a grey from 0 to 255")
     dtype = None if detector.dtype is None else dtype_name(detector.dtype)
     if dtype not in (None, *SAMPLES):
         raise ModelError(f"its dtype is {dtype}; the choices are {', '.join(SAMPLES)}")

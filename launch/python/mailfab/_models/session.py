@@ -15,8 +15,6 @@ from .layouts import Layout, layout_named, tell_layout
 from .outputs import Outputs, read_outputs
 from .runner import DEFAULT_PICTURE, ModelError, batch_shape, fill
 
-_PADDING = 114  # the grey that YOLO is trained with, and nearly ImageNet's mean
-
 
 def _three(name: str, given: Any) -> Array:
     values = numpy.asarray(given, numpy.float64)
@@ -73,7 +71,14 @@ class Session:
     def describe(self) -> tuple[object, ...]:
         """The parts of an mfab_model_t."""
         layout = self._layout
-        facts = fill(self._facts, bgr=layout.bgr, scale=layout.scale, mean=layout.mean, std=layout.std)
+        facts = fill(
+            self._facts,
+            bgr=layout.bgr,
+            scale=layout.scale,
+            mean=layout.mean,
+            std=layout.std,
+            padding=layout.padding,
+        )
         scale, mean, std = (_three(name, getattr(facts, name)) for name in ("scale", "mean", "std"))
         gain, offset = ((1,) * 3, (0,) * 3) if facts.dtype == "uint8" else (scale / std, -mean / std)
         parts = {
@@ -87,7 +92,7 @@ class Session:
         labels = tuple(
             (name or str(number)).encode(errors="replace") for number, name in enumerate(self._labels)
         )
-        return parts, _PADDING, tuple(gain), tuple(offset), labels
+        return parts, facts.padding, tuple(gain), tuple(offset), labels
 
     def _view(self, owner: int, address: int, count: int) -> Tensor:
         shape = batch_shape(self._facts, count)
