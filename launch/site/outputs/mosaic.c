@@ -129,7 +129,7 @@ void mosaic_draw_region(const picture_t *view, const source_facts_t *source, mfa
 }
 
 static uint32_t nearest_within(float place, uint32_t side) {
-  return (uint32_t)fmin(fmax(round(place), 0), side);
+  return (uint32_t)fmin(fmax(roundf(place), 0), side);
 }
 
 /* A character beyond ASCII keeps only its first byte, so that it is drawn as one. */

@@ -183,7 +183,7 @@ class WatchCase(Case):
             for key in path.split("."):
                 value = value[int(key) if key.isdigit() else key]
             if isinstance(value, str):
-                self.assertEqual(shown.split(), value.replace("\n", "\ufffd").split(), path)
+                self.assertEqual(shown.split(), re.sub("[\n\t]", "\ufffd", value).split(), path)
                 continue
             if ":" in shown:
                 minutes, seconds = map(int, shown.split(":"))

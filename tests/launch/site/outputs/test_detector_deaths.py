@@ -1,0 +1,50 @@
+"""The detections, when ranks are killed."""
+
+import os
+import signal
+from unittest import mock
+
+from detecting import DetectCase
+from signalled import TRANSPORTS, SignalledCase, has_ulfm
+from support import main, skip
+from watching import Film, Page
+
+FRAMES = 120
+if not has_ulfm():
+    skip("this MPI has no ULFM; Open MPI 5 does")
+
+
+class Deaths(SignalledCase, DetectCase):
+    def survive(self, victims, *words):
+        """The file keeps what it had, and has every frame of the sources that lived."""
+        self.enterContext(mock.patch.dict(os.environ, BRIGHT_NAP_US="8000"))
+        words = (*self.lanes(*[FRAMES] * 4), *self.detector, "--passes", 4, "--timeout", 20, *words)
+        with self.running(4, *words, *self.everything, ulfm=True):
+            for count, victim in enumerate(victims, 1):
+                self.reach_round(30 * count)
+                early = self.detections.read_bytes()
+                os.kill(self.pid(victim), signal.SIGKILL)
+        self.assertEqual(self.job.returncode, 0, self.log.read_text())
+        self.assertTrue(early and self.detections.read_bytes().startswith(early[: len(early) // 2]))
+        lines = self.lines()
+        for source in range(4):
+            frames = sorted({line["frame"] for line in lines if line["source"] == source})
+            self.assertEqual(frames, list(range(frames[0], frames[-1] + 1)))
+            self.assertEqual(frames[-1] == FRAMES - 1, source not in victims)
+        page = Page(self.report)
+        self.assert_figures_match(page.figures, self.outputs()[1])
+        self.assertEqual(len(page.images("pass")), 8)
+
+    def test_a_home_dies(self):
+        self.survive([2])
+        self.assertEqual(len(Film(self.overlay.read_bytes()).frames), FRAMES)
+
+    def test_the_writer_dies(self):
+        for transport in TRANSPORTS:
+            self.survive([0], "--transport", transport)
+
+    def test_the_next_writer_dies_too(self):
+        self.survive([0, 1])
+
+
+main()
