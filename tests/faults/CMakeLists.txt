@@ -49,8 +49,8 @@ mailfab_fill_target(killer SOURCES killer.c DEPENDS MPI::MPI_C mailfab)
 set_target_properties(killer PROPERTIES PREFIX "")
 mailfab_test(awkward_deaths "cpu;deaths" env PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/launch/command
              ${Python3_EXECUTABLE} -B ${here}/test_awkward_deaths.py cpu)
-add_custom_target(death_tests DEPENDS mailfab_command killer test_one_round test_survival test_hung_finalize test_deserter
-                  test_tile_deaths)
+add_custom_target(death_tests DEPENDS mailfab_command detector_bright killer test_one_round test_survival test_hung_finalize
+                  test_deserter test_tile_deaths)
 if(TARGET test_nccl_deaths)
   add_dependencies(death_tests test_nccl_deaths)
 endif()
