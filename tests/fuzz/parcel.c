@@ -29,11 +29,11 @@ static void write_and_count(const parcel_t *part) {
 
 mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   parcel_t *part = fuzz_copy(data, bytes);
-  bool is_sound = parcel_is_sound(part, bytes, site.source_count);
-  if (is_sound)
+  mfab_status_t status = parcel_check(part, bytes, 1, site.source_count);
+  if (status >= 0)
     write_and_count(part);
   free(part);
-  return is_sound ? MFAB_OK : MFAB_ERR_PEER;
+  return status;
 }
 
 void fuzz_start(void) {

@@ -58,15 +58,11 @@ static void drop_before(queue_t *queue, uint64_t round) {
   }
 }
 
-static mfab_status_t refuse(int from) {
-  return mfab_fail(MFAB_ERR_PEER, "rank %d sent malformed detections", from);
-}
-
 /* It only queues, so that no error of a file and no call of the user's comes from within the messenger. */
 static mfab_status_t read_findings(void *context, int from, const void *body, size_t bytes) {
   collector_t *collector = context;
-  if (!parcel_is_sound(body, bytes, collector->site->source_count))
-    return refuse(from);
+  if (parcel_check(body, bytes, from, collector->site->source_count) < 0)
+    return MFAB_ERR_PEER;
   parcel_t *copy = malloc(bytes);
   if (copy)
     memcpy(copy, body, bytes);
@@ -86,8 +82,8 @@ static mfab_status_t note_written(collector_t *collector, const parcel_t *round)
 
 static mfab_status_t read_written(void *context, int from, const void *body, size_t bytes) {
   collector_t *collector = context;
-  if (!parcel_is_sound(body, bytes, collector->site->source_count))
-    return refuse(from);
+  if (parcel_check(body, bytes, from, collector->site->source_count) < 0)
+    return MFAB_ERR_PEER;
   return from < collector->writer ? MFAB_OK : note_written(collector, body);
 }
 

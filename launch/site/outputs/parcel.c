@@ -76,7 +76,7 @@ parcel_t *parcel_join(uint64_t round, const parcel_t *const *parts, size_t count
   return parcel;
 }
 
-bool parcel_is_sound(const void *body, size_t bytes, uint32_t source_count) {
+static bool is_sound(const void *body, size_t bytes, uint32_t source_count) {
   const parcel_t *parcel = body;
   if (bytes < sizeof *parcel || bytes != parcel_bytes(parcel))
     return false;
@@ -90,4 +90,10 @@ bool parcel_is_sound(const void *body, size_t bytes, uint32_t source_count) {
     if (parcel_objects(parcel)[i].class_id >= MFAB_MAX_CLASSES)
       return false;
   return objects == parcel->object_count;
+}
+
+mfab_status_t parcel_check(const void *body, size_t bytes, int from, uint32_t source_count) {
+  return is_sound(body, bytes, source_count)
+             ? MFAB_OK
+             : mfab_fail(MFAB_ERR_PEER, "rank %d sent malformed detections", from);
 }

@@ -28,7 +28,7 @@ static inline size_t parcel_bytes(const parcel_t *parcel) {
 parcel_t *parcel_pack(const findings_t *findings);
 parcel_t *parcel_join(uint64_t round, const parcel_t *const *parts, size_t count);
 
-/* Whether a message is a whole parcel, whose sources and classes exist. */
-bool parcel_is_sound(const void *body, size_t bytes, uint32_t source_count);
+/* Refuses a message that is not a whole parcel, or whose sources or classes do not exist. */
+mfab_status_t parcel_check(const void *body, size_t bytes, int from, uint32_t source_count);
 
 #endif

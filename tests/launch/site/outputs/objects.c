@@ -16,7 +16,7 @@ static const snapshot_t site = {.ranks = 1, .live = true, .source_count = SOURCE
 
 static parcel_t *one_frame(found_frame_t frame, const object_t *objects) {
   parcel_t *parcel = parcel_pack(&(findings_t){frame.frame, &frame, 1, objects});
-  ck_assert(parcel && parcel_is_sound(parcel, parcel_bytes(parcel), SOURCES));
+  ck_assert(parcel && parcel_check(parcel, parcel_bytes(parcel), 0, SOURCES) == MFAB_OK);
   return parcel;
 }
 
