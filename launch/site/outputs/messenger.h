@@ -17,6 +17,7 @@ typedef enum message_kind {
   MESSAGE_FINDINGS,
   MESSAGE_WRITTEN,
   MESSAGE_PASS,
+  MESSAGE_DONE,
   MESSAGE_KINDS
 } message_kind_t;
 

@@ -30,12 +30,6 @@ static mfab_status_t share_requests(const outputs_options_t *options, requested_
   return status;
 }
 
-static mfab_status_t read_last_message(void *context, int from, const void *body, size_t bytes) {
-  (void)body, (void)bytes;
-  ((outputs_t *)context)->drained[from] = true;
-  return MFAB_OK;
-}
-
 static mfab_status_t check_files(outputs_t *outputs) {
   const outputs_options_t *options = &outputs->options;
   if (options->paths.summary && !MAILFAB_HAS_JANSSON)
@@ -69,10 +63,8 @@ static mfab_status_t prepare(outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
   requested_t requested = outputs->requested;
   outputs->schedule = (schedule_t){.progress = PROGRESS_GAP, .metrics = METRICS_GAP / 4};
-  messenger_listen(options->messenger, MESSAGE_LAST, read_last_message, outputs);
-  outputs->drained = calloc((size_t)site->ranks, sizeof *outputs->drained);
-  if (!outputs->drained)
-    return out_of_host_memory();
+  if (outputs_prepare_last_round(outputs) < 0)
+    return MFAB_ERR_MEMORY;
   if (requested.report && (site->rank == 0 || site->survives)) {
     outputs->history = malloc(sizeof *outputs->history);
     if (!outputs->history)
@@ -226,8 +218,8 @@ mfab_status_t outputs_follow_writer(outputs_t *outputs) {
 static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
   int rank = outputs->site->rank;
   mfab_status_t status = messenger_push(outputs->options.messenger);
-  if (status >= 0 && outputs->writer == rank &&
-      (outputs->requested.metrics || outputs->shrinker || outputs->collector))
+  bool gathers = outputs->writer == rank && (outputs->requested.metrics || outputs->shrinker);
+  if (status >= 0 && (gathers || outputs->collector))
     status = messenger_receive(outputs->options.messenger);
   return status >= 0 && outputs->overlay && rank == 0 ? overlay_step(outputs->overlay, seconds) : status;
 }
@@ -289,9 +281,7 @@ mfab_status_t outputs_on_tick(outputs_t *outputs, double now_us) {
   return status < 0 ? status : decisions_flush_if_due(&outputs->decisions, now_us);
 }
 
-/* One turn of a wait that keeps the fabric and the outputs going. The wait outlasts an output that fails,
- * since peers are waiting too, so that error goes to `error` and only the fabric's is returned. */
-static mfab_status_t take_turn(outputs_t *outputs, first_error_t *error) {
+mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error) {
   (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL); /* a signal only shortens it */
   outputs->schedule.messages = 0;
   mfab_status_t status = mfab_progress(outputs->options.fabric);
@@ -302,12 +292,12 @@ static mfab_status_t take_turn(outputs_t *outputs, first_error_t *error) {
 
 /* Holding rank 0 back holds the rounds back, and so bounds the messages that wait on every rank. A run that
  * was told to stop has only a few rounds left, and its summary must not wait for the encoder. */
-static mfab_status_t limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error) {
+mfab_status_t outputs_limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error) {
   overlay_t *overlay = outputs->overlay;
   mfab_status_t status = MFAB_OK;
   while (status >= 0 && overlay && outputs->site->rank == 0 && overlay_backlog(overlay) > most &&
          !*outputs->site->stop_requested)
-    status = take_turn(outputs, error);
+    status = outputs_take_turn(outputs, error);
   return status;
 }
 
@@ -321,7 +311,7 @@ static mfab_status_t take_pictures(outputs_t *outputs, const mfab_decision_t *de
   mfab_status_t status = outputs->overlay ? overlay_draw(outputs->overlay, decision, tiles, frames) : MFAB_OK;
   if (status >= 0 && outputs->requested.report)
     status = gallery_add_frames(&outputs->gallery, decision->round, frames, outputs->writer);
-  return status < 0 ? status : limit_backlog(outputs, MOST_BACKLOG, error);
+  return status < 0 ? status : outputs_limit_backlog(outputs, MOST_BACKLOG, error);
 }
 
 mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *decision,
@@ -360,46 +350,4 @@ mfab_status_t outputs_on_take_over(outputs_t *outputs) {
    * if it cannot claim them. */
   (void)paths_claim(&outputs->options.paths, (inputs_t){0}, &outputs->claims);
   return output_take_over(&outputs->decisions.file);
-}
-
-/* A rank that takes over now waits for nobody, since its peers may have left. So nobody waits for it. */
-static bool awaits(const outputs_t *outputs, int writer, int rank) {
-  if (outputs->site->rank != writer)
-    return rank == writer && outputs->writer == writer &&
-           messenger_is_sending(outputs->options.messenger, writer);
-  return !outputs->drained[rank] && !mfab_fabric_is_lost(outputs->site->fabric, rank);
-}
-
-/* Any rank may have become the writer before this one hears of it. */
-static mfab_status_t send_last_messages(const outputs_t *outputs) {
-  const snapshot_t *site = outputs->site;
-  mfab_status_t status = MFAB_OK;
-  for (int rank = outputs->writer; status >= 0 && rank <= site->rank; rank++)
-    if (rank == outputs->writer || site->survives)
-      status = messenger_send(outputs->options.messenger, rank, MESSAGE_LAST, NULL, 0);
-  return status;
-}
-
-mfab_status_t outputs_on_last_round(outputs_t *outputs) {
-  if (!outputs->shrinker && !outputs->collector)
-    return MFAB_OK;
-  first_error_t error = {0};
-  first_error_keep(&error, outputs_follow_writer(outputs));
-  int writer = outputs->writer;
-  double timeout_s = outputs->site->device_info.timeout_s;
-  double deadline_s = now_s() + timeout_s;
-  mfab_status_t status = send_last_messages(outputs);
-  for (int rank = 0; rank < outputs->site->ranks; rank++)
-    while (status >= 0 && awaits(outputs, writer, rank))
-      status =
-          now_s() < deadline_s
-              ? take_turn(outputs, &error)
-              : mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for rank %d to pass the last %s",
-                          timeout_s, rank, outputs->collector ? "detections" : "pictures");
-  first_error_keep(&error, status);
-  if (outputs->collector)
-    first_error_keep(&error, collector_step(outputs->collector));
-  if (status >= 0)
-    first_error_keep(&error, limit_backlog(outputs, 0, &error));
-  return first_error_raise(&error);
 }

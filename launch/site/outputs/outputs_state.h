@@ -34,6 +34,8 @@ struct outputs {
   schedule_t schedule;
   uint32_t healths; /* as progress_describe takes them */
   bool *drained;    /* for each rank: its last message has come */
+  int done_writer;  /* a writer that has said that it has everything, or -1 */
+  bool heard_done;  /* from that writer itself */
 
   claims_t claims;
   progress_t progress;
@@ -54,6 +56,12 @@ struct outputs {
   specimens_t specimens;
 };
 
+mfab_status_t outputs_prepare_last_round(outputs_t *outputs);
+/* One turn of a wait that keeps the fabric and the outputs going. The wait outlasts an output that fails,
+ * since peers are waiting too, so that error goes to `error` and only the fabric's is returned. */
+mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error);
+/* On rank 0, takes turns until the overlay has at most this many rounds to encode. */
+mfab_status_t outputs_limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error);
 /* Turns to the next rank that lives, if the writer has died. */
 mfab_status_t outputs_follow_writer(outputs_t *outputs);
 /* Opens the summary and the report, which leaves earlier ones as they are. */

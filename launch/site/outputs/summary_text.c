@@ -28,8 +28,9 @@ static void print_links(const totals_t *totals, output_t *to) {
 }
 
 static void print_latency(const totals_t *totals, output_t *to) {
-  for (mailbox_class_t kind = 0; kind < MAILBOX_CLASSES; kind++)
-    output_print(to, "%s%ss p50 %s, p99 %s", kind ? "; " : "  latency  ",
+  mailbox_class_t first = totals->tally ? MAILBOX_FOCUS : 0; /* a detector's signals are not timed */
+  for (mailbox_class_t kind = first; kind < MAILBOX_CLASSES; kind++)
+    output_print(to, "%s%ss p50 %s, p99 %s", kind > first ? "; " : "  latency  ",
                  kind == MAILBOX_FOCUS ? snapshot_part_name(totals->site) : "signal",
                  duration_words(totals->mailboxes[kind].latency_p50_us / 1e6).text,
                  duration_words(totals->mailboxes[kind].latency_p99_us / 1e6).text);
@@ -89,16 +90,16 @@ static void print_decoders(const totals_t *totals, output_t *to) {
   output_print(to, "\n");
 }
 
-/* The classes with the most detections, and the lower of equals first. */
+/* The classes with the most objects, and the lower of equals first. */
 static void print_labels(const tally_t *tally, output_t *to) {
   const counts_t *end = tally->classes + tally->class_count;
   const counts_t *last = NULL;
   for (int shown = 0; shown <= MOST_LABELS; shown++) {
     const counts_t *next = NULL;
     for (const counts_t *counts = tally->classes; counts < end; counts++) {
-      bool follows = !last || counts->detections < last->detections ||
-                     (counts->detections == last->detections && counts > last);
-      if (follows && counts->detections > (next ? next->detections : 0))
+      bool follows =
+          !last || counts->objects < last->objects || (counts->objects == last->objects && counts > last);
+      if (follows && counts->objects > (next ? next->objects : 0))
         next = counts;
     }
     if (!next)
@@ -109,7 +110,7 @@ static void print_labels(const tally_t *tally, output_t *to) {
       return;
     }
     text_print_plain(to, labels_name(tally->labels, (uint32_t)(next - tally->classes)));
-    output_print(to, " %" PRIu64 " in %" PRIu64, next->objects, next->detections);
+    output_print(to, " (%" PRIu64 ")", next->objects);
     last = next;
   }
 }

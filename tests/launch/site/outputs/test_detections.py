@@ -184,15 +184,19 @@ class Boxes(DetectCase):
     def test_the_overlay_has_each_box_on_its_frame_in_the_colour_of_its_id(self):
         for ranks in 1, 3:
             words = (*self.detector, "--passes", 4, "--overlay", self.overlay)
-            self.play(*self.lanes(24, 24), *words, ranks=ranks, env={"BRIGHT_NAP_US": "5000"})
+            clips = self.lanes(24, 24)
+            self.play(*clips, *words, ranks=ranks, env={"BRIGHT_NAP_US": "5000"})
             film, hues = Film(self.overlay.read_bytes()), {}
             self.assertEqual((film.width, film.height, len(film.frames)), (2 * WIDTH, HEIGHT, 24))
             for line in self.lines():
                 left, top = line["source"] * WIDTH + round(line["x"]), round(line["y"])
                 edge = film.rgb(line["frame"], left + 1 - left % 2, top + PATCH[1] // 2)
-                inside = film.rgb(line["frame"], left + 6, top + PATCH[1] // 2)
+                inside = film.rgb(line["frame"], left + 4, top + PATCH[1] // 2)
+                shade = clips[line["source"]].frames[line["frame"]][
+                    (top + PATCH[1] // 2) * WIDTH + left % WIDTH + 4
+                ]
                 self.assertGreater(max(edge) - min(edge), 50, line)
-                self.assertGreater(min(inside), 130, line)
+                self.assertAlmostEqual(inside[1], shade, delta=60, msg=line)
                 hue = math.atan2(math.sqrt(3) * (edge[1] - edge[2]), 2 * edge[0] - edge[1] - edge[2])
                 first = hues.setdefault((line["source"], line["id"]), hue)
                 self.assertGreater(math.cos(hue - first), 0.7, line)

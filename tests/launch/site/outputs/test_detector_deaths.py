@@ -15,13 +15,13 @@ if not has_ulfm():
 
 
 class Deaths(SignalledCase, DetectCase):
-    def survive(self, victims, *words):
+    def survive(self, victims, *words, step=30):
         """The file keeps what it had, and has every frame of the sources that lived."""
         self.enterContext(mock.patch.dict(os.environ, BRIGHT_NAP_US="8000"))
         words = (*self.lanes(*[FRAMES] * 4), *self.detector, "--passes", 4, "--timeout", 20, *words)
         with self.running(4, *words, *self.everything, ulfm=True):
             for count, victim in enumerate(victims, 1):
-                self.reach_round(30 * count)
+                self.reach_round(step * count)
                 early = self.detections.read_bytes()
                 os.kill(self.pid(victim), signal.SIGKILL)
         self.assertEqual(self.job.returncode, 0, self.log.read_text())
@@ -30,7 +30,7 @@ class Deaths(SignalledCase, DetectCase):
         for source in range(4):
             frames = sorted({line["frame"] for line in lines if line["source"] == source})
             self.assertEqual(frames, list(range(frames[0], frames[-1] + 1)))
-            self.assertEqual(frames[-1] == FRAMES - 1, source not in victims)
+            self.assertTrue(frames[-1] == FRAMES - 1 or source in victims)
         page = Page(self.report)
         self.assert_figures_match(page.figures, self.outputs()[1])
         self.assertEqual(len(page.images("pass")), 8)
@@ -42,6 +42,10 @@ class Deaths(SignalledCase, DetectCase):
     def test_the_writer_dies(self):
         for transport in TRANSPORTS:
             self.survive([0], "--transport", transport)
+
+    def test_the_writer_dies_in_the_last_rounds_and_the_lanes_are_small(self):
+        self.enterContext(mock.patch.dict(os.environ, MAILFAB_LANE_BYTES="8K"))
+        self.survive([0], step=FRAMES - 6)
 
     def test_the_next_writer_dies_too(self):
         self.survive([0, 1])

@@ -1,0 +1,118 @@
+/* After the last round, each rank tells the writer that it has sent everything, and the writer waits for
+ * that.
+ *
+ * Where a detector's run outlives a death, the others then wait for the writer's word that it is done. Until
+ * then they take the rounds that it passes on, and can send theirs to the next writer. Each rank repeats that
+ * word to all, since the writer may die between two of its messages. */
+#include "launch/now.h"
+#include "launch/site/outputs/outputs_state.h"
+
+#include <stdlib.h>
+
+enum { NOBODY = -1 };
+
+static mfab_status_t read_last(void *context, int from, const void *body, size_t bytes) {
+  (void)body, (void)bytes;
+  ((outputs_t *)context)->drained[from] = true;
+  return MFAB_OK;
+}
+
+static mfab_status_t read_done(void *context, int from, const void *body, size_t bytes) {
+  outputs_t *outputs = context;
+  const int *writer = body;
+  if (bytes != sizeof *writer || *writer < 0 || *writer >= outputs->site->ranks)
+    return mfab_fail(MFAB_ERR_PEER, "rank %d announced the end of no writer", from);
+  outputs->done_writer = *writer;
+  outputs->heard_done |= from == *writer;
+  return MFAB_OK;
+}
+
+mfab_status_t outputs_prepare_last_round(outputs_t *outputs) {
+  messenger_listen(outputs->options.messenger, MESSAGE_LAST, read_last, outputs);
+  messenger_listen(outputs->options.messenger, MESSAGE_DONE, read_done, outputs);
+  outputs->done_writer = NOBODY;
+  outputs->drained = calloc((size_t)outputs->site->ranks, sizeof *outputs->drained);
+  return outputs->drained ? MFAB_OK : out_of_host_memory();
+}
+
+static bool waits_for_writer(const outputs_t *outputs) {
+  return outputs->collector && outputs->site->survives;
+}
+
+/* A writer that lives has more on the way, until its own word comes. */
+static bool is_done(const outputs_t *outputs) {
+  return outputs->heard_done ||
+         (outputs->done_writer != NOBODY && mfab_fabric_is_lost(outputs->site->fabric, outputs->done_writer));
+}
+
+/* For pictures alone, a writer that has taken over does not wait, since its peers may have left. */
+static int awaited_for_parts(const outputs_t *outputs) {
+  const snapshot_t *site = outputs->site;
+  int writer = waits_for_writer(outputs) ? outputs->writer : 0;
+  if (is_done(outputs))
+    return NOBODY;
+  if (site->rank != writer)
+    return waits_for_writer(outputs) || messenger_is_sending(outputs->options.messenger, writer) ? writer
+                                                                                                 : NOBODY;
+  for (int rank = writer + 1; rank < site->ranks; rank++)
+    if (!outputs->drained[rank] && !mfab_fabric_is_lost(site->fabric, rank))
+      return rank;
+  return NOBODY;
+}
+
+static int awaited_for_room(const outputs_t *outputs) {
+  for (int rank = 0; rank < outputs->site->ranks; rank++)
+    if (messenger_is_sending(outputs->options.messenger, rank))
+      return rank;
+  return NOBODY;
+}
+
+/* A new writer is told too. */
+static mfab_status_t wait_for(outputs_t *outputs, int (*awaited)(const outputs_t *), int *told,
+                              first_error_t *error) {
+  double timeout_s = outputs->site->device_info.timeout_s;
+  for (double deadline_s = now_s() + timeout_s;;) {
+    mfab_status_t status = MFAB_OK;
+    if (*told != outputs->writer)
+      status = messenger_send(outputs->options.messenger, outputs->writer, MESSAGE_LAST, NULL, 0);
+    *told = outputs->writer;
+    int rank = awaited(outputs);
+    if (status < 0 || rank == NOBODY)
+      return status;
+    if (now_s() >= deadline_s)
+      return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for rank %d to pass the last %s",
+                       timeout_s, rank, outputs->collector ? "detections" : "pictures");
+    status = outputs_take_turn(outputs, error);
+    if (status < 0)
+      return status;
+  }
+}
+
+static mfab_status_t announce_done(const outputs_t *outputs, int writer) {
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < outputs->site->ranks; rank++)
+    if (rank != outputs->site->rank && rank != writer)
+      status = messenger_send(outputs->options.messenger, rank, MESSAGE_DONE, &writer, sizeof writer);
+  return status;
+}
+
+mfab_status_t outputs_on_last_round(outputs_t *outputs) {
+  if (!outputs->shrinker && !outputs->collector)
+    return MFAB_OK;
+  first_error_t error = {0};
+  int told = NOBODY;
+  mfab_status_t status = wait_for(outputs, awaited_for_parts, &told, &error);
+  first_error_keep(&error, status);
+  if (outputs->collector)
+    first_error_keep(&error, collector_step(outputs->collector));
+  if (waits_for_writer(outputs) && is_done(outputs)) {
+    first_error_keep(&error, announce_done(outputs, outputs->done_writer));
+  } else if (waits_for_writer(outputs) && outputs->writer == outputs->site->rank) {
+    first_error_keep(&error, announce_done(outputs, outputs->writer));
+    if (status >= 0)
+      first_error_keep(&error, wait_for(outputs, awaited_for_room, &told, &error));
+  }
+  if (status >= 0)
+    first_error_keep(&error, outputs_limit_backlog(outputs, 0, &error));
+  return first_error_raise(&error);
+}
