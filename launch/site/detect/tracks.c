@@ -10,6 +10,7 @@
 #define ACCELERATION 0.5F /* the random change of speed in a second */
 #define SURE_ERROR 0.015F /* of a box that has full confidence */
 #define UNSURE_ERROR 0.08F
+#define MOVED_DISTANCE 0.5F
 #define STILL_RADIUS 0.08F
 
 #define LEAST_MATCH 0.2F     /* in IoU */
@@ -19,7 +20,6 @@
 #define MISS_FACTOR 0.6F /* of the confidence, for each look that finds nothing */
 #define BELIEF_MISS_FACTOR 0.95F
 #define FRESH_SHARE 0.5F /* of the last sighting in the confidence, beside the belief */
-#define FIRST_FACTOR 1.0F
 #define FIRST_CUT_FACTOR 0.4F
 #define MATCH_REACH 1.5F /* in standard deviations of a track's place */
 #define ECHO_IOU 0.6F
@@ -28,7 +28,14 @@
 #define MEMORY_S 1.5F /* for which a moving object is kept without a sighting */
 #define MOST_GAP_S 60.0F
 
-enum { STILL_MISSES = 6, UNMATCHED = MOST_TRACKS };
+#define SURE 0.5F
+#define HIDDEN_SHARE 0.4F
+#define HIDDEN_FACTOR 0.85F
+#define PART_SHARE 0.7F
+#define UNMOVED_DISCOUNT 0.6F
+#define NEW_HITS 3.0F
+
+enum { SETTLED_HITS = 5, STILL_MISSES = 6, UNMATCHED = MOST_TRACKS };
 
 typedef struct pair {
   float match;
@@ -99,12 +106,15 @@ static void correct(motion_t *motion, const sighting_t *sighting) {
   motion->place_variance *= 1 - place_gain;
 }
 
-/* A still object keeps its place until a sighting lies clearly elsewhere, and then starts afresh. */
-static void follow(track_t *track, const sighting_t *sighting, double time_s) {
+/* A still object keeps its place until a sighting lies clearly elsewhere, and then starts afresh. Where the picture
+ * has not changed, a box that shifts is only the detector's jitter. */
+static void follow(track_t *track, const sighting_t *sighting, const outcome_t *outcome) {
   bool still = track_is_still(track);
   float x = still ? area_middle_x(sighting->area) : track->motion.x;
   float y = still ? area_middle_y(sighting->area) : track->motion.y;
-  bool left = hypotf(x - track->anchor_x, y - track->anchor_y) > STILL_RADIUS * size_of(track);
+  float radius = STILL_RADIUS * size_of(track) + (still ? 2 * error_of(sighting) : 0);
+  bool changed = evidence_share(outcome->evidence, sighting->area, CELL_WARM) > 0;
+  bool left = hypotf(x - track->anchor_x, y - track->anchor_y) > (changed ? radius : MOVED_DISTANCE * size_of(track));
   if (still && left) {
     track->motion = motion_at(sighting);
   } else if (still) {
@@ -115,14 +125,15 @@ static void follow(track_t *track, const sighting_t *sighting, double time_s) {
   }
   if (!left)
     return;
+  track->has_moved |= hypotf(x - track->first_x, y - track->first_y) > MOVED_DISTANCE * size_of(track);
   track->anchor_x = track->motion.x;
   track->anchor_y = track->motion.y;
-  track->still_s = time_s;
+  track->still_s = outcome->time_s;
   track->unrest = 0;
 }
 
-static void hit(track_t *track, const sighting_t *sighting, double time_s) {
-  follow(track, sighting, time_s);
+static void hit(track_t *track, const sighting_t *sighting, const outcome_t *outcome) {
+  follow(track, sighting, outcome);
   track->hits++;
   float confidence = sighting->confidence;
   float early = 1 / (float)track->hits;
@@ -139,9 +150,9 @@ static void hit(track_t *track, const sighting_t *sighting, double time_s) {
     track->class_lead = -track->class_lead;
   }
   track->belief += greater(BELIEF_GAIN, early) * (confidence - track->belief);
-  track->confidence = FRESH_SHARE * confidence + (1 - FRESH_SHARE) * track->belief;
+  track->confidence = track->belief + (track_is_still(track) ? 0 : FRESH_SHARE * (confidence - track->belief));
   track->misses = 0;
-  track->seen_s = track->looked_s = time_s;
+  track->seen_s = track->looked_s = outcome->time_s;
 }
 
 static mfab_status_t begin(tracks_t *tracks, const sighting_t *sighting, double time_s) {
@@ -161,11 +172,13 @@ static mfab_status_t begin(tracks_t *tracks, const sighting_t *sighting, double 
                 .class_id = sighting->class_id,
                 .class_lead = sighting->confidence,
                 .belief = sighting->confidence,
-                .confidence = sighting->confidence * (sighting->cut ? FIRST_CUT_FACTOR : FIRST_FACTOR),
+                .confidence = sighting->confidence * (sighting->cut ? FIRST_CUT_FACTOR : 1),
                 .hits = 1,
                 .seen_s = time_s,
                 .looked_s = time_s,
-                .anchor_x = motion.x,
+                .first_x = motion.x,
+.first_y = motion.y,
+.anchor_x = motion.x,
                 .anchor_y = motion.y,
                 .still_s = time_s};
   return MFAB_OK;
@@ -244,9 +257,23 @@ static bool was_shown(const track_t *track, const outcome_t *outcome) {
   return false;
 }
 
+/* Whether a sure sighting of its kind covers most of `area`. */
+static bool is_hidden(area_t area, uint32_t class_id, float confidence, float share, const outcome_t *outcome) {
+  for (uint32_t i = 0; i < outcome->sighting_count; i++) {
+    const sighting_t *front = &outcome->sightings[i];
+    if (front->class_id == class_id && front->confidence > confidence && area_share_in(area, front->area) > share)
+      return true;
+  }
+  return false;
+}
+
 static void pass_over(track_t *track, const outcome_t *outcome, float seconds) {
   bool still = track_is_still(track);
-  if (was_shown(track, outcome)) {
+  if (track->belief > SURE && track->hits >= SETTLED_HITS && is_hidden(area_of(track), track->class_id, SURE, HIDDEN_SHARE, outcome)) {
+    track->looked_s = outcome->time_s;
+    track->confidence *= HIDDEN_FACTOR;
+    track->misses += still;
+  } else if (was_shown(track, outcome)) {
     track->misses++;
     track->looked_s = outcome->time_s;
     track->confidence *= MISS_FACTOR;
@@ -270,6 +297,12 @@ static bool is_masked(const sighting_t *sighting, const evidence_t *evidence) {
   return evidence->cells[cell] & CELL_MASKED;
 }
 
+/* A weak box within a sure one is mostly a part of that object. */
+static bool is_new_object(const tracks_t *tracks, const sighting_t *sighting, const outcome_t *outcome) {
+  return sighting->confidence >= lesser(LEAST_TO_BEGIN, tracks->least_confidence) &&
+         (sighting->confidence > SURE || !is_hidden(sighting->area, sighting->class_id, SURE, PART_SHARE, outcome));
+}
+
 mfab_status_t tracks_update(tracks_t *tracks, const outcome_t *outcome) {
   uint16_t sighting_of[MOST_TRACKS];
   bool taken[MOST_TRACKS];
@@ -289,7 +322,7 @@ mfab_status_t tracks_update(tracks_t *tracks, const outcome_t *outcome) {
     float moving = evidence_share(outcome->evidence, area_of(&track), CELL_MOVING) > 0 ? 1 : 0;
     track.unrest += lesser(seconds / (4 * STILL_S), 1) * (moving - track.unrest);
     if (sighting_of[t] != UNMATCHED)
-      hit(&track, &outcome->sightings[sighting_of[t]], outcome->time_s);
+      hit(&track, &outcome->sightings[sighting_of[t]], outcome);
     else
       pass_over(&track, outcome, seconds);
     if (!is_gone(&track, outcome))
@@ -297,7 +330,7 @@ mfab_status_t tracks_update(tracks_t *tracks, const outcome_t *outcome) {
   }
   tracks->count = kept;
   for (uint32_t s = 0; status >= 0 && s < count && tracks->count < MOST_TRACKS; s++)
-    if (!taken[s] && outcome->sightings[s].confidence >= lesser(LEAST_TO_BEGIN, tracks->least_confidence))
+    if (!taken[s] && is_new_object(tracks, &outcome->sightings[s], outcome))
       status = begin(tracks, &outcome->sightings[s], outcome->time_s);
   return status;
 }
@@ -316,14 +349,21 @@ static bool is_echo(const tracks_t *tracks, const track_t *track) {
   return false;
 }
 
+/* A detector's mistakes are mostly brief, or are fixtures. Doubt of either kind leaves a sure object alone. */
+static float confidence_of(const track_t *track) {
+  float doubt = greater(1 - (float)(track->hits - 1) / NEW_HITS, track->has_moved ? 0 : UNMOVED_DISCOUNT);
+  return track->confidence * (1 - doubt * (1 - track->belief));
+}
+
 uint32_t tracks_report(tracks_t *tracks, area_t frame, object_t *objects) {
   uint32_t count = 0;
   for (track_t *track = tracks->each; track < tracks->each + tracks->count; track++) {
     area_t area = area_overlap(area_of(track), frame);
-    if (track->confidence < tracks->least_confidence || area_pixels(area) < 1 || is_echo(tracks, track))
+    float confidence = confidence_of(track);
+if (confidence < tracks->least_confidence || area_pixels(area) < 1 || is_echo(tracks, track))
       continue;
     track->id = track->id > 0 ? track->id : ++tracks->last_id;
-    objects[count++] = (object_t){track->id, track->class_id,  track->confidence, area.left,
+    objects[count++] = (object_t){track->id, track->class_id, confidence, area.left,
                                   area.top,  area_width(area), area_height(area)};
   }
   if (count > 1)

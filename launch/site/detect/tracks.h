@@ -34,6 +34,10 @@ typedef struct track {
   double seen_s;
   double looked_s;
 
+  float first_x;
+  float first_y;
+  bool has_moved; /* clearly away from there */
+
   /* Where it has stood since `still_s`, and how often the picture has moved there meanwhile. */
   float anchor_x;
   float anchor_y;

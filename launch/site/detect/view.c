@@ -103,9 +103,9 @@ static bool is_on_beat(const wants_t *wants, uint32_t beat) {
 }
 
 static bool needs_a_look(const wants_t *wants, const track_t *track, area_t area) {
-  if (!track_is_still(track) || track->misses > 0 || is_on_beat(wants, STILL_BEAT))
+  if (!track_is_still(track) || is_on_beat(wants, track->misses > 0 ? RESTLESS_BEAT : STILL_BEAT))
     return true;
-  return evidence_share(wants->moment->evidence, area, CELL_MOVING) > 0 &&
+  return evidence_share(wants->moment->evidence, area, track->misses > 0 ? CELL_WARM : CELL_MOVING) > 0 &&
          (track->unrest < RESTLESS || is_on_beat(wants, RESTLESS_BEAT));
 }
 
