@@ -33,27 +33,23 @@ static area_t area_of_cell(grid_t grid, uint32_t cell) {
       (mfab_rect_t){cell % grid.columns * grid.side, cell / grid.columns * grid.side, grid.side, grid.side});
 }
 
-static float distrust_in(const places_t *places, area_t area) {
-  return places->distrust[grid_square_at(places->grid, area_middle_x(area), area_middle_y(area))];
-}
-
 static blob_t flood(blob_finder_t *finder, const places_t *places, uint32_t first) {
   grid_t grid = finder->grid;
   blob_t blob = {.area = area_of_cell(grid, first)};
-  bool distrusted = distrust_in(places, blob.area) >= DISTRUSTED;
+  bool distrusted = places_distrust(places, blob.area);
   uint32_t cells = 0;
   finder->open[first] = 0;
   finder->stack[0] = first;
   for (uint32_t depth = 1; depth > 0; cells++) {
     area_t area = area_of_cell(grid, finder->stack[--depth]);
     blob.area = area_hull(blob.area, area);
-    blob.distrust += distrust_in(places, area);
+    blob.distrust += places_distrust_at(places, area);
     span_t around = grid_span(grid, area_grown(area, 1));
     for (uint32_t row = around.row; row < around.end_row; row++) {
       for (uint32_t cell = row * grid.columns + around.column; cell < row * grid.columns + around.end_column;
            cell++) {
         if (finder->open[cell] & CELL_WARM &&
-            (distrust_in(places, area_of_cell(grid, cell)) >= DISTRUSTED) == distrusted) {
+            places_distrust(places, area_of_cell(grid, cell)) == distrusted) {
           finder->open[cell] = 0;
           finder->stack[depth++] = cell;
         }

@@ -23,6 +23,14 @@ typedef struct places {
 mfab_status_t places_init(places_t *places, extent_t frame);
 void places_free(places_t *places);
 
+static inline float places_distrust_at(const places_t *places, area_t area) {
+  return places->distrust[grid_square_at(places->grid, area_middle_x(area), area_middle_y(area))];
+}
+
+static inline bool places_distrust(const places_t *places, area_t area) {
+  return places_distrust_at(places, area) >= DISTRUSTED;
+}
+
 void places_learn(places_t *places, const outcome_t *outcome);
 /* That of the objects at the nearest height that has had any, or 0. */
 shape_t places_shape_at(const places_t *places, float y);

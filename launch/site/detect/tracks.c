@@ -13,8 +13,8 @@
 #define MOVED_DISTANCE 0.5F
 #define STILL_RADIUS 0.08F
 
-#define LEAST_MATCH 0.2F     /* in IoU */
-#define LEAST_TO_BEGIN 0.15F /* in confidence */
+#define LEAST_MATCH 0.2F    /* in IoU */
+#define LEAST_TO_BEGIN 0.2F /* in confidence */
 #define SIZE_GAIN 0.35F
 #define BELIEF_GAIN 0.25F
 #define MISS_FACTOR 0.6F /* of the confidence, for each look that finds nothing */
@@ -28,6 +28,7 @@
 #define MEMORY_S 1.5F /* for which a moving object is kept without a sighting */
 #define MOST_GAP_S 60.0F
 
+#define LEAST_BELIEF 0.1F
 #define SURE 0.5F
 #define HIDDEN_SHARE 0.4F
 #define HIDDEN_FACTOR 0.85F
@@ -106,15 +107,16 @@ static void correct(motion_t *motion, const sighting_t *sighting) {
   motion->place_variance *= 1 - place_gain;
 }
 
-/* A still object keeps its place until a sighting lies clearly elsewhere, and then starts afresh. Where the picture
- * has not changed, a box that shifts is only the detector's jitter. */
+/* A still object keeps its place until a sighting lies clearly elsewhere, and then starts afresh. Where the
+ * picture has not changed, a box that shifts is only the detector's jitter. */
 static void follow(track_t *track, const sighting_t *sighting, const outcome_t *outcome) {
   bool still = track_is_still(track);
   float x = still ? area_middle_x(sighting->area) : track->motion.x;
   float y = still ? area_middle_y(sighting->area) : track->motion.y;
   float radius = STILL_RADIUS * size_of(track) + (still ? 2 * error_of(sighting) : 0);
   bool changed = evidence_share(outcome->evidence, sighting->area, CELL_WARM) > 0;
-  bool left = hypotf(x - track->anchor_x, y - track->anchor_y) > (changed ? radius : MOVED_DISTANCE * size_of(track));
+  bool left =
+      hypotf(x - track->anchor_x, y - track->anchor_y) > (changed ? radius : MOVED_DISTANCE * size_of(track));
   if (still && left) {
     track->motion = motion_at(sighting);
   } else if (still) {
@@ -150,12 +152,16 @@ static void hit(track_t *track, const sighting_t *sighting, const outcome_t *out
     track->class_lead = -track->class_lead;
   }
   track->belief += greater(BELIEF_GAIN, early) * (confidence - track->belief);
-  track->confidence = track->belief + (track_is_still(track) ? 0 : FRESH_SHARE * (confidence - track->belief));
+  track->confidence =
+      track->belief + (track_is_still(track) ? 0 : FRESH_SHARE * (confidence - track->belief));
   track->misses = 0;
   track->seen_s = track->looked_s = outcome->time_s;
 }
 
-static mfab_status_t begin(tracks_t *tracks, const sighting_t *sighting, double time_s) {
+/* An object that appears where the picture has not changed was there all along, and so is still. */
+static mfab_status_t begin(tracks_t *tracks, const sighting_t *sighting, const outcome_t *outcome) {
+  double time_s = outcome->time_s;
+  bool changed = evidence_share(outcome->evidence, sighting->area, CELL_WARM) > 0;
   if (tracks->count == tracks->capacity) {
     uint32_t capacity = tracks->capacity > 0 ? 2 * tracks->capacity : 16;
     track_t *grown = realloc(tracks->each, capacity * sizeof *grown);
@@ -177,10 +183,10 @@ static mfab_status_t begin(tracks_t *tracks, const sighting_t *sighting, double 
                 .seen_s = time_s,
                 .looked_s = time_s,
                 .first_x = motion.x,
-.first_y = motion.y,
-.anchor_x = motion.x,
+                .first_y = motion.y,
+                .anchor_x = motion.x,
                 .anchor_y = motion.y,
-                .still_s = time_s};
+                .still_s = changed ? time_s : time_s - 2 * STILL_S};
   return MFAB_OK;
 }
 
@@ -258,10 +264,12 @@ static bool was_shown(const track_t *track, const outcome_t *outcome) {
 }
 
 /* Whether a sure sighting of its kind covers most of `area`. */
-static bool is_hidden(area_t area, uint32_t class_id, float confidence, float share, const outcome_t *outcome) {
+static bool is_hidden(area_t area, uint32_t class_id, float confidence, float share,
+                      const outcome_t *outcome) {
   for (uint32_t i = 0; i < outcome->sighting_count; i++) {
     const sighting_t *front = &outcome->sightings[i];
-    if (front->class_id == class_id && front->confidence > confidence && area_share_in(area, front->area) > share)
+    if (front->class_id == class_id && front->confidence > confidence &&
+        area_share_in(area, front->area) > share)
       return true;
   }
   return false;
@@ -269,7 +277,8 @@ static bool is_hidden(area_t area, uint32_t class_id, float confidence, float sh
 
 static void pass_over(track_t *track, const outcome_t *outcome, float seconds) {
   bool still = track_is_still(track);
-  if (track->belief > SURE && track->hits >= SETTLED_HITS && is_hidden(area_of(track), track->class_id, SURE, HIDDEN_SHARE, outcome)) {
+  if (track->belief > SURE && track->hits >= SETTLED_HITS &&
+      is_hidden(area_of(track), track->class_id, SURE, HIDDEN_SHARE, outcome)) {
     track->looked_s = outcome->time_s;
     track->confidence *= HIDDEN_FACTOR;
     track->misses += still;
@@ -283,11 +292,12 @@ static void pass_over(track_t *track, const outcome_t *outcome, float seconds) {
   }
 }
 
-static bool is_gone(const track_t *track, const outcome_t *outcome) {
+static bool is_gone(const tracks_t *tracks, const track_t *track, const outcome_t *outcome) {
   area_t area = area_of(track);
   if (track->seen_s == outcome->time_s)
     return false;
-  if (area_share_in(area, outcome->frame) < LEAST_SHARE_IN_FRAME || track->misses > track->hits)
+  if (area_share_in(area, outcome->frame) < LEAST_SHARE_IN_FRAME || track->misses > track->hits ||
+      track->belief < lesser(LEAST_BELIEF, tracks->least_confidence))
     return true;
   return track_is_still(track) ? track->misses >= STILL_MISSES : outcome->time_s - track->seen_s > MEMORY_S;
 }
@@ -299,8 +309,9 @@ static bool is_masked(const sighting_t *sighting, const evidence_t *evidence) {
 
 /* A weak box within a sure one is mostly a part of that object. */
 static bool is_new_object(const tracks_t *tracks, const sighting_t *sighting, const outcome_t *outcome) {
-  return sighting->confidence >= lesser(LEAST_TO_BEGIN, tracks->least_confidence) &&
-         (sighting->confidence > SURE || !is_hidden(sighting->area, sighting->class_id, SURE, PART_SHARE, outcome));
+  return sighting->confidence >= lesser(LEAST_TO_BEGIN, 2 * tracks->least_confidence) &&
+         (sighting->confidence > SURE ||
+          !is_hidden(sighting->area, sighting->class_id, SURE, PART_SHARE, outcome));
 }
 
 mfab_status_t tracks_update(tracks_t *tracks, const outcome_t *outcome) {
@@ -325,13 +336,13 @@ mfab_status_t tracks_update(tracks_t *tracks, const outcome_t *outcome) {
       hit(&track, &outcome->sightings[sighting_of[t]], outcome);
     else
       pass_over(&track, outcome, seconds);
-    if (!is_gone(&track, outcome))
+    if (!is_gone(tracks, &track, outcome))
       tracks->each[kept++] = track;
   }
   tracks->count = kept;
   for (uint32_t s = 0; status >= 0 && s < count && tracks->count < MOST_TRACKS; s++)
     if (!taken[s] && is_new_object(tracks, &outcome->sightings[s], outcome))
-      status = begin(tracks, &outcome->sightings[s], outcome->time_s);
+      status = begin(tracks, &outcome->sightings[s], outcome);
   return status;
 }
 
@@ -349,7 +360,8 @@ static bool is_echo(const tracks_t *tracks, const track_t *track) {
   return false;
 }
 
-/* A detector's mistakes are mostly brief, or are fixtures. Doubt of either kind leaves a sure object alone. */
+/* A detector's mistakes are mostly brief, or are fixtures. Doubt of either kind leaves a sure object alone.
+ */
 static float confidence_of(const track_t *track) {
   float doubt = greater(1 - (float)(track->hits - 1) / NEW_HITS, track->has_moved ? 0 : UNMOVED_DISCOUNT);
   return track->confidence * (1 - doubt * (1 - track->belief));
@@ -360,10 +372,10 @@ uint32_t tracks_report(tracks_t *tracks, area_t frame, object_t *objects) {
   for (track_t *track = tracks->each; track < tracks->each + tracks->count; track++) {
     area_t area = area_overlap(area_of(track), frame);
     float confidence = confidence_of(track);
-if (confidence < tracks->least_confidence || area_pixels(area) < 1 || is_echo(tracks, track))
+    if (confidence < tracks->least_confidence || area_pixels(area) < 1 || is_echo(tracks, track))
       continue;
     track->id = track->id > 0 ? track->id : ++tracks->last_id;
-    objects[count++] = (object_t){track->id, track->class_id, confidence, area.left,
+    objects[count++] = (object_t){track->id, track->class_id,  confidence,       area.left,
                                   area.top,  area_width(area), area_height(area)};
   }
   if (count > 1)

@@ -3,17 +3,18 @@
 #include <math.h>
 
 /* Lengths are shares of an object's size. */
-#define MARGIN 0.12F /* around an object: a detector needs some of its surroundings */
-#define LIKED 1.0F
+#define MARGIN 0.12F        /* around an object: a detector needs some of its surroundings */
 #define DOUBT_MARGIN 0.8F   /* in standard deviations of its place */
 #define EXPLAINED 0.1F      /* around a track: its shadow and its trail are no new objects */
 #define BLOB_WORTH 0.5F     /* of change as large as an object, beside a followed one's 1 */
 #define MERGED_GROWTH 1.15F /* of the room of two regions, up to which they become one */
 #define MERGED_SCALES 1.7F  /* the most that their scales may differ */
+#define CREDIBLE 0.35F      /* the belief in a track, below which it mostly takes room that is left over */
 #define RESTLESS 0.6F       /* a track's unrest, from which motion no longer wakes it */
 
 /* Occasional looks fall on the same rounds for all cameras, so that they share their passes. */
 enum {
+  YOUNG_HITS = 3,
   STILL_BEAT = 32,
   RESTLESS_BEAT = 8,
   MOST_SWEEPS = 8,
@@ -57,7 +58,7 @@ static float room_of(want_t want) {
 }
 
 static float scale_for(float size) {
-  return lesser(LIKED * LIKED_SIDE / size, MOST_SCALE);
+  return lesser(LIKED_SIDE / size, MOST_SCALE);
 }
 
 /* Two regions that overlap would each cut the other's objects, and show some pixels twice. */
@@ -102,11 +103,22 @@ static bool is_on_beat(const wants_t *wants, uint32_t beat) {
   return wants->moment->round / beat * beat >= wants->view->next_round;
 }
 
-static bool needs_a_look(const wants_t *wants, const track_t *track, area_t area) {
-  if (!track_is_still(track) || is_on_beat(wants, track->misses > 0 ? RESTLESS_BEAT : STILL_BEAT))
-    return true;
-  return evidence_share(wants->moment->evidence, area, track->misses > 0 ? CELL_WARM : CELL_MOVING) > 0 &&
-         (track->unrest < RESTLESS || is_on_beat(wants, RESTLESS_BEAT));
+typedef enum need { NEED_NONE, NEED_FILLER, NEED_PASS } need_t;
+
+static need_t need_of(const wants_t *wants, const track_t *track, area_t area) {
+  bool young = track->hits < YOUNG_HITS;
+  bool credible = track->belief > CREDIBLE;
+  uint8_t sign = track_is_still(track) && track->misses == 0 ? CELL_MOVING : CELL_WARM;
+  bool stirs = evidence_share(wants->moment->evidence, area, sign) > 0;
+  if (is_on_beat(wants, STILL_BEAT))
+    return NEED_PASS;
+  if (!track_is_still(track))
+    return credible || (stirs && !places_distrust(&wants->view->places, area)) ? NEED_PASS : NEED_FILLER;
+  if (stirs && track->unrest < RESTLESS)
+    return credible ? NEED_PASS : NEED_FILLER;
+  if (stirs || young || track->misses > 0)
+    return credible && is_on_beat(wants, RESTLESS_BEAT) ? NEED_PASS : NEED_FILLER;
+  return NEED_NONE;
 }
 
 static void want_track(wants_t *wants, const track_t *track, blob_finder_t *finder) {
@@ -114,17 +126,17 @@ static void want_track(wants_t *wants, const track_t *track, blob_finder_t *find
   float doubt = 0;
   area_t area = track_predict(track, (float)(wants->moment->time_s - tracks->time_s), &doubt);
   float size = area_side(area);
-  bool looks = needs_a_look(wants, track, area);
-  if (track->misses == 0)
-    blobs_explain(finder, area_grown(area, looks ? EXPLAINED * size : 0));
-  if (!looks)
+  need_t need = need_of(wants, track, area);
+  if (track->misses == 0 && track->belief > CREDIBLE)
+    blobs_explain(finder, area_grown(area, need == NEED_PASS ? EXPLAINED * size : 0));
+  if (need == NEED_NONE)
     return;
   /* When the budget is short, objects take turns. */
   float unseen_s = lesser((float)(tracks->time_s - track->looked_s), 1);
   float worth =
       lesser(0.2F + 1.5F * track->belief, 1) * (1 + 3 * unseen_s) / (1 + 0.2F * (float)track->misses);
-  add_want(wants,
-           (want_t){area_grown(area, MARGIN * size + DOUBT_MARGIN * doubt), scale_for(size), worth, false});
+  add_want(wants, (want_t){area_grown(area, MARGIN * size + DOUBT_MARGIN * doubt), scale_for(size), worth,
+                           need == NEED_FILLER});
 }
 
 /* A blob may be an object of the usual size, or a crowd of them, or one of its own size. So rounds take
