@@ -95,16 +95,15 @@ static void write_detector_headlines(const totals_t *totals, output_t *to) {
   output_print(to, "%s for each frame</dd></div>\n",
                amount_words((double)totals->sum.work.passes / fmax((double)totals->sum.frames, 1)).text);
   if (tally->timed_frames > 0) {
-    begin_headline("Packet to detection, p99", "detector.latency_us.p99",
-                   duration_words(tally_latency_s(tally, 0.99)), to);
+    begin_headline("Latency, p99", "detector.latency_us.p99", duration_words(tally_latency_s(tally, 0.99)),
+                   to);
     output_print(to, "median %s</dd></div>\n", duration_words(tally_latency_s(tally, 0.5)).text);
   }
   if (!totals->site->has_truth)
     return;
   begin_headline("AP at an IoU of 0.5", "detector.accuracy.ap50", ratio_words(accuracy->ap), to);
   output_print(to, "of %s</dd></div>\n", tally->scores_people ? "people" : "all classes");
-  begin_headline("Recall at a confidence of 0.5", "detector.accuracy.recall", share_words(accuracy->recall),
-                 to);
+  begin_headline("Recall at 0.5", "detector.accuracy.recall", share_words(accuracy->recall), to);
   output_print(to, "precision <span data-figure=\"detector.accuracy.precision\">%s</span></dd></div>\n",
                share_words(accuracy->precision).text);
 }

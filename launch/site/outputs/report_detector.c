@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { MOST_LABEL_ROWS = 100, LINES_A_PICTURE = 26 };
+enum { MOST_LABEL_ROWS = 8, LINES_A_PICTURE = 26 };
 
 void report_write_box(const report_box_t *box, double text_size, output_t *to) {
   output_print(to, "<g class=\"box\" color=\"#%02x%02x%02x\"><title>", box->colour.red, box->colour.green,
@@ -44,23 +44,31 @@ static void write_figures(const totals_t *totals, output_t *to) {
   output_print(to, "</tbody></table></div>\n");
 }
 
+/* The summary lists the classes that were found, by number. */
+static uint32_t place_in_summary(const tally_t *tally, uint32_t class_id) {
+  uint32_t place = 0;
+  for (uint32_t id = 0; id < class_id; id++)
+    place += tally->classes[id].detections > 0;
+  return place;
+}
+
 static void write_labels(const tally_t *tally, output_t *to) {
-  uint32_t rows = 0;
-  output_print(to, "<div class=\"card\"><table><thead><tr><th colspan=\"2\">Label</th><th>Detections</th>"
-                   "<th>Objects</th></tr></thead><tbody>\n");
-  for (uint32_t id = 0; id < tally->class_count; id++) {
-    const counts_t *counts = &tally->classes[id];
-    if (counts->detections == 0 || rows++ >= MOST_LABEL_ROWS)
-      continue;
-    output_print(to, "<tr><th><bdi data-figure=\"detector.labels.%u.label\">", rows - 1);
-    text_print_html(to, labels_name(tally->labels, id));
+  uint32_t ids[MOST_LABEL_ROWS + 1];
+  uint32_t rows = tally_top_classes(tally, ids, MOST_LABEL_ROWS + 1);
+  output_print(to, "<div class=\"card\"><table><thead><tr><th colspan=\"2\">Label</th><th>Objects</th>"
+                   "<th>Detections</th></tr></thead><tbody>\n");
+  for (uint32_t row = 0; row < rows && row < MOST_LABEL_ROWS; row++) {
+    const counts_t *counts = &tally->classes[ids[row]];
+    uint32_t place = place_in_summary(tally, ids[row]);
+    output_print(to, "<tr><th><bdi data-figure=\"detector.labels.%u.label\">", place);
+    text_print_html(to, labels_name(tally->labels, ids[row]));
     output_print(
         to,
         "</bdi></th><td class=\"wide\"><div class=\"meter\"><i style=\"width:%.1f%%\"></i></div></td>"
-        "<td data-figure=\"detector.labels.%u.detections\">%s</td>"
-        "<td data-figure=\"detector.labels.%u.objects\">%s</td></tr>\n",
-        100 * (double)counts->detections / (double)tally->all.detections, rows - 1,
-        count_words(counts->detections).text, rows - 1, count_words(counts->objects).text);
+        "<td data-figure=\"detector.labels.%u.objects\">%s</td>"
+        "<td data-figure=\"detector.labels.%u.detections\">%s</td></tr>\n",
+        100 * (double)counts->objects / (double)tally->all.objects, place, count_words(counts->objects).text,
+        place, count_words(counts->detections).text);
   }
   output_print(to, "</tbody></table>%s</div>\n",
                rows == 0                ? "<p class=\"note\">Nothing was found.</p>"

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEVELS = 33, LEGEND_STOPS = 8, MOST_NAMED_SOURCES = 16, TEXT_PIXELS = 13 };
+enum { LEVELS = 33, LEGEND_STOPS = 8, MOST_NAMED_SOURCES = 4, TEXT_PIXELS = 13 };
 
 typedef struct ramp {
   pixel_t colours[LEVELS];
@@ -189,7 +189,7 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
   if (totals->site->crops)
     output_print(to, " Where crops overlap, each counts.");
   if (totals->tally)
-    output_print(to, " Boxes are the objects in the frame that is shown.");
+    output_print(to, " Where regions overlap, each counts. Point at a box for its label.");
   if (gallery->count < totals->site->source_count)
     output_print(to, " These are the first %u sources; the summary has them all.", gallery->count);
   output_print(to, "</p></div>\n");

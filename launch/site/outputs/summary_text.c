@@ -90,29 +90,16 @@ static void print_decoders(const totals_t *totals, output_t *to) {
   output_print(to, "\n");
 }
 
-/* The classes with the most objects, and the lower of equals first. */
 static void print_labels(const tally_t *tally, output_t *to) {
-  const counts_t *end = tally->classes + tally->class_count;
-  const counts_t *last = NULL;
-  for (int shown = 0; shown <= MOST_LABELS; shown++) {
-    const counts_t *next = NULL;
-    for (const counts_t *counts = tally->classes; counts < end; counts++) {
-      bool follows =
-          !last || counts->objects < last->objects || (counts->objects == last->objects && counts > last);
-      if (follows && counts->objects > (next ? next->objects : 0))
-        next = counts;
-    }
-    if (!next)
-      return;
-    output_print(to, last ? ", " : ": ");
-    if (shown == MOST_LABELS) {
-      output_print(to, "...");
-      return;
-    }
-    text_print_plain(to, labels_name(tally->labels, (uint32_t)(next - tally->classes)));
-    output_print(to, " (%" PRIu64 ")", next->objects);
-    last = next;
+  uint32_t ids[MOST_LABELS + 1];
+  uint32_t count = tally_top_classes(tally, ids, MOST_LABELS + 1);
+  for (uint32_t i = 0; i < count && i < MOST_LABELS; i++) {
+    output_print(to, i > 0 ? ", " : ": ");
+    text_print_plain(to, labels_name(tally->labels, ids[i]));
+    output_print(to, " (%" PRIu64 ")", tally->classes[ids[i]].objects);
   }
+  if (count > MOST_LABELS)
+    output_print(to, ", ...");
 }
 
 static void print_detector(const totals_t *totals, output_t *to) {
@@ -150,8 +137,9 @@ static void print_summary(const totals_t *totals, output_t *to) {
                site->interrupted ? "Stopped after" : "Played", totals->sum.frames, site->source_count,
                plural(site->source_count), totals->seconds, totals_rate(totals, totals->sum.frames),
                site->ranks, plural((uint64_t)site->ranks), site->device_info.name);
-  output_print(to, "  signals  %" PRIu64 " records, %" PRIu64 " dropped\n",
-               totals->mailboxes[MAILBOX_PERIPHERAL].pushed, totals->sum.dropped_records);
+  if (!totals->tally)
+    output_print(to, "  signals  %" PRIu64 " records, %" PRIu64 " dropped\n",
+                 totals->mailboxes[MAILBOX_PERIPHERAL].pushed, totals->sum.dropped_records);
   output_print(to,
                "  %-8s %" PRIu64 " chosen: %" PRIu64 " analysed, %" PRIu64 " expired, %" PRIu64
                " demoted, %" PRIu64 " lost",

@@ -150,6 +150,21 @@ mfab_status_t tally_add(tally_t *tally, const parcel_t *round) {
   return status;
 }
 
+uint32_t tally_top_classes(const tally_t *tally, uint32_t *ids, uint32_t most) {
+  uint32_t count = 0;
+  for (uint32_t id = 0; id < tally->class_count; id++) {
+    uint32_t at = count;
+    while (at > 0 && tally->classes[ids[at - 1]].objects < tally->classes[id].objects)
+      at--;
+    if (at == most || tally->classes[id].detections == 0)
+      continue;
+    count += count < most;
+    memmove(&ids[at + 1], &ids[at], (count - 1 - at) * sizeof *ids);
+    ids[at] = id;
+  }
+  return count;
+}
+
 double tally_latency_s(const tally_t *tally, double share) {
   uint64_t frames = 0;
   for (int step = 0; step < LATENCY_STEPS; step++) {

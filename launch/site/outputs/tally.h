@@ -45,6 +45,9 @@ void tally_close(tally_t *tally);
 
 mfab_status_t tally_add(tally_t *tally, const parcel_t *round);
 
+/* Lists up to `most` of the classes that were found, those with the most objects first. Returns their number.
+ */
+uint32_t tally_top_classes(const tally_t *tally, uint32_t *ids, uint32_t most);
 /* The time from a frame's packet to its objects at the writer, which `share` of the frames did not exceed. */
 double tally_latency_s(const tally_t *tally, double share);
 /* Needs the truth, and the sources' final facts. */

@@ -115,6 +115,50 @@ START_TEST(each_object_counts_once_and_latency_is_within_a_step) {
 }
 END_TEST
 
+START_TEST(the_top_classes_are_those_with_the_most_objects) {
+  counts_t classes[] = {{5, 2}, {0, 0}, {9, 7}, {1, 0}, {3, 2}, {8, 8}};
+  tally_t *tally = calloc(1, sizeof *tally);
+  ck_assert(tally);
+  tally->classes = classes;
+  tally->class_count = 6;
+  const uint32_t expected[] = {5, 2, 0, 4, 3};
+  uint32_t ids[6];
+  uint32_t count = tally_top_classes(tally, ids, (uint32_t)_i);
+  ck_assert_uint_eq(count, _i < 5 ? _i : 5);
+  ck_assert_mem_eq(ids, expected, count * sizeof *ids);
+  free(tally);
+}
+END_TEST
+
+static void describe_detections(void *text, const mfab_detection_t *list, uint32_t count) {
+  for (const mfab_detection_t *one = list; one < list + count; one++)
+    output_print(text, "%u %s %" PRIu64 " %g %" PRIu64 " %u %s %g %g %g %g %g;", one->source, one->name,
+                 one->frame, one->time, one->id, one->class_id, one->label, one->confidence, one->x, one->y,
+                 one->width, one->height);
+  output_print(text, "|");
+}
+
+START_TEST(a_program_gets_each_round_that_has_objects) {
+  mfab_model_t model = {.labels = (const char *[]){NULL, "dog"}, .label_count = 2};
+  const object_t objects[] = {{8, 1, 0.5F, 1, 2, 3, 4}, {7, 0, 0.25F, 5, 6, 7, 8}};
+  labels_t *labels = NULL;
+  detections_t detections;
+  output_t heard;
+  output_stand_by(&heard, "what was heard");
+  ck_assert_int_eq(labels_open(&model, &labels), MFAB_OK);
+  ck_assert_int_eq(detections_prepare(&detections, &site, labels, describe_detections, &heard), MFAB_OK);
+  for (uint32_t count = 0; count <= 2; count += 2) {
+    parcel_t *round = one_frame((found_frame_t){2, count, 12, 0.48, 0}, objects);
+    ck_assert_int_eq(detections_tell_program(&detections, round), MFAB_OK);
+    free(round);
+  }
+  ck_assert_str_eq(heard.text, "2 c 12 0.48 7 0 0 0.25 5 6 7 8;2 c 12 0.48 8 1 dog 0.5 1 2 3 4;|");
+  free(heard.text);
+  detections_close(&detections);
+  labels_close(labels);
+}
+END_TEST
+
 START_TEST(a_month_asks_for_few_pictures_and_keeps_some_from_all_over) {
   enum { ROUNDS = 30 * 86400 * 30, WIDTH = 1001, HEIGHT = 64 };
   static const uint8_t rgb[WIDTH * HEIGHT * 3];
@@ -143,6 +187,8 @@ Suite *test_suite(void) {
   tcase_add_test(cases, a_line_has_the_figures_that_printf_gives);
   tcase_add_loop_test(cases, a_round_is_the_same_from_any_number_of_homes, 1, SOURCES + 2);
   tcase_add_test(cases, each_object_counts_once_and_latency_is_within_a_step);
+  tcase_add_loop_test(cases, the_top_classes_are_those_with_the_most_objects, 1, 7);
+  tcase_add_test(cases, a_program_gets_each_round_that_has_objects);
   tcase_add_test(cases, a_month_asks_for_few_pictures_and_keeps_some_from_all_over);
   suite_add_tcase(suite, cases);
   return suite;

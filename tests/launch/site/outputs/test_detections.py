@@ -209,8 +209,6 @@ class Boxes(DetectCase):
                 *self.lanes(70, 70), *self.detector, "--passes", 3, "--report", self.report, ranks=ranks
             )
             page = Page(self.report)
-            if not page.images("picture"):
-                self.skipTest("this build makes no JPEG")
             views = re.findall(
                 r"<svg viewBox[^>]*aria-label=\"(?:The focus|A picture)(.*?)</svg>", page.text, re.S
             )
