@@ -2,12 +2,14 @@
 #include "launch/command/commands.h"
 #include "launch/command/terminal.h"
 #include "launch/first_error.h"
+#include "launch/path.h"
 
 #include <mailfab/site.h>
 #include <mailfab/vision.h>
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static mfab_site_t *_Atomic running;
@@ -106,13 +108,16 @@ static mfab_status_t open_site(const options_t *options, const mfab_detector_t *
   return status;
 }
 
-/* The site spares its own inputs, and knows nothing of this one. */
-static mfab_status_t spare_labels(const options_t *options, const char *output) {
+/* The site spares its own inputs, and knows nothing of those that Python reads. */
+static mfab_status_t spare_model(const options_t *options, const char *output) {
   struct stat read;
   struct stat written;
   if (options->labels && output && stat(options->labels, &read) == 0 && stat(output, &written) == 0 &&
       read.st_dev == written.st_dev && read.st_ino == written.st_ino)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s holds the labels; name another file for the output", output);
+  if (options_need_python(options) && output && strcmp(path_extension(output), ".py") == 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s has the name of a module; name another file for the output",
+                     output);
   return MFAB_OK;
 }
 
@@ -121,10 +126,10 @@ mfab_status_t command_run(const options_t *options, const mfab_detector_t *plug_
                            options->detections};
   for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++) {
     command_reserve_stdout(outputs[i]);
-    if (spare_labels(options, outputs[i]) < 0)
+    if (spare_model(options, outputs[i]) < 0)
       return command_refuse();
   }
-  if (spare_labels(options, options->metrics) < 0)
+  if (spare_model(options, options->metrics) < 0)
     return command_refuse();
   terminal_t terminal = {.descriptor = -1};
   mfab_site_t *site = NULL;

@@ -110,7 +110,9 @@ NATIVE(site_new) {
   if (!PyArg_ParseTuple(arguments, "O!O!OO", &PyDict_Type, &given, &PyList_Type, &sources, &weights, &host))
     return NULL;
   handle_t *handle = calloc(1, sizeof *handle);
-  PyObject *capsule = handle ? PyCapsule_New(handle, CAPSULE, drop_handle) : PyErr_NoMemory();
+  if (!handle)
+    return PyErr_NoMemory();
+  PyObject *capsule = PyCapsule_New(handle, CAPSULE, drop_handle);
   if (!capsule) {
     free(handle);
     return NULL;

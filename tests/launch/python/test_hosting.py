@@ -117,6 +117,7 @@ def test_a_model_that_hangs_ends_a_program():
         (["squares:find", "--layout", "yolo"], "the layouts are yolox"),
         (["squares:find", "--labels", "absent.txt"], "absent.txt cannot be read"),
         (["squares:find", "--labels", "squares.py", "--detections", "./squares.py"], "holds the labels"),
+        (["squares:find", "--summary", "squares.py"], "has the name of a module"),
         (["mine.so", "--picture", "64x64"], "--picture and --labels describe a model"),
         (["squares:find", "--confidence", "90"], "above 0 and at most 1, not '90'"),
     ],
