@@ -31,4 +31,4 @@ mailfab_fuzzer(csv 1 SOURCES ${site}/truth/truth.c ${site}/truth/truth_csv.c DEP
 mailfab_fuzzer(parcel 1 DEPENDS mailfab_outputs)
 mailfab_fuzzer(settings 1 DEPENDS mailfab_local)
 mailfab_fuzzer(options 1 SOURCES ${command}/options.c DEPENDS mailfab_fabric mailfab_vision)
-target_include_directories(fuzz_options PRIVATE ${site}/include)
+target_include_directories(fuzz_options PRIVATE ${site}/include ${PROJECT_SOURCE_DIR}/launch/include)

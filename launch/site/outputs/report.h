@@ -38,6 +38,6 @@ typedef struct report_box {
 /* Parts of an SVG. A `text_size` of 0 leaves the box's name to its tooltip. */
 void report_write_image(const char *name, const char *type, image_t image, uint32_t width, uint32_t height,
                         output_t *to);
-void report_write_box(const report_box_t *box, double text_size, output_t *to);
+void report_write_box(const report_box_t *box, double picture_width, double text_size, output_t *to);
 
 #endif

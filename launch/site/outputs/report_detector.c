@@ -6,16 +6,19 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { MOST_LABEL_ROWS = 8, LINES_A_PICTURE = 26 };
+enum { MOST_LABEL_ROWS = 8, LINES_A_PICTURE = 32 };
 
-void report_write_box(const report_box_t *box, double text_size, output_t *to) {
+void report_write_box(const report_box_t *box, double picture_width, double text_size, output_t *to) {
   output_print(to, "<g class=\"box\" color=\"#%02x%02x%02x\"><title>", box->colour.red, box->colour.green,
                box->colour.blue);
   text_print_html(to, box->label);
   output_print(to, " %s</title><rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\"/>",
                box->remark.text, box->x, box->y, fmax(box->width, 0), fmax(box->height, 0));
   if (text_size > 0) {
-    output_print(to, "<text x=\"%.1f\" y=\"%.1f\" font-size=\"%.1f\">", fmax(box->x, 0),
+    bool leans_left = box->x > picture_width * 3 / 4; /* or the picture's edge would cut it */
+    output_print(to, "<text text-anchor=\"%s\" x=\"%.1f\" y=\"%.1f\" font-size=\"%.1f\">",
+                 leans_left ? "end" : "start",
+                 leans_left ? fmin(box->x + box->width, picture_width) : fmax(box->x, 0),
                  fmax(box->y - text_size / 4, text_size), text_size);
     text_print_html(to, box->label);
     output_print(to, " %s</text>", box->remark.text);
@@ -97,6 +100,7 @@ static void write_marks(const totals_t *totals, const specimen_t *specimen, outp
                                      .y = box->top,
                                      .width = box->right - box->left,
                                      .height = box->bottom - box->top},
+                     model->width,
                      specimen->box_count <= MOST_NAMED_BOXES ? (double)model->width / LINES_A_PICTURE : 0,
                      to);
 }

@@ -125,7 +125,7 @@ static void write_objects(const totals_t *totals, const gallery_t *gallery, cons
                         .width = object->width,
                         .height = object->height};
     (void)snprintf(box.remark.text, sizeof box.remark.text, "%" PRIu64, object->id);
-    report_write_box(&box, named ? text_size : 0, to);
+    report_write_box(&box, facts->width, named ? text_size : 0, to);
   }
 }
 
