@@ -60,6 +60,8 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
         script("mog2"),
         script("y4m_run"),
         script("video", no_gpu),
+        Job("detect", [sys.executable, TESTS / "peers/detect.py", "files"], skip_reason=no_gpu),
+        Job("detect_live", [sys.executable, TESTS / "peers/detect.py", "live"], skip_reason=no_gpu),
     ]
 
 

@@ -53,6 +53,14 @@ RECIPES = {
     "mpeg4.avi": f"{scene()} -c:v mpeg4 -q:v 4",
     "mjpeg.avi": f"{scene()} -c:v mjpeg -pix_fmt yuvj420p -q:v 8",
 }
+# Real footage, enlarged to 1080p between two black bars, and played fast.
+WALKERS_SCALE, WALKERS_LEFT, WALKERS_RATE = 1080 / 576, 240, 30
+FOOTAGE_RECIPES = {
+    "walkers-h264.mp4": (
+        "walkers.avi",
+        f"-vf scale=1440:1080,pad=1920:1080:{WALKERS_LEFT}:0 {X264} {CAMERA} -frames:v 325 -bf 0",
+    ),
+}
 # The first four entries of a display matrix.
 TURNS = {
     "right": (0, 1, -1, 0),
@@ -63,12 +71,25 @@ TURNS = {
 }
 
 
+def recipe(name: str) -> list[str]:
+    if name in RECIPES:
+        return RECIPES[name].split()
+    clip, words = FOOTAGE_RECIPES[name]
+    return [
+        "-r",
+        str(WALKERS_RATE),
+        "-i",
+        str(Path(os.environ.get("MAILFAB_FOOTAGE", ""), clip)),
+        *words.split(),
+    ]
+
+
 def film(name: str, folder: Path) -> Path:
     """The clip of that name, which is made in `folder` unless MAILFAB_CLIPS has it."""
     for place in filter(None, (os.environ.get("MAILFAB_CLIPS"), folder)):
         if Path(place, name).exists():
             return Path(place, name).resolve()
-    command = ["ffmpeg", "-nostdin", "-v", "error", *RECIPES[name].split(), str(folder / name)]
+    command = ["ffmpeg", "-nostdin", "-v", "error", *recipe(name), str(folder / name)]
     try:
         subprocess.run(command, check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError) as error:
@@ -90,5 +111,5 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    for each in RECIPES:
+    for each in [*RECIPES, *(FOOTAGE_RECIPES if os.environ.get("MAILFAB_FOOTAGE") else ())]:
         film(each, Path(sys.argv[1]))
