@@ -55,6 +55,6 @@ function(mailfab_suite name)
 endfunction()
 
 foreach(folder local transport consensus fabric/batch fabric/tiles fabric/vision launch/site launch/site/sources launch/command
-               launch/site/outputs launch/python launch/examples install release faults fuzz peers bench)
+               launch/site/outputs launch/site/detect launch/python launch/examples install release faults fuzz peers bench)
   add_subdirectory(${folder})
 endforeach()

@@ -100,6 +100,7 @@ mfab_status_t detection_prepare(site_t *site) {
                                      options->passes, options->focus, site->camera_count);
   if (status < 0)
     return status;
+  detection->agenda.floor = options->floor;
   for (uint32_t i = 0; i < site->camera_count; i++)
     detection->agenda.frames[i] = (extent_t){site->facts[i].width, site->facts[i].height};
   home_options_t home = {site->fabric,  site->messenger,  &detection->agenda,

@@ -8,6 +8,7 @@ mailfab_suite(board BACKENDS cpu cuda SOURCES test_board.c DEPENDS mailfab_conse
 
 mailfab_library(test_job SOURCES job.c DEPENDS mailfab_test_simulation mailfab_fabric)
 mailfab_suite(rounds BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_rounds.c DEPENDS mailfab_test_job)
+mailfab_suite(bundles BACKENDS cpu cuda RANKS 1 3 SOURCES test_bundles.c DEPENDS mailfab_fabric)
 mailfab_suite(telemetry BACKENDS cpu cuda RANKS 1 2 SOURCES test_telemetry.c DEPENDS mailfab_test_job)
 mailfab_suite(deadlines RANKS 1 2 SOURCES test_deadlines.c DEPENDS mailfab_test_job MPI::MPI_C)
 set_property(TEST rounds.cpu telemetry.cpu APPEND PROPERTY LABELS tsan)

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""usage: detect.py files|live [CAMERAS FRAMES]   Times cameras that end in detections, and prints the row as JSON.
+"""usage: detect.py files|live [CAMERAS FRAMES]
 
+Times cameras that end in detections, and prints the row as JSON.
 Every camera shows walkers at 1080p, and YOLOX-Nano runs in PyTorch. A run must play every frame, keep to its
 passes, and find the people of the truth file.
 """

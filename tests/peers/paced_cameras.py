@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """usage: paced_cameras.py CAMERAS RATE PIPE FILE.mkv...   Serves the files in turn as cameras, on loopback.
 
-Prints its port. Camera N is http://127.0.0.1:PORT/N. Each gives its first frames at once, so that it can be opened,
-and the rest at RATE once a line has come on standard input. The cameras' frames are spread evenly over time.
-At the end it prints, for each paced frame that had detections in PIPE, the seconds from when it was due until the first.
+Prints its port. Camera N is http://127.0.0.1:PORT/N. Each gives its first frames at once, so that it can be
+opened, and the rest at RATE once a line has come on standard input. The cameras' frames are spread evenly
+over time. At the end it prints, for each paced frame that had detections in PIPE, the seconds from when it
+was due until the first of them.
 """
 
 import json

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs YOLOX's ONNX file in PyTorch: on a GPU in float16, as one CUDA graph.
 
-For a machine without the package onnx, run `torch_yolox.py FILE.onnx` elsewhere, and carry the FILE.npz that it writes.
+For a machine without the package onnx, run `torch_yolox.py FILE.onnx` elsewhere, and copy the FILE.npz
+that it writes.
 """
 
 import json

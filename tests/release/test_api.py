@@ -52,7 +52,9 @@ class C(Recorded, unittest.TestCase):
     adding = (("MFAB_B", "MFAB_B, MFAB_C"), ("int b;", "int b; int c;"), ("long reserved;", "long used;"))
 
     def test_the_library_exports_just_what_the_headers_declare(self):
-        self.assertEqual(c_api.exported(), c_api.declared() - {"mfab_analyser"})  # a plug-in defines that
+        self.assertEqual(
+            c_api.exported(), c_api.declared() - {"mfab_analyser", "mfab_detector"}
+        )  # a plug-in's
 
 
 class Python(Recorded, unittest.TestCase):

@@ -4,13 +4,20 @@
 
 #include "launch/site/detect/plan.h"
 
+typedef struct standing {
+  uint64_t frame;     /* the number of the last that offered a region */
+  uint64_t owed_from; /* the round from which the source has waited too long for a look */
+  uint32_t offered;   /* regions of evidence, in the round that is being planned */
+} standing_t;
+
 typedef struct agenda {
   extent_t picture;
   uint32_t passes;
   uint32_t most_pieces; /* of a plan */
+  uint32_t floor; /* the regions of evidence that each source is owed in every round; the caller sets it */
   uint32_t source_count;
   extent_t *frames;      /* by source; the caller fills them */
-  uint64_t *last_frames; /* by source: the number of the last frame that offered a region */
+  standing_t *standings; /* by source */
   planner_t *planner;
   plan_t plans[DETECT_LAG];
   uint64_t rounds; /* whose plans are complete */

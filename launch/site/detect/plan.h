@@ -12,7 +12,7 @@ typedef struct piece {
   region_t region;
   uint32_t source;
   uint64_t frame;
-  bool owed; /* by a floor or an exploration, and so ahead of the others */
+  bool owed; /* to its source, and so ahead of the others */
 
   uint32_t picture; /* MFAB_NO_BUNDLE when it is left out */
   mfab_rect_t place;

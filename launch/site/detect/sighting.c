@@ -5,8 +5,9 @@
 #define LEAST_SHARE_IN_PLACE 0.6F /* a box with less is made of several regions */
 #define EDGE_PIXELS 2.0F
 #define SAME_CLASS_IOU 0.5F
-#define ANY_CLASS_IOU 0.8F
-#define PART_SHARE 0.7F   /* of a cut sighting, within one of the whole object */
+#define ANY_CLASS_IOU 0.65F
+#define PART_SHARE 0.7F /* of a cut sighting, within one of the whole object */
+#define PART_SLACK 0.05F
 #define CUT_DISCOUNT 0.5F /* of its confidence, so that it yields to the whole object */
 
 static area_t area_moved(area_t area, mfab_rect_t from_rect, mfab_rect_t to_rect) {
@@ -31,9 +32,10 @@ bool sighting_from_box(const mfab_box_t *box, const piece_t *piece, extent_t fra
     return false;
   mfab_rect_t rect = piece->region.rect;
   area_t inner = area_grown(place, -EDGE_PIXELS);
-  bool cut = (area.left < inner.left && rect.x > 0) || (area.top < inner.top && rect.y > 0) ||
-             (area.right > inner.right && rect.x + rect.width < frame.width) ||
-             (area.bottom > inner.bottom && rect.y + rect.height < frame.height);
+  uint32_t cut = (area.left < inner.left && rect.x > 0 ? CUT_LEFT : 0) |
+                 (area.top < inner.top && rect.y > 0 ? CUT_TOP : 0) |
+                 (area.right > inner.right && rect.x + rect.width < frame.width ? CUT_RIGHT : 0) |
+                 (area.bottom > inner.bottom && rect.y + rect.height < frame.height ? CUT_BOTTOM : 0);
   *sighting = (sighting_t){.area = area_moved(area_overlap(area, place), piece->place, rect),
                            .confidence = box->confidence,
                            .class_id = box->class_id,
@@ -60,18 +62,22 @@ static int by_source_and_standing(const void *first, const void *second) {
   return 0;
 }
 
+/* With some slack, since a sliver may lie just beside the box of its whole. */
+static bool is_part_of(area_t part, area_t whole) {
+  return area_share_in(part, area_grown(whole, PART_SLACK * area_side(whole))) > PART_SHARE;
+}
+
 static bool repeats(const sighting_t *weaker, const sighting_t *kept) {
   float iou = area_iou(weaker->area, kept->area);
   if (iou == 0 || weaker->class_id != kept->class_id)
     return iou > ANY_CLASS_IOU;
-  return iou > SAME_CLASS_IOU || (weaker->cut && area_share_in(weaker->area, kept->area) > PART_SHARE);
+  return iou > SAME_CLASS_IOU || (weaker->cut && is_part_of(weaker->area, kept->area));
 }
 
 /* A part that was seen more surely than its whole. */
 static bool completes(const sighting_t *weaker, const sighting_t *kept) {
   return kept->cut && kept->piece != weaker->piece && weaker->class_id == kept->class_id &&
-         area_pixels(weaker->area) > area_pixels(kept->area) &&
-         area_share_in(kept->area, weaker->area) > PART_SHARE;
+         area_pixels(weaker->area) > area_pixels(kept->area) && is_part_of(kept->area, weaker->area);
 }
 
 uint32_t sightings_merge(sighting_t *sightings, uint32_t count, bool across_pieces) {

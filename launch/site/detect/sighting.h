@@ -6,6 +6,8 @@
 
 #include <mailfab/detector.h>
 
+enum { CUT_LEFT = 1, CUT_TOP = 2, CUT_RIGHT = 4, CUT_BOTTOM = 8 };
+
 /* Workers send these to the homes as bytes. */
 typedef struct sighting {
   area_t area;
@@ -13,7 +15,7 @@ typedef struct sighting {
   uint32_t class_id;
   uint32_t source;
   uint32_t piece; /* its index in the plan */
-  uint32_t cut;   /* 1 if it ends at an edge of its region, beyond which the frame goes on */
+  uint32_t cut;   /* the edges at which its region ends, while the frame goes on */
 } sighting_t;
 
 /* False if the box does not belong to the piece. Leaves `piece` unset. */

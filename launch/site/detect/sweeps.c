@@ -67,7 +67,7 @@ void sweeps_free(sweeps_t *sweeps) {
 static region_t offer(sweep_t *sweep, uint64_t round, double waits) {
   region_t region = sweep->region;
   region.filler = waits < 1 || round < sweep->next_round;
-  region.worth = region.filler ? DUE_WORTH : DUE_WORTH * (float)(waits * waits);
+  region.worth = region.filler ? 0 : DUE_WORTH * (float)(waits * waits);
   sweep->next_round = region.filler ? sweep->next_round : round + DETECT_LAG;
   return region;
 }

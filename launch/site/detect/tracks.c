@@ -6,14 +6,16 @@
 #include <stdlib.h>
 
 /* Lengths are shares of the object's size, so that near and far objects are followed alike. */
-#define FIRST_SPEED 1.5F  /* a second: how unknown a new object's speed is */
-#define ACCELERATION 0.5F /* the random change of speed in a second */
+#define FIRST_SPEED 2.5F  /* a second: how unknown a new object's speed is */
+#define ACCELERATION 1.1F /* the random change of speed in a second */
 #define SURE_ERROR 0.015F /* of a box that has full confidence */
 #define UNSURE_ERROR 0.08F
 #define MOVED_DISTANCE 0.5F
 #define STILL_RADIUS 0.08F
 
-#define LEAST_MATCH 0.2F    /* in IoU */
+#define LEAST_MATCH 0.2F /* in IoU */
+#define OTHER_CLASS_MATCH 0.5F
+#define LEAST_TO_REPORT 0.25F
 #define LEAST_TO_BEGIN 0.2F /* in confidence */
 #define SIZE_GAIN 0.35F
 #define BELIEF_GAIN 0.25F
@@ -134,17 +136,30 @@ static void follow(track_t *track, const sighting_t *sighting, const outcome_t *
   track->unrest = 0;
 }
 
-static void hit(track_t *track, const sighting_t *sighting, const outcome_t *outcome) {
+/* A cut box shows only the least that the object measures, so it grows to the track's size where it was cut.
+ */
+static sighting_t completed(sighting_t sighting, const track_t *track) {
+  float across = greater(track->width - area_width(sighting.area), 0);
+  float down = greater(track->height - area_height(sighting.area), 0);
+  across /= sighting.cut & CUT_LEFT && sighting.cut & CUT_RIGHT ? 2 : 1;
+  down /= sighting.cut & CUT_TOP && sighting.cut & CUT_BOTTOM ? 2 : 1;
+  sighting.area.left -= sighting.cut & CUT_LEFT ? across : 0;
+  sighting.area.right += sighting.cut & CUT_RIGHT ? across : 0;
+  sighting.area.top -= sighting.cut & CUT_TOP ? down : 0;
+  sighting.area.bottom += sighting.cut & CUT_BOTTOM ? down : 0;
+  return sighting;
+}
+
+static void hit(track_t *track, const sighting_t *seen, const outcome_t *outcome) {
+  const sighting_t whole = completed(*seen, track);
+  const sighting_t *sighting = &whole;
   follow(track, sighting, outcome);
   track->hits++;
   float confidence = sighting->confidence;
   float early = 1 / (float)track->hits;
   float gain = greater(SIZE_GAIN * confidence / greater(confidence, track->belief), early);
-  float width = area_width(sighting->area);
-  float height = area_height(sighting->area);
-  /* A cut box shows only the least that the object measures. */
-  track->width += sighting->cut && width < track->width ? 0 : gain * (width - track->width);
-  track->height += sighting->cut && height < track->height ? 0 : gain * (height - track->height);
+  track->width += gain * (area_width(sighting->area) - track->width);
+  track->height += gain * (area_height(sighting->area) - track->height);
   track->class_lead =
       lesser(track->class_lead, 3) + (sighting->class_id == track->class_id ? confidence : -confidence);
   if (track->class_lead < 0) {
@@ -193,7 +208,7 @@ static mfab_status_t begin(tracks_t *tracks, const sighting_t *sighting, const o
 /* Both boxes grow by the doubt in the track's place, so that a new or fast object still meets its track. */
 static float match_of(const track_t *track, float doubt, const sighting_t *sighting) {
   float iou = area_iou(area_grown(area_of(track), doubt), area_grown(sighting->area, doubt));
-  if (iou < (sighting->class_id == track->class_id ? LEAST_MATCH : 0.6F))
+  if (iou < (sighting->class_id == track->class_id ? LEAST_MATCH : OTHER_CLASS_MATCH))
     return 0;
   float plain = area_iou(area_of(track), sighting->area);
   return (iou + plain) * (1 + sighting->confidence) * (1 + track->confidence);
@@ -350,12 +365,23 @@ static int by_id(const void *first, const void *second) {
   return ((const object_t *)first)->id < ((const object_t *)second)->id ? -1 : 1;
 }
 
-/* A track that lost its object to another would report it a second time. */
+/* A track that lost its object to another would report it a second time, as would a weak one on a part of it.
+ */
+static bool echoes(const track_t *track, const track_t *other) {
+  float iou = area_iou(area_of(track), area_of(other));
+  if (iou == 0 || other == track)
+    return false;
+  bool same_class = other->class_id == track->class_id;
+  if (same_class && track->belief < SURE && other->confidence > SURE &&
+      area_share_in(area_of(track), area_of(other)) > PART_SHARE)
+    return true;
+  return iou > ECHO_IOU && (other->seen_s > track->seen_s ||
+                            (other->seen_s == track->seen_s && !same_class && other->belief > track->belief));
+}
+
 static bool is_echo(const tracks_t *tracks, const track_t *track) {
-  for (const track_t *other = tracks->each;
-       track->seen_s < tracks->time_s && other < tracks->each + tracks->count; other++)
-    if (other->seen_s > track->seen_s && other->class_id == track->class_id &&
-        area_iou(area_of(track), area_of(other)) > ECHO_IOU)
+  for (const track_t *other = tracks->each; other < tracks->each + tracks->count; other++)
+    if (echoes(track, other))
       return true;
   return false;
 }
@@ -372,7 +398,10 @@ uint32_t tracks_report(tracks_t *tracks, area_t frame, object_t *objects) {
   for (track_t *track = tracks->each; track < tracks->each + tracks->count; track++) {
     area_t area = area_overlap(area_of(track), frame);
     float confidence = confidence_of(track);
-    if (confidence < tracks->least_confidence || area_pixels(area) < 1 || is_echo(tracks, track))
+    float least = track->id > 0 ? tracks->least_confidence
+                                : greater(tracks->least_confidence,
+                                          lesser(LEAST_TO_REPORT, 3 * tracks->least_confidence));
+    if (confidence < least || area_pixels(area) < 1 || is_echo(tracks, track))
       continue;
     track->id = track->id > 0 ? track->id : ++tracks->last_id;
     objects[count++] = (object_t){track->id, track->class_id,  confidence,       area.left,

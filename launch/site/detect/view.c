@@ -5,6 +5,7 @@
 /* Lengths are shares of an object's size. */
 #define MARGIN 0.12F        /* around an object: a detector needs some of its surroundings */
 #define DOUBT_MARGIN 0.8F   /* in standard deviations of its place */
+#define SETTING_OFF 0.3F    /* how far a still object that stirs may have gone */
 #define EXPLAINED 0.1F      /* around a track: its shadow and its trail are no new objects */
 #define BLOB_WORTH 0.5F     /* of change as large as an object, beside a followed one's 1 */
 #define MERGED_GROWTH 1.15F /* of the room of two regions, up to which they become one */
@@ -131,6 +132,8 @@ static void want_track(wants_t *wants, const track_t *track, blob_finder_t *find
     blobs_explain(finder, area_grown(area, need == NEED_PASS ? EXPLAINED * size : 0));
   if (need == NEED_NONE)
     return;
+  if (track_is_still(track) && evidence_share(wants->moment->evidence, area, CELL_MOVING) > 0)
+    doubt = greater(doubt, SETTING_OFF * size);
   /* When the budget is short, objects take turns. */
   float unseen_s = lesser((float)(tracks->time_s - track->looked_s), 1);
   float worth =

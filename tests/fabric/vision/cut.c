@@ -1,4 +1,4 @@
-/* Cuts against the standards' formulas, and against the CPU backend bit for bit. */
+/* Cuts, plain and scaled, against the standards' formulas, and against the CPU backend bit for bit. */
 #include "rig.h"
 
 #include <math.h>
@@ -70,7 +70,7 @@ static size_t plane_of(const mfab_cut_t *cut) {
 }
 
 /* Results lie one after another, with a poisoned byte between. Cut i reads colour i mod COLOURS. */
-static void cut_on(mfab_device_t *device, rig_setup_t setup, uint32_t count, uint8_t *result) {
+static void cut_on(mfab_device_t *device, rig_setup_t setup, bool scaled, uint32_t count, uint8_t *result) {
   rig_t rig = rig_open(device, &(mfab_camera_t)CAMERA(8, WIDTH, HEIGHT), 1, setup);
   uint8_t *memory = rig_allocate(&rig, sizeof planes);
   uint8_t *room = NULL;
@@ -83,22 +83,46 @@ static void cut_on(mfab_device_t *device, rig_setup_t setup, uint32_t count, uin
     cuts[i].frame = &frames[i % COLOURS];
     cuts[i].rgb = room + at;
   }
-  assert_ok(mfab_vision_cut(rig.vision, cuts, count, rig.stream));
+  assert_ok((scaled ? mfab_vision_resize : mfab_vision_cut)(rig.vision, cuts, count, rig.stream));
   rig_copy(&rig, result, room, ROOM);
   assert_ok(mfab_memory_free(device, MFAB_MEMORY_DEVICE, room));
   rig_free(&rig, memory);
   rig_close(&rig);
 }
 
-static const uint8_t *check_cut(const uint8_t *result, const mfab_cut_t *cut, int format, int colour) {
+/* The two samples that a place of a scaled side mixes, and the second's share. */
+static double find_taps(size_t at, size_t from, size_t to, size_t taps[2]) {
+  double middle = fmax(((double)at + 0.5) * (double)from / (double)to - 0.5, 0) + 1e-9;
+  bool small = from >= 2 * to;
+  taps[0] = small ? (4 * at + 1) * from / (4 * to) : (size_t)middle;
+  taps[1] = small ? (4 * at + 3) * from / (4 * to) : taps[0] + (taps[0] + 1 < from);
+  return small ? 0.5 : middle - floor(middle);
+}
+
+static double expected_scaled(const mfab_cut_t *cut, int format, int colour, size_t channel, size_t x,
+                              size_t y) {
+  size_t xs[2];
+  size_t ys[2];
+  double across = find_taps(x, cut->rect.width, width_of(cut), xs);
+  double down = find_taps(y, cut->rect.height, plane_of(cut) / width_of(cut), ys);
+  double sum = 0;
+  for (int tap = 0; tap < 4; tap++)
+    sum += (tap % 2 ? across : 1 - across) * (tap / 2 ? down : 1 - down) *
+           expected_sample(format, colour, channel, cut->rect.x + xs[tap % 2], cut->rect.y + ys[tap / 2]);
+  return sum;
+}
+
+static const uint8_t *check_cut(const uint8_t *result, const mfab_cut_t *cut, bool scaled, int format,
+                                int colour) {
   for (size_t at = 0; at < 3 * plane_of(cut); at++, result++) {
     size_t x = at % width_of(cut);
     size_t y = at % plane_of(cut) / width_of(cut);
     double expected =
-        x < cut->rect.width && y < cut->rect.height
+        scaled ? expected_scaled(cut, format, colour, at / plane_of(cut), x, y)
+        : x < cut->rect.width && y < cut->rect.height
             ? expected_sample(format, colour, at / plane_of(cut), cut->rect.x + x, cut->rect.y + y)
             : 0;
-    if (fabs(*result - expected) > 0.51)
+    if (fabs(*result - expected) > (scaled ? 3 : 0.51)) /* a share has 8 bits */
       ck_abort_msg("sample %zu is %d, and not %.2f", at, *result, expected);
   }
   ck_assert_int_eq(*result, POISON);
@@ -106,23 +130,28 @@ static const uint8_t *check_cut(const uint8_t *result, const mfab_cut_t *cut, in
 }
 
 START_TEST(every_format_and_place_gives_the_standards_colours) {
-  rig_setup_t setup = {.format = (mfab_pixel_format_t)(_i % FORMATS), .place = _i / FORMATS};
+  rig_setup_t setup = {.format = (mfab_pixel_format_t)(_i % FORMATS), .place = _i / FORMATS % PLACES};
+  bool scaled = _i >= FORMATS * PLACES;
   uint32_t count = (uint32_t[]){MOST_CUTS, 64, 70}[_i % PLACES];
   uint64_t seed = (uint64_t)_i;
   for (size_t i = 0; i < sizeof planes; i++)
     planes[i / PLANE][i % PLANE] = (uint8_t)test_random(&seed);
   choose_cuts(count, &seed);
-  cut_on(test_device, setup, count, results[0]);
+  for (uint32_t i = 0; scaled && i < count; i += 2) {
+    cuts[i].width = i == 0 ? 300 : 1 + (uint32_t)(test_random(&seed) % 30);
+    cuts[i].height = 1 + (uint32_t)(test_random(&seed) % 20);
+  }
+  cut_on(test_device, setup, scaled, count, results[0]);
   const uint8_t *result = results[0];
   for (uint32_t i = 0; i < count; i++)
-    result = check_cut(result, &cuts[i], (int)setup.format, (int)(i % COLOURS));
+    result = check_cut(result, &cuts[i], scaled, (int)setup.format, (int)(i % COLOURS));
   if (test_backend == MFAB_BACKEND_CPU)
     return;
 
   mfab_device_t *cpu = NULL;
   assert_ok(mfab_device_open(
       &(mfab_device_options_t){.size = sizeof(mfab_device_options_t), .backend = MFAB_BACKEND_CPU}, &cpu));
-  cut_on(cpu, setup, count, results[1]);
+  cut_on(cpu, setup, scaled, count, results[1]);
   ck_assert(memcmp(results[0], results[1], ROOM) == 0);
   assert_ok(mfab_device_close(cpu));
 }
@@ -157,6 +186,8 @@ START_TEST(a_bad_cut_is_refused_and_nothing_is_written) {
     mfab_cut_t pair[] = {{&good, 8, {0, 0, 8, 8}, 0, 0, room, {0}}, faults[i].cut};
     assert_error(mfab_vision_cut(rig.vision, pair, 2, rig.stream), MFAB_ERR_ARGUMENT, faults[i].cause);
   }
+  mfab_cut_t huge = {&good, 8, {0, 0, 8, 8}, MFAB_VISION_MAX_SIDE + 1, 1, room, {0}};
+  assert_error(mfab_vision_resize(rig.vision, &huge, 1, rig.stream), MFAB_ERR_ARGUMENT, "the most is 16384");
   assert_ok(mfab_vision_cut(rig.vision, NULL, 0, rig.stream));
   rig_copy(&rig, results[0], room, 1);
   ck_assert_int_eq(results[0][0], POISON);
@@ -169,7 +200,7 @@ END_TEST
 Suite *test_suite(void) {
   Suite *suite = suite_create("vision cut");
   TCase *cases = tcase_create("cut");
-  tcase_add_loop_test(cases, every_format_and_place_gives_the_standards_colours, 0, FORMATS * PLACES);
+  tcase_add_loop_test(cases, every_format_and_place_gives_the_standards_colours, 0, 2 * FORMATS * PLACES);
   tcase_add_test(cases, a_bad_cut_is_refused_and_nothing_is_written);
   suite_add_tcase(suite, cases);
   return suite;

@@ -90,28 +90,28 @@ typedef struct mfab_site_options {
   uint32_t work_us;
   bool verify;
 
-  /* A detector takes the analyser's place. It is the file of a plug-in, or with `plug_in` any name. */
-  const char *detector;
-  const mfab_detector_t *plug_in; /* is copied */
-  uint32_t passes;                /* default 1 */
-  float confidence;               /* the least that is reported; default: MFAB_SITE_DEFAULT_CONFIDENCE */
-  const char *classes;            /* labels or numbers, with commas between; default: all */
-
   /* The outputs' files, or "-" for standard output, or NULL. Ignore SIGPIPE if one may be a pipe. */
   const char *decisions;
   const char *summary;
   const char *report;
   const char *metrics;
   const char *overlay;
-  const char *detections;
 
   /* Gets text for the user, without a last newline, within mfab_site_open and mfab_site_run. The rounds wait
    * for it. It may call mfab_site_stop. NULL discards the text. */
   void (*on_message)(void *context, mfab_site_message_t kind, const char *text);
+  void *context; /* for both callbacks */
+
+  /* A detector takes the analyser's place. It is the file of a plug-in, or with `plug_in` any name. */
+  const char *detector;
+  const mfab_detector_t *plug_in; /* is copied */
+  uint32_t passes;                /* default 1 */
+  float confidence;               /* the least that is reported; default: MFAB_SITE_DEFAULT_CONFIDENCE */
+  const char *classes;            /* labels or numbers, with commas between; default: all */
+  const char *detections;         /* an output, as those above */
   /* Gets each round's objects, if it has any, by source and then by id, on the rank that writes the outputs.
    * They are valid within the call. Otherwise it is as `on_message`. Give it on every rank or on none. */
   void (*on_detections)(void *context, const mfab_detection_t *detections, uint32_t count);
-  void *context;
 } mfab_site_options_t;
 
 /* Collective over the launcher's ranks, or this process alone. Opens a fabric, the sources and then the

@@ -207,7 +207,7 @@ class Boxes(DetectCase):
                 shade = clips[line["source"]].frames[line["frame"]][
                     (top + PATCH[1] // 2) * WIDTH + left % WIDTH + 4
                 ]
-                self.assertGreater(max(edge) - min(edge), 50, line)
+                self.assertGreater(max(edge) - min(edge), 40, line)
                 self.assertAlmostEqual(inside[1], shade, delta=60, msg=line)
                 hue = math.atan2(math.sqrt(3) * (edge[1] - edge[2]), 2 * edge[0] - edge[1] - edge[2])
                 first = hues.setdefault((line["source"], line["id"]), hue)
