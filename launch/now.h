@@ -21,11 +21,4 @@ static inline double now_since_1970_s(void) {
   return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* Seconds since 1970. */
-static inline double wall_clock_s(void) {
-  struct timespec now = {0, 0};
-  (void)clock_gettime(CLOCK_REALTIME, &now); /* cannot fail for this clock */
-  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 #endif

@@ -16,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from paced_cameras import CLUSTER
 from video import DECODE_ALONE, decode_alone, skip
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
@@ -48,13 +49,21 @@ def make_detector():
     )
 
 
-def cut_phases(frames, suffix, folder, *options):
+def cut_files(frames, folder):
     """The cameras start at different keyframes."""
-    clip, paths = film("walkers-h264.mp4", folder), [folder / f"{phase}{suffix}" for phase in range(PHASES)]
+    clip, paths = film("walkers-h264.mp4", folder), [folder / f"{phase}.mp4" for phase in range(PHASES)]
     for phase, path in enumerate(paths):
         start = ["-ss", f"{(phase * KEYFRAME_GAP - 0.5) / WALKERS_RATE}"] * (phase > 0)
-        copy = ["-i", clip, *start, "-c", "copy", "-frames:v", str(frames), *options]
+        copy = ["-i", clip, *start, "-c", "copy", "-frames:v", str(frames)]
         subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *copy, path], check=True)
+    return paths
+
+
+def cut_streams(frames, folder):
+    head, *clusters = film("walkers-h264.mkv", folder).read_bytes().split(CLUSTER)
+    paths = [folder / f"{phase}.mkv" for phase in range(PHASES)]
+    for phase, path in enumerate(paths):
+        path.write_bytes(CLUSTER.join([head, *clusters[phase * KEYFRAME_GAP :][:frames]]))
     return paths
 
 
@@ -97,8 +106,9 @@ def play(detector, sources, frames, folder, live=False, on_open=lambda: None):
         start, start_cpu = time.perf_counter(), time.process_time()
         summary = site.run()
         cores = (time.process_time() - start_cpu) / (time.perf_counter() - start)
-    figures = summary["detector"]
-    print(json.dumps({key: value for key, value in figures.items() if key != "sources"}), file=sys.stderr)
+        figures = summary["detector"]
+        totals = {key: summary[key] for key in ("frames", "dropped_frames", "seconds")}
+        print(json.dumps(totals | figures | {"sources": len(sources)}), file=sys.stderr)
     checks = (
         summary["frames"] == len(sources) * frames,
         figures["passes_per_round"] <= PASSES,
@@ -108,13 +118,12 @@ def play(detector, sources, frames, folder, live=False, on_open=lambda: None):
 
 
 def measure_files(cameras, frames, folder):
-    phases = cut_phases(frames, ".mp4", folder)
+    phases = cut_files(frames, folder)
     paths = [
         Path(shutil.copy(phases[camera % PHASES], folder / f"camera-{camera}.mp4"))
         for camera in range(cameras)
     ]
     summary, wrong, cores = play(make_detector(), paths, frames, folder)
-    print(f"{summary['frames'] / summary['seconds']:.0f} frames/s", file=sys.stderr)
     alone = decode_alone(paths)
     return {
         "name": "video.detect",
@@ -138,7 +147,7 @@ def measure_live(cameras, frames, folder):
         str(cameras),
         str(WALKERS_RATE),
         folder / "found.jsonl",
-        *cut_phases(frames, ".mkv", folder, "-live", "1", "-cluster_size_limit", "1"),
+        *cut_streams(frames, folder),
     ]
     with subprocess.Popen(serve, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         port = int(server.stdout.readline())
@@ -148,10 +157,6 @@ def measure_live(cameras, frames, folder):
         )
         latencies = sorted(json.loads(server.stdout.readline()))
     dropped = summary["dropped_frames"]
-    print(
-        f"{dropped} frames dropped in {summary['seconds']:.2f} s; {len(latencies)} were timed",
-        file=sys.stderr,
-    )
     return {
         "name": "video.live",
         "value": (summary["frames"] - dropped) * WALKERS_RATE // frames,

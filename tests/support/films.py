@@ -55,11 +55,13 @@ RECIPES = {
 }
 # Real footage, enlarged to 1080p between two black bars, and played fast.
 WALKERS_SCALE, WALKERS_LEFT, WALKERS_RATE = 1080 / 576, 240, 30
+WALKERS = f"-vf scale=1440:1080,pad=1920:1080:{WALKERS_LEFT}:0 {X264} {CAMERA} -frames:v 325 -bf 0"
 FOOTAGE_RECIPES = {
-    "walkers-h264.mp4": (
+    "walkers-h264.mp4": ("walkers.avi", WALKERS),
+    "walkers-h264.mkv": (
         "walkers.avi",
-        f"-vf scale=1440:1080,pad=1920:1080:{WALKERS_LEFT}:0 {X264} {CAMERA} -frames:v 325 -bf 0",
-    ),
+        f"{WALKERS} -live 1 -cluster_size_limit 1",
+    ),  # a cluster for each frame
 }
 # The first four entries of a display matrix.
 TURNS = {

@@ -1,5 +1,5 @@
 mailfab_library(detect
-  SOURCES region.c evidence.c blobs.c places.c sweeps.c tracks.c view.c home.c
+  SOURCES region.c evidence.c blobs.c places.c sweeps.c track.c tracks.c view.c home.c
           skyline.c plan.c agenda.c
           pack.c model.c runner.c sighting.c passes.c
   CUDA pack_cuda.cu

@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* Lengths are shares of an object's size. */
-#define MARGIN 0.12F        /* around an object: a detector needs some of its surroundings */
+#define MARGIN 0.2F         /* around an object: a detector needs some of its surroundings */
 #define DOUBT_MARGIN 0.8F   /* in standard deviations of its place */
 #define SETTING_OFF 0.3F    /* how far a still object that stirs may have gone */
 #define EXPLAINED 0.1F      /* around a track: its shadow and its trail are no new objects */

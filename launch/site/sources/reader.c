@@ -77,7 +77,7 @@ static void note_packet(void *context) {
     reader->state.health = reader->state.health == HEALTH_FROZEN ? HEALTH_FROZEN : HEALTH_OK;
   }
   reader->waiting_since_s = now;
-  reader->arrived_s = wall_clock_s();
+  reader->arrived_s = now_since_1970_s();
   pthread_mutex_unlock(&reader->lock);
 }
 
@@ -203,7 +203,7 @@ static mfab_status_t read_frame(reader_t *reader) {
   reader->previous = buffer;
   reader->ready[reader->state.ready++] =
       (read_frame_t){buffer, source_info(reader->source)->colour, reader->frames++,
-                     reader->arrived_s > 0 ? reader->arrived_s : wall_clock_s()};
+                     reader->arrived_s > 0 ? reader->arrived_s : now_since_1970_s()};
   reader->changed_at_s = repeats ? reader->changed_at_s : now_s();
   bool is_frozen = now_s() > reader->changed_at_s + fmax(FROZEN_S, pace_stall_s(&reader->pace));
   reader->state.health = is_frozen ? HEALTH_FROZEN : HEALTH_OK;
@@ -286,8 +286,9 @@ static void *run(void *context) {
     pthread_cond_wait(&reader->changed, &reader->lock);
   reader->end = read_all(reader, status);
   reader->state.finished = true;
-  /* Closing a decoder stalls the GPU's other work, so only a camera, which others may want, closes early. */
-  while (!reader->closing && reader->kind != SOURCE_CAMERA)
+  /* A camera closes early, since others may want it. But closing a decoder on the GPU stalls its other work.
+   */
+  while (!reader->closing && (reader->kind != SOURCE_CAMERA || reader->on_gpu))
     pthread_cond_wait(&reader->changed, &reader->lock);
   pthread_mutex_unlock(&reader->lock);
   source_close(reader->source);
@@ -342,7 +343,8 @@ void reader_close(reader_t *reader) {
 
 mfab_status_t reader_poll_opening(reader_t *reader, opening_t *opening) {
   pthread_mutex_lock(&reader->lock);
-  double heard_s = reader->packets > 0 ? now_s() - reader->first_packet_at_s : 0;
+  /* After one packet, the reader may only be waiting its turn for a decoder. */
+  double heard_s = reader->packets > 1 ? now_s() - reader->first_packet_at_s : 0;
   if (reader->opened != MFAB_QUEUED) {
     *opening = reader->opened == MFAB_EMPTY ? OPENING_DOWN : OPENING_DONE;
   } else if (reconnects(reader) && heard_s > patience_start(reader->options.timeout_s).connect_s) {

@@ -58,7 +58,7 @@ def _load_torch(torch: ModuleType, function: Any, detector: Detector, device: De
             return function(pictures)
 
     runtime = f"PyTorch {torch.__version__} on the {'CPU' if place == 'cpu' else 'GPU'}"
-    return Runner(run, detector, runtime, warms=False)
+    return Runner(run, detector, runtime, warms=place != "cpu")
 
 
 def load(function: Callable[[Any], Any], detector: Detector, device: Device) -> Runner:

@@ -1,5 +1,6 @@
 """A loaded model, from the engine's batches to its boxes."""
 
+import contextlib
 from typing import Any
 
 import numpy
@@ -67,6 +68,8 @@ class Session:
         if classes and self._labels and len(self._labels) != classes:
             raise ModelError(f"it has {classes} classes, and there are {len(self._labels)} labels")
         self._labels = self._labels or usual_labels(classes)
+        with contextlib.suppress(ModelError):  # a GPU loads the reader's kernels; blank boxes may be nonsense
+            self._layout.read(outputs, count, self._size)
 
     def describe(self) -> tuple[object, ...]:
         """The parts of an mfab_model_t."""
