@@ -23,8 +23,7 @@ typedef struct mfab_bundles {
 mfab_status_t mfab_bundles_init(mfab_bundles_t *bundles, const mfab_terms_t *terms);
 void mfab_bundles_free(mfab_bundles_t *bundles);
 
-/* Asks the terms' bundler, and takes the choices without a bundle out of `choices`, `decision` and `chosen`.
- */
+/* Asks the bundler, and takes the tiles without a bundle out of `choices`, `decision` and `chosen`. */
 mfab_status_t mfab_bundles_form(mfab_bundles_t *bundles, const mfab_terms_t *terms, mfab_decision_t *decision,
                                 mfab_choice_t *choices, mfab_ballot_t *chosen);
 /* As mfab_place, but a bundle gets one rank, or none. Quotas then count bundles. */

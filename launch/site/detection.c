@@ -277,6 +277,14 @@ mfab_status_t detection_drain(site_t *site) {
   for (int rank = 0; status == MFAB_OK && rank < site->ranks; rank++)
     if (messenger_is_sending(site->messenger, rank))
       status = keep_waiting(site, rank, "to take its boxes");
+  uint32_t unseen = status == MFAB_OK && !site->stopping && !site->interrupted
+                        ? home_count_unseen(site->detection->home)
+                        : 0;
+  if (unseen > 0)
+    site_warn(site,
+              "the detector saw nothing of %u of the sources of rank %d; a still picture needs a pass of its "
+              "own, so raise --passes",
+              unseen, site->rank);
   return status;
 }
 

@@ -242,3 +242,10 @@ mfab_status_t home_finish(home_t *home, findings_t *findings) {
   *findings = (findings_t){home->finished++, home->found, frames, home->objects};
   return MFAB_OK;
 }
+
+uint32_t home_count_unseen(const home_t *home) {
+  uint32_t unseen = 0;
+  for (uint32_t camera = 0; camera < home->cameras; camera++)
+    unseen += home->views[camera].frames > 0 && home->views[camera].looks == 0;
+  return unseen;
+}

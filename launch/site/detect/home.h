@@ -44,4 +44,7 @@ int home_awaited(const home_t *home);
 /* Finishes that round. The findings last until the next call. */
 mfab_status_t home_finish(home_t *home, findings_t *findings);
 
+/* The cameras that have given frames, of which the detector saw nothing. */
+uint32_t home_count_unseen(const home_t *home);
+
 #endif

@@ -40,8 +40,7 @@ region_t region_over(area_t area, float scale, extent_t frame, extent_t picture)
 /* Rounds the rectangle outwards and the scale to a step. `worth` is left out. */
 uint64_t region_label(const region_t *region, uint64_t frame);
 region_t region_from_label(uint64_t label, extent_t frame, extent_t picture);
-/* A label has only the low bits of its frame's number. This is the first frame from `earliest` that has them.
- */
+/* A label has the low bits of a frame's number. This is the first frame from `earliest` that has them. */
 uint64_t region_label_frame(uint64_t label, uint64_t earliest);
 
 /* A score is worth for each area, so the consensus takes the regions that give most for their room. */

@@ -7,7 +7,7 @@
 #define ACCELERATION 0.9F  /* the random change of speed in a second */
 #define SURE_ERROR 0.015F  /* of a box that has full confidence */
 #define UNSURE_ERROR 0.08F /* is added for one that has none, and for one that is cut */
-#define SIZE_GAIN 0.35F    /* of a sighting, in the size and in a still object's place */
+#define SIZE_GAIN 0.5F     /* of a sighting, in the size and in a still object's place */
 #define STILL_RADIUS 0.08F /* an object that stays within it for STILL_S is still */
 #define STILL_S 1.0F
 #define MOVED_DISTANCE 0.5F /* is more than any box jitters */
@@ -20,8 +20,7 @@
 /* Factors of the confidence. */
 #define FIRST_CUT_FACTOR 0.4F /* for a new object that is seen only in part */
 #define MISS_FACTOR 0.6F      /* for each look that finds nothing */
-#define EXCUSED_FACTOR                                                                                       \
-  0.85F /* the same, where the object is hidden, or stands in a picture that has not changed */
+#define EXCUSED_FACTOR 0.85F  /* the same, if the object is hidden or its picture has not changed */
 #define BELIEF_MISS_FACTOR 0.95F
 
 #define HIDDEN_SHARE 0.4F /* of an object, behind another */
@@ -87,6 +86,8 @@ static void correct(motion_t *motion, const sighting_t *sighting) {
  * picture has not changed, a box that shifts is only the detector's jitter. */
 static void follow(track_t *track, const sighting_t *sighting, const outcome_t *outcome) {
   bool still = track_is_still(track);
+  if (!still)
+    correct(&track->motion, sighting);
   float x = still ? area_middle_x(sighting->area) : track->motion.x;
   float y = still ? area_middle_y(sighting->area) : track->motion.y;
   float radius = STILL_RADIUS * track_size(track) + (still ? 2 * error_of(sighting) : 0);
@@ -98,8 +99,6 @@ static void follow(track_t *track, const sighting_t *sighting, const outcome_t *
   } else if (still) {
     track->motion.x += SIZE_GAIN * (x - track->motion.x);
     track->motion.y += SIZE_GAIN * (y - track->motion.y);
-  } else {
-    correct(&track->motion, sighting);
   }
   if (!left)
     return;
@@ -110,8 +109,7 @@ static void follow(track_t *track, const sighting_t *sighting, const outcome_t *
   track->unrest = 0;
 }
 
-/* A cut box shows only the least that the object measures, so it grows to the track's size where it was cut.
- */
+/* A cut box shows only a part of its object, so it grows to the track's size where it was cut. */
 static sighting_t completed(sighting_t sighting, const track_t *track) {
   float across = greater(track->width - area_width(sighting.area), 0);
   float down = greater(track->height - area_height(sighting.area), 0);
@@ -127,10 +125,13 @@ static sighting_t completed(sighting_t sighting, const track_t *track) {
 void track_hit(track_t *track, const sighting_t *seen, const outcome_t *outcome) {
   const sighting_t whole = completed(*seen, track);
   const sighting_t *sighting = &whole;
+  bool was_still = track_is_still(track);
   follow(track, sighting, outcome);
   track->hits++;
   float confidence = sighting->confidence;
-  float early = 1 / (float)track->hits;
+  /* The past counts for less when it is short, or when a moving object has long gone unseen. */
+  float stale = was_still ? 0 : lesser((float)(outcome->time_s - track->seen_s) / MEMORY_S, 1);
+  float early = greater(1 / (float)track->hits, stale);
   float gain = greater(SIZE_GAIN * confidence / greater(confidence, track->belief), early);
   track->width += gain * (area_width(sighting->area) - track->width);
   track->height += gain * (area_height(sighting->area) - track->height);
@@ -225,8 +226,7 @@ bool track_is_gone(const track_t *track, const outcome_t *outcome, float least_c
   return track_is_still(track) ? track->misses >= STILL_MISSES : outcome->time_s - track->seen_s > MEMORY_S;
 }
 
-/* A detector's mistakes are mostly brief, or are fixtures. Doubt of either kind leaves a sure object alone.
- */
+/* A detector's mistakes are mostly brief, or are fixtures. Neither doubt touches a sure object. */
 float track_confidence(const track_t *track) {
   float doubt = greater(1 - (float)(track->hits - 1) / NEW_HITS, track->has_moved ? 0 : UNMOVED_DOUBT);
   return track->confidence * (1 - doubt * (1 - track->belief));

@@ -1,5 +1,4 @@
-/* One object that is followed: its place, its size and the belief in it. Times are in seconds of the source.
- */
+/* One object that is followed: its place, size and belief. Times are in seconds of the source. */
 #ifndef MAILFAB_DETECT_TRACK_H
 #define MAILFAB_DETECT_TRACK_H
 

@@ -11,8 +11,7 @@
 #define ECHO_IOU 0.6F
 #define PART_SHARE 0.75F /* of a weak box, within a sure one */
 
-/* The confidences at which an object is first followed, and first reported. A low --confidence lowers them.
- */
+/* The confidences at which an object is first followed and reported. A low --confidence lowers them. */
 #define LEAST_TO_BEGIN 0.2F
 #define LEAST_TO_REPORT 0.25F
 
@@ -69,8 +68,7 @@ static void keep_pair(pair_t *best, uint32_t most, pair_t pair) {
   }
 }
 
-/* Greedy, best pair first. Sets each track's sighting, or UNMATCHED, and marks the sightings that are taken.
- */
+/* Greedy, best pair first. Sets each track's sighting, or UNMATCHED, and marks those that are taken. */
 static mfab_status_t match(const tracks_t *tracks, const sighting_t *sightings, uint32_t count,
                            uint16_t *sighting_of, bool *taken) {
   enum { CANDIDATES = 4 };
@@ -147,8 +145,7 @@ static int by_id(const void *first, const void *second) {
   return ((const object_t *)first)->id < ((const object_t *)second)->id ? -1 : 1;
 }
 
-/* A track that lost its object to another would report it a second time, as would a weak one on a part of it.
- */
+/* A track that lost its object to another would report it again, as would a weak one on a part of it. */
 static bool echoes(const track_t *track, const track_t *other) {
   float iou = area_iou(track_area(track), track_area(other));
   if (iou == 0 || other == track)

@@ -18,8 +18,8 @@ enum {
   YOUNG_HITS = 3,
   STILL_BEAT = 32,
   RESTLESS_BEAT = 8,
-  MOST_SWEEPS = 8,
-  MOST_WANTS = MOST_VIEW_REGIONS - MOST_SWEEPS - 1
+  LEAST_SWEEPS = 8, /* that the wants leave room for */
+  MOST_WANTS = MOST_VIEW_REGIONS - LEAST_SWEEPS - 1
 };
 
 /* A region before it is rounded. */
@@ -125,7 +125,8 @@ static need_t need_of(const wants_t *wants, const track_t *track, area_t area) {
 static void want_track(wants_t *wants, const track_t *track, blob_finder_t *finder) {
   const tracks_t *tracks = &wants->view->tracks;
   float doubt = 0;
-  area_t area = track_predict(track, (float)(wants->moment->time_s - tracks->time_s), &doubt);
+  float ahead_s = (float)(wants->moment->time_s - tracks->time_s);
+  area_t area = track_predict(track, ahead_s, &doubt);
   float size = area_side(area);
   need_t need = need_of(wants, track, area);
   if (track->misses == 0 && track->belief > CREDIBLE)
@@ -203,11 +204,13 @@ uint32_t view_offer(view_t *view, const moment_t *moment, blob_finder_t *finder,
     regions[count].worth = want->worth;
     regions[count++].filler = want->filler;
   }
-  uint32_t slices = moment->passes < MOST_SWEEPS ? moment->passes : MOST_SWEEPS;
+  uint32_t slices = moment->passes < MOST_VIEW_REGIONS - count ? moment->passes : MOST_VIEW_REGIONS - count;
   return count + sweeps_offer_slices(&view->sweeps, moment->round, moment->time_s, regions + count, slices);
 }
 
 mfab_status_t view_learn(view_t *view, const outcome_t *outcome) {
+  view->frames++;
+  view->looks += outcome->look_count;
   places_learn(&view->places, outcome);
   sweeps_learn(&view->sweeps, outcome);
   return tracks_update(&view->tracks, outcome);

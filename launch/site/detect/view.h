@@ -14,6 +14,8 @@ typedef struct view {
   places_t places;
   sweeps_t sweeps;
   uint64_t offers;
+  uint64_t frames; /* that it has learnt from */
+  uint64_t looks;
   uint64_t next_round; /* after that of the last offer */
 } view_t;
 

@@ -93,6 +93,8 @@ static void print_decoders(const totals_t *totals, output_t *to) {
 static void print_labels(const tally_t *tally, output_t *to) {
   uint32_t ids[MOST_LABELS + 1];
   uint32_t count = tally_top_classes(tally, ids, MOST_LABELS + 1);
+  while (count > 0 && tally->classes[ids[count - 1]].objects == 0) /* an id counts under its first label */
+    count--;
   for (uint32_t i = 0; i < count && i < MOST_LABELS; i++) {
     output_print(to, i > 0 ? ", " : ": ");
     text_print_plain(to, labels_name(tally->labels, ids[i]));

@@ -44,7 +44,8 @@ static void check_picture(const mfab_model_t *model, uint8_t rgb[3][HEIGHT][WIDT
   for (size_t at = 0; at < SAMPLES; at++) {
     size_t channel = model->channels_last ? at % 3 : at / (SAMPLES / 3);
     size_t pixel = model->channels_last ? at / 3 : at % (SAMPLES / 3);
-    double byte = rgb[model->bgr ? 2 - channel : channel][pixel / WIDTH][pixel % WIDTH];
+    const uint8_t *row = rgb[model->bgr ? 2 - channel : channel][pixel / WIDTH];
+    double byte = row[pixel % WIDTH];
     double expected =
         model->sample == MFAB_SAMPLE_UINT8 ? byte : byte * model->gain[channel] + model->offset[channel];
     double got = model->sample == MFAB_SAMPLE_UINT8     ? ((const uint8_t *)picture)[at]

@@ -126,6 +126,17 @@ class Scenes(DetectCase):
         self.detect(passed)
         self.assert_followed(passed, range(205, 260))
 
+    def test_stills_use_the_budget_and_those_that_it_cannot_show_are_warned_of(self):
+        stills = [self.scene((128, 128), 1, lambda _: [(PERSON, 40, 40, 20, 44)]) for _ in range(9)]
+        self.detect(*stills)
+        self.assertIn(f"saw nothing of {9 - len(self.lines())} of the sources", self.done.stderr)
+        self.detect(*stills, "--passes", 9)
+        self.assertEqual((len(self.lines()), "warning" in self.done.stderr), (9, False))
+        large = self.scene((1000, 700), 1, lambda _: [(PERSON, 900, 600, 8, 20), (PERSON, 30, 30, 8, 20)])
+        self.detect(large, "--passes", 64)
+        self.assert_followed(large, [0])
+        self.assertGreater(self.passes, 20)
+
     def test_classes_confidence_and_masks_filter(self):
         scene = self.scene(
             (320, 240), 30, lambda n: [(PERSON, 10 + 4 * n, 20, 24, 50), (OTHER, 10 + 4 * n, 150, 24, 50)]

@@ -78,6 +78,15 @@ START_TEST(a_still_object_is_remembered_until_looks_find_nothing) {
 }
 END_TEST
 
+START_TEST(at_one_frame_a_second_a_walker_is_not_taken_to_stand) {
+  for (int step = 0; step < 8; step++) {
+    sighting_t walker = person_at(100 + 40 * (float)step, 0.9F);
+    ck_assert(play(true, &walker, 1) == 1 && objects[0].id == 1 && !track_is_still(tracks.each));
+    time_s += 0.9;
+  }
+}
+END_TEST
+
 START_TEST(a_class_that_wavers_makes_no_second_object_and_the_usual_one_is_reported) {
   for (int step = 0; step < 30; step++) {
     sighting_t van = person_at(100 + 4 * (float)step, 0.7F);
@@ -127,6 +136,7 @@ Suite *test_suite(void) {
   tcase_add_test(cases, two_who_cross_keep_their_ids_and_the_hidden_one_stays_reported);
   tcase_add_test(cases, a_fast_object_keeps_its_id_and_is_predicted_where_it_is_not_shown);
   tcase_add_test(cases, a_still_object_is_remembered_until_looks_find_nothing);
+  tcase_add_test(cases, at_one_frame_a_second_a_walker_is_not_taken_to_stand);
   tcase_add_test(cases, a_class_that_wavers_makes_no_second_object_and_the_usual_one_is_reported);
   tcase_add_test(cases, a_box_comes_back_in_the_pixels_of_its_frame);
   tcase_add_test(cases, an_object_where_regions_meet_is_seen_once_whichever_answer_comes_first);
