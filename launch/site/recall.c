@@ -6,6 +6,8 @@
 
 /* The chance that random tiles cover a point of this frame. Random crops are taken not to overlap. */
 static double chance_in(const site_t *site, uint64_t frame) {
+  if (site->detection) /* whose budget is no count of tiles */
+    return 0;
   double places = 0;
   for (const source_facts_t *facts = site->facts; facts < site->facts + site->camera_count; facts++)
     if (frame < facts->frames)

@@ -173,6 +173,24 @@ class Scenes(DetectCase):
         self.assertGreater(min(iou(scene.things(line["frame"])[0][1:], line) for line in lines), 0.5)
         self.assertGreater(lines[0]["time"], 1e9)
 
+    def test_a_live_camera_that_dies_and_comes_back_costs_the_others_nothing(self):
+        scene = self.scene((320, 240), 150, lambda n: [(PERSON, 10 + n, 100, 24, 50)])
+        for ranks in 1, 2:
+            with (
+                Camera(plays(scene, then="stalls", rate=25)) as steady,
+                Camera(plays(scene, 20), plays(scene, then="stalls")) as flaky,
+            ):
+                summary = self.detect(
+                    steady.url, flaky.url, "--live", "--frames", 75, "--passes", 2, ranks=ranks
+                )
+            frames = [
+                {line["frame"] for line in self.lines(live=True) if line["source"] == source}
+                for source in (0, 1)
+            ]
+            self.assertGreater(summary["sources"][1]["outages"], 0)
+            self.assertLessEqual(len(set(range(8, 75)) - frames[0]), summary["sources"][0]["dropped"])
+            self.assertTrue(frames[1] & set(range(20)) and frames[1] & set(range(30, 75)))
+
 
 if __name__ == "__main__":
     main()
