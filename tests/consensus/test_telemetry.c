@@ -110,9 +110,10 @@ START_TEST(shed_tiles_are_counted_by_cause) {
       unplaced += decision->choices[i].rank < 0;
     job_hand_over(&job, decision);
   }
-  ck_assert_uint_eq(telemetry().focus.depth + telemetry().focus_expired, telemetry().focus.pushed);
+  mfab_telemetry_t found = telemetry(); /* once, since the progress thread may deliver between two looks */
+  ck_assert_uint_eq(found.focus.depth + found.focus_expired, found.focus.pushed);
   job_settle(&job);
-  mfab_telemetry_t found = telemetry();
+  found = telemetry();
   ck_assert_uint_gt(_i ? found.expired : unplaced, 0);
   ck_assert_uint_eq(found.demoted_no_slot, unplaced);
   ck_assert_uint_eq(found.demoted_no_room, job_sum(&job, job.outcomes[MFAB_OUTCOME_DEMOTED]) - unplaced);
