@@ -129,6 +129,7 @@ class Jobs(Case):
 
     def test_every_rival_has_a_job(self):
         rivals = {path.stem for path in (jobs.TESTS / "peers").glob("[a-z]*") if path.is_file()}
+        rivals -= {"paced_cameras", "torch_yolox"}  # parts of detect.py
         self.assertLessEqual(rivals, {job.name for job in jobs.all_jobs(self.folder, "cuda", quick=False)})
 
     def test_the_command_measures_a_suite_and_names_a_skip(self):
