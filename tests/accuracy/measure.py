@@ -133,7 +133,7 @@ def plot(results, path):
         )
         for method, pairs in points.items():
             axes.plot(*zip(*pairs, strict=True), STYLES[method], label=method, markersize=5, clip_on=False)
-            for pair in pairs:
+            for pair in pairs[:1]:
                 axes.annotate(
                     f"{pair[1]:.2f}",
                     pair,

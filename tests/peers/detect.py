@@ -108,7 +108,7 @@ def play(detector, sources, frames, folder, live=False, on_open=lambda: None):
         cores = (time.process_time() - start_cpu) / (time.perf_counter() - start)
         figures = summary["detector"]
         totals = {key: summary[key] for key in ("frames", "dropped_frames", "seconds")}
-        print(json.dumps(totals | figures | {"sources": len(sources)}), file=sys.stderr)
+        print(json.dumps(totals | {"detector": figures | {"sources": len(sources)}}), file=sys.stderr)
     checks = (
         summary["frames"] == len(sources) * frames,
         figures["passes_per_round"] <= PASSES,

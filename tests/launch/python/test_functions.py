@@ -152,7 +152,7 @@ def test_a_module_of_pytorch_is_moved_and_reads_the_batch_in_place(torch):
 @pytest.mark.gpu
 def test_a_batch_on_the_gpu_costs_one_copy_to_the_host(torch):
     raw = torch.tensor(YOLOX, device="cuda").expand(8, -1, -1)
-    facts = SIZE | {"layout": "yolox", "labels": "coco"}
+    facts = SIZE | {"layout": "yolox", "labels": "coco", "batch": 8}
     with hosted(lambda _: raw, 8, **facts) as model, torch.profiler.profile() as profile:
         assert len(model.detect(blank(8))) == 8
     assert sum("DtoH" in event.name for event in profile.events()) == 1
