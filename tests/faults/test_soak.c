@@ -161,7 +161,7 @@ static uint64_t rounds_wanted(void) {
 
 START_TEST(many_rounds_leave_memory_as_it_was) {
   uint64_t rounds = rounds_wanted();
-  uint64_t warm_up = rounds / 10;
+  uint64_t warm_up = rounds; /* the rings of messages touch new pages until they have lapped */
   soak_t soak = {0};
   open_soak(&soak);
   play(&soak, warm_up);
