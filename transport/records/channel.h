@@ -69,10 +69,10 @@ mfab_status_t mfab_channel_forget(mfab_channel_t *channel, int rank, uint64_t *c
  */
 mfab_status_t mfab_channel_stop_delivery(mfab_channel_t *channel);
 
-mfab_status_t mfab_channel_try_send(mfab_channel_t *channel, int peer, const void *records,
+mfab_status_t mfab_channel_try_send(mfab_channel_t *channel, int rank, const void *records,
                                     mfab_location_t location, uint64_t count, uint64_t *sent,
                                     mfab_stream_t stream);
 /* Lets kernels push to the peer alone. */
-mfab_status_t mfab_channel_attach(mfab_channel_t *channel, int peer, mfab_pbm_view_t *view);
+mfab_status_t mfab_channel_attach(mfab_channel_t *channel, int rank, mfab_pbm_view_t *view);
 
 #endif

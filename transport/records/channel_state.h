@@ -144,7 +144,7 @@ static inline mfab_arena_t *mfab_channel_arena(const mfab_channel_t *channel, in
 mfab_status_t mfab_channel_hear(void *context, int rank, const void *body, size_t bytes);
 mfab_status_t mfab_channel_tell(mfab_channel_t *channel, int peer, mfab_wire_records_t message);
 /* Tells the peer of a parcel, and waits for its answer from then on. */
-mfab_status_t mfab_channel_depart(mfab_channel_t *channel, int peer, mfab_departure_t departure);
+mfab_status_t mfab_channel_depart(mfab_channel_t *channel, int rank, mfab_departure_t departure);
 void mfab_outlet_learn(mfab_channel_t *channel, mfab_outlet_t *outlet, uint64_t published, uint64_t since_ns);
 
 /* The parts of the channel's progress. */
