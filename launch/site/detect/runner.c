@@ -35,6 +35,7 @@ struct runner {
   pack_format_t format;
   pack_format_t preview_format;
   void *pictures;
+  mfab_hold_t *hold; /* keeps them for a thread that is left behind */
   uint8_t *previews; /* pinned, one for each batch */
   batch_t batches[DETECT_LAG];
 
@@ -258,9 +259,8 @@ void runner_close(runner_t *runner) {
     return;
   mfab_device_t *device = runner->device;
   bool ended = !runner->has_thread || end_thread(runner);
-  mfab_hold_t *for_ever = NULL;
   if (!ended && runner->pictures)
-    (void)mfab_memory_hold(device, runner->pictures, &for_ever);
+    (void)mfab_memory_hold(device, runner->pictures, &runner->hold);
   (void)mfab_stream_destroy(device, runner->stream);
   (void)mfab_memory_free(device, MFAB_MEMORY_DEVICE, runner->pictures);
   (void)mfab_memory_free(device, MFAB_MEMORY_PINNED, runner->previews);
