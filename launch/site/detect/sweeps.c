@@ -52,11 +52,11 @@ mfab_status_t sweeps_init(sweeps_t *sweeps, extent_t frame, extent_t picture) {
     return out_of_host_memory();
   sweeps->each[0] = (sweep_t){
       {.rect = whole, .scale = region_fit(area, picture), .kind = REGION_FRAME}, -3 * FRAME_PERIOD_S, 0};
-  for (uint32_t i = 0; i < slices; i++)
-    sweeps->each[i + 1] =
-        (sweep_t){region_over(slice_at(area, scale, picture, i), scale, frame, picture), -SLICE_PERIOD_S, 0};
-  for (uint32_t i = 0; i < slices; i++)
-    sweeps->each[i + 1].region.kind = REGION_SWEEP;
+  for (uint32_t i = 0; i < slices; i++) {
+    region_t slice = region_over(slice_at(area, scale, picture, i), scale, frame, picture);
+    slice.kind = REGION_SWEEP;
+    sweeps->each[i + 1] = (sweep_t){slice, -SLICE_PERIOD_S, 0};
+  }
   return MFAB_OK;
 }
 
