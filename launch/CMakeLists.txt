@@ -4,7 +4,8 @@ mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
 mailfab_library(path SOURCES path.c) # headers only, as the sources are
 target_include_directories(mailfab_path PUBLIC ${PROJECT_SOURCE_DIR}/local/include)
 mailfab_library(launch
-  SOURCES gpu.c measure.c destination.c output.c replace.c CUDA measure_cuda.cu DEPENDS mailfab_path mailfab)
+  SOURCES gpu.c measure.c destination.c output.c plug_in.c replace.c CUDA measure_cuda.cu
+  DEPENDS mailfab_path mailfab ${CMAKE_DL_LIBS})
 add_subdirectory(site)
 
 mailfab_library(bench

@@ -1,9 +1,9 @@
 /* The worker: pops tiles from the focus mailbox, analyses them on its device, and releases them. */
 #include "launch/measure.h"
 #include "launch/now.h"
+#include "launch/plug_in.h"
 #include "launch/site/site_state.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,22 +39,19 @@ static mfab_status_t consult_truth(void *state, const mfab_tile_t *tiles, uint32
 }
 
 static mfab_status_t load_plug_in(worker_t *worker, const char *name) {
-  char *path = realpath(name, NULL); /* a bare name is a file here, and no library to search for */
-  if (!path)
+  const void *found = NULL;
+  mfab_status_t status = plug_in_find(name, "mfab_analyser", &found);
+  if (status == MFAB_EMPTY)
     return mfab_fail(MFAB_ERR_ARGUMENT,
                      "--analyser takes edges, truth or a shared library, and there is no file %s", name);
-  void *library = dlopen(path, RTLD_NOW); /* it stays loaded: it may have registered exit handlers */
-  free(path);
-  if (!library)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "cannot load the analyser: %s", dlerror());
-  const mfab_analyser_t *found = dlsym(library, "mfab_analyser");
+  if (status < 0)
+    return mfab_fail(status, "cannot load the analyser: %s", mfab_last_error());
   if (found && mfab_options_read(&worker->analyser, sizeof worker->analyser, found) < 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: %s", name, mfab_last_error());
   if (!worker->analyser.analyse)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s defines no mfab_analyser with an analyse function", name);
   const site_t *site = worker->site;
-  mfab_status_t status =
-      worker->analyser.open ? worker->analyser.open(site->device, &worker->state) : MFAB_OK;
+  status = worker->analyser.open ? worker->analyser.open(site->device, &worker->state) : MFAB_OK;
   worker->opened = status >= 0;
   if (worker->opened && worker->analyser.attention)
     status = mfab_fabric_report_attention(site->fabric, worker->analyser.attention, site->tile_width,

@@ -3,6 +3,6 @@ mailfab_library(detect
           skyline.c plan.c agenda.c
           pack.c model.c runner.c sighting.c passes.c
   CUDA pack_cuda.cu
-  DEPENDS mailfab_outputs mailfab_launch mailfab ${CMAKE_DL_LIBS})
+  DEPENDS mailfab_outputs mailfab_launch mailfab)
 # Every rank must make the same plan, so no compiler may fuse a product into a sum.
 target_compile_options(mailfab_detect PRIVATE $<$<COMPILE_LANGUAGE:C>:-ffp-contract=off>)

@@ -1,7 +1,8 @@
 #include "launch/site/detect/model.h"
 
+#include "launch/plug_in.h"
+
 #include <ctype.h>
-#include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,16 +10,15 @@
 #include <strings.h>
 
 mfab_status_t model_find_plug_in(const char *name, const mfab_detector_t **plug_in) {
-  char *path = realpath(name, NULL); /* a bare name is a file here, and no library to search for */
-  if (!path)
+  const void *found = NULL;
+  mfab_status_t status = plug_in_find(name, "mfab_detector", &found);
+  if (status == MFAB_EMPTY)
     return mfab_fail(
         MFAB_ERR_ARGUMENT,
         "--detector takes FILE.onnx, hf:NAME, module:function or FILE.so, and there is no file %s", name);
-  void *library = dlopen(path, RTLD_NOW); /* it may register exit handlers, so it is never closed */
-  free(path);
-  if (!library)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "cannot load the detector as a plug-in: %s", dlerror());
-  *plug_in = dlsym(library, "mfab_detector");
+  if (status < 0)
+    return mfab_fail(status, "cannot load the detector as a plug-in: %s", mfab_last_error());
+  *plug_in = found;
   return *plug_in ? MFAB_OK : mfab_fail(MFAB_ERR_ARGUMENT, "%s defines no mfab_detector", name);
 }
 
