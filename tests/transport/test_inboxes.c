@@ -149,6 +149,19 @@ START_TEST(an_inbox_with_only_lossy_subscriptions_holds_no_sender_back) {
 }
 END_TEST
 
+/* Sends the records from `sent` on, and pops all `total` in order and no more. */
+static void exchange_the_rest(mfab_subscription_t *reader, uint64_t sent, uint64_t total) {
+  uint64_t heard = 0;
+  for (double start_s = job_now_s(); sent < total || heard < total; job_poll(start_s)) {
+    sent += sent < total ? offer(sent, total - sent) : 0;
+    uint64_t popped = pop(reader);
+    check_popped(heard, popped);
+    heard += popped;
+  }
+  deliver();
+  expect_only(reader, 0, 0);
+}
+
 /* Some records are on their way when the old kernels attach, and the rest pass through full rings. */
 START_TEST(records_keep_their_order_through_views_of_the_first_release) {
   enum { EARLY = 100, TOTAL = 10 * SMALL_MAILBOX };
@@ -160,16 +173,7 @@ START_TEST(records_keep_their_order_through_views_of_the_first_release) {
   attach_old_consumer(reader);
   ck_assert_uint_eq(subscription_stats(reader).depth, EARLY);
   job_barrier();
-  uint64_t sent = EARLY;
-  uint64_t heard = 0;
-  for (double start_s = job_now_s(); sent < TOTAL || heard < TOTAL; job_poll(start_s)) {
-    sent += sent < TOTAL ? offer(sent, TOTAL - sent) : 0;
-    uint64_t popped = pop(reader);
-    check_popped(heard, popped);
-    heard += popped;
-  }
-  deliver();
-  expect_only(reader, 0, 0);
+  exchange_the_rest(reader, EARLY, TOTAL);
   mfab_subscription_stats_t stats = subscription_stats(reader);
   ck_assert_uint_eq(stats.popped, TOTAL);
   ck_assert_uint_eq(stats.missed + stats.depth, 0);
@@ -199,15 +203,7 @@ START_TEST(a_relay_without_room_holds_its_sender_back_and_loses_nothing) {
   ck_assert_uint_gt(sent, SMALL_MAILBOX);
   ck_assert_uint_ge(subscription_stats(reader).depth, SMALL_MAILBOX);
   job_barrier();
-  uint64_t heard = 0;
-  for (double start_s = job_now_s(); sent < TOTAL || heard < TOTAL; job_poll(start_s)) {
-    sent += sent < TOTAL ? offer(sent, TOTAL - sent) : 0;
-    uint64_t popped = pop(reader);
-    check_popped(heard, popped);
-    heard += popped;
-  }
-  deliver();
-  expect_only(reader, 0, 0);
+  exchange_the_rest(reader, sent, TOTAL);
   close_pair();
 }
 END_TEST
