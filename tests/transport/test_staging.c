@@ -95,6 +95,7 @@ START_TEST(senders_that_take_turns_share_one_block) {
   open_watched((mfab_fabric_options_t){.staging_bytes = STAGING_BYTES}, UINT64_MAX);
   mfab_item_t item = new_item(STAGING_BYTES, (uint64_t)job.rank);
   ck_assert_uint_eq(blocks_made(), 0);
+  job_barrier(); /* a sender's request would make rank 0 take a block before it has counted */
   for (int sender = 1; sender < job.ranks; sender++) {
     send_copies(0, &item, job.rank == sender);
     if (job.rank == 0) {
