@@ -11,6 +11,8 @@ is_off() { [[ ${MAILFAB_CMAKE_ARGS:-} == *"-DMAILFAB_$1=OFF"* ]]; }
 is_off FFMPEG || site_packages+=(libavformat-dev libavcodec-dev libavdevice-dev libswscale-dev)
 is_off JANSSON || site_packages+=(libjansson-dev)
 is_off CSV || site_packages+=(libcsv-dev)
+is_off YAML || site_packages+=(libyaml-dev)
+is_off MICROHTTPD || site_packages+=(libmicrohttpd-dev)
 
 say() { echo "mailfab: $*" >&2; }
 has() { command -v "$1" >/dev/null; }
@@ -48,6 +50,9 @@ is_present() {
   libswscale-dev) has_library libswscale ;;
   libjansson-dev) has_library 'jansson >= 2.11' ;;
   libcsv-dev) has_header csv.h ;;
+  libyaml-dev) has_library yaml-0.1 ;;
+  libmicrohttpd-dev) has_library 'libmicrohttpd >= 0.9.71' ;;
+  prometheus) has prometheus && has promtool ;;
   check) has_library check ;;
   libck-dev) has_library ck ;;
   iproute2) has ip ;;
