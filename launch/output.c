@@ -99,7 +99,7 @@ void output_print(output_t *output, const char *format, ...) {
 }
 
 /* A descriptor that polls as writable takes PIPE_BUF bytes without blocking. */
-static ssize_t write_without_waiting(const output_t *output, const char *bytes, size_t count) {
+ssize_t output_try_write(const output_t *output, const char *bytes, size_t count) {
   if (!output->may_block)
     return write(output->descriptor, bytes, count);
   int ready = poll(&(struct pollfd){.fd = output->descriptor, .events = POLLOUT}, 1, 0);
@@ -111,7 +111,7 @@ static mfab_status_t write_by_deadline(output_t *output, const char *bytes, size
   mfab_status_t status = MFAB_OK;
   double moved_s = now_s();
   while (status == MFAB_OK && *done < count) {
-    ssize_t wrote = write_without_waiting(output, bytes + *done, count - *done);
+    ssize_t wrote = output_try_write(output, bytes + *done, count - *done);
     if (wrote > 0) {
       *done += (size_t)wrote;
       output->moved_s = moved_s = now_s();

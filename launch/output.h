@@ -6,6 +6,7 @@
 #include <mailfab/status.h>
 
 #include <stdatomic.h>
+#include <sys/types.h>
 
 typedef struct output {
   const char *path; /* null for an output that was not asked for, which takes everything and writes nothing */
@@ -39,6 +40,9 @@ void output_print(output_t *output, const char *format, ...) __attribute__((form
 mfab_status_t output_publish(output_t *output);
 /* Writes straight to a stream. An interrupt is an error. */
 mfab_status_t output_write(output_t *output, const void *bytes, size_t count);
+
+/* One write(2), which does not wait. It may also return 0 for a reader that takes nothing now. */
+ssize_t output_try_write(const output_t *output, const char *bytes, size_t count);
 
 /* Standing by, an output is given the same text as the stream that another rank writes, and keeps the latest.
  * `output_pass` drops the oldest bytes, which are in the file by then. A take-over writes the rest again. */

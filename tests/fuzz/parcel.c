@@ -8,6 +8,7 @@
 static const char *const names[] = {"a", "\"\xff\n"};
 static const snapshot_t site = {.live = true, .has_truth = true, .source_count = 2, .names = names};
 static labels_t *labels;
+static source_names_t copies;
 static detections_t detections;
 
 static void write_and_count(const parcel_t *part) {
@@ -16,11 +17,11 @@ static void write_and_count(const parcel_t *part) {
   tally_t *tally = NULL;
   parcel_t *round = parcel_join(part->round, &part, 1);
   fuzz_require(round && tally_open(&site, labels, &truth, &tally) == MFAB_OK);
-  detections.file.length = 0;
+  detections.stream.file.length = 0;
   detections_add_lines(&detections, round);
   size_t lines = 0;
-  for (size_t i = 0; i < detections.file.length; i++)
-    lines += detections.file.text[i] == '\n';
+  for (size_t i = 0; i < detections.stream.file.length; i++)
+    lines += detections.stream.file.text[i] == '\n';
   fuzz_require(tally_add(tally, round) == MFAB_OK);
   fuzz_require(lines == part->object_count && tally->all.detections == lines);
   tally_close(tally);
@@ -39,8 +40,9 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
 void fuzz_start(void) {
   fuzz_require(labels_open(&(mfab_model_t){.labels = (const char *[]){"person"}, .label_count = 1},
                            &labels) == MFAB_OK);
-  fuzz_require(detections_prepare(&detections, &site, labels, NULL, NULL) == MFAB_OK);
-  output_stand_by(&detections.file, "the lines");
+  fuzz_require(source_names_open(&copies, &site) == MFAB_OK);
+  detections = (detections_t){.names = &copies, .labels = labels};
+  output_stand_by(&detections.stream.file, "the lines");
   const found_frame_t frames[] = {{0, 2, 0, 0.04, 1e9}, {1, 1, 5, 1e9, 1e9}};
   const object_t objects[] = {{2, 0, 0.9F, 0, 0, 4, 4}, {1, 7, 0.2F, -1, 2, 3, 4}, {1, 0, 1, 5, 6, 7, 8}};
   parcel_t *seed = parcel_pack(&(findings_t){3, frames, 2, objects});

@@ -6,7 +6,8 @@ string(REGEX REPLACE "(..)" "0x\\1," style ${style})
 file(CONFIGURE OUTPUT report_css.inc CONTENT "${style}\n")
 
 mailfab_library(outputs
-  SOURCES outputs.c last_round.c conclude.c paths.c messenger.c words.c progress.c stream.c decisions.c
+  SOURCES outputs.c last_round.c conclude.c service.c paths.c messenger.c words.c progress.c
+          source_names.c stream.c journal.c decisions.c
           parcel.c collector.c detections.c labels.c tally.c
           totals.c summary_text.c text.c metrics.c
           picture.c font.c mosaic.c overlay.c encoder.c

@@ -33,6 +33,12 @@ struct collector {
   const parcel_t **parts;  /* room for one from each rank */
 };
 
+/* In a service any rank may get a camera, so all take part. The writer's own part then also shows that it
+ * knows the round's names. */
+static int count_homes(const snapshot_t *site) {
+  return site->service || site->source_count > (uint32_t)site->ranks ? site->ranks : (int)site->source_count;
+}
+
 /* The queue takes the parcel over, also after an error. It is NULL if memory ran out. */
 static mfab_status_t push(queue_t *queue, parcel_t *parcel) {
   entry_t *entry = parcel ? malloc(sizeof *entry) : NULL;
@@ -61,7 +67,7 @@ static void drop_before(queue_t *queue, uint64_t round) {
 /* It only queues, so that no error of a file and no call of the user's comes from within the messenger. */
 static mfab_status_t read_findings(void *context, int from, const void *body, size_t bytes) {
   collector_t *collector = context;
-  if (parcel_check(body, bytes, from, collector->site->source_count) < 0)
+  if (parcel_check(body, bytes, from, snapshot_capacity(collector->site)) < 0)
     return MFAB_ERR_PEER;
   parcel_t *copy = malloc(bytes);
   if (copy)
@@ -82,7 +88,7 @@ static mfab_status_t note_written(collector_t *collector, const parcel_t *round)
 
 static mfab_status_t read_written(void *context, int from, const void *body, size_t bytes) {
   collector_t *collector = context;
-  if (parcel_check(body, bytes, from, collector->site->source_count) < 0)
+  if (parcel_check(body, bytes, from, snapshot_capacity(collector->site)) < 0)
     return MFAB_ERR_PEER;
   return from < collector->writer ? MFAB_OK : note_written(collector, body);
 }
@@ -112,7 +118,7 @@ static mfab_status_t send_findings(const collector_t *collector, const parcel_t 
 
 mfab_status_t collector_add(collector_t *collector, const findings_t *findings) {
   const snapshot_t *site = collector->site;
-  if (snapshot_sources_of(site, site->rank) == 0)
+  if (site->rank >= count_homes(site))
     return MFAB_OK;
   parcel_t *parcel = parcel_pack(findings);
   if (!parcel)
@@ -140,7 +146,7 @@ mfab_status_t collector_follow(collector_t *collector, int writer) {
 static size_t list_parts(collector_t *collector, bool whole) {
   const snapshot_t *site = collector->site;
   size_t count = 0;
-  for (int rank = 0; rank < site->ranks && (uint32_t)rank < site->source_count; rank++) {
+  for (int rank = 0; rank < count_homes(site); rank++) {
     queue_t *home = &collector->homes[rank];
     drop_before(home, collector->next_round);
     if (!home->oldest && whole && !mfab_fabric_is_lost(site->fabric, rank))
@@ -172,7 +178,7 @@ static void write_round(collector_t *collector, parcel_t *round, first_error_t *
   detections_add_lines(detections, round);
   round->file_bytes = detections->bytes;
   if (site->live || site->survives)
-    first_error_keep(error, output_publish(&detections->file));
+    first_error_keep(error, stream_flush(&detections->stream));
   first_error_keep(error, pass_on(collector, round));
   first_error_keep(error, note_written(collector, round));
   first_error_keep(error, detections_tell_program(detections, round));

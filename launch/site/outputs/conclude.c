@@ -1,6 +1,5 @@
 /* The end of a run: the totals are gathered, and the writer completes the outputs. */
 #include "launch/first_error.h"
-#include "launch/site/outputs/metrics.h"
 #include "launch/site/outputs/outputs_state.h"
 #include "launch/site/outputs/summary.h"
 
@@ -11,15 +10,16 @@ mfab_status_t outputs_on_settled(outputs_t *outputs) {
   first_error_t error = {0};
   if (outputs->collector) {
     first_error_keep(&error, outputs_follow_writer(outputs));
-    first_error_keep(&error, output_publish(&outputs->detections.file));
+    first_error_keep(&error, stream_flush(&outputs->detections.stream));
   }
-  first_error_keep(&error, output_publish(&outputs->decisions.file));
+  first_error_keep(&error, stream_flush(&outputs->decisions.stream));
   return first_error_raise(&error);
 }
 
 mfab_status_t outputs_gather(outputs_t *outputs) {
   if (outputs->writer == outputs->site->rank)
     outputs_show(outputs, TEXT_PROGRESS, "");
+  outputs_note_lost_lines(outputs);
   return totals_gather(&outputs->totals);
 }
 
@@ -51,7 +51,7 @@ static void write_documents(outputs_t *outputs, first_error_t *error) {
 #endif
   first_error_keep(error, output_publish(&outputs->summary));
   if (outputs->requested.metrics && paths->metrics)
-    first_error_keep(error, metrics_write(totals, paths->metrics));
+    first_error_keep(error, outputs_write_metrics(outputs));
   if (outputs->history)
     (void)history_add_sample(outputs->history, &totals->agreed, totals->seconds);
   first_error_keep(error, write_report(outputs, error->status < 0 ? error->text : NULL));
@@ -65,20 +65,30 @@ static void collect_the_rest(outputs_t *outputs, first_error_t *error) {
   first_error_keep(error, collector_finish(outputs->collector));
 }
 
+/* These do not wait, and the summary counts the lines that they could not write. */
+static void close_journals(outputs_t *outputs) {
+  (void)stream_close(&outputs->detections.stream); /* a journal's close does not fail */
+  (void)stream_close(&outputs->decisions.stream);
+  outputs_note_lost_lines(outputs);
+  outputs->totals.ranks[outputs->site->rank].lost_lines = outputs->totals.own_lost_lines;
+}
+
 /* mpirun kills its ranks about a second after it has told them to stop. So the documents go first, and the
  * outputs that may wait for an encoder or a reader go last. */
 mfab_status_t outputs_conclude(outputs_t *outputs, first_error_t error) {
   totals_t *totals = &outputs->totals;
   if (outputs->collector)
     collect_the_rest(outputs, &error);
+  if (outputs->site->service)
+    close_journals(outputs);
   mfab_status_t added = totals_add_up(totals);
   first_error_keep(&error, added);
   if (added >= 0)
     write_documents(outputs, &error);
   bool reported_success = error.status >= 0;
   first_error_keep(&error, output_close(&outputs->summary));
-  first_error_keep(&error, output_close(&outputs->detections.file));
-  first_error_keep(&error, output_close(&outputs->decisions.file));
+  first_error_keep(&error, stream_close(&outputs->detections.stream));
+  first_error_keep(&error, stream_close(&outputs->decisions.stream));
   if (outputs->overlay && outputs->site->rank == 0)
     first_error_keep(&error, overlay_finish(outputs->overlay));
   if (reported_success && error.status < 0 && outputs->report.is_document)

@@ -1,42 +1,12 @@
 #include "launch/site/outputs/detections.h"
 
 #include "launch/first_error.h"
-#include "launch/site/outputs/stream.h"
 #include "launch/site/outputs/text.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_DIGITS = 20, PIECE_BYTES = 192 };
-
-mfab_status_t detections_prepare(detections_t *detections, const snapshot_t *site, labels_t *labels,
-                                 on_detections_t on_detections, void *context) {
-  *detections = (detections_t){.site = site,
-                               .labels = labels,
-                               .names = calloc(site->source_count, sizeof *detections->names),
-                               .on_detections = on_detections,
-                               .context = context};
-  if (!detections->names)
-    return out_of_host_memory();
-  for (uint32_t i = 0; i < site->source_count; i++) {
-    detections->names[i] = text_as_utf8(site->names[i]);
-    if (!detections->names[i])
-      return out_of_host_memory();
-  }
-  return MFAB_OK;
-}
-
-mfab_status_t detections_open_file(detections_t *detections, const char *path) {
-  return stream_open(&detections->file, detections->site, path);
-}
-
-/* Only a run that has failed leaves the file open, and its own error is the one to tell. */
-void detections_close(detections_t *detections) {
-  (void)output_close(&detections->file);
-  for (uint32_t i = 0; detections->names && i < detections->site->source_count; i++)
-    free(detections->names[i]);
-  free(detections->names);
-}
 
 /* Puts a key, and a number whose last `decimals` digits follow the point. The rounds wait for these lines,
  * and printf would take several times as long. */
@@ -62,19 +32,19 @@ static char *put_fixed(char *at, const char *key, int64_t value, int decimals) {
 
 /* The part that the lines of a frame share. */
 static void add_frame_part(detections_t *detections, const found_frame_t *frame) {
-  output_t *file = &detections->file;
+  output_t *file = &detections->stream.file;
   char piece[PIECE_BYTES];
   char *at = put_fixed(piece, "{\"source\":", frame->source, 0);
   at = stpcpy(at, ",\"name\":\"");
   output_append(file, piece, (size_t)(at - piece));
-  text_print_json(file, detections->names[frame->source]);
+  text_print_json(file, source_name(detections->names, frame->source));
   at = put_number(piece, "\",\"frame\":", false, frame->frame, 0);
   at = put_fixed(at, ",\"time\":", llrint(fmin(fmax(frame->time * 1000, -1e18), 1e18)), 3);
   output_append(file, piece, (size_t)(at - piece));
 }
 
 static void add_object_part(detections_t *detections, const object_t *object) {
-  output_t *file = &detections->file;
+  output_t *file = &detections->stream.file;
   char piece[PIECE_BYTES];
   char *at = put_number(piece, ",\"id\":", false, object->id, 0);
   at = put_fixed(at, ",\"class\":", object->class_id, 0);
@@ -91,16 +61,16 @@ static void add_object_part(detections_t *detections, const object_t *object) {
 }
 
 void detections_add_lines(detections_t *detections, const parcel_t *round) {
-  if (!detections->file.path)
+  if (!detections->stream.file.path)
     return;
-  size_t before = detections->file.length;
+  size_t before = detections->stream.file.length;
   const object_t *object = parcel_objects(round);
   for (const found_frame_t *frame = round->frames; frame < round->frames + round->frame_count; frame++)
     for (uint32_t i = 0; i < frame->objects; i++) {
       add_frame_part(detections, frame);
       add_object_part(detections, object++);
     }
-  detections->bytes += detections->file.length - before;
+  detections->bytes += detections->stream.file.length - before;
 }
 
 mfab_status_t detections_tell_program(const detections_t *detections, const parcel_t *round) {
@@ -115,7 +85,7 @@ mfab_status_t detections_tell_program(const detections_t *detections, const parc
     for (uint32_t i = 0; i < frame->objects; i++, object++)
       *next++ = (mfab_detection_t){.source = frame->source,
                                    .class_id = object->class_id,
-                                   .name = detections->names[frame->source],
+                                   .name = source_name(detections->names, frame->source),
                                    .label = labels_name(detections->labels, object->class_id),
                                    .frame = frame->frame,
                                    .id = object->id,
@@ -130,11 +100,7 @@ mfab_status_t detections_tell_program(const detections_t *detections, const parc
   return MFAB_OK;
 }
 
-mfab_status_t detections_flush_if_due(detections_t *detections, double now_us) {
-  return stream_flush_if_due(&detections->file, &detections->flushed_us, now_us);
-}
-
 mfab_status_t detections_take_over(detections_t *detections, uint64_t bytes) {
-  detections->file.written = detections->bytes = bytes;
-  return output_take_over(&detections->file);
+  detections->stream.file.written = detections->bytes = bytes;
+  return stream_take_over(&detections->stream);
 }

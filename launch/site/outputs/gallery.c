@@ -46,27 +46,57 @@ static heat_t plan_heat(const source_facts_t *frame, uint32_t tile, uint32_t mos
     cell /= 2;
   while (cell * most_cells < side)
     cell *= 2;
-  heat_t heat = {cell, (frame->width + cell - 1) / cell, (frame->height + cell - 1) / cell, NULL};
+  heat_t heat = {
+      frame->width, frame->height, cell, (frame->width + cell - 1) / cell, (frame->height + cell - 1) / cell,
+      NULL};
   heat.steps = calloc((size_t)(heat.columns + 2) * (heat.rows + 2), sizeof *heat.steps);
   return heat;
 }
 
+static uint32_t choose_side(const snapshot_t *site) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < site->source_count; i++)
+    count += site->names[i] != NULL;
+  return count <= 4 ? HEAT_MOST_SIDE * PIXELS_A_CELL : count <= 16 ? 400 : count <= 64 ? 256 : 160;
+}
+
+static mfab_status_t start_panel(gallery_t *gallery, uint32_t source, uint64_t frames_before) {
+  const snapshot_t *site = gallery->site;
+  panel_t *panel = &gallery->panels[source];
+  free(panel->heat.steps);
+  free(panel->still);
+  *panel = (panel_t){.frames_before = frames_before};
+  if (!site->names[source])
+    return MFAB_OK;
+  panel->heat = plan_heat(&site->sources[source], site->crops ? 1 : site->tile_width,
+                          gallery->picture_side / PIXELS_A_CELL);
+  return panel->heat.steps ? MFAB_OK : out_of_memory();
+}
+
 mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger_t *messenger,
                            shrinker_t *shrinker) {
-  uint32_t count = site->source_count < GALLERY_MOST_SOURCES ? site->source_count : GALLERY_MOST_SOURCES;
-  uint32_t side = count <= 4 ? HEAT_MOST_SIDE * PIXELS_A_CELL : count <= 16 ? 400 : count <= 64 ? 256 : 160;
-  *gallery = (gallery_t){site,  messenger, shrinker,           calloc(count, sizeof *gallery->panels),
-                         count, side,      jpeg_is_available()};
-  if (!gallery->panels)
-    return out_of_memory();
-  for (uint32_t i = 0; i < count; i++) {
-    gallery->panels[i].heat =
-        plan_heat(&site->sources[i], site->crops ? 1 : site->tile_width, side / PIXELS_A_CELL);
-    if (!gallery->panels[i].heat.steps)
-      return out_of_memory();
-  }
+  uint32_t count = (uint32_t)fmin(snapshot_capacity(site), GALLERY_MOST_SOURCES);
+  *gallery = (gallery_t){
+      site,  messenger,         shrinker,           calloc((size_t)count + 1, sizeof *gallery->panels),
+      count, choose_side(site), jpeg_is_available()};
+  mfab_status_t status = gallery->panels ? MFAB_OK : out_of_memory();
+  for (uint32_t i = 0; status >= 0 && i < count && i < site->source_count; i++)
+    status = start_panel(gallery, i, 0);
   messenger_listen(messenger, MESSAGE_PICTURE, read_message, gallery);
-  return MFAB_OK;
+  return status;
+}
+
+mfab_status_t gallery_follow_change(gallery_t *gallery, const totals_t *totals) {
+  const snapshot_t *site = gallery->site;
+  mfab_status_t status = MFAB_OK;
+  gallery->picture_side = choose_side(site);
+  for (uint32_t i = 0; status >= 0 && i < gallery->count && i < site->source_count; i++) {
+    const heat_t *heat = &gallery->panels[i].heat;
+    if (!site->names[i] || !heat->steps || totals->names->each[i].is_new ||
+        heat->width != site->sources[i].width || heat->height != site->sources[i].height)
+      status = start_panel(gallery, i, totals->sources[i].frames);
+  }
+  return status;
 }
 
 void gallery_close(gallery_t *gallery) {
@@ -94,6 +124,8 @@ void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t co
       continue;
     heat_t *heat = &gallery->panels[tile->source].heat;
     mfab_rect_t rect = tile->rect;
+    if (!heat->steps || rect.x + rect.width > heat->width || rect.y + rect.height > heat->height)
+      continue;
     add_corner(heat, rect.x, rect.y, 1);
     add_corner(heat, rect.x + rect.width, rect.y, -1);
     add_corner(heat, rect.x, rect.y + rect.height, -1);
@@ -133,7 +165,8 @@ mfab_status_t gallery_add_frames(gallery_t *gallery, uint64_t round, const mfab_
   const snapshot_t *site = gallery->site;
   double enough_us = site->live ? now_us() + MOST_LIVE_US : INFINITY;
   mfab_status_t status = MFAB_OK;
-  for (uint32_t i = (uint32_t)site->rank; status >= 0 && gallery->takes_pictures && i < gallery->count;
+  for (uint32_t i = (uint32_t)site->rank;
+       status >= 0 && gallery->takes_pictures && i < gallery->count && i < site->source_count;
        i += (uint32_t)site->ranks, frames++) {
     panel_t *panel = &gallery->panels[i];
     if (!frames->data || panel->frames_seen++ < panel->next_picture || now_us() > enough_us)
@@ -172,7 +205,8 @@ mfab_status_t gallery_send_again(const gallery_t *gallery, int writer) {
   return status;
 }
 
-void gallery_shares(const gallery_t *gallery, uint32_t source, const source_facts_t *facts, float *shares) {
+void gallery_shares(const gallery_t *gallery, uint32_t source, uint64_t frames, float *shares) {
+  double counted = fmax(1, (double)frames - (double)gallery->panels[source].frames_before);
   const heat_t *heat = &gallery->panels[source].heat;
   int64_t areas[HEAT_MOST_SIDE] = {0};
   for (uint32_t y = 0; y < heat->rows; y++) {
@@ -181,8 +215,8 @@ void gallery_shares(const gallery_t *gallery, uint32_t source, const source_fact
       along += heat->steps[(size_t)y * (heat->columns + 2) + x];
       areas[x] += along;
       double inside =
-          fmin(heat->cell, facts->width - x * heat->cell) * fmin(heat->cell, facts->height - y * heat->cell);
-      *shares++ = (float)((double)areas[x] / inside / fmax(1, (double)facts->frames));
+          fmin(heat->cell, heat->width - x * heat->cell) * fmin(heat->cell, heat->height - y * heat->cell);
+      *shares++ = (float)((double)areas[x] / inside / counted);
     }
   }
 }

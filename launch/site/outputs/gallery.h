@@ -5,11 +5,13 @@
 
 #include "launch/site/outputs/findings.h"
 #include "launch/site/outputs/images.h"
-#include "launch/site/outputs/messenger.h"
+#include "launch/site/outputs/totals.h"
 
 enum { GALLERY_MOST_SOURCES = 256, HEAT_MOST_SIDE = 128 };
 
 typedef struct heat {
+  uint32_t width; /* of the frame */
+  uint32_t height;
   uint32_t cell; /* its side, in the frame's pixels */
   uint32_t columns;
   uint32_t rows;
@@ -29,7 +31,8 @@ typedef struct still {
 
 typedef struct panel {
   heat_t heat;
-  still_t *still; /* NULL until its home has had a frame */
+  still_t *still;         /* NULL until its home has had a frame */
+  uint64_t frames_before; /* that the camera had given when it came, or changed its size */
   uint64_t frames_seen;
   uint64_t next_picture; /* the frame from which it is due */
 } panel_t;
@@ -48,6 +51,8 @@ typedef struct gallery {
 mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger_t *messenger,
                            shrinker_t *shrinker);
 void gallery_close(gallery_t *gallery);
+/* Starts anew the panels of cameras that have come, gone or changed their size. The totals are added up. */
+mfab_status_t gallery_follow_change(gallery_t *gallery, const totals_t *totals);
 
 void gallery_add_tiles(gallery_t *gallery, const mfab_tile_t *tiles, uint32_t count);
 /* Ever more rarely, takes new pictures of this rank's sources, and sends them. */
@@ -63,6 +68,6 @@ static inline image_t still_jpeg(const still_t *still) {
 
 /* For each cell of the source's map, how often a frame had that place chosen. Crops that overlap count twice.
  */
-void gallery_shares(const gallery_t *gallery, uint32_t source, const source_facts_t *facts, float *shares);
+void gallery_shares(const gallery_t *gallery, uint32_t source, uint64_t frames, float *shares);
 
 #endif

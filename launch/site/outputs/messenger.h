@@ -18,6 +18,7 @@ typedef enum message_kind {
   MESSAGE_WRITTEN,
   MESSAGE_PASS,
   MESSAGE_DONE,
+  MESSAGE_REOPEN,
   MESSAGE_KINDS
 } message_kind_t;
 

@@ -46,6 +46,18 @@ static void text_label(sheet_t *sheet, const char *name, const char *text) {
   output_print(&sheet->to, "\"");
 }
 
+/* Leaves the braces open. */
+static void begin_source(sheet_t *sheet, uint32_t id, bool with_name) {
+  output_print(&sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
+  if (with_name || snapshot_has_names(sheet->totals->site))
+    text_label(sheet, "name", sheet->totals->site->names[id]);
+}
+
+static void source_sample(sheet_t *sheet, uint32_t id, double value) {
+  begin_source(sheet, id, false);
+  output_print(&sheet->to, "} %.15g\n", value);
+}
+
 static void write_run(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
   const snapshot_t *site = totals->site;
@@ -71,7 +83,7 @@ static void write_run(sheet_t *sheet) {
   single(sheet, "tiles_churn_total", "Chosen tiles that the round before had not chosen.",
          (double)agreed->churn);
   single(sheet, "signals_dropped_total", "Signal records of dropped frames.",
-         (double)totals->sum.dropped_records);
+         (double)totals->sum.frames.dropped_records);
   single(sheet, "signals_ignored_total", "Bad scores and records.", (double)totals->sum.ignored);
   family(sheet, "tile_bytes_total", "Bytes of tiles handed over.");
   sample(sheet, (double)totals->sum.bytes_zero_copy, "path=\"zero_copy\"");
@@ -81,6 +93,16 @@ static void write_run(sheet_t *sheet) {
   family(sheet, "observer_trust", "Trust, from 0 to 1.");
   for (uint32_t id = 0; id < MFAB_VISION_OBSERVERS; id++)
     sample(sheet, agreed->observer_trust[id], "observer=\"%s\"", mfab_vision_observer_name(id));
+}
+
+static void write_service(sheet_t *sheet) {
+  const struct sums *sum = &sheet->totals->sum;
+  single(sheet, "sources", "The cameras that the site has now.", sheet->totals->present_count);
+  single(sheet, "frames_total", "Frames of all cameras, removed ones too.", (double)sum->frames.given);
+  single(sheet, "dropped_frames_total", "Those that were dropped.", (double)sum->frames.dropped);
+  family(sheet, "output_lost_lines_total", "Lines that a full disk or a slow reader has cost.");
+  sample(sheet, (double)sum->lost_lines.decisions, "output=\"decisions\"");
+  sample(sheet, (double)sum->lost_lines.detections, "output=\"detections\"");
 }
 
 static void write_recall(sheet_t *sheet) {
@@ -107,9 +129,9 @@ static void write_counts(sheet_t *sheet, bool objects) {
     output_print(&sheet->to, "} %" PRIu64 "\n", objects ? counts->objects : counts->detections);
   }
   family(sheet, objects ? "source_objects_total" : "source_detections_total", help);
-  for (uint32_t id = 0; id < sheet->totals->site->source_count; id++) {
-    const counts_t *counts = &tally->sources[id];
-    sample(sheet, (double)(objects ? counts->objects : counts->detections), "source=\"%u\"", id);
+  for (uint32_t at = 0; at < sheet->totals->present_count; at++) {
+    uint32_t id = sheet->totals->present[at];
+    source_sample(sheet, id, (double)(objects ? tally->sources[id].objects : tally->sources[id].detections));
   }
 }
 
@@ -217,36 +239,36 @@ static void write_sources(sheet_t *sheet) {
       {"source_share", "Its part of all chosen tiles."},
       {"source_trust", "Trust, from 0 to 1."}};
   const totals_t *totals = sheet->totals;
-  uint32_t count = totals->site->source_count;
+  const uint32_t *end = totals->present + totals->present_count;
   family(sheet, "source_info", "The name of the source.");
-  for (uint32_t id = 0; id < count; id++) {
-    output_print(&sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
-    text_label(sheet, "name", totals->site->names[id]);
+  for (const uint32_t *id = totals->present; id < end; id++) {
+    begin_source(sheet, *id, true);
     output_print(&sheet->to, "} 1\n");
   }
   family(sheet, "source_decoder_info", "Where the source is decoded, and why that is the CPU.");
-  for (uint32_t id = 0; id < count; id++) {
-    output_print(&sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
-    text_label(sheet, "decoder", decoder_name(totals->sources[id].decoder));
-    text_label(sheet, "reason", totals->sources[id].decoder_reason);
+  for (const uint32_t *id = totals->present; id < end; id++) {
+    begin_source(sheet, *id, false);
+    text_label(sheet, "decoder", decoder_name(totals->sources[*id].decoder));
+    text_label(sheet, "reason", totals->sources[*id].decoder_reason);
     output_print(&sheet->to, "} 1\n");
   }
   for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
     family(sheet, families[which][0], families[which][1]);
-    for (uint32_t id = 0; id < count; id++) {
-      const source_facts_t *facts = &totals->sources[id];
-      const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
+    for (const uint32_t *id = totals->present; id < end; id++) {
+      const source_facts_t *facts = &totals->sources[*id];
+      const mfab_producer_telemetry_t *agreed = &totals->producers[*id];
       double values[] = {(double)facts->frames,         (double)facts->dropped, (double)facts->lost_frames,
                          (double)facts->damaged_frames, (double)facts->outages, (double)facts->retries,
                          (double)agreed->chosen,        agreed->share,          agreed->trust};
-      sample(sheet, values[which], "source=\"%u\"", id);
+      source_sample(sheet, *id, values[which]);
     }
   }
   family(sheet, "source_health", "1 for the state that the source is in, and 0 for the others.");
-  for (uint32_t id = 0; id < count; id++)
+  for (const uint32_t *id = totals->present; id < end; id++)
     for (int health = HEALTH_OK; health <= HEALTH_ENDED + 1; health++) {
       const char *state = health <= HEALTH_ENDED ? health_name((health_t)health) : "lost";
-      sample(sheet, strcmp(state, totals_health(totals, id)) == 0, "source=\"%u\",state=\"%s\"", id, state);
+      begin_source(sheet, *id, false);
+      output_print(&sheet->to, ",state=\"%s\"} %d\n", state, strcmp(state, totals_health(totals, *id)) == 0);
     }
 }
 
@@ -254,6 +276,8 @@ mfab_status_t metrics_write(const totals_t *totals, const char *path) {
   sheet_t sheet = {.totals = totals};
   output_stand_by(&sheet.to, path);
   write_run(&sheet);
+  if (totals->site->service)
+    write_service(&sheet);
   if (totals->final && totals->site->has_truth)
     write_recall(&sheet);
   if (totals->tally)

@@ -2,7 +2,6 @@
 #include "launch/first_error.h"
 #include "launch/now.h"
 #include "launch/path.h"
-#include "launch/site/outputs/metrics.h"
 #include "launch/site/outputs/outputs_state.h"
 
 #include <limits.h>
@@ -45,9 +44,10 @@ static mfab_status_t prepare_detections(outputs_t *outputs) {
   mfab_status_t status = labels_open(&site->detector.model, &outputs->labels);
   if (status >= 0)
     status = tally_open(site, outputs->labels, options->truth, &outputs->tally);
-  if (status >= 0)
-    status = detections_prepare(&outputs->detections, site, outputs->labels, options->on_detections,
-                                options->detections_context);
+  outputs->detections = (detections_t){.names = &outputs->names,
+                                       .labels = outputs->labels,
+                                       .on_detections = options->on_detections,
+                                       .context = options->detections_context};
   if (status >= 0)
     status =
         collector_open(site, options->messenger, &outputs->detections, outputs->tally, &outputs->collector);
@@ -71,7 +71,10 @@ static mfab_status_t prepare(outputs_t *outputs) {
       return out_of_host_memory();
     history_start(outputs->history, site->ranks);
   }
-  mfab_status_t status = totals_open(&outputs->totals, site, options->fabric, options->messenger);
+  outputs_prepare_service(outputs);
+  mfab_status_t status = source_names_open(&outputs->names, site);
+  if (status >= 0)
+    status = totals_open(&outputs->totals, site, &outputs->names, options->fabric, options->messenger);
   if (status >= 0 && site->detector.name)
     status = prepare_detections(outputs);
   if (status >= 0 && site->rank == 0)
@@ -84,14 +87,6 @@ static mfab_status_t prepare(outputs_t *outputs) {
     status =
         overlay_open(site, options->paths.overlay, options->messenger, outputs->shrinker, &outputs->overlay);
   return status;
-}
-
-static mfab_status_t write_metrics(outputs_t *outputs) {
-  totals_t *totals = &outputs->totals;
-  mfab_status_t status = totals_send(totals, outputs->site->rank);
-  if (status >= 0)
-    status = totals_add_up(totals);
-  return status < 0 ? status : metrics_write(totals, outputs->options.paths.metrics);
 }
 
 mfab_status_t outputs_open_documents(outputs_t *outputs) {
@@ -113,9 +108,9 @@ static mfab_status_t open_streams(outputs_t *outputs, bool ordinary) {
   const output_paths_t *paths = &outputs->options.paths;
   mfab_status_t status = MFAB_OK;
   if (is_ordinary(paths->decisions) == ordinary)
-    status = decisions_open(&outputs->decisions, outputs->site, paths->decisions);
+    status = decisions_open(&outputs->decisions, outputs->site, &outputs->names, paths->decisions);
   if (status >= 0 && outputs->collector && is_ordinary(paths->detections) == ordinary)
-    status = detections_open_file(&outputs->detections, paths->detections);
+    status = stream_open(&outputs->detections.stream, outputs->site, paths->detections);
   return status;
 }
 
@@ -143,7 +138,7 @@ static mfab_status_t open_files(outputs_t *outputs) {
   if (status >= 0 && writes && outputs->overlay)
     status = start_overlay(outputs);
   if (status >= 0 && writes && paths->metrics)
-    status = write_metrics(outputs);
+    status = outputs_write_metrics(outputs);
   if (status >= 0)
     status = open_streams(outputs, true);
   if (status < 0 || !writes)
@@ -172,8 +167,8 @@ void outputs_close(outputs_t *outputs) {
   if (!outputs)
     return;
   collector_close(outputs->collector);
-  detections_close(&outputs->detections);
-  (void)output_close(&outputs->decisions.file);
+  (void)stream_close(&outputs->detections.stream);
+  (void)stream_close(&outputs->decisions.stream);
   (void)output_close(&outputs->summary);
   (void)output_close(&outputs->report);
   overlay_close(outputs->overlay);
@@ -184,6 +179,7 @@ void outputs_close(outputs_t *outputs) {
   tally_close(outputs->tally);
   labels_close(outputs->labels);
   paths_release(&outputs->claims);
+  source_names_close(&outputs->names);
   free(outputs->history);
   free(outputs->drained);
   free(outputs);
@@ -193,7 +189,7 @@ uint32_t outputs_round_flags(const outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
   uint32_t healths = 0;
   for (uint32_t i = (uint32_t)site->rank; site->live && i < site->source_count; i += (uint32_t)site->ranks)
-    healths |= 1U << site->sources[i].health;
+    healths |= site->names[i] ? 1U << site->sources[i].health : 0;
   return healths << HEALTHS_SHIFT & OUTPUTS_FLAGS;
 }
 
@@ -219,7 +215,7 @@ static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
   int rank = outputs->site->rank;
   mfab_status_t status = messenger_push(outputs->options.messenger);
   bool gathers = outputs->writer == rank && (outputs->requested.metrics || outputs->shrinker);
-  if (status >= 0 && (gathers || outputs->collector))
+  if (status >= 0 && (gathers || outputs->collector || outputs->site->service))
     status = messenger_receive(outputs->options.messenger);
   return status >= 0 && outputs->overlay && rank == 0 ? overlay_step(outputs->overlay, seconds) : status;
 }
@@ -238,6 +234,14 @@ static mfab_status_t take_sample(outputs_t *outputs, double seconds) {
   mfab_status_t status = mfab_fabric_get_telemetry(outputs->options.fabric, &agreed);
   outputs->schedule.sample = status < 0 ? INFINITY : history_add_sample(outputs->history, &agreed, seconds);
   return status;
+}
+
+/* Any rank of a service may come to write, and must then have the last figures of the dead. */
+static mfab_status_t send_totals(outputs_t *outputs) {
+  const snapshot_t *site = outputs->site;
+  outputs_note_lost_lines(outputs);
+  return totals_send(&outputs->totals, outputs->writer,
+                     site->service && site->survives ? site->ranks - 1 : outputs->writer);
 }
 
 static bool is_due(outputs_t *outputs, double *at, double gap) {
@@ -263,12 +267,12 @@ static mfab_status_t run_due_tasks(outputs_t *outputs, double now_us) {
     status = take_sample(outputs, seconds);
   if (writes && is_due(outputs, &schedule->progress, PROGRESS_GAP) && status >= 0)
     status = show_progress(outputs, seconds);
-  if (!writes && outputs->requested.metrics && is_due(outputs, &schedule->totals, TOTALS_GAP) &&
-      status >= 0 && !messenger_is_sending(outputs->options.messenger, outputs->writer))
-    status = totals_send(&outputs->totals, outputs->writer);
+  if ((outputs->requested.metrics || outputs->site->service) &&
+      is_due(outputs, &schedule->totals, TOTALS_GAP) && status >= 0)
+    status = send_totals(outputs);
   if (writes && outputs->requested.metrics && outputs->options.paths.metrics &&
       is_due(outputs, &schedule->metrics, METRICS_GAP) && status >= 0)
-    status = write_metrics(outputs);
+    status = outputs_write_metrics(outputs);
   return status;
 }
 
@@ -277,8 +281,8 @@ mfab_status_t outputs_on_tick(outputs_t *outputs, double now_us) {
   if (status >= 0 && outputs->collector)
     status = collector_step(outputs->collector);
   if (status >= 0 && outputs->collector)
-    status = detections_flush_if_due(&outputs->detections, now_us);
-  return status < 0 ? status : decisions_flush_if_due(&outputs->decisions, now_us);
+    status = stream_flush_if_due(&outputs->detections.stream, now_us);
+  return status < 0 ? status : stream_flush_if_due(&outputs->decisions.stream, now_us);
 }
 
 mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error) {
@@ -317,6 +321,7 @@ static mfab_status_t take_pictures(outputs_t *outputs, const mfab_decision_t *de
 mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *decision,
                                   const mfab_tile_t *tiles, const mfab_frame_t *frames) {
   outputs->healths = (decision->flags & OUTPUTS_FLAGS) >> HEALTHS_SHIFT;
+  totals_add_decision(&outputs->totals, decision);
   mfab_status_t status = decisions_add(&outputs->decisions, decision, tiles);
   if (!outputs->shrinker)
     return status;
@@ -349,5 +354,5 @@ mfab_status_t outputs_on_take_over(outputs_t *outputs) {
   /* The claims ended with the rank that died. The files were good at the start, so this rank writes them even
    * if it cannot claim them. */
   (void)paths_claim(&outputs->options.paths, (inputs_t){0}, &outputs->claims);
-  return output_take_over(&outputs->decisions.file);
+  return stream_take_over(&outputs->decisions.stream);
 }

@@ -34,6 +34,9 @@ typedef struct outputs_options {
   /* May be NULL. It is called on the writer, within an event. */
   void (*on_detections)(void *context, const mfab_detection_t *detections, uint32_t count);
   void *detections_context;
+  const char *listen; /* "PORT" or "HOST:PORT"; NULL for no HTTP */
+  const char *token;  /* default: MAILFAB_TOKEN */
+  const char *hosts;  /* more names for the Host header, with commas between; default: MAILFAB_HOSTS */
 } outputs_options_t;
 
 /* Collective, and the last step of set-up. No file is touched until all are known to be good. Close them
@@ -51,6 +54,11 @@ uint32_t outputs_round_flags(const outputs_t *outputs);
  * null for a source that gave none. */
 mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *decision,
                                   const mfab_tile_t *tiles, const mfab_frame_t *frames);
+/* Every rank calls this at the same round, once the snapshot shows the cameras that were added, removed or
+ * resized. A slot's counts go on while it keeps or regains its name, and start at 0 for another name. */
+mfab_status_t outputs_on_change(outputs_t *outputs);
+/* Opens the streams of lines again by their names, as after a log rotation. Call it on any rank or on all. */
+void outputs_reopen(outputs_t *outputs);
 /* With a detector, every rank calls this once for every round, in order, after that round's decision. */
 mfab_status_t outputs_on_findings(outputs_t *outputs, const findings_t *findings);
 /* A worker asks before it packs a picture. Rarely the answer is yes, and that picture is to be given later.

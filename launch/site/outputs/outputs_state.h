@@ -24,6 +24,13 @@ typedef struct schedule {
   double sample;
 } schedule_t;
 
+enum { TROUBLE_DECISIONS, TROUBLE_DETECTIONS, TROUBLE_METRICS, TROUBLES };
+
+typedef struct trouble {
+  bool is_told;
+  double quiet_until; /* a second of the run */
+} trouble_t;
+
 struct outputs {
   outputs_options_t options;
   const snapshot_t *site;
@@ -37,6 +44,9 @@ struct outputs {
   int done_writer;  /* a writer that has said that it has everything, or -1 */
   bool heard_done;  /* from that writer itself */
 
+  trouble_t troubles[TROUBLES]; /* of a service's files */
+
+  source_names_t names;
   claims_t claims;
   progress_t progress;
   totals_t totals;
@@ -64,6 +74,11 @@ mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error);
 mfab_status_t outputs_limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error);
 /* Turns to the next rank that lives, if the writer has died. */
 mfab_status_t outputs_follow_writer(outputs_t *outputs);
+/* In a service: gives the totals the lines that were lost, and warns when a file begins or ceases to fail. */
+void outputs_note_lost_lines(outputs_t *outputs);
+/* In a service, a failure is only a warning. */
+mfab_status_t outputs_write_metrics(outputs_t *outputs);
+void outputs_prepare_service(outputs_t *outputs);
 /* Opens the summary and the report, which leaves earlier ones as they are. */
 mfab_status_t outputs_open_documents(outputs_t *outputs);
 

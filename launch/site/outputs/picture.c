@@ -12,6 +12,7 @@ struct shrinker {
   mfab_device_t *device;
   mfab_vision_t *vision;
   mfab_stream_t stream;
+  uint32_t widest;      /* of the frames that there is room for */
   uint8_t *device_rows; /* each as three planes */
   uint8_t *rows;        /* their pinned copy */
   mfab_cut_t cuts[BATCH_ROWS];
@@ -42,6 +43,23 @@ picture_t picture_fit(const source_facts_t *frame, uint32_t most_width, uint32_t
   return (picture_t){NULL, width, (uint32_t)fmax(1, round(frame->height * scale)), width};
 }
 
+static mfab_status_t make_room(shrinker_t *shrinker, uint32_t width) {
+  if (width <= shrinker->widest)
+    return MFAB_OK;
+  size_t bytes = (size_t)width * 3 * BATCH_ROWS;
+  mfab_status_t status = mfab_memory_free(shrinker->device, MFAB_MEMORY_DEVICE, shrinker->device_rows);
+  mfab_status_t freed = mfab_memory_free(shrinker->device, MFAB_MEMORY_PINNED, shrinker->rows);
+  shrinker->device_rows = shrinker->rows = NULL;
+  if (status >= 0)
+    status = freed < 0 ? freed
+                       : mfab_memory_alloc(shrinker->device, MFAB_MEMORY_DEVICE, bytes,
+                                           (void **)&shrinker->device_rows);
+  if (status >= 0)
+    status = mfab_memory_alloc(shrinker->device, MFAB_MEMORY_PINNED, bytes, (void **)&shrinker->rows);
+  shrinker->widest = status < 0 ? 0 : width;
+  return status;
+}
+
 mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, mfab_vision_t *vision,
                             shrinker_t **shrinker) {
   shrinker_t *made = *shrinker = calloc(1, sizeof *made);
@@ -50,14 +68,11 @@ mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, mfab_
   made->site = site;
   made->device = device;
   made->vision = vision;
-  size_t widest = 1;
+  uint32_t widest = 1;
   for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
     widest = site->sources[i].width > widest ? site->sources[i].width : widest;
-  size_t bytes = widest * 3 * BATCH_ROWS;
   mfab_status_t status = mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &made->stream);
-  if (status >= 0)
-    status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, bytes, (void **)&made->device_rows);
-  return status < 0 ? status : mfab_memory_alloc(device, MFAB_MEMORY_PINNED, bytes, (void **)&made->rows);
+  return status < 0 ? status : make_room(made, widest);
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
@@ -100,6 +115,8 @@ mfab_status_t shrinker_take(shrinker_t *shrinker, uint32_t source, const mfab_fr
                             const picture_t *picture) {
   const snapshot_t *site = shrinker->site;
   const source_facts_t *size = &site->sources[source];
+  if (make_room(shrinker, size->width) < 0)
+    return MFAB_ERR_MEMORY;
   size_t row_bytes = (size_t)size->width * 3;
   uint32_t taps = (size->height + picture->height / 2) / picture->height;
   taps = taps < MOST_TAPS ? taps : MOST_TAPS;

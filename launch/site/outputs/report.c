@@ -38,7 +38,7 @@ static void write_title(const totals_t *totals, output_t *to) {
   output_print(to,
                "</p>\n<h1>%s source%s on <span data-figure=\"ranks\">%d</span> rank%s, in "
                "<span data-figure=\"seconds\">%s</span></h1>\n<p>",
-               count_words(site->source_count).text, plural(site->source_count), site->ranks,
+               count_words(totals->present_count).text, plural(totals->present_count), site->ranks,
                plural((uint64_t)site->ranks), duration_words(totals->seconds).text);
   text_print_html(to, site->device_info.name);
   output_print(to, " &middot; %s &middot; ", site->live ? "live" : "lossless");
@@ -52,8 +52,8 @@ static void write_alerts(const totals_t *totals, const char *failure, output_t *
   uint32_t troubled = 0;
   for (int rank = 0; rank < site->ranks; rank++)
     lost += site->lost[rank];
-  for (uint32_t id = 0; id < site->source_count; id++)
-    troubled += totals->sources[id].outages > 0;
+  for (uint32_t at = 0; at < totals->present_count; at++)
+    troubled += totals->sources[totals->present[at]].outages > 0;
   if (failure) {
     output_print(to, "<p class=\"alert\">The run failed: <bdi>");
     text_print_html(to, failure);
@@ -66,12 +66,12 @@ static void write_alerts(const totals_t *totals, const char *failure, output_t *
   if (troubled > 0)
     output_print(to, "<p class=\"alert mild\">%u source%s stalled, froze or went down.</p>\n", troubled,
                  plural(troubled));
-  if (totals->sum.lost_frames + totals->sum.damaged_frames > 0)
+  if (totals->sum.frames.lost + totals->sum.frames.damaged > 0)
     output_print(to,
                  "<p class=\"alert mild\">Frames lost from their streams: <span "
                  "data-figure=\"lost_frames\">%s</span>. "
                  "Frames damaged: <span data-figure=\"damaged_frames\">%s</span>.</p>\n",
-                 count_words(totals->sum.lost_frames).text, count_words(totals->sum.damaged_frames).text);
+                 count_words(totals->sum.frames.lost).text, count_words(totals->sum.frames.damaged).text);
   if (totals->sum.work.wrong > 0)
     output_print(
         to, "<p class=\"alert\">%s tiles reached their worker with other bytes than they left with.</p>\n",
@@ -92,8 +92,9 @@ static void write_detector_headlines(const totals_t *totals, output_t *to) {
   output_print(to, "in <span data-figure=\"detector.detections\">%s</span> detections</dd></div>\n",
                count_words(tally->all.detections).text);
   begin_headline("Passes", "detector.passes", count_words(totals->sum.work.passes), to);
-  output_print(to, "%s for each frame</dd></div>\n",
-               amount_words((double)totals->sum.work.passes / fmax((double)totals->sum.frames, 1)).text);
+  output_print(
+      to, "%s for each frame</dd></div>\n",
+      amount_words((double)totals->sum.work.passes / fmax((double)totals->sum.frames.given, 1)).text);
   if (tally->timed_frames > 0) {
     begin_headline("Latency, p99", "detector.latency_us.p99", duration_words(tally_latency_s(tally, 0.99)),
                    to);
@@ -136,8 +137,9 @@ static void write_tile_headlines(const totals_t *totals, output_t *to) {
 
 static void write_headlines(const totals_t *totals, output_t *to) {
   output_print(to, "<dl class=\"headlines\">\n");
-  begin_headline("Frames", "frames", count_words(totals->sum.frames), to);
-  output_print(to, "%s a second</dd></div>\n", amount_words(totals_rate(totals, totals->sum.frames)).text);
+  begin_headline("Frames", "frames", count_words(totals->sum.frames.given), to);
+  output_print(to, "%s a second</dd></div>\n",
+               amount_words(totals_rate(totals, totals->sum.frames.given)).text);
   if (totals->tally)
     write_detector_headlines(totals, to);
   else

@@ -231,7 +231,7 @@ void report_write_drops(const totals_t *totals, const history_t *history, output
       "</tbody></table><p class=\"note\"><b data-figure=\"dropped_frames\">%s</b> frames were dropped, with "
       "<span data-figure=\"peripheral.dropped\">%s</span> signal records; "
       "<span data-figure=\"peripheral.ignored\">%s</span> bad scores were ignored.</p></div>\n",
-      count_words(totals->sum.dropped_frames).text, count_words(totals->sum.dropped_records).text,
+      count_words(totals->sum.frames.dropped).text, count_words(totals->sum.frames.dropped_records).text,
       count_words(totals->sum.ignored).text);
   if (shed) {
     chart_t chart = {"shed",

@@ -85,37 +85,37 @@ static void write_heat(const heat_t *heat, const ramp_t *ramp, map_t *map, outpu
   free(png.data);
 }
 
-static void write_trouble(uint32_t id, const char *key, uint64_t count, const char *what, output_t *to) {
+static void write_trouble(uint32_t at, const char *key, uint64_t count, const char *what, output_t *to) {
   if (count > 0)
-    output_print(to, " <em><span data-figure=\"sources.%u.%s\">%s</span> %s</em>", id, key,
+    output_print(to, " <em><span data-figure=\"sources.%u.%s\">%s</span> %s</em>", at, key,
                  count_words(count).text, what);
 }
 
-static void write_decoder(const source_facts_t *facts, uint32_t id, output_t *to) {
+static void write_decoder(const source_facts_t *facts, uint32_t at, output_t *to) {
   if (facts->decoder == NOT_DECODED)
     return;
-  output_print(to, "<p><span>decoder <span data-figure=\"sources.%u.decoder\">%s</span>", id,
+  output_print(to, "<p><span>decoder <span data-figure=\"sources.%u.decoder\">%s</span>", at,
                decoder_name(facts->decoder));
   if (*facts->decoder_reason) {
-    output_print(to, ": <bdi data-figure=\"sources.%u.decoder_reason\">", id);
+    output_print(to, ": <bdi data-figure=\"sources.%u.decoder_reason\">", at);
     text_print_html(to, facts->decoder_reason);
     output_print(to, "</bdi>");
   }
   output_print(to, "</span></p>");
 }
 
-static void write_counts(const counts_t *counts, uint32_t id, output_t *to) {
+static void write_counts(const counts_t *counts, uint32_t at, output_t *to) {
   output_print(to,
                "<p><span><b data-figure=\"detector.sources.%u.objects\">%s</b> object%s</span> "
                "<span><span data-figure=\"detector.sources.%u.detections\">%s</span> detection%s</span></p>",
-               id, count_words(counts->objects).text, plural(counts->objects), id,
+               at, count_words(counts->objects).text, plural(counts->objects), at,
                count_words(counts->detections).text, plural(counts->detections));
 }
 
 static void write_objects(const totals_t *totals, const gallery_t *gallery, const still_t *still,
                           output_t *to) {
   const source_facts_t *facts = &totals->sources[still->source];
-  bool named = gallery->count <= MOST_NAMED_SOURCES && still->object_count <= MOST_NAMED_BOXES;
+  bool named = totals->present_count <= MOST_NAMED_SOURCES && still->object_count <= MOST_NAMED_BOXES;
   double text_size = TEXT_PIXELS * fmax(facts->width, facts->height) / gallery->picture_side;
   for (const object_t *object = still->objects; object < still->objects + still->object_count; object++) {
     report_box_t box = {.label = labels_name(totals->tally->labels, object->class_id),
@@ -129,33 +129,35 @@ static void write_objects(const totals_t *totals, const gallery_t *gallery, cons
   }
 }
 
-static void write_caption(const totals_t *totals, uint32_t id, output_t *to) {
+/* `at` is the source's place in the summary. */
+static void write_caption(const totals_t *totals, uint32_t at, output_t *to) {
+  uint32_t id = totals->present[at];
   const source_facts_t *facts = &totals->sources[id];
-  const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
+  const mfab_producer_telemetry_t *agreed = &totals->producers[id];
   const char *health = totals_health(totals, id);
   output_print(to, "<figcaption><h3><span class=\"number\">%u</span><bdi data-figure=\"sources.%u.name\">",
-               id, id);
+               id, at);
   text_print_html(to, totals->site->names[id]);
   output_print(
       to,
       "</bdi></h3>\n<p><span class=\"state %s\" data-figure=\"sources.%u.health\">%s</span> "
       "<span>%u&times;%u</span> <span><span data-figure=\"sources.%u.frames\">%s</span> frame%s</span>",
-      health, id, health, facts->width, facts->height, id, count_words(facts->frames).text,
+      health, at, health, facts->width, facts->height, at, count_words(facts->frames).text,
       plural(facts->frames));
-  write_trouble(id, "dropped", facts->dropped, "dropped", to);
-  write_trouble(id, "lost_frames", facts->lost_frames, "lost", to);
-  write_trouble(id, "damaged_frames", facts->damaged_frames, "damaged", to);
-  write_trouble(id, "outages", facts->outages, facts->outages == 1 ? "outage" : "outages", to);
+  write_trouble(at, "dropped", facts->dropped, "dropped", to);
+  write_trouble(at, "lost_frames", facts->lost_frames, "lost", to);
+  write_trouble(at, "damaged_frames", facts->damaged_frames, "damaged", to);
+  write_trouble(at, "outages", facts->outages, facts->outages == 1 ? "outage" : "outages", to);
   output_print(to,
                "</p>\n<div class=\"meter\"><i style=\"width:%.1f%%\"></i></div>\n"
                "<p><span><b data-figure=\"sources.%u.share\">%s</b> of the focus</span> "
                "<span><span data-figure=\"sources.%u.chosen\">%s</span> %s%s</span> "
                "<span>trust <span data-figure=\"sources.%u.trust\">%.2f</span></span></p>",
-               agreed->share * 100, id, share_words(agreed->share).text, id, count_words(agreed->chosen).text,
-               snapshot_part_name(totals->site), plural(agreed->chosen), id, agreed->trust);
+               agreed->share * 100, at, share_words(agreed->share).text, at, count_words(agreed->chosen).text,
+               snapshot_part_name(totals->site), plural(agreed->chosen), at, agreed->trust);
   if (totals->tally)
-    write_counts(&totals->tally->sources[id], id, to);
-  write_decoder(facts, id, to);
+    write_counts(&totals->tally->sources[id], at, to);
+  write_decoder(facts, at, to);
   output_print(to, "</figcaption>");
 }
 
@@ -179,8 +181,12 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
   if (!map)
     return;
   fill_ramp(&ramp);
-  for (uint32_t id = 0; id < gallery->count; id++) {
-    gallery_shares(gallery, id, &totals->sources[id], map->shares);
+  uint32_t shown = 0;
+  while (shown < totals->present_count && totals->present[shown] < gallery->count)
+    shown++;
+  for (uint32_t at = 0; at < shown; at++) {
+    uint32_t id = totals->present[at];
+    gallery_shares(gallery, id, totals->sources[id].frames, map->shares);
     for (uint32_t i = 0; i < gallery->panels[id].heat.columns * gallery->panels[id].heat.rows; i++)
       ramp.peak = fmaxf(ramp.peak, map->shares[i]);
   }
@@ -190,16 +196,17 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
     output_print(to, " Where crops overlap, each counts.");
   if (totals->tally)
     output_print(to, " Where regions overlap, each counts. Point at a box for its label.");
-  if (gallery->count < totals->site->source_count)
-    output_print(to, " These are the first %u sources; the summary has them all.", gallery->count);
+  if (shown < totals->present_count)
+    output_print(to, " These are the first %u sources; the summary has them all.", shown);
   output_print(to, "</p></div>\n");
   write_legend(&ramp, to);
   output_print(to, "</div>\n<div class=\"gallery %s\">\n",
-               gallery->count == 1    ? "one"
-               : gallery->count <= 4  ? "few"
-               : gallery->count <= 16 ? "some"
-                                      : "many");
-  for (uint32_t id = 0; id < gallery->count; id++) {
+               shown == 1    ? "one"
+               : shown <= 4  ? "few"
+               : shown <= 16 ? "some"
+                             : "many");
+  for (uint32_t at = 0; at < shown; at++) {
+    uint32_t id = totals->present[at];
     const source_facts_t *facts = &totals->sources[id];
     output_print(to,
                  "<figure class=\"card source\"><div class=\"view\"><svg viewBox=\"0 0 %u %u\" role=\"img\" "
@@ -208,12 +215,13 @@ void report_write_sources(const totals_t *totals, const gallery_t *gallery, outp
     const still_t *still = jpeg_is_available() ? gallery->panels[id].still : NULL;
     if (still)
       report_write_image("picture", "jpeg", still_jpeg(still), facts->width, facts->height, to);
-    gallery_shares(gallery, id, facts, map->shares);
-    write_heat(&gallery->panels[id].heat, &ramp, map, to);
+    gallery_shares(gallery, id, facts->frames, map->shares);
+    if (facts->width > 0)
+      write_heat(&gallery->panels[id].heat, &ramp, map, to);
     if (still && totals->tally)
       write_objects(totals, gallery, still, to);
     output_print(to, "</svg></svg></div>\n");
-    write_caption(totals, id, to);
+    write_caption(totals, at, to);
     output_print(to, "</figure>\n");
   }
   output_print(to, "</div></section>\n");

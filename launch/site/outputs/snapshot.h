@@ -49,8 +49,14 @@ typedef struct snapshot {
   uint64_t most_frames; /* 0 is all */
   const char *analyser;
   detector_facts_t detector;
-  uint32_t source_count;    /* the home of source i is rank i % ranks */
-  const char *const *names; /* of the sources, without their secrets */
+  bool service; /* cameras come and go, files are appended to, and no output that fails ends the run */
+  bool named;   /* the user has named the cameras, so the decisions and the metrics' labels name them too */
+  uint32_t source_capacity; /* which `source_count` never passes; 0 if that never grows */
+
+  /* A source's number is a slot, whose home is rank i % ranks. These change on every rank at the same round,
+   * and so do the sources' sizes; see outputs_on_change. */
+  uint32_t source_count;    /* only grows */
+  const char *const *names; /* without their secrets; NULL for a vacant slot */
 
   const source_facts_t *sources;
   const bool *lost; /* for each rank */
@@ -65,6 +71,15 @@ typedef struct snapshot {
   recall_t recall;
 } snapshot_t;
 
+static inline uint32_t snapshot_capacity(const snapshot_t *site) {
+  return site->source_capacity > 0 ? site->source_capacity : site->source_count;
+}
+
+static inline bool snapshot_has_names(const snapshot_t *site) {
+  return site->named || site->service;
+}
+
+/* The slots of that rank, vacant or not. */
 static inline uint32_t snapshot_sources_of(const snapshot_t *site, int rank) {
   return (site->source_count + (uint32_t)(site->ranks - 1 - rank)) / (uint32_t)site->ranks;
 }

@@ -1,21 +1,58 @@
 #include "launch/site/outputs/stream.h"
 
-enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000 };
+enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000, FULL_FLUSH_US = 1000 };
 
-mfab_status_t stream_open(output_t *file, const snapshot_t *site, const char *path) {
+mfab_status_t stream_open(stream_t *stream, const snapshot_t *site, const char *path) {
+  output_t *file = &stream->file;
   mfab_status_t status = MFAB_OK;
-  if (site->rank == 0)
+  *stream = (stream_t){.writes = site->rank == 0, .is_journal = site->service && path};
+  output_stand_by(file, stream->writes || site->survives ? path : NULL);
+  if (stream->writes && stream->is_journal)
+    status = journal_open(&stream->journal, file);
+  else if (stream->writes)
     status = output_open_stream(file, path, snapshot_output_timeout_s(site));
-  else
-    output_stand_by(file, site->survives ? path : NULL);
   file->timeout_s = snapshot_output_timeout_s(site);
   file->interrupt = site->stop_requested; /* the summary does not wait for a slow reader of these */
   return status;
 }
 
-mfab_status_t stream_flush_if_due(output_t *file, double *flushed_us, double now_us) {
-  if (file->length < FLUSH_BYTES && now_us - *flushed_us < FLUSH_US)
+static bool writes_journal(const stream_t *stream) {
+  return stream->writes && stream->is_journal && stream->file.path;
+}
+
+mfab_status_t stream_close(stream_t *stream) {
+  if (writes_journal(stream))
+    journal_finish(&stream->journal, &stream->file);
+  return output_close(&stream->file);
+}
+
+mfab_status_t stream_flush(stream_t *stream) {
+  if (!writes_journal(stream))
+    return output_publish(&stream->file);
+  journal_publish(&stream->journal, &stream->file);
+  return MFAB_OK;
+}
+
+/* A journal whose reader is stuck stays full, and is not tried on every turn. */
+mfab_status_t stream_flush_if_due(stream_t *stream, double now_us) {
+  double gap_us = stream->file.length < FLUSH_BYTES ? FLUSH_US : stream->is_journal ? FULL_FLUSH_US : 0;
+  if (now_us - stream->flushed_us < gap_us)
     return MFAB_OK;
-  *flushed_us = now_us;
-  return output_publish(file);
+  stream->flushed_us = now_us;
+  return stream_flush(stream);
+}
+
+/* A journal may have been rotated, or have lost lines, so its length tells nothing. */
+mfab_status_t stream_take_over(stream_t *stream) {
+  stream->writes = true;
+  if (!writes_journal(stream))
+    return output_take_over(&stream->file);
+  (void)journal_open(&stream->journal, &stream->file); /* it is tried again, and the losses tell why */
+  journal_skip_written(&stream->file);
+  return stream_flush(stream);
+}
+
+void stream_reopen(stream_t *stream) {
+  if (writes_journal(stream))
+    journal_reopen(&stream->journal, &stream->file);
 }

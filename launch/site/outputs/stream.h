@@ -1,14 +1,28 @@
 /* What the decisions and the detections share: a stream of lines that rank 0 writes, and that the next rank
- * takes over. */
+ * takes over. In a service it is a journal, and no call but the open fails. */
 #ifndef MAILFAB_OUTPUTS_STREAM_H
 #define MAILFAB_OUTPUTS_STREAM_H
 
-#include "launch/output.h"
+#include "launch/site/outputs/journal.h"
 #include "launch/site/outputs/snapshot.h"
 
-/* `path` may be NULL. Close `file` after an error too. */
-mfab_status_t stream_open(output_t *file, const snapshot_t *site, const char *path);
+typedef struct stream {
+  output_t file;
+  double flushed_us;
+  bool writes;
+  bool is_journal;
+  journal_t journal;
+} stream_t;
+
+/* `path` may be NULL. Close it after an error too. */
+mfab_status_t stream_open(stream_t *stream, const snapshot_t *site, const char *path);
+mfab_status_t stream_close(stream_t *stream);
+
+mfab_status_t stream_flush(stream_t *stream);
 /* Writes the lines that have gathered, if they are many or old. */
-mfab_status_t stream_flush_if_due(output_t *file, double *flushed_us, double now_us);
+mfab_status_t stream_flush_if_due(stream_t *stream, double now_us);
+mfab_status_t stream_take_over(stream_t *stream);
+/* Does nothing but for a journal, on the writer. */
+void stream_reopen(stream_t *stream);
 
 #endif

@@ -59,6 +59,13 @@ static json_t *list_of(const totals_t *totals, uint32_t length, json_t *(*item)(
   return array;
 }
 
+static json_t *list_sources(const totals_t *totals, json_t *(*item)(const totals_t *, uint32_t)) {
+  json_t *array = json_array();
+  for (uint32_t at = 0; array && at < totals->present_count; at++)
+    array = append(array, item(totals, totals->present[at]));
+  return array;
+}
+
 /* clang-format off */
 static json_t *describe_mailbox(const totals_t *totals, const mfab_mailbox_telemetry_t *mailbox) {
   return OBJECT({"pushed", count(mailbox->pushed)},
@@ -105,7 +112,7 @@ static json_t *describe_observer(const totals_t *totals, uint32_t id) {
 
 static json_t *describe_source(const totals_t *totals, uint32_t id) {
   const source_facts_t *facts = &totals->sources[id];
-  const mfab_producer_telemetry_t *agreed = &totals->agreed.producers[id];
+  const mfab_producer_telemetry_t *agreed = &totals->producers[id];
   return OBJECT({"source", count(id)},
                 {"name", text(totals->site->names[id])},
                 {"width", count(facts->width)},
@@ -166,7 +173,10 @@ static json_t *list_labels(const tally_t *tally) {
 }
 
 static json_t *describe_source_objects(const totals_t *totals, uint32_t id) {
-  return OBJECT({"source", count(id)},
+  json_t *source = OBJECT({"source", count(id)});
+  if (snapshot_has_names(totals->site))
+    source = EXTEND(source, {"name", text(totals->site->names[id])});
+  return EXTEND(source,
                 {"detections", count(totals->tally->sources[id].detections)},
                 {"objects", count(totals->tally->sources[id].objects)});
 }
@@ -203,10 +213,10 @@ static json_t *describe_detector(const totals_t *totals) {
                             {"detections", count(tally->all.detections)},
                             {"objects", count(tally->all.objects)},
                             {"latency_us", describe_latency(tally)});
-  if (site->has_truth)
+  if (site->has_truth && totals->final)
     detector = EXTEND(detector, {"accuracy", describe_accuracy(totals)});
   return EXTEND(detector, {"labels", list_labels(tally)},
-                          {"sources", list_of(totals, site->source_count, describe_source_objects)});
+                          {"sources", list_sources(totals, describe_source_objects)});
 }
 
 static json_t *list_lost_ranks(const snapshot_t *site) {
@@ -234,16 +244,16 @@ static json_t *describe_run(const totals_t *totals) {
   const mfab_mailbox_telemetry_t *peripheral = &totals->mailboxes[MAILBOX_PERIPHERAL];
   json_t *run = OBJECT({"ranks", json_integer(site->ranks)},
                        {"backend", text(backend_name(site->device_info.backend))},
-                       {"frames", count(sum->frames)},
-                       {"dropped_frames", count(sum->dropped_frames)},
-                       {"lost_frames", count(sum->lost_frames)},
-                       {"damaged_frames", count(sum->damaged_frames)},
+                       {"frames", count(sum->frames.given)},
+                       {"dropped_frames", count(sum->frames.dropped)},
+                       {"lost_frames", count(sum->frames.lost)},
+                       {"damaged_frames", count(sum->frames.damaged)},
                        {"rounds", count(site->rounds_played)},
                        {"seconds", rounded(totals->seconds, 4)},
                        {"interrupted", json_boolean(site->interrupted)},
                        {"lost_ranks", list_lost_ranks(site)},
                        {"peripheral", OBJECT({"pushed", count(peripheral->pushed)},
-                                             {"dropped", count(sum->dropped_records)},
+                                             {"dropped", count(sum->frames.dropped_records)},
                                              {"carried", count(sum->carried)},
                                              {"ignored", count(sum->ignored)})},
                        {"focus", describe_focus(totals)},
@@ -255,12 +265,15 @@ static json_t *describe_run(const totals_t *totals) {
                        {"analyser", describe_analyser(totals)});
   if (totals->tally)
     run = EXTEND(run, {"detector", describe_detector(totals)});
-  if (site->has_truth)
+  if (site->service)
+    run = EXTEND(run, {"lost_lines", OBJECT({"decisions", count(sum->lost_lines.decisions)},
+                                            {"detections", count(sum->lost_lines.detections)})});
+  if (site->has_truth && totals->final)
     run = EXTEND(run, {"recall", describe_recall(&site->recall)});
   return EXTEND(run, {"links", list_links(totals)},
                      {"per_rank", list_of(totals, (uint32_t)site->ranks, describe_rank)},
                      {"observers", list_of(totals, MFAB_VISION_OBSERVERS, describe_observer)},
-                     {"sources", list_of(totals, site->source_count, describe_source)});
+                     {"sources", list_sources(totals, describe_source)});
 }
 /* clang-format on */
 

@@ -55,7 +55,8 @@ static void print_trouble(const totals_t *totals, uint32_t id, output_t *to) {
 
 static void print_troubled_sources(const totals_t *totals, output_t *to) {
   uint32_t troubled = 0;
-  for (uint32_t id = 0; id < totals->site->source_count; id++) {
+  for (uint32_t at = 0; at < totals->present_count; at++) {
+    uint32_t id = totals->present[at];
     const source_facts_t *facts = &totals->sources[id];
     if (facts->outages + facts->dropped + facts->lost_frames + facts->damaged_frames == 0)
       continue;
@@ -72,7 +73,8 @@ static void print_decoders(const totals_t *totals, output_t *to) {
   uint32_t counts[DECODED_ON_GPU + 1] = {0};
   uint32_t examples[MOST_REASONS];
   uint32_t reasons = 0;
-  for (uint32_t id = 0; id < totals->site->source_count; id++) {
+  for (uint32_t at = 0; at < totals->present_count; at++) {
+    uint32_t id = totals->present[at];
     const source_facts_t *facts = &totals->sources[id];
     counts[facts->decoder]++;
     bool is_new = facts->decoder == DECODED_ON_CPU && *facts->decoder_reason && reasons < MOST_REASONS;
@@ -85,8 +87,12 @@ static void print_decoders(const totals_t *totals, output_t *to) {
     return;
   output_print(to, "  decoded  %u source%s on the GPU, %u on the CPU", counts[DECODED_ON_GPU],
                plural(counts[DECODED_ON_GPU]), counts[DECODED_ON_CPU]);
-  for (uint32_t i = 0; i < reasons; i++)
-    output_print(to, "; source %u: %s", examples[i], totals->sources[examples[i]].decoder_reason);
+  for (uint32_t i = 0; i < reasons; i++) {
+    output_print(to, "; source %u", examples[i]);
+    if (snapshot_has_names(totals->site))
+      output_print(to, " %s", totals->site->names[examples[i]]);
+    output_print(to, ": %s", totals->sources[examples[i]].decoder_reason);
+  }
   output_print(to, "\n");
 }
 
@@ -136,12 +142,13 @@ static void print_summary(const totals_t *totals, output_t *to) {
   const mfab_telemetry_t *agreed = &totals->agreed;
   const recall_t *recall = &totals->site->recall;
   output_print(to, "%s %" PRIu64 " frames of %u source%s in %.2f s (%.0f frames/s), on %d rank%s (%s)\n",
-               site->interrupted ? "Stopped after" : "Played", totals->sum.frames, site->source_count,
-               plural(site->source_count), totals->seconds, totals_rate(totals, totals->sum.frames),
-               site->ranks, plural((uint64_t)site->ranks), site->device_info.name);
+               site->interrupted ? "Stopped after" : "Played", totals->sum.frames.given,
+               totals->present_count, plural(totals->present_count), totals->seconds,
+               totals_rate(totals, totals->sum.frames.given), site->ranks, plural((uint64_t)site->ranks),
+               site->device_info.name);
   if (!totals->tally)
     output_print(to, "  signals  %" PRIu64 " records, %" PRIu64 " dropped\n",
-                 totals->mailboxes[MAILBOX_PERIPHERAL].pushed, totals->sum.dropped_records);
+                 totals->mailboxes[MAILBOX_PERIPHERAL].pushed, totals->sum.frames.dropped_records);
   output_print(to,
                "  %-8s %" PRIu64 " chosen: %" PRIu64 " analysed, %" PRIu64 " expired, %" PRIu64
                " demoted, %" PRIu64 " lost",
@@ -155,6 +162,10 @@ static void print_summary(const totals_t *totals, output_t *to) {
     print_links(totals, to);
   print_decoders(totals, to);
   print_troubled_sources(totals, to);
+  const lost_lines_t *lost = &totals->sum.lost_lines;
+  if (lost->decisions + lost->detections > 0)
+    output_print(to, "  lines    %" PRIu64 " decisions and %" PRIu64 " detections could not be written\n",
+                 lost->decisions, lost->detections);
   if (totals->tally)
     print_detector(totals, to);
   else if (site->has_truth)

@@ -24,22 +24,31 @@ mfab_status_t tally_open(const snapshot_t *site, labels_t *labels, const truth_t
   made->site = site;
   made->labels = labels;
   made->truth = site->has_truth ? truth : NULL;
-  made->sources = calloc(site->source_count, sizeof *made->sources);
+  made->sources = calloc((size_t)snapshot_capacity(site) + 1, sizeof *made->sources);
   made->classes = calloc(MFAB_MAX_CLASSES, sizeof *made->classes);
-  made->rosters = calloc(site->source_count, sizeof *made->rosters);
+  made->rosters = calloc((size_t)snapshot_capacity(site) + 1, sizeof *made->rosters);
   return made->sources && made->classes && made->rosters ? MFAB_OK : out_of_host_memory();
 }
 
 void tally_close(tally_t *tally) {
   if (!tally)
     return;
-  for (uint32_t i = 0; tally->rosters && i < tally->site->source_count; i++)
+  for (uint32_t i = 0; tally->rosters && i < snapshot_capacity(tally->site); i++)
     free(tally->rosters[i].sightings);
   scorer_clear(&tally->scorer);
   free(tally->rosters);
   free(tally->classes);
   free(tally->sources);
   free(tally);
+}
+
+void tally_follow_change(tally_t *tally, const source_names_t *names) {
+  for (uint32_t i = 0; i < tally->site->source_count; i++) {
+    if (!names->each[i].is_new)
+      continue;
+    tally->sources[i] = (counts_t){0};
+    tally->rosters[i].count = 0;
+  }
 }
 
 static mfab_status_t make_room(roster_t *roster, uint64_t frame) {

@@ -4,7 +4,7 @@
 
 #include "launch/site/outputs/labels.h"
 #include "launch/site/outputs/parcel.h"
-#include "launch/site/outputs/snapshot.h"
+#include "launch/site/outputs/source_names.h"
 #include "launch/site/truth/accuracy.h"
 
 /* Steps of 2%, from 10 us to about two hours. */
@@ -44,6 +44,8 @@ mfab_status_t tally_open(const snapshot_t *site, labels_t *labels, const truth_t
 void tally_close(tally_t *tally);
 
 mfab_status_t tally_add(tally_t *tally, const parcel_t *round);
+/* Call once the names are renewed. */
+void tally_follow_change(tally_t *tally, const source_names_t *names);
 
 /* Lists up to `most` of the classes that were found, those with the most objects first. Returns their number.
  */

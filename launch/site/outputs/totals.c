@@ -4,73 +4,154 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef struct entry {
+  uint64_t source;
+  uint64_t name_hash;
+  source_facts_t facts;
+} entry_t;
+
 typedef struct part {
   rank_totals_t rank;
-  source_facts_t sources[]; /* those that it is home to */
+  entry_t sources[]; /* those that it is home to */
 } part_t;
 
-static size_t part_bytes(const snapshot_t *site, int rank) {
-  return sizeof(part_t) + snapshot_sources_of(site, rank) * sizeof(source_facts_t);
+typedef struct account {
+  entry_t heard;       /* from the source's home, which may have changed the slot before this rank */
+  source_facts_t kept; /* on the home: the engine's facts, with counts that only rise */
+  source_facts_t seen; /* on the home: the engine's facts at the last look */
+  uint64_t chosen;
+} account_t;
+
+enum { COUNTS = 6 };
+
+static uint64_t *count_of(source_facts_t *facts, int which) {
+  return (uint64_t *[COUNTS]){&facts->frames,         &facts->dropped, &facts->lost_frames,
+                              &facts->damaged_frames, &facts->retries, &facts->outages}[which];
 }
 
 static mfab_status_t read_part(void *context, int from, const void *body, size_t bytes) {
   totals_t *totals = context;
-  const snapshot_t *site = totals->site;
   const part_t *part = body;
-  if (bytes != part_bytes(site, from))
+  bool is_sound = bytes >= sizeof *part && (bytes - sizeof *part) % sizeof(entry_t) == 0;
+  size_t count = is_sound ? (bytes - sizeof *part) / sizeof(entry_t) : 0;
+  for (size_t i = 0; i < count; i++)
+    is_sound &= part->sources[i].source < snapshot_capacity(totals->site);
+  if (!is_sound)
     return mfab_fail(MFAB_ERR_PEER, "rank %d sent malformed totals", from);
   if (totals->final) /* it was overtaken by the gather */
     return MFAB_OK;
   totals->ranks[from] = part->rank;
   totals->heard_at[from] = totals->seconds;
-  for (uint32_t i = (uint32_t)from; i < site->source_count; i += (uint32_t)site->ranks)
-    totals->sources[i] = part->sources[i / (uint32_t)site->ranks];
+  for (size_t i = 0; i < count; i++)
+    totals->accounts[part->sources[i].source].heard = part->sources[i];
   return MFAB_OK;
 }
 
-mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, mfab_fabric_t *fabric,
-                          messenger_t *messenger) {
+mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, const source_names_t *names,
+                          mfab_fabric_t *fabric, messenger_t *messenger) {
+  size_t room = (size_t)snapshot_capacity(site) + 1;
   *totals = (totals_t){.site = site,
+                       .names = names,
                        .fabric = fabric,
                        .messenger = messenger,
                        .ranks = calloc((size_t)site->ranks, sizeof *totals->ranks),
-                       .sources = calloc(site->source_count, sizeof *totals->sources),
-                       .heard_at = calloc((size_t)site->ranks, sizeof *totals->heard_at)};
-  if (!totals->ranks || !totals->sources || !totals->heard_at)
+                       .heard_at = calloc((size_t)site->ranks, sizeof *totals->heard_at),
+                       .accounts = calloc(room, sizeof *totals->accounts),
+                       .sources = calloc(room, sizeof *totals->sources),
+                       .producers = calloc(room, sizeof *totals->producers),
+                       .present = calloc(room, sizeof *totals->present)};
+  if (!totals->ranks || !totals->heard_at || !totals->accounts || !totals->sources || !totals->producers ||
+      !totals->present)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the summary");
-  memcpy(totals->sources, site->sources, site->source_count * sizeof *totals->sources);
   messenger_listen(messenger, MESSAGE_TOTALS, read_part, totals);
   return MFAB_OK;
 }
 
 void totals_close(totals_t *totals) {
   free(totals->ranks);
-  free(totals->sources);
   free(totals->heard_at);
+  free(totals->accounts);
+  free(totals->sources);
+  free(totals->producers);
+  free(totals->present);
 }
 
-static mfab_status_t own_totals(const totals_t *totals, rank_totals_t *mine) {
-  *mine = (rank_totals_t){totals->site->work, {.size = sizeof mine->telemetry}};
+static void add_frames(frame_totals_t *sum, const source_facts_t *facts) {
+  sum->given += facts->frames;
+  sum->dropped += facts->dropped;
+  sum->lost += facts->lost_frames;
+  sum->damaged += facts->damaged_frames;
+  sum->dropped_records += facts->dropped * facts->records;
+}
+
+/* A count of the engine's that has fallen has started again, as it may for a camera that was changed. */
+static void look_at_source(totals_t *totals, uint32_t source) {
+  account_t *account = &totals->accounts[source];
+  source_facts_t now = totals->site->sources[source];
+  source_facts_t rise = now;
+  source_facts_t kept = now;
+  for (int which = 0; which < COUNTS; which++) {
+    uint64_t before = *count_of(&account->seen, which);
+    *count_of(&rise, which) -= *count_of(&now, which) >= before ? before : 0;
+    *count_of(&kept, which) = *count_of(&account->kept, which) + *count_of(&rise, which);
+  }
+  add_frames(&totals->own_frames, &rise);
+  account->seen = now;
+  account->kept = kept;
+}
+
+static void look_at_sources(totals_t *totals) {
+  const snapshot_t *site = totals->site;
+  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
+    if (site->names[i])
+      look_at_source(totals, i);
+}
+
+void totals_follow_change(totals_t *totals) {
+  const snapshot_t *site = totals->site;
+  for (uint32_t i = 0; i < site->source_count; i++) {
+    account_t *account = &totals->accounts[i];
+    if (totals->names->each[i].is_new)
+      *account = (account_t){.heard = account->heard};
+    if (i % (uint32_t)site->ranks == (uint32_t)site->rank)
+      look_at_source(totals, i);
+  }
+}
+
+void totals_add_decision(totals_t *totals, const mfab_decision_t *decision) {
+  for (uint32_t i = 0; i < decision->count; i++)
+    totals->accounts[decision->choices[i].producer].chosen++;
+}
+
+static mfab_status_t own_totals(totals_t *totals, rank_totals_t *mine) {
+  look_at_sources(totals);
+  *mine = (rank_totals_t){
+      totals->site->work, totals->own_frames, totals->own_lost_lines, {.size = sizeof mine->telemetry}};
   mfab_status_t status = mfab_fabric_get_telemetry(totals->fabric, &mine->telemetry);
   mine->telemetry.producers = NULL;
   mine->telemetry.ranks = NULL;
   return status;
 }
 
-mfab_status_t totals_send(const totals_t *totals, int writer) {
+mfab_status_t totals_send(totals_t *totals, int first, int last) {
   const snapshot_t *site = totals->site;
-  part_t *part = malloc(part_bytes(site, site->rank));
+  part_t *part = malloc(sizeof *part + snapshot_sources_of(site, site->rank) * sizeof(entry_t));
   if (!part)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the metrics");
-  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
-    part->sources[i / (uint32_t)site->ranks] = site->sources[i];
   mfab_status_t status = own_totals(totals, &part->rank);
-  if (status >= 0)
-    status = messenger_send(totals->messenger, writer, MESSAGE_TOTALS, part, part_bytes(site, site->rank));
+  size_t count = 0;
+  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
+    if (site->names[i])
+      part->sources[count++] = (entry_t){i, totals->names->each[i].hash, totals->accounts[i].kept};
+  for (int rank = first; status >= 0 && rank <= last; rank++)
+    if (!messenger_is_sending(totals->messenger, rank))
+      status = messenger_send(totals->messenger, rank, MESSAGE_TOTALS, part,
+                              sizeof *part + count * sizeof(entry_t));
   free(part);
   return status;
 }
 
+/* A service keeps the last figures of a rank that has died, so that its sums do not fall. */
 mfab_status_t totals_gather(totals_t *totals) {
   const snapshot_t *site = totals->site;
   rank_totals_t mine;
@@ -78,10 +159,16 @@ mfab_status_t totals_gather(totals_t *totals) {
   totals->seconds = site->seconds;
   for (int rank = 0; rank < site->ranks; rank++)
     totals->heard_at[rank] = site->lost[rank] ? totals->heard_at[rank] : site->seconds;
-  mfab_status_t status = own_totals(totals, &mine);
-  if (status < 0)
-    return mfab_fabric_abort(totals->fabric, status);
-  return mfab_fabric_allgather(totals->fabric, &mine, sizeof mine, totals->ranks);
+  rank_totals_t *all = calloc((size_t)site->ranks, sizeof *all);
+  mfab_status_t status =
+      all ? own_totals(totals, &mine) : mfab_fail(MFAB_ERR_MEMORY, "out of memory for the summary");
+  status = status < 0 ? mfab_fabric_abort(totals->fabric, status)
+                      : mfab_fabric_allgather(totals->fabric, &mine, sizeof mine, all);
+  for (int rank = 0; all && status >= 0 && rank < site->ranks; rank++)
+    if (!site->service || all[rank].telemetry.size > 0)
+      totals->ranks[rank] = all[rank];
+  free(all);
+  return status;
 }
 
 static void add_mailbox(mfab_mailbox_telemetry_t *sum, const mfab_mailbox_telemetry_t *mailbox) {
@@ -108,6 +195,8 @@ static void add_ranks(totals_t *totals) {
     sum->work.edges += rank->work.edges;
     sum->work.passes += rank->work.passes;
     sum->work.detector_us += rank->work.detector_us;
+    sum->lost_lines.decisions += rank->lost_lines.decisions;
+    sum->lost_lines.detections += rank->lost_lines.detections;
     sum->carried +=
         told->signals_heard > told->signals.popped ? told->signals_heard - told->signals.popped : 0;
     sum->ignored += told->signals_ignored;
@@ -120,33 +209,82 @@ static void add_ranks(totals_t *totals) {
   sum->gpu_share /= fmax(bytes, 1);
 }
 
+bool totals_source_is_heard(const totals_t *totals, uint32_t source) {
+  return totals->accounts[source].heard.name_hash == totals->names->each[source].hash;
+}
+
+/* At the end the engine has gathered the facts. In a service they may be lower than those that were shown. */
+static source_facts_t facts_of(const totals_t *totals, uint32_t source) {
+  const snapshot_t *site = totals->site;
+  source_facts_t known = site->sources[source];
+  source_facts_t heard = totals->accounts[source].heard.facts;
+  if (!totals_source_is_heard(totals, source) || (totals->final && !site->service))
+    return known;
+  source_facts_t facts = totals->final && !totals_source_is_lost(totals, source) ? known : heard;
+  for (int which = 0; which < COUNTS; which++)
+    if (*count_of(&facts, which) < *count_of(&heard, which))
+      *count_of(&facts, which) = *count_of(&heard, which);
+  facts.width = known.width;
+  facts.height = known.height;
+  return facts;
+}
+
+static void list_sources(totals_t *totals) {
+  const snapshot_t *site = totals->site;
+  const mfab_telemetry_t *agreed = &totals->agreed;
+  totals->present_count = 0;
+  for (uint32_t i = 0; i < site->source_count; i++) {
+    if (!site->names[i])
+      continue;
+    uint64_t chosen = totals->accounts[i].chosen;
+    totals->present[totals->present_count++] = i;
+    totals->sources[i] = facts_of(totals, i);
+    totals->producers[i] = (mfab_producer_telemetry_t){
+        .chosen = chosen, .share = (float)((double)chosen / fmax((double)agreed->chosen, 1))};
+  }
+  for (uint32_t i = 0; i < agreed->producer_count; i++)
+    if (agreed->producers[i].id < site->source_count)
+      totals->producers[agreed->producers[i].id].trust = agreed->producers[i].trust;
+}
+
+/* A service counts the cameras that it no longer has too, and only their homes know those. */
 static void add_sources(totals_t *totals) {
   const snapshot_t *site = totals->site;
-  for (uint32_t i = 0; i < site->source_count; i++) {
+  frame_totals_t *sum = &totals->sum.frames;
+  for (int rank = 0; site->service && rank < site->ranks; rank++) {
+    const frame_totals_t *frames = &totals->ranks[rank].frames;
+    *sum =
+        (frame_totals_t){sum->given + frames->given, sum->dropped + frames->dropped, sum->lost + frames->lost,
+                         sum->damaged + frames->damaged, sum->dropped_records + frames->dropped_records};
+  }
+  for (uint32_t at = 0; !site->service && at < totals->present_count; at++) {
+    uint32_t i = totals->present[at];
     const source_facts_t *facts = &totals->sources[i];
-    uint64_t records = site->sources[i].records;
-    totals->sum.frames += facts->frames;
-    totals->sum.dropped_frames += facts->dropped;
-    totals->sum.lost_frames += facts->lost_frames;
-    totals->sum.damaged_frames += facts->damaged_frames;
-    totals->sum.dropped_records += facts->dropped * records;
+    add_frames(sum, facts);
     if (totals->final && totals->ranks[i % (uint32_t)site->ranks].telemetry.size == 0) /* its home died */
-      totals->mailboxes[MAILBOX_PERIPHERAL].pushed += facts->frames * records;
+      totals->mailboxes[MAILBOX_PERIPHERAL].pushed += facts->frames * facts->records;
   }
 }
 
 mfab_status_t totals_add_up(totals_t *totals) {
   const snapshot_t *site = totals->site;
-  for (uint32_t i = 0; totals->final && i < site->source_count; i++)
-    totals->sources[i] = site->sources[i];
+  totals->agreed = (mfab_telemetry_t){.size = sizeof totals->agreed};
+  mfab_status_t status = mfab_fabric_get_telemetry(totals->fabric, &totals->agreed);
+  if (status < 0)
+    return status;
   totals->sum = (struct sums){0};
   memset(totals->mailboxes, 0, sizeof totals->mailboxes);
+  list_sources(totals);
   add_ranks(totals);
   add_sources(totals);
   if (totals->final && totals->tally && site->has_truth)
     totals->accuracy = tally_accuracy(totals->tally);
-  totals->agreed = (mfab_telemetry_t){.size = sizeof totals->agreed};
-  return mfab_fabric_get_telemetry(totals->fabric, &totals->agreed);
+  return MFAB_OK;
+}
+
+mfab_status_t totals_renew(totals_t *totals) {
+  mfab_status_t status = totals_send(totals, totals->site->rank, totals->site->rank);
+  return status < 0 ? status : totals_add_up(totals);
 }
 
 const char *mailbox_name(mailbox_class_t mailbox) {

@@ -3,38 +3,58 @@
 #define MAILFAB_OUTPUTS_TOTALS_H
 
 #include "launch/site/outputs/messenger.h"
-#include "launch/site/outputs/snapshot.h"
+#include "launch/site/outputs/source_names.h"
 #include "launch/site/outputs/tally.h"
 
 typedef enum mailbox_class { MAILBOX_PERIPHERAL, MAILBOX_FOCUS, MAILBOX_CLASSES } mailbox_class_t;
 
+typedef struct frame_totals {
+  uint64_t given;
+  uint64_t dropped;
+  uint64_t lost;
+  uint64_t damaged;
+  uint64_t dropped_records;
+} frame_totals_t;
+
+/* The lines that a service could not write. */
+typedef struct lost_lines {
+  uint64_t decisions;
+  uint64_t detections;
+} lost_lines_t;
+
 typedef struct rank_totals {
   work_totals_t work;
+  frame_totals_t frames; /* of every camera that the rank has been home to */
+  lost_lines_t lost_lines;
   mfab_telemetry_t telemetry; /* without its lists; all zeros for a rank that is lost or not yet heard */
 } rank_totals_t;
 
 typedef struct totals {
   const snapshot_t *site;
+  const source_names_t *names;
   mfab_fabric_t *fabric;
   messenger_t *messenger;
   rank_totals_t *ranks;
-  source_facts_t *sources;
+  struct account *accounts; /* for each slot */
+  frame_totals_t own_frames;
+  lost_lines_t own_lost_lines;
   double *heard_at;     /* the second of the run at which each rank last gave its totals */
   const tally_t *tally; /* NULL without a detector */
   double seconds;
   bool final; /* the run has ended */
 
   /* The rest are set by totals_add_up. */
-  mfab_telemetry_t agreed;                             /* for the rounds' figures and the two lists */
+  uint32_t *present; /* the slots that have a camera */
+  uint32_t present_count;
+  source_facts_t *sources;                             /* by slot, as is the next */
+  mfab_producer_telemetry_t *producers;                /* only `chosen`, `share` and `trust` */
+  mfab_telemetry_t agreed;                             /* for the rounds' figures and the list of ranks */
   mfab_mailbox_telemetry_t mailboxes[MAILBOX_CLASSES]; /* sums, with the highest of the ranks' latencies */
   accuracy_t accuracy;                                 /* at the end, with a detector and a truth */
   struct sums {
     work_totals_t work;
-    uint64_t frames;
-    uint64_t dropped_frames;
-    uint64_t lost_frames;
-    uint64_t damaged_frames;
-    uint64_t dropped_records;
+    frame_totals_t frames;
+    lost_lines_t lost_lines;
     uint64_t carried;
     uint64_t ignored;
     uint64_t bytes_zero_copy;
@@ -45,12 +65,18 @@ typedef struct totals {
 } totals_t;
 
 /* Close it after an error too. */
-mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, mfab_fabric_t *fabric,
-                          messenger_t *messenger);
+mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, const source_names_t *names,
+                          mfab_fabric_t *fabric, messenger_t *messenger);
 void totals_close(totals_t *totals);
 
-/* While running: sends this rank's part to `writer`. */
-mfab_status_t totals_send(const totals_t *totals, int writer);
+void totals_add_decision(totals_t *totals, const mfab_decision_t *decision);
+/* Call once the names are renewed. */
+void totals_follow_change(totals_t *totals);
+
+/* While running: sends this rank's part to each of these ranks that has taken the messages before it. */
+mfab_status_t totals_send(totals_t *totals, int first, int last);
+/* While running: adds up, with this rank's part as it is now. */
+mfab_status_t totals_renew(totals_t *totals);
 /* Collective, at the end: every rank's part. */
 mfab_status_t totals_gather(totals_t *totals);
 mfab_status_t totals_add_up(totals_t *totals);
@@ -59,6 +85,8 @@ const char *mailbox_name(mailbox_class_t mailbox);
 const mfab_mailbox_telemetry_t *mailbox_of(const rank_totals_t *rank, mailbox_class_t mailbox);
 double totals_rate(const totals_t *totals, uint64_t count);
 double totals_passes_a_round(const totals_t *totals);
+/* Whether its home has told of the camera that now has the slot. */
+bool totals_source_is_heard(const totals_t *totals, uint32_t source);
 bool totals_source_is_lost(const totals_t *totals, uint32_t source);
 /* A health's name, or "lost". */
 const char *totals_health(const totals_t *totals, uint32_t source);

@@ -29,10 +29,11 @@ static float random_pixels(uint64_t *random) {
 START_TEST(a_line_has_the_figures_that_printf_gives) {
   uint64_t random = 1;
   labels_t *labels = NULL;
-  detections_t detections;
+  source_names_t copies;
   ck_assert_int_eq(labels_open(&site.detector.model, &labels), MFAB_OK);
-  ck_assert_int_eq(detections_prepare(&detections, &site, labels, NULL, NULL), MFAB_OK);
-  output_stand_by(&detections.file, "the lines");
+  ck_assert_int_eq(source_names_open(&copies, &site), MFAB_OK);
+  detections_t detections = {.names = &copies, .labels = labels};
+  output_stand_by(&detections.stream.file, "the lines");
   for (int i = 0; i < 20000; i++) {
     found_frame_t frame = {1, 1, UINT64_MAX >> i % 64, (double)(test_random(&random) >> (23 + i % 41)) / 1000,
                            0};
@@ -43,9 +44,9 @@ START_TEST(a_line_has_the_figures_that_printf_gives) {
     for (int side = 0; side < 4; side++)
       *sides[side] = random_pixels(&random);
     parcel_t *parcel = one_frame(frame, &object);
-    detections.file.length = 0;
+    detections.stream.file.length = 0;
     detections_add_lines(&detections, parcel);
-    output_append(&detections.file, "", 1);
+    output_append(&detections.stream.file, "", 1);
     char expected[512];
     (void)snprintf(
         expected, sizeof expected,
@@ -53,10 +54,11 @@ START_TEST(a_line_has_the_figures_that_printf_gives) {
         ",\"class\":%u,\"label\":\"%u\",\"confidence\":%.3f,\"x\":%.1f,\"y\":%.1f,\"w\":%.1f,\"h\":%.1f}\n",
         frame.frame, frame.time, object.id, object.class_id, object.class_id, object.confidence, object.x,
         object.y, object.width, object.height);
-    ck_assert_str_eq(detections.file.text, expected);
+    ck_assert_str_eq(detections.stream.file.text, expected);
     free(parcel);
   }
-  detections_close(&detections);
+  free(detections.stream.file.text);
+  source_names_close(&copies);
   labels_close(labels);
 }
 END_TEST
@@ -142,11 +144,12 @@ START_TEST(a_program_gets_each_round_that_has_objects) {
   mfab_model_t model = {.labels = (const char *[]){NULL, "dog"}, .label_count = 2};
   const object_t objects[] = {{8, 1, 0.5F, 1, 2, 3, 4}, {7, 0, 0.25F, 5, 6, 7, 8}};
   labels_t *labels = NULL;
-  detections_t detections;
+  source_names_t copies;
   output_t heard;
   output_stand_by(&heard, "what was heard");
   ck_assert_int_eq(labels_open(&model, &labels), MFAB_OK);
-  ck_assert_int_eq(detections_prepare(&detections, &site, labels, describe_detections, &heard), MFAB_OK);
+  ck_assert_int_eq(source_names_open(&copies, &site), MFAB_OK);
+  detections_t detections = {&copies, labels, .on_detections = describe_detections, .context = &heard};
   for (uint32_t count = 0; count <= 2; count += 2) {
     parcel_t *round = one_frame((found_frame_t){2, count, 12, 0.48, 0}, objects);
     ck_assert_int_eq(detections_tell_program(&detections, round), MFAB_OK);
@@ -154,7 +157,7 @@ START_TEST(a_program_gets_each_round_that_has_objects) {
   }
   ck_assert_str_eq(heard.text, "2 c 12 0.48 7 0 0 0.25 5 6 7 8;2 c 12 0.48 8 1 dog 0.5 1 2 3 4;|");
   free(heard.text);
-  detections_close(&detections);
+  source_names_close(&copies);
   labels_close(labels);
 }
 END_TEST

@@ -1,0 +1,42 @@
+#include "launch/site/outputs/source_names.h"
+
+#include "launch/first_error.h"
+#include "launch/site/outputs/text.h"
+
+#include <stdlib.h>
+
+/* FNV-1a. */
+static uint64_t hash_of(const char *name) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char *at = name; *at; at++)
+    hash = (hash ^ (unsigned char)*at) * 0x100000001b3;
+  return hash;
+}
+
+mfab_status_t source_names_open(source_names_t *names, const snapshot_t *site) {
+  uint32_t capacity = snapshot_capacity(site);
+  names->each = calloc((size_t)capacity + 1, sizeof *names->each);
+  names->capacity = names->each ? capacity : 0;
+  return names->each ? source_names_renew(names, site) : out_of_host_memory();
+}
+
+mfab_status_t source_names_renew(source_names_t *names, const snapshot_t *site) {
+  for (uint32_t i = 0; i < site->source_count; i++) {
+    source_name_t *name = &names->each[i];
+    name->is_new = false;
+    if (!site->names[i] || (name->text && name->hash == hash_of(site->names[i])))
+      continue;
+    char *text = text_as_utf8(site->names[i]);
+    if (!text)
+      return out_of_host_memory();
+    free(name->text);
+    *name = (source_name_t){text, hash_of(site->names[i]), true};
+  }
+  return MFAB_OK;
+}
+
+void source_names_close(source_names_t *names) {
+  for (uint32_t i = 0; i < names->capacity; i++)
+    free(names->each[i].text);
+  free(names->each);
+}
