@@ -16,6 +16,18 @@ MFAB_INLINE unsigned mfab_histogram_bucket(uint64_t value) {
 }
 
 #ifndef __CUDACC__
+static inline double mfab_histogram_middle(unsigned bucket) {
+  return bucket < 16 ? bucket : (bucket % 8 + 8.5) * (double)(1ULL << (bucket / 8 - 1));
+}
+
+/* Each value counts as the middle of its bucket. */
+static inline double mfab_histogram_sum(const mfab_histogram_t *histogram) {
+  double sum = 0;
+  for (unsigned bucket = 0; bucket < MFAB_HISTOGRAM_BUCKETS; bucket++)
+    sum += (double)histogram->counts[bucket] * mfab_histogram_middle(bucket);
+  return sum;
+}
+
 /* The middle of the bucket in which `share` of the values is reached; 0 with no values. */
 static inline double mfab_histogram_quantile(const mfab_histogram_t *histogram, double share) {
   uint64_t total = 0;
@@ -25,7 +37,7 @@ static inline double mfab_histogram_quantile(const mfab_histogram_t *histogram, 
   for (unsigned bucket = 0; total > 0 && bucket < MFAB_HISTOGRAM_BUCKETS; bucket++) {
     below += histogram->counts[bucket];
     if ((double)below >= share * (double)total)
-      return bucket < 16 ? bucket : (bucket % 8 + 8.5) * (double)(1ULL << (bucket / 8 - 1));
+      return mfab_histogram_middle(bucket);
   }
   return 0;
 }
