@@ -6,6 +6,8 @@ target_include_directories(mailfab_path PUBLIC ${PROJECT_SOURCE_DIR}/local/inclu
 mailfab_library(launch
   SOURCES gpu.c measure.c destination.c output.c plug_in.c replace.c CUDA measure_cuda.cu
   DEPENDS mailfab_path mailfab ${CMAKE_DL_LIBS})
+mailfab_library(option_table SOURCES option_table.c DEPENDS mailfab_path) # headers only too
+target_include_directories(mailfab_option_table PUBLIC site/include $<TARGET_PROPERTY:mailfab,INTERFACE_INCLUDE_DIRECTORIES>)
 add_subdirectory(site)
 
 mailfab_library(bench

@@ -1,6 +1,6 @@
 # `mailfab run`, which the Python package has too, for the models that it hosts.
 mailfab_library(run SOURCES command/commands.c command/options.c command/run.c command/terminal.c
-                DEPENDS mailfab_path mailfab_site mailfab)
+                DEPENDS mailfab_option_table mailfab_path mailfab_site mailfab)
 
 mailfab_program(mailfab_command
   SOURCES command/main.c command/python.c command/info.c command/bench.c

@@ -52,9 +52,18 @@ int command_main(int argc, char **argv, command_dispatch_t *dispatch, void *cont
   /* A closed pipe and a file past its size limit are then errors with a message. */
   (void)signal(SIGPIPE, SIG_IGN);
   (void)signal(SIGXFSZ, SIG_IGN);
-  mfab_status_t status =
-      options_parse(argc, argv, &options) < 0 ? command_refuse() : dispatch(&options, context);
+  mfab_site_config_t *config = NULL;
+  mfab_status_t status = options_parse(argc, argv, &options);
+  if (status >= 0 && options.config && !options.help && !options.version)
+    status = mfab_site_read_config(options.config, &config);
+  if (config)
+    status = options_adopt(&options, config);
+  if (status >= 0)
+    status = dispatch(&options, context);
+  else if (!options.only_checks)
+    status = command_refuse();
   options_free(&options);
+  mfab_site_free_config(config);
   if ((fflush(stdout) != 0 || ferror(stdout)) && status >= 0)
     status = mfab_fail(MFAB_ERR_SYSTEM, "cannot write to standard output");
   if (status >= 0)

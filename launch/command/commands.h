@@ -17,6 +17,8 @@ mfab_status_t command_refuse(void);
 
 /* `plug_in` runs the model of --detector, or is NULL. */
 mfab_status_t command_run(const options_t *options, const mfab_detector_t *plug_in);
+/* --check. It is not collective. */
+mfab_status_t command_check_options(const options_t *options);
 mfab_status_t command_info(const options_t *options);
 mfab_status_t command_check(const options_t *options);
 mfab_status_t command_bench(const options_t *options);

@@ -12,6 +12,8 @@ static mfab_status_t dispatch(const options_t *options, void *words) {
       printf("mailfab %s\n", mfab_version());
     return MFAB_OK;
   }
+  if (options->only_checks)
+    return command_check_options(options);
   if (options->command == COMMAND_RUN)
     return options_need_python(options) ? python_take_over(words) : command_run(options, NULL);
   if (options->command == COMMAND_CHECK)

@@ -5,7 +5,6 @@
 #include "launch/path.h"
 
 #include <mailfab/site.h>
-#include <mailfab/vision.h>
 
 #include <signal.h>
 #include <stdlib.h>
@@ -53,66 +52,58 @@ static void print_message(void *context, mfab_site_message_t kind, const char *t
   }
 }
 
-static uint32_t site_focus(uint64_t focus) {
-  if (focus == NOT_GIVEN)
-    return 0;
-  return focus > 0 ? (uint32_t)focus : MFAB_SITE_NO_FOCUS;
+/* Free `*sources`, which the settings may point at. Without memory they make the site refuse. */
+static mfab_site_options_t site_settings(const options_t *options, mfab_fabric_options_t *fabric,
+                                         mfab_source_t **sources) {
+  mfab_site_options_t settings = options->run.site;
+  *fabric = options_for_fabric(options);
+  *sources = calloc(options->operand_count + 1, sizeof **sources);
+  fabric->abstain = *sources ? NULL : "out of host memory";
+  settings.size = sizeof settings;
+  settings.fabric = fabric;
+  if (options->config || !*sources)
+    return settings;
+  for (uint32_t i = 0; i < options->operand_count; i++)
+    (*sources)[i] = (mfab_source_t){.location = options->operands[i], .mask = options_mask_of(options, i)};
+  settings.sources = *sources;
+  settings.source_count = options->operand_count;
+  if (options->operand_count == 0 && options_mask_of(options, 0))
+    settings.mask = options_mask_of(options, 0);
+  return settings;
 }
 
 static mfab_status_t open_site(const options_t *options, const mfab_detector_t *plug_in, terminal_t *terminal,
                                mfab_site_t **site) {
-  mfab_fabric_options_t fabric = options_for_fabric(options);
-  float weights[MFAB_VISION_OBSERVERS];
-  mfab_source_t *sources = calloc(options->operand_count + 1, sizeof *sources);
-  if (!sources || options_read_weights(options, weights) < 0)
-    fabric.abstain = sources ? "--weights cannot be read" : "out of host memory";
-  for (uint32_t i = 0; sources && i < options->operand_count; i++)
-    sources[i] = (mfab_source_t){.location = options->operands[i], .mask = options_mask_of(options, i)};
-  mfab_site_options_t settings = {.size = sizeof settings,
-                                  .fabric = &fabric,
-                                  .sources = sources,
-                                  .source_count = sources ? options->operand_count : 0,
-                                  .decoder = (mfab_decoder_t)options->decoder,
-                                  .mask = options->operand_count == 0 ? options_mask_of(options, 0) : NULL,
-                                  .frames = options->frames,
-                                  .live = options->live,
-                                  .tile = (uint32_t)options->tile,
-                                  .crop_width = size_width(options->crop),
-                                  .crop_height = size_height(options->crop),
-                                  .focus = site_focus(options->focus),
-                                  .pin = (uint32_t)options->pin,
-                                  .ttl = (uint32_t)options->ttl,
-                                  .cap = (uint32_t)options->cap,
-                                  .floor = (uint32_t)options->floor,
-                                  .revisit = (uint32_t)options->revisit,
-                                  .weights = weights,
-                                  .analyser = options->analyser,
-                                  .truth = options->truth,
-                                  .work_us = (uint32_t)options->work_us,
-                                  .verify = options->verify,
-                                  .detector = options->detector,
-                                  .plug_in = plug_in,
-                                  .passes = (uint32_t)options->passes,
-                                  .confidence = options->confidence,
-                                  .classes = options->classes,
-                                  .decisions = options->decisions,
-                                  .summary = options->summary,
-                                  .report = options->report,
-                                  .metrics = options->metrics,
-                                  .overlay = options->overlay,
-                                  .detections = options->detections,
-                                  .on_message = print_message,
-                                  .context = terminal};
+  mfab_fabric_options_t fabric;
+  mfab_source_t *sources = NULL;
+  mfab_site_options_t settings = site_settings(options, &fabric, &sources);
+  settings.plug_in = plug_in;
+  settings.on_message = print_message;
+  settings.context = terminal;
   mfab_status_t status = mfab_site_open(&settings, site);
   free(sources);
   return status;
+}
+
+mfab_status_t command_check_options(const options_t *options) {
+  mfab_fabric_options_t fabric;
+  mfab_source_t *sources = NULL;
+  mfab_site_options_t settings = site_settings(options, &fabric, &sources);
+  mfab_status_t status = sources ? mfab_site_check(&settings) : out_of_host_memory();
+  free(sources);
+  if (status < 0 || mfab_launcher_rank() != 0)
+    return status;
+  printf("no mistake was found\nsources: %u\n", settings.source_count);
+  if (settings.detector)
+    printf("detector: %s\n", settings.detector);
+  return MFAB_OK;
 }
 
 /* The site spares its own inputs, and knows nothing of those that Python reads. */
 static mfab_status_t spare_model(const options_t *options, const char *output) {
   struct stat read;
   struct stat written;
-  if (options->labels && output && stat(options->labels, &read) == 0 && stat(output, &written) == 0 &&
+  if (options->run.labels && output && stat(options->run.labels, &read) == 0 && stat(output, &written) == 0 &&
       read.st_dev == written.st_dev && read.st_ino == written.st_ino)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s holds the labels; name another file for the output", output);
   if (options_need_python(options) && output && strcmp(path_extension(output), ".py") == 0)
@@ -122,14 +113,15 @@ static mfab_status_t spare_model(const options_t *options, const char *output) {
 }
 
 mfab_status_t command_run(const options_t *options, const mfab_detector_t *plug_in) {
-  const char *outputs[] = {options->decisions, options->summary, options->report, options->overlay,
-                           options->detections};
+  const mfab_site_options_t *given = &options->run.site;
+  const char *outputs[] = {given->decisions, given->summary, given->report, given->overlay,
+                           given->detections};
   for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++) {
     command_reserve_stdout(outputs[i]);
     if (spare_model(options, outputs[i]) < 0)
       return command_refuse();
   }
-  if (spare_model(options, options->metrics) < 0)
+  if (spare_model(options, given->metrics) < 0)
     return command_refuse();
   terminal_t terminal = {.descriptor = -1};
   mfab_site_t *site = NULL;

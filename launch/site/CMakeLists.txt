@@ -1,12 +1,13 @@
 add_subdirectory(sources)
+add_subdirectory(config)
 add_subdirectory(truth)
 add_subdirectory(outputs)
 add_subdirectory(detect)
 
 mailfab_library(engine
-  SOURCES site.c options.c events.c cameras.c opening.c play.c intake.c sources/feed.c handover.c worker.c
+  SOURCES site.c options.c source_list.c events.c cameras.c opening.c play.c intake.c sources/feed.c handover.c worker.c
           detection.c inquiry.c losses.c recall.c
-  DEPENDS mailfab_detect mailfab_outputs mailfab_video mailfab_launch mailfab_truth mailfab)
+  DEPENDS mailfab_config mailfab_detect mailfab_outputs mailfab_video mailfab_launch mailfab_truth mailfab)
 
 # The camera engine's library, which exports only what site.h marks MFAB_API.
 add_library(mailfab_site SHARED $<TARGET_OBJECTS:mailfab_engine>)

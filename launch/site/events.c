@@ -60,10 +60,11 @@ static mfab_status_t name_sources(site_t *site) {
 
 /* The caller frees the names, which are null without memory. */
 static inputs_t list_inputs(const mfab_site_options_t *options) {
-  const char **names = calloc(2 * (size_t)options->source_count + 3, sizeof *names);
+  const char **names = calloc(2 * (size_t)options->source_count + 4, sizeof *names);
   if (!names)
     return (inputs_t){0};
   size_t count = 0;
+  names[count++] = options->config ? options->config->path : NULL;
   names[count++] = options->truth;
   names[count++] = options->detector;
   if (strcmp(options->analyser, "edges") != 0 && strcmp(options->analyser, "truth") != 0)
@@ -75,6 +76,13 @@ static inputs_t list_inputs(const mfab_site_options_t *options) {
   return (inputs_t){names, count};
 }
 
+static bool has_names(const mfab_site_options_t *options) {
+  bool is_named = false;
+  for (uint32_t i = 0; i < options->source_count; i++)
+    is_named |= options->sources[i].name != NULL;
+  return is_named;
+}
+
 static snapshot_t first_snapshot(const site_t *site) {
   const mfab_site_options_t *options = &site->options;
   return (snapshot_t){.fabric = site->fabric,
@@ -83,6 +91,7 @@ static snapshot_t first_snapshot(const site_t *site) {
                       .ranks = site->ranks,
                       .survives = site->survives,
                       .live = options->live,
+                      .named = has_names(options),
                       .verify = options->verify,
                       .crops = options->crop_width > 0,
                       .has_truth = options->truth != NULL,
@@ -113,7 +122,10 @@ mfab_status_t site_open_outputs(site_t *site) {
                                .context = site,
                                .truth = &site->truth,
                                .on_detections = given->on_detections,
-                               .detections_context = given->context};
+                               .detections_context = given->context,
+                               .listen = given->listen,
+                               .token = given->token,
+                               .hosts = given->hosts};
   mfab_status_t status =
       mfab_fabric_agree(site->fabric, options.inputs.names ? name_sources(site) : out_of_host_memory());
   site->snapshot = first_snapshot(site);

@@ -98,19 +98,25 @@ mfab_status_t opening_prepare(site_t *site) {
   return status < 0 ? status : choose_decoder(site);
 }
 
+reader_options_t opening_options(const site_t *site, const mfab_source_t *source) {
+  return (reader_options_t){.name = source->location,
+                            .alias = source->is_secret ? source->name : NULL,
+                            .rate = source->rate,
+                            .most_frames = site->options.frames,
+                            .timeout_s = site->device_info.timeout_s,
+                            .silence_s = opening_silence_s(site),
+                            .live = site->options.live,
+                            .nvdec = site->nvdec,
+                            .cpu_reason = site->cpu_reason,
+                            .needs_gpu = site->options.decoder == MFAB_DECODER_GPU,
+                            .sources = site->own_count};
+}
+
 static mfab_status_t begin_turn(opener_t *opener, uint32_t own) {
   site_t *site = opener->site;
   feed_t *feed = &site->feeds[own];
-  reader_options_t options = {.name = site->options.sources[site_own_source(site, own)].location,
-                              .most_frames = site->options.frames,
-                              .timeout_s = site->device_info.timeout_s,
-                              .silence_s = opening_silence_s(site),
-                              .live = site->options.live,
-                              .patient = opener->attempt > 0,
-                              .nvdec = site->nvdec,
-                              .cpu_reason = site->cpu_reason,
-                              .needs_gpu = site->options.decoder == MFAB_DECODER_GPU,
-                              .sources = site->own_count};
+  reader_options_t options = opening_options(site, &site->options.sources[site_own_source(site, own)]);
+  options.patient = opener->attempt > 0;
   bool is_file = source_kind(options.name) == SOURCE_FILE;
   turn_t turn = {own, is_file ? STREAMS_PER_FILE : 1, now_s() + (is_file ? FILE_TURN_S : STREAM_TURN_S)};
   opener->turns[opener->turn_count++] = turn;

@@ -1,7 +1,9 @@
 #include "launch/site/options.h"
 
 #include "launch/first_error.h"
+#include "launch/site/config/config.h"
 #include "launch/site/detect/region.h"
+#include "launch/site/source_list.h"
 
 #include <mailfab/rounds.h>
 #include <mailfab/vision.h>
@@ -14,22 +16,8 @@
   {                                                                                                          \
     &(options)->analyser, &(options)->truth, &(options)->decisions, &(options)->summary, &(options)->report, \
         &(options)->metrics, &(options)->overlay, &(options)->detections, &(options)->detector,              \
-        &(options)->classes                                                                                  \
+        &(options)->classes, &(options)->mask, &(options)->listen, &(options)->token, &(options)->hosts      \
   }
-
-static mfab_status_t check_sources(const mfab_site_options_t *options) {
-  static const mfab_source_t blank;
-  if (options->source_count > MFAB_MAX_PRODUCERS)
-    return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %d", options->source_count,
-                     MFAB_MAX_PRODUCERS);
-  for (uint32_t i = 0; i < options->source_count; i++) {
-    if (!options->sources || !options->sources[i].location)
-      return mfab_fail(MFAB_ERR_ARGUMENT, "source %u has no location", i);
-    if (memcmp(options->sources[i].reserved, blank.reserved, sizeof blank.reserved) != 0)
-      return mfab_fail(MFAB_ERR_ARGUMENT, "source %u sets a field that this version lacks", i);
-  }
-  return MFAB_OK;
-}
 
 typedef struct given {
   const char *name;
@@ -73,7 +61,9 @@ static mfab_status_t check(const mfab_site_options_t *options) {
     return mfab_fail(MFAB_ERR_ARGUMENT, "--decoder is auto, gpu or cpu, not %d", (int)options->decoder);
   if (strcmp(options->analyser, "truth") == 0 && !options->truth)
     return mfab_fail(MFAB_ERR_ARGUMENT, "--analyser truth needs --truth FILE");
-  return check_sources(options);
+  if (options->config && options->source_count == 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s has no camera", options->config->path);
+  return sources_check(options, options->sources, options->source_count);
 }
 
 static void fill_detector_defaults(mfab_site_options_t *options) {
@@ -103,13 +93,6 @@ static void fill_defaults(mfab_site_options_t *options) {
     options->analyser = "edges";
 }
 
-/* Clears `*copied` when memory runs out. */
-static const char *copy_text(const char *text, bool *copied) {
-  char *copy = text ? strdup(text) : NULL;
-  *copied &= copy || !text;
-  return copy;
-}
-
 mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_options_t *copy) {
   mfab_site_options_t options;
   *copy = (mfab_site_options_t){0};
@@ -117,6 +100,9 @@ mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_opti
   if (status < 0)
     return status;
   copy->fabric = options.fabric;
+  copy->config = options.config;
+  if (copy->config)
+    config_retain(copy->config);
   status = check_detector(&options);
   if (status < 0)
     return status;
@@ -125,24 +111,20 @@ mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_opti
   if (status < 0)
     return status;
 
-  uint32_t count = options.source_count > 0 ? options.source_count : 1;
-  mfab_source_t *sources = calloc(count, sizeof *sources);
+  static const mfab_source_t scene;
   float *weights = calloc(MFAB_VISION_OBSERVERS, sizeof *weights);
-  bool copied = sources && weights;
+  source_list_t list;
+  bool copied =
+      source_list_copy(options.source_count > 0 ? options.sources : &scene,
+                       options.source_count > 0 ? options.source_count : 1, options.mask, &list) >= 0 &&
+      weights;
   *copy = options;
-  copy->sources = sources;
-  copy->source_count = sources ? count : 0;
+  copy->sources = list.each;
+  copy->source_count = list.count;
   copy->weights = weights;
-  copy->mask = NULL;
   const char **texts[] = TEXTS_OF(copy);
   for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
     *texts[i] = copy_text(*texts[i], &copied);
-  for (uint32_t i = 0; sources && i < count; i++) {
-    mfab_source_t source = options.source_count > 0 ? options.sources[i] : (mfab_source_t){0};
-    sources[i].location = copy_text(source.location, &copied);
-    sources[i].name = copy_text(source.name, &copied);
-    sources[i].mask = copy_text(source.mask ? source.mask : options.mask, &copied);
-  }
   if (weights)
     memcpy(weights, options.weights, MFAB_VISION_OBSERVERS * sizeof *weights);
   return copied ? MFAB_OK : out_of_host_memory();
@@ -152,12 +134,8 @@ void site_options_free(mfab_site_options_t *copy) {
   const char **texts[] = TEXTS_OF(copy);
   for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
     free((void *)*texts[i]);
-  for (uint32_t i = 0; i < copy->source_count; i++) {
-    free((void *)copy->sources[i].location);
-    free((void *)copy->sources[i].name);
-    free((void *)copy->sources[i].mask);
-  }
-  free((void *)copy->sources);
+  source_list_free(&(source_list_t){(mfab_source_t *)copy->sources, copy->source_count});
+  mfab_site_free_config((mfab_site_config_t *)copy->config);
   free((void *)copy->weights);
 }
 

@@ -1,12 +1,15 @@
 /* The library's calls: setting a site up, running it, and taking it down. */
+#include "launch/c_locale.h"
 #include "launch/gpu.h"
+#include "launch/path.h"
+#include "launch/site/config/config.h"
 #include "launch/site/detection.h"
 #include "launch/site/handover.h"
 #include "launch/site/options.h"
 #include "launch/site/site_state.h"
+#include "launch/site/source_list.h"
 #include "launch/site/sources/secret.h"
 
-#include <locale.h>
 #include <stdlib.h>
 
 /* Blocks are held by the open rounds, by tiles that are not yet released, and by the upload. */
@@ -142,25 +145,31 @@ static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
   return status < 0 ? status : site_open_outputs(site);
 }
 
-/* An error may quote any of the options, and so a camera's URL that was put in the wrong place. */
-static mfab_status_t without_secrets(mfab_status_t status) {
+static mfab_status_t check_output_folders(const mfab_site_options_t *options) {
+  const char *const outputs[][2] = {
+      {"--decisions", options->decisions}, {"--detections", options->detections},
+      {"--summary", options->summary},     {"--report", options->report},
+      {"--metrics", options->metrics},     {"--overlay", options->overlay}};
+  for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++) {
+    char *folder = path_folder(outputs[i][1] ? outputs[i][1] : "-");
+    if (!folder && outputs[i][1])
+      return mfab_fail(MFAB_ERR_ARGUMENT, "%s: the folder of %s does not exist", outputs[i][0],
+                       outputs[i][1]);
+    free(folder);
+  }
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_site_check(const mfab_site_options_t *options) {
+  mfab_site_options_t copy;
+  mfab_status_t status = site_options_copy(options, &copy);
   if (status >= 0)
-    return status;
-  char *text = mfab_site_hide_secrets(mfab_last_error());
-  mfab_fail(status, "%s", text ? text : "out of host memory");
-  free(text);
-  return status;
-}
-
-/* The outputs have decimal points, whatever the program's locale. Returns the locale to go back to. */
-static locale_t use_c_locale(void) {
-  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-  return plain ? uselocale(plain) : plain;
-}
-
-static void restore_locale(locale_t before) {
-  if (before)
-    freelocale(uselocale(before));
+    status = sources_check_masks(copy.sources, copy.source_count);
+  if (status >= 0)
+    status = check_output_folders(&copy);
+  status = config_locate_error(copy.config, status);
+  site_options_free(&copy);
+  return fail_without_secrets(status);
 }
 
 mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **site) {
@@ -172,11 +181,12 @@ mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **s
     return out_of_host_memory();
   first_error_t error = {0};
   locale_t locale = use_c_locale();
-  first_error_keep(&error, set_up(made, options));
+  mfab_status_t status = set_up(made, options);
+  first_error_keep(&error, config_locate_error(made->options.config, status));
   restore_locale(locale);
   if (error.status < 0) {
     (void)mfab_site_close(made); /* the error of the set-up is the one to tell */
-    return without_secrets(first_error_raise(&error));
+    return fail_without_secrets(first_error_raise(&error));
   }
   *site = made;
   return MFAB_OK;
@@ -194,7 +204,7 @@ mfab_status_t mfab_site_run(mfab_site_t *site) {
   if (status >= 0)
     status = site_conclude(site);
   restore_locale(locale);
-  return without_secrets(status);
+  return fail_without_secrets(status);
 }
 
 void mfab_site_stop(mfab_site_t *site) {
@@ -241,6 +251,16 @@ const char *mfab_site_build_info(void) {
       "Jansson; "
 #else
       "no Jansson, so no --summary or --json; "
+#endif
+#if MAILFAB_HAS_YAML
+      "LibYAML; "
+#else
+      "no LibYAML, so no config files; "
+#endif
+#if MAILFAB_HAS_MICROHTTPD
+      "libmicrohttpd; "
+#else
+      "no libmicrohttpd, so no --listen; "
 #endif
 #if MAILFAB_HAS_CSV
       "libcsv";

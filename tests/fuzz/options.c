@@ -9,14 +9,15 @@
 
 enum { MOST_WORDS = 32 };
 
-static mfab_status_t check_accepted(const options_t *options, int count) {
-  float weights[MFAB_VISION_OBSERVERS];
+static void check_accepted(const options_t *options, int count) {
+  const mfab_site_options_t *site = &options->run.site;
   fuzz_require(options->operand_count < (uint32_t)count);
-  fuzz_require(options->focus <= MFAB_MAX_FOCUS || options->focus == NOT_GIVEN);
-  fuzz_require(options->confidence >= 0 && options->confidence <= 1);
+  fuzz_require(site->focus <= MFAB_MAX_FOCUS || site->focus == MFAB_SITE_NO_FOCUS);
+  fuzz_require(site->confidence >= 0 && site->confidence <= 1);
   for (uint32_t i = 0; i < options->operand_count; i++)
     fuzz_require(options->operands[i]);
-  return options_read_weights(options, weights);
+  for (int i = 0; site->weights && i < MFAB_VISION_OBSERVERS; i++)
+    fuzz_require(site->weights[i] >= 0);
 }
 
 mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
@@ -32,7 +33,7 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   options_t options;
   mfab_status_t status = options_parse(count + 1, argv, &options);
   if (status >= 0)
-    status = check_accepted(&options, count + 1);
+    check_accepted(&options, count + 1);
   options_free(&options);
   for (int i = 0; i < count; i++)
     free(words[i]);

@@ -12,10 +12,10 @@ typedef struct hosting {
 
 static mfab_status_t dispatch(const options_t *options, void *context) {
   hosting_t *hosting = context;
+  const run_options_t *run = &options->run;
   PyGILState_STATE gil = PyGILState_Ensure();
-  PyObject *host =
-      PyObject_CallFunction(hosting->make_host, "yy(II)y", options->detector, options->layout,
-                            size_width(options->picture), size_height(options->picture), options->labels);
+  PyObject *host = PyObject_CallFunction(hosting->make_host, "yy(II)y", run->site.detector, run->layout,
+                                         run->picture[0], run->picture[1], run->labels);
   hosting->detector = host ? host_new(host) : NULL;
   Py_XDECREF(host);
   if (!hosting->detector)

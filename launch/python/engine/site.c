@@ -4,11 +4,13 @@
 #include <mailfab/vision.h>
 
 #define CAPSULE "mailfab.site"
+#define CONFIG_CAPSULE "mailfab.config"
 
 typedef struct handle {
   mfab_site_t *site; /* NULL until the open, and from the start of the close */
   mfab_site_options_t options;
   mfab_fabric_options_t fabric;
+  mfab_source_t *sources; /* NULL if they are a config's */
   float weights[MFAB_VISION_OBSERVERS];
   PyObject *given;      /* owns the texts of the options */
   PyObject *on_message; /* these two are borrowed, for the length of a call */
@@ -26,7 +28,7 @@ static void drop_handle(PyObject *capsule) {
   if (handle->site)
     return;
   host_free((mfab_detector_t *)handle->options.plug_in);
-  free((void *)handle->options.sources);
+  free(handle->sources);
   Py_XDECREF(handle->given);
   free(handle);
 }
@@ -64,33 +66,89 @@ static void on_detections(void *context, const mfab_detection_t *detections, uin
   PyGILState_Release(gil);
 }
 
-static bool read_options(handle_t *handle, PyObject *given, PyObject *sources) {
+static void drop_config(PyObject *capsule) {
+  mfab_site_free_config(PyCapsule_GetPointer(capsule, CONFIG_CAPSULE));
+}
+
+/* Returns the config, and what it says of the model and the summary. */
+NATIVE(read_config) {
+  const char *path;
+  mfab_site_config_t *config = NULL;
+  if (!PyArg_ParseTuple(arguments, "y", &path))
+    return NULL;
+  mfab_status_t status = mfab_site_read_config(path, &config);
+  if (status < 0)
+    return raise_status(status);
+  PyObject *capsule = PyCapsule_New(config, CONFIG_CAPSULE, drop_config);
+  if (!capsule) {
+    mfab_site_free_config(config);
+    return NULL;
+  }
+  return Py_BuildValue("Nyy(II)yy", capsule, config->options->detector, config->layout, config->picture_width,
+                       config->picture_height, config->labels, config->options->summary);
+}
+
+static mfab_source_t *read_sources(PyObject *sources, uint32_t *count) {
+#define SOURCE(name) FIELD(mfab_source_t, name)
+  static const field_t fields[] = {SOURCE(location), SOURCE(mask),      SOURCE(name),
+                                   SOURCE(classes),  SOURCE(cap),       SOURCE(floor),
+                                   SOURCE(rate),     SOURCE(is_secret), {0}};
+  return fields_from_list(fields, sources, sizeof(mfab_source_t), count);
+}
+
+/* `config` may be NULL. */
+static bool read_options(handle_t *handle, PyObject *given, PyObject *sources,
+                         const mfab_site_config_t *config) {
 #define OPTION(name) FIELD(mfab_site_options_t, name)
-  static const field_t site_fields[] = {
-      OPTION(decoder), OPTION(mask),       OPTION(frames),      OPTION(live),
-      OPTION(tile),    OPTION(crop_width), OPTION(crop_height), OPTION(focus),
-      OPTION(pin),     OPTION(ttl),        OPTION(cap),         OPTION(floor),
-      OPTION(revisit), OPTION(analyser),   OPTION(truth),       OPTION(work_us),
-      OPTION(verify),  OPTION(detector),   OPTION(passes),      OPTION(confidence),
-      OPTION(classes), OPTION(decisions),  OPTION(summary),     OPTION(report),
-      OPTION(metrics), OPTION(overlay),    OPTION(detections),  {0}};
+  static const field_t site_fields[] = {OPTION(decoder),
+                                        OPTION(mask),
+                                        OPTION(frames),
+                                        OPTION(live),
+                                        OPTION(tile),
+                                        OPTION(crop_width),
+                                        OPTION(crop_height),
+                                        OPTION(focus),
+                                        OPTION(pin),
+                                        OPTION(ttl),
+                                        OPTION(cap),
+                                        OPTION(floor),
+                                        OPTION(revisit),
+                                        OPTION(analyser),
+                                        OPTION(truth),
+                                        OPTION(work_us),
+                                        OPTION(verify),
+                                        OPTION(detector),
+                                        OPTION(passes),
+                                        OPTION(confidence),
+                                        OPTION(classes),
+                                        OPTION(decisions),
+                                        OPTION(summary),
+                                        OPTION(report),
+                                        OPTION(metrics),
+                                        OPTION(overlay),
+                                        OPTION(detections),
+                                        OPTION(listen),
+                                        OPTION(token),
+                                        OPTION(hosts),
+                                        {0}};
   static const field_t fabric_fields[] = {FIELD(mfab_fabric_options_t, backend),
                                           FIELD(mfab_fabric_options_t, gpu),
                                           FIELD(mfab_fabric_options_t, transport),
                                           FIELD(mfab_fabric_options_t, bind_cores),
                                           FIELD_AS("timeout", mfab_fabric_options_t, timeout_s),
                                           {0}};
-  static const field_t source_fields[] = {
-      FIELD(mfab_source_t, location), FIELD(mfab_source_t, mask), FIELD(mfab_source_t, name), {0}};
   mfab_site_options_t *options = &handle->options;
-  handle->fabric.size = sizeof handle->fabric;
-  *options = (mfab_site_options_t){
-      .size = sizeof *options, .fabric = &handle->fabric, .on_message = on_message, .context = handle};
+  handle->fabric = config ? *config->options->fabric : (mfab_fabric_options_t){.size = sizeof handle->fabric};
+  *options = config ? *config->options : (mfab_site_options_t){.size = sizeof *options};
+  options->fabric = &handle->fabric;
+  options->on_message = on_message;
+  options->context = handle;
   if (!fields_from_dict(site_fields, given, options) ||
       !fields_from_dict(fabric_fields, given, &handle->fabric))
     return false;
   options->on_detections = options->detector ? on_detections : NULL;
-  options->sources = fields_from_list(source_fields, sources, sizeof(mfab_source_t), &options->source_count);
+  if (!config)
+    options->sources = handle->sources = read_sources(sources, &options->source_count);
   return options->sources;
 }
 
@@ -107,7 +165,12 @@ NATIVE(site_new) {
   PyObject *sources;
   PyObject *weights;
   PyObject *host;
-  if (!PyArg_ParseTuple(arguments, "O!O!OO", &PyDict_Type, &given, &PyList_Type, &sources, &weights, &host))
+  PyObject *file;
+  if (!PyArg_ParseTuple(arguments, "O!O!OOO", &PyDict_Type, &given, &PyList_Type, &sources, &weights, &host,
+                        &file))
+    return NULL;
+  const mfab_site_config_t *config = file == Py_None ? NULL : PyCapsule_GetPointer(file, CONFIG_CAPSULE);
+  if (PyErr_Occurred())
     return NULL;
   handle_t *handle = calloc(1, sizeof *handle);
   if (!handle)
@@ -118,7 +181,8 @@ NATIVE(site_new) {
     return NULL;
   }
   handle->given = Py_NewRef(arguments);
-  bool read = read_options(handle, given, sources) && (weights == Py_None || read_weights(handle, weights));
+  bool read =
+      read_options(handle, given, sources, config) && (weights == Py_None || read_weights(handle, weights));
   if (read && host != Py_None)
     handle->options.plug_in = host_new(host);
   if (PyErr_Occurred())
@@ -222,10 +286,6 @@ NATIVE(site_sources) {
   return list;
 }
 
-PyMethodDef site_functions[] = {EXPORT(site_new),
-                                EXPORT(site_open),
-                                EXPORT(site_run),
-                                EXPORT(site_stop),
-                                EXPORT(site_close),
-                                EXPORT(site_sources),
-                                {0}};
+PyMethodDef site_functions[] = {
+    EXPORT(read_config), EXPORT(site_new),   EXPORT(site_open),    EXPORT(site_run),
+    EXPORT(site_stop),   EXPORT(site_close), EXPORT(site_sources), {0}};

@@ -33,11 +33,20 @@ _SIGNAL_POLL_S = 0.1  # a signal that lands on another thread does not end the m
 
 @dataclass(frozen=True)
 class Source:
-    """A file, a URL or a camera, with its name in the outputs. The dark parts of `mask` are excluded."""
+    """A file, a URL or a camera, with its name in the outputs. The dark parts of `mask` are excluded.
+
+    `classes`, `cap` and `floor` default to the site's. `rate` is the most frames a second that are scored.
+    With `is_secret`, messages have the name and no part of the location.
+    """
 
     location: Path
     name: str | None = None
     mask: Path | None = None
+    classes: str | Iterable[str | int] | None = None
+    cap: int | None = None
+    floor: int | None = None
+    rate: float | None = None
+    is_secret: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,12 +101,26 @@ def _encode(text: Path | None) -> bytes | None:
     return None if text is None else os.fsencode(text)
 
 
-def _list_sources(given: Sources) -> list[dict[str, bytes | None]]:
+def _join(items: str | Iterable[str | int] | None) -> str | None:
+    return items if items is None or isinstance(items, str) else ",".join(map(str, items))
+
+
+def _fields_of(source: Source) -> dict[str, object]:
+    texts = {
+        "location": source.location,
+        "name": source.name,
+        "mask": source.mask,
+        "classes": _join(source.classes),
+    }
+    return vars(source) | {name: _encode(text) for name, text in texts.items()}
+
+
+def _list_sources(given: Sources) -> list[dict[str, object]]:
     if isinstance(given, Mapping):
         given = [Source(location, name) for name, location in given.items()]
     each = [given] if isinstance(given, str | os.PathLike | Source) else given
     sources = [source if isinstance(source, Source) else Source(source) for source in each]
-    return [{name: _encode(text) for name, text in vars(source).items()} for source in sources]
+    return [_fields_of(source) for source in sources]
 
 
 def _name_of(detector: Detector | Model | None) -> Path | None:
@@ -105,13 +128,26 @@ def _name_of(detector: Detector | Model | None) -> Path | None:
     return getattr(model, "__name__", type(model).__name__) if callable(model) else model
 
 
+def _is_plug_in(model: Model) -> bool:
+    return not callable(model) and any(fnmatch(os.fspath(model), each) for each in ("*.so", "*.so.[0-9]*"))
+
+
+def _read_config(engine: Any, path: Path) -> tuple[object, Detector | Model | None, str | None]:
+    """The library's config, with its detector and its summary's file."""
+    config, *facts = engine.read_config(os.fsencode(path))
+    model, layout, picture, labels, summary = (
+        os.fsdecode(fact) if isinstance(fact, bytes) else fact for fact in facts
+    )
+    if model is not None and not _is_plug_in(model):
+        model = Detector(model, layout=layout, picture=picture if all(picture) else None, labels=labels)
+    return config, model, summary
+
+
 def _host_for(detector: Detector | Model | None) -> Host | None:
     """None for a plug-in, which the engine loads itself."""
     if isinstance(detector, Detector):
         return Host(detector)
-    if detector is None or (
-        not callable(detector) and any(fnmatch(os.fspath(detector), each) for each in ("*.so", "*.so.[0-9]*"))
-    ):
+    if detector is None or _is_plug_in(detector):
         return None
     return Host(Detector(detector))
 
@@ -126,6 +162,7 @@ class Site:
 
     The options are those of `mailfab run`, and None is an option's default. Opening, playing and closing are
     collective. A site plays once: by `run`, or while it is iterated over. One rank gets all the detections.
+    A `config` file gives the sources, and each option that is left at its default.
 
     `on_message(kind, text)` is called from the engine's thread; the default logs to the logger "mailfab".
     """
@@ -166,6 +203,10 @@ class Site:
         report: Path | None = None,
         metrics: Path | None = None,
         overlay: Path | None = None,
+        listen: str | int | None = None,
+        token: str | None = None,
+        hosts: str | Iterable[str] | None = None,
+        config: Path | None = None,
         backend: Backend = "auto",
         gpu: int | None = None,
         transport: Transport = "auto",
@@ -184,8 +225,15 @@ class Site:
         self._process = os.getpid()
         try:
             self._engine = _load_engine()
+            file, its_detector, its_summary = None, None, None
+            listed = _list_sources(sources)
+            if config is not None:
+                if listed:
+                    raise ArgumentError("the sources are the cameras of the config file, so give no others")
+                file, its_detector, its_summary = _read_config(self._engine, config)
+            detector = its_detector if detector is None else detector
             self._host = _host_for(detector)
-            self._summary_path = self._choose_summary(summary)
+            self._summary_path = self._choose_summary(its_summary if summary is None else summary)
             for name, value in (
                 ("passes", passes),
                 ("frames", frames),
@@ -196,9 +244,7 @@ class Site:
                     raise ArgumentError(f"{name} must be above 0, and is {value}")
             texts = {
                 "detector": _name_of(detector),
-                "classes": classes
-                if classes is None or isinstance(classes, str)
-                else ",".join(map(str, classes)),
+                "classes": _join(classes),
                 "mask": mask,
                 "analyser": analyser,
                 "truth": truth,
@@ -208,6 +254,9 @@ class Site:
                 "report": report,
                 "metrics": metrics,
                 "overlay": overlay,
+                "listen": None if listen is None else str(listen),
+                "token": token,
+                "hosts": _join(hosts),
             }
             options = device_options(backend, gpu, timeout) | {
                 name: _encode(text) for name, text in texts.items()
@@ -225,7 +274,9 @@ class Site:
             options["focus"] = _NO_FOCUS if focus == 0 else focus
             options["decoder"] = code_of("the decoder", decoder, get_args(Decoder))
             options["transport"] = code_of("the transport", transport, get_args(Transport))
-            self._handle = self._engine.site_new(options, _list_sources(sources), weights, self._host)
+            if file:
+                options = {name: value for name, value in options.items() if value}
+            self._handle = self._engine.site_new(options, listed, weights, self._host, file)
         except (Error, TypeError, ValueError) as error:
             self._drop_scratch()
             with contextlib.suppress(Error):  # the rank still joins, to tell the others why

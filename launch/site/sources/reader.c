@@ -29,6 +29,8 @@ struct reader {
   double due_s; /* when the next frame's turn comes, at the source's own rate */
   uint32_t previous;
   uint64_t frames;
+  double credit; /* frames that the rate allows */
+  double credited_at_s;
   bool is_recording;      /* as its connection said, which may have come after the start */
   source_report_t report; /* of this connection, as last seen */
 
@@ -63,6 +65,9 @@ static bool is_live_stream(const reader_t *reader) {
 
 static void note_cause(reader_t *reader, const char *cause) {
   (void)snprintf(reader->cause, sizeof reader->cause, "%s", cause);
+  char *complaint = reader->options.alias ? strstr(reader->cause, "ffmpeg says") : NULL;
+  if (complaint)
+    hide_path(complaint, reader->options.name);
 }
 
 /* A camera that sends is in good health, even while its packets give no picture. */
@@ -97,8 +102,7 @@ static void note_report(reader_t *reader) {
 static void note_connection(reader_t *reader) {
   const source_info_t *info = source_info(reader->source);
   reader->is_recording = info->is_recording;
-  reader->state.interval_s = source_interval_s(info->rate_numerator, info->rate_denominator);
-  reader->pace.declared_s = reader->state.interval_s;
+  reader->pace.declared_s = source_interval_s(info->rate_numerator, info->rate_denominator);
   reader->report = (source_report_t){0};
   note_report(reader);
 }
@@ -121,6 +125,7 @@ static mfab_status_t connect_source(reader_t *reader) {
                               .nvdec = keeps_to_cpu ? NULL : reader->nvdec,
                               .cpu_reason = keeps_to_cpu ? reader->reason : reader->options.cpu_reason,
                               .needs_gpu = reader->options.needs_gpu,
+                              .alias = reader->options.alias,
                               .threads = decoder_threads(reader)};
   reader->packets = 0;
   pthread_mutex_unlock(&reader->lock);
@@ -137,8 +142,7 @@ static mfab_status_t connect_source(reader_t *reader) {
 
 /* The oldest frame is never the previous one, which the next is compared with. */
 static uint32_t claim_buffer(reader_t *reader) {
-  reader->due_s =
-      reader->state.ready == 0 ? now_s() : fmin(now_s(), reader->due_s + reader->state.interval_s);
+  reader->due_s = reader->state.ready == 0 ? now_s() : fmin(now_s(), reader->due_s + reader->pace.declared_s);
   while (!reader->closing) {
     for (uint32_t buffer = 0; buffer < reader_buffer_count(reader); buffer++)
       if (!reader->in_use[buffer] && buffer != reader->previous)
@@ -183,6 +187,19 @@ static double wait_s(const reader_t *reader) {
   return patience_wait_s(&reader->patience, pace_stall_s(&reader->pace));
 }
 
+/* A recording goes by its own time, so that it repeats. A stream may declare a wrong rate, and goes by the
+ * clock; it saves up to a second's frames, for a burst. */
+static bool is_within_rate(reader_t *reader) {
+  double rate = reader->options.rate;
+  double passed_s = is_live_stream(reader) ? now_s() - reader->credited_at_s : reader->pace.declared_s;
+  reader->credited_at_s = now_s();
+  bool is_first = reader->previous == NO_BUFFER;
+  reader->credit = rate == 0 || is_first ? 1 : fmin(reader->credit + rate * passed_s, fmax(2, rate));
+  bool is_within = reader->credit > 1 - 1e-6;
+  reader->credit -= is_within;
+  return is_within;
+}
+
 static mfab_status_t read_frame(reader_t *reader) {
   uint32_t buffer = claim_buffer(reader);
   if (buffer == NO_BUFFER)
@@ -199,11 +216,14 @@ static mfab_status_t read_frame(reader_t *reader) {
   note_report(reader);
   if (status != MFAB_OK)
     return status;
-  reader->in_use[buffer] = true;
-  reader->previous = buffer;
-  reader->ready[reader->state.ready++] =
-      (read_frame_t){buffer, source_info(reader->source)->colour, reader->frames++,
-                     reader->arrived_s > 0 ? reader->arrived_s : now_since_1970_s()};
+  if (is_within_rate(reader)) {
+    reader->in_use[buffer] = true;
+    reader->previous = buffer;
+    reader->ready[reader->state.ready++] =
+        (read_frame_t){buffer, source_info(reader->source)->colour, reader->frames,
+                       reader->arrived_s > 0 ? reader->arrived_s : now_since_1970_s()};
+  }
+  reader->frames++;
   reader->changed_at_s = repeats ? reader->changed_at_s : now_s();
   bool is_frozen = now_s() > reader->changed_at_s + fmax(FROZEN_S, pace_stall_s(&reader->pace));
   reader->state.health = is_frozen ? HEALTH_FROZEN : HEALTH_OK;
@@ -303,15 +323,18 @@ mfab_status_t reader_open(const reader_options_t *options, reader_t **reader) {
                      .kind = source_kind(options->name),
                      .patience = patience_start(options->timeout_s),
                      .previous = NO_BUFFER,
-                     .state.interval_s = source_interval_s(0, 0),
+                     .pace.declared_s = source_interval_s(0, 0),
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .changed = PTHREAD_COND_INITIALIZER,
                      .opened = MFAB_QUEUED,
-                     .info.name = name_for_display(source_spoken_name(options->name))};
+                     .info.name = options->alias ? strdup(options->alias)
+                                                 : name_for_display(source_spoken_name(options->name))};
+  made->options.name = options->name ? strdup(options->name) : NULL;
+  made->options.alias = options->alias ? made->info.name : NULL;
   made->options.most_frames = options->most_frames ? options->most_frames : UINT64_MAX;
   if (options->patient)
     made->patience.connect_s = options->timeout_s / 2; /* peers wait for the opening too */
-  if (!made->info.name)
+  if (!made->info.name || (options->name && !made->options.name))
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for a source");
   mfab_status_t status = options->nvdec ? nvdec_stream_open(options->nvdec, &made->nvdec) : MFAB_OK;
   if (status < 0)
@@ -338,6 +361,7 @@ void reader_close(reader_t *reader) {
     (void)pthread_join(reader->thread, NULL); /* the thread is ours, and joinable */
   nvdec_stream_close(reader->nvdec);
   free((char *)reader->info.name);
+  free((char *)reader->options.name);
   free(reader);
 }
 
@@ -391,6 +415,7 @@ void reader_start(reader_t *reader, const reader_buffer_t *buffers) {
 mfab_status_t reader_poll(reader_t *reader, reader_state_t *state) {
   pthread_mutex_lock(&reader->lock);
   *state = reader->state;
+  state->interval_s = reader_interval_s(reader->pace.declared_s, reader->options.rate);
   bool spent = state->finished && state->ready == 0;
   if (spent)
     state->health = reader->end < 0 && reader->options.live ? HEALTH_DOWN : HEALTH_ENDED;

@@ -15,7 +15,9 @@ enum { READER_HOST_BUFFERS = 4, READER_GPU_BUFFERS = 6, READER_MOST_BUFFERS = 6,
 typedef struct reader reader_t;
 
 typedef struct reader_options {
-  const char *name;     /* as for source_open; it must outlive the reader */
+  const char *name;     /* as for source_open; it is copied */
+  const char *alias;    /* if it is given, no message shows a part of `name`; it is copied too */
+  double rate;          /* the most frames a second that it gives; 0 is all */
   uint64_t most_frames; /* 0 is all */
   double timeout_s;     /* bounds the waits for a live camera */
   double silence_s;     /* after which any other source fails to open or, unless live, to be read */
@@ -59,6 +61,11 @@ typedef enum opening {
   OPENING_DOWN,            /* a live camera has not answered, and will be tried again */
   OPENING_DONE,
 } opening_t;
+
+/* Between the frames that a reader gives, of a source whose own are `interval_s` apart. */
+static inline double reader_interval_s(double interval_s, double rate) {
+  return rate * interval_s < 1 && rate > 0 ? 1 / rate : interval_s;
+}
 
 /* Starts to open the source. Close it after an error too; that takes NULL. */
 mfab_status_t reader_open(const reader_options_t *options, reader_t **reader);

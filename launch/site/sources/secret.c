@@ -136,6 +136,15 @@ char *message_for_display(const char *message) {
   return shown;
 }
 
+mfab_status_t fail_without_secrets(mfab_status_t status) {
+  if (status >= 0)
+    return status;
+  char *text = message_for_display(mfab_last_error());
+  mfab_fail(status, "%s", text ? text : "out of host memory");
+  free(text);
+  return status;
+}
+
 /* A short piece, such as the 1 of channel=1, is hidden only where it is a whole word. */
 static void hide_piece(char *text, const char *piece, size_t length) {
   for (char *at = text; length > 0 && *at; at++) {
@@ -144,6 +153,15 @@ static void hide_piece(char *text, const char *piece, size_t length) {
     bool within_word = (at > text && isalnum((unsigned char)at[-1])) || isalnum((unsigned char)at[length]);
     if (length > SHORT_PIECE_BYTES || !within_word)
       memset(at, '*', length);
+  }
+}
+
+void hide_path(char *text, const char *url) {
+  const char *authority = authority_of(url);
+  for (const char *at = authority ? strchr(authority, '/') : NULL; at && *at;) {
+    size_t length = strcspn(++at, "/?#&");
+    hide_piece(text, at, length);
+    at += length;
   }
 }
 

@@ -3,7 +3,7 @@
 #ifndef MFAB_VIDEO_SECRET_H
 #define MFAB_VIDEO_SECRET_H
 
-#include <stdbool.h>
+#include <mailfab/status.h>
 
 bool name_is_url(const char *name);
 
@@ -13,6 +13,11 @@ char *name_for_display(const char *name);
 /* A copy of a message, with each URL in it as name_for_display gives it. NULL without memory. */
 char *message_for_display(const char *message);
 
+/* If `status` is an error, hides the secrets of each URL that its text quotes. Returns `status`. */
+mfab_status_t fail_without_secrets(mfab_status_t status);
+
+/* Stars out, in place, every part of the URL's path that `text` quotes. */
+void hide_path(char *text, const char *url);
 /* Stars out, in place, every piece of `name`'s secrets that `text` quotes. */
 void hide_secrets(char *text, const char *name);
 

@@ -167,7 +167,8 @@ mfab_status_t source_open(const char *name, const source_options_t *options, sou
   if (name && !*name)
     return mfab_fail(MFAB_ERR_ARGUMENT, "a source's name is empty");
   source_t *opened = calloc(1, sizeof *opened);
-  char *shown_name = name_for_display(source_spoken_name(name));
+  char *shown_name =
+      options && options->alias ? strdup(options->alias) : name_for_display(source_spoken_name(name));
   if (!opened || !shown_name) {
     free(opened);
     free(shown_name);

@@ -33,6 +33,7 @@ typedef struct source_options {
   const char *cpu_reason;     /* why `nvdec` is NULL */
   bool needs_gpu;             /* a video that NVDEC does not decode is MFAB_ERR_UNAVAILABLE */
   uint32_t threads;           /* of a decoder on the CPU; default 1 */
+  const char *alias;          /* in messages, in the place of its name; may be NULL */
   bool over_white;            /* what is transparent in a picture becomes white */
 } source_options_t;
 

@@ -103,7 +103,13 @@ def test_filters(clip, filters, reported):
 
 def test_it_has_every_option_of_the_command():
     usage = subprocess.check_output([sys.executable, "-m", "mailfab", "--help"], text=True)
-    options = set(re.findall(r"^  --(\w+)", usage, re.MULTILINE)) - {"help", "version", "quick", "json"}
+    options = set(re.findall(r"^  --(\w+)", usage, re.MULTILINE)) - {
+        "help",
+        "version",
+        "quick",
+        "json",
+        "check",
+    }
     assert len(options) > 25
     assert options <= {
         name for kind in (mailfab.Site, mailfab.Detector) for name in inspect.signature(kind).parameters

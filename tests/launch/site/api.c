@@ -116,7 +116,7 @@ START_TEST(a_thread_or_the_callback_stops_a_run_and_no_signal_is_caught) {
 
 START_TEST(bad_options_are_refused_with_their_cause) {
   static const mfab_source_t nameless = {0};
-  static const mfab_source_t from_the_future = {.location = "a.y4m", .reserved = {[12] = 1}};
+  static const mfab_source_t from_the_future = {.location = "a.y4m", .reserved = {[8] = 1}};
   static const struct {
     mfab_site_options_t options;
     const char *cause;

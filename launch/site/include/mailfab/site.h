@@ -10,10 +10,12 @@
 MFAB_BEGIN_DECLS
 
 typedef struct mfab_site mfab_site_t;
+typedef struct mfab_site_config mfab_site_config_t;
 
 #define MFAB_SITE_DEFAULT_FOCUS 16
 #define MFAB_SITE_NO_FOCUS 0xffffffffU /* as `focus`: score the frames, and choose no tile */
 #define MFAB_SITE_DEFAULT_CONFIDENCE 0.1F
+#define MFAB_SITE_MAX_NAME 200 /* bytes of a camera's name, in a config file or a service */
 
 typedef enum mfab_decoder { MFAB_DECODER_AUTO, MFAB_DECODER_GPU, MFAB_DECODER_CPU } mfab_decoder_t;
 
@@ -21,7 +23,13 @@ typedef struct mfab_source {
   const char *location; /* a file, a URL, a camera, or "-" for standard input */
   const char *mask;     /* a picture whose dark parts are excluded; default: the site's */
   const char *name;     /* in the outputs; default: the location, without its secrets */
-  uint64_t reserved[13];
+  const char *classes;  /* these three default to the site's */
+  uint32_t cap;
+  uint32_t floor;
+  double rate;    /* the most frames a second that are scored; default: all */
+  bool is_secret; /* no part of the location is shown, and messages use the name */
+  uint8_t reserved_bytes[7];
+  uint64_t reserved[9];
 } mfab_source_t;
 
 /* The texts are valid until the site closes. */
@@ -112,7 +120,34 @@ typedef struct mfab_site_options {
   /* Gets each round's objects, if it has any, by source and then by id, on the rank that writes the outputs.
    * They are valid within the call. Otherwise it is as `on_message`. Give it on every rank or on none. */
   void (*on_detections)(void *context, const mfab_detection_t *detections, uint32_t count);
+
+  const char *listen;
+  const char *token; /* that HTTP clients must give; default: MAILFAB_TOKEN */
+  const char *hosts; /* further names of this host, with commas between; default: MAILFAB_HOSTS */
+
+  /* The file that these options came from, or NULL. Errors then have its lines. */
+  const mfab_site_config_t *config;
 } mfab_site_options_t;
+
+/* What a config file says. Only the library makes one. */
+struct mfab_site_config {
+  const char *path;                   /* absolute */
+  const mfab_site_options_t *options; /* copy them to add callbacks, or to change any */
+  /* For whoever hosts a detector that is no plug-in. */
+  const char *layout;
+  const char *labels;
+  uint32_t picture_width;
+  uint32_t picture_height;
+};
+
+/* Not collective. An error has the file's name and the line. The config may be freed once the site is open.
+ */
+MFAB_API mfab_status_t mfab_site_read_config(const char *path, mfab_site_config_t **config);
+/* Takes NULL too. */
+MFAB_API void mfab_site_free_config(mfab_site_config_t *config);
+
+/* Finds what mistakes it can without a device, a source or a model, and writes nothing. Not collective. */
+MFAB_API mfab_status_t mfab_site_check(const mfab_site_options_t *options);
 
 /* Collective over the launcher's ranks, or this process alone. Opens a fabric, the sources and then the
  * outputs, so a site that cannot start leaves old outputs as they were. It fails on every rank or on none. */
