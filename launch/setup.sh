@@ -13,6 +13,7 @@ is_off JANSSON || site_packages+=(libjansson-dev)
 is_off CSV || site_packages+=(libcsv-dev)
 is_off YAML || site_packages+=(libyaml-dev)
 is_off MICROHTTPD || site_packages+=(libmicrohttpd-dev)
+is_off ZEROMQ || site_packages+=(libzmq3-dev libsodium-dev)
 
 say() { echo "mailfab: $*" >&2; }
 has() { command -v "$1" >/dev/null; }
@@ -52,6 +53,8 @@ is_present() {
   libcsv-dev) has_header csv.h ;;
   libyaml-dev) has_library yaml-0.1 ;;
   libmicrohttpd-dev) has_library 'libmicrohttpd >= 0.9.71' ;;
+  libzmq3-dev) has_library 'libzmq >= 4.3.3' ;;
+  libsodium-dev) has_library libsodium ;;
   prometheus) has prometheus && has promtool ;;
   check) has_library check ;;
   libck-dev) has_library ck ;;

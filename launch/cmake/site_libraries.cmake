@@ -4,6 +4,7 @@
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(FFMPEG IMPORTED_TARGET libavformat>=59 libavcodec>=59 libavdevice libavutil libswscale)
   pkg_check_modules(JANSSON IMPORTED_TARGET jansson>=2.11)
+  pkg_check_modules(ZEROMQ libzmq>=4.3.3 libsodium)
   pkg_check_modules(YAML IMPORTED_TARGET yaml-0.1)
   pkg_check_modules(MICROHTTPD IMPORTED_TARGET libmicrohttpd>=0.9.71)
 endif()
@@ -15,6 +16,10 @@ if(CSV_INCLUDE_DIR AND CSV_LIBRARY)
   set_target_properties(libcsv PROPERTIES IMPORTED_LOCATION ${CSV_LIBRARY}
                         INTERFACE_INCLUDE_DIRECTORIES ${CSV_INCLUDE_DIR})
 endif()
+
+# libmailfab opens ZeroMQ when it first needs it, so only the headers count.
+add_library(zeromq_headers INTERFACE)
+target_include_directories(zeromq_headers SYSTEM INTERFACE ${ZEROMQ_INCLUDE_DIRS})
 
 # pip hides the output of a build that succeeds, so there a missing library is an error unless it is turned off.
 set(site_library_default AUTO)
@@ -45,6 +50,7 @@ mailfab_site_library(JANSSON PkgConfig::JANSSON "Jansson, for JSON" libjansson-d
 mailfab_site_library(CSV libcsv "libcsv, for truth files" libcsv-dev)
 mailfab_site_library(YAML PkgConfig::YAML "LibYAML, for config files" libyaml-dev)
 mailfab_site_library(MICROHTTPD PkgConfig::MICROHTTPD "libmicrohttpd, for the dashboard" libmicrohttpd-dev)
+mailfab_site_library(ZEROMQ zeromq_headers "ZeroMQ, for ranks that join without MPI" "libzmq3-dev libsodium-dev")
 if(opt_outs)
   list(JOIN opt_outs " " opt_outs)
   if(SKBUILD)

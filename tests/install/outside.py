@@ -11,7 +11,7 @@ from programs import BUILD, ROOT, cmake_setting, run
 MAILBOXES_SAYS = "motion in tile 7, read in place\n"
 VERSION = cmake_setting("CMAKE_PROJECT_VERSION")
 LIBDIR = cmake_setting("CMAKE_INSTALL_LIBDIR")
-SITE_LIBRARIES = ("FFMPEG", "JANSSON", "CSV")
+SITE_LIBRARIES = ("FFMPEG", "JANSSON", "CSV", "YAML", "MICROHTTPD", "ZEROMQ")
 SITE_PACKAGES = (
     "libavformat-dev",
     "libavcodec-dev",
@@ -19,6 +19,10 @@ SITE_PACKAGES = (
     "libswscale-dev",
     "libjansson-dev",
     "libcsv-dev",
+    "libyaml-dev",
+    "libmicrohttpd-dev",
+    "libzmq3-dev",
+    "libsodium-dev",
 )
 
 
@@ -33,8 +37,11 @@ def write_script(path, body):
 
 
 def hiding_pkg_config(folder):
-    """A pkg-config that knows nothing of FFmpeg and Jansson, until the folder has a file `installed`."""
-    hide = f'[ -e "{folder}/installed" ] || case "$*" in *libav* | *libsw* | *jansson*) exit 1 ;; esac'
+    """A pkg-config that knows none of the optional libraries, until the folder has a file `installed`."""
+    names = " | ".join(
+        f"*{name}*" for name in ("libav", "libsw", "jansson", "yaml", "microhttpd", "zmq", "sodium")
+    )
+    hide = f'[ -e "{folder}/installed" ] || case "$*" in {names}) exit 1 ;; esac'
     return write_script(folder / "pkg-config", f'{hide}\nexec {shutil.which("pkg-config")} "$@"')
 
 

@@ -32,9 +32,16 @@ class Deb(OutsideCase):
             places = re.findall(r"(\S+) => (.*) \(", run_installed("ldd", file))
             owners |= {owner(place) for name, place in places if name in needed and "mailfab" not in name}
         self.assertGreaterEqual(len(owners), 3)  # libc, MPI and hwloc
-        for library, package in ("FFMPEG", "libavformat"), ("JANSSON", "libjansson"), ("CSV", "libcsv"):
+        for library, package in (
+            ("FFMPEG", "libavformat"),
+            ("JANSSON", "libjansson"),
+            ("CSV", "libcsv"),
+            ("YAML", "libyaml"),
+            ("MICROHTTPD", "libmicrohttpd"),
+        ):
             self.assertEqual(any(name.startswith(package) for name in owners), has_library(library), package)
-        self.assertCountEqual(self.field("Depends"), {*owners, "openmpi-bin"})
+        opened = ["libzmq5"] if has_library("ZEROMQ") else []
+        self.assertCountEqual(self.field("Depends"), {*owners, *opened, "openmpi-bin"})
         self.assertEqual(self.field("Recommends"), [])
 
     def test_it_tells_the_loader(self):

@@ -106,6 +106,8 @@ class Pip(unittest.TestCase):
             ("FFmpeg", video),
             ("Jansson", clip, "--summary", self.folder / "summary.json"),
             ("libcsv", clip, "--truth", truth),
+            ("LibYAML", "--config", truth),
+            ("libmicrohttpd", clip, "--listen", "127.0.0.1:0"),
         ):
             with self.subTest(library):
                 self.assertIn(f"no {library}", run_installed(command, "info"))

@@ -7,7 +7,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from outside import SITE_PACKAGES, has_library, hiding_pkg_config, write_script
+from outside import SITE_LIBRARIES, SITE_PACKAGES, has_library, hiding_pkg_config, write_script
 from programs import ROOT, attempt, cmake_setting, skip
 
 
@@ -112,6 +112,6 @@ class Setup(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    if not all(map(has_library, ("FFMPEG", "JANSSON", "CSV"))):
-        skip("FFmpeg, Jansson or libcsv is not installed")
+    if not all(map(has_library, SITE_LIBRARIES)):
+        skip("one of the optional libraries is not installed")
     unittest.main()
