@@ -92,7 +92,8 @@ static uint64_t send_views(uint8_t *memory, ledger_t *ledger) {
 
 static void expect_traffic(mfab_fabric_stats_t before, uint64_t bytes, bool lent) {
   mfab_fabric_stats_t after = job_traffic();
-  bool through_host = job_link(job.rank, job.next).kind == MFAB_LINK_MPI;
+  mfab_link_kind_t kind = job_link(job.rank, job.next).kind;
+  bool through_host = kind == MFAB_LINK_MPI || kind == MFAB_LINK_ZMQ;
   ck_assert_uint_eq(after.tensors_sent - before.tensors_sent, VIEWS);
   ck_assert_uint_eq(after.tensors_received - before.tensors_received, VIEWS);
   ck_assert_uint_eq(after.bytes_zero_copy - before.bytes_zero_copy, lent ? bytes : 0);

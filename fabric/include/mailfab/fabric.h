@@ -27,6 +27,8 @@ typedef struct mfab_fabric_options {
   bool copy_tensors;              /* gather tensors into a p2p or shm peer's memory, rather than lend them */
   bool bind_cores;                /* bind this thread near its GPU, unless the launcher bound it */
   const char *abstain;            /* why this rank cannot start: the open then fails with it on every rank */
+  /* Whom to join; see <mailfab/group.h>. Default: the launcher's ranks. */
+  const struct mfab_group_options *group;
 } mfab_fabric_options_t;
 
 /* What moves a rank's links. */

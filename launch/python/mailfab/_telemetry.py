@@ -25,7 +25,7 @@ class RankInfo:
 
 @dataclass(frozen=True)
 class LinkInfo:
-    kind: Literal["self", "p2p", "nccl", "shm", "mpi"]
+    kind: Literal["self", "p2p", "nccl", "shm", "mpi", "zmq"]
     cost: int
     reason: str
 

@@ -15,6 +15,7 @@ typedef enum mfab_link_kind {
   MFAB_LINK_SHM,
   MFAB_LINK_MPI,
   MFAB_LINK_SELF,
+  MFAB_LINK_ZMQ, /* takes the place of MFAB_LINK_MPI among ranks that were joined without MPI */
 } mfab_link_kind_t;
 
 MFAB_API const char *mfab_link_name(mfab_link_kind_t kind);
