@@ -258,16 +258,20 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
   /* A rank with bad options still joins, so that the others learn why it fails. */
   mfab_status_t own = fabric ? read_options(&made->options, options)
                              : mfab_fail_null("mfab_fabric_open", "the place for the fabric");
+  const mfab_group_options_t *group = made->options.group;
+  bool by_mpi = comm || (!group && mfab_launcher() == MFAB_LAUNCHER_MPI);
   mfab_status_t status =
-      mfab_group_open(comm, own < 0 ? FALLBACK_TIMEOUT_S : made->options.timeout_s, &made->group);
+      mfab_group_open(comm, group, own < 0 ? FALLBACK_TIMEOUT_S : made->options.timeout_s, &made->group);
   if (status < 0) {
     free(made);
-    return mfab_explain_open_timeout(status);
+    return by_mpi ? mfab_explain_open_timeout(status) : status;
   }
   made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
   made->callbacks.due = MFAB_FIFO_OF(mfab_ending_t);
   mfab_fabric_lock(made);
-  status = mfab_explain_open_timeout(mfab_group_agree(made->group, own, "to open the fabric"));
+  status = mfab_group_agree(made->group, own, "to open the fabric");
+  if (by_mpi)
+    status = mfab_explain_open_timeout(status);
   if (status >= 0)
     status = mfab_first_error(own, start(made, tamper));
   if (status < 0)

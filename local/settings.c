@@ -42,21 +42,33 @@ static const row_t rows[MFAB_SETTINGS] = {
                                                "The NCCL library, opened when first needed"}},
     [MFAB_SETTING_PROGRESS] = {.setting = {"MAILFAB_PROGRESS", "thread", "thread|manual",
                                            "With manual, no thread moves the links between calls"}},
+    [MFAB_SETTING_PEERS] = {.setting = {"MAILFAB_PEERS", "", NULL,
+                                        "Joins ranks without MPI: host:port for each, with commas between"}},
+    [MFAB_SETTING_RANK] = {.setting = {"MAILFAB_RANK", "", NULL,
+                                       "This rank's place among those peers; default: the launcher's"}},
+    [MFAB_SETTING_SECRET] = {.setting = {"MAILFAB_SECRET", "", NULL, "The secret that lets a peer in"}},
+    [MFAB_SETTING_ADDRESS] = {.setting = {"MAILFAB_ADDRESS", "", NULL,
+                                          "Where a rank listens in a PyTorch job on several hosts"}},
 };
 
 const mfab_setting_t *mfab_setting_at(size_t index) {
   return index < MFAB_SETTINGS ? &rows[index].setting : NULL;
 }
 
-const char *mfab_setting_value(const mfab_setting_t *setting) {
-  if (!setting)
-    return NULL;
+static const char *value_of(const mfab_setting_t *setting) {
   const char *value = getenv(setting->name);
   return value && *value ? value : setting->fallback;
 }
 
+const char *mfab_setting_value(const mfab_setting_t *setting) {
+  if (!setting)
+    return NULL;
+  const char *value = value_of(setting);
+  return *value && strcmp(setting->name, rows[MFAB_SETTING_SECRET].setting.name) == 0 ? "***" : value;
+}
+
 const char *mfab_setting_text(mfab_setting_id_t id) {
-  return mfab_setting_value(&rows[id].setting);
+  return value_of(&rows[id].setting);
 }
 
 int mfab_setting_choice(mfab_setting_id_t id) {

@@ -1,16 +1,27 @@
 mailfab_library(transport
   SOURCES fifo.c
-          group/launcher.c group/ulfm.c group/group.c group/membership.c group/collectives.c
+          group/launcher.c group/group.c group/pieces.c group/membership.c group/collectives.c
+          group/mpi_runtime.c group/mpi_carrier.c group/ulfm.c group/zmq/addresses.c
           group/background.c group/rings.c group/neighbours.c
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
           topology/nvml_survey.c topology/network.c topology/rates.c
-          links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_mpi.c
+          links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_host.c
           records/ring_set.c records/channel_open.c records/channel.c records/outlets.c records/direct.c
           records/forward.c records/arrivals.c
           tensors/regions.c tensors/sender.c tensors/dispatch.c tensors/staging.c
           tensors/receiver.c tensors/staging_pool.c
   CUDA links/gather_cuda.cu
   DEPENDS mailfab_local MPI::MPI_C PkgConfig::HWLOC)
+
+# ZeroMQ is opened when first needed, so only its headers count here.
+if(MAILFAB_HAS_ZEROMQ)
+  target_sources(mailfab_transport PRIVATE group/zmq/library.c group/zmq/keys.c group/zmq/listener.c
+                 group/zmq/roster.c group/zmq/forks.c group/zmq/sockets.c group/zmq/calls.c
+                 group/zmq/join.c group/zmq/carrier.c)
+  target_link_libraries(mailfab_transport PRIVATE mailfab_zeromq)
+else()
+  target_sources(mailfab_transport PRIVATE group/zmq/absent.c)
+endif()
 
 if(MAILFAB_HAS_CUDA)
   find_path(MAILFAB_NCCL_INCLUDE nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ENV NCCL_HOME

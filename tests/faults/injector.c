@@ -98,8 +98,9 @@ bool injector_is_repeat(int call) {
   return true;
 }
 
-mfab_status_t __wrap_mfab_group_open(const void *comm, double timeout_s, mfab_group_t **group) {
-  mfab_status_t status = mfab_group_open(comm, timeout_s, group);
+mfab_status_t __wrap_mfab_group_open(const void *comm, const mfab_group_options_t *options, double timeout_s,
+                                     mfab_group_t **group) {
+  mfab_status_t status = mfab_group_open(comm, options, timeout_s, group);
   plan.armed |= plan.awaits_group;
   return status;
 }
@@ -146,7 +147,7 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
 int __wrap_MPI_Isend(const void *from, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
                      MPI_Request *request) {
   tally(MPI_TRANSFERS, 1);
-  tally(MPI_PARCELS, tag == MFAB_TAG_PARCEL);
+  tally(MPI_PARCELS, tag == MFAB_LOAD_PARCEL);
   return MPI_Isend(from, count, type, peer, tag, comm, request);
 }
 

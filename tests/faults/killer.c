@@ -13,7 +13,7 @@ static long number_in(const char *variable) {
 MFAB_API int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
                        MPI_Request *request) {
   static long sent;
-  bool counts = tag == MFAB_TAG_MESSAGE &&
+  bool counts = tag == MFAB_LOAD_MESSAGE &&
                 (!getenv("KILL_AT_TALLY") || ((const mfab_wire_header_t *)buf)->kind == MFAB_MESSAGE_TALLY);
   if (counts && number_in("KILL_RANK") == number_in("OMPI_COMM_WORLD_RANK") && ++sent == number_in("KILL_AT"))
     return raise(SIGKILL);

@@ -10,8 +10,8 @@ mfab_backend_t test_backend;
 mfab_device_t *test_device;
 mfab_stream_t test_stream;
 
-static bool under_mpirun(void) {
-  return getenv("OMPI_COMM_WORLD_SIZE") != NULL;
+static bool has_peers(void) {
+  return getenv("OMPI_COMM_WORLD_SIZE") || getenv("MAILFAB_PEERS");
 }
 
 void test_skip(const char *reason) {
@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
   srunner_run_all(runner, CK_ENV);
   bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
   srunner_free(runner);
-  if (!passed && under_mpirun()) {
+  if (!passed && has_peers()) {
     (void)fflush(stdout);
     _exit(EXIT_FAILURE); /* the other ranks may be waiting for this one */
   }

@@ -52,9 +52,8 @@ START_TEST(the_fabric_opens_with_the_expected_links) {
     mfab_link_kind_t near = on_gpu ? MFAB_LINK_P2P : MFAB_LINK_SHM;
     mfab_link_kind_t far = on_gpu ? MFAB_LINK_NCCL : MFAB_LINK_MPI;
     mfab_link_kind_t chosen = peer / 2 == job.rank / 2 ? near : far;
-    ck_assert_int_eq(job_link(job.rank, peer).kind, peer == job.rank    ? MFAB_LINK_SELF
-                                                    : wiring->transport ? wiring->transport
-                                                                        : chosen);
+    chosen = job_link_kind(wiring->transport ? wiring->transport : chosen);
+    ck_assert_int_eq(job_link(job.rank, peer).kind, peer == job.rank ? MFAB_LINK_SELF : chosen);
   }
   assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE, &conformance_inbox,
                                job.stream));

@@ -1,4 +1,5 @@
 #include "tests/transport/job.h"
+#include "transport/group/launcher.h"
 
 #include <mpi.h>
 #include <sched.h>
@@ -11,8 +12,11 @@ enum { PATIENCE_S = 20, MOST_RANKS = 64 };
 job_t job;
 
 int job_ranks(void) {
-  const char *size = getenv("OMPI_COMM_WORLD_SIZE");
-  return size ? (int)strtol(size, NULL, 10) : 1;
+  return mfab_launched_ranks();
+}
+
+mfab_link_kind_t job_link_kind(mfab_link_kind_t wanted) {
+  return wanted == MFAB_LINK_MPI && mfab_launcher() != MFAB_LAUNCHER_MPI ? MFAB_LINK_ZMQ : wanted;
 }
 
 static void finalise_mpi(void) {

@@ -23,6 +23,8 @@ extern job_t job;
 
 /* The ranks that the launcher started. */
 int job_ranks(void);
+/* What asking for this kind gives: zmq for mpi, in a job without MPI. */
+mfab_link_kind_t job_link_kind(mfab_link_kind_t wanted);
 /* Starts MPI as a caller would, at the lowest thread level, and finalises it at exit. */
 void job_start_mpi(void);
 

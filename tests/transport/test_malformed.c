@@ -154,7 +154,7 @@ END_TEST
 START_TEST(a_malformed_header_is_an_error_that_names_its_sender) {
   open_small(MFAB_LINK_SHM);
   if (job.rank == 1)
-    ck_assert_int_eq(MPI_Send(&headers[_i].header, headers[_i].bytes, MPI_BYTE, 0, MFAB_TAG_MESSAGE,
+    ck_assert_int_eq(MPI_Send(&headers[_i].header, headers[_i].bytes, MPI_BYTE, 0, MFAB_LOAD_MESSAGE,
                               job.fabric->group->comm),
                      MPI_SUCCESS);
   expect_complaint(headers[_i].complaint);
@@ -189,7 +189,7 @@ START_TEST(a_parcel_shorter_than_announced_is_an_error_that_names_its_sender) {
   mfab_wire_records_t message = {.parcel = {RECORDS_AT, 128}};
   open_small(MFAB_LINK_MPI);
   if (job.rank == 1) {
-    ck_assert_int_eq(MPI_Send(&message, 8, MPI_BYTE, 0, MFAB_TAG_PARCEL, job.fabric->group->comm),
+    ck_assert_int_eq(MPI_Send(&message, 8, MPI_BYTE, 0, MFAB_LOAD_PARCEL, job.fabric->group->comm),
                      MPI_SUCCESS);
     assert_ok(mfab_group_send(job.fabric->group, 0, MFAB_MESSAGE_RECORDS, &message, sizeof message));
   }

@@ -39,7 +39,7 @@ static void open_group(void) {
   for (size_t i = 0; i < sizeof pattern; i++)
     pattern[i] = job_byte(1, i);
   memset(heard, 0, sizeof heard);
-  assert_ok(mfab_group_open(NULL, 20, &group));
+  assert_ok(mfab_group_open(NULL, NULL, 20, &group));
   rank = mfab_group_rank(group);
   mfab_group_listen(group, MFAB_MESSAGE_BALLOT, hear, NULL);
 }

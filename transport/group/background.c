@@ -1,6 +1,6 @@
 #include "transport/group/background.h"
 #include "local/error.h"
-#include "transport/group/launcher.h"
+#include "transport/group/mpi_runtime.h"
 
 #include <pthread.h>
 #include <stdlib.h>

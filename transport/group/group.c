@@ -2,6 +2,7 @@
 #include "transport/group/background.h"
 #include "transport/group/group_state.h"
 #include "transport/group/launcher.h"
+#include "transport/group/mpi_runtime.h"
 
 #include <mailfab/link.h>
 
@@ -9,36 +10,37 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ARRIVALS_PER_CALL = 256, PROBE_EVERY_NS = 1000000 };
+enum { PROBE_EVERY_NS = 1000000 };
 
-static bool may_call_mpi(const mfab_group_t *group) {
-  return group->mpi_allows_threads || !mfab_in_background();
+static bool may_call_carrier(const mfab_group_t *group) {
+  return group->carrier && !(group->bars_threads && mfab_in_background());
 }
 
 bool mfab_group_allows_background(const mfab_group_t *group) {
-  return group->mpi_allows_threads || !group->needs_mpi;
+  return !group->bars_threads || !group->needs_carrier;
+}
+
+bool mfab_group_uses_mpi(const mfab_group_t *group) {
+  return group->uses_mpi;
 }
 
 /* A message to or from a dead rank counts as done, though MPI may never let go of its buffer. */
-static mfab_status_t test(mfab_group_t *group, mfab_message_t *message, int *done) {
+static mfab_status_t test(mfab_group_t *group, mfab_message_t *message) {
+  mfab_transfer_t *transfer = &message->transfer;
   mfab_status_t status = MFAB_OK;
-  *done = message->request == MPI_REQUEST_NULL;
-  if (!*done && may_call_mpi(group))
-    status = MFAB_MPI_WITH(group, message->peer, MPI_Test, &message->request, done, MPI_STATUS_IGNORE);
-  if (!group->members[message->peer].unreachable)
-    return status;
-  if (message->request != MPI_REQUEST_NULL)
+  if (transfer->pending && may_call_carrier(group))
+    status = group->carrier->test(group, message->peer, transfer);
+  if (transfer->pending && group->members[message->peer].unreachable) {
     message->header = NULL;
-  message->request = MPI_REQUEST_NULL;
-  *done = true;
+    transfer->pending = false;
+  }
   return status;
 }
 
 static void free_messages(mfab_group_t *group, mfab_messages_t *list) {
   for (mfab_message_t *next, *message = TAILQ_FIRST(list); message; message = next) {
-    int done = 0;
     next = TAILQ_NEXT(message, link);
-    if (test(group, message, &done) >= 0 && done) /* or MPI may still touch it, after a failure */
+    if (test(group, message) >= 0 && !message->transfer.pending) /* as it may be after a failure */
       free(message->header);
     free(message);
   }
@@ -59,64 +61,11 @@ static void free_group(mfab_group_t *group) {
   free_messages(group, &group->sending);
   free_messages(group, &group->arriving);
   free_messages(group, &group->spare);
-  for (int rank = 0; rank < group->size; rank++)
+  for (int rank = 0; group->members && rank < group->size; rank++)
     free_member(group, &group->members[rank]);
   free(group->members);
   free(group->readers);
   free(group);
-}
-
-static mfab_status_t duplicate(mfab_group_t *group, MPI_Comm comm) {
-  MPI_Request request;
-  int done = 0;
-  mfab_status_t status = MFAB_MPI(MPI_Comm_idup, comm, &group->comm, &request);
-  mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
-  while (status >= 0 && !done) {
-    status = MFAB_MPI(MPI_Test, &request, &done, MPI_STATUS_IGNORE);
-    if (status >= 0 && !done && !mfab_deadline_pause(&deadline))
-      return mfab_fail_wait(&deadline, "for every rank to open the fabric");
-  }
-  return status < 0 ? status : MFAB_MPI(MPI_Comm_set_errhandler, group->comm, MPI_ERRORS_RETURN);
-}
-
-static mfab_status_t measure(mfab_group_t *group, MPI_Comm comm, bool launched) {
-  int inter = 0;
-  if (comm == MPI_COMM_NULL)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
-  mfab_status_t status = MFAB_MPI(MPI_Comm_test_inter, comm, &inter);
-  if (status >= 0)
-    status = MFAB_MPI(MPI_Comm_rank, comm, &group->rank);
-  if (status >= 0)
-    status = MFAB_MPI(MPI_Comm_size, comm, &group->size);
-  if (status < 0)
-    return status;
-  if (inter)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "a fabric cannot use an intercommunicator; merge it first");
-  if (group->size > MFAB_MAX_RANKS)
-    return mfab_fail(MFAB_ERR_LIMIT, "there are %d ranks; the most is %d", group->size, MFAB_MAX_RANKS);
-  if (launched && group->size < mfab_launched_ranks())
-    return mfab_fail(
-        MFAB_ERR_UNAVAILABLE,
-        "the launcher started %d ranks, and MPI has joined %d; use this MPI's own mpirun, or srun --mpi=pmix",
-        mfab_launched_ranks(), group->size);
-  return MFAB_OK;
-}
-
-static mfab_status_t join(mfab_group_t *group, const MPI_Comm *given) {
-  mfab_status_t status = mfab_mpi_acquire(group->timeout_s);
-  if (status < 0)
-    return status;
-  MPI_Comm comm = given ? *given : MPI_COMM_WORLD;
-  status = measure(group, comm, !given);
-  if (status < 0 || group->size == 1) {
-    mfab_mpi_release();
-    return status;
-  }
-  group->needs_mpi = true;
-  status = mfab_mpi_tolerates_death(&group->tolerates_loss);
-  if (status >= 0)
-    status = mfab_mpi_allows_threads(&group->mpi_allows_threads);
-  return status < 0 ? status : duplicate(group, comm);
 }
 
 static mfab_status_t hear_abort(void *context, int peer, const void *body, size_t bytes) {
@@ -127,55 +76,47 @@ static mfab_status_t hear_abort(void *context, int peer, const void *body, size_
   return group->failure;
 }
 
-static mfab_status_t hear_piece(void *context, int peer, const void *body, size_t bytes) {
-  mfab_group_t *group = context;
-  mfab_member_t *member = &group->members[peer];
-  const mfab_wire_piece_t *piece = body;
-  if (bytes <= sizeof *piece || piece->offset != member->assembled_bytes ||
-      piece->total_bytes > sizeof(mfab_wire_header_t) + MFAB_MOST_CUT_BYTES ||
-      (piece->offset > 0 && piece->total_bytes != member->assembly_bytes) ||
-      piece->offset + bytes - sizeof *piece > piece->total_bytes)
-    return mfab_fail_malformed(peer, "its pieces do not fit together");
-  if (!member->assembly && !(member->assembly = malloc(piece->total_bytes)))
-    return mfab_fail_memory("a message");
-  memcpy((char *)member->assembly + piece->offset, piece->bytes, bytes - sizeof *piece);
-  member->assembly_bytes = piece->total_bytes;
-  member->assembled_bytes += (uint32_t)(bytes - sizeof *piece);
-  if (member->assembled_bytes < member->assembly_bytes)
-    return MFAB_OK;
-  mfab_wire_header_t *whole = member->assembly;
-  member->assembly = NULL;
-  member->assembled_bytes = 0;
-  mfab_status_t status = piece->total_bytes >= sizeof *whole && whole->kind == MFAB_MESSAGE_PIECE
-                             ? mfab_fail_malformed(peer, "its pieces make another piece")
-                             : mfab_group_deliver(group, peer, whole, piece->total_bytes);
-  free(whole);
-  return status;
+mfab_status_t mfab_group_make_members(mfab_group_t *group) {
+  group->members = calloc((size_t)group->size, sizeof *group->members);
+  if (!group->members)
+    return mfab_fail_memory("a group");
+  for (int rank = 0; rank < group->size; rank++)
+    TAILQ_INIT(&group->members[rank].backlog);
+  return MFAB_OK;
 }
 
-mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t **group) {
+static mfab_status_t join(mfab_group_t *group, const void *comm, const mfab_group_options_t *options) {
+  if (comm && options)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "give a fabric a communicator or a group, but not both");
+  if (comm)
+    return mfab_mpi_join(group, comm);
+  if (options)
+    return mfab_zmq_join(group, options);
+  mfab_launched_group_t launched;
+  mfab_status_t status = mfab_launched_group(&launched);
+  if (status != MFAB_EMPTY)
+    return status < 0 ? status : mfab_zmq_join(group, &launched.options);
+  return mfab_launched_ranks() > 1 ? mfab_mpi_join(group, NULL) : mfab_group_make_members(group);
+}
+
+mfab_status_t mfab_group_open(const void *comm, const mfab_group_options_t *options, double timeout_s,
+                              mfab_group_t **group) {
   mfab_group_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("a group");
-  made->comm = MPI_COMM_NULL;
   made->size = 1;
   made->timeout_s = timeout_s;
   TAILQ_INIT(&made->sending);
   TAILQ_INIT(&made->arriving);
   TAILQ_INIT(&made->spare);
-  mfab_status_t status = MFAB_OK;
-  if (comm || mfab_launched_ranks() > 1)
-    status = join(made, comm);
-  if (status >= 0 && !(made->members = calloc((size_t)made->size, sizeof *made->members)))
-    status = mfab_fail_memory("a group");
+  mfab_status_t status = join(made, comm, options);
   if (status < 0) {
-    free(made); /* which has no members yet, and no messages */
+    free_group(made);
     return status;
   }
-  for (int rank = 0; rank < made->size; rank++)
-    TAILQ_INIT(&made->members[rank].backlog);
+  made->needs_carrier = made->carrier != NULL;
   mfab_group_listen(made, MFAB_MESSAGE_ABORT, hear_abort, made);
-  mfab_group_listen(made, MFAB_MESSAGE_PIECE, hear_piece, made);
+  mfab_group_listen(made, MFAB_MESSAGE_PIECE, mfab_pieces_hear, made);
   mfab_collectives_listen(made);
   *group = made;
   return MFAB_OK;
@@ -201,11 +142,8 @@ mfab_status_t mfab_group_close(mfab_group_t *group) {
       break;
     status = mfab_wait_pause(group, &wait, find_unsent(group));
   }
-  if (group->comm != MPI_COMM_NULL && group->failure == MFAB_OK) {
-    status = MFAB_MPI(MPI_Comm_free, &group->comm);
-    if (status >= 0)
-      mfab_mpi_release();
-  }
+  if (group->carrier)
+    status = mfab_first_error(status, group->carrier->close(group));
   status = mfab_first_error(status, mfab_neighbours_close(group));
   free_group(group);
   return status;
@@ -230,7 +168,7 @@ mfab_message_t *mfab_message_fit(mfab_group_t *group, mfab_message_t *message, s
     TAILQ_REMOVE(&group->spare, message, link);
   if (!message && !(message = calloc(1, sizeof *message)))
     return NULL;
-  message->request = MPI_REQUEST_NULL;
+  message->transfer = (mfab_transfer_t){0};
   if (message->capacity < bytes || !message->header) {
     free(message->header);
     message->capacity = bytes + bytes / 2 + 256;
@@ -239,6 +177,16 @@ mfab_message_t *mfab_message_fit(mfab_group_t *group, mfab_message_t *message, s
       return NULL;
     }
   }
+  return message;
+}
+
+mfab_message_t *mfab_message_arrive(mfab_group_t *group, int peer, size_t bytes) {
+  mfab_message_t *message = mfab_message_fit(group, NULL, bytes);
+  if (!message)
+    return NULL;
+  message->peer = peer;
+  message->bytes = bytes;
+  TAILQ_INSERT_TAIL(&group->arriving, message, link);
   return message;
 }
 
@@ -260,12 +208,11 @@ static mfab_status_t post_whole(mfab_group_t *group, int peer, mfab_message_kind
   if (group->members[peer].writer.ring)
     return mfab_neighbour_post(group);
   if (peer != group->rank) {
-    mfab_status_t status =
-        group->members[peer].unreachable
-            ? MFAB_EMPTY
-            : MFAB_MPI_WITH(group, peer, MPI_Isend, message->header, (int)message->bytes, MPI_BYTE, peer,
-                            MFAB_TAG_MESSAGE, group->comm, &message->request);
-    if (status != MFAB_OK)
+    mfab_status_t status = MFAB_OK;
+    if (!group->members[peer].unreachable)
+      status = group->carrier->send(group, peer, MFAB_LOAD_MESSAGE, message->header, message->bytes,
+                                    &message->transfer);
+    if (!message->transfer.pending)
       return status < 0 ? status : MFAB_OK;
   }
   mfab_messages_t *list = peer == group->rank ? &group->arriving : &group->sending;
@@ -274,31 +221,10 @@ static mfab_status_t post_whole(mfab_group_t *group, int peer, mfab_message_kind
   return MFAB_OK;
 }
 
-static mfab_status_t post_in_pieces(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
-  enum { ROOM = MFAB_EAGER_BYTES - sizeof(mfab_wire_piece_t) };
-  mfab_message_t *whole = group->draft;
-  size_t total = sizeof *whole->header + bytes;
-  mfab_status_t status = MFAB_OK;
-  *whole->header = mfab_wire_header(group, kind);
-  group->draft = NULL;
-  for (size_t offset = 0; status >= 0 && offset < total; offset += ROOM) {
-    size_t part = total - offset < ROOM ? total - offset : ROOM;
-    mfab_wire_piece_t *piece = NULL;
-    status = mfab_group_draft(group, sizeof *piece + part, (void **)&piece);
-    if (!piece)
-      break;
-    *piece = (mfab_wire_piece_t){(uint32_t)total, (uint32_t)offset};
-    memcpy(piece->bytes, (const char *)whole->header + offset, part);
-    status = post_whole(group, peer, MFAB_MESSAGE_PIECE, sizeof *piece + part);
-  }
-  TAILQ_INSERT_HEAD(&group->spare, whole, link);
-  return status;
-}
-
 mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
-  bool by_mpi = peer != group->rank && !group->members[peer].writer.ring;
-  bool cut = by_mpi && bytes > MFAB_EAGER_BYTES && bytes <= MFAB_MOST_CUT_BYTES;
-  return (cut ? post_in_pieces : post_whole)(group, peer, kind, bytes);
+  bool cut = bytes > MFAB_EAGER_BYTES && bytes <= MFAB_MOST_CUT_BYTES && peer != group->rank &&
+             !group->members[peer].writer.ring && group->carrier->cuts_messages;
+  return (cut ? mfab_pieces_post : post_whole)(group, peer, kind, bytes);
 }
 
 mfab_status_t mfab_group_send(mfab_group_t *group, int peer, mfab_message_kind_t kind, const void *body,
@@ -342,42 +268,14 @@ mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_
 
 static mfab_status_t reap_sent(mfab_group_t *group) {
   for (mfab_message_t *next, *message = TAILQ_FIRST(&group->sending); message; message = next) {
-    int done = 0;
     next = TAILQ_NEXT(message, link);
-    mfab_status_t status = test(group, message, &done);
+    mfab_status_t status = test(group, message);
     if (status < 0)
       return status;
-    if (done) {
+    if (!message->transfer.pending) {
       TAILQ_REMOVE(&group->sending, message, link);
       TAILQ_INSERT_HEAD(&group->spare, message, link);
     }
-  }
-  return MFAB_OK;
-}
-
-static mfab_status_t start_arrivals(mfab_group_t *group) {
-  for (int started = 0; started < ARRIVALS_PER_CALL; started++) {
-    MPI_Message match;
-    MPI_Status facts;
-    int found = 0;
-    int bytes = 0;
-    mfab_status_t status = MFAB_MPI_WITH(group, -1, MPI_Improbe, MPI_ANY_SOURCE, MFAB_TAG_MESSAGE,
-                                         group->comm, &found, &match, &facts);
-    if (status != MFAB_OK || !found)
-      return status;
-    status = MFAB_MPI(MPI_Get_count, &facts, MPI_BYTE, &bytes);
-    if (status < 0)
-      return status;
-    mfab_message_t *message = mfab_message_fit(group, NULL, (size_t)bytes);
-    if (!message)
-      return mfab_fail_memory("a message");
-    message->peer = facts.MPI_SOURCE;
-    message->bytes = (size_t)bytes;
-    TAILQ_INSERT_TAIL(&group->arriving, message, link);
-    status = MFAB_MPI_WITH(group, message->peer, MPI_Imrecv, message->header, bytes, MPI_BYTE, &match,
-                           &message->request);
-    if (status < 0)
-      return status;
   }
   return MFAB_OK;
 }
@@ -386,8 +284,9 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
   group->pass++;
   for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
     mfab_member_t *sender = &group->members[message->peer];
-    int done = 0;
-    mfab_status_t status = sender->stalled_in_pass == group->pass ? MFAB_OK : test(group, message, &done);
+    bool stalled = sender->stalled_in_pass == group->pass;
+    mfab_status_t status = stalled ? MFAB_OK : test(group, message);
+    bool done = !stalled && !message->transfer.pending;
     if (status >= 0 && done && message->header && !sender->unreachable)
       status = mfab_group_deliver(group, message->peer, message->header, message->bytes);
     if (status < 0)
@@ -404,11 +303,11 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
   return MFAB_OK;
 }
 
-/* Where every peer has a ring, MPI is still what tells of a death. */
-static bool is_time_for_mpi(mfab_group_t *group) {
-  if (group->size == 1 || !may_call_mpi(group))
+/* Where every peer has a ring, the carrier is still what tells of a death. */
+static bool is_time_for_carrier(mfab_group_t *group) {
+  if (!may_call_carrier(group))
     return false;
-  if (group->needs_mpi || !TAILQ_EMPTY(&group->sending) || mfab_mpi_has_ended())
+  if (group->needs_carrier || !TAILQ_EMPTY(&group->sending) || (group->uses_mpi && mfab_mpi_has_ended()))
     return true;
   uint64_t now_ns = mfab_clock_ns();
   if (now_ns < group->next_probe_ns)
@@ -417,19 +316,19 @@ static bool is_time_for_mpi(mfab_group_t *group) {
   return true;
 }
 
-static mfab_status_t poll_mpi(mfab_group_t *group) {
+static mfab_status_t poll_carrier(mfab_group_t *group) {
   mfab_status_t status = mfab_membership_progress(group);
   if (status >= 0)
     status = reap_sent(group);
-  return status < 0 ? status : start_arrivals(group);
+  return status < 0 ? status : group->carrier->poll(group);
 }
 
 mfab_status_t mfab_group_progress(mfab_group_t *group) {
   mfab_status_t status = mfab_group_health(group);
   if (status < 0)
     return status;
-  if (is_time_for_mpi(group))
-    status = poll_mpi(group);
+  if (is_time_for_carrier(group))
+    status = poll_carrier(group);
   if (status >= 0)
     status = mfab_neighbours_progress(group);
   if (status >= 0)
@@ -467,5 +366,7 @@ mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status) {
       if (peer != group->rank)
         tell_of_failure(group, peer);
   }
+  if (group->carrier && group->carrier->flush)
+    group->carrier->flush(group);
   return mfab_group_health(group);
 }

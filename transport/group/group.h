@@ -1,9 +1,11 @@
-/* The ranks of a job, and small ordered messages between them: over MPI, or through shared memory on one
- * host. A group of one never starts MPI. One thread at a time may call. */
+/* The ranks of a job, and small ordered messages between them: by a carrier, which is MPI or ZeroMQ, or
+ * through shared memory on one host. A group of one starts neither. One thread at a time may call. */
 #ifndef MFAB_TRANSPORT_GROUP_H
 #define MFAB_TRANSPORT_GROUP_H
 
 #include "local/clock.h"
+
+#include <mailfab/group.h>
 
 MFAB_BEGIN_DECLS
 
@@ -28,6 +30,13 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_RING,
   MFAB_MESSAGE_STAGING_REQUEST,
   MFAB_MESSAGE_STAGING_GRANT,
+  MFAB_MESSAGE_BUFFER_REQUEST,
+  MFAB_MESSAGE_BUFFER_GRANT,
+  MFAB_MESSAGE_BACKLOG_QUERY,
+  MFAB_MESSAGE_BACKLOG_REPORT,
+  MFAB_MESSAGE_CHUNKS,
+  MFAB_MESSAGE_SOCKET,
+  MFAB_MESSAGE_ENVELOPE,
   MFAB_MESSAGE_KINDS,
 } mfab_message_kind_t;
 
@@ -40,8 +49,10 @@ enum { MFAB_EAGER_BYTES = 3968, MFAB_MOST_CUT_BYTES = 16 * MFAB_EAGER_BYTES };
  * group. */
 typedef mfab_status_t (*mfab_listener_t)(void *context, int peer, const void *body, size_t bytes);
 
-/* `comm` points at an MPI_Comm. NULL means the launcher's ranks, or this process alone. */
-mfab_status_t mfab_group_open(const void *comm, double timeout_s, mfab_group_t **group);
+/* `comm` points at an MPI_Comm. With neither it nor `options`: the launcher's ranks, or this process alone.
+ */
+mfab_status_t mfab_group_open(const void *comm, const mfab_group_options_t *options, double timeout_s,
+                              mfab_group_t **group);
 /* Waits for what was sent to leave, unless the group has failed. */
 mfab_status_t mfab_group_close(mfab_group_t *group);
 
@@ -50,6 +61,7 @@ mfab_status_t mfab_group_close(mfab_group_t *group);
 mfab_status_t mfab_group_meet_neighbours(mfab_group_t *group, const bool *near);
 /* Whether a thread in the background may call: if MPI takes calls from any thread, or no peer needs MPI. */
 bool mfab_group_allows_background(const mfab_group_t *group);
+bool mfab_group_uses_mpi(const mfab_group_t *group);
 
 /* Rank ids never change. The epoch counts changes of membership, and every message carries it. */
 int mfab_group_rank(const mfab_group_t *group);
@@ -57,7 +69,7 @@ int mfab_group_size(const mfab_group_t *group);
 uint32_t mfab_group_epoch(const mfab_group_t *group);
 bool mfab_group_is_member(const mfab_group_t *group, int rank);
 
-/* Whether MPI lets the group outlive a rank. */
+/* Whether the carrier lets the group outlive a rank. */
 bool mfab_group_tolerates_loss(const mfab_group_t *group);
 /* `forget` runs within mfab_group_progress, before any message of the new epoch. Until it is set, a death
  * stops the group. Messages to the lost are discarded, and in a gather they contribute zeros. */

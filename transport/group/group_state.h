@@ -3,19 +3,17 @@
 #define MFAB_TRANSPORT_GROUP_STATE_H
 
 #include "local/error.h"
+#include "transport/group/carrier.h"
 #include "transport/group/group.h"
-#include "transport/group/launcher.h"
 #include "transport/group/rings.h"
 
 #include <mailfab/device.h>
 #include <mailfab/link.h>
 
 #include <limits.h>
-#include <mpi.h>
 #include <sys/queue.h>
 
-enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 2, MFAB_MOST_BODY_BYTES = INT_MAX / 2 };
-enum { MFAB_TAG_MESSAGE = 1, MFAB_TAG_PARCEL = 2 };
+enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 3, MFAB_MOST_BODY_BYTES = INT_MAX / 2 };
 
 typedef struct mfab_wire_header {
   uint16_t magic;
@@ -45,7 +43,7 @@ typedef struct mfab_contribution {
 
 typedef struct mfab_message {
   TAILQ_ENTRY(mfab_message) link;
-  MPI_Request request;
+  mfab_transfer_t transfer;
   int peer;
   size_t bytes; /* with the header */
   size_t capacity;
@@ -56,7 +54,7 @@ typedef struct mfab_message {
 typedef TAILQ_HEAD(mfab_messages, mfab_message) mfab_messages_t;
 
 typedef struct mfab_member {
-  bool unreachable; /* MPI has said so; the member is lost at the next progress call */
+  bool unreachable; /* the carrier has said so; the member is lost at the next progress call */
   bool lost;
   uint64_t stalled_in_pass; /* later messages wait behind one that is still arriving */
   bool answered;            /* since the last ping */
@@ -68,22 +66,25 @@ typedef struct mfab_member {
   uint32_t assembly_bytes;
 
   void *mapping;          /* of a neighbour's rings */
-  mfab_ring_end_t writer; /* each end has no ring until its direction has left MPI */
+  mfab_ring_end_t writer; /* each end has no ring until its direction has left the carrier */
   mfab_ring_end_t reader;
   mfab_messages_t backlog; /* waits for room in the ring */
   mfab_message_t *inbound; /* is partly read */
 } mfab_member_t;
 
 struct mfab_group {
-  MPI_Comm comm; /* MPI_COMM_NULL for a group of one */
+  const mfab_carrier_t *carrier; /* NULL for a group of one */
+  bool uses_mpi;
+  MPI_Comm comm;
+  struct mfab_zmq_carrier *zmq;
   int rank;
   int size;
   uint32_t epoch;
   double timeout_s;
   mfab_member_t *members;
   bool tolerates_loss;
-  bool mpi_allows_threads;
-  bool needs_mpi;         /* some messages to or from a peer go by MPI */
+  bool bars_threads;      /* only the program may call the carrier */
+  bool needs_carrier;     /* some messages to or from a peer go by the carrier */
   uint64_t next_probe_ns; /* while none does */
   bool asked;             /* by any member */
   uint64_t next_look_ns;  /* for deaths */
@@ -124,14 +125,19 @@ static inline mfab_wire_header_t mfab_wire_header(const mfab_group_t *group, mfa
 /* Gives `message`, or else a spare or new one, room for `bytes`. NULL when out of memory. */
 mfab_message_t *mfab_message_fit(mfab_group_t *group, mfab_message_t *message, size_t bytes);
 
+/* Adds a message to `arriving`, for the caller to fill. NULL when out of memory. */
+mfab_message_t *mfab_message_arrive(mfab_group_t *group, int peer, size_t bytes);
+
+/* Call once the size is known. */
+mfab_status_t mfab_group_make_members(mfab_group_t *group);
+
 /* Checks a message's header, and gives its body to the listener. */
 mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_header_t *header,
                                  size_t bytes);
 
-/* As mfab_mpi_check, but a death is noted and gives MFAB_EMPTY. `peer` is negative where it is not known. */
-mfab_status_t mfab_group_check_mpi(mfab_group_t *group, int peer, int result, const char *call);
-#define MFAB_MPI_WITH(group, peer, call, ...)                                                                \
-  (mfab_mpi_has_ended() ? mfab_mpi_fail_ended() : mfab_group_check_mpi(group, peer, call(__VA_ARGS__), #call))
+/* Posts the draft in pieces, which the listener puts together. */
+mfab_status_t mfab_pieces_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes);
+mfab_status_t mfab_pieces_hear(void *context, int peer, const void *body, size_t bytes);
 
 mfab_status_t mfab_membership_progress(mfab_group_t *group);
 mfab_status_t mfab_membership_hear(mfab_group_t *group, int peer, const void *body, size_t bytes);

@@ -1,146 +1,111 @@
 #include "transport/group/launcher.h"
 #include "local/settings.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
-static const struct {
+typedef struct variables {
   const char *rank;
   const char *ranks;
-} launchers[] = {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                 {"PMI_RANK", "PMI_SIZE"},
-                 {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+} variables_t;
 
-enum { ABORT_TURN_NS = 300000000, MOST_ABORT_TURNS = 10 };
+static const variables_t of_torchrun = {"RANK", "WORLD_SIZE"};
+static const variables_t of_mpi[] = {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                     {"PMI_RANK", "PMI_SIZE"},
+                                     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
 
-static int unfinished_groups;
-static pid_t starter;
-static double patience_s;
-static int exit_status;
+static const char *text_of(const char *variable) {
+  const char *text = getenv(variable);
+  return text ? text : "";
+}
 
-static int launched(bool ranks) {
-  for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
-    const char *rank = getenv(launchers[i].rank);
-    const char *size = getenv(launchers[i].ranks);
-    if (rank && size)
-      return (int)strtol(ranks ? size : rank, NULL, 10);
-  }
-  return ranks;
+static int number_of(const char *variable) {
+  return (int)strtol(text_of(variable), NULL, 10);
+}
+
+static bool are_set(const variables_t *variables) {
+  return getenv(variables->rank) && getenv(variables->ranks);
+}
+
+/* torchrun comes first, because srun or mpirun often starts one torchrun on each host. */
+static const variables_t *find_variables(void) {
+  if (getenv("TORCHELASTIC_RUN_ID") && are_set(&of_torchrun))
+    return &of_torchrun;
+  for (size_t i = 0; i < sizeof of_mpi / sizeof *of_mpi; i++)
+    if (are_set(&of_mpi[i]))
+      return &of_mpi[i];
+  return NULL;
+}
+
+static bool is_given(mfab_setting_id_t setting) {
+  return *mfab_setting_text(setting);
+}
+
+mfab_launcher_t mfab_launcher(void) {
+  const variables_t *variables = find_variables();
+  if (is_given(MFAB_SETTING_PEERS))
+    return MFAB_LAUNCHER_PEERS;
+  if (variables != &of_torchrun)
+    return variables ? MFAB_LAUNCHER_MPI : MFAB_LAUNCHER_NONE;
+  return number_of("LOCAL_WORLD_SIZE") == number_of("WORLD_SIZE") ? MFAB_LAUNCHER_TORCHRUN
+                                                                  : MFAB_LAUNCHER_TORCHRUN_HOSTS;
 }
 
 int mfab_launched_rank(void) {
-  return launched(false);
+  const variables_t *variables = find_variables();
+  if (is_given(MFAB_SETTING_PEERS) && is_given(MFAB_SETTING_RANK))
+    return number_of("MAILFAB_RANK");
+  return variables ? number_of(variables->rank) : 0;
 }
 
 int mfab_launched_ranks(void) {
-  return launched(true);
+  const variables_t *variables = find_variables();
+  if (!is_given(MFAB_SETTING_PEERS))
+    return variables ? number_of(variables->ranks) : 1;
+  int ranks = 1;
+  for (const char *at = mfab_setting_text(MFAB_SETTING_PEERS); *at; at++)
+    ranks += *at == ',';
+  return ranks;
 }
 
-mfab_status_t mfab_mpi_check(int result, const char *call) {
-  char text[MPI_MAX_ERROR_STRING] = "unknown error";
-  int length = 0;
-  if (result == MPI_SUCCESS)
-    return MFAB_OK;
-  (void)MPI_Error_string(result, text, &length); /* the text above stands if this fails */
-  return mfab_fail(MFAB_ERR_MPI, "%s failed: %s", call, text);
-}
-
-bool mfab_mpi_has_ended(void) {
-  int finalised = 0;
-  return MPI_Finalized(&finalised) != MPI_SUCCESS || finalised;
-}
-
-/* Aborts that cross can hang the launcher, or leave it with status 0. So the lowest rank that lives goes
- * first. */
-static void await_turn_to_abort(void) {
-  int turns = mfab_launched_rank() < MOST_ABORT_TURNS ? mfab_launched_rank() : MOST_ABORT_TURNS;
-  for (; turns > 0; turns--)
-    (void)nanosleep(&(struct timespec){.tv_nsec = ABORT_TURN_NS}, NULL); /* a signal only shortens it */
-}
-
-static void *end_hung_exit(void *unused) {
-  (void)unused;
-  struct timespec left = {(time_t)patience_s, (long)((patience_s - (double)(time_t)patience_s) * 1e9)};
-  while (nanosleep(&left, &left) != 0) {
-  }
-  _exit(exit_status);
-}
-
-/* The process is exiting, so there is nobody to tell of a failure. Either call can hang after a death. */
-static void finalise_at_exit(int status, void *unused) {
-  (void)unused;
-  bool tolerant = false;
-  pthread_t watchdog;
-  if (getpid() != starter || mfab_mpi_has_ended())
-    return;
-  bool in_order = __atomic_load_n(&unfinished_groups, __ATOMIC_ACQUIRE) == 0;
-  exit_status = in_order || status != 0 ? status : EXIT_FAILURE;
-  (void)fflush(NULL);
-  bool aborts = !in_order && mfab_mpi_tolerates_death(&tolerant) >= 0 && tolerant;
-  if (aborts)
-    await_turn_to_abort();
-  if (pthread_create(&watchdog, NULL, end_hung_exit, NULL) == 0)
-    (void)pthread_detach(watchdog);
-  if (in_order)
-    (void)MPI_Finalize();
-  else if (aborts)
-    (void)MPI_Abort(MPI_COMM_WORLD, exit_status); /* the launcher would take an exit for a death, and go on */
-}
-
-static mfab_status_t start_mpi(void) {
-  int level = 0;
-  bool tolerant = false;
-  /* Closing a fabric is barrier enough. MPI's own can hang after a death, or outlast the deadline. */
-  if (setenv("OMPI_MCA_async_mpi_finalize", "1", 0) != 0)
-    return mfab_fail(MFAB_ERR_SYSTEM, "setenv failed");
-  bool manual = mfab_setting_choice(MFAB_SETTING_PROGRESS) == MFAB_CHOICE_MANUAL;
-  mfab_status_t status =
-      MFAB_MPI(MPI_Init_thread, NULL, NULL, manual ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE, &level);
-  if (status < 0)
-    return status;
-  starter = getpid();
-  if (on_exit(finalise_at_exit, NULL) != 0)
-    return mfab_fail(MFAB_ERR_SYSTEM, "on_exit failed");
-  status = mfab_mpi_tolerates_death(&tolerant);
-  if (status < 0 || !tolerant)
-    return status;
-  return MFAB_MPI(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-}
-
-static mfab_status_t check_thread(void) {
-  int level = 0;
-  int is_main = 0;
-  mfab_status_t status = MFAB_MPI(MPI_Query_thread, &level);
-  if (status >= 0)
-    status = MFAB_MPI(MPI_Is_thread_main, &is_main);
-  if (status < 0 || is_main || level >= MPI_THREAD_SERIALIZED)
-    return status;
-  return mfab_fail(MFAB_ERR_STATE, "this thread may not call MPI; open the fabric on the thread that started "
-                                   "MPI, or start it with MPI_THREAD_SERIALIZED");
-}
-
-mfab_status_t mfab_mpi_allows_threads(bool *allows) {
-  int level = MPI_THREAD_SINGLE;
-  mfab_status_t status = MFAB_MPI(MPI_Query_thread, &level);
-  *allows = level == MPI_THREAD_MULTIPLE;
-  return status;
-}
-
-mfab_status_t mfab_mpi_acquire(double timeout_s) {
-  int started = 0;
-  mfab_status_t status = MFAB_MPI(MPI_Initialized, &started);
-  if (status >= 0)
-    status = started ? check_thread() : start_mpi();
-  if (status < 0)
-    return status;
-  patience_s = timeout_s;
-  __atomic_add_fetch(&unfinished_groups, 1, __ATOMIC_RELEASE);
+static mfab_status_t describe_peers(mfab_group_options_t *options) {
+  const char *rank = mfab_setting_text(MFAB_SETTING_RANK);
+  char *end = NULL;
+  long number = strtol(rank, &end, 10);
+  if (!*rank && !find_variables())
+    return mfab_fail(MFAB_ERR_ARGUMENT,
+                     "MAILFAB_PEERS is set, so set MAILFAB_RANK to this process's place in it, from 0");
+  if (*end || number != (int)number)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "MAILFAB_RANK is '%s'; it takes a whole number", rank);
+  options->peers = mfab_setting_text(MFAB_SETTING_PEERS);
   return MFAB_OK;
 }
 
-void mfab_mpi_release(void) {
-  __atomic_sub_fetch(&unfinished_groups, 1, __ATOMIC_RELEASE);
+/* Ranks open their fabrics in the same order, so a count tells one fabric of a job from another. */
+static void describe_torchrun(mfab_launched_group_t *group) {
+  static unsigned opened;
+  (void)snprintf(group->name, sizeof group->name, "torchrun %u %d %d %.200s %.200s",
+                 __atomic_fetch_add(&opened, 1, __ATOMIC_RELAXED), number_of("TORCHELASTIC_RESTART_COUNT"),
+                 number_of("MASTER_PORT"), text_of("MASTER_ADDR"), text_of("TORCHELASTIC_RUN_ID"));
+  group->options.name = group->name;
+  group->options.ranks = mfab_launched_ranks();
+}
+
+mfab_status_t mfab_launched_group(mfab_launched_group_t *group) {
+  group->options = (mfab_group_options_t){.size = sizeof group->options, .rank = mfab_launched_rank()};
+  mfab_launcher_t launcher = mfab_launcher();
+  if (launcher == MFAB_LAUNCHER_PEERS)
+    return describe_peers(&group->options);
+  if (is_given(MFAB_SETTING_RANK))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "MAILFAB_RANK is set, so set MAILFAB_PEERS to each rank's host:port");
+  if (launcher == MFAB_LAUNCHER_TORCHRUN_HOSTS)
+    return mfab_fail(
+        MFAB_ERR_UNAVAILABLE,
+        "torchrun has started %d ranks on several hosts, and only Python's Fabric can ask it where "
+        "they are; set MAILFAB_PEERS and MAILFAB_SECRET",
+        mfab_launched_ranks());
+  if (launcher != MFAB_LAUNCHER_TORCHRUN)
+    return MFAB_EMPTY;
+  describe_torchrun(group);
+  return MFAB_OK;
 }

@@ -1,40 +1,19 @@
-/* What the launcher says of this process, and the life of an MPI that mailfab starts. */
+/* What the launcher says of this process. Nothing here starts MPI. */
 #ifndef MFAB_TRANSPORT_LAUNCHER_H
 #define MFAB_TRANSPORT_LAUNCHER_H
 
-#include <mailfab/status.h>
+#include <mailfab/group.h>
 
-#include <mpi.h>
-
-/* 0 and 1 without a launcher. Neither starts MPI. */
+/* 0 and 1 without a launcher. */
 int mfab_launched_rank(void);
 int mfab_launched_ranks(void);
 
-/* Starts MPI unless the caller has. After a success, call mfab_mpi_release once the group has closed in
- * order. */
-mfab_status_t mfab_mpi_acquire(double timeout_s);
-/* An MPI that mailfab started is finalised at exit, but only if every group closed in order. Otherwise the
- * job is ended, where MPI_Finalize would hang it. */
-void mfab_mpi_release(void);
+typedef struct mfab_launched_group {
+  mfab_group_options_t options;
+  char name[512];
+} mfab_launched_group_t;
 
-/* Whether MPI may be called from several threads at once. */
-mfab_status_t mfab_mpi_allows_threads(bool *allows);
-
-mfab_status_t mfab_mpi_tolerates_death(bool *tolerates);
-bool mfab_mpi_means_death(int result);
-/* Lists the ranks that MPI knows to be dead. `*count` starts at 0. */
-mfab_status_t mfab_mpi_list_dead(MPI_Comm comm, int size, int *dead, int *count);
-
-mfab_status_t mfab_mpi_check(int result, const char *call);
-/* MPI would end the process at any call after MPI_Finalize. */
-bool mfab_mpi_has_ended(void);
-
-static inline mfab_status_t mfab_mpi_fail_ended(void) {
-  mfab_fail(MFAB_ERR_STATE, "MPI has been finalised, and cannot start again; close each fabric before that");
-  return MFAB_ERR_STATE;
-}
-
-#define MFAB_MPI(call, ...)                                                                                  \
-  (mfab_mpi_has_ended() ? mfab_mpi_fail_ended() : mfab_mpi_check(call(__VA_ARGS__), #call))
+/* Describes the launcher's group. MFAB_EMPTY where that is MPI's, or this process is alone. */
+mfab_status_t mfab_launched_group(mfab_launched_group_t *group);
 
 #endif

@@ -1,12 +1,8 @@
-/* Ranks that die. Under ULFM, messages between the survivors go on working, so the communicator is kept and
- * rank ids with it. A rank that learns of a death tells every peer before it sends anything else. So whoever
+/* Ranks that die. A rank that learns of a death tells every peer before it sends anything else. So whoever
  * hears from it knows of those deaths too, and two ranks in the same epoch have the same members. */
 #include "transport/group/group_state.h"
-#include "transport/group/launcher.h"
 
 #include <string.h>
-
-enum { LOOK_EVERY_NS = 2000000 };
 
 static mfab_status_t lose(mfab_group_t *group, int rank) {
   if (group->members[rank].lost)
@@ -15,7 +11,7 @@ static mfab_status_t lose(mfab_group_t *group, int rank) {
     return mfab_fail(MFAB_ERR_PEER, "rank %d died while the fabric was opening", rank);
   group->members[rank].lost = group->members[rank].unreachable = true;
   group->epoch++;
-  mfab_status_t status = MFAB_OK;
+  mfab_status_t status = group->carrier->expel ? group->carrier->expel(group, rank) : MFAB_OK;
   for (int peer = 0; status >= 0 && peer < group->size; peer++)
     if (peer != group->rank)
       status = mfab_group_send(group, peer, MFAB_MESSAGE_DEATH, &(int32_t){rank}, sizeof(int32_t));
@@ -31,24 +27,10 @@ mfab_status_t mfab_membership_hear(mfab_group_t *group, int peer, const void *bo
   return lose(group, rank);
 }
 
-mfab_status_t mfab_group_check_mpi(mfab_group_t *group, int peer, int result, const char *call) {
-  if (!group->tolerates_loss || !mfab_mpi_means_death(result))
-    return mfab_mpi_check(result, call);
-  if (peer >= 0)
-    group->members[peer].unreachable = true;
-  group->next_look_ns = 0;
-  return MFAB_EMPTY;
-}
-
 mfab_status_t mfab_membership_progress(mfab_group_t *group) {
-  int dead[MFAB_MAX_RANKS];
-  int count = 0;
-  if (!group->tolerates_loss || mfab_clock_ns() < group->next_look_ns)
-    return MFAB_OK;
-  group->next_look_ns = mfab_clock_ns() + LOOK_EVERY_NS;
-  mfab_status_t status = mfab_mpi_list_dead(group->comm, group->size, dead, &count);
-  for (int i = 0; i < count; i++)
-    group->members[dead[i]].unreachable = true;
+  mfab_status_t status = group->carrier->find_deaths(group);
+  if (status != MFAB_OK)
+    return status;
   for (int rank = 0; status >= 0 && rank < group->size; rank++)
     if (group->members[rank].unreachable)
       status = lose(group, rank);

@@ -1,5 +1,6 @@
-/* Messages to and from neighbours: the ranks whose memory this one can map. Each direction changes from MPI
- * to its ring by itself, and a marker, sent last by MPI, keeps the messages in order across the change. */
+/* Messages to and from neighbours: the ranks whose memory this one can map. Each direction changes from the
+ * carrier to its ring by itself, and a marker, sent last by the carrier, keeps the messages in order across
+ * the change. */
 #include "local/device/memory.h"
 #include "transport/group/group_state.h"
 
@@ -37,7 +38,7 @@ static mfab_status_t hear_marker(void *context, int peer, const void *body, size
   return MFAB_OK;
 }
 
-/* A GPU rank's own device shares only GPU memory. Where host memory cannot be shared, MPI will do. */
+/* A GPU rank's own device shares only GPU memory. Where host memory cannot be shared, the carrier will do. */
 static mfab_status_t make_rings(mfab_group_t *group, mfab_share_t *share) {
   mfab_device_options_t options = {.size = sizeof options, .backend = MFAB_BACKEND_CPU};
   size_t bytes = ring_offset(group, group->size);
@@ -92,7 +93,7 @@ mfab_status_t mfab_group_meet_neighbours(mfab_group_t *group, const bool *near) 
   if (status < 0)
     return mfab_group_abort(group, status);
   status = mfab_group_agree(group, MFAB_OK, step); /* each peer's part in this comes behind its marker */
-  group->needs_mpi = !all_are_neighbours(group);
+  group->needs_carrier = !all_are_neighbours(group);
   return status;
 }
 
@@ -184,14 +185,11 @@ static mfab_status_t read_messages(mfab_group_t *group, int peer) {
 static mfab_status_t read_abort(mfab_group_t *group, int peer) {
   const mfab_message_ring_t *ring = group->members[peer].reader.ring;
   size_t bytes = sizeof(mfab_wire_header_t) + sizeof ring->cause;
-  mfab_message_t *message = mfab_message_fit(group, NULL, bytes);
+  mfab_message_t *message = mfab_message_arrive(group, peer, bytes);
   if (!message)
     return mfab_fail_memory("a message");
   *message->header = mfab_wire_header(group, MFAB_MESSAGE_ABORT);
   memcpy(message->header + 1, ring->cause, sizeof ring->cause);
-  message->peer = peer;
-  message->bytes = bytes;
-  TAILQ_INSERT_TAIL(&group->arriving, message, link);
   return MFAB_OK;
 }
 

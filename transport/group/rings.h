@@ -1,7 +1,7 @@
-/* Rings in shared host memory, which carry the group's messages between ranks on one host in place of MPI.
- * A ring has one writer, and lies in its reader's memory, so what was written outlives the writer. It is a
- * stream of frames: a length in 8 bytes, and then the message, padded to 8. A frame may be longer than the
- * ring. Neither end trusts what the other has stored. */
+/* Rings in shared host memory, which carry the group's messages between ranks on one host in place of its
+ * carrier. A ring has one writer, and lies in its reader's memory, so what was written outlives the writer.
+ * It is a stream of frames: a length in 8 bytes, and then the message, padded to 8. A frame may be longer
+ * than the ring. Neither end trusts what the other has stored. */
 #ifndef MFAB_TRANSPORT_RINGS_H
 #define MFAB_TRANSPORT_RINGS_H
 

@@ -1,5 +1,5 @@
 /* The fault tolerance of Open MPI 5. Without it, a rank that dies ends the job. */
-#include "transport/group/launcher.h"
+#include "transport/group/mpi_runtime.h"
 
 #include <mailfab/link.h>
 

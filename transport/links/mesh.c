@@ -8,11 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const mfab_link_ops_t *const ops_of_kind[] = {[MFAB_LINK_SELF] = &mfab_link_mapped,
-                                                     [MFAB_LINK_P2P] = &mfab_link_mapped,
-                                                     [MFAB_LINK_SHM] = &mfab_link_mapped,
-                                                     [MFAB_LINK_NCCL] = &mfab_link_nccl,
-                                                     [MFAB_LINK_MPI] = &mfab_link_mpi};
+static const mfab_link_ops_t *const ops_of_kind[] = {
+    [MFAB_LINK_SELF] = &mfab_link_mapped, [MFAB_LINK_P2P] = &mfab_link_mapped,
+    [MFAB_LINK_SHM] = &mfab_link_mapped,  [MFAB_LINK_NCCL] = &mfab_link_nccl,
+    [MFAB_LINK_MPI] = &mfab_link_host,    [MFAB_LINK_ZMQ] = &mfab_link_host};
 
 static mfab_status_t allocate(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
   mesh->links = calloc((size_t)mesh->size, sizeof *mesh->links);
@@ -75,7 +74,7 @@ static mfab_status_t open_links(mfab_mesh_t *mesh, const mfab_link_ops_t *ops) {
 }
 
 /* Every rank comes here with the same error. */
-static mfab_status_t fall_back_to_mpi(mfab_mesh_t *mesh, mfab_nccl_fate_t fate) {
+static mfab_status_t fall_back_to_host(mfab_mesh_t *mesh, mfab_nccl_fate_t fate) {
   mfab_topology_t *topology = mesh->topology;
   topology->nccl_fate = fate;
   (void)snprintf(topology->nccl_failure, sizeof topology->nccl_failure, "%s", mfab_last_error());
@@ -96,7 +95,7 @@ static mfab_status_t try_nccl(mfab_mesh_t *mesh) {
   }
   bool falls_back = status == MFAB_ERR_NCCL && mesh->topology->wanted == MFAB_LINK_AUTO;
   if (falls_back)
-    status = fall_back_to_mpi(mesh, fate);
+    status = fall_back_to_host(mesh, fate);
   mesh->trial = (mfab_trial_t){0};
   return status;
 }
@@ -106,10 +105,11 @@ static mfab_status_t connect_links(mfab_mesh_t *mesh) {
   mfab_status_t status = open_links(mesh, &mfab_link_mapped);
   if (status >= 0 && any_pair_has(mesh->topology, MFAB_LINK_NCCL))
     status = try_nccl(mesh);
-  if (status < 0 || !any_pair_has(mesh->topology, MFAB_LINK_MPI))
+  mfab_link_kind_t through_host = mfab_host_link_kind(mesh->topology);
+  if (status < 0 || !any_pair_has(mesh->topology, through_host))
     return status;
-  status = open_links(mesh, &mfab_link_mpi);
-  return status < 0 ? status : mfab_prove_packed_links(mesh, MFAB_LINK_MPI);
+  status = open_links(mesh, &mfab_link_host);
+  return status < 0 ? status : mfab_prove_packed_links(mesh, through_host);
 }
 
 mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_topology_t *topology,
@@ -123,6 +123,7 @@ mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_to
                         .rank = mfab_group_rank(group),
                         .size = mfab_group_size(group)};
   topology->wanted = options->wanted;
+  topology->without_mpi = !mfab_group_uses_mpi(group);
   mfab_status_t status = mfab_group_agree(group, allocate(made, options), "to allocate its windows");
   if (status >= 0)
     status = mfab_prove_mappings(made);
@@ -135,7 +136,7 @@ mfab_status_t mfab_mesh_open(mfab_group_t *group, mfab_device_t *device, mfab_to
 
 mfab_status_t mfab_mesh_disconnect(mfab_mesh_t *mesh) {
   mfab_status_t status = mfab_link_nccl.close(mesh);
-  status = mfab_first_error(status, mfab_link_mpi.close(mesh));
+  status = mfab_first_error(status, mfab_link_host.close(mesh));
   if (mesh->focus_stream) { /* our kernels may still be writing to a peer */
     status = mfab_first_error(status, mfab_stream_drain(mesh->device, mesh->peripheral_stream));
     status = mfab_first_error(status, mfab_stream_drain(mesh->device, mesh->focus_stream));
@@ -154,14 +155,14 @@ mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh) {
 
 mfab_status_t mfab_mesh_progress(mfab_mesh_t *mesh) {
   mfab_status_t status = mesh->nccl ? mfab_link_nccl.progress(mesh) : MFAB_OK;
-  return status >= 0 && mesh->mpi ? mfab_link_mpi.progress(mesh) : status;
+  return status >= 0 && mesh->host_links ? mfab_link_host.progress(mesh) : status;
 }
 
 mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer) {
   mfab_link_t *link = &mesh->links[peer];
   link->lost = true;
   mfab_status_t status = mesh->nccl ? mfab_link_nccl.forget(mesh, link) : MFAB_OK;
-  return status >= 0 && mesh->mpi ? mfab_link_mpi.forget(mesh, link) : status;
+  return status >= 0 && mesh->host_links ? mfab_link_host.forget(mesh, link) : status;
 }
 
 mfab_status_t mfab_link_expect_in(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t place,

@@ -47,7 +47,7 @@ typedef struct mfab_link_ops {
 
 extern const mfab_link_ops_t mfab_link_mapped; /* self, p2p and shm */
 extern const mfab_link_ops_t mfab_link_nccl;
-extern const mfab_link_ops_t mfab_link_mpi;
+extern const mfab_link_ops_t mfab_link_host; /* mpi and zmq */
 
 struct mfab_link {
   int peer;
@@ -55,7 +55,7 @@ struct mfab_link {
   const mfab_link_ops_t *ops;
   unsigned char *outgoing;
   unsigned char *incoming;
-  unsigned char *bounce; /* the pinned twin of `incoming`, on a GPU's mpi link */
+  unsigned char *bounce; /* the pinned twin of `incoming`, on a GPU's mpi or zmq link */
   bool ships_in_place;   /* `from` may be any device memory */
   uint64_t packs_below;  /* unless 0, dense tensors this long ship sooner one by one than packed */
   bool through_host;
@@ -103,7 +103,7 @@ struct mfab_mesh {
   bool recovering; /* a kernel may still be reading what was shipped to a lost peer */
   mfab_trial_t trial;
   struct mfab_nccl_state *nccl;
-  struct mfab_mpi_state *mpi;
+  struct mfab_host_links *host_links;
   mfab_stream_t peripheral_stream;
   mfab_stream_t focus_stream;
   mfab_fabric_stats_t traffic;

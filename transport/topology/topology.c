@@ -7,8 +7,8 @@
 enum { COST_SAME_MEMORY = 1, COST_NCCL_IN_HOST = 24, COST_NETWORK = 64, COST_THROUGH_HOST = 96 };
 
 const char *mfab_link_name(mfab_link_kind_t kind) {
-  static const char *const names[] = {"auto", "p2p", "nccl", "shm", "mpi", "self"};
-  return (unsigned)kind <= MFAB_LINK_SELF ? names[kind] : "unknown";
+  static const char *const names[] = {"auto", "p2p", "nccl", "shm", "mpi", "self", "zmq"};
+  return (unsigned)kind <= MFAB_LINK_ZMQ ? names[kind] : "unknown";
 }
 
 mfab_status_t mfab_topology_check(mfab_topology_t *topology) {
@@ -195,7 +195,7 @@ static void explain_lack_of_nccl(const mfab_topology_t *topology, mfab_link_info
                        : "run with NCCL_DEBUG=INFO, and name the network in NCCL_SOCKET_IFNAME";
 }
 
-/* Makes `link`, which says why the pair has no mapped link, an nccl or an mpi link. */
+/* Makes `link`, which says why the pair has no mapped link, an nccl link, or one through the hosts. */
 static mfab_link_info_t packed_link(const mfab_topology_t *topology, const mfab_rank_facts_t *a,
                                     const mfab_rank_facts_t *b, mfab_link_info_t link) {
   bool both_gpus = a->backend == MFAB_BACKEND_CUDA && b->backend == MFAB_BACKEND_CUDA;
@@ -204,7 +204,7 @@ static mfab_link_info_t packed_link(const mfab_topology_t *topology, const mfab_
     link.kind = MFAB_LINK_NCCL;
     link.cost = strcmp(a->host, b->host) == 0 ? COST_NCCL_IN_HOST : COST_NETWORK;
   } else {
-    link.kind = MFAB_LINK_MPI;
+    link.kind = mfab_host_link_kind(topology);
     link.cost = both_gpus ? COST_THROUGH_HOST : COST_NETWORK;
     if (wants_nccl)
       explain_lack_of_nccl(topology, &link);

@@ -57,6 +57,7 @@ typedef enum mfab_nccl_fate {
 typedef struct mfab_topology {
   int size;
   mfab_link_kind_t wanted;
+  bool without_mpi;
   mfab_rank_facts_t *ranks;
   uint8_t *unproven;          /* a row of bits for each rank: mapped memory failed between it and that peer */
   mfab_nccl_fate_t nccl_fate; /* agreed by all ranks */
@@ -65,6 +66,11 @@ typedef struct mfab_topology {
 
 static inline size_t mfab_topology_row_bytes(const mfab_topology_t *topology) {
   return ((size_t)topology->size + 7) / 8;
+}
+
+/* The link of last resort, which asking for mpi gives. */
+static inline mfab_link_kind_t mfab_host_link_kind(const mfab_topology_t *topology) {
+  return topology->without_mpi ? MFAB_LINK_ZMQ : MFAB_LINK_MPI;
 }
 
 /* Refuses facts from a peer that would lead outside their arrays, and ends their texts. */

@@ -3,6 +3,7 @@
 #define MAILFAB_MAILFAB_H
 
 #include <mailfab/fabric.h>
+#include <mailfab/group.h>
 #include <mailfab/rounds.h>
 #include <mailfab/settings.h>
 #include <mailfab/telemetry.h>

@@ -15,6 +15,7 @@ typedef struct mfab_setting {
 
 /* Row `index` of the table, or NULL past its end. */
 MFAB_API const mfab_setting_t *mfab_setting_at(size_t index);
+/* A secret shows as "***". */
 MFAB_API const char *mfab_setting_value(const mfab_setting_t *setting);
 
 MFAB_END_DECLS

@@ -20,7 +20,7 @@ MFAB_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provide
 MFAB_API int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
                        MPI_Request *request) {
   static long parcels;
-  if (tag != MFAB_TAG_PARCEL || dest != 0 || !is("OMPI_COMM_WORLD_RANK", "1") || parcels++ == 0)
+  if (tag != MFAB_LOAD_PARCEL || dest != 0 || !is("OMPI_COMM_WORLD_RANK", "1") || parcels++ == 0)
     return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
   if (is("BAD_WIRE", count < LARGE_BYTES ? "small" : "large")) {
     unsigned char *spoilt =

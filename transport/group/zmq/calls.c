@@ -1,0 +1,183 @@
+/* What comes by this rank's calls, and what comes to its listener. */
+#include "transport/group/zmq/carrier_state.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { GREETINGS_PER_CALL = 64 };
+
+/* ZeroMQ keeps the routing ids that start with a zero for itself. */
+typedef struct call_id {
+  char mark[4];
+  int32_t rank;
+  uint32_t call;
+} call_id_t;
+
+mfab_route_t mfab_zmq_route_of_call(const mfab_group_t *group, int rank) {
+  call_id_t id = {"mfb", rank, group->zmq->peers[rank].calls};
+  mfab_route_t route = {.length = sizeof id};
+  memcpy(route.bytes, &id, sizeof id);
+  return route;
+}
+
+/* -1 for a call that has been hung up. */
+static int rank_of_call(const mfab_group_t *group, const mfab_route_t *route) {
+  call_id_t id;
+  memcpy(&id, route->bytes, sizeof id);
+  if (route->length != sizeof id || id.rank < 0 || id.rank >= group->size)
+    return -1;
+  const mfab_zmq_peer_t *peer = &group->zmq->peers[id.rank];
+  return id.call == peer->calls ? id.rank : -1;
+}
+
+void mfab_zmq_drop_parcel(mfab_zmq_peer_t *peer) {
+  mfab_parcel_t *oldest = STAILQ_FIRST(&peer->parcels);
+  STAILQ_REMOVE_HEAD(&peer->parcels, link);
+  (void)mfab_zmq.zmq_msg_close(&oldest->message); /* fails only for what is no message */
+  free(oldest);
+}
+
+mfab_status_t mfab_zmq_hang_up(mfab_group_t *group, int rank) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_zmq_peer_t *peer = &zmq->peers[rank];
+  bool is_open = peer->state != MFAB_CALL_NONE && zmq->sockets.caller;
+  peer->state = MFAB_CALL_NONE;
+  peer->calls++;
+  while (!STAILQ_EMPTY(&peer->parcels))
+    mfab_zmq_drop_parcel(peer);
+  return is_open ? mfab_sockets_hang_up(&zmq->sockets, &zmq->endpoints[rank]) : MFAB_OK;
+}
+
+static mfab_status_t take_answer(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  if (frame->type == MFAB_FRAME_REFUSAL) {
+    int length = frame->bytes < sizeof peer->trouble ? (int)frame->bytes : (int)sizeof peer->trouble;
+    (void)snprintf(peer->trouble, sizeof peer->trouble, "%.*s", length, (const char *)frame->body);
+    return mfab_zmq_hang_up(group, rank);
+  }
+  if (frame->type != MFAB_FRAME_WELCOME || frame->bytes != sizeof peer->called_incarnation)
+    return mfab_fail_malformed(rank, "it does not answer a greeting");
+  memcpy(&peer->called_incarnation, frame->body, frame->bytes);
+  peer->state = MFAB_CALL_WELCOMED;
+  *peer->trouble = '\0';
+  return MFAB_OK;
+}
+
+static mfab_status_t take_message(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
+  mfab_message_t *message = mfab_message_arrive(group, rank, frame->bytes);
+  if (!message)
+    return mfab_fail_memory("a message");
+  memcpy(message->header, frame->body, frame->bytes);
+  return MFAB_OK;
+}
+
+static mfab_status_t take_parcel(mfab_zmq_peer_t *peer, mfab_frame_in_t *frame) {
+  mfab_parcel_t *parcel = malloc(sizeof *parcel);
+  if (!parcel)
+    return mfab_fail_memory("a parcel");
+  (void)mfab_zmq.zmq_msg_init(&parcel->message);                  /* cannot fail */
+  (void)mfab_zmq.zmq_msg_move(&parcel->message, &frame->message); /* fails only for what is no message */
+  STAILQ_INSERT_TAIL(&peer->parcels, parcel, link);
+  return MFAB_OK;
+}
+
+static mfab_status_t take_frame(mfab_group_t *group, int rank, mfab_frame_in_t *frame) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  if (peer->state == MFAB_CALL_RINGING)
+    return take_answer(group, rank, frame);
+  switch (frame->type) {
+  case MFAB_LOAD_MESSAGE:
+    return take_message(group, rank, frame);
+  case MFAB_LOAD_PARCEL:
+    return take_parcel(peer, frame);
+  case MFAB_FRAME_WELCOME: /* again, as a probe */
+    return MFAB_OK;
+  case MFAB_FRAME_FAREWELL:
+    peer->state = MFAB_CALL_LEFT;
+    return MFAB_OK;
+  case MFAB_FRAME_EXPULSION:
+    return mfab_fail(MFAB_ERR_PEER, "rank %d takes this rank for dead, because a connection to it has closed",
+                     rank);
+  default:
+    return mfab_fail_malformed(rank, "a frame has no known type");
+  }
+}
+
+mfab_status_t mfab_zmq_receive(mfab_group_t *group, size_t most) {
+  mfab_status_t status = MFAB_OK;
+  for (size_t taken = 0; status >= 0 && taken < most; taken++) {
+    mfab_frame_in_t frame;
+    status = mfab_frame_receive(group->zmq->sockets.caller, &frame);
+    if (status != MFAB_OK)
+      break;
+    int rank = rank_of_call(group, &frame.route);
+    if (rank >= 0)
+      status = take_frame(group, rank, &frame);
+    mfab_frame_release(&frame);
+    group->movements++;
+  }
+  return status < 0 ? status : MFAB_OK;
+}
+
+static mfab_status_t welcome(mfab_zmq_carrier_t *zmq, const mfab_route_t *route) {
+  return mfab_frame_send(zmq->sockets.listener, route, MFAB_FRAME_WELCOME, &zmq->incarnation,
+                         sizeof zmq->incarnation);
+}
+
+/* Until all have joined, a rank may go and come again. A send to its old call shows whether that is gone. */
+static mfab_status_t check_vacant(mfab_zmq_carrier_t *zmq, const mfab_greeting_t *greeting) {
+  const mfab_zmq_peer_t *peer = &zmq->peers[greeting->from];
+  if (zmq->joined)
+    return MFAB_FULL;
+  if (peer->route.length == 0 || peer->calling_incarnation == greeting->incarnation)
+    return MFAB_OK;
+  mfab_status_t sent = welcome(zmq, &peer->route);
+  return sent == MFAB_OK ? MFAB_FULL : sent == MFAB_EMPTY ? MFAB_OK : sent;
+}
+
+/* Leaves `why` empty for a rank that may join. */
+static mfab_status_t judge(mfab_group_t *group, const mfab_greeting_t *greeting, char *why, size_t bytes) {
+  mfab_status_t status = MFAB_OK;
+  if (greeting->ranks != group->size)
+    (void)snprintf(why, bytes, "it has %d ranks, and this rank %d", group->size, greeting->ranks);
+  else if (greeting->to != group->rank || greeting->from < 0 || greeting->from >= group->size ||
+           greeting->from == group->rank)
+    (void)snprintf(why, bytes, "rank %d listens there, so the lists of peers differ", group->rank);
+  else
+    status = check_vacant(group->zmq, greeting);
+  if (status == MFAB_FULL)
+    (void)snprintf(why, bytes,
+                   group->members[greeting->from].lost ? "it has lost rank %d, which cannot come back"
+                                                       : "it has a rank %d already, so that is doubled",
+                   greeting->from);
+  return status;
+}
+
+static mfab_status_t answer_greeting(mfab_group_t *group, const mfab_frame_in_t *frame) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_greeting_t greeting;
+  char why[96] = "";
+  memcpy(&greeting, frame->body, sizeof greeting);
+  mfab_status_t status = judge(group, &greeting, why, sizeof why);
+  if (status < 0)
+    return status;
+  if (*why)
+    return mfab_frame_send(zmq->sockets.listener, &frame->route, MFAB_FRAME_REFUSAL, why, strlen(why));
+  zmq->peers[greeting.from].route = frame->route;
+  zmq->peers[greeting.from].calling_incarnation = greeting.incarnation;
+  return welcome(zmq, &frame->route);
+}
+
+mfab_status_t mfab_zmq_greet_callers(mfab_group_t *group) {
+  mfab_status_t status = mfab_sockets_check_keys(&group->zmq->sockets);
+  for (int taken = 0; status >= 0 && taken < GREETINGS_PER_CALL; taken++) {
+    mfab_frame_in_t frame;
+    status = mfab_frame_receive(group->zmq->sockets.listener, &frame);
+    if (status != MFAB_OK)
+      break;
+    if (frame.type == MFAB_FRAME_GREETING && frame.bytes == sizeof(mfab_greeting_t))
+      status = answer_greeting(group, &frame);
+    mfab_frame_release(&frame);
+  }
+  return status < 0 ? status : MFAB_OK;
+}

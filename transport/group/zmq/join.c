@@ -1,0 +1,143 @@
+/* The wait for all ranks. They may start in any order, and start again, until the deadline. */
+#include "transport/group/zmq/carrier_state.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { CALL_AGAIN_NS = 100000000, MOST_NAMED_RANKS = 8 };
+
+static mfab_status_t call(mfab_group_t *group, int rank) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_zmq_peer_t *peer = &zmq->peers[rank];
+  /* A name may appear only when its host starts. */
+  mfab_status_t status = mfab_address_resolve(&zmq->roster.addresses[rank], &zmq->endpoints[rank]);
+  peer->next_call_ns = mfab_clock_ns() + CALL_AGAIN_NS;
+  if (status == MFAB_ERR_UNAVAILABLE) {
+    (void)snprintf(peer->trouble, sizeof peer->trouble, "%s", mfab_last_error());
+    return MFAB_OK;
+  }
+  for (int other = 0; status >= 0 && other < group->size; other++)
+    if (other != rank && strcmp(zmq->endpoints[other].text, zmq->endpoints[rank].text) == 0)
+      status = mfab_fail(MFAB_ERR_ARGUMENT, "rank %d and rank %d have one address, %s", other, rank,
+                         zmq->endpoints[rank].text);
+  mfab_route_t route = mfab_zmq_route_of_call(group, rank);
+  if (status >= 0)
+    status = mfab_sockets_call(&zmq->sockets, &zmq->endpoints[rank], &route);
+  if (status < 0)
+    return status;
+  peer->state = MFAB_CALL_RINGING;
+  mfab_greeting_t greeting = {zmq->incarnation, group->rank, rank, group->size, 0};
+  return mfab_frame_send(zmq->sockets.caller, &route, MFAB_FRAME_GREETING, &greeting, sizeof greeting);
+}
+
+static void drop_messages_of(mfab_group_t *group, int rank) {
+  for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
+    next = TAILQ_NEXT(message, link);
+    if (message->peer == rank) {
+      TAILQ_REMOVE(&group->arriving, message, link);
+      TAILQ_INSERT_HEAD(&group->spare, message, link);
+    }
+  }
+}
+
+static mfab_status_t prepare_next_call(mfab_group_t *group, int rank) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  if (peer->state == MFAB_CALL_NONE || peer->state == MFAB_CALL_LEFT)
+    return MFAB_OK;
+  (void)snprintf(peer->trouble, sizeof peer->trouble, "%s",
+                 peer->state == MFAB_CALL_WELCOMED ? "it came, and has gone again"
+                                                   : "it hangs up, so it may have another secret");
+  peer->next_call_ns = mfab_clock_ns() + CALL_AGAIN_NS;
+  drop_messages_of(group, rank);
+  return mfab_zmq_hang_up(group, rank);
+}
+
+static mfab_status_t take_turn(mfab_group_t *group) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_status_t status = mfab_zmq_greet_callers(group);
+  while (status == MFAB_OK) {
+    int ended = 0;
+    status = mfab_sockets_next_ended(&zmq->sockets, zmq->endpoints, group->size, &ended);
+    status = mfab_first_error(status, mfab_zmq_receive(group, SIZE_MAX));
+    if (status == MFAB_OK)
+      status = prepare_next_call(group, ended);
+  }
+  uint64_t now_ns = mfab_clock_ns();
+  for (int rank = 0; status >= 0 && rank < group->size; rank++)
+    if (rank != group->rank && zmq->peers[rank].state == MFAB_CALL_NONE &&
+        now_ns >= zmq->peers[rank].next_call_ns)
+      status = call(group, rank);
+  return status;
+}
+
+static bool has_joined(const mfab_group_t *group, int rank) {
+  const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  return rank == group->rank || (peer->state >= MFAB_CALL_WELCOMED && peer->route.length > 0 &&
+                                 peer->called_incarnation == peer->calling_incarnation);
+}
+
+static bool have_all_joined(const mfab_group_t *group) {
+  for (int rank = 0; rank < group->size; rank++)
+    if (!has_joined(group, rank))
+      return false;
+  return true;
+}
+
+static const char *trouble_with(const mfab_zmq_peer_t *peer) {
+  if (*peer->trouble)
+    return peer->trouble;
+  if (peer->state >= MFAB_CALL_WELCOMED)
+    return peer->route.length > 0 ? "two processes have that rank, so it is doubled"
+                                  : "it answers, but has not reached this rank";
+  return peer->route.length > 0 ? "it has reached this rank, but does not answer" : "no answer";
+}
+
+/* A rank that came may have left only because it too was waiting. So those that never came are named first.
+ */
+static void describe_missing(const mfab_group_t *group, char *text, size_t bytes) {
+  const mfab_zmq_carrier_t *zmq = group->zmq;
+  int named = 0;
+  for (int turn = 0; turn < 2 * group->size; turn++) {
+    int rank = turn % group->size;
+    bool came = zmq->peers[rank].route.length > 0;
+    if (has_joined(group, rank) || came != (turn >= group->size) || named++ >= MOST_NAMED_RANKS)
+      continue;
+    char address[MFAB_ADDRESS_TEXT_BYTES];
+    bool is_local = *zmq->roster.addresses[rank].host == '@';
+    (void)snprintf(text + strlen(text), bytes - strlen(text), "%s rank %d%s%s (%s)", named > 1 ? "," : "for",
+                   rank, is_local ? "" : " at ",
+                   is_local ? "" : mfab_address_text(&zmq->roster.addresses[rank], address),
+                   trouble_with(&zmq->peers[rank]));
+  }
+  (void)snprintf(text + strlen(text), bytes - strlen(text), "%s to join",
+                 named > MOST_NAMED_RANKS ? " and more" : "");
+}
+
+static bool is_hidden_by_loopback(const mfab_group_t *group) {
+  const mfab_endpoint_t *endpoints = group->zmq->endpoints;
+  for (int rank = 0; rank < group->size; rank++)
+    if (endpoints[rank].bytes > 0 && !mfab_endpoint_is_loopback(&endpoints[rank]))
+      return mfab_endpoint_is_loopback(&endpoints[group->rank]);
+  return false;
+}
+
+static mfab_status_t fail_to_join(const mfab_group_t *group, const mfab_deadline_t *deadline) {
+  char text[MFAB_ERROR_TEXT_BYTES] = "";
+  describe_missing(group, text, sizeof text);
+  mfab_status_t status = mfab_fail_wait(deadline, text);
+  if (!is_hidden_by_loopback(group))
+    return status;
+  return mfab_fail(status, "%s. This rank listens at %s, which no other host can reach", mfab_last_error(),
+                   group->zmq->endpoints[group->rank].text);
+}
+
+mfab_status_t mfab_zmq_await_peers(mfab_group_t *group) {
+  mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
+  for (;;) {
+    mfab_status_t status = take_turn(group);
+    if (status < 0 || have_all_joined(group))
+      return status < 0 ? status : MFAB_OK;
+    if (!mfab_deadline_pause(&deadline))
+      return fail_to_join(group, &deadline);
+  }
+}
