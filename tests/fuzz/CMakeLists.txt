@@ -31,5 +31,5 @@ mailfab_fuzzer(csv 1 SOURCES ${site}/truth/truth.c ${site}/truth/truth_csv.c DEP
 mailfab_fuzzer(parcel 1 DEPENDS mailfab_outputs)
 mailfab_fuzzer(classes 1 DEPENDS mailfab_detect)
 mailfab_fuzzer(settings 1 DEPENDS mailfab_local)
-mailfab_fuzzer(options 1 SOURCES ${command}/options.c DEPENDS mailfab_fabric mailfab_vision)
-target_include_directories(fuzz_options PRIVATE ${site}/include ${PROJECT_SOURCE_DIR}/launch/include)
+mailfab_fuzzer(options 1 SOURCES ${command}/options.c DEPENDS mailfab_option_table mailfab_fabric mailfab_vision)
+mailfab_fuzzer(config 1 DEPENDS mailfab_config mailfab_local)
