@@ -86,7 +86,7 @@ static uint64_t take_turn(mfab_fabric_t *fabric, pace_t *pace) {
   uint64_t stepped_ns = __atomic_load_n(&fabric->stepped_ns, __ATOMIC_RELAXED);
   if (now_ns < stepped_ns + DRIVEN_NS)
     return STAND_BACK_NS;
-  if (!mfab_background_enter(mfab_group_size(fabric->group) > 1))
+  if (!mfab_background_enter(mfab_group_uses_mpi(fabric->group)))
     return IDLE_SLEEP_NS;
   if (pthread_mutex_trylock(&fabric->lock) != 0) {
     mfab_background_leave();
@@ -148,7 +148,7 @@ static int create_unsignalled(pthread_t *handle, mfab_fabric_t *fabric) {
 
 mfab_status_t mfab_progress_thread_start(mfab_fabric_t *fabric) {
   mfab_progress_thread_t *thread = &fabric->thread;
-  mfab_status_t status = mfab_background_prepare(mfab_group_size(fabric->group) > 1);
+  mfab_status_t status = mfab_background_prepare(mfab_group_uses_mpi(fabric->group));
   if (status < 0)
     return status;
   thread->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

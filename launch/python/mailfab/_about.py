@@ -26,7 +26,7 @@ def build_info() -> str:
 
 
 def launcher_rank() -> int:
-    """The rank that mpirun or srun gave this process, or 0. It needs no fabric."""
+    """The rank that mpirun, srun, torchrun or MAILFAB_RANK gave this process, or 0. It needs no fabric."""
     return _native.launcher_rank()
 
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from types import TracebackType
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from . import _exit, _native
+from . import _exit, _group, _native
 from ._common import Resource, code_of, is_failure, require_dense
 from ._device import BACKENDS, Backend, Device, device_options
 from ._errors import ArgumentError, Error
@@ -33,16 +33,11 @@ def _text(cause: BaseException | str) -> str:
     return text.replace("\0", " ").encode(errors="replace").decode()
 
 
-def _fortran_handle(comm: Any) -> tuple[int, ...]:
-    if comm is None:
-        return ()
-    if not hasattr(comm, "py2f") or not hasattr(comm, "Get_rank") or not comm:
-        raise ArgumentError(f"{comm!r} is not an mpi4py communicator")
-    return (comm.py2f(),)
-
-
 class Fabric(Resource):
-    """Joins the launcher's ranks, or those of an mpi4py communicator, or this process alone.
+    """Joins the ranks of mpirun, srun, torchrun, MAILFAB_PEERS or torch.distributed, or this process alone.
+
+    To choose others, give an mpi4py communicator or a process group. Or give `name`, `rank` and `ranks`, for
+    one user's processes on one host. Or give `peers` ("host:port" for each rank), `rank` and `secret`.
 
     Opening and closing are collective. The options are those of mfab_fabric_options_t; None takes the
     MAILFAB_* setting. If its `with` block raises, it stops the fabric on every rank and waits for none.
@@ -60,6 +55,12 @@ class Fabric(Resource):
         self,
         comm: Any = None,
         *,
+        group: Any = None,
+        name: str | None = None,
+        peers: str | Sequence[str] | None = None,
+        rank: int | None = None,
+        ranks: int | None = None,
+        secret: str | None = None,
         backend: Backend = "auto",
         gpu: int | None = None,
         timeout: float | None = None,
@@ -75,6 +76,7 @@ class Fabric(Resource):
         bind_cores: bool = False,
         abstain: str | None = None,
     ) -> None:
+        whom = _group.whom((comm, group), name, peers, rank, ranks, secret, timeout)
         try:
             options = device_options(backend, gpu, timeout) | {
                 "transport": code_of("the transport", transport, get_args(Transport)),
@@ -91,7 +93,7 @@ class Fabric(Resource):
             _native.fabric_check_options(options)
         except (ArgumentError, TypeError) as error:  # the rank still joins, to tell the others why
             options, abstain = {}, str(error)
-        opened = _native.fabric_open(options, abstain and _text(abstain), *_fortran_handle(comm))
+        opened = _native.fabric_open(options, abstain and _text(abstain), whom)
         self._handle, device, outbox, inbox, focus, self.rank, self.ranks, self.tolerates_loss = opened
         if self.ranks > 1:
             _exit.watch(self._handle)

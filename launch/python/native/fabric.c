@@ -2,9 +2,8 @@
 #include "fabric.h"
 #include "call.h"
 #include "fields.h"
+#include "group.h"
 #include "request.h"
-
-#include <mailfab/mpi.h>
 
 static mfab_status_t destroy(node_t *node) {
   mfab_status_t status = mfab_fabric_close(node->pointer);
@@ -41,28 +40,7 @@ NATIVE(fabric_check_options) {
                        read_options(given, &options));
 }
 
-/* `comm` is NULL, or mpi4py's Fortran handle. */
-static mfab_status_t open_on(const MPI_Fint *comm, const mfab_fabric_options_t *options,
-                             mfab_fabric_t **fabric) {
-  int started = 0;
-  int finalised = 0;
-  if (!comm)
-    return mfab_fabric_open(options, fabric);
-  if (MPI_Initialized(&started) != MPI_SUCCESS || MPI_Finalized(&finalised) != MPI_SUCCESS || !started ||
-      finalised)
-    return mfab_fail(MFAB_ERR_STATE,
-                     "the communicator's MPI is not running, or is not the one that mailfab was "
-                     "built with; install mpi4py against that one");
-  return mfab_fabric_open_mpi(MPI_Comm_f2c(*comm), options, fabric);
-}
-
-static bool takes_any_thread(const mfab_fabric_t *fabric) {
-  int level = MPI_THREAD_SINGLE;
-  return mfab_fabric_ranks(fabric) == 1 ||
-         (MPI_Query_thread(&level) == MPI_SUCCESS && level >= MPI_THREAD_SERIALIZED);
-}
-
-static PyObject *wrap_parts(mfab_fabric_t *fabric) {
+static PyObject *wrap_parts(mfab_fabric_t *fabric, bool any_thread) {
   node_t *node = NULL;
   PyObject *capsule = node_wrap(&fabric_kind, fabric, NULL, &node);
   PyObject *device = capsule ? device_wrap(mfab_fabric_device(fabric), node) : NULL;
@@ -71,7 +49,7 @@ static PyObject *wrap_parts(mfab_fabric_t *fabric) {
     return NULL;
   }
   (void)mfab_fabric_set_wait_hook(fabric, run_deferred_in_wait, NULL); /* fails only without a fabric */
-  node->mpi_thread = takes_any_thread(fabric) ? 0 : PyThread_get_thread_ident();
+  node->mpi_thread = any_thread ? 0 : PyThread_get_thread_ident();
   node_t *parent = node_of(device, &device_kind);
   return Py_BuildValue(
       "NNNNNiiN", capsule, device, node_wrap_built_in(&peripheral_kind, mfab_fabric_outbox(fabric), parent),
@@ -84,12 +62,12 @@ NATIVE(fabric_open) {
   mfab_fabric_options_t options = {.size = sizeof options};
   mfab_fabric_t *fabric = NULL;
   PyObject *given;
-  MPI_Fint comm = 0;
-  if (!PyArg_ParseTuple(arguments, "O!z|i", &PyDict_Type, &given, &options.abstain, &comm) ||
-      !read_options(given, &options))
+  PyObject *whom = Py_None;
+  bool any_thread = false;
+  if (!PyArg_ParseTuple(arguments, "O!z|O", &PyDict_Type, &given, &options.abstain, &whom) ||
+      !read_options(given, &options) || !group_open_fabric(whom, &options, &fabric, &any_thread))
     return NULL;
-  const MPI_Fint *chosen = PyTuple_Size(arguments) > 2 ? &comm : NULL;
-  return CALL(NULL, CALL_WAITS, open_on(chosen, &options, &fabric)) ? wrap_parts(fabric) : NULL;
+  return wrap_parts(fabric, any_thread);
 }
 
 NATIVE(fabric_progress) {

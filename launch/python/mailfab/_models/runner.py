@@ -54,7 +54,8 @@ def count_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    here = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", "")
+    counts = map(os.environ.get, ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"))
+    here = next(filter(None, counts), "")
     ranks = max(int(here), 1) if here.isdecimal() else 1
     # The launcher's cores are those of all its ranks, where this rank's may be a part of them.
     own = len(os.sched_getaffinity(0))
