@@ -4,6 +4,7 @@
 
 #include "fabric/callbacks.h"
 #include "fabric/progress_thread.h"
+#include "fabric/watches.h"
 #include "local/device/backend.h"
 #include "transport/group/group.h"
 #include "transport/records/channel.h"
@@ -40,6 +41,8 @@ struct mfab_fabric {
   struct mfab_staging_pool *staging;
   struct mfab_sender *sender;
   struct mfab_receiver *receiver;
+  struct mfab_envelopes *envelopes;
+  mfab_inbox_watch_t inbox_watch;
   mfab_pool_t **pools;
   size_t pool_count;
   uint64_t opened_ns;

@@ -1,4 +1,5 @@
 /* Opening and closing a fabric. */
+#include "fabric/envelopes.h"
 #include "fabric/fabric_state.h"
 #include "local/device/pool_holds.h"
 #include "local/error.h"
@@ -94,6 +95,8 @@ static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   if (status >= 0)
     status = mfab_callbacks_reserve(fabric, MFAB_RETURNS_AT_ONCE);
   if (status >= 0)
+    status = mfab_envelopes_open(fabric->group, fabric->focus, credits, &fabric->envelopes);
+  if (status >= 0)
     status = mfab_regions_open(fabric->mesh, &fabric->regions);
   if (status >= 0)
     status = mfab_staging_pool_open(fabric->mesh, &fabric->staging);
@@ -138,6 +141,7 @@ static mfab_status_t forget_rank(void *context, int rank) {
   mfab_status_t status = mfab_mesh_forget(fabric->mesh, rank);
   status = mfab_first_error(status, mfab_channel_forget(fabric->records, rank, &came));
   mfab_regions_forget(fabric->regions, rank);
+  mfab_envelopes_forget(fabric->envelopes, rank);
   if (fabric->rounds)
     status = mfab_first_error(status, mfab_rounds_forget(fabric->rounds, rank));
   if (status >= 0)
@@ -195,6 +199,8 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
     mfab_sender_abandon(fabric->sender);
     mfab_callbacks_run_returned(fabric);
   }
+  mfab_envelopes_close(fabric->envelopes);
+  status = mfab_first_error(status, mfab_fabric_close_watches(fabric));
   if (fabric->rounds)
     status = mfab_first_error(status, mfab_rounds_free(fabric->rounds));
   if (fabric->focus)

@@ -72,6 +72,7 @@ mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric) {
     status = mfab_rounds_move_links(fabric->rounds);
   if (count_records(fabric) != records)
     mfab_group_note_movement(fabric->group);
+  mfab_fabric_update_watches(fabric);
   return status;
 }
 

@@ -36,8 +36,10 @@ mfab_progress_kind_t mfab_progress_choose(const mfab_fabric_t *fabric) {
 /* An error stops the group, from which the program's next call has it. */
 static void move_links(mfab_fabric_t *fabric) {
   mfab_scope_t scope;
-  if (mfab_group_health(fabric->group) < 0)
+  if (mfab_group_health(fabric->group) < 0) {
+    mfab_fabric_update_watches(fabric);
     return;
+  }
   mfab_status_t status = mfab_device_enter(fabric->device, &scope);
   if (status >= 0)
     status = mfab_device_leave(fabric->device, &scope, mfab_fabric_move_links(fabric));
@@ -94,6 +96,8 @@ static uint64_t take_turn(mfab_fabric_t *fabric, pace_t *pace) {
   }
   move_links(fabric);
   uint64_t movements = mfab_group_movements(fabric->group);
+  if (mfab_fabric_is_watched(fabric)) /* a program that sleeps on a descriptor relies on this thread */
+    stepped_ns = 0;
   mfab_fabric_unlock(fabric, MFAB_OK);
   mfab_background_leave();
   return sleep_after(pace, movements, now_ns, stepped_ns);

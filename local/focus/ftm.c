@@ -41,6 +41,9 @@ static mfab_status_t read_options(mfab_device_t *device, mfab_ftm_options_t *opt
     return mfab_fail(MFAB_ERR_ARGUMENT, "MFAB_OVERFLOW_DEMOTE needs a mailbox in demote_to");
   if (options->placement == MFAB_PLACEMENT_GPU && options->overflow != MFAB_OVERFLOW_REFUSE)
     return mfab_fail(MFAB_ERR_ARGUMENT, "a focus mailbox on the GPU can only refuse when it is full");
+  if (options->placement == MFAB_PLACEMENT_GPU && options->capacity_bytes > 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT,
+                     "a focus mailbox on the GPU counts items only: it has no capacity_bytes");
   if (options->placement == MFAB_PLACEMENT_GPU && !mfab_device_is_gpu(device))
     return mfab_fail(MFAB_ERR_UNAVAILABLE, "MFAB_PLACEMENT_GPU needs the cuda backend");
   return MFAB_OK;
@@ -48,6 +51,8 @@ static mfab_status_t read_options(mfab_device_t *device, mfab_ftm_options_t *opt
 
 static mfab_status_t free_mailbox(mfab_ftm_t *ftm) {
   mfab_status_t status = mfab_first_error(ftm->ops->destroy(ftm), mfab_marks_free(&ftm->marks));
+  status = mfab_first_error(status, mfab_watches_close(ftm));
+  free(ftm->origins);
   free(ftm->entries);
   free(ftm->found_blocks);
   free(ftm);
@@ -67,6 +72,7 @@ static mfab_status_t fill_mailbox(mfab_ftm_t *ftm) {
   TAILQ_INIT(&ftm->ending);
   TAILQ_INIT(&ftm->due);
   ftm->stats.capacity = ftm->options.capacity;
+  ftm->stats.capacity_bytes = ftm->options.capacity_bytes;
   ftm->free_count = ftm->entry_count = 2 * ftm->options.capacity + SPARE_ENTRIES;
   ftm->entries = calloc(ftm->entry_count, sizeof *ftm->entries);
   ftm->found_blocks = calloc(ftm->entry_count, sizeof *ftm->found_blocks);
@@ -210,17 +216,28 @@ mfab_status_t mfab_ftm_admit(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t
   mfab_status_t status = lock(ftm, &scope);
   if (status < 0)
     return status;
-  mfab_push_t push = {
-      .items = items, .count = count, .room = room_for(ftm, count), .owner = owner, .from_link = true};
-  return unlock_quietly(ftm, &scope, ftm->ops->push(ftm, &push, taken));
+  mfab_push_t push = {.items = items, .count = count, .owner = owner, .from_link = true};
+  return unlock_quietly(ftm, &scope, mfab_bundles_admit(ftm, &push, taken));
 }
 
-mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, uint32_t *popped,
-                                    mfab_stream_t stream) {
+static mfab_status_t report_no_match(mfab_ftm_t *ftm, const mfab_match_t *match) {
+  if (!mfab_host_queue_await(ftm, match))
+    return MFAB_EMPTY;
+  return mfab_fail(MFAB_FULL,
+                   "no item matches, and none can come: the focus mailbox is full, with %llu other items "
+                   "waiting and %llu leased; pop those, or raise its capacity",
+                   (unsigned long long)ftm->stats.depth, (unsigned long long)ftm->stats.leased);
+}
+
+mfab_status_t mfab_ftm_try_pop_matching(mfab_ftm_t *ftm, const mfab_match_t *match, mfab_lease_t *leases,
+                                        uint32_t most, uint32_t *popped, mfab_stream_t stream) {
+  bool selects = match && (match->by_tag || match->by_origin);
   if (!ftm || !leases || !popped)
     return mfab_fail_null("mfab_ftm_try_pop", !ftm ? "the mailbox" : !leases ? "the lease" : "the count");
   if (most == 0)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: the count is 0, which moves nothing", __func__);
+    return mfab_fail(MFAB_ERR_ARGUMENT, "mfab_ftm_try_pop: the count is 0, which moves nothing");
+  if (selects && ftm->options.placement != MFAB_PLACEMENT_HOST)
+    return mfab_fail(MFAB_ERR_STATE, "a focus mailbox on the GPU pops in order only, not by tag or origin");
   mfab_scope_t scope;
   *popped = 0;
   mfab_status_t status = lock(ftm, &scope);
@@ -228,10 +245,18 @@ mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint3
     return status;
   status = mfab_refuse_capture(ftm->device, stream, "a focus pop");
   if (status >= 0)
-    status = ftm->ops->pop(ftm, leases, most, popped, stream);
+    status = selects ? mfab_host_queue_pop(ftm, match, leases, most, popped, stream)
+                     : ftm->ops->pop(ftm, leases, most, popped, stream);
   if (status >= 0 && *popped == 0)
     status = mfab_first_error(MFAB_EMPTY, mfab_entries_sweep(ftm, false));
+  if (status == MFAB_EMPTY && selects)
+    status = report_no_match(ftm, match);
   return mfab_ftm_unlock(ftm, &scope, status);
+}
+
+mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, uint32_t *popped,
+                                    mfab_stream_t stream) {
+  return mfab_ftm_try_pop_matching(ftm, NULL, leases, most, popped, stream);
 }
 
 mfab_status_t mfab_ftm_try_pop(mfab_ftm_t *ftm, mfab_lease_t *lease, mfab_stream_t stream) {
@@ -348,6 +373,7 @@ static mfab_status_t write_stats(mfab_ftm_t *ftm, mfab_ftm_stats_t *stats) {
   ftm->stats.latency_p50_us = mfab_histogram_quantile(&ftm->latency_ns, 0.50) / 1e3;
   ftm->stats.latency_p95_us = mfab_histogram_quantile(&ftm->latency_ns, 0.95) / 1e3;
   ftm->stats.latency_p99_us = mfab_histogram_quantile(&ftm->latency_ns, 0.99) / 1e3;
+  ftm->stats.latency_sum_us = mfab_histogram_sum(&ftm->latency_ns) / 1e3;
   return mfab_sized_write(stats, &ftm->stats, sizeof ftm->stats);
 }
 

@@ -14,6 +14,7 @@ mfab_entry_t *mfab_entry_begin(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_
   entry->owner = push->owner;
   entry->from_link = push->from_link;
   entry->orphaned = false;
+  entry->bundle = push->bundle;
   entry->block = push->blocks ? push->blocks[index] : (mfab_block_t){0};
   mfab_block_hold(entry->block);
   if (!push->from_link && !entry->block.pool)
@@ -31,6 +32,9 @@ static void make_due(mfab_ftm_t *ftm, mfab_entry_t *entry) {
   entry->mark = NULL;
   mfab_block_let_go(entry->block);
   mfab_forward_end(&entry->forward);
+  if (entry->bundle)
+    mfab_bundle_end(entry->bundle, entry->owner, entry->outcome);
+  entry->bundle = NULL;
   if (entry->from_link)
     entry->owner.release(entry->owner.context, &entry->item, entry->outcome, entry->insight);
   if (entry->owner.release && !entry->from_link)

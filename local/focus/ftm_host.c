@@ -2,6 +2,7 @@
 #include "local/clock.h"
 #include "local/error.h"
 #include "local/focus/ftm_state.h"
+#include "local/focus/item.h"
 #include "local/ring/pbm_state.h"
 
 #include <stdlib.h>
@@ -15,7 +16,8 @@ typedef struct queue {
   uint32_t *held_by; /* by producer, under a cap */
   uint32_t *heap;    /* the waiting entries, the next to shed first, unless the mailbox refuses */
   mfab_pbm_writer_t *demotions;
-  uint64_t mortal; /* waiting entries that have a TTL */
+  uint64_t mortal;     /* waiting entries that have a TTL */
+  bool short_of_bytes; /* an item was refused for its size, and none has ended since */
 } queue_t;
 
 static mfab_status_t create(mfab_ftm_t *ftm) {
@@ -74,6 +76,8 @@ static void enqueue(mfab_ftm_t *ftm, mfab_entry_t *entry) {
   TAILQ_INSERT_TAIL(&ftm->waiting, entry, link);
   queue->mortal += entry->item.ttl != 0;
   ftm->stats.depth++;
+  ftm->stats.waiting_bytes += entry->bytes;
+  mfab_watches_count(ftm, &entry->item, 1);
   if (queue->heap)
     heap_settle(ftm, (uint32_t)ftm->stats.depth - 1, entry);
 }
@@ -83,6 +87,8 @@ static void dequeue(mfab_ftm_t *ftm, mfab_entry_t *entry) {
   TAILQ_REMOVE(&ftm->waiting, entry, link);
   queue->mortal -= entry->item.ttl != 0;
   ftm->stats.depth--;
+  ftm->stats.waiting_bytes -= entry->bytes;
+  mfab_watches_count(ftm, &entry->item, -1);
   if (queue->heap && entry->heap_index < ftm->stats.depth)
     heap_settle(ftm, entry->heap_index, heap_at(ftm, (uint32_t)ftm->stats.depth));
 }
@@ -91,6 +97,7 @@ static void end(mfab_ftm_t *ftm, mfab_entry_t *entry, mfab_outcome_t outcome, fl
   queue_t *queue = ftm->placement;
   if (queue->held_by)
     queue->held_by[entry->item.producer]--;
+  queue->short_of_bytes = false;
   mfab_entry_end(ftm, entry, outcome, insight);
 }
 
@@ -116,10 +123,35 @@ static bool is_full(const mfab_ftm_t *ftm) {
   return ftm->stats.depth + ftm->stats.leased >= ftm->options.capacity;
 }
 
-static bool takes(const mfab_ftm_t *ftm, const mfab_item_t *item) {
+/* A tensor that is larger than the whole mailbox goes in alone, or it could never pass. */
+static bool fits_beside(const mfab_ftm_t *ftm, uint64_t held_bytes, uint64_t bytes) {
+  uint64_t capacity = ftm->options.capacity_bytes;
+  return capacity == 0 || held_bytes == 0 || bytes <= mfab_excess(capacity, held_bytes);
+}
+
+static bool has_room(const mfab_ftm_t *ftm, uint64_t bytes) {
+  return !is_full(ftm) && fits_beside(ftm, ftm->stats.waiting_bytes + ftm->stats.leased_bytes, bytes);
+}
+
+static uint64_t bytes_of(const mfab_push_t *push, uint32_t index) {
+  return push->bundle ? push->bundle->held_bytes : mfab_item_bytes(&push->items[index]);
+}
+
+static bool takes(const mfab_ftm_t *ftm, const mfab_push_t *push, uint32_t index) {
+  queue_t *queue = ftm->placement;
+  const mfab_item_t *item = &push->items[index];
+  const mfab_origin_t *origin = push->from_link ? mfab_ftm_origin(ftm, item->origin) : NULL;
+  if (queue->held_by && queue->held_by[item->producer] >= ftm->options.producer_cap)
+    return false;
+  if (queue->heap || has_room(ftm, bytes_of(push, index)) || (origin && origin->wanted))
+    return true;
+  queue->short_of_bytes |= !is_full(ftm);
+  return false;
+}
+
+static bool refuses_for_room(const mfab_ftm_t *ftm) {
   const queue_t *queue = ftm->placement;
-  return (queue->heap || !is_full(ftm)) &&
-         (!queue->held_by || queue->held_by[item->producer] < ftm->options.producer_cap);
+  return !queue->heap && (is_full(ftm) || queue->short_of_bytes);
 }
 
 static void take(mfab_ftm_t *ftm, mfab_entry_t *entry) {
@@ -128,8 +160,12 @@ static void take(mfab_ftm_t *ftm, mfab_entry_t *entry) {
   entry->pushed_tick = ftm->tick;
   if (queue->held_by)
     queue->held_by[entry->item.producer]++;
-  if (is_full(ftm)) {
-    if (ftm->stats.depth == 0 || sheds_before(entry, heap_at(ftm, 0))) {
+  mfab_origin_t *origin = entry->from_link ? mfab_ftm_origin(ftm, entry->item.origin) : NULL;
+  if (origin)
+    origin->wanted = false;
+  while (queue->heap && !has_room(ftm, entry->bytes)) {
+    if (ftm->stats.depth == 0 || !fits_beside(ftm, ftm->stats.leased_bytes, entry->bytes) ||
+        sheds_before(entry, heap_at(ftm, 0))) {
       shed(ftm, entry);
       return;
     }
@@ -142,18 +178,24 @@ static void take(mfab_ftm_t *ftm, mfab_entry_t *entry) {
 
 static mfab_status_t push_items(mfab_ftm_t *ftm, const mfab_push_t *push, uint32_t *pushed) {
   mfab_mark_t *ready = NULL;
-  if (push->room > 0 && takes(ftm, push->items) && !push->from_link) {
+  bool was_refusing = refuses_for_room(ftm);
+  if (push->room > 0 && takes(ftm, push, 0) && !push->from_link) {
     mfab_status_t status = mfab_mark_place(&ftm->marks, push->stream, &ready);
     if (status < 0)
       return status;
   }
   uint64_t now_ns = mfab_clock_ns();
-  for (; *pushed < push->room && takes(ftm, &push->items[*pushed]); ++*pushed) {
+  for (; *pushed < push->room && takes(ftm, push, *pushed); ++*pushed) {
     mfab_entry_t *entry = mfab_entry_begin(ftm, push, *pushed);
     entry->mark = mfab_mark_share(ready);
     entry->pushed_ns = now_ns;
+    entry->bytes = bytes_of(push, *pushed);
+    if (push->bundle)
+      mfab_item_unmark(&entry->item);
     take(ftm, entry);
   }
+  if (refuses_for_room(ftm) && (!was_refusing || *pushed > 0))
+    mfab_watches_alert(ftm);
   mfab_mark_drop(&ftm->marks, ready);
   uint32_t refused = push->from_link ? 0 : push->count - *pushed;
   ftm->stats.refused += refused;
@@ -163,12 +205,22 @@ static mfab_status_t push_items(mfab_ftm_t *ftm, const mfab_push_t *push, uint32
   return MFAB_OK;
 }
 
-static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, uint32_t *popped,
-                         mfab_stream_t stream) {
-  mfab_entry_t *entry = TAILQ_FIRST(&ftm->waiting);
+/* The first match at or after `entry`, or NULL. */
+static mfab_entry_t *find_match(mfab_entry_t *entry, const mfab_match_t *match) {
+  while (entry && !mfab_matches(match, &entry->item))
+    entry = TAILQ_NEXT(entry, link);
+  return entry;
+}
+
+mfab_status_t mfab_host_queue_pop(mfab_ftm_t *ftm, const mfab_match_t *match, mfab_lease_t *leases,
+                                  uint32_t most, uint32_t *popped, mfab_stream_t stream) {
+  mfab_entry_t *next = TAILQ_FIRST(&ftm->waiting);
   const mfab_mark_t *awaited = NULL;
   uint32_t count = 0;
-  for (; entry && count < most; entry = TAILQ_NEXT(entry, link), count++) {
+  for (mfab_entry_t *entry = next; count < most && (entry = find_match(entry, match));
+       entry = TAILQ_NEXT(entry, link)) {
+    if (count++ == 0)
+      next = entry;
     if (!entry->mark || entry->mark == awaited || entry->mark->reached)
       continue;
     awaited = entry->mark;
@@ -178,8 +230,10 @@ static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, u
   }
   uint64_t now_ns = count > 0 ? mfab_clock_ns() : 0;
   for (; *popped < count; ++*popped) {
-    entry = TAILQ_FIRST(&ftm->waiting);
+    mfab_entry_t *entry = find_match(next, match);
+    next = TAILQ_NEXT(entry, link);
     dequeue(ftm, entry);
+    ftm->stats.leased_bytes += entry->bytes;
     mfab_mark_drop(&ftm->marks, entry->mark);
     entry->mark = NULL;
     entry->lease = entry->sequence << INDEX_BITS | (uint64_t)(entry - ftm->entries + 1);
@@ -187,12 +241,35 @@ static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, u
     ftm->latency_ns.counts[mfab_histogram_bucket(now_ns - entry->pushed_ns)]++;
   }
   ftm->stats.leased += count;
+  mfab_watches_calm(ftm, match);
   return MFAB_OK;
+}
+
+static mfab_status_t pop(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most, uint32_t *popped,
+                         mfab_stream_t stream) {
+  return mfab_host_queue_pop(ftm, &(mfab_match_t){0}, leases, most, popped, stream);
+}
+
+/* Without `wanted`, a fast sender would fill the mailbox and lock out the one that the reader waits for. */
+bool mfab_host_queue_await(mfab_ftm_t *ftm, const mfab_match_t *match) {
+  mfab_origin_t *origin = match->by_origin ? mfab_ftm_origin(ftm, match->origin) : NULL;
+  mfab_match_t same_origin = {.by_origin = true, .origin = match->origin};
+  ftm->misses += ftm->stats.depth > 0;
+  if (origin && !(match->by_tag && find_match(TAILQ_FIRST(&ftm->waiting), &same_origin))) {
+    origin->wanted = true;
+    return false;
+  }
+  return ftm->stats.depth > 0 && refuses_for_room(ftm);
 }
 
 static mfab_entry_t *entry_of(mfab_ftm_t *ftm, uint64_t id) {
   uint64_t index = (id & ((1U << INDEX_BITS) - 1)) - 1;
   return &ftm->entries[index < ftm->entry_count ? index : 0];
+}
+
+const mfab_entry_t *mfab_host_queue_leased(mfab_ftm_t *ftm, uint64_t id) {
+  const mfab_entry_t *entry = entry_of(ftm, id);
+  return id != 0 && entry->lease == id ? entry : NULL;
 }
 
 static uint64_t *lease_cell(mfab_ftm_t *ftm, uint64_t id) {
@@ -212,6 +289,7 @@ static mfab_status_t release(mfab_ftm_t *ftm, const mfab_lease_t *leases, uint32
   for (uint32_t i = 0; i < count; i++) {
     mfab_entry_t *entry = entry_of(ftm, leases[i].id);
     orphaned |= entry->orphaned;
+    ftm->stats.leased_bytes -= entry->bytes;
     entry->mark = mfab_mark_share(read);
     end(ftm, entry, MFAB_OUTCOME_RELEASED, insights ? insights[i] : MFAB_NO_INSIGHT);
   }
@@ -240,6 +318,8 @@ static mfab_status_t refresh_stats(mfab_ftm_t *ftm) {
 }
 
 static void close_waiting(mfab_ftm_t *ftm) {
+  for (int32_t rank = 0; rank < ftm->origin_count; rank++)
+    mfab_bundles_discard(&ftm->origins[rank], MFAB_OUTCOME_CLOSED);
   for (mfab_entry_t *entry; (entry = TAILQ_FIRST(&ftm->waiting));) {
     dequeue(ftm, entry);
     ftm->stats.dropped++;
@@ -248,6 +328,7 @@ static void close_waiting(mfab_ftm_t *ftm) {
 }
 
 void mfab_host_queue_orphan(mfab_ftm_t *ftm, mfab_owner_t owner) {
+  mfab_watches_alert(ftm);
   for (mfab_entry_t *entry = ftm->entries; entry < ftm->entries + ftm->ever_used; entry++)
     entry->orphaned |= entry->owner.release == owner.release && entry->owner.context == owner.context;
   for (mfab_entry_t *next, *entry = TAILQ_FIRST(&ftm->waiting); entry; entry = next) {

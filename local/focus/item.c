@@ -3,6 +3,13 @@
 
 #include <math.h>
 
+uint64_t mfab_item_bytes(const mfab_item_t *item) {
+  uint64_t bits = (uint64_t)item->tensor.dtype.bits * item->tensor.dtype.lanes;
+  for (uint32_t dim = 0; dim < item->tensor.ndim; dim++)
+    bits *= (uint64_t)item->tensor.shape[dim];
+  return (bits + 7) / 8;
+}
+
 mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *extent) {
   mfab_status_t status = mfab_tensor_measure(&item->tensor, extent);
   if (status < 0)
@@ -12,7 +19,7 @@ mfab_status_t mfab_item_check_fields(const mfab_item_t *item, mfab_extent_t *ext
                      MFAB_MAX_PRODUCERS);
   if (isnan(item->score))
     return mfab_fail(MFAB_ERR_ARGUMENT, "the item's score is NaN");
-  if (item->reserved[0] | item->reserved[1] | item->reserved[2])
+  if (item->reserved[2] || (!mfab_item_is_marked(item) && (item->reserved[0] | item->reserved[1])))
     return mfab_fail(MFAB_ERR_ARGUMENT, "the item's reserved words are not zero");
   return MFAB_OK;
 }

@@ -10,7 +10,8 @@ mailfab_suite(device BACKENDS cpu cuda DEPENDS ${rigs} SOURCES device.c)
 mailfab_suite(pbm BACKENDS cpu cuda DEPENDS ${rigs}
               SOURCES pbm.c pbm_subscriptions.c pbm_buffers.c pbm_model.c pbm_bad_input.c)
 mailfab_suite(ftm BACKENDS cpu cuda DEPENDS ${rigs}
-              SOURCES ftm.c ftm_policies.c ftm_order.c ftm_pools.c ftm_model.c ftm_bad_input.c staged_streams.c)
+              SOURCES ftm.c ftm_policies.c ftm_order.c ftm_pools.c ftm_model.c ftm_bad_input.c staged_streams.c
+                      ftm_matching.c ftm_bundles.c)
 mailfab_suite(ring_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ring_threads.c)
 mailfab_suite(ftm_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ftm_threads.c)
 mailfab_suite(split BACKENDS cpu cuda DEPENDS ${rigs} SOURCES split.c split_rig.c split_model.c split_threads.c)

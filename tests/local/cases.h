@@ -14,5 +14,7 @@ void add_ftm_order(Suite *suite);
 void add_ftm_pools(Suite *suite);
 void add_ftm_model(Suite *suite);
 void add_ftm_bad_input(Suite *suite);
+void add_ftm_matching(Suite *suite);
+void add_ftm_bundles(Suite *suite);
 
 #endif

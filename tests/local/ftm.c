@@ -199,5 +199,7 @@ Suite *test_suite(void) {
   add_ftm_pools(suite);
   add_ftm_model(suite);
   add_ftm_bad_input(suite);
+  add_ftm_matching(suite);
+  add_ftm_bundles(suite);
   return suite;
 }

@@ -244,6 +244,14 @@ mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_i
   return MFAB_OK;
 }
 
+mfab_status_t mfab_sender_try_send_all(mfab_sender_t *sender, int peer, const mfab_item_t *items,
+                                       uint32_t count, mfab_owner_t owner, mfab_stream_t stream) {
+  uint32_t sent = 0;
+  if (count > sender->free_count || count > sender->credits - sender->peers[peer].in_flight)
+    return MFAB_FULL;
+  return mfab_sender_try_send(sender, peer, items, count, owner, &sent, stream);
+}
+
 mfab_status_t mfab_sender_try_carry(mfab_sender_t *sender, int peer, const mfab_item_t *item, uint32_t cell,
                                     mfab_owner_t owner) {
   mfab_extent_t extent;

@@ -22,6 +22,9 @@ mfab_status_t mfab_sender_close(mfab_sender_t *sender);
 /* Takes the first items that it has credit for. The owner hears nothing of the rest. */
 mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
                                    mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream);
+/* Takes all of the items, or gives MFAB_FULL and takes none. */
+mfab_status_t mfab_sender_try_send_all(mfab_sender_t *sender, int peer, const mfab_item_t *items,
+                                       uint32_t count, mfab_owner_t owner, mfab_stream_t stream);
 /* Takes a tile that a kernel has lent, or gives MFAB_FULL. The tile is ready, and leaves with the next
  * progress. The owner is no user's, and hears as soon as the tile has ended. `cell` is not 0. */
 mfab_status_t mfab_sender_try_carry(mfab_sender_t *sender, int peer, const mfab_item_t *item, uint32_t cell,

@@ -4,9 +4,11 @@
 
 #include <mailfab/fabric.h>
 #include <mailfab/group.h>
+#include <mailfab/message.h>
 #include <mailfab/rounds.h>
 #include <mailfab/settings.h>
 #include <mailfab/telemetry.h>
 #include <mailfab/tiles.h>
+#include <mailfab/watch.h>
 
 #endif

@@ -1,6 +1,6 @@
 """A mailbox fabric for GPUs. Tensors go in and out by DLPack, without a copy."""
 
-from . import _errors, _frameworks, _native
+from . import _errors, _frameworks, _message, _native
 from ._about import Setting, build_info, launcher_rank, settings
 from ._about import version as _version
 from ._attention import propose_tiles
@@ -46,6 +46,7 @@ _native.set_hooks(
     _frameworks.choose_stream,
     _frameworks.ask_for_capsule,
     _frameworks.view_in,
+    _message.unpack,
 )
 
 __version__ = _version()

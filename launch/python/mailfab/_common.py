@@ -49,28 +49,41 @@ def is_failure(error: BaseException | None) -> bool:
 
 
 class Wait:
-    """The pauses between the polls of one wait. Each lets go of the GIL."""
+    """The pauses between the polls of one wait. Each lets go of the GIL. `explain` adds to its timeout."""
 
-    __slots__ = ("_start", "_timeout", "_what")
+    __slots__ = ("_explain", "_start", "_timeout", "_what")
 
-    def __init__(self, timeout: float, what: str) -> None:
+    def __init__(self, timeout: float, what: str, explain: Callable[[], str] | None = None) -> None:
         if not timeout >= 0:
             raise ArgumentError(f"the timeout is {timeout}; it is in seconds, from 0 to math.inf")
         self._timeout = timeout
         self._what = what
+        self._explain = explain
         self._start = time.monotonic()
 
     def restart(self) -> None:
         self._start = time.monotonic()
 
+    def time_left(self, partial: object = None) -> float:
+        """Raises once there is none."""
+        left = self._timeout - (time.monotonic() - self._start)
+        if left > 0:
+            return left
+        cause = self._explain() if self._explain else ""
+        error = DeadlineError(
+            f"timed out after {self._timeout:g} s waiting for {self._what}" + (cause and f": {cause}")
+        )
+        error.partial = partial
+        raise error
+
+    def next_sleep(self) -> float:
+        return min((time.monotonic() - self._start) / _SLEEP_SHARE, _LONGEST_SLEEP_S)
+
     def pause(self, partial: object = None) -> None:
+        self.time_left(partial)
         waited = time.monotonic() - self._start
-        if waited >= self._timeout:
-            error = DeadlineError(f"timed out after {self._timeout:g} s waiting for {self._what}")
-            error.partial = partial
-            raise error
         if waited > _YIELD_S:
-            time.sleep(min(waited / _SLEEP_SHARE, _LONGEST_SLEEP_S))
+            time.sleep(self.next_sleep())
         else:
             _native.yield_core(waited > _SPIN_S)
 

@@ -5,7 +5,7 @@ import operator
 import threading
 import uuid
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias, get_args
 
@@ -59,6 +59,7 @@ class Device(Resource):
     def _adopt(self, handle: object, fabric: Resource | None) -> Self:
         self._handle = handle
         self._fabric = fabric
+        self._needs_polls = False  # whether its fabric moves only within calls
         fields, identity = _native.device_info(handle)
         fields["backend"] = BACKENDS[fields["backend"]]
         self.info = DeviceInfo(uuid=uuid.UUID(bytes=identity), **fields)
@@ -93,8 +94,8 @@ class Device(Resource):
     def _import(self, tensor: TensorLike, stream: StreamLike, flags: int = 0) -> Tensor:
         return _native.tensor_import(self._handle, tensor, stream, flags)
 
-    def _wait(self, timeout: float | None, what: str) -> Wait:
-        return Wait(self.info.timeout if timeout is None else timeout, what)
+    def _wait(self, timeout: float | None, what: str, explain: Callable[[], str] | None = None) -> Wait:
+        return Wait(self.info.timeout if timeout is None else timeout, what, explain)
 
     def _try_progress(self) -> None:
         """What a fabric's mailbox does when it is found full or empty."""

@@ -6,7 +6,12 @@ from . import _native
 
 
 class Error(Exception):
-    """The base of mailfab's exceptions."""
+    """The base of mailfab's exceptions.
+
+    From a bulk call that was cut short, `partial` is the count that went in, or the Batch that came out.
+    """
+
+    partial: Any = None
 
 
 class ArgumentError(Error, ValueError):
@@ -34,9 +39,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class DeadlineError(Error, TimeoutError):
-    """A wait ran out. From a bulk call, `partial` is the count that went in, or the Batch that came out."""
-
-    partial: Any = None
+    """A wait ran out."""
 
 
 class PeerError(Error):

@@ -4,15 +4,16 @@ import contextlib
 import struct
 from collections.abc import Iterable, Sequence
 from functools import partial
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from . import _exit, _group, _native
-from ._common import Resource, code_of, is_failure, require_dense
+from ._common import Resource, Wait, code_of, is_failure, require_dense
 from ._device import BACKENDS, Backend, Device, device_options
 from ._errors import ArgumentError, Error
 from ._focus import OVERFLOWS, FocusMailbox, Overflow
 from ._frameworks import StreamLike, TensorLike
+from ._message import Message, Packed, is_message
 from ._offer import Floats, Ints, Offer, OnEnd, deliver_all, offer_of
 from ._peripheral import PeripheralMailbox, count_records, import_records
 from ._telemetry import FabricStats, LinkInfo, Progress, RankInfo, Telemetry, read_telemetry
@@ -31,6 +32,12 @@ _MAILBOX_RECORDS = _Default(65536)
 def _text(cause: BaseException | str) -> str:
     text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}".removesuffix(": ")
     return text.replace("\0", " ").encode(errors="replace").decode()
+
+
+def _contents(lease: _native.Lease, framework: ModuleType | None) -> Any:
+    if framework is not None:
+        return lease.to(framework)
+    return lease.unpack() if lease.is_message else lease
 
 
 class Fabric(Resource):
@@ -102,6 +109,9 @@ class Fabric(Resource):
         self.inbox = PeripheralMailbox.__new__(PeripheralMailbox)._adopt(self.device, inbox, record_bytes)
         self.focus = FocusMailbox.__new__(FocusMailbox)._adopt(self.device, focus)
         self._borrowed: dict[object, object] = {}  # memory that the library reads until it is told to stop
+        self._through_host: dict[int, bool] = {}
+        self.device._needs_polls = self.rank_info(self.rank).progress != "thread"
+        self.inbox._watch = partial(_native.fabric_watch_inbox, self._handle)
 
     def progress(self) -> None:
         """Drives the links and the rounds, and runs `on_end` callbacks, as every wait does."""
@@ -113,10 +123,27 @@ class Fabric(Resource):
             _native.fabric_progress(self._handle)
         return sent
 
+    def _pack(self, rank: int, message: object, stream: StreamLike) -> Packed:
+        """Only between CPU ranks can a tensor in host memory be lent, or arrive in host memory."""
+        if rank not in self._through_host:
+            self._through_host[rank] = "cuda" in (self.device.info.backend, self.rank_info(rank).backend)
+        return Packed(message, self.device, stream, self._through_host[rank])
+
+    def _send_packed(self, rank: int, packed: Packed, offer: Offer) -> bool:
+        sent = _native.message_send(
+            self.device._handle, rank, (tuple(packed.tensors), *offer[1:]), packed.envelope
+        )
+        if not sent:
+            _native.fabric_progress(self._handle)
+        return sent
+
+    def _wait_for_room(self, rank: int, timeout: float | None) -> Wait:
+        return self.device._wait(timeout, f"rank {rank} to release tensors")
+
     def try_send(
         self,
         rank: int,
-        tensor: TensorLike,
+        tensor: TensorLike | Message,
         *,
         tag: int = 0,
         label: int = 0,
@@ -129,13 +156,19 @@ class Fabric(Resource):
         """As FocusMailbox.try_push, into the focus mailbox of `rank`, which may be this one.
 
         A tensor in a Pool or a Region is lent where the link allows. Any other is copied, and arrives dense.
+
+        A dict, list or tuple is a message, of tensors on the GPU or the host, None, bools, numbers, strings,
+        bytes and more such containers. It is sent whole or not at all, and `on_end` hears of it once.
         """
-        return self._send(rank, ((tensor,), tag, label, score, producer, ttl, on_end, stream)) == 1
+        offer = ((tensor,), tag, label, score, producer, ttl, on_end, stream)
+        if is_message(tensor):
+            return self._send_packed(rank, self._pack(rank, tensor, stream), offer)
+        return self._send(rank, offer) == 1
 
     def send(
         self,
         rank: int,
-        tensor: TensorLike,
+        tensor: TensorLike | Message,
         *,
         tag: int = 0,
         label: int = 0,
@@ -147,12 +180,45 @@ class Fabric(Resource):
         timeout: float | None = None,
     ) -> None:
         offer = ((tensor,), tag, label, score, producer, ttl, on_end, stream)
-        if not self._send(rank, offer):
-            deliver_all(
-                offer,
-                partial(self._send, rank),
-                self.device._wait(timeout, f"rank {rank} to release tensors"),
-            )
+        if is_message(tensor):
+            packed = self._pack(rank, tensor, stream)
+            if not self._send_packed(rank, packed, offer):
+                self._wait_for_room(rank, timeout).until(
+                    lambda: self._send_packed(rank, packed, offer) or None
+                )
+        elif not self._send(rank, offer):
+            deliver_all(offer, partial(self._send, rank), self._wait_for_room(rank, timeout))
+
+    def recv(
+        self,
+        framework: ModuleType | None = None,
+        /,
+        *,
+        tag: int | None = None,
+        origin: int | None = None,
+        stream: StreamLike = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Pops the next message, as FocusMailbox.pop does, and returns the dict, list or tuple itself.
+
+        Its tensors are views in `framework`, or else in the one that each was sent from. The sender has them
+        back once all of them are gone. A tensor that was sent alone is a view too, or else its Lease.
+        """
+        return _contents(self.focus.pop(tag=tag, origin=origin, stream=stream, timeout=timeout), framework)
+
+    async def recv_async(
+        self,
+        framework: ModuleType | None = None,
+        /,
+        *,
+        tag: int | None = None,
+        origin: int | None = None,
+        stream: StreamLike = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """As `recv`, while asyncio runs other tasks. If it is cancelled, it has taken nothing."""
+        lease = await self.focus.pop_async(tag=tag, origin=origin, stream=stream, timeout=timeout)
+        return _contents(lease, framework)
 
     def try_send_bulk(
         self,
@@ -185,9 +251,7 @@ class Fabric(Resource):
         timeout: float | None = None,
     ) -> None:
         offer = offer_of(tensors, (tag, label, score, producer, ttl), on_end, stream)
-        deliver_all(
-            offer, partial(self._send, rank), self.device._wait(timeout, f"rank {rank} to release tensors")
-        )
+        deliver_all(offer, partial(self._send, rank), self._wait_for_room(rank, timeout))
 
     def _send_records(
         self, rank: int, records: _native.Tensor, first: int, count: int, stream: StreamLike

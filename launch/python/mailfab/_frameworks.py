@@ -1,4 +1,4 @@
-"""All that is particular to PyTorch, CuPy and NumPy. None of them is ever imported here."""
+"""All that is particular to PyTorch, CuPy and NumPy. None of them is imported here."""
 
 import operator
 import sys

@@ -1,9 +1,11 @@
 """The peripheral mailbox: a ring of small records, which every subscription sees."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 from . import _native
+from ._awaiting import await_result
 from ._common import ON_HOST, STRUCTS, WRITES, Resource, require_dense
 from ._device import Device
 from ._errors import ArgumentError
@@ -61,6 +63,7 @@ class PeripheralMailbox(Resource):
     """
 
     record_bytes: int
+    _watch: Callable[[], int] | None = None  # of a fabric's inbox: gives its descriptor
 
     def __init__(self, device: Device, capacity: int = 65536, *, record_bytes: int = 128) -> None:
         self._adopt(device, _native.peripheral_create(device._handle, capacity, record_bytes), record_bytes)
@@ -135,6 +138,7 @@ class Subscription(Resource):
     def __init__(self, mailbox: PeripheralMailbox, *, lossy: bool = False, stream: StreamLike = None) -> None:
         self._device = mailbox._device
         self._record_bytes = mailbox.record_bytes
+        self._watch = mailbox._watch
         self._handle = _native.subscription_create(mailbox._handle, lossy, self._device._address(stream))
 
     def _room(self, out: TensorLike, stream: StreamLike) -> tuple[Tensor, int]:
@@ -157,6 +161,14 @@ class Subscription(Resource):
         record = bytearray(self._record_bytes)
         self.pop_bulk(record, stream=stream, timeout=timeout)
         return bytes(record)
+
+    async def pop_async(self, *, stream: StreamLike = None, timeout: float | None = None) -> bytes:
+        """As `pop`, while asyncio runs other tasks. If it is cancelled, it has taken nothing."""
+        wait = self._device._wait(timeout, "a record")
+        if (record := self.try_pop(stream=stream)) is not None:
+            return record
+        descriptor = self._watch() if self._watch and not self._device._needs_polls else None
+        return await await_result(lambda: self.try_pop(stream=stream), wait, descriptor)
 
     def try_pop_bulk(self, out: TensorLike, *, stream: StreamLike = None) -> int:
         """Fills `out` from its start with whole records, and returns how many."""

@@ -1,5 +1,6 @@
 /* Stacks leases into a batch. */
 #include "call.h"
+#include "message.h"
 #include "tensor.h"
 
 #include <mailfab/batch.h>
@@ -10,7 +11,7 @@ static bool describe_all(PyObject *leases, stream_t stream, mfab_tensor_t *tenso
   for (Py_ssize_t i = 0; i < PyTuple_Size(leases); i++) {
     tensor_t *lease;
     if (!PyArg_Parse(PyTuple_GetItem(leases, i), "O!", lease_type, &lease) ||
-        (!lease->on_loan && !tensor_prepare(lease)))
+        !refuse_message((PyObject *)lease) || (!lease->on_loan && !tensor_prepare(lease)))
       return false;
     if (lease->parent->device != device)
       return REFUSE("the leases are on different devices");

@@ -1,4 +1,5 @@
 /* Gives tensors to the frameworks, by DLPack. */
+#include "message.h"
 #include "tensor.h"
 
 /* What a framework holds until its view is gone. */
@@ -122,7 +123,7 @@ PyObject *tensor_dlpack(PyObject *self, PyObject *arguments, PyObject *keywords)
   int minor = 0;
   if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|$OOOO:__dlpack__", names, &stream, &version,
                                    &device, &copy) ||
-      (version != Py_None && !PyArg_Parse(version, "(ii)", &major, &minor)) ||
+      (version != Py_None && !PyArg_Parse(version, "(ii)", &major, &minor)) || !refuse_message(self) ||
       !check_request(tensor, device, copy) || !tensor_prepare(tensor) || !order_for_consumer(tensor, stream))
     return NULL;
   export_t *export = make_export(tensor, major >= DL_MAJOR);
@@ -170,23 +171,26 @@ static bool has_negative_stride(const mfab_tensor_t *tensor) {
 /* torch.from_dlpack takes several microseconds, and its table of C functions less than one. The first view on
  * a device goes the long way, which makes the framework start that device and shows the type of its views. */
 PyObject *tensor_to(PyObject *self, PyObject *framework) {
-  static struct {
+  static struct last_view {
     PyObject *framework;
     const dl_exchange_t *exchange;
     int ordinal;
-  } last;
+  } lasts[2]; /* a message may have tensors on the GPU and on the host */
+  if (is_message(self))
+    return PyObject_CallFunctionObjArgs(hooks.unpack, self, framework, NULL);
   tensor_t *tensor = (tensor_t *)self;
+  struct last_view *last = &lasts[tensor->on_host];
   int ordinal = tensor->on_host ? -1 : device_id_of(tensor);
-  if (framework == last.framework && ordinal == last.ordinal &&
+  if (framework == last->framework && ordinal == last->ordinal &&
       !has_negative_stride(&tensor->lease.item.tensor))
-    return export_by_exchange(tensor, last.exchange);
+    return export_by_exchange(tensor, last->exchange);
   PyObject *view = PyObject_CallFunctionObjArgs(hooks.view_in, framework, self, NULL);
   const dl_exchange_t *exchange = view ? exchange_of((PyObject *)Py_TYPE(view)) : NULL;
   if (exchange) {
-    PyObject *replaced = last.framework;
-    last.framework = Py_NewRef(framework);
-    last.exchange = exchange;
-    last.ordinal = ordinal;
+    PyObject *replaced = last->framework;
+    last->framework = Py_NewRef(framework);
+    last->exchange = exchange;
+    last->ordinal = ordinal;
     Py_XDECREF(replaced);
   }
   return view;

@@ -77,12 +77,34 @@ NATIVE(fabric_progress) {
                        CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer)));
 }
 
+static bool can_call_now(const node_t *fabric) {
+  return fabric && !fabric->lock_owner &&
+         (!fabric->mpi_thread || fabric->mpi_thread == PyThread_get_thread_ident());
+}
+
 bool fabric_try_progress_from(node_t *node) {
   node_t *fabric = node->fabric;
-  if (!fabric || fabric->lock_owner ||
-      (fabric->mpi_thread && fabric->mpi_thread != PyThread_get_thread_ident()))
-    return true;
-  return CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer));
+  return !can_call_now(fabric) || CALL(fabric, CALL_QUICK, mfab_progress(fabric->pointer));
+}
+
+static mfab_status_t check_origin(const mfab_fabric_t *fabric, int rank) {
+  if (rank >= mfab_fabric_ranks(fabric))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "there is no rank %d among %d", rank, mfab_fabric_ranks(fabric));
+  return mfab_fabric_is_lost(fabric, rank) ? mfab_fail(MFAB_ERR_PEER, "rank %d is lost", rank) : MFAB_OK;
+}
+
+bool fabric_check_origin(node_t *node, int rank) {
+  node_t *fabric = node->fabric;
+  return !can_call_now(fabric) || CALL(fabric, CALL_QUICK, check_origin(fabric->pointer, rank));
+}
+
+NATIVE(fabric_watch_inbox) {
+  node_t *fabric;
+  int descriptor = -1;
+  if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) ||
+      !CALL(fabric, CALL_QUICK, mfab_fabric_watch_inbox(fabric->pointer, &descriptor)))
+    return NULL;
+  return PyLong_FromLong(descriptor);
 }
 
 NATIVE(fabric_try_progress) {
@@ -205,9 +227,11 @@ NATIVE(fabric_abort) {
   return end_with_none(begun && call_end(&call, MFAB_OK));
 }
 
-PyMethodDef fabric_functions[] = {
-    EXPORT(fabric_check_options), EXPORT(fabric_open),        EXPORT(fabric_progress),
-    EXPORT(fabric_try_progress),  EXPORT(fabric_send),        EXPORT(fabric_send_records),
-    EXPORT(fabric_flush),         EXPORT(fabric_register),    EXPORT(fabric_unregister),
-    EXPORT(fabric_attach_lane),   EXPORT(fabric_attach_peer), EXPORT(fabric_allgather),
-    EXPORT(fabric_agree),         EXPORT(fabric_abort),       {0}};
+PyMethodDef fabric_functions[] = {EXPORT(fabric_check_options), EXPORT(fabric_open),
+                                  EXPORT(fabric_progress),      EXPORT(fabric_try_progress),
+                                  EXPORT(fabric_send),          EXPORT(fabric_send_records),
+                                  EXPORT(fabric_flush),         EXPORT(fabric_register),
+                                  EXPORT(fabric_unregister),    EXPORT(fabric_attach_lane),
+                                  EXPORT(fabric_attach_peer),   EXPORT(fabric_allgather),
+                                  EXPORT(fabric_agree),         EXPORT(fabric_abort),
+                                  EXPORT(fabric_watch_inbox),   {0}};

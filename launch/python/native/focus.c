@@ -23,8 +23,8 @@ static int call_flags_of(const node_t *focus) {
 /* The parent is the device, or the mailbox that takes the demotions and so must outlive this one. */
 NATIVE(focus_create) {
 #define OPTION(name) FIELD(mfab_ftm_options_t, name)
-  static const field_t fields[] = {
-      OPTION(capacity), OPTION(producer_cap), OPTION(overflow), OPTION(placement), {0}};
+  static const field_t fields[] = {OPTION(capacity),  OPTION(producer_cap),   OPTION(overflow),
+                                   OPTION(placement), OPTION(capacity_bytes), {0}};
   mfab_ftm_options_t options = {.size = sizeof options};
   mfab_ftm_t *ftm = NULL;
   PyObject *capsule;
@@ -58,11 +58,30 @@ NATIVE(focus_push) {
   return requests_deliver(focus, focus->device, 0, offer, push);
 }
 
+/* A pop's arguments, and how it went. */
+typedef struct pop {
+  mfab_match_t match;
+  stream_t stream;
+  mfab_status_t status;
+} pop_t;
+
+/* Each of the two is a number, or None for any. */
+static bool read_match(PyObject *tag, PyObject *origin, mfab_match_t *match) {
+  uint64_t rank = 0;
+  *match = (mfab_match_t){.by_tag = tag != Py_None, .by_origin = origin != Py_None};
+  bool read = (!match->by_tag || read_unsigned(tag, UINT64_MAX, "the tag", &match->tag)) &&
+              (!match->by_origin || read_unsigned(origin, MFAB_MAX_RANKS - 1, "the origin", &rank));
+  match->origin = (int32_t)rank;
+  return read;
+}
+
 /* Each lease is on the mailbox's list before any Python code can run. */
-static bool pop_into(node_t *focus, uint32_t most, stream_t stream, PyObject *list, uint32_t *popped) {
+static bool pop_into(node_t *focus, uint32_t most, pop_t *pop, PyObject *list, uint32_t *popped) {
   mfab_lease_t leases[LEASES_A_POP];
+  stream_t stream = pop->stream;
   if (!CALL(focus, call_flags_of(focus),
-            mfab_ftm_try_pop_bulk(focus->pointer, leases, most, popped, stream.handle)))
+            pop->status =
+                mfab_ftm_try_pop_matching(focus->pointer, &pop->match, leases, most, popped, stream.handle)))
     return false;
   for (uint32_t i = 0; i < *popped; i++) {
     PyObject *lease = (PyObject *)loan_new(lease_type, focus, &leases[i], stream);
@@ -77,29 +96,57 @@ static bool pop_into(node_t *focus, uint32_t most, stream_t stream, PyObject *li
   return true;
 }
 
-static bool pop_all(node_t *focus, uint32_t most, stream_t stream, PyObject *list) {
+static bool pop_all(node_t *focus, uint32_t most, pop_t *pop, PyObject *list) {
   for (uint32_t popped = LEASES_A_POP; most > 0 && popped == LEASES_A_POP; most -= popped)
-    if (!pop_into(focus, most < LEASES_A_POP ? most : LEASES_A_POP, stream, list, &popped))
+    if (!pop_into(focus, most < LEASES_A_POP ? most : LEASES_A_POP, pop, list, &popped))
       return false;
   return true;
 }
 
+/* Returns a list of leases; or None if nothing matches, and other items fill the mailbox. */
 NATIVE(focus_pop) {
   node_t *focus;
   uint32_t most;
   PyObject *given;
-  stream_t stream;
-  if (!PyArg_ParseTuple(arguments, "O&O&O", to_focus, &focus, to_u32, &most, &given) ||
-      !stream_choose(focus, given, &stream))
+  PyObject *tag;
+  PyObject *origin;
+  pop_t pop = {0};
+  if (!PyArg_ParseTuple(arguments, "O&O&OOO", to_focus, &focus, to_u32, &most, &given, &tag, &origin) ||
+      !read_match(tag, origin, &pop.match) || !stream_choose(focus, given, &pop.stream))
     return NULL;
   PyObject *list = PyList_New(0);
-  bool done = list && pop_all(focus, most, stream, list);
+  bool done = list && pop_all(focus, most, &pop, list);
   if (done && PyList_Size(list) == 0 && focus->fabric)
-    done = fabric_try_progress_from(focus) && pop_all(focus, most, stream, list);
-  if (!done)
+    done = fabric_try_progress_from(focus) && pop_all(focus, most, &pop, list);
+  if (done && PyList_Size(list) == 0 && pop.match.by_origin && focus->built_in)
+    done = fabric_check_origin(focus, pop.match.origin);
+  bool barred = done && PyList_Size(list) == 0 && pop.status == MFAB_FULL;
+  if (!done || barred)
     Py_CLEAR(list);
-  stream_drop(stream);
-  return end_with(list);
+  stream_drop(pop.stream);
+  return end_with(barred ? Py_NewRef(Py_None) : list);
+}
+
+NATIVE(focus_watch) {
+  node_t *focus;
+  PyObject *tag;
+  PyObject *origin;
+  mfab_match_t match;
+  int descriptor = -1;
+  if (!PyArg_ParseTuple(arguments, "O&OO", to_focus, &focus, &tag, &origin) ||
+      !read_match(tag, origin, &match) ||
+      !CALL(focus, CALL_QUICK, mfab_ftm_watch(focus->pointer, &match, &descriptor)))
+    return NULL;
+  return PyLong_FromLong(descriptor);
+}
+
+NATIVE(focus_unwatch) {
+  node_t *focus;
+  int descriptor;
+  if (!PyArg_ParseTuple(arguments, "O&i", to_focus, &focus, &descriptor) ||
+      !CALL(focus, CALL_QUICK, mfab_ftm_unwatch(focus->pointer, descriptor)))
+    return NULL;
+  return Py_NewRef(Py_None);
 }
 
 NATIVE(focus_tick) {
@@ -118,19 +165,11 @@ NATIVE(focus_progress) {
 
 NATIVE(focus_stats) {
 #define STAT(name) FIELD(mfab_ftm_stats_t, name)
-  static const field_t fields[] = {STAT(capacity),
-                                   STAT(offered),
-                                   STAT(refused),
-                                   STAT(depth),
-                                   STAT(leased),
-                                   STAT(released),
-                                   STAT(expired),
-                                   STAT(dropped),
-                                   STAT(demoted),
-                                   STAT(latency_p50_us),
-                                   STAT(latency_p95_us),
-                                   STAT(latency_p99_us),
-                                   {0}};
+  static const field_t fields[] = {
+      STAT(capacity),       STAT(offered),        STAT(refused),        STAT(depth),
+      STAT(leased),         STAT(released),       STAT(expired),        STAT(dropped),
+      STAT(demoted),        STAT(latency_p50_us), STAT(latency_p95_us), STAT(latency_p99_us),
+      STAT(capacity_bytes), STAT(waiting_bytes),  STAT(leased_bytes),   {0}};
   mfab_ftm_stats_t stats = {.size = sizeof stats};
   node_t *focus;
   run_deferred();
@@ -148,6 +187,8 @@ NATIVE(focus_attach) {
   return PyBytes_FromStringAndSize((const char *)&view, sizeof view);
 }
 
-PyMethodDef focus_functions[] = {
-    EXPORT(focus_create),   EXPORT(focus_push),  EXPORT(focus_pop),    EXPORT(focus_tick),
-    EXPORT(focus_progress), EXPORT(focus_stats), EXPORT(focus_attach), {0}};
+PyMethodDef focus_functions[] = {EXPORT(focus_create),   EXPORT(focus_push),
+                                 EXPORT(focus_pop),      EXPORT(focus_tick),
+                                 EXPORT(focus_progress), EXPORT(focus_stats),
+                                 EXPORT(focus_attach),   EXPORT(focus_watch),
+                                 EXPORT(focus_unwatch),  {0}};

@@ -1,5 +1,6 @@
 /* Leases and blocks: tensors that go back to their mailbox or pool, exactly once. */
 #include "call.h"
+#include "message.h"
 #include "tensor.h"
 
 #include <structmember.h>
@@ -226,6 +227,8 @@ static PyMethodDef lease_methods[] = {
     {"release", WITH_KEYWORDS(release_lease),
      "release($self, /, insight=None, *, stream=None)\n--\n\n"
      "Ends the lease after the work now queued. False if its sender has died, and the insight is discarded."},
+    {"unpack", lease_unpack, METH_NOARGS,
+     "unpack($self, /)\n--\n\nThe message, with each tensor in the framework that it was sent from."},
     {"__enter__", enter, METH_NOARGS, NULL},
     {"__exit__", leave, METH_VARARGS, NULL},
     {0}};
@@ -239,6 +242,10 @@ static PyMethodDef block_methods[] = {
     {0}};
 
 static PyGetSetDef attributes[] = {{"released", get_released, NULL, "Whether it has ended.", NULL}, {0}};
+static PyGetSetDef lease_attributes[] = {
+    {"released", get_released, NULL, "Whether it has ended.", NULL},
+    {"is_message", lease_get_is_message, NULL, "Whether it is of a dict, list or tuple.", NULL},
+    {0}};
 
 static PyTypeObject *add_type(PyObject *module, const char *name, PyType_Slot *slots) {
   PyType_Spec spec = {name, sizeof(tensor_t), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
@@ -251,7 +258,7 @@ bool loans_add_types(PyObject *module) {
   PyType_Slot lease[] = {{Py_tp_doc, "A popped tensor, which may be read until it is released."},
                          {Py_tp_members, lease_members},
                          {Py_tp_methods, lease_methods},
-                         {Py_tp_getset, attributes},
+                         {Py_tp_getset, lease_attributes},
                          {0}};
   PyType_Slot block[] = {{Py_tp_doc, "A tensor in a block of a pool, which is the caller's until released."},
                          {Py_tp_methods, block_methods},

@@ -1,5 +1,6 @@
 #include "request.h"
 #include "call.h"
+#include "message.h"
 #include "tensor.h"
 
 enum { FIRST_BUCKETS = 1024, FEW_ITEMS = 8 };
@@ -7,6 +8,7 @@ enum { FIRST_BUCKETS = 1024, FEW_ITEMS = 8 };
 typedef struct request {
   LIST_ENTRY(request) bucket;
   struct request *next_ended;
+  struct request *next_part; /* a message's request leads those of its tensors, which end with it */
   const void *data;
   keepalive_t *keepalive;
   keepalive_t *original; /* an earlier request's, of the same memory, or NULL */
@@ -87,12 +89,15 @@ static request_t *request_of(const mfab_item_t *item) {
 }
 
 static void discard(request_t *request) {
-  LIST_REMOVE(request, bucket);
-  table.requests--;
-  keepalive_drop_now(request->keepalive);
-  keepalive_drop_now(request->original);
-  Py_XDECREF(request->on_end);
-  free(request);
+  for (request_t *next; request; request = next) {
+    next = request->next_part;
+    LIST_REMOVE(request, bucket);
+    table.requests--;
+    keepalive_drop_now(request->keepalive);
+    keepalive_drop_now(request->original);
+    Py_XDECREF(request->on_end);
+    free(request);
+  }
 }
 
 /* The owner's callback may run without the GIL, and within the library, so it only queues the request. */
@@ -168,28 +173,45 @@ static bool read_fields(const offer_t *offer, uint32_t index, mfab_item_t *item)
   return read;
 }
 
-static bool pack(const node_t *device, const offer_t *offer, uint32_t index, mfab_item_t *item) {
-  imported_t imported;
-  if (!read_fields(offer, index, item) ||
-      !import_tensor(device, PyTuple_GetItem(offer->tensors, index), offer->stream, 0, &imported))
-    return false;
+/* Takes over the keepalive. `data` is NULL for a request that holds no memory. */
+static request_t *track(const void *data, keepalive_t *keepalive) {
   request_t *request = make_room() ? malloc(sizeof *request) : NULL;
   if (!request) {
-    keepalive_drop_now(imported.keepalive);
-    return PyErr_NoMemory();
+    keepalive_drop_now(keepalive);
+    return (request_t *)PyErr_NoMemory();
   }
-  /* An empty tensor's address may lie in memory that it does not hold. */
-  *request = (request_t){.data = tensor_bytes(&imported.tensor) > 0 ? imported.tensor.data : (void *)request,
-                         .keepalive = imported.keepalive,
-                         .on_end = offer->on_end == Py_None ? NULL : Py_NewRef(offer->on_end),
-                         .tag = item->tag};
+  *request = (request_t){.data = data ? data : request, .keepalive = keepalive};
   request->original = keepalive_share(find_original(request));
   bucket_t *bucket = bucket_of(request->data);
   LIST_INSERT_HEAD(bucket, request, bucket);
   table.requests++;
-  item->tensor = imported.tensor;
+  return request;
+}
+
+static request_t *track_tensor(const node_t *device, const offer_t *offer, uint32_t index,
+                               mfab_tensor_t *tensor) {
+  imported_t imported;
+  PyObject *object = PyTuple_GetItem(offer->tensors, index);
+  if (!refuse_message(object) || !import_tensor(device, object, offer->stream, 0, &imported))
+    return NULL;
+  *tensor = imported.tensor;
+  /* An empty tensor's address may lie in memory that it does not hold. */
+  return track(tensor_bytes(tensor) > 0 ? tensor->data : NULL, imported.keepalive);
+}
+
+/* Makes the request hear of the item's end. False for a NULL one. */
+static bool own(request_t *request, const offer_t *offer, mfab_item_t *item) {
+  if (!request)
+    return false;
+  request->on_end = offer->on_end == Py_None ? NULL : Py_NewRef(offer->on_end);
+  request->tag = item->tag;
   item->owner_tag = (uintptr_t)request;
   return true;
+}
+
+static bool pack(const node_t *device, const offer_t *offer, uint32_t index, mfab_item_t *item) {
+  return read_fields(offer, index, item) &&
+         own(track_tensor(device, offer, index, &item->tensor), offer, item);
 }
 
 static PyObject *pack_and_deliver(node_t *node, const node_t *device, int rank, const offer_t *offer,
@@ -213,24 +235,67 @@ static PyObject *pack_and_deliver(node_t *node, const node_t *device, int rank, 
   return done ? PyLong_FromUnsignedLong(taken) : NULL;
 }
 
+/* The caller drops the offer's stream. */
+static bool read_offer(const node_t *node, const node_t *device, PyObject *given, offer_t *offer) {
+  PyObject *stream;
+  if (!PyArg_ParseTuple(given, "O!OOOOOOO", &PyTuple_Type, &offer->tensors, &offer->tag, &offer->label,
+                        &offer->score, &offer->producer, &offer->ttl, &offer->on_end, &stream))
+    return false;
+  if (offer->on_end != Py_None && !PyCallable_Check(offer->on_end)) {
+    PyErr_SetString(PyExc_TypeError, "on_end must be callable");
+    return false;
+  }
+  if (node_is_closing(node)) {
+    raise_closed(node->kind->name);
+    return false;
+  }
+  return stream_choose(device, stream, &offer->stream);
+}
+
 PyObject *requests_deliver(node_t *node, const node_t *device, int rank, PyObject *given, deliver_t deliver) {
   offer_t offer;
-  PyObject *stream;
   mfab_item_t few[FEW_ITEMS];
-  if (!PyArg_ParseTuple(given, "O!OOOOOOO", &PyTuple_Type, &offer.tensors, &offer.tag, &offer.label,
-                        &offer.score, &offer.producer, &offer.ttl, &offer.on_end, &stream))
-    return NULL;
-  if (offer.on_end != Py_None && !PyCallable_Check(offer.on_end))
-    return PyErr_Format(PyExc_TypeError, "on_end must be callable");
-  if (node_is_closing(node))
-    return raise_closed(node->kind->name);
-  if (!stream_choose(device, stream, &offer.stream))
+  if (!read_offer(node, device, given, &offer))
     return NULL;
   size_t count = (size_t)PyTuple_Size(offer.tensors);
   mfab_item_t *items = count > FEW_ITEMS ? malloc(count * sizeof *items) : few;
   PyObject *taken = items ? pack_and_deliver(node, device, rank, &offer, deliver, items) : PyErr_NoMemory();
   if (items != few)
     free(items);
+  stream_drop(offer.stream);
+  return end_with(taken);
+}
+
+static PyObject *pack_and_send(node_t *device, int rank, const offer_t *offer, mfab_tensor_t *tensors,
+                               const mfab_contents_t *contents) {
+  mfab_item_t head;
+  mfab_status_t status = MFAB_ERR_STATE;
+  if (!read_fields(offer, 0, &head) || !own(track(NULL, NULL), offer, &head))
+    return NULL;
+  request_t *last = request_of(&head);
+  for (uint32_t i = 0; last && i < contents->tensor_count; i++) {
+    last->next_part = track_tensor(device, offer, i, &tensors[i]);
+    last = last->next_part;
+  }
+  bool done = last && CALL(device->fabric, CALL_QUICK,
+                           status = mfab_fabric_try_send_message(device->fabric->pointer, rank, &head,
+                                                                 contents, &(mfab_owner_t){note_end, NULL},
+                                                                 offer->stream.handle));
+  if (status < 0)
+    discard(request_of(&head));
+  return done ? PyBool_FromLong(status == MFAB_OK) : NULL;
+}
+
+PyObject *requests_send_message(node_t *device, int rank, PyObject *given, const void *bytes,
+                                size_t byte_count) {
+  offer_t offer;
+  if (!read_offer(device->fabric, device, given, &offer))
+    return NULL;
+  size_t count = (size_t)PyTuple_Size(offer.tensors);
+  mfab_tensor_t *tensors = malloc((count + 1) * sizeof *tensors);
+  mfab_contents_t contents = {tensors, (uint32_t)count, bytes, byte_count};
+  PyObject *taken = tensors ? pack_and_send(device, rank, &offer, tensors, &contents) : PyErr_NoMemory();
+  free(tensors);
   stream_drop(offer.stream);
   return end_with(taken);
 }

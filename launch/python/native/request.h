@@ -13,6 +13,11 @@ typedef mfab_status_t (*deliver_t)(const node_t *node, int rank, const mfab_item
  * of the next five is a number or a tuple of as many. Returns how many were taken. */
 PyObject *requests_deliver(node_t *node, const node_t *device, int rank, PyObject *given, deliver_t deliver);
 
+/* Sends the offer's tensors and the bytes as one message, whose fields are numbers. Returns whether it was
+ * taken. */
+PyObject *requests_send_message(node_t *device, int rank, PyObject *given, const void *bytes,
+                                size_t byte_count);
+
 /* The keepalive of a tensor that starts at `data` and has not ended, or NULL. */
 keepalive_t *request_keepalive_at(const void *data);
 

@@ -71,11 +71,9 @@ static bool is_current(const tensor_t *tensor) {
 }
 
 /* A loan's memory is either a tensor that this process has pushed, or the library's. */
-bool tensor_prepare(tensor_t *tensor) {
+bool tensor_keep_memory(tensor_t *tensor) {
   const mfab_tensor_t *described = &tensor->lease.item.tensor;
-  if (!is_current(tensor))
-    return false;
-  if (tensor->keepalive || !tensor->on_loan || tensor_bytes(described) == 0 ||
+  if (tensor_bytes(described) == 0 ||
       (tensor->keepalive = keepalive_share(request_keepalive_at(described->data))))
     return true;
   if (!(tensor->keepalive = keepalive_new()))
@@ -83,6 +81,10 @@ bool tensor_prepare(tensor_t *tensor) {
   mfab_status_t status =
       mfab_memory_hold(tensor->parent->device->pointer, described->data, &tensor->keepalive->hold);
   return status >= 0 || raise_status(status);
+}
+
+bool tensor_prepare(tensor_t *tensor) {
+  return is_current(tensor) && (tensor->keepalive || !tensor->on_loan || tensor_keep_memory(tensor));
 }
 
 static bool note_stream(tensor_t *tensor, stream_t stream) {

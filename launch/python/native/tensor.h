@@ -32,6 +32,8 @@ tensor_t *tensor_new(PyTypeObject *type, node_t *parent, const mfab_tensor_t *de
                      const stream_t *stream);
 /* Raises for a loan that has ended. Otherwise sets the keepalive, unless the tensor is empty. */
 bool tensor_prepare(tensor_t *tensor);
+/* Sets the keepalive of a tensor in memory that is on loan, unless the tensor is empty. */
+bool tensor_keep_memory(tensor_t *tensor);
 /* Orders `stream` after the tensor's making, and the end of a loan after `stream`. */
 bool tensor_use(tensor_t *tensor, stream_t stream, bool writes);
 bool tensor_read_shape(PyObject *shape, PyObject *dtype, mfab_tensor_t *dense);

@@ -82,7 +82,16 @@ typedef struct mfab_ftm_options {
   mfab_overflow_t overflow;
   mfab_placement_t placement; /* MFAB_PLACEMENT_GPU takes MFAB_OVERFLOW_REFUSE only */
   mfab_pbm_t *demote_to;
+  uint64_t capacity_bytes; /* of the tensors waiting or leased; a larger one goes in alone. 0 is no bound */
 } mfab_ftm_options_t;
+
+/* Which items a reader wants. NULL, or all zeros, matches every item. */
+typedef struct mfab_match {
+  bool by_tag;
+  bool by_origin;
+  int32_t origin;
+  uint64_t tag;
+} mfab_match_t;
 
 /* offered = refused + depth + leased + released + expired + dropped + demoted */
 typedef struct mfab_ftm_stats {
@@ -99,6 +108,10 @@ typedef struct mfab_ftm_stats {
   double latency_p50_us; /* from push to pop, within 7% */
   double latency_p95_us;
   double latency_p99_us;
+  uint64_t capacity_bytes; /* these three are 0 with MFAB_PLACEMENT_GPU */
+  uint64_t waiting_bytes;
+  uint64_t leased_bytes;
+  double latency_sum_us; /* of all that were popped; its rise gives a recent mean */
 } mfab_ftm_stats_t;
 
 MFAB_API mfab_status_t mfab_ftm_create(mfab_device_t *device, const mfab_ftm_options_t *options,
@@ -119,6 +132,21 @@ MFAB_API mfab_status_t mfab_ftm_try_push_bulk(mfab_ftm_t *ftm, const mfab_item_t
 MFAB_API mfab_status_t mfab_ftm_try_pop(mfab_ftm_t *ftm, mfab_lease_t *lease, mfab_stream_t stream);
 MFAB_API mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most,
                                              uint32_t *popped, mfab_stream_t stream);
+
+/* Pops the oldest items that match; the rest keep their order. If none matches, it returns MFAB_EMPTY, or
+ * MFAB_FULL when other items fill the mailbox, so that no match can come until they go. mfab_last_error()
+ * then says so. A pop by origin alone never meets that in a fabric, whose mailbox lets that rank's next item
+ * in beyond its capacity. Needs MFAB_PLACEMENT_HOST. */
+MFAB_API mfab_status_t mfab_ftm_try_pop_matching(mfab_ftm_t *ftm, const mfab_match_t *match,
+                                                 mfab_lease_t *leases, uint32_t most, uint32_t *popped,
+                                                 mfab_stream_t stream);
+
+/* Gives a descriptor for poll or epoll, which is readable while an item that matches is waiting. Do not read
+ * or close it. It also turns readable when other items fill the mailbox or a rank dies, until the next pop
+ * with the same match; and for good when the mailbox's fabric stops. Needs MFAB_PLACEMENT_HOST. */
+MFAB_API mfab_status_t mfab_ftm_watch(mfab_ftm_t *ftm, const mfab_match_t *match, int *descriptor);
+/* Closes the descriptor, as destroying the mailbox does. */
+MFAB_API mfab_status_t mfab_ftm_unwatch(mfab_ftm_t *ftm, int descriptor);
 
 /* The lease ends after the work now on `stream`. `insights` may be NULL. MFAB_LOST says that a
  * tensor's sender has died, and so that its insight is discarded. */

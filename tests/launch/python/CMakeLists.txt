@@ -11,8 +11,8 @@ function(mailfab_pytest name backend ranks)
 endfunction()
 
 # Files that share a process share the import of the frameworks, which takes longer than their tests.
-set(alone dlpack focus peripheral batch lifetimes waits vision)
-set(together fabric forwarding rounds manual)
+set(alone dlpack focus peripheral batch lifetimes waits vision matching awaiting envelopes)
+set(together fabric forwarding messages rounds manual)
 mailfab_pytest(alone cpu 1 ${alone} ${together} surface imports growth)
 mailfab_pytest(alone cuda 1 ${alone} ${together})
 foreach(backend cpu cuda)
@@ -20,6 +20,7 @@ foreach(backend cpu cuda)
   mailfab_pytest(models ${backend} 1 functions model_files site)
   mailfab_pytest(hosting ${backend} 1 hosting)
   mailfab_pytest(processes ${backend} 1 exits jobs)
+  mailfab_pytest(senders ${backend} 3 senders)
 endforeach()
 
 # These read the GPU's free memory, and race its streams.

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.cpu
 STAND_INS = {
     "mfab_ftm_try_push": "its bulk form",
     "mfab_ftm_try_pop": "its bulk form",
+    "mfab_ftm_try_pop_bulk": "mfab_ftm_try_pop_matching",
     "mfab_ftm_release": "its bulk form",
     "mfab_pbm_try_push": "its bulk form",
     "mfab_pbm_try_pop": "its bulk form",
