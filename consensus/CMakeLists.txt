@@ -1,7 +1,8 @@
 mailfab_library(consensus
-  SOURCES config.c sort.c
+  SOURCES config.c proposal.c revisits.c sort.c
           decide/trust.c decide/rank_trust.c decide/select.c decide/place.c decide/bundle.c decide/decide.c
-          score/holds.c score/shortlist.c score/board.c score/pass_cpu.c
+          decide/reconfigure.c
+          score/holds.c score/shortlist.c score/layout.c score/board.c score/pass_cpu.c
           vote/ballot.c vote/ledger.c vote/voter.c
   CUDA score/pass_cuda.cu
   DEPENDS mailfab_transport)

@@ -3,7 +3,7 @@
 #ifndef MFAB_CONSENSUS_TALLY_H
 #define MFAB_CONSENSUS_TALLY_H
 
-#include "consensus/config.h"
+#include "consensus/proposal.h"
 
 MFAB_BEGIN_DECLS
 
@@ -65,7 +65,8 @@ typedef enum mfab_motion {
   MFAB_MOTION_SETTLE, /* only counts tiles */
 } mfab_motion_t;
 
-/* On the wire it is followed by the keys, any labels, the entries and any tags, in the host's byte order. */
+/* On the wire it is followed by any proposal, the keys, any labels, the entries and any tags, in the host's
+ * byte order. */
 typedef struct mfab_ballot_head {
   uint64_t step;   /* counts the tallies before it */
   uint64_t digest; /* of the decisions before it */
@@ -77,7 +78,8 @@ typedef struct mfab_ballot_head {
   uint32_t flags;
   uint32_t candidates;
   uint16_t entries;
-  uint16_t untagged; /* 0 or 1: every tag is 0, and the wire leaves them out */
+  uint8_t untagged; /* 0 or 1: every tag is 0, and the wire leaves them out */
+  uint8_t proposes; /* 0 or 1, and only in a round */
 } mfab_ballot_head_t;
 
 /* A view: it owns nothing. */
@@ -87,6 +89,7 @@ typedef struct mfab_ballot {
   const uint16_t *tags;
   const mfab_entry_t *entries; /* by rising key */
   const uint64_t *labels;
+  const mfab_packed_proposal_t *proposal; /* the first of those that were merged */
 } mfab_ballot_t;
 
 static inline bool mfab_ballot_has_tags(const mfab_ballot_t *ballot) {

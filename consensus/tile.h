@@ -54,8 +54,7 @@ typedef struct mfab_rules {
   uint32_t focus;
   uint32_t observers;
   uint32_t min_score;
-  uint32_t cap;
-  uint32_t floor;
+  uint32_t limited;    /* whether any producer has a cap or a floor */
   uint32_t floor_turn; /* the producer id whose floor is served first */
   uint32_t revisit;
   uint32_t revisit_phase;
@@ -73,6 +72,8 @@ typedef struct mfab_plot {
   uint32_t revisit_phase;
   uint32_t trust;
   uint32_t dull; /* how high its tiles have lately scored without giving insight */
+  uint32_t cap;  /* 0 is none */
+  uint32_t floor;
 } mfab_plot_t;
 
 typedef struct mfab_pin {
@@ -279,25 +280,25 @@ MFAB_TILE_MATH uint64_t mfab_tile_key(const mfab_rules_t *rules, const mfab_fiel
 }
 
 MFAB_TILE_MATH bool mfab_rules_limit_producers(const mfab_rules_t *rules) {
-  return rules->cap || rules->floor || rules->explore_ids;
+  return rules->limited || rules->explore_ids;
 }
 
 /* How many of a producer's best keys are promoted. */
 MFAB_TILE_MATH uint32_t mfab_promotions(const mfab_rules_t *rules, const mfab_plot_t *plot) {
-  if (rules->floor)
-    return rules->floor;
+  if (plot->floor)
+    return plot->floor;
   return ((plot->producer - rules->explore_first) & MFAB_PRODUCER_MASK) < rules->explore_ids &&
          plot->trust < rules->explore_below;
 }
 
 /* Drops a key below the producer's `kept`, and promotes one from its `promoted` up. Neither bound is 0. */
-MFAB_TILE_MATH uint64_t mfab_limit_key(const mfab_rules_t *rules, uint64_t key, uint64_t kept,
-                                       uint64_t promoted) {
+MFAB_TILE_MATH uint64_t mfab_limit_key(const mfab_rules_t *rules, const mfab_plot_t *plot, uint64_t key,
+                                       uint64_t kept, uint64_t promoted) {
   if (key < kept)
     return 0;
   if (key < promoted || mfab_key_class(key) != MFAB_CLASS_SCORE)
     return key;
-  if (!rules->floor)
+  if (!plot->floor)
     return key | (uint64_t)MFAB_CLASS_EXPLORE << MFAB_CLASS_SHIFT;
   uint64_t turn = ~(mfab_key_producer(key, rules->floor_turn) - rules->floor_turn) & MFAB_PRODUCER_MASK;
   uint64_t merit = key >> (MFAB_PRODUCER_BITS + MFAB_TILE_BITS);

@@ -33,6 +33,7 @@ mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_config_t *co
 
 void mfab_decider_free(mfab_decider_t *decider) {
   mfab_selector_free(&decider->selector);
+  mfab_reconfigurer_free(&decider->reconfigurer);
   mfab_placer_free(&decider->placer);
   mfab_bundles_free(&decider->bundles);
   free(decider->ranks);
@@ -126,6 +127,42 @@ void mfab_decider_count(mfab_decider_t *decider) {
   decider->uncounted = false;
 }
 
+static mfab_status_t judge(mfab_decider_t *decider, const mfab_packed_proposal_t *proposal,
+                           const bool *present) {
+  mfab_reconfigurer_t *reconfigurer = &decider->reconfigurer;
+  mfab_status_t status =
+      mfab_reconfigurer_judge(reconfigurer, decider->config, proposal, decider->decision.round, present);
+  if (status != MFAB_OK)
+    return status;
+  decider->decision.reconfiguration = &reconfigurer->verdict;
+  decider->digest =
+      mfab_scramble(decider->digest + mfab_proposal_digest(proposal) + reconfigurer->verdict.version);
+  return reconfigurer->coming ? mfab_selector_prepare(&decider->selector, reconfigurer->coming) : MFAB_OK;
+}
+
+/* After the last decision of a config. */
+static mfab_status_t change_over(mfab_decider_t *decider) {
+  static const uint64_t no_name = (uint64_t)MFAB_MAX_PRODUCERS << MFAB_TILE_BITS;
+  const mfab_config_t *coming = decider->reconfigurer.coming;
+  uint64_t *chosen_of = calloc(coming->producers + 1, sizeof *chosen_of);
+  if (!chosen_of)
+    return mfab_fail_memory("decisions");
+  mfab_decider_count(decider);
+  for (uint32_t i = 0; i < coming->producers; i++)
+    if (coming->holdings[i].added_in < coming->round)
+      chosen_of[i] = decider->chosen_of[decider->config->index_of[coming->holdings[i].producer]];
+  for (uint32_t i = 0; i < decider->decision.count; i++) {
+    uint32_t producer = decider->choices[i].producer;
+    if (!mfab_config_knows(coming, producer) ||
+        mfab_config_holding(coming, producer)->added_in == coming->round)
+      decider->seen[i + 1].name = no_name;
+  }
+  free(decider->chosen_of);
+  decider->chosen_of = chosen_of;
+  decider->config = mfab_reconfigurer_enact(&decider->reconfigurer);
+  return MFAB_OK;
+}
+
 mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, const bool *present) {
   mfab_status_t status = count_tiles(decider, tally);
   if (status != MFAB_OK || tally->head.motion != MFAB_MOTION_ROUND)
@@ -134,7 +171,10 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   uint32_t ranks = terms->ranks;
   uint64_t round = mfab_decider_rounds(decider);
   mfab_decider_count(decider);
-  decider->decision = (mfab_decision_t){round, tally->head.flags, tally->head.candidates, decider->choices};
+  decider->decision = (mfab_decision_t){.round = round,
+                                        .flags = tally->head.flags,
+                                        .count = tally->head.candidates,
+                                        .choices = decider->choices};
   decider->chosen = mfab_select(&decider->selector, tally, decider->choices);
   if (terms->bundle)
     status =
@@ -155,5 +195,7 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   decider->totals.ended[MFAB_DEMOTED] += count - placed;
   decider->totals.unplaced += count - placed;
   decider->uncounted = true;
-  return MFAB_OK;
+  if (tally->head.proposes)
+    return judge(decider, tally->proposal, present);
+  return decider->selector.config == decider->config ? MFAB_OK : change_over(decider);
 }

@@ -5,6 +5,7 @@
 #include "consensus/decide/bundle.h"
 #include "consensus/decide/place.h"
 #include "consensus/decide/rank_trust.h"
+#include "consensus/decide/reconfigure.h"
 #include "consensus/decide/select.h"
 
 MFAB_BEGIN_DECLS
@@ -19,7 +20,8 @@ typedef struct mfab_totals {
 } mfab_totals_t;
 
 typedef struct mfab_decider {
-  const mfab_config_t *config;
+  const mfab_config_t *config; /* of the next round */
+  mfab_reconfigurer_t reconfigurer;
   mfab_selector_t selector;
   mfab_placer_t placer;
   mfab_bundles_t bundles; /* empty without a bundler */
@@ -43,7 +45,7 @@ typedef struct mfab_decider {
   uint32_t chain_bits;
 } mfab_decider_t;
 
-/* Free it also after a failure. */
+/* The config outlives it. Free it also after a failure. */
 mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_config_t *config);
 void mfab_decider_free(mfab_decider_t *decider);
 
@@ -57,6 +59,12 @@ void mfab_decider_count(mfab_decider_t *decider);
 /* The rounds decided so far. */
 static inline uint64_t mfab_decider_rounds(const mfab_decider_t *decider) {
   return decider->selector.rules.round;
+}
+
+/* As far as it is known. A round that is decided counts as the next. */
+static inline const mfab_config_t *mfab_decider_config(const mfab_decider_t *decider, uint64_t round) {
+  const mfab_config_t *coming = decider->reconfigurer.coming;
+  return coming && round >= coming->round ? coming : decider->config;
 }
 
 MFAB_END_DECLS

@@ -20,7 +20,7 @@ static void plan_exploration(mfab_selector_t *selector) {
   const mfab_config_t *config = selector->config;
   mfab_rules_t *rules = &selector->rules;
   rules->explore_ids = 0;
-  if (rules->floor || rules->round % EXPLORE_ROUNDS || !selector->producer_version)
+  if (rules->round % EXPLORE_ROUNDS || !selector->producer_version || !config->producers)
     return;
   uint32_t best = 0;
   for (uint32_t i = 0; i < config->producers; i++)
@@ -31,7 +31,8 @@ static void plan_exploration(mfab_selector_t *selector) {
   rules->explore_first = config->holdings[start].producer;
   for (uint32_t turn = 0; turn < config->producers && slots; turn++) {
     uint32_t i = (start + turn) % config->producers;
-    if (selector->producers[i].trust >= rules->explore_below)
+    if (selector->producers[i].trust >= rules->explore_below ||
+        mfab_holding_floor(&config->holdings[i], &config->terms))
       continue;
     slots--;
     rules->explore_ids = ((config->holdings[i].producer - rules->explore_first) & MFAB_PRODUCER_MASK) + 1;
@@ -49,14 +50,24 @@ static void plan_round(mfab_selector_t *selector, uint64_t round) {
   plan_exploration(selector);
 }
 
+/* The trust in producers is in the config's order already. */
+static void read_config(mfab_selector_t *selector) {
+  const mfab_config_t *config = selector->config;
+  selector->rules.limited = false;
+  for (uint32_t i = 0; i < config->producers; i++) {
+    const mfab_holding_t *holding = &config->holdings[i];
+    selector->rules.limited |=
+        mfab_holding_cap(holding, &config->terms) || mfab_holding_floor(holding, &config->terms);
+    selector->producer_version += holding->terms.trust > 0;
+  }
+}
+
 mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_config_t *config) {
   const mfab_terms_t *terms = &config->terms;
   *selector = (mfab_selector_t){.config = config,
                                 .rules = {.focus = terms->focus,
                                           .observers = terms->observers,
                                           .min_score = terms->min_score,
-                                          .cap = terms->cap < terms->focus ? terms->cap : 0,
-                                          .floor = terms->floor < terms->focus ? terms->floor : terms->focus,
                                           .revisit = terms->revisit}};
   selector->producers = calloc(config->producers + 1, sizeof *selector->producers);
   selector->picks = malloc((2 * terms->focus + 1) * sizeof *selector->picks);
@@ -67,18 +78,52 @@ mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_config_t 
       !selector->sorted_labels)
     return mfab_fail_memory("the trust in producers");
   for (uint32_t i = 0; i < config->producers; i++)
-    selector->producers[i].trust = MFAB_TRUST_ONE;
-  mfab_observer_trust_init(&selector->observers);
+    selector->producers[i] = mfab_producer_trust_given(&config->holdings[i].terms);
+  read_config(selector);
+  mfab_observer_trust_init(&selector->observers, terms);
   plan_round(selector, 0);
   return MFAB_OK;
 }
 
 void mfab_selector_free(mfab_selector_t *selector) {
   free(selector->producers);
+  free(selector->coming_producers);
   free(selector->picks);
   free(selector->sorted_keys);
   free(selector->sorted_tags);
   free(selector->sorted_labels);
+}
+
+mfab_status_t mfab_selector_prepare(mfab_selector_t *selector, const mfab_config_t *coming) {
+  selector->coming_producers = calloc(coming->producers + 1, sizeof *selector->coming_producers);
+  if (!selector->coming_producers)
+    return mfab_fail_memory("the trust in producers");
+  selector->coming = coming;
+  return MFAB_OK;
+}
+
+mfab_producer_trust_t mfab_selector_trust(const mfab_selector_t *selector, const mfab_config_t *config,
+                                          const mfab_holding_t *holding) {
+  if (config == selector->coming && (holding->terms.trust > 0 || holding->added_in == config->round))
+    return mfab_producer_trust_given(&holding->terms);
+  return selector->producers[selector->config->index_of[holding->producer]];
+}
+
+static void change_over(mfab_selector_t *selector) {
+  const mfab_config_t *coming = selector->coming;
+  uint32_t explorer = selector->config->holdings[selector->next_explorer].producer;
+  uint32_t passed = 0;
+  for (uint32_t i = 0; i < coming->producers; i++) {
+    selector->coming_producers[i] = mfab_selector_trust(selector, coming, &coming->holdings[i]);
+    passed += coming->holdings[i].producer < explorer;
+  }
+  free(selector->producers);
+  selector->producers = selector->coming_producers;
+  selector->next_explorer = passed < coming->producers ? passed : 0;
+  selector->config = coming;
+  selector->coming_producers = NULL;
+  selector->coming = NULL;
+  read_config(selector);
 }
 
 void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count) {
@@ -156,7 +201,8 @@ static bool write_choices(const mfab_config_t *config, mfab_ballot_t chosen, uin
 }
 
 /* When the floors ran out of slots, the next turn starts with the first producer that went short. */
-static void pass_floor_turn(mfab_rules_t *rules, const uint64_t *keys, uint32_t count) {
+static void pass_floor_turn(const mfab_config_t *config, mfab_rules_t *rules, const uint64_t *keys,
+                            uint32_t count) {
   if (!count || count < rules->focus || mfab_key_class(keys[count - 1]) != MFAB_CLASS_FLOOR)
     return;
   uint32_t last = mfab_key_producer(keys[count - 1], rules->floor_turn);
@@ -167,7 +213,8 @@ static void pass_floor_turn(mfab_rules_t *rules, const uint64_t *keys, uint32_t 
     served += its_own;
     others_served |= !its_own && mfab_key_class(keys[i]) == MFAB_CLASS_FLOOR;
   }
-  rules->floor_turn = served < rules->floor && others_served ? last : (last + 1) & MFAB_PRODUCER_MASK;
+  uint32_t owed = mfab_holding_floor(mfab_config_holding(config, last), &config->terms);
+  rules->floor_turn = served < owed && others_served ? last : (last + 1) & MFAB_PRODUCER_MASK;
 }
 
 /* Things that stand still must not take the whole focus from those that move. So the bar rises to the last of
@@ -212,10 +259,12 @@ mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
   }
   for (uint32_t i = 0; chosen.head.labelled && i < count; i++)
     choices[i].label = chosen.labels[i];
-  pass_floor_turn(&selector->rules, tally->keys, count);
+  pass_floor_turn(selector->config, &selector->rules, tally->keys, count);
   if (selector->producer_version) /* without insight there are no holds */
     move_hold_bar(&selector->rules, &chosen);
   learn(selector, tally);
+  if (selector->coming && selector->coming->round == selector->rules.round + 1)
+    change_over(selector);
   plan_round(selector, selector->rules.round + 1);
   return chosen;
 }

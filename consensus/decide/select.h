@@ -14,6 +14,8 @@ typedef struct mfab_selector {
   mfab_producer_trust_t *producers; /* in the config's order */
   uint64_t producer_version;        /* rises when any of them changes */
   uint32_t next_explorer;
+  const mfab_config_t *coming; /* NULL, or the config that it changes over to at that one's round */
+  mfab_producer_trust_t *coming_producers;
 
   /* For when something favours a tile, so that the keys are not best first. */
   mfab_ranked_t *picks;
@@ -25,6 +27,11 @@ typedef struct mfab_selector {
 /* Free it also after a failure. */
 mfab_status_t mfab_selector_init(mfab_selector_t *selector, const mfab_config_t *config);
 void mfab_selector_free(mfab_selector_t *selector);
+
+mfab_status_t mfab_selector_prepare(mfab_selector_t *selector, const mfab_config_t *coming);
+/* The trust in a holding of `config`, which is the selector's own or the coming one. */
+mfab_producer_trust_t mfab_selector_trust(const mfab_selector_t *selector, const mfab_config_t *config,
+                                          const mfab_holding_t *holding);
 
 /* Brings the trust in `plots` up to date. */
 void mfab_selector_weigh(const mfab_selector_t *selector, mfab_plot_t *plots, uint32_t count);

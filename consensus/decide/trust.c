@@ -18,11 +18,12 @@ static int64_t approach(int64_t value, int64_t target, int64_t evidence, int64_t
   return value + (target - value) * evidence / (evidence + memory);
 }
 
-void mfab_observer_trust_init(mfab_observer_trust_t *observers) {
+void mfab_observer_trust_init(mfab_observer_trust_t *observers, const mfab_terms_t *terms) {
   for (uint32_t o = 0; o < MFAB_MAX_OBSERVERS; o++) {
-    observers->skill[o] = MFAB_TRUST_ONE;
+    observers->skill[o] = MFAB_TRUST_ONE - (int32_t)terms->doubts[o];
     observers->trust[o] = MFAB_TRUST_ONE;
   }
+  mfab_observer_trust_update(observers, terms);
 }
 
 void mfab_observer_trust_learn(mfab_observer_trust_t *observers, const mfab_entry_t *entry) {
@@ -54,6 +55,14 @@ void mfab_observer_trust_update(mfab_observer_trust_t *observers, const mfab_ter
 uint32_t mfab_observer_weight(const mfab_observer_trust_t *observers, const mfab_terms_t *terms,
                               uint32_t observer) {
   return terms->weights[observer] * (observers->trust[observer] / (MFAB_TRUST_ONE / OBSERVER_TRUST_STEPS));
+}
+
+mfab_producer_trust_t mfab_producer_trust_given(const mfab_producer_terms_t *terms) {
+  if (terms->trust == 0)
+    return (mfab_producer_trust_t){.trust = MFAB_TRUST_ONE};
+  uint32_t trust = (uint32_t)(terms->trust * MFAB_TRUST_ONE);
+  return (mfab_producer_trust_t){.trust = trust < LEAST_PRODUCER_TRUST ? LEAST_PRODUCER_TRUST : trust,
+                                 .dull = mfab_reading(terms->dull) - 1};
 }
 
 void mfab_producer_trust_learn(mfab_producer_trust_t *producer, const mfab_entry_t *entry) {

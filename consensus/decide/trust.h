@@ -11,7 +11,7 @@ typedef struct mfab_observer_trust {
   uint32_t trust[MFAB_MAX_OBSERVERS];
 } mfab_observer_trust_t;
 
-void mfab_observer_trust_init(mfab_observer_trust_t *observers);
+void mfab_observer_trust_init(mfab_observer_trust_t *observers, const mfab_terms_t *terms);
 /* Takes an entry of MFAB_ACCOUNT_OBSERVER. */
 void mfab_observer_trust_learn(mfab_observer_trust_t *observers, const mfab_entry_t *entry);
 /* Turns the skills into trust. */
@@ -24,6 +24,8 @@ typedef struct mfab_producer_trust {
   uint32_t dull;
 } mfab_producer_trust_t;
 
+/* What a producer starts with: the trust in its terms, or else full trust. */
+mfab_producer_trust_t mfab_producer_trust_given(const mfab_producer_terms_t *terms);
 /* Takes an entry of MFAB_ACCOUNT_DULL or MFAB_ACCOUNT_PRODUCER. */
 void mfab_producer_trust_learn(mfab_producer_trust_t *producer, const mfab_entry_t *entry);
 

@@ -8,29 +8,20 @@
 #include <string.h>
 
 enum {
-  ALIGNMENT = 256,
-  FAULT_CHECK_NS = 1000000, /* a kernel that faults writes no receipt, so its event is asked this often */
-};
+  FAULT_CHECK_NS = 1000000
+}; /* a kernel that faults writes no receipt, so its event is asked this often */
 
 struct mfab_board {
   mfab_device_t *device;
-  const mfab_config_t *config;
+  const mfab_terms_t *terms;
   const mfab_pass_ops_t *ops;
-  mfab_pass_t pass;
   mfab_hearing_t hearing;
   mfab_subscription_t *sources[MFAB_SOURCES];
-  void *device_memory;
-  void *pinned_memory;
 
-  mfab_plot_t *plots; /* pinned, as are the next four */
-  int16_t *plot_of;
-  mfab_pin_change_t *pin_changes;
-  mfab_hold_change_t *hold_changes;
-  uint64_t *shortlists[2];
-  mfab_plot_t *device_plots;
-  int16_t *device_plot_of;
-  mfab_pin_t *pins;
-  uint32_t *holds;
+  mfab_layout_t layouts[2];
+  mfab_layout_t *layout;
+  mfab_layout_t *other;        /* for `coming`; else it may hold the last shortlist of the config before */
+  const mfab_config_t *coming; /* NULL unless the board has yet to change over to it */
   uint32_t pin_change_count;
   uint64_t producer_version;
 
@@ -44,84 +35,6 @@ struct mfab_board {
   uint32_t shortlisted;
 };
 
-/* Hands out parts of one allocation. With no base it only measures. */
-typedef struct carver {
-  unsigned char *base;
-  size_t bytes;
-} carver_t;
-
-static void *carve(carver_t *carver, size_t count, size_t size) {
-  void *part = carver->base ? carver->base + carver->bytes : NULL;
-  carver->bytes += (count * size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-  return part;
-}
-
-static void lay_out(mfab_board_t *board, carver_t *on_device, carver_t *pinned) {
-  const mfab_terms_t *terms = &board->config->terms;
-  mfab_pass_t *pass = &board->pass;
-  uint32_t tiles = pass->field.tiles;
-  uint32_t listed = (terms->focus < tiles ? terms->focus : tiles) + 1;
-  uint32_t groups = mfab_group_sets(listed - 1) * MFAB_GROUPS_PER_SET;
-  pass->workspace = carve(on_device, 1, sizeof *pass->workspace);
-  pass->sheets = carve(on_device, MFAB_SHEETS * mfab_sheet_words(pass), sizeof *pass->sheets);
-  pass->keys = carve(on_device, tiles, sizeof *pass->keys);
-  pass->survivors = carve(on_device, tiles, sizeof *pass->survivors);
-  pass->maxima = carve(on_device, groups + mfab_strands(groups, tiles), sizeof *pass->maxima);
-  pass->staged = carve(on_device, listed, MFAB_LIST_BYTES_PER_TILE);
-  board->device_plots = carve(on_device, pass->field.plot_count, sizeof *board->plots);
-  board->device_plot_of = carve(on_device, MFAB_MAX_PRODUCERS, sizeof *board->plot_of);
-  board->pins = terms->pin ? carve(on_device, tiles, sizeof *board->pins) : NULL;
-  board->holds = carve(on_device, terms->no_hold ? 0 : tiles, sizeof *board->holds);
-
-  pass->receipt = carve(pinned, 1, sizeof *pass->receipt);
-  board->plots = carve(pinned, pass->field.plot_count, sizeof *board->plots);
-  board->plot_of = carve(pinned, MFAB_MAX_PRODUCERS, sizeof *board->plot_of);
-  board->pin_changes = carve(pinned, terms->pin ? listed : 0, sizeof *board->pin_changes);
-  board->hold_changes = carve(pinned, listed, sizeof *board->hold_changes);
-  board->shortlists[0] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
-  board->shortlists[1] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
-
-  pass->field.plots = board->device_plots;
-  pass->field.plot_of = board->device_plot_of;
-  pass->field.pins = board->pins;
-}
-
-static mfab_status_t allocate(mfab_board_t *board) {
-  mfab_device_t *device = board->device;
-  carver_t on_device = {0};
-  carver_t pinned = {0};
-  lay_out(board, &on_device, &pinned);
-  mfab_status_t status =
-      mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, on_device.bytes, &board->device_memory);
-  if (status == MFAB_OK)
-    status = mfab_memory_alloc(device, MFAB_MEMORY_PINNED, pinned.bytes, &board->pinned_memory);
-  if (status == MFAB_OK)
-    lay_out(board, &(carver_t){board->device_memory, 0}, &(carver_t){board->pinned_memory, 0});
-  return status;
-}
-
-static mfab_status_t upload_plots(const mfab_board_t *board, mfab_stream_t stream) {
-  size_t bytes = board->pass.field.plot_count * sizeof *board->plots;
-  return bytes ? board->device->ops.copy(board->device_plots, board->plots, bytes, stream) : MFAB_OK;
-}
-
-static mfab_status_t survey(mfab_board_t *board, const mfab_holding_t *own) {
-  mfab_device_t *device = board->device;
-  for (uint32_t id = 0; id < MFAB_MAX_PRODUCERS; id++)
-    board->plot_of[id] = mfab_config_knows(board->config, id) ? MFAB_ELSEWHERE : MFAB_UNKNOWN_PRODUCER;
-  uint32_t first = 0;
-  for (uint32_t i = 0; i < board->pass.field.plot_count; i++) {
-    board->plots[i] = mfab_config_plot(board->config, own[i].producer, first);
-    board->plot_of[own[i].producer] = (int16_t)i;
-    first += own[i].tiles;
-  }
-  mfab_status_t status = upload_plots(board, device->setup_stream);
-  if (status == MFAB_OK)
-    status = device->ops.copy(board->device_plot_of, board->plot_of,
-                              MFAB_MAX_PRODUCERS * sizeof *board->plot_of, device->setup_stream);
-  return status == MFAB_OK ? mfab_stream_drain(device, device->setup_stream) : status;
-}
-
 static const mfab_pass_ops_t *ops_for(const mfab_device_t *device) {
 #if MAILFAB_HAS_CUDA
   if (mfab_device_is_gpu(device))
@@ -131,24 +44,23 @@ static const mfab_pass_ops_t *ops_for(const mfab_device_t *device) {
   return &mfab_pass_ops_cpu;
 }
 
-mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *config, const mfab_holding_t *own,
+mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *config, const uint32_t *own,
                                 uint32_t own_count, mfab_subscription_t *const sources[MFAB_SOURCES],
                                 mfab_board_t **board) {
   mfab_board_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the board of tiles");
   made->device = device;
-  made->config = config;
+  made->terms = &config->terms;
   made->ops = ops_for(device);
-  made->pass.rules.observers = config->terms.observers;
-  made->pass.multiprocessors = (uint32_t)device->info.multiprocessors;
-  made->pass.field.plot_count = own_count;
-  for (uint32_t i = 0; i < own_count; i++)
-    made->pass.field.tiles += own[i].tiles;
+  made->layout = &made->layouts[0];
+  made->other = &made->layouts[1];
+  mfab_pass_t *pass = &made->layout->pass;
+  pass->multiprocessors = (uint32_t)device->info.multiprocessors;
   for (uint32_t sheet = 0; sheet < MFAB_SHEETS; sheet++)
     made->sheet_round[sheet] = sheet;
 
-  mfab_status_t status = made->ops->prepare(&made->pass);
+  mfab_status_t status = made->ops->prepare(pass);
   for (uint32_t source = 0; status == MFAB_OK && source < MFAB_SOURCES; source++) {
     made->sources[source] = sources[source];
     if (sources[source])
@@ -157,9 +69,12 @@ mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *conf
   if (status == MFAB_OK)
     status = device->ops.event_create(&made->ended);
   if (status == MFAB_OK)
-    status = allocate(made);
+    status =
+        mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, sizeof *pass->workspace, (void **)&pass->workspace);
   if (status == MFAB_OK)
-    status = survey(made, own);
+    status = mfab_memory_alloc(device, MFAB_MEMORY_PINNED, sizeof *pass->receipt, (void **)&pass->receipt);
+  if (status == MFAB_OK)
+    status = mfab_layout_build(made->layout, device, config, own, own_count);
   if (status != MFAB_OK)
     return mfab_first_error(status, mfab_board_destroy(made));
   *board = made;
@@ -175,26 +90,86 @@ mfab_status_t mfab_board_destroy(mfab_board_t *board) {
   while ((status = mfab_board_poll(board)) == MFAB_QUEUED)
     if (!mfab_deadline_pause(&deadline))
       return mfab_fail_wait(&deadline, "for the GPU to finish a shortlist");
-  if (board->device_memory)
-    status = mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_DEVICE, board->device_memory));
-  if (board->pinned_memory)
-    status = mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_PINNED, board->pinned_memory));
+  status =
+      mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_DEVICE, board->layout->pass.workspace));
+  status =
+      mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_PINNED, board->layout->pass.receipt));
+  status = mfab_first_error(status, mfab_layout_free(board->layout, device));
+  status = mfab_first_error(status, mfab_layout_free(board->other, device));
   if (board->ended)
     status = mfab_first_error(status, device->ops.event_destroy(board->ended));
   free(board);
   return status;
 }
 
+/* Those that stay keep their order, and the others follow by id. Returns their number. */
+static uint32_t list_own(const mfab_layout_t *layout, const mfab_config_t *config, uint32_t home,
+                         uint32_t *own) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < layout->pass.field.plot_count; i++) {
+    uint32_t id = layout->plots[i].producer;
+    if (mfab_config_knows(config, id) && config->home_of[id] == home)
+      own[count++] = id;
+  }
+  for (uint32_t i = 0; i < config->producers; i++) {
+    uint32_t id = config->holdings[i].producer;
+    if (config->home_of[id] == home && layout->plot_of[id] < 0)
+      own[count++] = id;
+  }
+  return count;
+}
+
+mfab_status_t mfab_board_prepare(mfab_board_t *board, const mfab_config_t *coming, uint32_t home) {
+  uint32_t *own = malloc((coming->producers + 1) * sizeof *own);
+  if (!own)
+    return mfab_fail_memory("the board of tiles");
+  mfab_pass_t *pass = &board->layout->pass;
+  mfab_pass_t *next = &board->other->pass;
+  *next = *pass;
+  mfab_status_t status =
+      mfab_layout_build(board->other, board->device, coming, own, list_own(board->layout, coming, home, own));
+  free(own);
+  if (status != MFAB_OK)
+    return status;
+  board->coming = coming;
+  pass->coming_round = (uint32_t)coming->round;
+  pass->coming = (mfab_table_t){next->field.plots, next->field.plot_of, next->sheets, next->field.tiles};
+  return MFAB_OK;
+}
+
+const mfab_layout_t *mfab_board_layout(const mfab_board_t *board, uint64_t round) {
+  return board->coming && round >= board->coming->round ? board->other : board->layout;
+}
+
+static mfab_status_t change_pins(mfab_board_t *board, mfab_stream_t stream) {
+  uint32_t count = board->pin_change_count;
+  board->pin_change_count = 0;
+  return count ? board->ops->pin(board->layout->pins, board->layout->pin_changes, count, stream) : MFAB_OK;
+}
+
+static mfab_status_t change_over(mfab_board_t *board, mfab_stream_t stream) {
+  mfab_layout_t *former = board->layout;
+  mfab_status_t status = change_pins(board, stream);
+  if (status == MFAB_OK)
+    status = mfab_layout_inherit(board->other, former, board->device, board->coming, stream);
+  board->layout = board->other;
+  board->layout->pass.number = former->pass.number;
+  board->other = former;
+  board->coming = NULL;
+  board->producer_version = 0; /* its plots have full trust */
+  return status;
+}
+
 void mfab_board_pin(mfab_board_t *board, const mfab_decision_t *decision) {
-  uint64_t until = decision->round + 1 + board->config->terms.pin;
-  for (uint32_t i = 0; board->pins && i < decision->count; i++) {
+  uint64_t until = decision->round + 1 + board->terms->pin;
+  for (uint32_t i = 0; board->layout->pins && i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
-    int plot = board->plot_of[choice->producer];
-    if (plot < 0 || choice->rank < 0 || board->pin_change_count == board->pass.field.tiles)
+    int plot = board->layout->plot_of[choice->producer];
+    if (plot < 0 || choice->rank < 0 || board->pin_change_count == board->layout->pass.field.tiles)
       continue;
     /* Only a tile's own score renews its pin, so that every pin ends. */
-    board->pin_changes[board->pin_change_count++] =
-        (mfab_pin_change_t){.index = board->plots[plot].first + choice->tile,
+    board->layout->pin_changes[board->pin_change_count++] =
+        (mfab_pin_change_t){.index = board->layout->plots[plot].first + choice->tile,
                             .rank = (uint32_t)choice->rank,
                             .until = choice->reason == MFAB_REASON_SCORE ? until : 0};
   }
@@ -202,7 +177,7 @@ void mfab_board_pin(mfab_board_t *board, const mfab_decision_t *decision) {
 
 /* Gives each sheet of a past round to a round to come. The usual one is wiped within the hearing. */
 static mfab_status_t turn_sheets(mfab_board_t *board, bool hears, mfab_stream_t stream) {
-  const mfab_pass_t *pass = &board->pass;
+  const mfab_pass_t *pass = &board->layout->pass;
   board->hearing.wipes = false;
   for (uint64_t round = pass->rules.round; round < pass->rules.round + MFAB_SHEETS; round++) {
     uint32_t sheet = round % MFAB_SHEETS;
@@ -227,37 +202,40 @@ static mfab_status_t turn_sheets(mfab_board_t *board, bool hears, mfab_stream_t 
 static mfab_status_t change_holds(mfab_board_t *board, mfab_holds_t *holds, mfab_stream_t stream) {
   uint32_t count = 0;
   for (uint32_t producer, tile, hold;
-       count < board->config->terms.focus && mfab_holds_take_change(holds, &producer, &tile, &hold);)
-    board->hold_changes[count++] =
-        (mfab_hold_change_t){board->plots[board->plot_of[producer]].first + tile, hold};
+       count < board->terms->focus && mfab_holds_take_change(holds, &producer, &tile, &hold);)
+    board->layout->hold_changes[count++] =
+        (mfab_hold_change_t){board->layout->plots[board->layout->plot_of[producer]].first + tile, hold};
   if (count == 0)
     return MFAB_OK;
-  board->pass.field.holds = board->holds;
-  return board->ops->hold(board->holds, board->hold_changes, count, stream);
+  board->layout->pass.field.holds = board->layout->holds;
+  return board->ops->hold(board->layout->holds, board->layout->hold_changes, count, stream);
 }
 
 static mfab_status_t shortlist(mfab_board_t *board, const mfab_pass_plan_t *plan, mfab_stream_t stream) {
-  mfab_pass_t *pass = &board->pass;
+  mfab_pass_t *pass = &board->layout->pass;
   mfab_status_t status = MFAB_OK;
   if (board->producer_version != plan->selector->producer_version) {
     board->producer_version = plan->selector->producer_version;
-    mfab_selector_weigh(plan->selector, board->plots, pass->field.plot_count);
-    status = upload_plots(board, stream);
+    mfab_selector_weigh(plan->selector, board->layout->plots, pass->field.plot_count);
+    status = mfab_layout_upload_plots(board->layout, board->device, stream);
   }
-  if (status == MFAB_OK && board->pin_change_count)
-    status = board->ops->pin(board->pins, board->pin_changes, board->pin_change_count, stream);
-  board->pin_change_count = 0;
+  if (status == MFAB_OK)
+    status = change_pins(board, stream);
   if (status == MFAB_OK && plan->holds)
     status = change_holds(board, plan->holds, stream);
   pass->rules = plan->selector->rules;
   pass->field.map = plan->map;
   pass->field.readings = mfab_sheet(pass, plan->round);
-  pass->shortlist = board->shortlists[plan->round % 2];
+  pass->shortlist = board->layout->shortlists[plan->round % 2];
   return status == MFAB_OK ? board->ops->shortlist(pass, stream) : status;
 }
 
 mfab_status_t mfab_board_begin(mfab_board_t *board, const mfab_pass_plan_t *plan, mfab_stream_t stream) {
-  mfab_pass_t *pass = &board->pass;
+  bool changes_over = board->coming && plan->selector && plan->round == board->coming->round;
+  mfab_status_t status = changes_over ? change_over(board, stream) : MFAB_OK;
+  if (status != MFAB_OK)
+    return status;
+  mfab_pass_t *pass = &board->layout->pass;
   pass->rules.round = plan->round;
   pass->number++;
   bool hears = false;
@@ -266,7 +244,7 @@ mfab_status_t mfab_board_begin(mfab_board_t *board, const mfab_pass_plan_t *plan
     hears |= board->hearing.subscriptions[source] != NULL;
   }
   board->hearing.expected = plan->expected;
-  mfab_status_t status = turn_sheets(board, hears, stream);
+  status = turn_sheets(board, hears, stream);
   if (status == MFAB_OK && hears)
     status = board->ops->hear(pass, &board->hearing, stream);
   if (status == MFAB_OK)
@@ -281,8 +259,8 @@ mfab_status_t mfab_board_begin(mfab_board_t *board, const mfab_pass_plan_t *plan
 mfab_status_t mfab_board_poll(mfab_board_t *board) {
   if (!board->running)
     return MFAB_OK;
-  const mfab_receipt_t *receipt = board->pass.receipt;
-  if (__atomic_load_n(&receipt->pass, __ATOMIC_ACQUIRE) == board->pass.number) {
+  const mfab_receipt_t *receipt = board->layout->pass.receipt;
+  if (__atomic_load_n(&receipt->pass, __ATOMIC_ACQUIRE) == board->layout->pass.number) {
     board->running = false;
     board->counts = receipt->counts;
     board->shortlisted = (uint32_t)receipt->shortlisted;
@@ -312,5 +290,5 @@ uint64_t mfab_board_heard_through(const mfab_board_t *board, uint64_t round) {
 }
 
 mfab_list_t mfab_board_shortlist(const mfab_board_t *board) {
-  return mfab_list_in(board->pass.shortlist, board->shortlisted);
+  return mfab_list_in(board->layout->pass.shortlist, board->shortlisted);
 }

@@ -5,18 +5,25 @@
 
 #include "consensus/decide/select.h"
 #include "consensus/score/holds.h"
-#include "consensus/score/pass.h"
+#include "consensus/score/layout.h"
 
 MFAB_BEGIN_DECLS
 
 typedef struct mfab_board mfab_board_t;
 
-/* `own` lists this home's producers, in the order of a map's scores. `sources` may hold NULL. */
-mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *config, const mfab_holding_t *own,
+/* `own` has the ids of this home's producers, in the order of a map's scores. `sources` may hold NULL. The
+ * config outlives it. */
+mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *config, const uint32_t *own,
                                 uint32_t own_count, mfab_subscription_t *const sources[MFAB_SOURCES],
                                 mfab_board_t **board);
 /* Waits for the pass that is running. */
 mfab_status_t mfab_board_destroy(mfab_board_t *board);
+
+/* Gets ready for a config that the last decision has accepted. The board hears the signals of its rounds from
+ * now on, and changes over when the first of them is shortlisted. */
+mfab_status_t mfab_board_prepare(mfab_board_t *board, const mfab_config_t *coming, uint32_t home);
+/* For the round that was last shortlisted, or a later one. */
+const mfab_layout_t *mfab_board_layout(const mfab_board_t *board, uint64_t round);
 
 /* Notes a decision's pins for the next shortlist, which must come before the next decision. */
 void mfab_board_pin(mfab_board_t *board, const mfab_decision_t *decision);

@@ -69,6 +69,27 @@ static streak_t *streak_at(const mfab_holds_t *holds, place_t place) {
   return &holds->streaks[holds->producers[holds->config->index_of[place.producer]].first + place.tile];
 }
 
+void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t home) {
+  const mfab_config_t *config = holds->config;
+  for (uint32_t i = 0; i < config->producers; i++) {
+    const mfab_holding_t *holding = &config->holdings[i];
+    if (holding->home != home || !mfab_config_keeps(config, holding->producer))
+      continue;
+    const producer_t *earlier = &from->producers[from->config->index_of[holding->producer]];
+    holds->producers[i].frames = earlier->frames;
+    holds->producers[i].next_round = earlier->next_round;
+    for (uint32_t tile = 0; (from->held || from->change_count) && tile < holding->tiles; tile++) {
+      streak_t streak = from->streaks[earlier->first + tile];
+      if (streak.finds || streak.changed)
+        holds->streaks[holds->producers[i].first + tile] = streak;
+      holds->held += streak.finds > 0;
+    }
+  }
+  for (uint32_t i = 0; i < from->change_count; i++)
+    if (mfab_config_keeps(config, from->changes[i].producer))
+      holds->changes[holds->change_count++] = from->changes[i];
+}
+
 /* A firm hold stays below its tile's best merit, so that a newcomer of the same kind gets a look. */
 static uint32_t hold_of(streak_t streak) {
   if (streak.finds == 0)

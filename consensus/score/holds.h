@@ -24,6 +24,8 @@ typedef struct mfab_holds mfab_holds_t;
 
 mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab_holds_t **holds);
 void mfab_holds_destroy(mfab_holds_t *holds);
+/* New holds take over what `from`, which has the config before theirs, knows of the tiles that stay. */
+void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t home);
 
 /* While this is false, a look that found nothing teaches nothing. */
 bool mfab_holds_any(const mfab_holds_t *holds);

@@ -55,6 +55,14 @@ typedef struct mfab_hold_change {
   uint32_t hold;
 } mfab_hold_change_t;
 
+/* Where the signals of some rounds go. */
+typedef struct mfab_table {
+  const mfab_plot_t *plots;
+  const int16_t *plot_of;
+  uint32_t *sheets;
+  uint32_t tiles;
+} mfab_table_t;
+
 typedef struct mfab_pass {
   mfab_rules_t rules;
   mfab_field_t field;
@@ -69,6 +77,8 @@ typedef struct mfab_pass {
   uint64_t number;
   uint32_t multiprocessors;
   bool overlaps_launches; /* set by `prepare` */
+  uint32_t coming_round;  /* the low bits of a reconfiguration's first round, */
+  mfab_table_t coming;    /* and where signals go from then on. Zeroed unless one is coming */
 } mfab_pass_t;
 
 typedef struct mfab_hearing {
@@ -128,26 +138,35 @@ MFAB_TILE_MATH bool mfab_signal_is_timely(const mfab_pass_t *pass, const mfab_si
   return signal->round - (uint32_t)pass->rules.round < MFAB_HEARD_ROUNDS;
 }
 
+MFAB_TILE_MATH mfab_table_t mfab_table_for(const mfab_pass_t *pass, uint32_t round) {
+  if (pass->coming.sheets && (int32_t)(round - pass->coming_round) >= 0)
+    return pass->coming;
+  mfab_table_t table = {pass->field.plots, pass->field.plot_of, pass->sheets, pass->field.tiles};
+  return table;
+}
+
 /* Where score `at` of a record belongs, or NULL. Sets `*ignored` for a bad score of this home, and for the
  * first score of a bad record. */
 MFAB_TILE_MATH uint32_t *mfab_signal_cell(const mfab_pass_t *pass, const mfab_signal_t *signal, uint32_t at,
                                           bool *ignored) {
   uint32_t scores = (uint32_t)signal->tiles * signal->observers;
-  int plot_index = signal->producer < MFAB_MAX_PRODUCERS ? pass->field.plot_of[signal->producer]
-                                                         : (int)MFAB_UNKNOWN_PRODUCER;
+  mfab_table_t table = mfab_table_for(pass, signal->round);
+  int plot_index =
+      signal->producer < MFAB_MAX_PRODUCERS ? table.plot_of[signal->producer] : (int)MFAB_UNKNOWN_PRODUCER;
   bool sound = mfab_signal_is_timely(pass, signal) && plot_index != MFAB_UNKNOWN_PRODUCER &&
                scores <= MFAB_SIGNAL_SCORES;
   *ignored = !sound && at == 0;
   if (!sound || plot_index == MFAB_ELSEWHERE || at >= scores)
     return NULL;
-  const mfab_plot_t *plot = &pass->field.plots[plot_index];
+  const mfab_plot_t *plot = &table.plots[plot_index];
   uint64_t tile = (uint64_t)signal->first_tile + at / signal->observers;
   uint32_t observer = signal->first_observer + at % signal->observers;
   *ignored =
       tile >= plot->tiles || observer >= pass->rules.observers || mfab_score_is_bad(signal->scores[at]);
   if (*ignored)
     return NULL;
-  return mfab_sheet(pass, signal->round) + (size_t)observer * pass->field.tiles + plot->first + tile;
+  size_t row = signal->round % MFAB_SHEETS * pass->rules.observers + observer;
+  return table.sheets + row * table.tiles + plot->first + tile;
 }
 
 MFAB_END_DECLS

@@ -257,7 +257,7 @@ __global__ void KERNEL_FOR(Input) find_maxima(const __grid_constant__ mfab_pass_
 __global__ void __launch_bounds__(BLOCK) limit_producers(PASS) {
   mfab_plot_t plot = pass.field.plots[blockIdx.x];
   uint64_t *keys = pass.keys + plot.first;
-  uint32_t cap = pass.rules.cap < plot.tiles ? pass.rules.cap : 0;
+  uint32_t cap = plot.cap < plot.tiles ? plot.cap : 0;
   uint32_t promotions = mfab_promotions(&pass.rules, &plot);
   if (!cap && !promotions)
     return;
@@ -265,7 +265,7 @@ __global__ void __launch_bounds__(BLOCK) limit_producers(PASS) {
   uint64_t promoted = promotions ? find_bound(keys, plot.tiles, promotions, 0) : UINT64_MAX;
 #pragma unroll 4
   for (uint32_t tile = threadIdx.x; tile < plot.tiles; tile += BLOCK)
-    keys[tile] = mfab_limit_key(&pass.rules, keys[tile], kept, promoted);
+    keys[tile] = mfab_limit_key(&pass.rules, &plot, keys[tile], kept, promoted);
 }
 
 /* Reads again only the strands whose maximum reaches the bound. Every block works the bound out for itself,

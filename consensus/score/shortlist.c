@@ -33,10 +33,10 @@ static uint64_t bound_of(const uint64_t *keys, uint32_t count, uint32_t most, ui
 static void limit_producer(const mfab_rules_t *rules, const mfab_plot_t *plot, uint64_t *keys,
                            uint64_t *heap) {
   uint32_t promotions = mfab_promotions(rules, plot);
-  uint64_t kept = rules->cap ? bound_of(keys, plot->tiles, rules->cap, heap) : 1;
+  uint64_t kept = plot->cap ? bound_of(keys, plot->tiles, plot->cap, heap) : 1;
   uint64_t promoted = promotions ? bound_of(keys, plot->tiles, promotions, heap) : UINT64_MAX;
   for (uint32_t tile = 0; tile < plot->tiles; tile++)
-    keys[tile] = mfab_limit_key(rules, keys[tile], kept, promoted);
+    keys[tile] = mfab_limit_key(rules, plot, keys[tile], kept, promoted);
 }
 
 mfab_list_t mfab_shortlist(const mfab_rules_t *rules, const mfab_field_t *field, uint64_t *keys,

@@ -26,6 +26,7 @@ mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_config_t *
   box->tags = malloc((config->terms.focus + 1) * sizeof *box->tags);
   box->entries = malloc(mfab_ballot_most_entries(config) * sizeof *box->entries);
   box->labels = malloc((config->terms.focus + 1) * sizeof *box->labels);
+  box->proposal = NULL;
   box->ballot =
       (mfab_ballot_t){.keys = box->keys, .tags = box->tags, .entries = box->entries, .labels = box->labels};
   return box->keys && box->tags && box->entries && box->labels ? MFAB_OK : mfab_fail_memory("ballots");
@@ -36,6 +37,16 @@ void mfab_ballot_box_free(mfab_ballot_box_t *box) {
   free(box->tags);
   free(box->entries);
   free(box->labels);
+  free(box->proposal);
+}
+
+mfab_status_t mfab_ballot_box_grow(mfab_ballot_box_t *box, const mfab_config_t *config) {
+  mfab_entry_t *entries = realloc(box->entries, mfab_ballot_most_entries(config) * sizeof *entries);
+  if (!entries)
+    return mfab_fail_memory("ballots");
+  box->entries = entries;
+  box->ballot.entries = entries;
+  return MFAB_OK;
 }
 
 /* Returns the end of the copy. An empty array may be NULL. */
@@ -51,12 +62,25 @@ static size_t sent_tag_count(const mfab_ballot_head_t *head) {
   return head->untagged ? 0 : head->candidates;
 }
 
-void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot) {
+static size_t proposal_bytes(const mfab_ballot_t *ballot) {
+  return ballot->head.proposes ? mfab_proposal_bytes(ballot->proposal) : 0;
+}
+
+static mfab_status_t copy_proposal(mfab_ballot_box_t *box, const mfab_ballot_t *ballot) {
+  box->ballot.head.proposes = ballot->head.proposes;
+  mfab_status_t status =
+      ballot->head.proposes ? mfab_proposal_copy(&box->proposal, ballot->proposal) : MFAB_OK;
+  box->ballot.proposal = box->proposal;
+  return status;
+}
+
+mfab_status_t mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot) {
   box->ballot.head = ballot->head;
   put(box->keys, ballot->keys, ballot->head.candidates * sizeof *box->keys);
   put(box->tags, ballot->tags, ballot->head.candidates * sizeof *box->tags);
   put(box->labels, ballot->labels, label_count(&ballot->head) * sizeof *box->labels);
   put(box->entries, ballot->entries, ballot->head.entries * sizeof *box->entries);
+  return copy_proposal(box, ballot);
 }
 
 mfab_status_t mfab_ballot_malformed(uint32_t peer, const char *why) {
@@ -211,17 +235,20 @@ mfab_status_t mfab_ballot_merge(const mfab_config_t *config, const mfab_ballot_t
   merge_tags_and_labels(ours, theirs, box);
   if (!merge_entries(ours, theirs, box))
     return mfab_ballot_malformed(peer, "a count overflows");
-  return MFAB_OK;
+  bool theirs_first = theirs->head.proposes &&
+                      (!ours->head.proposes || mfab_proposal_precedes(theirs->proposal, ours->proposal));
+  return copy_proposal(box, theirs_first ? theirs : ours);
 }
 
 size_t mfab_ballot_bytes(const mfab_ballot_t *ballot) {
-  return sizeof ballot->head + ballot->head.candidates * sizeof *ballot->keys +
+  return sizeof ballot->head + proposal_bytes(ballot) + ballot->head.candidates * sizeof *ballot->keys +
          sent_tag_count(&ballot->head) * sizeof *ballot->tags +
          label_count(&ballot->head) * sizeof *ballot->labels + ballot->head.entries * sizeof *ballot->entries;
 }
 
 void mfab_ballot_encode(const mfab_ballot_t *ballot, void *body) {
   body = put(body, &ballot->head, sizeof ballot->head);
+  body = put(body, ballot->proposal, proposal_bytes(ballot));
   body = put(body, ballot->keys, ballot->head.candidates * sizeof *ballot->keys);
   body = put(body, ballot->labels, label_count(&ballot->head) * sizeof *ballot->labels);
   body = put(body, ballot->entries, ballot->head.entries * sizeof *ballot->entries);
@@ -298,13 +325,18 @@ mfab_status_t mfab_ballot_parse(const mfab_config_t *config, uint32_t peer, cons
   if (bytes < sizeof *head)
     return mfab_ballot_malformed(peer, "it is too short");
   memcpy(head, body, sizeof *head);
+  ballot->proposal = (const mfab_packed_proposal_t *)((const mfab_ballot_head_t *)body + 1);
   if (head->motion > MFAB_MOTION_SETTLE || head->labelled > 1 || head->untagged > 1 ||
-      head->epoch > head->sent_in_epoch)
+      head->proposes > (head->motion == MFAB_MOTION_ROUND) || head->epoch > head->sent_in_epoch)
     return mfab_ballot_malformed(peer, "its head is out of range");
+  if (head->proposes && bytes < sizeof *head + sizeof *ballot->proposal)
+    return mfab_ballot_malformed(peer, "it is too short");
   if (head->candidates > (head->motion == MFAB_MOTION_ROUND ? config->terms.focus : 0) ||
       head->entries > mfab_ballot_most_entries(config) || bytes != mfab_ballot_bytes(ballot))
     return mfab_ballot_malformed(peer, "its size is wrong");
-  ballot->keys = (const uint64_t *)((const mfab_ballot_head_t *)body + 1);
+  if (head->proposes && mfab_proposal_check(&config->terms, ballot->proposal) != MFAB_OK)
+    return mfab_ballot_malformed(peer, "its proposal is out of range");
+  ballot->keys = (const uint64_t *)ballot->proposal + proposal_bytes(ballot) / sizeof(uint64_t);
   ballot->labels = ballot->keys + head->candidates;
   ballot->entries = (const mfab_entry_t *)(ballot->labels + label_count(head));
   ballot->tags = head->untagged ? zero_tags : (const uint16_t *)(ballot->entries + head->entries);

@@ -14,6 +14,7 @@ typedef struct mfab_ballot_box {
   uint16_t *tags;
   mfab_entry_t *entries;
   uint64_t *labels;
+  mfab_packed_proposal_t *proposal;
 } mfab_ballot_box_t;
 
 uint32_t mfab_ballot_most_entries(const mfab_config_t *config);
@@ -21,7 +22,9 @@ uint32_t mfab_ballot_most_entries(const mfab_config_t *config);
 /* Free it also after a failure. */
 mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_config_t *config);
 void mfab_ballot_box_free(mfab_ballot_box_t *box);
-void mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot);
+/* Makes room for the entries of a config with more producers, and keeps the ballot. */
+mfab_status_t mfab_ballot_box_grow(mfab_ballot_box_t *box, const mfab_config_t *config);
+mfab_status_t mfab_ballot_copy(mfab_ballot_box_t *box, const mfab_ballot_t *ballot);
 
 /* `box` holds neither. Fails, naming `peer`, when `theirs` does not follow the same history as `ours`. */
 mfab_status_t mfab_ballot_merge(const mfab_config_t *config, const mfab_ballot_t *ours,

@@ -3,6 +3,7 @@
 #include "local/error.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct figures {
   uint32_t count;
@@ -85,6 +86,40 @@ void mfab_ledger_destroy(mfab_ledger_t *ledger) {
   free(ledger);
 }
 
+static void inherit_page(const mfab_ledger_t *ledger, page_t *page, const mfab_ledger_t *from,
+                         const page_t *earlier) {
+  harvest_t *harvests = page->harvests;
+  mfab_look_t *looks = page->looks;
+  *page = *earlier;
+  page->harvests = harvests;
+  page->looks = looks;
+  page->look_count = 0;
+  for (uint32_t i = 0; i < ledger->producer_count; i++)
+    if (mfab_config_keeps(ledger->config, ledger->producers[i]))
+      harvests[i] = earlier->harvests[from->own_index[from->config->index_of[ledger->producers[i]]]];
+  for (uint32_t i = 0; i < earlier->look_count; i++)
+    if (mfab_config_keeps(ledger->config, earlier->looks[i].producer))
+      looks[page->look_count++] = earlier->looks[i];
+}
+
+mfab_status_t mfab_ledger_reconfigure(mfab_ledger_t *ledger, const mfab_config_t *config) {
+  mfab_ledger_t *next = NULL;
+  mfab_status_t status = mfab_ledger_create(config, ledger->home, &next);
+  if (!next)
+    return status;
+  memcpy(next->ended, ledger->ended, sizeof next->ended);
+  memcpy(next->workers, ledger->workers, config->terms.ranks * sizeof *next->workers);
+  for (uint32_t i = 0; i < MFAB_INSIGHT_LAG; i++)
+    inherit_page(next, &next->pages[i], ledger, &ledger->pages[i]);
+  if (next->holds)
+    mfab_holds_inherit(next->holds, ledger->holds, ledger->home);
+  mfab_ledger_t former = *ledger;
+  *ledger = *next;
+  *next = former;
+  mfab_ledger_destroy(next);
+  return MFAB_OK;
+}
+
 mfab_holds_t *mfab_ledger_holds(mfab_ledger_t *ledger) {
   return ledger->holds;
 }
@@ -121,6 +156,20 @@ static void note_look(mfab_ledger_t *ledger, page_t *page, const mfab_assignment
     page->looks[page->look_count++] = look;
 }
 
+static bool is_current(const mfab_ledger_t *ledger, const mfab_assignment_t *assignment) {
+  return assignment->round >= ledger->config->round ||
+         mfab_config_has_tiles_of(ledger->config, assignment->producer, assignment->round);
+}
+
+static void note_harvest(mfab_ledger_t *ledger, page_t *page, const mfab_assignment_t *assignment,
+                         uint32_t found) {
+  harvest_t *harvest = &page->harvests[ledger->own_index[ledger->config->index_of[assignment->producer]]];
+  harvest->insight.count++;
+  harvest->insight.sum += found;
+  if (found <= MFAB_INSIGHT_ONE / 2 && assignment->note.score >= harvest->dull)
+    harvest->dull = assignment->note.score + 1;
+}
+
 /* A held tile was not chosen for its scores, so it says nothing of who gave them. */
 static void note_insight(mfab_ledger_t *ledger, page_t *page, const mfab_assignment_t *assignment,
                          float insight) {
@@ -128,12 +177,9 @@ static void note_insight(mfab_ledger_t *ledger, page_t *page, const mfab_assignm
   if (!reading || assignment->held)
     return;
   uint32_t found = (reading - 1) / (MFAB_SCORE_ONE / (MFAB_INSIGHT_ONE + 1));
-  harvest_t *harvest = &page->harvests[ledger->own_index[ledger->config->index_of[assignment->producer]]];
   page->written = true;
-  harvest->insight.count++;
-  harvest->insight.sum += found;
-  if (found <= MFAB_INSIGHT_ONE / 2 && assignment->note.score >= harvest->dull)
-    harvest->dull = assignment->note.score + 1;
+  if (is_current(ledger, assignment))
+    note_harvest(ledger, page, assignment, found);
   for (uint32_t o = 0; o < ledger->config->terms.observers; o++) {
     uint32_t vote = assignment->note.votes >> (MFAB_VOTE_BITS * o) & ((1U << MFAB_VOTE_BITS) - 1);
     if (vote == MFAB_VOTE_NONE)
@@ -153,7 +199,7 @@ void mfab_ledger_ended(mfab_ledger_t *ledger, const mfab_assignment_t *assignmen
     ledger->ended[MFAB_ANALYSED]++;
     worker->analysed++;
     note_insight(ledger, page, assignment, insight);
-    if (ledger->holds)
+    if (ledger->holds && is_current(ledger, assignment))
       note_look(ledger, page, assignment, insight);
   } else if (outcome == MFAB_OUTCOME_LOST || outcome == MFAB_OUTCOME_CLOSED) {
     age = MFAB_AGE_LOST;

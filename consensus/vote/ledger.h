@@ -22,6 +22,9 @@ typedef struct mfab_ledger mfab_ledger_t;
 
 mfab_status_t mfab_ledger_create(const mfab_config_t *config, uint32_t home, mfab_ledger_t **ledger);
 void mfab_ledger_destroy(mfab_ledger_t *ledger);
+/* Changes over to the next config; the last must still exist. Tiles that are out are counted as before, but
+ * those that the config does not keep teach nothing of their producers. */
+mfab_status_t mfab_ledger_reconfigure(mfab_ledger_t *ledger, const mfab_config_t *config);
 
 /* The home's holds, which learn from a tile when its insight is reported. NULL if holds are turned off. */
 mfab_holds_t *mfab_ledger_holds(mfab_ledger_t *ledger);

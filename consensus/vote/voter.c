@@ -7,12 +7,14 @@
 enum { NOBODY = -1 };
 
 struct mfab_voter {
-  const mfab_config_t *config;
+  const mfab_config_t *config; /* the first, for its terms */
   uint32_t rank;
   mfab_send_t send;
   void *context;
   mfab_decider_t decider;
   mfab_ledger_t *ledger;
+  mfab_packed_proposal_t *proposal; /* this rank's, until its verdict */
+  uint32_t most_producers;          /* that the ballots have room for */
 
   uint32_t epoch;
   uint32_t *last_epoch; /* by rank: the last in which it was present */
@@ -70,6 +72,7 @@ static mfab_status_t equip(mfab_voter_t *voter) {
   for (uint32_t rank = 0; rank < config->terms.ranks; rank++)
     voter->last_epoch[rank] = UINT32_MAX;
   find_neighbours(voter);
+  voter->most_producers = config->producers;
   voter->gathered = &voter->boxes[0];
   voter->spare = &voter->boxes[1];
   voter->kept = &voter->boxes[2];
@@ -103,6 +106,7 @@ void mfab_voter_destroy(mfab_voter_t *voter) {
   free(voter->last_epoch);
   free(voter->present);
   free(voter->own_entries);
+  free(voter->proposal);
   free(voter);
 }
 
@@ -116,6 +120,13 @@ void mfab_voter_count(mfab_voter_t *voter) {
 
 mfab_ledger_t *mfab_voter_ledger(mfab_voter_t *voter) {
   return voter->ledger;
+}
+
+mfab_status_t mfab_voter_propose(mfab_voter_t *voter, const mfab_proposal_t *proposal) {
+  if (voter->proposal)
+    return MFAB_FULL;
+  return mfab_proposal_pack(&voter->config->terms, proposal, voter->rank,
+                            mfab_decider_rounds(&voter->decider), &voter->proposal);
 }
 
 bool mfab_voter_has_cast(const mfab_voter_t *voter) {
@@ -186,6 +197,8 @@ mfab_status_t mfab_voter_cast(mfab_voter_t *voter, mfab_motion_t motion, uint32_
   own->labels = shortlist.labels;
   own->tags = shortlist.tags;
   own->head.untagged = !mfab_ballot_has_tags(own);
+  own->proposal = voter->proposal;
+  own->head.proposes = voter->proposal && motion == MFAB_MOTION_ROUND && !voter->decider.reconfigurer.coming;
   voter->notes = shortlist.notes;
   own->entries = voter->own_entries;
   voter->cast = true;
@@ -205,7 +218,9 @@ static mfab_status_t receive_ballot(mfab_voter_t *voter, uint32_t peer, const mf
       return status;
     swap(&voter->gathered, &voter->spare);
   } else {
-    mfab_ballot_copy(voter->gathered, ballot);
+    mfab_status_t status = mfab_ballot_copy(voter->gathered, ballot);
+    if (status != MFAB_OK)
+      return status;
   }
   voter->heard |= 1U << child;
   return pass_on(voter);
@@ -215,21 +230,32 @@ static mfab_status_t receive_tally(mfab_voter_t *voter, uint32_t peer, const mfa
   if (!voter->cast || ((int)peer != voter->parent && tally->head.epoch == voter->epoch))
     return mfab_ballot_malformed(peer, "it is a tally that this rank had no part in");
   mfab_status_t status = mfab_ballot_require_same_history(&voter->own.head, &tally->head, peer);
-  if (status != MFAB_OK)
-    return status;
-  mfab_ballot_copy(voter->kept, tally);
-  return accept_tally(voter, &voter->kept->ballot, (int)peer);
+  if (status == MFAB_OK)
+    status = mfab_ballot_copy(voter->kept, tally);
+  return status == MFAB_OK ? accept_tally(voter, &voter->kept->ballot, (int)peer) : status;
+}
+
+/* A change of membership repeats the last step's messages, which may be of the config before. */
+static bool is_stale(const mfab_voter_t *voter, const void *body, size_t bytes) {
+  const mfab_ballot_head_t *head = body;
+  return voter->epoch && bytes >= sizeof *head &&
+         (head->sent_in_epoch < voter->epoch || head->step < voter->step);
+}
+
+/* A child may cast its next ballot before this rank has taken the last tally. */
+static const mfab_config_t *config_of_step(const mfab_voter_t *voter) {
+  bool behind = voter->tally_waits && voter->tally->head.motion == MFAB_MOTION_ROUND;
+  return mfab_decider_config(&voter->decider, mfab_decider_rounds(&voter->decider) + behind);
 }
 
 mfab_status_t mfab_voter_receive(mfab_voter_t *voter, uint32_t peer, mfab_post_t post, const void *body,
                                  size_t bytes) {
-  mfab_ballot_t ballot;
-  mfab_status_t status = mfab_ballot_parse(voter->config, peer, body, bytes, &ballot);
-  if (status != MFAB_OK || ballot.head.sent_in_epoch < voter->epoch)
-    return status;
-  /* A change of membership repeats the last step's messages. */
-  if (voter->epoch && ballot.head.step < voter->step)
+  if (is_stale(voter, body, bytes))
     return MFAB_OK;
+  mfab_ballot_t ballot;
+  mfab_status_t status = mfab_ballot_parse(config_of_step(voter), peer, body, bytes, &ballot);
+  if (status != MFAB_OK)
+    return status;
   if (ballot.head.sent_in_epoch != voter->epoch || ballot.head.step != voter->step)
     return mfab_ballot_malformed(peer, "it is out of step");
   return post == MFAB_POST_BALLOT ? receive_ballot(voter, peer, &ballot)
@@ -240,13 +266,44 @@ bool mfab_voter_has_tally(const mfab_voter_t *voter) {
   return voter->tally_waits;
 }
 
+static mfab_status_t make_room(mfab_voter_t *voter, const mfab_config_t *config) {
+  if (config->producers <= voter->most_producers)
+    return MFAB_OK;
+  voter->most_producers = config->producers;
+  mfab_entry_t *entries = realloc(voter->own_entries, mfab_ballot_most_entries(config) * sizeof *entries);
+  if (!entries)
+    return mfab_fail_memory("ballots");
+  voter->own_entries = entries;
+  voter->own.entries = entries;
+  mfab_status_t status = MFAB_OK;
+  for (size_t i = 0; status == MFAB_OK && i < sizeof voter->boxes / sizeof voter->boxes[0]; i++)
+    status = mfab_ballot_box_grow(&voter->boxes[i], config);
+  return status;
+}
+
+static mfab_status_t follow_verdict(mfab_voter_t *voter) {
+  const mfab_reconfigurer_t *reconfigurer = &voter->decider.reconfigurer;
+  /* Only a faulty peer could name this rank as the proposer of what its ballot did not carry. */
+  if (voter->own.head.proposes && reconfigurer->verdict.proposer == (int)voter->rank) {
+    free(voter->proposal);
+    voter->proposal = NULL;
+  }
+  return reconfigurer->coming ? make_room(voter, reconfigurer->coming) : MFAB_OK;
+}
+
 mfab_status_t mfab_voter_take(mfab_voter_t *voter) {
   if (!voter->tally_waits)
     return MFAB_EMPTY;
   voter->tally_waits = false;
   for (uint32_t rank = 0; rank < voter->config->terms.ranks; rank++)
     voter->present[rank] = voter->last_epoch[rank] >= voter->tally->head.epoch;
-  return mfab_decide(&voter->decider, voter->tally, voter->present);
+  const mfab_config_t *before = voter->decider.config;
+  mfab_status_t status = mfab_decide(&voter->decider, voter->tally, voter->present);
+  if (status == MFAB_OK && voter->tally->head.proposes)
+    status = follow_verdict(voter);
+  if (status == MFAB_OK && voter->decider.config != before)
+    status = mfab_ledger_reconfigure(voter->ledger, voter->decider.config);
+  return status;
 }
 
 mfab_status_t mfab_voter_regroup(mfab_voter_t *voter, uint32_t epoch, const bool *present) {

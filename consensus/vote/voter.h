@@ -30,6 +30,10 @@ void mfab_voter_count(mfab_voter_t *voter);
 /* Enter each tile in the ledger when it is handed over, before the next ballot, and again when it ends. */
 mfab_ledger_t *mfab_voter_ledger(mfab_voter_t *voter);
 
+/* Its ballots carry a copy until a decision has the verdict. MFAB_FULL while an earlier one has none. An
+ * error changes nothing, and leaves the voter usable. */
+mfab_status_t mfab_voter_propose(mfab_voter_t *voter, const mfab_proposal_t *proposal);
+
 /* Whether it has cast a ballot whose tally it has yet to take. */
 bool mfab_voter_has_cast(const mfab_voter_t *voter);
 /* Casts its next ballot: for a round, once mfab_ledger_ready, with the shortlist made under the decider's

@@ -7,7 +7,10 @@
 
 #include <stdlib.h>
 
-enum { COSTLIEST_LINK = 255 };
+enum {
+  COSTLIEST_LINK = 255,
+  TILES_PER_NEWCOMER = 64, /* a guess, for the producers that a rank may come to have */
+};
 
 static const char creating[] = "to create its rounds";
 
@@ -50,6 +53,7 @@ static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_o
   *terms = (mfab_terms_t){.ranks = (uint32_t)mfab_fabric_ranks(fabric),
                           .slots = fabric->options.focus_capacity,
                           .focus = options->focus,
+                          .max_tiles = options->max_tiles ? options->max_tiles : MFAB_DEFAULT_MAX_TILES,
                           .min_score = mfab_reading(options->min_score) - 1,
                           .cap = options->cap,
                           .floor = options->floor,
@@ -61,16 +65,22 @@ static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_o
                           .link_context = fabric,
                           .bundle = options->bundle,
                           .bundle_context = options->bundle_context};
-  return mfab_terms_weigh(terms, options->observers ? options->observers : 1, options->observer_weights);
+  status = mfab_terms_weigh(terms, options->observers ? options->observers : 1, options->observer_weights);
+  return status == MFAB_OK ? mfab_terms_set_skills(terms, options->observer_skills) : status;
 }
 
 static mfab_status_t require_same_terms(mfab_group_t *group, const mfab_terms_t *terms, uint32_t ttl) {
   uint64_t weights = 0;
-  for (uint32_t o = 0; o < terms->observers; o++)
+  uint64_t skills = 0;
+  for (uint32_t o = 0; o < terms->observers; o++) {
     weights = mfab_scramble(weights + terms->weights[o]);
+    skills = mfab_scramble(skills + terms->doubts[o]);
+  }
   const mfab_shared_value_t values[] = {{"focus", terms->focus},
                                         {"observers", terms->observers},
                                         {"the checksum of observer_weights", (uint32_t)weights},
+                                        {"the checksum of observer_skills", (uint32_t)skills},
+                                        {"max_tiles", terms->max_tiles},
                                         {"min_score times 2^24", terms->min_score},
                                         {"cap", terms->cap},
                                         {"floor", terms->floor},
@@ -100,8 +110,12 @@ static mfab_status_t gather_holdings(mfab_group_t *group, const mfab_rounds_opti
       agree(group, census->own && census->holdings ? MFAB_OK : mfab_fail_memory("producers"));
   if (status != MFAB_OK)
     return status;
-  for (uint32_t i = 0; i < options->producer_count; i++)
-    census->own[i] = (mfab_holding_t){options->producers[i].id, options->producers[i].tiles, 0};
+  for (uint32_t i = 0; i < options->producer_count; i++) {
+    census->own[i].producer = options->producers[i].id;
+    census->own[i].tiles = options->producers[i].tiles;
+    if (options->producer_terms)
+      census->own[i].terms = options->producer_terms[i];
+  }
   status =
       mfab_group_allgather(group, census->own, longest * sizeof *census->own, census->holdings, creating);
   for (uint32_t rank = 0; status == MFAB_OK && rank < ranks; rank++) {
@@ -131,29 +145,43 @@ static mfab_status_t take_census(mfab_group_t *group, const mfab_rounds_options_
   return gather_holdings(group, options, census);
 }
 
+/* The most tiles that this rank may come to have. */
+static uint32_t own_room(const mfab_rounds_t *rounds) {
+  return rounds->config ? rounds->config->room[mfab_fabric_rank(rounds->fabric)] : 0;
+}
+
 /* Collective. */
 static mfab_status_t open_signals(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
                                   const mfab_terms_t *terms, const census_t *census, mfab_status_t so_far) {
-  for (uint32_t i = 0; i < options->producer_count; i++)
-    rounds->tiles += options->producers[i].tiles;
   /* Observers need not fill their records. */
-  uint64_t scores = (uint64_t)rounds->tiles * terms->observers;
-  uint64_t records = 2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) +
-                     (uint64_t)options->producer_count * terms->observers;
+  uint64_t scores = (uint64_t)own_room(rounds) * terms->observers;
+  uint64_t producers = options->producer_count + terms->max_tiles / TILES_PER_NEWCOMER;
+  uint64_t records =
+      2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) + producers * terms->observers;
   return mfab_signals_open(&rounds->signals, rounds->fabric, census->listeners, records, so_far);
 }
 
-static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
-                           const census_t *census) {
+static mfab_status_t create_board(mfab_rounds_t *rounds, const mfab_rounds_options_t *options) {
+  uint32_t *own = malloc((options->producer_count + 1) * sizeof *own);
+  if (!own)
+    return mfab_fail_memory("the rounds");
+  for (uint32_t i = 0; i < options->producer_count; i++)
+    own[i] = options->producers[i].id;
+  mfab_status_t status = mfab_board_create(rounds->fabric->device, rounds->config, own,
+                                           options->producer_count, rounds->signals.sources, &rounds->board);
+  free(own);
+  return status;
+}
+
+static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *options) {
   mfab_fabric_t *fabric = rounds->fabric;
   mfab_device_t *device = fabric->device;
   rounds->label = options->label;
   rounds->label_context = options->label_context;
   rounds->created_ns = mfab_clock_ns();
   rounds->labels = calloc(options->label ? options->focus + 1 : 1, sizeof *rounds->labels);
-  rounds->producer_figures = calloc(rounds->config->producers + 1, sizeof *rounds->producer_figures);
   rounds->rank_figures = calloc(rounds->config->terms.ranks, sizeof *rounds->rank_figures);
-  if (!rounds->labels || !rounds->producer_figures || !rounds->rank_figures)
+  if (!rounds->labels || !rounds->rank_figures)
     return mfab_fail_memory("the rounds");
 
   mfab_status_t status = mfab_voter_create(rounds->config, (uint32_t)mfab_fabric_rank(fabric),
@@ -167,10 +195,9 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   for (uint32_t i = 0; status == MFAB_OK && i < MFAB_OPEN_ROUNDS; i++)
     status = mfab_event_create(device, &rounds->open[i].ready);
   if (status == MFAB_OK)
-    status = mfab_board_create(device, rounds->config, census->own, options->producer_count,
-                               rounds->signals.sources, &rounds->board);
+    status = create_board(rounds, options);
   if (status == MFAB_OK)
-    status = mfab_handover_create(fabric, rounds->voter, rounds->tiles, options->ttl, rounds->stream,
+    status = mfab_handover_create(fabric, rounds->voter, own_room(rounds), options->ttl, rounds->stream,
                                   &rounds->handover);
   return status;
 }
@@ -190,7 +217,7 @@ static mfab_status_t build_in_scope(mfab_rounds_t *rounds, const mfab_rounds_opt
   status = open_signals(rounds, options, terms, census, status);
   if (status == MFAB_OK)
     status = require_no_death(rounds->fabric, census->epoch);
-  return status == MFAB_OK ? equip(rounds, options, census) : status;
+  return status == MFAB_OK ? equip(rounds, options) : status;
 }
 
 /* Collective. On success the fabric has the new rounds. */

@@ -8,7 +8,7 @@
 
 typedef struct mfab_handover mfab_handover_t;
 
-/* Tiles that have to wait for room are sent later on `stream`. */
+/* The home has at most `tiles`. Tiles that have to wait for room are sent later on `stream`. */
 mfab_status_t mfab_handover_create(mfab_fabric_t *fabric, mfab_voter_t *voter, uint32_t tiles, uint32_t ttl,
                                    mfab_stream_t stream, mfab_handover_t **handover);
 /* Tiles that were not sent end as closed. Those that are out still return to their owners. */

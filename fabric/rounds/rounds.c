@@ -12,6 +12,9 @@ enum {
   BALLOTS_PER_DEADLINE = 8,   /* while settling, a busy home shows this often that its tiles are ending */
 };
 
+_Static_assert(MFAB_RECONFIGURE_LAG > MFAB_OPEN_ROUNDS,
+               "every rank has prepared its board before any rank signals a reconfiguration's first round");
+
 mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds) {
   if (!rounds)
     return NULL;
@@ -49,7 +52,8 @@ static mfab_status_t check_map(mfab_rounds_t *rounds, const float *map) {
 static mfab_status_t close_in_scope(mfab_rounds_t *rounds, mfab_open_round_t round, uint64_t records,
                                     mfab_stream_t stream) {
   mfab_status_t status = mfab_refuse_capture(rounds->fabric->device, stream, "closing a round");
-  if (status == MFAB_OK && round.by_map && rounds->tiles)
+  if (status == MFAB_OK && round.by_map &&
+      mfab_board_layout(rounds->board, rounds->signals.closed)->pass.field.tiles)
     status = check_map(rounds, round.map);
   if (status != MFAB_OK)
     return status;
@@ -184,6 +188,12 @@ static mfab_status_t await_decision(const char *function, mfab_rounds_t *rounds,
   return status;
 }
 
+static mfab_status_t prepare_board(void *context) {
+  mfab_rounds_t *rounds = context;
+  return mfab_board_prepare(rounds->board, rounds->decider->reconfigurer.coming,
+                            (uint32_t)mfab_fabric_rank(rounds->fabric));
+}
+
 static mfab_status_t adopt_decision(mfab_rounds_t *rounds, const mfab_decision_t **decision) {
   const mfab_decision_t *taken = &rounds->decider->decision;
   int rank = mfab_fabric_rank(rounds->fabric);
@@ -194,7 +204,10 @@ static mfab_status_t adopt_decision(mfab_rounds_t *rounds, const mfab_decision_t
   rounds->patience.polled_ns = 0;
   mfab_board_pin(rounds->board, taken);
   *decision = taken;
-  return stop_on_error(rounds, mfab_ftm_age(rounds->fabric->focus));
+  mfab_status_t status = mfab_ftm_age(rounds->fabric->focus);
+  if (status >= 0 && taken->reconfiguration && taken->reconfiguration->status == MFAB_OK)
+    status = mfab_device_call(rounds->fabric->device, prepare_board, rounds);
+  return stop_on_error(rounds, status);
 }
 
 static mfab_status_t decide(const char *function, mfab_rounds_t *rounds, const mfab_decision_t **decision,

@@ -40,9 +40,8 @@ typedef struct mfab_patience {
 
 struct mfab_rounds {
   mfab_fabric_t *fabric;
-  uint32_t tiles;
   mfab_stream_t stream;
-  mfab_config_t *config;
+  mfab_config_t *config; /* the first; the decider has the one in force */
   mfab_voter_t *voter;
   const mfab_decider_t *decider;
   mfab_board_t *board;
@@ -69,6 +68,7 @@ struct mfab_rounds {
   uint64_t created_ns;
   mfab_histogram_t hearing_ns;
   mfab_producer_telemetry_t *producer_figures;
+  uint32_t most_producers; /* that those have room for */
   mfab_rank_telemetry_t *rank_figures;
 };
 

@@ -1,5 +1,5 @@
 mailfab_library(vision
-  SOURCES cut.c frames.c observe_cpu.c setup.c tiles.c vision.c
+  SOURCES cut.c frames.c observe_cpu.c setup.c state.c tiles.c vision.c
   CUDA crops_cuda.cu cut_cuda.cu frames_cuda.cu observe_cuda.cu
   DEPENDS mailfab_local)
 # Of consensus, it needs only the header of the signal record.

@@ -20,6 +20,8 @@ struct mfab_vision {
   uint32_t camera_count;
   camera_t *cameras;
   uint16_t *camera_numbers; /* for each producer, 1 + its camera's index, or 0 */
+  uint64_t *mask_checksums; /* for each camera; 0 without a mask */
+  uint64_t patches;         /* of all cameras */
   poll_t *polls;
   picture_t *pictures;           /* of the round that is being observed */
   volatile uint32_t *overflowed; /* pinned, so that a kernel can set it and the host need not wait */
@@ -45,6 +47,7 @@ static inline uint32_t *corners_of_round(const mfab_vision_t *vision, uint64_t r
 
 /* NULL, with the error's text set, when the object has no such camera. */
 const camera_t *mfab_vision_find_camera(const mfab_vision_t *vision, uint32_t producer);
+size_t mfab_vision_state_bytes(const mfab_vision_t *vision, const camera_t *camera);
 mfab_status_t mfab_vision_check_frame(const mfab_frame_t *frame, const camera_t *camera);
 mfab_status_t mfab_vision_check_cut(const mfab_vision_t *vision, const mfab_cut_t *cut, bool scaled);
 cutting_t mfab_vision_plan_cut(const mfab_cut_t *cut, bool scaled);

@@ -1,5 +1,6 @@
 /* The vision object: its options, its layout and its memory. */
 #include "backends.h"
+#include "state.h"
 
 #include <mailfab/ftm.h>
 
@@ -130,6 +131,7 @@ static mfab_status_t read_mask(const mfab_vision_t *vision, camera_t *camera, co
   for (size_t y = 0; y < divide_up(camera->height, MFAB_VISION_CELL); y++)
     for (size_t x = 0; x < divide_up(camera->width, MFAB_VISION_CELL); x++)
       included[cells + y / step_y * camera->columns + x / step_x] |= included[y * camera->cell_pitch + x];
+  vision->mask_checksums[camera - vision->cameras] = mfab_vision_checksum(included, cells);
   mfab_status_t status = upload(vision->device, included, cells + camera->tiles, (void **)&camera->included);
   camera->visible = status < 0 ? NULL : camera->included + cells;
   free(included);
@@ -170,10 +172,12 @@ static mfab_status_t set_up(mfab_vision_t *vision, const mfab_vision_options_t *
   vision->routes = calloc(count, sizeof *vision->routes);
   vision->camera_numbers = calloc(MFAB_MAX_PRODUCERS, sizeof *vision->camera_numbers);
   vision->kept_rounds = calloc(count, MFAB_VISION_KEPT_ROUNDS * sizeof *vision->kept_rounds);
-  if (!vision->cameras || !vision->pictures || !vision->routes || !vision->camera_numbers ||
-      !vision->kept_rounds)
+  vision->mask_checksums = calloc(count, sizeof *vision->mask_checksums);
+  if (!vision->cameras || !vision->mask_checksums || !vision->pictures || !vision->routes ||
+      !vision->camera_numbers || !vision->kept_rounds)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %zu cameras", count);
   totals_t totals = plan_cameras(vision, options);
+  vision->patches = totals.patches;
   allocate(vision, MFAB_MEMORY_DEVICE, totals.patches * PLANES * layout->plane_cells * sizeof *layout->planes,
            (void *)&layout->planes, &status);
   allocate(vision, MFAB_MEMORY_DEVICE, totals.patches * sizeof *layout->histories, (void *)&layout->histories,
@@ -248,6 +252,7 @@ mfab_status_t mfab_vision_destroy(mfab_vision_t *vision) {
   free(vision->routes);
   free(vision->pictures);
   free(vision->kept_rounds);
+  free(vision->mask_checksums);
   free(vision->camera_numbers);
   free(vision->cameras);
   free(vision);

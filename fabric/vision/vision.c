@@ -89,7 +89,8 @@ mfab_status_t mfab_vision_get_camera(const mfab_vision_t *vision, uint32_t produ
                               .columns = camera->columns,
                               .tile_width = vision->layout.tile_width,
                               .tile_height = vision->layout.tile_height,
-                              .records = divide_up(camera->tiles, TILES_PER_RECORD)};
+                              .records = divide_up(camera->tiles, TILES_PER_RECORD),
+                              .state_bytes = mfab_vision_state_bytes(vision, camera)};
   memcpy(info, &known, known.size < sizeof known ? known.size : sizeof known);
   return MFAB_OK;
 }

@@ -100,8 +100,9 @@ simulation_t *simulation_create(const scenario_t *given, uint32_t most_rounds) {
   mfab_holding_t *holdings = zeroed(scenario->producers, sizeof *holdings);
   for (uint32_t i = 0; i < scenario->producers; i++) {
     float share = scenario->uneven ? scenario_noise(scenario, 0, i, 0, UINT8_MAX) : 1;
-    holdings[i] = (mfab_holding_t){i * scenario->id_step, (uint32_t)(share * (float)scenario->tiles),
-                                   i % scenario->homes};
+    holdings[i] = (mfab_holding_t){.producer = i * scenario->id_step,
+                                   .tiles = (uint32_t)(share * (float)scenario->tiles),
+                                   .home = i % scenario->homes};
     simulation->first_tile[i] = simulation->tile_count;
     simulation->tile_count += holdings[i].tiles;
   }

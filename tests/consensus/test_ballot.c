@@ -34,7 +34,8 @@ static void open_config(uint32_t ranks) {
   mfab_terms_t terms = {
       .ranks = ranks, .slots = 64, .focus = FOCUS, .pin = 1, .floor = 1, .link_cost = equal_cost};
   assert_ok(mfab_terms_weigh(&terms, 2, NULL));
-  assert_ok(mfab_config_create(&terms, &(mfab_holding_t){5, TILES, PEER}, 1, &config));
+  assert_ok(
+      mfab_config_create(&terms, &(mfab_holding_t){.producer = 5, .tiles = TILES, .home = PEER}, 1, &config));
 }
 
 static void restart_root(void) {
@@ -185,7 +186,8 @@ START_TEST(merging_gives_the_same_bytes_in_any_order) {
                               &key,
                               &tag,
                               entries,
-                              &label};
+                              &label,
+                              NULL};
       assert_ok(mfab_ballot_merge(config, &boxes[i % 2].ballot, &ballot, rank, &boxes[~i % 2]));
     }
     const mfab_ballot_t *tally = &boxes[RANKS % 2].ballot;

@@ -79,9 +79,14 @@ static rig_t rig;
 static void open_rig(shape_t shape) {
   rig = (rig_t){.shape = shape, .random = shape.tiles};
   mfab_holding_t holdings[MOST_PRODUCERS + 1];
-  for (uint32_t i = 0; i < shape.producers; i++)
-    holdings[i] = (mfab_holding_t){MFAB_MAX_PRODUCERS - 1 - i * 41, shape.tiles - i, 0};
-  holdings[shape.producers] = (mfab_holding_t){FOREIGN_PRODUCER, 9, 1};
+  uint32_t own[MOST_PRODUCERS] = {0};
+  for (uint32_t i = 0; i < shape.producers; i++) {
+    own[i] = MFAB_MAX_PRODUCERS - 1 - i * 41;
+    holdings[i] = (mfab_holding_t){.producer = own[i], .tiles = shape.tiles - i};
+    if (i % 3 == 2 && shape.cap)
+      holdings[i].terms = (mfab_producer_terms_t){.cap = shape.cap + i, .floor = i % 2 ? MFAB_EXEMPT : 1};
+  }
+  holdings[shape.producers] = (mfab_holding_t){.producer = FOREIGN_PRODUCER, .tiles = 9, .home = 1};
   mfab_terms_t terms = {.ranks = 2,
                         .live = true,
                         .focus = shape.focus,
@@ -121,7 +126,7 @@ static void open_rig(shape_t shape) {
                             &rig.mailbox));
   assert_ok(mfab_pbm_subscribe(rig.mailbox, MFAB_DELIVERY_RELIABLE, &sources[MFAB_SOURCE_OWN], test_stream));
   assert_ok(mfab_device_enter(test_device, &rig.scope));
-  assert_ok(mfab_board_create(test_device, rig.config, holdings, shape.producers, sources, &rig.board));
+  assert_ok(mfab_board_create(test_device, rig.config, own, shape.producers, sources, &rig.board));
 }
 
 static void close_rig(void) {
@@ -220,7 +225,8 @@ static void next_round(mfab_list_t list) {
   uint32_t count = list.count;
   mfab_ballot_head_t head = {.floor_turn = (uint16_t)rig.selector.rules.floor_turn, .candidates = count};
   mfab_decision_t decision = {.round = rig.selector.rules.round, .count = count, .choices = rig.choices};
-  mfab_select(&rig.selector, &(mfab_ballot_t){head, list.keys, list.tags, NULL, NULL}, rig.choices);
+  mfab_select(&rig.selector, &(mfab_ballot_t){.head = head, .keys = list.keys, .tags = list.tags},
+              rig.choices);
   for (uint32_t i = 0; i < count; i++) {
     mfab_choice_t *choice = &rig.choices[i];
     mfab_pin_t *pin = &rig.pins[rig.plots[rig.plot_of[choice->producer]].first + choice->tile];

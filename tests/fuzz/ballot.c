@@ -98,7 +98,8 @@ static void seed(mfab_motion_t motion, uint32_t candidates, uint32_t first_entry
       keys,
       (uint16_t[FOCUS]){0, 2},
       ledger + first_entry,
-      keys};
+      keys,
+      NULL};
   uint8_t body[MOST_BYTES];
   mfab_ballot_encode(&ballot, body);
   fuzz_seed(body, mfab_ballot_bytes(&ballot));
@@ -107,7 +108,9 @@ static void seed(mfab_motion_t motion, uint32_t candidates, uint32_t first_entry
 void fuzz_start(void) {
   mfab_terms_t terms = {
       .ranks = RANKS, .slots = 2, .focus = FOCUS, .pin = 2, .live = true, .link_cost = link_cost};
-  const mfab_holding_t holdings[] = {{0, TILES, 1}, {1, TILES, 2}, {5, TILES, 0}};
+  const mfab_holding_t holdings[] = {{.producer = 0, .tiles = TILES, .home = 1},
+                                     {.producer = 1, .tiles = TILES, .home = 2},
+                                     {.producer = 5, .tiles = TILES, .home = 0}};
   fuzz_require(mfab_terms_weigh(&terms, 2, NULL) == MFAB_OK &&
                mfab_config_create(&terms, holdings, sizeof holdings / sizeof *holdings, &config) == MFAB_OK);
   seed(MFAB_MOTION_ROUND, FOCUS, 0, 6);

@@ -15,6 +15,8 @@ MFAB_BEGIN_DECLS
 /* Rounds that may be signalled beyond the last decision taken. */
 #define MFAB_OPEN_ROUNDS 2
 
+#define MFAB_DEFAULT_MAX_TILES 4096
+
 typedef struct mfab_rounds mfab_rounds_t;
 
 typedef struct mfab_producer {
@@ -28,7 +30,7 @@ typedef struct mfab_producer {
  * that the round was closed after is done. It must not call the fabric or the rounds. */
 typedef uint64_t (*mfab_labeller_t)(void *context, uint32_t producer, uint32_t tile, uint64_t round);
 
-/* All ranks give the same values, but for their producers and their labeller. */
+/* All ranks give the same values, but for their producers, those producers' terms, and their labeller. */
 typedef struct mfab_rounds_options {
   size_t size;
   const mfab_producer_t *producers; /* those whose home is this rank */
@@ -48,6 +50,11 @@ typedef struct mfab_rounds_options {
   void *label_context;
   mfab_bundler_t bundle; /* on every rank or on none */
   void *bundle_context;
+  const mfab_producer_terms_t *producer_terms; /* NULL, or one for each of `producers` */
+  const float *observer_skills; /* NULL, or one each to start from, as mfab_rounds_get_skills gave them */
+  /* Proposals may bring a rank up to this many tiles, or as many as it began with; it sizes the mailbox of
+   * signals. Default MFAB_DEFAULT_MAX_TILES. */
+  uint32_t max_tiles;
 } mfab_rounds_options_t;
 
 /* The tile counts are for the whole job, and the same on every rank.
@@ -67,6 +74,14 @@ typedef struct mfab_rounds_stats {
   uint64_t signals_ignored; /* bad scores and records, on this rank */
   uint64_t ballot_bytes;    /* received by this rank */
 } mfab_rounds_stats_t;
+
+typedef struct mfab_producer_state {
+  uint32_t id;
+  uint32_t tiles;
+  int32_t home;
+  uint32_t first;              /* where its scores start in this rank's map; 0 if its home is elsewhere */
+  mfab_producer_terms_t terms; /* its own cap and floor as given, and its trust and dull level now */
+} mfab_producer_state_t;
 
 /* Collective. A fabric has one at a time, and destroys it when it closes. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
@@ -103,6 +118,24 @@ MFAB_API mfab_status_t mfab_round_hand_over(mfab_rounds_t *rounds, const mfab_it
 /* Collective, after the last handover. Makes progress, and returns MFAB_EMPTY until every tile of the job
  * has ended and is counted on every rank; work in between. The deadline runs while no tile ends. */
 MFAB_API mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds);
+
+/* Proposes to change the producers; not collective. The proposal is copied, and goes with this rank's ballots
+ * until a decision's `reconfiguration` names this rank as the proposer, so rounds must go on. Proposals take
+ * turns, the oldest first. One that is wrong in itself is an error here, and one that does not fit the
+ * producers at its turn is refused in that decision. MFAB_FULL while this rank's last one has no verdict.
+ *
+ * From the agreed round a map has the producers that stayed at this rank, in their order, and then those that
+ * came, by rising id. */
+MFAB_API mfab_status_t mfab_rounds_propose(mfab_rounds_t *rounds, const mfab_proposal_t *proposal);
+
+/* The job's producers in `round`, by rising id, as far as the decisions taken tell. A round that is decided
+ * counts as the next to be, and UINT64_MAX gives the newest. `*count` is their number; if that is above
+ * `capacity`, the first ones are written and it returns MFAB_FULL. */
+MFAB_API mfab_status_t mfab_rounds_get_producers(const mfab_rounds_t *rounds, uint64_t round,
+                                                 mfab_producer_state_t *producers, uint32_t capacity,
+                                                 uint32_t *count);
+/* What has been learnt of each observer, from -1 to 1. The rest of `skills` is set to 0. */
+MFAB_API mfab_status_t mfab_rounds_get_skills(const mfab_rounds_t *rounds, float skills[MFAB_MAX_OBSERVERS]);
 
 /* Cheap enough for every round. <mailfab/telemetry.h> has more, and the trust. */
 MFAB_API mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats);

@@ -62,7 +62,8 @@ typedef struct mfab_camera_info {
   uint32_t columns;    /* tiles count along rows of this many, from the top left */
   uint32_t tile_width; /* the grid's side or the crop's size, before any cut to the frame */
   uint32_t tile_height;
-  uint64_t records; /* pushed for each frame */
+  uint64_t records;     /* pushed for each frame */
+  uint64_t state_bytes; /* of an export */
 } mfab_camera_info_t;
 
 /* All have 8 bits a sample. Where chroma is halved, an odd size rounds up. */
@@ -147,6 +148,24 @@ MFAB_API mfab_status_t mfab_vision_check(const mfab_vision_t *vision);
  * the round's signals have arrived, so in the rounds' label callback and after the decision. */
 MFAB_API mfab_status_t mfab_vision_locate(const mfab_vision_t *vision, uint32_t producer, uint32_t tile,
                                           uint64_t round, mfab_rect_t *rect);
+
+/* A camera's state is all that it has learnt. It fits a camera of the same size and mask, in an object with
+ * the same tile or crop, on either backend. These calls come after the work on `stream`, which must be
+ * ordered after the objects' last observation. A state that does not fit, or is damaged, is
+ * MFAB_ERR_ARGUMENT. */
+
+/* Gives a camera the state of the same producer in `from`, an object on the same device, in stream order.
+ * To add, remove or resize cameras, create a new object and let those that stay inherit. The old one still
+ * locates and cuts the tiles of its own rounds. */
+MFAB_API mfab_status_t mfab_vision_inherit(mfab_vision_t *vision, const mfab_vision_t *from,
+                                           uint32_t producer, mfab_stream_t stream);
+/* Writes mfab_camera_info_t's `state_bytes` to host memory, which has room for `bytes`. Waits for the stream.
+ */
+MFAB_API mfab_status_t mfab_vision_export(const mfab_vision_t *vision, uint32_t producer, void *state,
+                                          size_t bytes, mfab_stream_t stream);
+/* Takes exactly what an export wrote, for any producer. Waits for the stream. */
+MFAB_API mfab_status_t mfab_vision_import(mfab_vision_t *vision, uint32_t producer, const void *state,
+                                          size_t bytes, mfab_stream_t stream);
 
 /* Converts rectangles of frames to RGB, in stream order, by one launch for up to 512. It does not allocate,
  * and `cuts` need not outlive the call. After MFAB_ERR_ARGUMENT, nothing was written. */

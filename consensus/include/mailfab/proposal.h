@@ -1,0 +1,67 @@
+/* The reconfigure motion: what a rank proposes, and what every rank hears of it in a decision. */
+#ifndef MAILFAB_PROPOSAL_H
+#define MAILFAB_PROPOSAL_H
+
+#include <mailfab/status.h>
+
+MFAB_BEGIN_DECLS
+
+/* What the decision of round r accepts holds from round r + MFAB_RECONFIGURE_LAG, which no rank can have
+ * signalled by then. */
+#define MFAB_RECONFIGURE_LAG 3
+
+#define MFAB_MAX_CHANGES (1U << 15)
+#define MFAB_MAX_NOTE_BYTES (1U << 20)
+
+/* As a producer's cap or floor: it has none, whatever the job's is. */
+#define MFAB_EXEMPT 0xffffffffU
+
+/* All zeros are the defaults. */
+typedef struct mfab_producer_terms {
+  uint32_t cap;         /* default: the job's */
+  uint32_t floor;       /* default: the job's */
+  float trust;          /* up to 1; default: what it has earned, or 1 for a new producer */
+  float dull;           /* its dull level, a score; it counts only with `trust` */
+  uint32_t reserved[2]; /* zero */
+} mfab_producer_terms_t;
+
+typedef enum mfab_change_kind {
+  MFAB_CHANGE_ADD,    /* the id must be free, and inherits nothing from an earlier use */
+  MFAB_CHANGE_REMOVE, /* reads only the id */
+  MFAB_CHANGE_UPDATE, /* sets every field. It keeps its trust; new tiles or a new home end its holds and pins
+                       */
+} mfab_change_kind_t;
+
+typedef struct mfab_change {
+  mfab_change_kind_t kind;
+  uint32_t id;
+  uint32_t tiles;
+  int32_t home;
+  mfab_producer_terms_t terms;
+} mfab_change_t;
+
+/* Its changes apply in order, and all or none. So a removal and an addition of one id replace a producer. */
+typedef struct mfab_proposal {
+  size_t size;
+  const mfab_change_t *changes;
+  uint32_t change_count; /* may be 0 */
+  uint32_t note_bytes;
+  const void *note; /* any bytes, for every rank */
+  uint64_t version; /* unless 0, it is refused if it would not make exactly this version */
+} mfab_proposal_t;
+
+/* The verdict on a proposal, which is the same on every rank. */
+typedef struct mfab_reconfiguration {
+  mfab_status_t status; /* MFAB_OK, or the error for which it was refused; then nothing changes */
+  int32_t proposer;
+  const char *refusal; /* the error's text, or "" */
+  uint64_t round;      /* the first that has the changes; 0 if refused */
+  uint64_t version;    /* the proposals accepted so far, with this one if it was */
+  const mfab_change_t *changes;
+  uint32_t change_count;
+  uint32_t note_bytes;
+  const void *note; /* aligned to 8 bytes */
+} mfab_reconfiguration_t;
+
+MFAB_END_DECLS
+#endif

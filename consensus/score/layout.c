@@ -1,0 +1,156 @@
+#include "consensus/score/layout.h"
+
+#include "local/device/backend.h"
+#include "local/error.h"
+
+enum { ALIGNMENT = 256 };
+
+/* Hands out parts of one allocation. With no base it only measures. */
+typedef struct carver {
+  unsigned char *base;
+  size_t bytes;
+} carver_t;
+
+static void *carve(carver_t *carver, size_t count, size_t size) {
+  void *part = carver->base ? carver->base + carver->bytes : NULL;
+  carver->bytes += (count * size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+  return part;
+}
+
+static void lay_out(mfab_layout_t *layout, const mfab_terms_t *terms, carver_t *on_device, carver_t *pinned) {
+  mfab_pass_t *pass = &layout->pass;
+  uint32_t tiles = pass->field.tiles;
+  uint32_t listed = (terms->focus < tiles ? terms->focus : tiles) + 1;
+  uint32_t groups = mfab_group_sets(listed - 1) * MFAB_GROUPS_PER_SET;
+  pass->sheets = carve(on_device, MFAB_SHEETS * mfab_sheet_words(pass), sizeof *pass->sheets);
+  pass->keys = carve(on_device, tiles, sizeof *pass->keys);
+  pass->survivors = carve(on_device, tiles, sizeof *pass->survivors);
+  pass->maxima = carve(on_device, groups + mfab_strands(groups, tiles), sizeof *pass->maxima);
+  pass->staged = carve(on_device, listed, MFAB_LIST_BYTES_PER_TILE);
+  layout->device_plots = carve(on_device, pass->field.plot_count, sizeof *layout->plots);
+  layout->device_plot_of = carve(on_device, MFAB_MAX_PRODUCERS, sizeof *layout->plot_of);
+  layout->pins = terms->pin ? carve(on_device, tiles, sizeof *layout->pins) : NULL;
+  layout->holds = carve(on_device, terms->no_hold ? 0 : tiles, sizeof *layout->holds);
+
+  layout->plots = carve(pinned, pass->field.plot_count, sizeof *layout->plots);
+  layout->plot_of = carve(pinned, MFAB_MAX_PRODUCERS, sizeof *layout->plot_of);
+  layout->pin_changes = carve(pinned, terms->pin ? listed : 0, sizeof *layout->pin_changes);
+  layout->hold_changes = carve(pinned, listed, sizeof *layout->hold_changes);
+  layout->shortlists[0] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
+  layout->shortlists[1] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
+
+  pass->field.plots = layout->device_plots;
+  pass->field.plot_of = layout->device_plot_of;
+  pass->field.pins = layout->pins;
+}
+
+/* Points the carver, which has measured, at the start of enough memory. */
+static mfab_status_t draw_on(mfab_reserve_t *reserve, mfab_device_t *device, mfab_memory_kind_t kind,
+                             carver_t *carver) {
+  if (carver->bytes > reserve->bytes) {
+    size_t bytes = carver->bytes > 2 * reserve->bytes ? carver->bytes : 2 * reserve->bytes;
+    mfab_status_t status = mfab_memory_alloc(device, kind, bytes, &reserve->blocks[reserve->count]);
+    if (status != MFAB_OK)
+      return status;
+    reserve->count++;
+    reserve->bytes = bytes;
+  }
+  *carver = (carver_t){reserve->blocks[reserve->count - 1], 0};
+  return MFAB_OK;
+}
+
+static mfab_status_t allocate(mfab_layout_t *layout, mfab_device_t *device, const mfab_terms_t *terms) {
+  carver_t on_device = {0};
+  carver_t pinned = {0};
+  lay_out(layout, terms, &on_device, &pinned);
+  bool reused = on_device.bytes <= layout->on_device.bytes;
+  mfab_status_t status = draw_on(&layout->on_device, device, MFAB_MEMORY_DEVICE, &on_device);
+  if (status == MFAB_OK)
+    status = draw_on(&layout->pinned, device, MFAB_MEMORY_PINNED, &pinned);
+  if (status != MFAB_OK)
+    return status;
+  lay_out(layout, terms, &on_device, &pinned);
+  return reused ? device->ops.fill(on_device.base, 0, on_device.bytes, device->setup_stream) : MFAB_OK;
+}
+
+mfab_status_t mfab_layout_upload_plots(const mfab_layout_t *layout, mfab_device_t *device,
+                                       mfab_stream_t stream) {
+  size_t bytes = layout->pass.field.plot_count * sizeof *layout->plots;
+  return bytes ? device->ops.copy(layout->device_plots, layout->plots, bytes, stream) : MFAB_OK;
+}
+
+static mfab_status_t survey(mfab_layout_t *layout, mfab_device_t *device, const mfab_config_t *config,
+                            const uint32_t *own) {
+  for (uint32_t id = 0; id < MFAB_MAX_PRODUCERS; id++)
+    layout->plot_of[id] = mfab_config_knows(config, id) ? MFAB_ELSEWHERE : MFAB_UNKNOWN_PRODUCER;
+  uint32_t first = 0;
+  for (uint32_t i = 0; i < layout->pass.field.plot_count; i++) {
+    layout->plots[i] = mfab_config_plot(config, own[i], first);
+    layout->plot_of[own[i]] = (int16_t)i;
+    first += layout->plots[i].tiles;
+  }
+  mfab_status_t status = mfab_layout_upload_plots(layout, device, device->setup_stream);
+  if (status == MFAB_OK)
+    status = device->ops.copy(layout->device_plot_of, layout->plot_of,
+                              MFAB_MAX_PRODUCERS * sizeof *layout->plot_of, device->setup_stream);
+  return status == MFAB_OK ? mfab_stream_drain(device, device->setup_stream) : status;
+}
+
+mfab_status_t mfab_layout_build(mfab_layout_t *layout, mfab_device_t *device, const mfab_config_t *config,
+                                const uint32_t *own, uint32_t own_count) {
+  layout->pass.rules.observers = config->terms.observers;
+  layout->pass.field = (mfab_field_t){.plot_count = own_count};
+  for (uint32_t i = 0; i < own_count; i++)
+    layout->pass.field.tiles += config->tiles_of[own[i]];
+  mfab_status_t status = allocate(layout, device, &config->terms);
+  return status == MFAB_OK ? survey(layout, device, config, own) : status;
+}
+
+mfab_status_t mfab_layout_free(mfab_layout_t *layout, mfab_device_t *device) {
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = 0; i < layout->on_device.count; i++)
+    status =
+        mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_DEVICE, layout->on_device.blocks[i]));
+  for (uint32_t i = 0; i < layout->pinned.count; i++)
+    status = mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_PINNED, layout->pinned.blocks[i]));
+  return status;
+}
+
+/* Tiles that lie together in both layouts. */
+typedef struct run {
+  uint32_t to;
+  uint32_t from;
+  uint32_t tiles;
+} run_t;
+
+static mfab_status_t copy_run(const mfab_layout_t *layout, const mfab_layout_t *from, mfab_device_t *device,
+                              run_t run, mfab_stream_t stream) {
+  mfab_status_t status = MFAB_OK;
+  if (run.tiles && layout->pins)
+    status = device->ops.copy(layout->pins + run.to, from->pins + run.from, run.tiles * sizeof *from->pins,
+                              stream);
+  if (status == MFAB_OK && run.tiles && from->pass.field.holds)
+    status = device->ops.copy(layout->holds + run.to, from->holds + run.from, run.tiles * sizeof *from->holds,
+                              stream);
+  return status;
+}
+
+mfab_status_t mfab_layout_inherit(mfab_layout_t *layout, const mfab_layout_t *from, mfab_device_t *device,
+                                  const mfab_config_t *config, mfab_stream_t stream) {
+  run_t run = {0};
+  layout->pass.field.holds = from->pass.field.holds ? layout->holds : NULL;
+  for (const mfab_plot_t *plot = layout->plots; plot < layout->plots + layout->pass.field.plot_count;
+       plot++) {
+    if (!mfab_config_keeps(config, plot->producer))
+      continue;
+    uint32_t first = from->plots[from->plot_of[plot->producer]].first;
+    if (plot->first != run.to + run.tiles || first != run.from + run.tiles) {
+      mfab_status_t status = copy_run(layout, from, device, run, stream);
+      if (status != MFAB_OK)
+        return status;
+      run = (run_t){plot->first, first, 0};
+    }
+    run.tiles += plot->tiles;
+  }
+  return copy_run(layout, from, device, run, stream);
+}
