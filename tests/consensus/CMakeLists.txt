@@ -1,13 +1,20 @@
-mailfab_library(test_simulation SOURCES simulation.c referee.c reference.c
+mailfab_library(test_simulation SOURCES simulation.c referee.c reference.c roster.c plans.c
                 DEPENDS mailfab_consensus mailfab_test_support)
 
-foreach(suite agreement trust holds place ballot)
+foreach(suite agreement motion trust holds place ballot)
   mailfab_suite(${suite} SOURCES test_${suite}.c DEPENDS mailfab_test_simulation)
 endforeach()
 mailfab_suite(board BACKENDS cpu cuda SOURCES test_board.c DEPENDS mailfab_consensus)
 
 mailfab_library(test_job SOURCES job.c DEPENDS mailfab_test_simulation mailfab_fabric)
 mailfab_suite(rounds BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_rounds.c DEPENDS mailfab_test_job)
+mailfab_suite(reconfigure BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_reconfigure.c DEPENDS mailfab_test_job)
+mailfab_program(test_failover SOURCES test_failover.c DEPENDS mailfab_test_job mailfab_test_support)
+foreach(backend cpu cuda)
+  mailfab_test(failover.${backend} "${backend};deaths" ${PROJECT_SOURCE_DIR}/tests/support/with-ulfm 4
+               $<TARGET_FILE:test_failover> ${backend})
+endforeach()
+cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL add_dependencies death_tests test_failover)
 mailfab_suite(bundles BACKENDS cpu cuda RANKS 1 3 SOURCES test_bundles.c DEPENDS mailfab_fabric)
 mailfab_suite(telemetry BACKENDS cpu cuda RANKS 1 2 SOURCES test_telemetry.c DEPENDS mailfab_test_job)
 mailfab_suite(deadlines RANKS 1 2 SOURCES test_deadlines.c DEPENDS mailfab_test_job MPI::MPI_C)

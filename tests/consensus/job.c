@@ -13,8 +13,22 @@ static mfab_status_t checked(mfab_status_t status) {
   return status;
 }
 
-static uint32_t home_of(const job_t *job, uint32_t producer) {
-  return producer % (job->scenario.homes ? job->scenario.homes : job->ranks);
+static const mfab_producer_state_t *state_in(const job_t *job, uint64_t round, uint32_t producer) {
+  return &job->producers[round % JOB_KEPT_ROUNDS][producer];
+}
+
+static uint32_t home_of(const job_t *job, uint64_t round, uint32_t producer) {
+  return (uint32_t)state_in(job, round, producer)->home;
+}
+
+static void list_by_id(const job_t *job, uint64_t round, mfab_producer_state_t *by_id) {
+  mfab_producer_state_t listed[JOB_MOST_PRODUCERS];
+  uint32_t count = 0;
+  checked(mfab_rounds_get_producers(job->rounds, round, listed, JOB_MOST_PRODUCERS, &count));
+  for (uint32_t id = 0; id < JOB_MOST_PRODUCERS; id++)
+    by_id[id] = (mfab_producer_state_t){.home = -1};
+  for (uint32_t i = 0; i < count; i++)
+    by_id[listed[i].id] = listed[i];
 }
 
 static uint32_t word_for(uint64_t round, uint32_t producer, uint32_t tile) {
@@ -22,13 +36,13 @@ static uint32_t word_for(uint64_t round, uint32_t producer, uint32_t tile) {
 }
 
 uint64_t job_label(const job_t *job, uint64_t round, uint32_t producer, uint32_t tile) {
-  bool labelled = job->scenario.labelled && home_of(job, producer) % 2 == 0;
+  bool labelled = job->scenario.labelled && home_of(job, round, producer) % 2 == 0;
   return labelled ? mfab_scramble(word_for(round, producer, tile)) : 0;
 }
 
 static uint64_t label(void *context, uint32_t producer, uint32_t tile, uint64_t round) {
   const job_t *job = context;
-  if (home_of(job, producer) != job->rank)
+  if (home_of(job, round, producer) != job->rank)
     ck_abort_msg("rank %u was asked for a label of producer %u", job->rank, producer);
   return job_label(job, round, producer, tile);
 }
@@ -40,7 +54,9 @@ void job_open(job_t *job, mfab_fabric_t *fabric, const scenario_t *scenario, uin
                  .ranks = (uint32_t)mfab_fabric_ranks(fabric)};
   const mfab_terms_t *terms = &scenario->terms;
   mfab_producer_t producers[JOB_MOST_PRODUCERS];
+  mfab_producer_terms_t own_terms[JOB_MOST_PRODUCERS];
   float weights[MFAB_MAX_OBSERVERS];
+  float skills[MFAB_MAX_OBSERVERS];
   mfab_rounds_options_t options = {.size = sizeof options,
                                    .producers = producers,
                                    .focus = terms->focus,
@@ -55,16 +71,25 @@ void job_open(job_t *job, mfab_fabric_t *fabric, const scenario_t *scenario, uin
                                    .live = terms->live,
                                    .no_hold = terms->no_hold,
                                    .label = scenario->labelled && job->rank % 2 == 0 ? label : NULL,
-                                   .label_context = job};
-  for (uint32_t o = 0; o < terms->observers; o++)
+                                   .label_context = job,
+                                   .producer_terms = scenario->producer_terms ? own_terms : NULL,
+                                   .observer_skills = skills,
+                                   .max_tiles = terms->max_tiles};
+  for (uint32_t o = 0; o < MFAB_MAX_OBSERVERS; o++) {
     weights[o] = (float)terms->weights[o];
-  for (uint32_t id = 0; id < scenario->producers; id++)
-    if (home_of(job, id) == job->rank)
-      producers[options.producer_count++] = (mfab_producer_t){.id = id, .tiles = scenario->tiles};
-  job->own_tiles = options.producer_count * scenario->tiles;
+    skills[o] = 1 - (float)terms->doubts[o] / MFAB_TRUST_ONE;
+  }
+  for (uint32_t id = 0; id < scenario->producers; id++) {
+    if (id % (scenario->homes ? scenario->homes : job->ranks) != job->rank)
+      continue;
+    if (scenario->producer_terms)
+      own_terms[options.producer_count] = scenario->producer_terms[id];
+    producers[options.producer_count++] = (mfab_producer_t){.id = id, .tiles = scenario->tiles};
+  }
   assert_ok(mfab_rounds_create(fabric, &options, &job->rounds));
   assert_ok(mfab_fabric_create_pool(fabric, JOB_MOST_FOCUS * sizeof(uint32_t), FRAMES, &job->frames));
-  job->maps = test_alloc(MFAB_MEMORY_PINNED, MFAB_OPEN_ROUNDS * (job->own_tiles + 1) * sizeof(float));
+  job->maps = test_alloc(MFAB_MEMORY_PINNED,
+                         MFAB_OPEN_ROUNDS * (JOB_MOST_PRODUCERS * scenario->tiles + 1) * sizeof(float));
   job->records = test_alloc(MFAB_MEMORY_PINNED, scenario->tiles * sizeof *job->records);
 }
 
@@ -72,6 +97,28 @@ void job_close(job_t *job) {
   assert_ok(mfab_rounds_destroy(job->rounds));
   test_free(MFAB_MEMORY_PINNED, job->maps);
   test_free(MFAB_MEMORY_PINNED, job->records);
+}
+
+void job_propose(job_t *job, uint64_t round) {
+  mfab_producer_state_t newest[JOB_MOST_PRODUCERS];
+  mfab_change_t known[JOB_MOST_PRODUCERS] = {0};
+  mfab_change_t changes[SCENARIO_MOST_CHANGES];
+  list_by_id(job, UINT64_MAX, newest);
+  for (uint32_t id = 0; id < JOB_MOST_PRODUCERS; id++) {
+    known[id].id = id;
+    if (newest[id].home >= 0)
+      known[id] = (mfab_change_t){MFAB_CHANGE_UPDATE,
+                                  id,
+                                  newest[id].tiles,
+                                  newest[id].home,
+                                  {.cap = newest[id].terms.cap, .floor = newest[id].terms.floor}};
+  }
+  mfab_proposal_t proposal = {.size = sizeof proposal,
+                              .changes = changes,
+                              .change_count =
+                                  job->scenario.plan(&job->scenario, round, job->rank, known, changes)};
+  if (proposal.change_count)
+    checked(mfab_rounds_propose(job->rounds, &proposal));
 }
 
 static void push_all(job_t *job, uint64_t count) {
@@ -88,7 +135,7 @@ static uint64_t observe(job_t *job, uint32_t producer, uint32_t observer) {
   uint64_t count = 0;
   if (scenario->silent && scenario->silent(job->closed, producer))
     return 0;
-  for (uint32_t tile = 0; tile < scenario->tiles; tile++) {
+  for (uint32_t tile = 0; tile < state_in(job, job->closed, producer)->tiles; tile++) {
     if (tile % MFAB_SIGNAL_SCORES == 0)
       job->records[count++] =
           (mfab_signal_t){(uint32_t)job->closed, producer, tile, 0, (uint8_t)observer, 1, {0}};
@@ -101,9 +148,10 @@ static uint64_t observe(job_t *job, uint32_t producer, uint32_t observer) {
 
 void job_close_by_signals(job_t *job, uint32_t spread, uint32_t flags) {
   uint64_t records = 0;
-  for (uint32_t producer = 0; producer < job->scenario.producers; producer++)
+  list_by_id(job, job->closed, job->producers[job->closed % JOB_KEPT_ROUNDS]);
+  for (uint32_t producer = 0; producer < JOB_MOST_PRODUCERS; producer++)
     for (uint32_t o = 0; o < job->scenario.terms.observers; o++)
-      if ((home_of(job, producer) + spread * o) % job->ranks == job->rank)
+      if ((home_of(job, job->closed, producer) + spread * o) % job->ranks == job->rank)
         records += observe(job, producer, o);
   assert_ok(mfab_round_close(job->rounds, records, flags, test_stream));
   job->closed++;
@@ -111,12 +159,15 @@ void job_close_by_signals(job_t *job, uint32_t spread, uint32_t flags) {
 
 void job_close_by_map(job_t *job, uint32_t flags) {
   const scenario_t *scenario = &job->scenario;
-  float *map = job->maps + job->closed % MFAB_OPEN_ROUNDS * job->own_tiles;
-  float *next = map;
-  for (uint32_t producer = 0; producer < scenario->producers; producer++)
-    for (uint32_t tile = 0; home_of(job, producer) == job->rank && tile < scenario->tiles; tile++)
-      *next++ = scenario->score(scenario, job->closed, producer, tile, 0);
-  assert_ok(mfab_round_close_scores(job->rounds, job->own_tiles ? map : NULL, flags, test_stream));
+  float *map = job->maps + job->closed % MFAB_OPEN_ROUNDS * JOB_MOST_PRODUCERS * scenario->tiles;
+  uint32_t own_tiles = 0;
+  list_by_id(job, job->closed, job->producers[job->closed % JOB_KEPT_ROUNDS]);
+  for (uint32_t producer = 0; producer < JOB_MOST_PRODUCERS; producer++) {
+    const mfab_producer_state_t *state = state_in(job, job->closed, producer);
+    for (uint32_t tile = 0; state->home == (int)job->rank && tile < state->tiles; tile++, own_tiles++)
+      map[state->first + tile] = scenario->score(scenario, job->closed, producer, tile, 0);
+  }
+  assert_ok(mfab_round_close_scores(job->rounds, own_tiles ? map : NULL, flags, test_stream));
   job->closed++;
 }
 
@@ -133,7 +184,7 @@ void job_work(job_t *job) {
   test_copy(&word, item->tensor.data, sizeof word);
   if (word != word_for(item->round, item->producer, item->tile) || item->tag != word ||
       item->label != job_label(job, item->round, item->producer, item->tile) ||
-      item->origin != (int)home_of(job, item->producer))
+      item->origin != (int)home_of(job, item->round, item->producer))
     ck_abort_msg("tile %u of producer %u in round %d holds %x", item->tile, item->producer, (int)item->round,
                  word);
   float insight = scenario->insight ? scenario->insight(scenario, item->round, item->producer, item->tile)

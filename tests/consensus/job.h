@@ -6,7 +6,12 @@
 
 #include <mailfab/mailfab.h>
 
-enum { JOB_MOST_PRODUCERS = 8, JOB_MOST_FOCUS = 64, JOB_OUTCOMES = MFAB_OUTCOME_LOST + 1 };
+enum {
+  JOB_MOST_PRODUCERS = 8,
+  JOB_KEPT_ROUNDS = 16,
+  JOB_MOST_FOCUS = 64,
+  JOB_OUTCOMES = MFAB_OUTCOME_LOST + 1
+};
 
 typedef struct job {
   mfab_fabric_t *fabric;
@@ -14,8 +19,8 @@ typedef struct job {
   scenario_t scenario;
   uint32_t rank;
   uint32_t ranks;
-  uint32_t own_tiles;
-  bool idle; /* this rank pops nothing */
+  mfab_producer_state_t producers[JOB_KEPT_ROUNDS][JOB_MOST_PRODUCERS]; /* by round and id; home -1 is none */
+  bool idle;                                                            /* this rank pops nothing */
 
   uint64_t closed;
   float *maps; /* pinned, as are the records */
@@ -30,6 +35,9 @@ typedef struct job {
 /* Collective. Producer i has the id i, and its home on rank i mod `homes`, or mod the ranks. */
 void job_open(job_t *job, mfab_fabric_t *fabric, const scenario_t *scenario, uint32_t ttl);
 void job_close(job_t *job);
+
+/* Proposes what the scenario plans, once `round` decisions are taken. */
+void job_propose(job_t *job, uint64_t round);
 
 /* Observer o of a producer runs `spread` * o ranks after its home. */
 void job_close_by_signals(job_t *job, uint32_t spread, uint32_t flags);

@@ -74,8 +74,7 @@ static int by_merit(const void *left, const void *right) {
   return by_id(a, b);
 }
 
-static void appraise(const mfab_terms_t *terms, const mfab_rules_t *rules, reference_tile_t *tile,
-                     uint32_t number) {
+static void appraise(const mfab_terms_t *terms, const mfab_rules_t *rules, reference_tile_t *tile) {
   int64_t score = tile->absent ? -1 : fused_score(rules, tile);
   tile->merit = score * tile->trust.trust / 65536;
   if (score - tile->trust.dull > tile->merit)
@@ -86,19 +85,18 @@ static void appraise(const mfab_terms_t *terms, const mfab_rules_t *rules, refer
   tile->favoured = tile->pinned ? tile->merit * 5 / 4 : tile->merit;
   tile->turn = (tile->producer + MFAB_MAX_PRODUCERS - rules->floor_turn) % MFAB_MAX_PRODUCERS;
   tile->tier = score > terms->min_score || (score >= 0 && tile->hold) ? PLAIN : OUT;
-  if (score >= 0 && terms->revisit && (rules->round + number) % terms->revisit == 0)
+  if (score >= 0 && terms->revisit && (rules->round + tile->number) % terms->revisit == 0)
     tile->tier = REVISITED;
 }
 
-static void limit(const mfab_terms_t *terms, const mfab_rules_t *rules, reference_tile_t *tiles,
-                  uint32_t count) {
+static void limit(const mfab_rules_t *rules, reference_tile_t *tiles, uint32_t count) {
   uint32_t distance = (tiles->producer + MFAB_MAX_PRODUCERS - rules->explore_first) % MFAB_MAX_PRODUCERS;
   bool explores = distance < rules->explore_ids && tiles->trust.trust < rules->explore_below;
   qsort(tiles, count, sizeof *tiles, by_claim);
   for (uint32_t i = 0; i < count; i++) {
-    if (terms->cap && i >= terms->cap)
+    if (tiles->cap && i >= tiles->cap)
       tiles[i].tier = OUT;
-    else if (tiles[i].tier == PLAIN && i < terms->floor)
+    else if (tiles[i].tier == PLAIN && i < tiles->floor)
       tiles[i].tier = FLOORED;
     else if (tiles[i].tier == PLAIN && i == 0 && explores)
       tiles[i].tier = EXPLORED;
@@ -108,11 +106,11 @@ static void limit(const mfab_terms_t *terms, const mfab_rules_t *rules, referenc
 uint32_t reference_choose(const mfab_terms_t *terms, const mfab_rules_t *rules, reference_tile_t *tiles,
                           uint32_t count) {
   for (uint32_t i = 0; i < count; i++)
-    appraise(terms, rules, &tiles[i], i);
+    appraise(terms, rules, &tiles[i]);
   for (uint32_t first = 0, end = 0; first < count; first = end) {
     while (end < count && tiles[end].producer == tiles[first].producer)
       end++;
-    limit(terms, rules, tiles + first, end - first);
+    limit(rules, tiles + first, end - first);
   }
   qsort(tiles, count, sizeof *tiles, by_claim);
   uint32_t chosen = 0;

@@ -8,6 +8,9 @@
 typedef struct reference_tile {
   uint32_t producer;
   uint32_t tile;
+  uint64_t number; /* in the order of revisits */
+  uint32_t cap;    /* its producer's */
+  uint32_t floor;
   float scores[MFAB_MAX_OBSERVERS];
   bool absent; /* its home has left */
   bool pinned;

@@ -54,27 +54,48 @@ static mfab_status_t send_ballot(void *context, uint32_t peer, mfab_post_t kind,
   return MFAB_OK;
 }
 
-static void create_rank(simulation_t *simulation, rank_t *rank) {
-  const mfab_config_t *config = simulation->config;
-  TAILQ_INIT(&rank->inbox);
-  TAILQ_INIT(&rank->tiles);
-  require(mfab_voter_create(config, rank->id, send_ballot, rank, &rank->voter) == MFAB_OK);
+static void free_field(const rank_t *rank) {
+  void *parts[] = {rank->plots, rank->readings, rank->pins, rank->holds, rank->shortlist};
+  for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
+    free(parts[i]);
+}
+
+/* The roster says whose pins and holds stay. */
+static void lay_out_field(simulation_t *simulation, rank_t *rank, const mfab_config_t *config) {
+  const rank_t former = *rank;
   mfab_field_t *field = &rank->field;
-  rank->plots = zeroed(config->producers / simulation->scenario.homes + 1, sizeof *rank->plots);
+  uint32_t own = 0;
+  for (uint32_t i = 0; i < config->producers; i++)
+    own += config->holdings[i].home == rank->id;
+  rank->version = config->version;
+  *field = (mfab_field_t){.plot_of = simulation->plot_of};
+  field->plots = rank->plots = zeroed(own, sizeof *rank->plots);
   for (uint32_t i = config->producers; i-- > 0;) {
     const mfab_holding_t *holding = &config->holdings[i];
     if (holding->home != rank->id)
       continue;
-    simulation->plot_of[holding->producer] = (int16_t)field->plot_count;
     rank->plots[field->plot_count++] = mfab_config_plot(config, holding->producer, field->tiles);
     field->tiles += holding->tiles;
   }
-  field->plots = rank->plots;
-  field->plot_of = simulation->plot_of;
   field->readings = rank->readings = zeroed((size_t)field->tiles * config->terms.observers, sizeof(uint32_t));
   field->pins = rank->pins = zeroed(field->tiles, sizeof *rank->pins);
   field->holds = rank->holds = zeroed(field->tiles, sizeof *rank->holds);
   rank->shortlist = zeroed(field->tiles, MFAB_LIST_BYTES_PER_TILE);
+  for (const mfab_plot_t *plot = rank->plots; plot < rank->plots + own; plot++) {
+    if (member_at(simulation, config->round, plot->producer)->since == config->round)
+      continue;
+    uint32_t first = plot_of(&former, plot->producer)->first;
+    memcpy(rank->pins + plot->first, former.pins + first, plot->tiles * sizeof *rank->pins);
+    memcpy(rank->holds + plot->first, former.holds + first, plot->tiles * sizeof *rank->holds);
+  }
+  free_field(&former);
+}
+
+static void create_rank(simulation_t *simulation, rank_t *rank) {
+  TAILQ_INIT(&rank->inbox);
+  TAILQ_INIT(&rank->tiles);
+  require(mfab_voter_create(simulation->config, rank->id, send_ballot, rank, &rank->voter) == MFAB_OK);
+  lay_out_field(simulation, rank, simulation->config);
 }
 
 static void fill_defaults(scenario_t *scenario) {
@@ -96,15 +117,16 @@ simulation_t *simulation_create(const scenario_t *given, uint32_t most_rounds) {
   simulation->random = scenario->seed;
   simulation->most_rounds = most_rounds;
   simulation->records = zeroed(most_rounds, sizeof *simulation->records);
-  simulation->first_tile = zeroed(scenario->producers, sizeof *simulation->first_tile);
+  simulation->roster = roster_create(scenario);
+  simulation->first_entry = zeroed(roster_size(scenario), sizeof *simulation->first_entry);
+  simulation->tile_count = roster_size(scenario) * scenario->tiles;
   mfab_holding_t *holdings = zeroed(scenario->producers, sizeof *holdings);
   for (uint32_t i = 0; i < scenario->producers; i++) {
-    float share = scenario->uneven ? scenario_noise(scenario, 0, i, 0, UINT8_MAX) : 1;
+    const member_t *member = &simulation->roster->members[i];
     holdings[i] = (mfab_holding_t){.producer = i * scenario->id_step,
-                                   .tiles = (uint32_t)(share * (float)scenario->tiles),
-                                   .home = i % scenario->homes};
-    simulation->first_tile[i] = simulation->tile_count;
-    simulation->tile_count += holdings[i].tiles;
+                                   .tiles = member->tiles,
+                                   .home = member->home,
+                                   .terms = member->terms};
   }
   require(mfab_config_create(&scenario->terms, holdings, scenario->producers, &simulation->config) ==
           MFAB_OK);
@@ -135,15 +157,16 @@ void simulation_destroy(simulation_t *simulation) {
     discard_all(&rank->inbox);
     discard_all(&rank->tiles);
     mfab_voter_destroy(rank->voter);
-    void *parts[] = {rank->in_hand, rank->plots, rank->readings, rank->pins, rank->holds, rank->shortlist};
-    for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
-      free(parts[i]);
+    free(rank->in_hand);
+    free_field(rank);
   }
+  while (simulation->roster)
+    simulation->roster = roster_drop(simulation->roster);
   for (uint32_t round = 0; round < simulation->recorded; round++)
     free((void *)simulation->records[round].decision.choices);
   mfab_config_destroy(simulation->config);
   void *parts[] = {
-      simulation->ranks,        simulation->alive,   simulation->records,   simulation->first_tile,
+      simulation->ranks,        simulation->alive,   simulation->records,   simulation->first_entry,
       simulation->pinned_until, simulation->scratch, simulation->reference, simulation};
   for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
     free(parts[i]);
@@ -154,15 +177,20 @@ static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_select
   uint64_t round = selector->rules.round;
   if (round == simulation->prepared)
     referee_prepare(simulation, selector);
-  for (const mfab_plot_t *plot = rank->plots; plot < rank->plots + field->plot_count; plot++)
+  if (rank->version != selector->config->version)
+    lay_out_field(simulation, rank, selector->config);
+  for (const mfab_plot_t *plot = rank->plots; plot < rank->plots + field->plot_count; plot++) {
+    const reference_tile_t *entries =
+        simulation->reference + simulation->first_entry[plot->producer / simulation->scenario.id_step];
+    simulation->plot_of[plot->producer] = (int16_t)(plot - rank->plots);
     for (uint32_t tile = 0; tile < plot->tiles; tile++)
       for (uint32_t o = 0; o < selector->rules.observers; o++)
-        rank->readings[o * field->tiles + plot->first + tile] =
-            mfab_reading(simulation->reference[tile_number(simulation, plot->producer, tile)].scores[o]);
+        rank->readings[o * field->tiles + plot->first + tile] = mfab_reading(entries[tile].scores[o]);
+  }
   mfab_selector_weigh(selector, rank->plots, field->plot_count);
   mfab_holds_t *holds = mfab_ledger_holds(mfab_voter_ledger(rank->voter));
   for (uint32_t producer, tile, hold; holds && mfab_holds_take_change(holds, &producer, &tile, &hold);)
-    rank->holds[index_at_home(simulation, rank, producer, tile)] = hold;
+    rank->holds[plot_of(rank, producer)->first + tile] = hold;
   uint64_t ignored = 0;
   mfab_list_t list = mfab_shortlist(&selector->rules, field, simulation->scratch,
                                     simulation->scratch + field->tiles, rank->shortlist, &ignored);
@@ -177,11 +205,13 @@ static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider
     const mfab_choice_t *choice = &decision->choices[i];
     if (choice->home != (int)rank->id || choice->rank < 0)
       continue;
-    rank->pins[index_at_home(simulation, rank, choice->producer, choice->tile)] =
-        (mfab_pin_t){simulation->pinned_until[tile_number(simulation, choice->producer, choice->tile)],
-                     (uint16_t)choice->rank};
+    mfab_pin_t *pin = &rank->pins[plot_of(rank, choice->producer)->first + choice->tile];
+    pin->rank = (uint16_t)choice->rank;
+    if (choice->reason == MFAB_REASON_SCORE)
+      pin->until = decision->round + 1 + simulation->scenario.terms.pin;
     message_t *message = zeroed(0, sizeof *message);
     message->kind = TILE;
+    message->home = rank->id;
     message->assignment = mfab_voter_assignment(rank->voter, i);
     mfab_ledger_sent(mfab_voter_ledger(rank->voter), &message->assignment);
     post(simulation, rank->id, (uint32_t)choice->rank, message);
@@ -224,8 +254,42 @@ static void return_tile(simulation_t *simulation, rank_t *worker, message_t *mes
   message->kind = kind;
   worker->held--;
   worker->analysed += kind == ANALYSED;
-  post(simulation, worker->id, mfab_config_holding(simulation->config, message->assignment.producer)->home,
-       message);
+  post(simulation, worker->id, message->home, message);
+}
+
+static bool dawdles(simulation_t *simulation) {
+  return simulation->scenario.dawdles && test_random(&simulation->random) % 4;
+}
+
+static void propose(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider) {
+  const scenario_t *scenario = &simulation->scenario;
+  const mfab_config_t *config = mfab_decider_config(decider, UINT64_MAX);
+  note_t note = {rank->proposals, mfab_decider_rounds(decider)};
+  rank->planned = note.round + 1;
+  mfab_change_t *known = zeroed(roster_size(scenario), sizeof *known);
+  for (uint32_t i = 0; i < roster_size(scenario); i++)
+    known[i].id = i * scenario->id_step;
+  for (const mfab_holding_t *holding = config->holdings; holding < config->holdings + config->producers;
+       holding++)
+    known[holding->producer / scenario->id_step] =
+        (mfab_change_t){MFAB_CHANGE_UPDATE,
+                        holding->producer,
+                        holding->tiles,
+                        (int32_t)holding->home,
+                        {.cap = holding->terms.cap, .floor = holding->terms.floor}};
+  mfab_change_t changes[SCENARIO_MOST_CHANGES];
+  mfab_proposal_t proposal = {.changes = changes,
+                              .change_count = scenario->plan(scenario, note.round, rank->id, known, changes),
+                              .note_bytes = sizeof note,
+                              .note = &note};
+  free(known);
+  mfab_status_t status = proposal.change_count ? mfab_voter_propose(rank->voter, &proposal) : MFAB_EMPTY;
+  require(status >= 0);
+  if (status != MFAB_OK)
+    return;
+  require(rank->proposals++ == rank->verdicts);
+  rank->change_count = proposal.change_count;
+  memcpy(rank->changes, changes, proposal.change_count * sizeof *changes);
 }
 
 static void vote(simulation_t *simulation, rank_t *rank) {
@@ -235,11 +299,13 @@ static void vote(simulation_t *simulation, rank_t *rank) {
     require(mfab_voter_regroup(rank->voter, rank->epoch = simulation->epoch, simulation->alive) == MFAB_OK);
   read_inbox(simulation, rank);
   uint64_t round = mfab_decider_rounds(decider);
-  require(mfab_voter_take(rank->voter) >= 0);
+  require(dawdles(simulation) || mfab_voter_take(rank->voter) >= 0);
   mfab_voter_count(rank->voter);
   if (mfab_decider_rounds(decider) > round)
     hand_over(simulation, rank, decider);
   round = mfab_decider_rounds(decider);
+  if (simulation->scenario.plan && rank->planned <= round && !dawdles(simulation))
+    propose(simulation, rank, decider);
   if (mfab_voter_has_cast(rank->voter))
     return;
   if (round < simulation->most_rounds && mfab_ledger_ready(ledger, round) &&

@@ -8,22 +8,27 @@
 
 typedef struct simulation simulation_t;
 
+enum { SCENARIO_MOST_CHANGES = 6 };
+
 /* A function that is NULL gives the default. Time is in ticks. */
 typedef struct scenario {
   uint64_t seed;
   mfab_terms_t terms; /* by default one observer, room for a lossless run, and hosts of 8 ranks */
   uint32_t producers; /* producer i has the id i * id_step, and its home on rank i mod `homes` */
+  uint32_t spare_ids; /* after theirs, for producers that are added */
+  const mfab_producer_terms_t *producer_terms;
   uint32_t id_step;
   uint32_t homes;
-  uint32_t tiles;
-  bool labelled; /* the tiles of the even ranks have labels */
-  bool uneven;   /* producers have from 0 to `tiles` tiles */
+  uint32_t tiles; /* no producer ever has more */
+  bool labelled;  /* the tiles of the even ranks have labels */
+  bool uneven;    /* producers have from 0 to `tiles` tiles */
 
   uint32_t latency;
   uint32_t jitter;
   uint32_t bytes_per_tick; /* that a rank can send; 0 is no limit */
   uint32_t round_ticks;    /* the least time between rounds */
   bool deaf_at_work;       /* a rank does nothing else while it works on a tile */
+  bool dawdles;            /* ranks propose, and take their tallies, after seeded delays */
 
   const void *context;
   float (*score)(const struct scenario *, uint64_t round, uint32_t producer, uint32_t tile,
@@ -33,10 +38,17 @@ typedef struct scenario {
   uint32_t (*work)(const struct scenario *, uint32_t rank, uint64_t round);
   /* The age that `home` reports for a tile. */
   uint64_t (*rating)(const struct scenario *, uint32_t home, uint32_t worker, uint64_t age);
+  /* The changes that `rank` proposes when it has decided `round` rounds, unless its last have no verdict yet;
+   * returns their number. For each id, `known` has the update that would change nothing, or else an addition.
+   */
+  uint32_t (*plan)(const struct scenario *, uint64_t round, uint32_t rank, const mfab_change_t *known,
+                   mfab_change_t *changes);
 } scenario_t;
 
 typedef struct round_record {
-  mfab_decision_t decision;
+  mfab_decision_t decision; /* without its reconfiguration */
+  int proposer;             /* or -1 */
+  mfab_status_t verdict;    /* or MFAB_EMPTY */
   uint64_t digest;
   mfab_totals_t totals;
   uint64_t last_cast;

@@ -3,7 +3,7 @@
 #define MFAB_TESTS_CONSENSUS_SIMULATION_STATE_H
 
 #include "tests/consensus/reference.h"
-#include "tests/consensus/simulation.h"
+#include "tests/consensus/roster.h"
 #include "tests/support/harness.h"
 
 #include <stdlib.h>
@@ -18,11 +18,18 @@ typedef struct message {
   uint32_t epoch;
   uint64_t due;
   mfab_assignment_t assignment;
+  uint32_t home;
   size_t bytes;
   uint64_t body[];
 } message_t;
 
 typedef TAILQ_HEAD(queue, message) queue_t;
+
+/* What travels with a proposal. */
+typedef struct note {
+  uint64_t serial;
+  uint64_t round;
+} note_t;
 
 typedef struct rank {
   simulation_t *simulation;
@@ -39,6 +46,13 @@ typedef struct rank {
   uint64_t bytes;
   uint32_t held;
 
+  uint64_t planned; /* the rounds for which it has asked the plan */
+  uint64_t proposals;
+  uint64_t verdicts;
+  mfab_change_t changes[SCENARIO_MOST_CHANGES]; /* its last proposal */
+  uint32_t change_count;
+
+  uint64_t version; /* of the config that its field has */
   mfab_field_t field;
   mfab_plot_t *plots;
   uint32_t *readings;
@@ -50,6 +64,7 @@ typedef struct rank {
 struct simulation {
   scenario_t scenario;
   mfab_config_t *config;
+  roster_t *roster; /* the newest */
   rank_t *ranks;
   bool *alive;
   uint32_t epoch;
@@ -63,13 +78,14 @@ struct simulation {
   uint32_t prepared;
   uint32_t recorded;
   round_record_t *records;
-  uint32_t tile_count;
-  uint32_t *first_tile; /* by index in the config */
-  int16_t plot_of[MFAB_MAX_PRODUCERS];
-  uint64_t *pinned_until; /* by tile; its second half is as it was before the last decision */
+  uint32_t tile_count;                 /* that there could be */
+  int16_t plot_of[MFAB_MAX_PRODUCERS]; /* for the rank that is casting */
+  uint64_t *pinned_until;              /* by tile; its second half is as it was before the last decision */
   uint64_t *scratch;
   mfab_rules_t rules; /* of the round that is prepared */
   reference_tile_t *reference;
+  uint32_t entry_count;  /* in the reference */
+  uint32_t *first_entry; /* by member */
 };
 
 static inline void *zeroed(size_t count, size_t size) {
@@ -87,12 +103,18 @@ static inline void *zeroed(size_t count, size_t size) {
                               (unsigned long long)simulation->now, #condition, mfab_last_error()))
 
 static inline uint32_t tile_number(const simulation_t *simulation, uint32_t producer, uint32_t tile) {
-  return simulation->first_tile[simulation->config->index_of[producer]] + tile;
+  return producer / simulation->scenario.id_step * simulation->scenario.tiles + tile;
 }
 
-static inline uint32_t index_at_home(const simulation_t *simulation, const rank_t *home, uint32_t producer,
-                                     uint32_t tile) {
-  return home->plots[simulation->plot_of[producer]].first + tile;
+static inline const member_t *member_at(const simulation_t *simulation, uint64_t round, uint32_t producer) {
+  return &roster_at(simulation->roster, round)->members[producer / simulation->scenario.id_step];
+}
+
+static inline const mfab_plot_t *plot_of(const rank_t *home, uint32_t producer) {
+  for (uint32_t i = 0; i < home->field.plot_count; i++)
+    if (home->plots[i].producer == producer)
+      return &home->plots[i];
+  abort();
 }
 
 /* The first rank to reach a round draws its scores. */

@@ -72,7 +72,8 @@ START_TEST(a_lossless_run_is_counted_by_mailbox_producer_and_rank) {
   }
   mfab_rounds_stats_t stats = job_settle(&job);
   mfab_telemetry_t found = telemetry();
-  uint64_t records = ROUNDS * job.own_tiles / MFAB_SIGNAL_SCORES;
+  uint64_t records =
+      ROUNDS * ((PRODUCERS - 1 - job.rank) / job.ranks + 1) * scenario.tiles / MFAB_SIGNAL_SCORES;
   ck_assert(found.signals.pushed == records && found.signals_heard == job_sum(&job, records));
   ck_assert(found.focus.pushed == job.analysed && found.focus.popped == job.analysed);
   assert_timed(&found.signals, records);
