@@ -91,6 +91,8 @@ START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   assert_refused(head.labelled = 1, "size");
   assert_refused(head.untagged = 2, "head");
   assert_refused(head.untagged = 1, "size");
+  assert_refused(head.proposes = 2, "head");
+  assert_refused(head.proposes = 1, "size");
   assert_refused(head.candidates = UINT32_MAX, "size");
   assert_refused(head.entries = 4, "size");
   assert_refused(keys[1] = sound.keys[0], "out of order");
@@ -115,6 +117,41 @@ START_TEST(a_ballot_without_tags_reads_as_one_whose_tags_are_zero) {
   ck_assert_mem_eq(ballot.keys, wire.keys, sizeof wire.keys);
   ck_assert_mem_eq(ballot.tags, (uint16_t[FOCUS]){0}, sizeof wire.tags);
   ck_assert_uint_eq(mfab_ballot_bytes(&ballot), offsetof(wire_t, tags));
+}
+END_TEST
+
+typedef struct proposing {
+  mfab_ballot_head_t head;
+  mfab_packed_proposal_t proposal;
+  mfab_change_t change;
+} proposing_t;
+
+static mfab_status_t deliver_proposal(proposing_t wire, size_t bytes) {
+  restart_root();
+  return mfab_voter_receive(root, PEER, MFAB_POST_BALLOT, &wire, bytes);
+}
+
+START_TEST(a_proposal_is_checked_and_may_not_overtake_the_last) {
+  const proposing_t sound = {{.proposes = 1}, {.proposer = PEER, .change_count = 1}, {.id = 6}};
+  proposing_t wires[] = {sound, sound, sound, sound, sound};
+  wires[0].head.motion = MFAB_MOTION_SETTLE;
+  wires[1].proposal.change_count = UINT32_MAX;
+  wires[2].proposal.note_bytes = UINT32_MAX;
+  wires[3].proposal.proposer = 2;
+  wires[4].change.home = 2;
+  const char *faults[] = {"head", "size", "size", "proposal", "proposal"};
+  for (size_t i = 0; i < sizeof wires / sizeof *wires; i++)
+    assert_error(deliver_proposal(wires[i], sizeof sound), MFAB_ERR_PEER, faults[i]);
+  assert_error(deliver_proposal(sound, sizeof sound.head + 8), MFAB_ERR_PEER, "too short");
+  assert_ok(deliver_proposal(sound, sizeof sound));
+  assert_ok(mfab_voter_take(root));
+  assert_ok(mfab_voter_decider(root)->decision.reconfiguration->status);
+  assert_ok(mfab_voter_cast(root, MFAB_MOTION_ROUND, 0, (mfab_list_t){0}));
+  proposing_t hasty = sound;
+  hasty.head.step = 1;
+  hasty.head.digest = mfab_voter_decider(root)->digest;
+  assert_ok(mfab_voter_receive(root, PEER, MFAB_POST_BALLOT, &hasty, sizeof hasty));
+  assert_error(mfab_voter_take(root), MFAB_ERR_PEER, "before the last one was in force");
 }
 END_TEST
 
@@ -212,6 +249,7 @@ Suite *test_suite(void) {
   tcase_add_checked_fixture(tests, set_up, tear_down);
   tcase_add_test(tests, a_bad_field_is_an_error_that_names_the_peer);
   tcase_add_test(tests, a_ballot_without_tags_reads_as_one_whose_tags_are_zero);
+  tcase_add_test(tests, a_proposal_is_checked_and_may_not_overtake_the_last);
   tcase_add_test(tests, messages_out_of_turn_are_errors);
   tcase_add_test(tests, a_cut_or_damaged_ballot_is_refused_or_harmless);
   tcase_add_test(tests, merging_gives_the_same_bytes_in_any_order);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RANKS = 3, FOCUS = 4, TILES = 8, MOST_BYTES = 1024 };
+enum { RANKS = 3, FOCUS = 4, TILES = 8, MOST_TILES = 20, MOST_BYTES = 1024 };
 
 static mfab_config_t *config;
 
@@ -23,6 +23,9 @@ static mfab_status_t discard(void *context, uint32_t peer, mfab_post_t post, con
 }
 
 static void check_decision(const mfab_decider_t *decider) {
+  const mfab_config_t *coming = decider->reconfigurer.coming;
+  for (uint32_t i = 0; coming && i < coming->producers; i++)
+    fuzz_require(coming->holdings[i].home < RANKS && coming->holdings[i].tiles <= MOST_TILES);
   fuzz_require(decider->decision.count <= FOCUS);
   for (uint32_t i = 0; i < decider->decision.count; i++) {
     const mfab_choice_t *choice = &decider->choices[i];
@@ -57,6 +60,7 @@ static mfab_status_t vote_twice(uint32_t rank, mfab_ballot_t ballot) {
   mfab_voter_t *voter = NULL;
   mfab_ballot_t first = ballot;
   first.head.entries = 0;
+  first.head.proposes = 0;
   ballot.head.step++;
   fuzz_require(mfab_voter_create(config, rank, discard, NULL, &voter) == MFAB_OK);
   mfab_status_t status = vote(voter, rank, first);
@@ -71,8 +75,11 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   void *body = fuzz_copy(data, bytes);
   mfab_ballot_t ballot;
   mfab_status_t status = mfab_ballot_parse(config, 1, body, bytes, &ballot);
+  if (status == MFAB_OK && bytes > MOST_BYTES) { /* only a proposal can be so long */
+    fuzz_require(ballot.head.proposes);
+    status = MFAB_ERR_LIMIT;
+  }
   if (status == MFAB_OK) {
-    fuzz_require(bytes <= MOST_BYTES);
     mfab_ballot_encode(&ballot, again);
     fuzz_require(memcmp(again, data, bytes) == 0);
     status = vote_twice(1, ballot);
@@ -83,7 +90,8 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   return status;
 }
 
-static void seed(mfab_motion_t motion, uint32_t candidates, uint32_t first_entry, uint32_t entries) {
+static void seed(mfab_motion_t motion, uint32_t candidates, uint32_t first_entry, uint32_t entries,
+                 const mfab_packed_proposal_t *proposal) {
   uint64_t keys[FOCUS];
   for (uint32_t i = 0; i < FOCUS; i++)
     keys[i] = mfab_key(i ? MFAB_CLASS_SCORE : MFAB_CLASS_REVISIT, MFAB_SCORE_ONE / 2 - i, i % 2, i);
@@ -93,27 +101,44 @@ static void seed(mfab_motion_t motion, uint32_t candidates, uint32_t first_entry
                                  {mfab_entry_key(MFAB_ACCOUNT_PRODUCER, 1), 1, 200},
                                  {mfab_entry_key(MFAB_ACCOUNT_LOAD, 2), 1, 0},
                                  {mfab_entry_key(MFAB_ACCOUNT_RATING, mfab_rating_id(RANKS, 1, 2, 1)), 1, 3}};
-  mfab_ballot_t ballot = {
-      {.motion = (uint8_t)motion, .labelled = candidates == 1, .candidates = candidates, .entries = entries},
-      keys,
-      (uint16_t[FOCUS]){0, 2},
-      ledger + first_entry,
-      keys,
-      NULL};
+  mfab_ballot_t ballot = {{.motion = (uint8_t)motion,
+                           .labelled = candidates == 1,
+                           .candidates = candidates,
+                           .entries = entries,
+                           .proposes = proposal != NULL},
+                          keys,
+                          (uint16_t[FOCUS]){0, 2},
+                          ledger + first_entry,
+                          keys,
+                          proposal};
   uint8_t body[MOST_BYTES];
   mfab_ballot_encode(&ballot, body);
   fuzz_seed(body, mfab_ballot_bytes(&ballot));
 }
 
 void fuzz_start(void) {
-  mfab_terms_t terms = {
-      .ranks = RANKS, .slots = 2, .focus = FOCUS, .pin = 2, .live = true, .link_cost = link_cost};
+  mfab_terms_t terms = {.ranks = RANKS,
+                        .slots = 2,
+                        .focus = FOCUS,
+                        .pin = 2,
+                        .revisit = 9,
+                        .max_tiles = MOST_TILES,
+                        .live = true,
+                        .link_cost = link_cost};
   const mfab_holding_t holdings[] = {{.producer = 0, .tiles = TILES, .home = 1},
                                      {.producer = 1, .tiles = TILES, .home = 2},
                                      {.producer = 5, .tiles = TILES, .home = 0}};
   fuzz_require(mfab_terms_weigh(&terms, 2, NULL) == MFAB_OK &&
                mfab_config_create(&terms, holdings, sizeof holdings / sizeof *holdings, &config) == MFAB_OK);
-  seed(MFAB_MOTION_ROUND, FOCUS, 0, 6);
-  seed(MFAB_MOTION_ROUND, 1, 1, 3);
-  seed(MFAB_MOTION_SETTLE, 0, 5, 1);
+  seed(MFAB_MOTION_ROUND, FOCUS, 0, 6, NULL);
+  seed(MFAB_MOTION_ROUND, 1, 1, 3, NULL);
+  seed(MFAB_MOTION_SETTLE, 0, 5, 1, NULL);
+  const mfab_change_t changes[] = {{MFAB_CHANGE_REMOVE, 1, 0, 0, {0}},
+                                   {MFAB_CHANGE_ADD, 2, 5, 1, {.cap = 2, .trust = 0.5F}},
+                                   {MFAB_CHANGE_UPDATE, 5, TILES, 2, {.floor = 1}}};
+  mfab_proposal_t proposal = {.changes = changes, .change_count = 3, .note = "note", .note_bytes = 4};
+  mfab_packed_proposal_t *packed = NULL;
+  fuzz_require(mfab_proposal_pack(&terms, &proposal, 1, 0, &packed) == MFAB_OK);
+  seed(MFAB_MOTION_ROUND, 1, 1, 3, packed);
+  free(packed);
 }

@@ -3,3 +3,4 @@ mailfab_suite(vision_api BACKENDS cpu cuda SOURCES api.c rig.c DEPENDS mailfab_v
 mailfab_suite(vision_twin BACKENDS cpu cuda SOURCES twin.c rig.c DEPENDS mailfab_vision)
 mailfab_suite(vision_crops BACKENDS cpu cuda SOURCES crops.c rig.c DEPENDS mailfab_vision)
 mailfab_suite(vision_cut BACKENDS cpu cuda SOURCES cut.c rig.c DEPENDS mailfab_vision)
+mailfab_suite(vision_state BACKENDS cpu cuda SOURCES state.c rig.c DEPENDS mailfab_vision)
