@@ -101,8 +101,8 @@ static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   if (status >= 0)
     status = mfab_staging_pool_open(fabric->mesh, &fabric->staging);
   if (status >= 0)
-    status = mfab_sender_open(fabric->mesh, fabric->regions, credits, fabric->options.copy_tensors,
-                              &fabric->sender);
+    status = mfab_sender_open(fabric->mesh, fabric->regions, credits, fabric->options.focus_bytes,
+                              fabric->options.copy_tensors, &fabric->sender);
   if (status < 0)
     return status;
   return mfab_receiver_open(fabric->mesh, fabric->regions, fabric->staging, fabric->focus, credits,

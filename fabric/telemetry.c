@@ -74,6 +74,7 @@ static void describe_bytes(const mfab_fabric_t *fabric, mfab_telemetry_t *teleme
   telemetry->bytes_zero_copy = traffic->bytes_zero_copy;
   telemetry->bytes_device_copy = traffic->bytes_device_copy;
   telemetry->bytes_through_host = traffic->bytes_through_host;
+  memcpy(telemetry->copies, traffic->copies, sizeof telemetry->copies);
   if (on_device > 0 && mfab_device_is_gpu(fabric->device))
     telemetry->gpu_share = (double)on_device / (double)(on_device + traffic->bytes_through_host);
 }

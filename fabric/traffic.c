@@ -6,6 +6,12 @@
 #include "local/ring/pbm_state.h"
 #include "transport/tensors/sender.h"
 
+#include <stdio.h>
+
+enum { EXPLAIN_EVERY_NS = 500000 };
+
+#define RELEASE_STEP "to release its tensors"
+
 mfab_status_t mfab_fabric_try_send_records(mfab_fabric_t *fabric, int rank, const void *records,
                                            uint64_t count, uint64_t *sent, mfab_stream_t stream) {
   mfab_scope_t scope;
@@ -57,6 +63,18 @@ mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, cons
   return status < 0 ? status : mfab_refuse_rest(items, count, *sent, told);
 }
 
+mfab_status_t mfab_fabric_get_backlog(mfab_fabric_t *fabric, int rank, mfab_tensor_backlog_t *backlog) {
+  mfab_tensor_backlog_t found;
+  mfab_status_t status = mfab_fabric_begin(fabric, &rank, __func__);
+  if (status < 0)
+    return status;
+  status = mfab_sender_note_stall(fabric->sender, rank);
+  if (status < 0)
+    return mfab_fabric_unlock(fabric, mfab_group_abort(fabric->group, status));
+  mfab_sender_describe_backlog(fabric->sender, rank, &found);
+  return mfab_fabric_unlock(fabric, mfab_sized_write(backlog, &found, sizeof found));
+}
+
 static mfab_status_t look_at_focus(mfab_fabric_t *fabric, void *subject, int *straggler) {
   (void)subject;
   *straggler = mfab_ftm_depth(fabric->focus) > 0 ? MFAB_NO_RANK : MFAB_ANY_RANK;
@@ -76,10 +94,28 @@ static mfab_status_t look_at_records(mfab_fabric_t *fabric, void *subject, int *
   return MFAB_OK;
 }
 
+/* The words of a wait for tensors. They are renewed as it goes on, so that its timeout says what is held. */
+typedef struct explanation {
+  uint64_t due_ns;
+  char step[sizeof RELEASE_STEP ": " + sizeof((mfab_tensor_backlog_t *)0)->text];
+} explanation_t;
+
 static mfab_status_t look_at_tensors(mfab_fabric_t *fabric, void *subject, int *straggler) {
-  (void)subject;
+  explanation_t *explanation = subject;
   *straggler = mfab_sender_straggler(fabric->sender);
-  return MFAB_OK;
+  if (*straggler < 0 || mfab_clock_ns() < explanation->due_ns)
+    return MFAB_OK;
+  mfab_tensor_backlog_t backlog;
+  mfab_sender_describe_backlog(fabric->sender, *straggler, &backlog);
+  (void)snprintf(explanation->step, sizeof explanation->step, RELEASE_STEP ": %s", backlog.text);
+  explanation->due_ns = mfab_clock_ns() + EXPLAIN_EVERY_NS;
+  mfab_status_t status = mfab_sender_note_stall(fabric->sender, *straggler);
+  return status < 0 ? mfab_group_abort(fabric->group, status) : MFAB_OK;
+}
+
+static mfab_status_t await_tensors(mfab_fabric_t *fabric) {
+  explanation_t explanation = {mfab_clock_ns() + EXPLAIN_EVERY_NS, RELEASE_STEP};
+  return mfab_fabric_wait(fabric, look_at_tensors, &explanation, explanation.step);
 }
 
 mfab_status_t mfab_fabric_drain(mfab_fabric_t *fabric, mfab_stream_t stream) {
@@ -98,17 +134,14 @@ mfab_status_t mfab_fabric_drain(mfab_fabric_t *fabric, mfab_stream_t stream) {
   status = mfab_fabric_wait(fabric, look_at_records, NULL, "to take records into its inbox");
   if (status >= 0 && fabric->tiles)
     status = mfab_tiles_await_loans(fabric->tiles, 0);
-  return status < 0 ? status : mfab_fabric_wait(fabric, look_at_tensors, NULL, "to release its tensors");
+  return status < 0 ? status : await_tensors(fabric);
 }
 
 mfab_status_t mfab_fabric_flush(mfab_fabric_t *fabric, mfab_stream_t stream) {
   mfab_status_t status = mfab_fabric_begin(fabric, NULL, __func__);
   if (status < 0)
     return status;
-  status = mfab_fabric_drain(fabric, stream);
-  if (status >= 0)
-    status = mfab_sender_report_drop(fabric->sender);
-  return mfab_fabric_unlock(fabric, status);
+  return mfab_fabric_unlock(fabric, mfab_fabric_drain(fabric, stream));
 }
 
 mfab_status_t mfab_fabric_begin_collective(mfab_fabric_t *fabric, const char *function) {

@@ -4,7 +4,7 @@ mailfab_library(local
           ring/pbm.c ring/pbm_stats.c ring/pbm_transfer.c ring/pbm_writer.c ring/ring_cpu.c
           ring/split_rings.c ring/relay.c
           focus/item.c focus/borrowed.c focus/ftm.c focus/ftm_entries.c focus/ftm_host.c
-          focus/ftm_messages.c focus/ftm_watch.c
+          focus/ftm_messages.c focus/ftm_watch.c focus/ftm_holdings.c
   CUDA device/backend_cuda.c device/cuda_driver.c ring/ring_cuda.cu focus/ftm_gpu.c focus/ftm_kernels.cu)
 
 set(build_info "${CMAKE_BUILD_TYPE}, ${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}")

@@ -8,10 +8,9 @@ mailfab_library(transport
           links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_host.c
           records/ring_set.c records/channel_open.c records/channel.c records/outlets.c records/direct.c
           records/forward.c records/arrivals.c
-          tensors/regions.c tensors/sender.c tensors/dispatch.c tensors/staging.c
-          tensors/receiver.c tensors/staging_pool.c
   CUDA links/gather_cuda.cu
   DEPENDS mailfab_local MPI::MPI_C PkgConfig::HWLOC)
+add_subdirectory(tensors)
 
 # ZeroMQ is opened when first needed, so only its headers count here.
 if(MAILFAB_HAS_ZEROMQ)

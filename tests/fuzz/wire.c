@@ -5,6 +5,7 @@
 #include "consensus/vote/ballot.h"
 #include "fabric/fabric_state.h"
 #include "tests/fuzz/fuzz.h"
+#include "transport/fifo.h"
 #include "transport/group/group_state.h"
 #include "transport/links/mesh.h"
 #include "transport/tensors/wire.h"
@@ -28,7 +29,7 @@ static struct loan {
   unsigned char *memory;
   uint64_t bytes;
 } loans[MOST_LOANS];
-static mfab_landing_t block; /* the staging block, once rank 1 has been granted it */
+static mfab_fifo_t granted; /* the staging block and the receive buffers that rank 1 has been given */
 static mfab_status_t (*real_unmap)(const mfab_share_t *share, void *memory);
 
 static mfab_status_t (*real_share)(mfab_device_t *device, const void *memory, size_t bytes,
@@ -36,7 +37,7 @@ static mfab_status_t (*real_share)(mfab_device_t *device, const void *memory, si
 
 static mfab_status_t share_block(mfab_device_t *device, const void *memory, size_t bytes,
                                  mfab_share_t *share) {
-  block = (mfab_landing_t){.memory = (unsigned char *)memory, .bytes = bytes};
+  fuzz_require(mfab_fifo_push(&granted, &(struct loan){(unsigned char *)memory, bytes}) == MFAB_OK);
   return real_share(device, memory, bytes, share);
 }
 
@@ -79,6 +80,7 @@ static void open_fabric(void) {
   fuzz_require(MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
   if (rank != 0)
     return;
+  granted = MFAB_FIFO_OF(struct loan);
   memcpy(flows, fabric->mesh->flows, sizeof flows);
   real_unmap = fabric->device->ops.unmap;
   real_share = fabric->device->ops.share;
@@ -100,7 +102,7 @@ static void close_fabric(void) {
   for (struct loan *loan = loans; loan < loans + MOST_LOANS; loan++)
     free(loan->memory);
   memset(loans, 0, sizeof loans);
-  block = (mfab_landing_t){0};
+  mfab_fifo_free(&granted);
 }
 
 static bool lies_in(const mfab_tensor_t *tensor, const unsigned char *memory, uint64_t bytes) {
@@ -121,7 +123,10 @@ static void check_lease(const mfab_lease_t *lease) {
   mfab_range_t window = flows[MFAB_FLOW_TENSORS];
   fuzz_require(tensor->ndim <= MFAB_MAX_DIMS && lease->item.origin == 1);
   bool sound = lies_in(tensor, fabric->mesh->links[1].incoming + window.offset, window.bytes);
-  sound |= block.memory && lies_in(tensor, block.memory, block.bytes);
+  for (size_t i = 0; i < granted.count; i++) {
+    const struct loan *space = mfab_fifo_at(&granted, i);
+    sound |= lies_in(tensor, space->memory, space->bytes);
+  }
   for (const struct loan *loan = loans; loan < loans + MOST_LOANS; loan++)
     sound |= loan->memory && lies_in(tensor, loan->memory, loan->bytes);
   fuzz_require(sound);
@@ -204,14 +209,28 @@ static void end_seed(void) {
   seed_bytes = 0;
 }
 
-static void add_tensor(mfab_range_t parcel, uint32_t region, bool in_block) {
+static void add_tensor(mfab_range_t parcel, uint32_t region, bool in_block, uint16_t buffer) {
   mfab_wire_tensor_t tensor = {
       .item.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 2, {4, 8}, {-8, 1}}, .region = region, .offset = 32};
   uint8_t body[sizeof(mfab_wire_tensors_t) + sizeof tensor];
-  memcpy(body, &(mfab_wire_tensors_t){.parcel = parcel, .in_block = in_block, .wants_receipt = in_block},
+  memcpy(body,
+         &(mfab_wire_tensors_t){
+             .parcel = parcel, .buffer = buffer, .in_block = in_block, .wants_receipt = in_block},
          sizeof(mfab_wire_tensors_t));
   memcpy(body + sizeof(mfab_wire_tensors_t), &tensor, sizeof tensor);
   add(MFAB_MESSAGE_TENSORS, body, sizeof body);
+}
+
+static void make_buffer_seeds(void) {
+  mfab_wire_buffer_request_t request = {MFAB_BUFFER_ASK, 1, {0, 4096}};
+  add(MFAB_MESSAGE_BUFFER_REQUEST, &request, sizeof request);
+  add_tensor((mfab_range_t){256, 256}, MFAB_IN_PARCEL, false, 1);
+  add(MFAB_MESSAGE_BACKLOG_QUERY, "", 0);
+  request.word = MFAB_BUFFER_GIVE_BACK;
+  add(MFAB_MESSAGE_BUFFER_REQUEST, &request, sizeof request);
+  add(MFAB_MESSAGE_BUFFER_GRANT, &(mfab_wire_buffer_grant_t){.word = MFAB_BUFFER_RECEIPT},
+      sizeof(mfab_wire_buffer_grant_t));
+  end_seed();
 }
 
 static void make_seeds(void) {
@@ -226,10 +245,10 @@ static void make_seeds(void) {
   add(MFAB_MESSAGE_SIGNALS, &(mfab_wire_records_t){{flows[MFAB_FLOW_SIGNALS].offset, 128}, 0},
       sizeof(mfab_wire_records_t));
   end_seed();
-  add_tensor((mfab_range_t){flows[MFAB_FLOW_TENSORS].offset, 256}, MFAB_IN_PARCEL, false);
+  add_tensor((mfab_range_t){flows[MFAB_FLOW_TENSORS].offset, 256}, MFAB_IN_PARCEL, false, 0);
   end_seed();
   add(MFAB_MESSAGE_STAGING_REQUEST, &(mfab_wire_request_t){MFAB_REQUEST_BLOCK}, sizeof(mfab_wire_request_t));
-  add_tensor((mfab_range_t){0, 256}, MFAB_IN_PARCEL, true);
+  add_tensor((mfab_range_t){0, 256}, MFAB_IN_PARCEL, true, 0);
   add(MFAB_MESSAGE_STAGING_REQUEST, &(mfab_wire_request_t){MFAB_REQUEST_GIVE_BACK},
       sizeof(mfab_wire_request_t));
   add(MFAB_MESSAGE_STAGING_GRANT, &(mfab_wire_grant_t){.word = MFAB_GRANT_CROWDED},
@@ -241,7 +260,7 @@ static void make_seeds(void) {
   end_seed();
   mfab_wire_region_t region = {MFAB_REGION_OFFER, .bytes = 64, .share.allocation_bytes = 64};
   add(MFAB_MESSAGE_REGION, &region, sizeof region);
-  add_tensor((mfab_range_t){0}, 0, false);
+  add_tensor((mfab_range_t){0}, 0, false, 0);
   region.word = MFAB_REGION_RETIRE;
   add(MFAB_MESSAGE_REGION, &region, sizeof region);
   end_seed();
@@ -274,6 +293,7 @@ void fuzz_start(void) {
     fuzz_require(atexit(finish) == 0);
     end_seed(); /* an empty one, which learns the window's layout */
     make_seeds();
+    make_buffer_seeds();
     return;
   }
   while (go_on(false)) {

@@ -148,9 +148,9 @@ END_TEST
 
 START_TEST(more_bytes_than_the_staging_space_holds_arrive_in_order) {
   static const size_t sizes[] = {200 << 10, 48,        300 << 10, 512 << 10, 135001,
-                                 140 << 10, 130 << 10, 400 << 10, 1};
+                                 140 << 10, 130 << 10, 400 << 10, 1,         700 << 10};
   enum { COUNT = sizeof sizes / sizeof *sizes };
-  uint8_t *memory = job_alloc(MFAB_MEMORY_DEVICE, 2 << 20);
+  uint8_t *memory = job_alloc(MFAB_MEMORY_DEVICE, 3 << 20);
   mfab_item_t items[COUNT];
   for (size_t i = 0, offset = 0; i < COUNT; offset += sizes[i++]) {
     items[i] = job_bytes_item(memory + offset, sizes[i], (uint64_t)job.rank * COUNT + i);
@@ -163,11 +163,6 @@ START_TEST(more_bytes_than_the_staging_space_holds_arrive_in_order) {
     job_release(&lease);
   }
   job_flush();
-  uint32_t sent = 0;
-  items[0] = job_bytes_item(memory, conformance_options.staging_bytes + 1, 0);
-  if (job.ranks > 1)
-    assert_error(mfab_fabric_try_send_tensors(job.fabric, job.next, items, 1, NULL, &sent, job.stream),
-                 MFAB_ERR_LIMIT, "MAILFAB_STAGING_BYTES");
   job_barrier();
   job_free(MFAB_MEMORY_DEVICE, memory);
 }

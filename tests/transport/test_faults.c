@@ -92,6 +92,7 @@ START_TEST(memory_that_cannot_be_exported_is_copied_and_counted) {
   void *memory = job_alloc(MFAB_MEMORY_PINNED, BYTES);
   assert_ok(mfab_fabric_register(job.fabric, memory, BYTES));
   ck_assert(!job_pass_on(memory, BYTES));
+  ck_assert_uint_eq(job_traffic().copies[MFAB_COPY_UNSHAREABLE], 1);
   assert_ok(mfab_fabric_unregister(job.fabric, memory));
   job_free(MFAB_MEMORY_PINNED, memory);
 }
@@ -160,21 +161,22 @@ START_TEST(a_region_that_the_peer_cannot_map_is_copied) {
 }
 END_TEST
 
-/* The sends come before the answer to the region's offer. */
-START_TEST(a_tensor_too_large_to_copy_returns_when_its_region_is_refused) {
+static mfab_backend_ops_t sound_ops;
+
+static mfab_status_t refuse_to_map_once(const mfab_share_t *share, void **memory) {
+  job.device->ops.map = sound_ops.map;
+  return refuse_to_map(share, memory);
+}
+
+/* The send comes before the answer to the region's offer. */
+START_TEST(a_tensor_above_the_staging_space_is_copied_when_its_region_is_refused) {
   job_open((mfab_fabric_options_t){.staging_bytes = BYTES});
-  job.device->ops.map = refuse_to_map;
-  void *memory = job_alloc(MFAB_MEMORY_SHAREABLE, ALLOCATION_BYTES);
-  mfab_item_t item = job_bytes_item(memory, BYTES + 1, 0);
-  ledger_t ledger = {0};
+  sound_ops = job.device->ops;
+  job.device->ops.map = refuse_to_map_once;
   job_barrier();
-  assert_ok(mfab_fabric_register(job.fabric, memory, ALLOCATION_BYTES));
-  job_send(job.next, &item, 1, _i ? &ledger : NULL);
-  if (!_i)
-    assert_error(mfab_fabric_flush(job.fabric, job.stream), MFAB_ERR_LIMIT, "4097 bytes");
-  job_flush();
-  ledger_expect(&ledger, 0, (uint32_t)_i, MFAB_OUTCOME_DROPPED);
-  ck_assert(!job_pass_on(memory, BYTES));
+  void *memory = register_new();
+  ck_assert(!job_pass_on(memory, BYTES + 1));
+  ck_assert_uint_eq(job_traffic().copies[MFAB_COPY_UNMAPPED], 1);
   unregister_and_free(memory);
   job_close();
 }
@@ -401,7 +403,7 @@ Suite *test_suite(void) {
   tcase_add_test(shared, close_waits_for_a_peer_that_is_still_reading);
   tcase_add_test(own, an_empty_outbox_and_a_full_inbox_are_polled_sparingly);
   tcase_add_loop_test(own, both_ranks_fall_back_when_one_direction_cannot_be_mapped, 0, 3);
-  tcase_add_loop_test(own, a_tensor_too_large_to_copy_returns_when_its_region_is_refused, 0, 2);
+  tcase_add_test(own, a_tensor_above_the_staging_space_is_copied_when_its_region_is_refused);
   tcase_add_loop_test(own, a_barrier_that_the_peer_never_calls_is_an_error, 0, 2);
   tcase_add_test(own, ranks_that_differ_or_cannot_start_fail_together);
   tcase_add_test(own, a_fabric_takes_the_callers_communicator_and_leaves_mpi_running);

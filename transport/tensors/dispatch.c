@@ -19,23 +19,6 @@ typedef struct run {
   uint64_t bytes; /* that they would pack into */
 } run_t;
 
-/* The first queued tensor is too large to copy, and the peer has refused its region since the send. */
-static mfab_status_t drop_first(mfab_sender_t *sender, int rank) {
-  send_t *send = STAILQ_FIRST(&sender->peers[rank].queued);
-  mfab_status_t status = mfab_mark_query(&sender->marks, send->ready);
-  if (status != MFAB_OK)
-    return status;
-  mfab_mark_drop(&sender->marks, send->ready);
-  STAILQ_REMOVE_HEAD(&sender->peers[rank].queued, link);
-  sender->queued_count--;
-  if (!send->owner.release) {
-    sender->dropped.peer = rank;
-    sender->dropped.bytes = send->bytes;
-  }
-  mfab_sender_end(sender, send, MFAB_OUTCOME_DROPPED, MFAB_NO_INSIGHT);
-  return MFAB_OK;
-}
-
 static mfab_wire_tensor_t describe(const mfab_sender_t *sender, const send_t *send, bool copied) {
   mfab_wire_tensor_t tensor = {.item = send->item, .region = MFAB_IN_PLACE, .cell = send->cell};
   tensor.item.owner_tag = send->id;
@@ -45,9 +28,9 @@ static mfab_wire_tensor_t describe(const mfab_sender_t *sender, const send_t *se
     tensor.offset = send->offset;
   } else if (send->peer != sender->mesh->rank) {
     tensor.item.tensor.data = NULL;
-    tensor.region = send->region->index;
-    tensor.generation = send->region->generation;
-    tensor.offset = (uintptr_t)send->item.tensor.data - (uintptr_t)send->region->memory;
+    tensor.region = send->loan->index;
+    tensor.generation = send->loan->generation;
+    tensor.offset = (uintptr_t)send->item.tensor.data - (uintptr_t)send->loan->memory;
   }
   return tensor;
 }
@@ -64,23 +47,28 @@ static mfab_status_t announce(mfab_sender_t *sender, int rank, uint32_t count, c
   mfab_status_t status = mfab_group_draft(mesh->group, bytes, (void **)&message);
   if (status < 0)
     return status;
+  peer_t *peer = &sender->peers[rank];
   *message = (mfab_wire_tensors_t){0};
   if (parcel && parcel->range.bytes > 0) {
-    const peer_t *peer = &sender->peers[rank];
     message->parcel = parcel->range;
     message->piecewise = !peer->parcel_source;
+    message->buffer = (uint16_t)parcel->buffer;
     message->in_block = parcel->in_block;
     message->wants_receipt = peer->jobs > 0 && mfab_staging_packs_apart(sender->staging, rank, *parcel);
   }
   for (uint32_t i = 0; i < count; i++) {
-    send_t *send = STAILQ_FIRST(&sender->peers[rank].queued);
-    STAILQ_REMOVE_HEAD(&sender->peers[rank].queued, link);
+    send_t *send = STAILQ_FIRST(&peer->queued);
+    STAILQ_REMOVE_HEAD(&peer->queued, link);
     message->tensors[i] = describe(sender, send, parcel != NULL);
     send->announced = true;
     if (parcel)
       mfab_forward_end(&send->forward);
+    if (parcel && send->bytes > 0)
+      traffic->copies[send->loan ? MFAB_COPY_UNMAPPED : send->reason]++;
     *path_bytes += send->bytes;
+    peer->announced_loads += send->ends_load;
   }
+  peer->stall = (stall_t){0};
   sender->queued_count -= count;
   traffic->tensors_sent += count;
   return mfab_group_post(mesh->group, rank, MFAB_MESSAGE_TENSORS, bytes);
@@ -146,9 +134,7 @@ static shipping_t choose_shipping(const mfab_sender_t *sender, int rank, uint32_
   bool piecewise = link->packs_below > 0;
   uint64_t unpadded = 0;
   for (uint32_t i = 0; i < count && (in_place || piecewise); i++, send = STAILQ_NEXT(send, link)) {
-    /* The link would read a forwarded tensor until it returned, and a ring of ranks would hold every lease.
-     */
-    bool shippable = send->dense && !send->forward.borrowed;
+    bool shippable = can_ship_in_place(send);
     in_place &=
         shippable && send->offset == unpadded && (uintptr_t)send->item.tensor.data == start + unpadded;
     piecewise &= shippable && send->bytes >= link->packs_below;
@@ -164,7 +150,8 @@ static mfab_status_t shorten_run(mfab_sender_t *sender, int rank, run_t most, ru
   return find_run(sender, rank, WAY_COPY, most, run);
 }
 
-/* Finds the sends of the next parcel, and its room. The run is empty if none can leave yet. */
+/* Finds the sends of the next parcel, and its room. The run is empty if none can leave yet. MFAB_FULL if the
+ * staging space has no room for the first, which is ready. */
 static mfab_status_t plan_parcel(mfab_sender_t *sender, int rank, run_t *run, mfab_room_t *room) {
   mfab_status_t status =
       find_run(sender, rank, WAY_COPY, (run_t){UINT32_MAX, sender->mesh->staging_bytes}, run);
@@ -172,19 +159,52 @@ static mfab_status_t plan_parcel(mfab_sender_t *sender, int rank, run_t *run, mf
     status = mfab_staging_find(sender->staging, rank, run->bytes, room);
   if (status >= 0)
     status = shorten_run(sender, rank, (run_t){UINT32_MAX, room->range.bytes}, run);
+  if (status >= 0 && run->count == 0)
+    return MFAB_FULL;
   if (status < 0 || run->bytes == 0 || choose_shipping(sender, rank, run->count) != SHIPS_PACKED)
     return status;
   mfab_staging_limit_to_packing(sender->staging, rank, room);
   return shorten_run(sender, rank, (run_t){sender->job_count - sender->jobs_in_use, room->range.bytes}, run);
 }
 
-static mfab_status_t start_parcel(mfab_sender_t *sender, int rank) {
+/* Whether the peer should give more memory to this tensor. A reader that is only slow gets none. */
+static bool deserves_buffer(const mfab_sender_t *sender, const send_t *send) {
+  const peer_t *peer = &sender->peers[send->peer];
+  bool block_will_do =
+      send->bytes <= sender->mesh->staging_bytes && mfab_staging_awaits_block(sender->staging, send->peer);
+  bool starved = peer->stall.report.starved;
+  if (peer->announced_loads < UNBOUNDED_LOADS)
+    return starved || !block_will_do;
+  return starved && mfab_buffers_in_use(sender->buffers, send->peer) + send->bytes <= sender->most_bytes;
+}
+
+/* The first queued send is ready, and the staging space cannot take it now. */
+static mfab_status_t seek_buffer(mfab_sender_t *sender, send_t *send) {
+  int rank = send->peer;
+  if (send->cell) /* the focus mailbox cannot tell whether a kernel is starved */
+    return MFAB_OK;
+  mfab_status_t status = mfab_buffers_take(sender->buffers, rank, send->bytes, &send->parcel);
+  if (status != MFAB_FULL)
+    return status;
+  if (mfab_buffers_refusal(sender->buffers, rank) != MFAB_REFUSAL_CLOSING)
+    return deserves_buffer(sender, send) ? mfab_buffers_ask(sender->buffers, rank, send->bytes)
+                                         : mfab_sender_note_stall(sender, rank);
+  STAILQ_REMOVE_HEAD(&sender->peers[rank].queued, link);
+  sender->queued_count--;
+  mfab_sender_end(sender, send, MFAB_OUTCOME_CLOSED, MFAB_NO_INSIGHT);
+  return MFAB_OK;
+}
+
+static mfab_status_t start_copy(mfab_sender_t *sender, int rank) {
   peer_t *peer = &sender->peers[rank];
   send_t *send = STAILQ_FIRST(&peer->queued);
-  if (send->bytes > sender->mesh->staging_bytes && way_of(sender, send) == WAY_COPY)
-    return drop_first(sender, rank);
+  mfab_status_t status = mfab_mark_query(&sender->marks, send->ready);
+  if (status != MFAB_OK)
+    return status;
   run_t run;
-  mfab_status_t status = plan_parcel(sender, rank, &run, &peer->parcel);
+  status = plan_parcel(sender, rank, &run, &peer->parcel);
+  if (status == MFAB_FULL)
+    return seek_buffer(sender, send);
   if (status < 0 || run.count == 0)
     return status;
   peer->parcel.range.bytes = run.bytes;
@@ -229,19 +249,28 @@ static mfab_status_t finish_parcel(mfab_sender_t *sender, int rank) {
   return status;
 }
 
+static mfab_status_t fill_buffer(mfab_sender_t *sender, send_t *send) {
+  mfab_status_t status = mfab_sender_move_pieces(sender, send);
+  send->offset = 0;
+  return status == MFAB_OK ? announce(sender, send->peer, 1, &send->parcel) : status;
+}
+
 mfab_status_t mfab_sender_dispatch(mfab_sender_t *sender, int rank) {
   peer_t *peer = &sender->peers[rank];
   mfab_status_t status = MFAB_OK;
-  for (const send_t *first = NULL;
+  for (send_t *first = NULL;
        status >= 0 && !STAILQ_EMPTY(&peer->queued) && first != STAILQ_FIRST(&peer->queued);) {
     first = STAILQ_FIRST(&peer->queued);
-    if (peer->packing == 0 && way_of(sender, first) == WAY_LEND) {
+    bool under_way = first->parcel.range.bytes > 0;
+    way_t way = under_way ? WAY_NOT_YET : way_of(sender, first);
+    if (way == WAY_LEND)
       status = lend(sender, rank);
-    } else if (peer->packing == 0) {
-      status = start_parcel(sender, rank);
-    }
+    else if (way == WAY_COPY)
+      status = start_copy(sender, rank);
     if (status >= 0 && peer->packing > 0)
       status = finish_parcel(sender, rank);
+    else if (status >= 0 && first->parcel.buffer != 0)
+      status = fill_buffer(sender, first);
   }
   return status < 0 ? status : MFAB_OK;
 }

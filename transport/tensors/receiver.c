@@ -1,6 +1,7 @@
 #include "transport/tensors/receiver.h"
 #include "local/error.h"
 #include "local/focus/borrowed.h"
+#include "local/focus/ftm_holdings.h"
 #include "local/focus/ftm_link.h"
 #include "local/focus/item.h"
 #include "transport/fifo.h"
@@ -36,16 +37,21 @@ typedef struct peer {
   mfab_fifo_t batches;
   size_t held; /* announced and not returned */
   mfab_fifo_t returns;
+  uint64_t misses; /* the mailbox's, at the last report */
+  bool lingers;    /* it is dead, and its memory is kept for the tensors that have yet to end */
 } peer_t;
 
 struct mfab_receiver {
   mfab_mesh_t *mesh;
   mfab_regions_t *regions;
   mfab_staging_pool_t *staging;
+  mfab_buffer_pool_t *buffers;
   mfab_ftm_t *focus;
   uint32_t credits;
   peer_t *peers;
   size_t waiting;
+  size_t held; /* of all peers */
+  int lingering;
   int first_served;
   bool turns_away;
   mfab_loan_listener_t hear_loan;
@@ -83,8 +89,9 @@ static mfab_status_t find_parcel(const mfab_receiver_t *receiver, int rank,
     *parcel = (mfab_landing_t){.memory = place.memory};
     return MFAB_OK;
   }
-  if (message->in_block) {
-    place = mfab_staging_pool_block(receiver->staging, rank);
+  if (message->in_block || message->buffer != 0) {
+    place = message->in_block ? mfab_staging_pool_block(receiver->staging, rank)
+                              : mfab_buffer_pool_find(receiver->buffers, rank, message->buffer);
     space = (mfab_range_t){0, place.bytes};
   }
   if (!mfab_range_holds(space, message->parcel) || message->parcel.offset % 16 != 0)
@@ -100,6 +107,8 @@ static mfab_status_t unpack(mfab_receiver_t *receiver, int rank, const mfab_wire
   mfab_link_t *link = &mesh->links[rank];
   mfab_fifo_t *items = &receiver->peers[rank].items;
   mfab_landing_t parcel = {0};
+  if (message->buffer != 0 && (message->piecewise || message->in_block))
+    return mfab_fail_malformed(rank, "a parcel lies in two places");
   mfab_status_t status = find_parcel(receiver, rank, message, &parcel);
   if (status >= 0)
     status = mfab_fifo_reserve(items, batch->tensors);
@@ -111,7 +120,9 @@ static mfab_status_t unpack(mfab_receiver_t *receiver, int rank, const mfab_wire
       status = mfab_link_expect_in(mesh, link, parcel, (mfab_range_t){tensor->offset, extent.dense_bytes},
                                    &batch->ticket);
   }
-  if (status >= 0 && parcel.bytes > 0 && !message->piecewise)
+  if (message->buffer != 0) /* its pieces are the last parcels that the link expects */
+    batch->ticket = link->expected;
+  else if (status >= 0 && parcel.bytes > 0 && !message->piecewise)
     status = mfab_link_expect_in(mesh, link, parcel, (mfab_range_t){0, parcel.bytes}, &batch->ticket);
   if (status >= 0 && message->wants_receipt)
     status = mfab_staging_pool_owe_receipt(receiver->staging, rank, batch->ticket);
@@ -157,44 +168,13 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
     return status;
   peer->items.count += batch.tensors;
   peer->held += announced;
+  receiver->held += announced;
   receiver->waiting += batch.tensors;
   /* Room is made now, since the mailbox's callback cannot report a failure. */
   pthread_mutex_lock(&receiver->lock);
   status = mfab_fifo_reserve(&peer->returns, peer->held - peer->returns.count);
   pthread_mutex_unlock(&receiver->lock);
   return status;
-}
-
-mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_staging_pool_t *staging,
-                                 mfab_ftm_t *focus, uint32_t credits, mfab_receiver_t **receiver) {
-  mfab_receiver_t *made = *receiver = calloc(1, sizeof *made);
-  if (!made)
-    return mfab_fail_memory("the receiver");
-  *made = (mfab_receiver_t){.mesh = mesh,
-                            .regions = regions,
-                            .staging = staging,
-                            .focus = focus,
-                            .credits = credits,
-                            .lock = PTHREAD_MUTEX_INITIALIZER};
-  if (!(made->peers = calloc((size_t)mesh->size, sizeof *made->peers)))
-    return mfab_fail_memory("the receiver");
-  for (int rank = 0; rank < mesh->size; rank++)
-    made->peers[rank] =
-        (peer_t){made, MFAB_FIFO_OF(mfab_item_t), MFAB_FIFO_OF(batch_t), 0, MFAB_FIFO_OF(ended_t)};
-  mfab_group_listen(mesh->group, MFAB_MESSAGE_TENSORS, hear, made);
-  return mesh->size > 1 ? mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mfab_windows_bytes(mesh))
-                        : MFAB_OK;
-}
-
-void mfab_receiver_close(mfab_receiver_t *receiver) {
-  mfab_group_listen(receiver->mesh->group, MFAB_MESSAGE_TENSORS, NULL, NULL);
-  for (int rank = 0; receiver->peers && rank < receiver->mesh->size; rank++) {
-    mfab_fifo_free(&receiver->peers[rank].items);
-    mfab_fifo_free(&receiver->peers[rank].batches);
-    mfab_fifo_free(&receiver->peers[rank].returns);
-  }
-  free(receiver->peers);
-  free(receiver);
 }
 
 static void add_return(peer_t *peer, ended_t ended) {
@@ -212,6 +192,58 @@ static void note_return(void *context, const mfab_item_t *item, mfab_outcome_t o
   if (item->origin != mesh->rank)
     ended.span = mfab_borrowed_span_to_check(mesh->device->borrowed, &item->tensor);
   add_return(peer, ended);
+}
+
+/* A reader is starved when it has taken all that there is and keeps some, or looks past what waits. */
+static mfab_status_t hear_query(void *context, int rank, const void *body, size_t bytes) {
+  mfab_receiver_t *receiver = context;
+  peer_t *peer = &receiver->peers[rank];
+  (void)body;
+  if (bytes != 0)
+    return mfab_fail_malformed(rank, "its query on what this rank holds has a body");
+  mfab_holdings_t holdings = mfab_ftm_get_holdings(receiver->focus, (mfab_owner_t){note_return, peer});
+  bool wants_more = (holdings.depth == 0 && receiver->held > 0) || holdings.misses != peer->misses;
+  mfab_wire_backlog_t report = {holdings.leased_tensors, holdings.leased_bytes,
+                                wants_more && peer->items.count == 0};
+  peer->misses = holdings.misses;
+  return mfab_group_send(receiver->mesh->group, rank, MFAB_MESSAGE_BACKLOG_REPORT, &report, sizeof report);
+}
+
+mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_staging_pool_t *staging,
+                                 mfab_ftm_t *focus, uint32_t credits, mfab_receiver_t **receiver) {
+  mfab_receiver_t *made = *receiver = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail_memory("the receiver");
+  *made = (mfab_receiver_t){.mesh = mesh,
+                            .regions = regions,
+                            .staging = staging,
+                            .buffers = mfab_staging_pool_buffers(staging),
+                            .focus = focus,
+                            .credits = credits,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+  if (!(made->peers = calloc((size_t)mesh->size, sizeof *made->peers)))
+    return mfab_fail_memory("the receiver");
+  for (int rank = 0; rank < mesh->size; rank++)
+    made->peers[rank] = (peer_t){.receiver = made,
+                                 .items = MFAB_FIFO_OF(mfab_item_t),
+                                 .batches = MFAB_FIFO_OF(batch_t),
+                                 .returns = MFAB_FIFO_OF(ended_t)};
+  mfab_group_listen(mesh->group, MFAB_MESSAGE_TENSORS, hear, made);
+  mfab_group_listen(mesh->group, MFAB_MESSAGE_BACKLOG_QUERY, hear_query, made);
+  return mesh->size > 1 ? mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mfab_windows_bytes(mesh))
+                        : MFAB_OK;
+}
+
+void mfab_receiver_close(mfab_receiver_t *receiver) {
+  mfab_group_listen(receiver->mesh->group, MFAB_MESSAGE_TENSORS, NULL, NULL);
+  mfab_group_listen(receiver->mesh->group, MFAB_MESSAGE_BACKLOG_QUERY, NULL, NULL);
+  for (int rank = 0; receiver->peers && rank < receiver->mesh->size; rank++) {
+    mfab_fifo_free(&receiver->peers[rank].items);
+    mfab_fifo_free(&receiver->peers[rank].batches);
+    mfab_fifo_free(&receiver->peers[rank].returns);
+  }
+  free(receiver->peers);
+  free(receiver);
 }
 
 void mfab_receiver_divert_loans(mfab_receiver_t *receiver, mfab_loan_listener_t hear_loan, void *context) {
@@ -286,6 +318,7 @@ static mfab_status_t return_to(mfab_receiver_t *receiver, int rank) {
   }
   mfab_fifo_drop(&peer->returns, count);
   peer->held -= listed;
+  receiver->held -= listed;
   __atomic_store_n(&receiver->returns, receiver->returns - count, __ATOMIC_RELAXED);
   return status < 0 || listed == 0
              ? status
@@ -314,12 +347,30 @@ static mfab_status_t send_freed_returns(mfab_receiver_t *receiver) {
   return send_returns(receiver);
 }
 
+/* Frees what was kept for dead peers, once no lease reads it and no NCCL kernel writes it. */
+static mfab_status_t let_go_of_the_dead(mfab_receiver_t *receiver) {
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && receiver->lingering > 0 && rank < receiver->mesh->size; rank++) {
+    peer_t *peer = &receiver->peers[rank];
+    if (!peer->lingers || peer->held > 0 || receiver->mesh->recovering)
+      continue;
+    peer->lingers = false;
+    receiver->lingering--;
+    status = mfab_buffer_pool_forget(receiver->buffers, rank);
+  }
+  return status;
+}
+
 mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
   mfab_status_t status = receiver->turns_away ? mfab_ftm_close_waiting(receiver->focus) : MFAB_OK;
   if (status >= 0)
     status = mfab_ftm_collect(receiver->focus);
   if (status >= 0)
     status = mfab_staging_pool_progress(receiver->staging);
+  if (status >= 0)
+    status = mfab_buffer_pool_progress(receiver->buffers);
+  if (status >= 0)
+    status = let_go_of_the_dead(receiver);
   if (status >= 0)
     status = admit_all(receiver);
   if (status >= 0)
@@ -329,6 +380,10 @@ mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
 
 mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank) {
   peer_t *peer = &receiver->peers[rank];
+  peer->lingers = true;
+  receiver->lingering++;
+  peer->held -= peer->items.count;
+  receiver->held -= peer->items.count;
   receiver->waiting -= peer->items.count;
   mfab_fifo_drop(&peer->items, peer->items.count);
   mfab_fifo_drop(&peer->batches, peer->batches.count);
@@ -337,4 +392,5 @@ mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank) {
 
 void mfab_receiver_turn_away(mfab_receiver_t *receiver) {
   receiver->turns_away = true;
+  mfab_buffer_pool_turn_away(receiver->buffers);
 }

@@ -154,6 +154,7 @@ mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t byte
   regions->own_count += offer.region == regions->own_count;
   if (mesh->size == 1 || mesh->device->ops.share(mesh->device, memory, bytes, &offer.share) < 0)
     return MFAB_OK;
+  region->shared = true;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     if (peer == mesh->rank || !mfab_link_is_mapped(&mesh->links[peer]) || mesh->links[peer].lost)
       continue;

@@ -17,6 +17,7 @@ typedef struct mfab_region {
   uint64_t generation;
   uint64_t allocation_id;
   uint64_t tensors; /* in flight */
+  bool shared;      /* its memory could be exported */
   bool retiring;
   uint8_t *loans;       /* by peer, as is the next */
   uint64_t addresses[]; /* where the peer has mapped it */

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { INDEX_BITS = 22, AMPLE_SENDS = 1 << 16, AMPLE_JOBS = 4096 };
+enum { INDEX_BITS = 22, AMPLE_SENDS = 1 << 16, AMPLE_JOBS = 4096, DEFAULT_FOCUS_BYTES = 1 << 30 };
 _Static_assert(2 * MFAB_FTM_MAX_CAPACITY <= 1U << INDEX_BITS, "an id holds its send's index");
 
 static void recycle(mfab_sender_t *sender, send_t *send) {
@@ -15,10 +15,18 @@ static void recycle(mfab_sender_t *sender, send_t *send) {
 }
 
 void mfab_sender_end(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome, float insight) {
-  if (send->parcel.range.bytes > 0)
+  peer_t *peer = &sender->peers[send->peer];
+  if (send->parcel.buffer != 0)
+    mfab_buffers_release(sender->buffers, send->peer, send->parcel);
+  else if (send->parcel.range.bytes > 0)
     mfab_staging_release(sender->staging, send->peer, send->parcel);
   mfab_forward_end(&send->forward);
-  sender->peers[send->peer].in_flight--;
+  peer->in_flight--;
+  peer->loads -= send->ends_load;
+  peer->announced_loads -= send->ends_load && send->announced;
+  peer->bytes -= send->bytes;
+  peer->counted_bytes -= send->counted_bytes;
+  peer->stall = (stall_t){0};
   send->id = 0;
   if (send->cell)
     send->owner.release(send->owner.context, &send->item, outcome, insight);
@@ -63,12 +71,17 @@ static mfab_status_t hear_returns(void *context, int peer, const void *body, siz
   return MFAB_OK;
 }
 
-mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits, bool always_copy,
-                               mfab_sender_t **sender) {
+mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits,
+                               uint64_t focus_bytes, bool always_copy, mfab_sender_t **sender) {
   mfab_sender_t *made = *sender = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the sender");
-  *made = (mfab_sender_t){.mesh = mesh, .regions = regions, .credits = credits, .always_copy = always_copy};
+  *made = (mfab_sender_t){.mesh = mesh,
+                          .regions = regions,
+                          .credits = credits,
+                          .most_bytes = focus_bytes > 0 ? focus_bytes : DEFAULT_FOCUS_BYTES,
+                          .counts_regions = focus_bytes > 0,
+                          .always_copy = always_copy};
   STAILQ_INIT(&made->free);
   STAILQ_INIT(&made->returned);
   made->peers = calloc((size_t)mesh->size, sizeof *made->peers);
@@ -81,9 +94,12 @@ mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint3
   for (int peer = 0; peer < mesh->size; peer++)
     STAILQ_INIT(&made->peers[peer].queued);
   mfab_group_listen(mesh->group, MFAB_MESSAGE_RETURNS, hear_returns, made);
+  mfab_group_listen(mesh->group, MFAB_MESSAGE_BACKLOG_REPORT, mfab_sender_hear_report, made);
   mfab_status_t status = mfab_marks_init(&made->marks, mesh->device, made->send_count);
   if (status >= 0)
     status = mfab_staging_open(mesh, &made->staging);
+  if (status >= 0)
+    status = mfab_buffers_open(mesh, made->staging, &made->buffers);
   if (status < 0 || mesh->size == 1)
     return status;
   return mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED, made->job_count * sizeof *made->jobs,
@@ -92,6 +108,7 @@ mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint3
 
 void mfab_sender_abandon(mfab_sender_t *sender) {
   mfab_group_listen(sender->mesh->group, MFAB_MESSAGE_RETURNS, NULL, NULL);
+  mfab_group_listen(sender->mesh->group, MFAB_MESSAGE_BACKLOG_REPORT, NULL, NULL);
   for (uint32_t i = 0; i < sender->ever_used; i++)
     if (sender->sends[i].id != 0)
       mfab_sender_end(sender, &sender->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
@@ -100,29 +117,14 @@ void mfab_sender_abandon(mfab_sender_t *sender) {
 mfab_status_t mfab_sender_close(mfab_sender_t *sender) {
   mfab_status_t status = mfab_marks_free(&sender->marks);
   status = mfab_first_error(status, mfab_memory_free(sender->mesh->device, MFAB_MEMORY_PINNED, sender->jobs));
+  if (sender->buffers)
+    status = mfab_first_error(status, mfab_buffers_close(sender->buffers));
   if (sender->staging)
     status = mfab_first_error(status, mfab_staging_close(sender->staging));
   free(sender->peers);
   free(sender->sends);
   free(sender);
   return status;
-}
-
-static mfab_status_t fail_too_large(const mfab_sender_t *sender, int peer, uint64_t bytes) {
-  return mfab_fail(MFAB_ERR_LIMIT,
-                   "a tensor of %llu bytes must be copied to rank %d, and the staging space is %llu; raise "
-                   "staging_bytes or MAILFAB_STAGING_BYTES",
-                   (unsigned long long)bytes, peer, (unsigned long long)sender->mesh->staging_bytes);
-}
-
-mfab_status_t mfab_sender_report_drop(mfab_sender_t *sender) {
-  uint64_t bytes = sender->dropped.bytes;
-  if (bytes == 0)
-    return MFAB_OK;
-  sender->dropped.bytes = 0;
-  mfab_status_t status = fail_too_large(sender, sender->dropped.peer, bytes);
-  return mfab_fail(status, "a tensor was dropped, since its region could not be mapped: %s",
-                   mfab_last_error());
 }
 
 /* Returns a dead peer's tensors to their owners, once no work of this rank's needs them. */
@@ -148,7 +150,7 @@ static mfab_status_t write_off(mfab_sender_t *sender, int rank) {
   for (uint32_t i = 0; peer->in_flight > 0 && i < sender->ever_used; i++)
     if (sender->sends[i].id != 0 && sender->sends[i].peer == rank)
       mfab_sender_end(sender, &sender->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
-  return MFAB_OK;
+  return mfab_buffers_forget(sender->buffers, rank);
 }
 
 mfab_status_t mfab_sender_progress(mfab_sender_t *sender) {
@@ -158,6 +160,8 @@ mfab_status_t mfab_sender_progress(mfab_sender_t *sender) {
   for (int rank = 0; status >= 0 && (sender->queued_count > 0 || has_losses) && rank < mesh->size; rank++)
     if (sender->peers[rank].in_flight > 0)
       status = mesh->links[rank].lost ? write_off(sender, rank) : mfab_sender_dispatch(sender, rank);
+  if (status >= 0)
+    status = mfab_buffers_progress(sender->buffers);
   return status < 0 ? status : mfab_staging_progress(sender->staging);
 }
 
@@ -180,30 +184,58 @@ static mfab_status_t examine(mfab_sender_t *sender, int peer, const mfab_item_t 
   if (status < 0)
     return status;
   send->peer = peer;
-  bool fits = way_of(sender, send) != WAY_COPY || send->bytes <= mesh->staging_bytes;
-  return fits ? MFAB_OK : fail_too_large(sender, peer, send->bytes);
+  bool set_aside = send->region || send->block.pool;
+  send->counted_bytes = set_aside && !sender->counts_regions ? 0 : send->bytes;
+  /* Only a view that repeats its elements can be so large. */
+  if (send->bytes > mesh->device->info.memory_bytes && peer != mesh->rank && !send->region)
+    return mfab_fail(MFAB_ERR_LIMIT,
+                     "the tensor has %llu bytes when it is dense, which is more than the device",
+                     (unsigned long long)send->bytes);
+  return MFAB_OK;
 }
 
+/* Sets what the peer reads the tensor in, or why it cannot. */
+static void choose_loan(const mfab_sender_t *sender, send_t *send) {
+  send->loan = NULL;
+  if (!mfab_link_is_mapped(&sender->mesh->links[send->peer]))
+    send->reason = MFAB_COPY_LINK;
+  else if (sender->always_copy)
+    send->reason = MFAB_COPY_ASKED;
+  else if (send->region && send->region->shared)
+    send->loan = send->region;
+  else if (send->forward.borrowed)
+    send->reason = MFAB_COPY_FORWARDED;
+  else
+    send->reason = send->region ? MFAB_COPY_UNSHAREABLE : MFAB_COPY_UNREGISTERED;
+}
+
+/* Queues the first free send, which has been examined. */
 static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t owner, uint32_t cell,
-                    mfab_mark_t *ready) {
+                    mfab_mark_t *ready, bool ends_load) {
   send_t *send = STAILQ_FIRST(&sender->free);
+  peer_t *peer = &sender->peers[send->peer];
   STAILQ_REMOVE_HEAD(&sender->free, link);
-  STAILQ_INSERT_TAIL(&sender->peers[send->peer].queued, send, link);
+  STAILQ_INSERT_TAIL(&peer->queued, send, link);
   sender->free_count--;
   sender->queued_count++;
-  sender->peers[send->peer].in_flight++;
+  peer->in_flight++;
+  peer->loads += ends_load;
+  peer->bytes += send->bytes;
+  peer->counted_bytes += send->counted_bytes;
   send->id = ++sender->sequence << INDEX_BITS | (uint64_t)(send - sender->sends);
   send->item = *item;
   send->owner = owner;
   send->cell = cell;
   send->ready = mfab_mark_share(ready);
+  send->ends_load = ends_load;
   send->announced = false;
   send->parcel = (mfab_room_t){0};
   mfab_block_hold(send->block);
   if (send->region)
     send->region->tensors++;
-  else if (!send->block.pool)
+  if (!send->block.pool && !(send->region && send->region->shared))
     mfab_forward_begin(sender->mesh->device, &item->tensor, &send->forward);
+  choose_loan(sender, send);
 }
 
 /* Sends join the free list only when it runs short, so memory is touched as the job needs it. */
@@ -214,42 +246,70 @@ static void list_free_sends(mfab_sender_t *sender, uint32_t wanted) {
   }
 }
 
-mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
-                                   mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
-  uint32_t room = (uint32_t)mfab_min(
-      count, mfab_min(sender->free_count, sender->credits - sender->peers[peer].in_flight));
+/* How many of the first `room` free sends stay within the peer's bytes, as loads of their own or as one. */
+static uint32_t count_within_bytes(const mfab_sender_t *sender, const peer_t *peer, uint32_t room,
+                                   bool whole) {
+  const send_t *send = STAILQ_FIRST(&sender->free);
+  uint64_t bytes = peer->counted_bytes;
+  for (uint32_t i = 0; i < room; i++, send = STAILQ_NEXT(send, link)) {
+    bytes += send->counted_bytes;
+    bool over = send->counted_bytes > 0 && bytes > sender->most_bytes;
+    if (over && peer->loads + (whole ? 0 : i) >= UNBOUNDED_LOADS)
+      return i;
+  }
+  return room;
+}
+
+/* Checks every item, and gives the number that can be taken now. */
+static mfab_status_t examine_all(mfab_sender_t *sender, int rank, const mfab_item_t *items, uint32_t count,
+                                 bool whole, uint32_t *taken) {
+  const peer_t *peer = &sender->peers[rank];
+  uint32_t room = (uint32_t)mfab_min(count, mfab_min(sender->free_count, sender->credits - peer->in_flight));
   const mfab_region_t *trusted = NULL;
-  mfab_mark_t *ready = NULL;
-  mfab_status_t status = MFAB_OK;
   list_free_sends(sender, room);
   send_t *next_free = STAILQ_FIRST(&sender->free);
   send_t refused;
-  *sent = 0;
-  for (uint32_t i = 0; status >= 0 && i < count; i++) {
-    status = examine(sender, peer, &items[i], i < room ? next_free : &refused, &trusted);
+  for (uint32_t i = 0; i < count; i++) {
+    mfab_status_t status = examine(sender, rank, &items[i], i < room ? next_free : &refused, &trusted);
+    if (status < 0)
+      return status;
     next_free = i < room ? STAILQ_NEXT(next_free, link) : NULL;
   }
-  if (status < 0 || room == 0)
-    return status;
-  status = mfab_mark_place(&sender->marks, stream, &ready);
+  room = count_within_bytes(sender, peer, room, whole);
+  *taken = whole && room < count ? 0 : room;
+  return MFAB_OK;
+}
+
+static mfab_status_t take(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
+                          bool whole, mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
+  mfab_mark_t *ready = NULL;
+  uint32_t room = 0;
+  *sent = 0;
+  mfab_status_t status = examine_all(sender, peer, items, count, whole, &room);
+  if (status >= 0 && room > 0)
+    status = mfab_mark_place(&sender->marks, stream, &ready);
   if (status < 0)
     return status;
   for (; *sent < room; ++*sent)
-    enqueue(sender, &items[*sent], owner, 0, ready);
+    enqueue(sender, &items[*sent], owner, 0, ready, !whole || *sent + 1 == room);
   mfab_mark_drop(&sender->marks, ready);
   /* The items are taken, so a failure here is the fabric's: the next progress call reports it. */
-  status = mfab_sender_dispatch(sender, peer);
+  status = room > 0 ? mfab_sender_dispatch(sender, peer) : mfab_sender_note_stall(sender, peer);
   if (status < 0)
     mfab_group_abort(sender->mesh->group, status);
   return MFAB_OK;
 }
 
+mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
+                                   mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
+  return take(sender, peer, items, count, false, owner, sent, stream);
+}
+
 mfab_status_t mfab_sender_try_send_all(mfab_sender_t *sender, int peer, const mfab_item_t *items,
                                        uint32_t count, mfab_owner_t owner, mfab_stream_t stream) {
   uint32_t sent = 0;
-  if (count > sender->free_count || count > sender->credits - sender->peers[peer].in_flight)
-    return MFAB_FULL;
-  return mfab_sender_try_send(sender, peer, items, count, owner, &sent, stream);
+  mfab_status_t status = take(sender, peer, items, count, true, owner, &sent, stream);
+  return status >= 0 && sent < count ? MFAB_FULL : status;
 }
 
 mfab_status_t mfab_sender_try_carry(mfab_sender_t *sender, int peer, const mfab_item_t *item, uint32_t cell,
@@ -265,9 +325,10 @@ mfab_status_t mfab_sender_try_carry(mfab_sender_t *sender, int peer, const mfab_
   send->peer = peer;
   send->bytes = extent.dense_bytes;
   send->dense = extent.dense;
+  send->counted_bytes = 0;
   send->block = (mfab_block_t){0}; /* a kernel's loan holds no block */
   send->region = send->bytes > 0 ? mfab_region_holding(sender->regions, &extent) : NULL;
-  enqueue(sender, item, owner, cell, NULL);
+  enqueue(sender, item, owner, cell, NULL, true);
   return MFAB_OK;
 }
 

@@ -12,9 +12,9 @@
 typedef struct mfab_sender mfab_sender_t;
 
 /* Each peer takes `credits` tensors in flight; all together take 65,536, or twice `credits` if that is more.
- * Close it after an error too. */
-mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits, bool always_copy,
-                               mfab_sender_t **sender);
+ * `focus_bytes` is as the fabric's option. Close it after an error too. */
+mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint32_t credits,
+                               uint64_t focus_bytes, bool always_copy, mfab_sender_t **sender);
 /* The tensors that are still out return as lost. Take them before the close. */
 void mfab_sender_abandon(mfab_sender_t *sender);
 mfab_status_t mfab_sender_close(mfab_sender_t *sender);
@@ -22,7 +22,8 @@ mfab_status_t mfab_sender_close(mfab_sender_t *sender);
 /* Takes the first items that it has credit for. The owner hears nothing of the rest. */
 mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
                                    mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream);
-/* Takes all of the items, or gives MFAB_FULL and takes none. */
+/* Takes all of the items, or none with MFAB_FULL. Once the first has left, the others wait for the release of
+ * none of them. */
 mfab_status_t mfab_sender_try_send_all(mfab_sender_t *sender, int peer, const mfab_item_t *items,
                                        uint32_t count, mfab_owner_t owner, mfab_stream_t stream);
 /* Takes a tile that a kernel has lent, or gives MFAB_FULL. The tile is ready, and leaves with the next
@@ -35,8 +36,10 @@ mfab_status_t mfab_sender_progress(mfab_sender_t *sender);
  * keeps its place among all sends until it is taken, oldest first. */
 uint32_t mfab_sender_returned(const mfab_sender_t *sender);
 void mfab_sender_take_returned(mfab_sender_t *sender, mfab_ending_t *ending);
-/* Once, the error for a tensor that was dropped and had no owner to tell. */
-mfab_status_t mfab_sender_report_drop(mfab_sender_t *sender);
+
+/* Call while something waits for this peer's tensors, so that the peer is asked what it holds. */
+mfab_status_t mfab_sender_note_stall(mfab_sender_t *sender, int rank);
+void mfab_sender_describe_backlog(const mfab_sender_t *sender, int rank, mfab_tensor_backlog_t *backlog);
 
 /* A rank that has yet to return a tensor; this rank while one waits to be taken; or -1. */
 int mfab_sender_straggler(const mfab_sender_t *sender);

@@ -12,7 +12,6 @@
 enum {
   LINGER_NS = 20000000, /* an empty block is kept this long, so that a stream of tensors asks only once */
   PACKED_AT_ONCE = 2,   /* parcels of the greatest size */
-  ALIGNMENT = 256,
 };
 
 typedef enum tenure { TENURE_NONE, TENURE_ASKED, TENURE_HELD } tenure_t;
@@ -47,10 +46,6 @@ struct mfab_staging {
   LIST_HEAD(, peer) holders;
   packing_space_t spaces[2]; /* by whether the link goes through the host */
 };
-
-static uint64_t padded(uint64_t bytes) {
-  return (bytes + ALIGNMENT - 1) & ~(uint64_t)(ALIGNMENT - 1);
-}
 
 static mfab_arena_t *window_at(const mfab_staging_t *staging, int rank) {
   return &staging->mesh->links[rank].arenas[MFAB_FLOW_TENSORS];
@@ -103,10 +98,14 @@ static mfab_status_t accept_block(mfab_staging_t *staging, int rank, const mfab_
   return MFAB_OK;
 }
 
+void mfab_staging_free_packing(mfab_staging_t *staging, int rank, uint64_t offset) {
+  mfab_arena_release(&space_for(staging, rank)->arena, offset);
+}
+
 static void free_packed(mfab_staging_t *staging, int rank, size_t count) {
   mfab_fifo_t *packed = &staging->peers[rank].packed;
   for (size_t i = 0; i < count; i++)
-    mfab_arena_release(&space_for(staging, rank)->arena, *(uint64_t *)mfab_fifo_at(packed, i));
+    mfab_staging_free_packing(staging, rank, *(uint64_t *)mfab_fifo_at(packed, i));
   mfab_fifo_drop(packed, count);
 }
 
@@ -188,8 +187,13 @@ mfab_status_t mfab_staging_find(mfab_staging_t *staging, int rank, uint64_t want
   mfab_range_t in_block = mfab_arena_room(&peer->block, wanted);
   peer->used_ns = mfab_clock_ns();
   if (in_block.bytes > room->range.bytes)
-    *room = (mfab_room_t){in_block, true};
+    *room = (mfab_room_t){.range = in_block, .in_block = true};
   return MFAB_OK;
+}
+
+bool mfab_staging_awaits_block(const mfab_staging_t *staging, int rank) {
+  const peer_t *peer = &staging->peers[rank];
+  return peer->tenure == TENURE_ASKED || (peer->tenure == TENURE_HELD && must_give_back(peer));
 }
 
 static mfab_arena_t *arena_of(const mfab_staging_t *staging, int rank, mfab_room_t room) {
@@ -199,7 +203,8 @@ static mfab_arena_t *arena_of(const mfab_staging_t *staging, int rank, mfab_room
 mfab_status_t mfab_staging_take(mfab_staging_t *staging, int rank, mfab_room_t parcel, uint32_t tensors) {
   staging->peers[rank].used |= parcel.in_block;
   return mfab_arena_take(arena_of(staging, rank, parcel),
-                         (mfab_range_t){parcel.range.offset, padded(parcel.range.bytes)}, tensors);
+                         (mfab_range_t){parcel.range.offset, mfab_staging_padded(parcel.range.bytes)},
+                         tensors);
 }
 
 void mfab_staging_release(mfab_staging_t *staging, int rank, mfab_room_t parcel) {
@@ -219,6 +224,24 @@ void mfab_staging_limit_to_packing(const mfab_staging_t *staging, int rank, mfab
     room->range.bytes = mfab_min(room->range.bytes, mfab_arena_room(arena, room->range.bytes).bytes);
 }
 
+mfab_status_t mfab_staging_take_packing(mfab_staging_t *staging, int rank, uint64_t bytes, uint64_t *offset,
+                                        unsigned char **to) {
+  packing_space_t *space = space_for(staging, rank);
+  uint64_t padded = mfab_staging_padded(bytes);
+  mfab_range_t gap = mfab_arena_room(&space->arena, padded);
+  if (gap.bytes < padded)
+    return MFAB_FULL;
+  mfab_status_t status = MFAB_OK;
+  if (!space->memory)
+    status = mfab_memory_alloc(staging->mesh->device, space->kind, space->arena.space.bytes,
+                               (void **)&space->memory);
+  if (status < 0)
+    return status;
+  *offset = gap.offset;
+  *to = space->memory + gap.offset;
+  return mfab_arena_take(&space->arena, (mfab_range_t){gap.offset, padded}, 1);
+}
+
 mfab_status_t mfab_staging_begin_packing(mfab_staging_t *staging, int rank, mfab_room_t parcel,
                                          unsigned char **to) {
   peer_t *peer = &staging->peers[rank];
@@ -226,19 +249,9 @@ mfab_status_t mfab_staging_begin_packing(mfab_staging_t *staging, int rank, mfab
     *to = (parcel.in_block ? peer->memory : staging->mesh->links[rank].outgoing) + parcel.range.offset;
     return MFAB_OK;
   }
-  packing_space_t *space = space_for(staging, rank);
-  uint64_t bytes = padded(parcel.range.bytes);
-  uint64_t offset = mfab_arena_room(&space->arena, bytes).offset;
-  mfab_status_t status = MFAB_OK;
-  if (!space->memory)
-    status = mfab_memory_alloc(staging->mesh->device, space->kind, space->arena.space.bytes,
-                               (void **)&space->memory);
-  if (status >= 0)
-    status = mfab_arena_take(&space->arena, (mfab_range_t){offset, bytes}, 1);
-  if (status < 0)
-    return status;
-  *to = space->memory + offset;
-  return mfab_fifo_push(&peer->packed, &offset);
+  uint64_t offset = 0;
+  mfab_status_t status = mfab_staging_take_packing(staging, rank, parcel.range.bytes, &offset, to);
+  return status < 0 ? status : mfab_fifo_push(&peer->packed, &offset);
 }
 
 static void end_tenure(peer_t *peer) {

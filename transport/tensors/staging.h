@@ -11,8 +11,14 @@ typedef struct mfab_staging mfab_staging_t;
 
 typedef struct mfab_room {
   mfab_range_t range;
-  bool in_block; /* or else in the window */
+  bool in_block;   /* or else in the window */
+  uint32_t buffer; /* unless 0, it is in neither, but in this receive buffer */
 } mfab_room_t;
+
+/* The room that a parcel takes. */
+static inline uint64_t mfab_staging_padded(uint64_t bytes) {
+  return (bytes + 255) & ~(uint64_t)255;
+}
 
 /* Close it after an error too. */
 mfab_status_t mfab_staging_open(mfab_mesh_t *mesh, mfab_staging_t **staging);
@@ -20,6 +26,8 @@ mfab_status_t mfab_staging_close(mfab_staging_t *staging);
 
 /* Room for `wanted` bytes if there is any, else the most that there is; it then asks for a block. */
 mfab_status_t mfab_staging_find(mfab_staging_t *staging, int rank, uint64_t wanted, mfab_room_t *room);
+/* Whether a block is asked for, or must go back before it can be asked for again. */
+bool mfab_staging_awaits_block(const mfab_staging_t *staging, int rank);
 /* Takes the room of a parcel, until it has been released once for each of its tensors. */
 mfab_status_t mfab_staging_take(mfab_staging_t *staging, int rank, mfab_room_t parcel, uint32_t tensors);
 void mfab_staging_release(mfab_staging_t *staging, int rank, mfab_room_t parcel);
@@ -31,6 +39,11 @@ void mfab_staging_limit_to_packing(const mfab_staging_t *staging, int rank, mfab
 /* Where to pack a parcel whose room was limited so. */
 mfab_status_t mfab_staging_begin_packing(mfab_staging_t *staging, int rank, mfab_room_t parcel,
                                          unsigned char **to);
+
+/* A place in the shared space for a piece of a tensor, or MFAB_FULL. Its offset frees it. */
+mfab_status_t mfab_staging_take_packing(mfab_staging_t *staging, int rank, uint64_t bytes, uint64_t *offset,
+                                        unsigned char **to);
+void mfab_staging_free_packing(mfab_staging_t *staging, int rank, uint64_t offset);
 
 /* Gives back the blocks that are no longer needed. */
 mfab_status_t mfab_staging_progress(mfab_staging_t *staging);

@@ -23,6 +23,7 @@ typedef struct peer {
 
 struct mfab_staging_pool {
   mfab_mesh_t *mesh;
+  mfab_buffer_pool_t *buffers;
   peer_t *peers;
   mfab_fifo_t blocks;  /* only ever added to */
   size_t usable;       /* those that no dead rank holds */
@@ -147,16 +148,18 @@ mfab_status_t mfab_staging_pool_open(mfab_mesh_t *mesh, mfab_staging_pool_t **po
   for (int rank = 0; rank < mesh->size; rank++)
     made->peers[rank] = (peer_t){.block = NO_BLOCK, .receipts = MFAB_FIFO_OF(uint64_t)};
   mfab_group_listen(mesh->group, MFAB_MESSAGE_STAGING_REQUEST, hear, made);
-  return MFAB_OK;
+  return mfab_buffer_pool_open(mesh, &made->buffers);
 }
 
 void mfab_staging_pool_disconnect(mfab_staging_pool_t *pool) {
   mfab_group_listen(pool->mesh->group, MFAB_MESSAGE_STAGING_REQUEST, NULL, NULL);
+  if (pool->buffers)
+    mfab_buffer_pool_disconnect(pool->buffers);
 }
 
 mfab_status_t mfab_staging_pool_close(mfab_staging_pool_t *pool) {
   mfab_mesh_t *mesh = pool->mesh;
-  mfab_status_t status = MFAB_OK;
+  mfab_status_t status = pool->buffers ? mfab_buffer_pool_close(pool->buffers) : MFAB_OK;
   for (size_t index = 0; index < pool->blocks.count; index++) {
     const block_t *block = block_at(pool, index);
     if (!mfab_mpi_may_write_device(mesh))
@@ -171,6 +174,10 @@ mfab_status_t mfab_staging_pool_close(mfab_staging_pool_t *pool) {
   free(pool->peers);
   free(pool);
   return status;
+}
+
+mfab_buffer_pool_t *mfab_staging_pool_buffers(const mfab_staging_pool_t *pool) {
+  return pool->buffers;
 }
 
 mfab_landing_t mfab_staging_pool_block(const mfab_staging_pool_t *pool, int rank) {

@@ -6,7 +6,7 @@
 #ifndef MFAB_TRANSPORT_STAGING_POOL_H
 #define MFAB_TRANSPORT_STAGING_POOL_H
 
-#include "transport/links/mesh.h"
+#include "transport/tensors/buffer_pool.h"
 
 /* Beside those that dead ranks hold, which leases may be reading. */
 enum { MFAB_MOST_STAGING_BLOCKS = 16 };
@@ -18,6 +18,9 @@ mfab_status_t mfab_staging_pool_open(mfab_mesh_t *mesh, mfab_staging_pool_t **po
 /* The pool hears no more requests. */
 void mfab_staging_pool_disconnect(mfab_staging_pool_t *pool);
 mfab_status_t mfab_staging_pool_close(mfab_staging_pool_t *pool);
+
+/* The receive buffers, which are opened, disconnected and closed with the blocks. */
+mfab_buffer_pool_t *mfab_staging_pool_buffers(const mfab_staging_pool_t *pool);
 
 /* The whole of the block that this sender holds; an empty place if it has none. */
 mfab_landing_t mfab_staging_pool_block(const mfab_staging_pool_t *pool, int rank);

@@ -5,6 +5,7 @@
 #include "local/device/backend.h"
 #include "transport/links/arena.h"
 
+#include <mailfab/detail/atomics.h>
 #include <mailfab/ftm.h>
 
 typedef enum mfab_region_word {
@@ -40,7 +41,8 @@ typedef struct mfab_wire_tensor {
 /* MFAB_MESSAGE_TENSORS. */
 typedef struct mfab_wire_tensors {
   mfab_range_t parcel; /* empty when nothing was copied */
-  uint32_t piecewise;  /* each tensor is shipped by itself, into its place in the parcel */
+  uint16_t piecewise;  /* each tensor is shipped by itself, into its place in the parcel */
+  uint16_t buffer;     /* unless 0, the parcel lies in this receive buffer, and has been shipped before */
   uint16_t in_block;   /* the parcel lies in the sender's staging block, and not in its window */
   uint16_t wants_receipt;
   mfab_wire_tensor_t tensors[];
@@ -66,6 +68,48 @@ typedef struct mfab_wire_grant {
   uint32_t number;
   mfab_share_t share; /* of a block, on a mapped link */
 } mfab_wire_grant_t;
+
+/* A sender numbers its receive buffers at each peer from 1, and takes the lowest that is free. */
+enum { MFAB_MOST_BUFFERS = 4096, MFAB_PIECES_IN_FLIGHT = 4 };
+
+/* The longest piece, which is a multiple of 256 bytes. */
+static inline uint64_t mfab_piece_bytes(uint64_t staging_bytes) {
+  return mfab_max(staging_bytes / MFAB_PIECES_IN_FLIGHT / 256, 1) * 256;
+}
+
+typedef enum mfab_buffer_request_word {
+  MFAB_BUFFER_ASK,   /* for one of `range.bytes` */
+  MFAB_BUFFER_PIECE, /* the link's next parcel goes to `range` */
+  MFAB_BUFFER_GIVE_BACK,
+} mfab_buffer_request_word_t;
+
+/* MFAB_MESSAGE_BUFFER_REQUEST, from a sender. */
+typedef struct mfab_wire_buffer_request {
+  uint32_t word;
+  uint32_t buffer;
+  mfab_range_t range;
+} mfab_wire_buffer_request_t;
+
+typedef enum mfab_buffer_grant_word {
+  MFAB_BUFFER_GRANTED,
+  MFAB_BUFFER_NO_MEMORY,
+  MFAB_BUFFER_CLOSING,
+  MFAB_BUFFER_RECEIPT, /* for the oldest `pieces` */
+} mfab_buffer_grant_word_t;
+
+/* MFAB_MESSAGE_BUFFER_GRANT, from a receiver. */
+typedef struct mfab_wire_buffer_grant {
+  uint32_t word;
+  uint32_t pieces;
+  mfab_share_t share; /* of a buffer, on a mapped link */
+} mfab_wire_buffer_grant_t;
+
+/* MFAB_MESSAGE_BACKLOG_REPORT answers MFAB_MESSAGE_BACKLOG_QUERY, which has no body. */
+typedef struct mfab_wire_backlog {
+  uint64_t leased_tensors;
+  uint64_t leased_bytes;
+  uint64_t starved; /* not 0 if the reader may need another tensor before it releases one */
+} mfab_wire_backlog_t;
 
 /* MFAB_MESSAGE_RETURNS is an array of these. */
 typedef struct mfab_wire_return {

@@ -20,7 +20,7 @@ typedef struct mfab_fabric_options {
   uint32_t record_bytes;      /* of the outbox and the inbox: 128 (default) or 256 */
   uint64_t mailbox_records;   /* in each of their rings; default 65,536, less past 8 ranks on a host */
   uint64_t lane_bytes;        /* records in flight by nccl, mpi or a lane; default: MAILFAB_LANE_BYTES */
-  uint64_t staging_bytes;     /* copied tensors in flight to each peer; default: MAILFAB_STAGING_BYTES */
+  uint64_t staging_bytes;     /* kept for copied tensors from each peer; default: MAILFAB_STAGING_BYTES */
   uint32_t focus_capacity;    /* also the tensors in flight to each peer; default 1,024 */
   uint32_t focus_producer_cap;
   mfab_overflow_t focus_overflow; /* demoted items go to the inbox */
@@ -29,6 +29,9 @@ typedef struct mfab_fabric_options {
   const char *abstain;            /* why this rank cannot start: the open then fails with it on every rank */
   /* Whom to join; see <mailfab/group.h>. Default: the launcher's ranks. */
   const struct mfab_group_options *group;
+  /* Of the tensors in flight to each peer; two always pass. The default is 1 GiB, beside those in pools and
+   * regions. A value that is given counts those too. */
+  uint64_t focus_bytes;
 } mfab_fabric_options_t;
 
 /* What moves a rank's links. */
@@ -101,12 +104,16 @@ MFAB_API mfab_status_t mfab_fabric_attach_peer(mfab_fabric_t *fabric, int rank, 
 
 /* As mfab_ftm_try_push_bulk, into the focus mailbox of `rank`, which may be this one. The owner hears the
  * reader's outcome and insight within mfab_progress. A tensor that is copied arrives dense.
- * One that is too large to copy ends as MFAB_OUTCOME_DROPPED if the peer then cannot map its region;
- * without an owner, the next flush says so. A tensor that is leased from another rank may be sent on, and its
- * lease released at once: its memory goes back only when the send is done with it. */
+ * A tensor that is leased from another rank may be sent on, and its lease released at once: its memory goes
+ * back only when the send is done with it. */
 MFAB_API mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, const mfab_item_t *items,
                                                     uint32_t count, const mfab_owner_t *owner, uint32_t *sent,
                                                     mfab_stream_t stream);
+
+/* What holds the space to `rank`. It does not wait. A peer is asked what it has leased once sends to it, a
+ * flush or this call have seen nothing return for a millisecond, and its answer comes with some progress. */
+MFAB_API mfab_status_t mfab_fabric_get_backlog(mfab_fabric_t *fabric, int rank,
+                                               mfab_tensor_backlog_t *backlog);
 
 /* Makes progress until the focus mailbox has an item waiting. */
 MFAB_API mfab_status_t mfab_fabric_wait_focus(mfab_fabric_t *fabric);

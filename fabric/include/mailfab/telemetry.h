@@ -86,6 +86,8 @@ typedef struct mfab_telemetry {
   /* The fabric owns these two lists. They last until the next call, or until the rounds end. */
   const mfab_producer_telemetry_t *producers; /* by rising id */
   const mfab_rank_telemetry_t *ranks;
+
+  uint64_t copies[MFAB_MAX_COPY_REASONS]; /* the tensors that this rank has copied, by mfab_copy_reason_t */
 } mfab_telemetry_t;
 
 /* Not collective. It waits for none of the caller's streams, and still answers after a peer has failed. */

@@ -30,6 +30,7 @@ from ._pool import Pool
 from ._rounds import Rounds, RoundsStats
 from ._site import Detection, Site, Source, SourceStatus
 from ._telemetry import (
+    Backlog,
     FabricStats,
     LinkInfo,
     MailboxTelemetry,
@@ -54,6 +55,7 @@ __version__ = _version()
 __all__ = [
     "ArgumentError",
     "BackendError",
+    "Backlog",
     "Batch",
     "Block",
     "Camera",

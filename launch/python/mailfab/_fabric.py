@@ -8,7 +8,7 @@ from types import ModuleType, TracebackType
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from . import _exit, _group, _native
-from ._common import Resource, Wait, code_of, is_failure, require_dense
+from ._common import Resource, Wait, code_of, is_failure
 from ._device import BACKENDS, Backend, Device, device_options
 from ._errors import ArgumentError, Error
 from ._focus import OVERFLOWS, FocusMailbox, Overflow
@@ -16,7 +16,7 @@ from ._frameworks import StreamLike, TensorLike
 from ._message import Message, Packed, is_message
 from ._offer import Floats, Ints, Offer, OnEnd, deliver_all, offer_of
 from ._peripheral import PeripheralMailbox, count_records, import_records
-from ._telemetry import FabricStats, LinkInfo, Progress, RankInfo, Telemetry, read_telemetry
+from ._telemetry import Backlog, FabricStats, LinkInfo, Progress, RankInfo, Telemetry, read_telemetry
 
 Transport: TypeAlias = Literal["auto", "p2p", "nccl", "shm", "mpi"]
 
@@ -77,6 +77,7 @@ class Fabric(Resource):
         lane_bytes: int | None = None,
         staging_bytes: int | None = None,
         focus_capacity: int = 1024,
+        focus_bytes: int | None = None,
         focus_producer_cap: int = 0,
         focus_overflow: Overflow = "refuse",
         copy_tensors: bool = False,
@@ -92,6 +93,7 @@ class Fabric(Resource):
                 "lane_bytes": lane_bytes,
                 "staging_bytes": staging_bytes,
                 "focus_capacity": focus_capacity,
+                "focus_bytes": focus_bytes,
                 "focus_producer_cap": focus_producer_cap,
                 "focus_overflow": code_of("focus_overflow", focus_overflow, OVERFLOWS),
                 "copy_tensors": copy_tensors,
@@ -322,6 +324,10 @@ class Fabric(Resource):
     def stats(self) -> FabricStats:
         return FabricStats(**_native.fabric_stats(self._handle))
 
+    def backlog(self, rank: int) -> Backlog:
+        """What holds the space to `rank`. It does not wait, so what is leased may be unknown at first."""
+        return Backlog(**_native.fabric_backlog(self._handle, rank))
+
     def telemetry(self) -> Telemetry:
         """Not collective. Take it before the rounds close, and a few times a second at most."""
         return read_telemetry(self._handle)
@@ -359,17 +365,17 @@ class Fabric(Resource):
 
 
 class Region:
-    """Lets p2p and shm peers read a dense tensor, and its views, in place. It is kept until this is closed.
+    """Lets p2p and shm peers read a tensor of any strides, and its views, in place.
 
-    On the CPU backend only memory from Device.zeros can be shared. Any other is accepted, and copied.
+    The tensor is kept until this is closed. On the CPU backend only memory from Device.zeros can be shared.
+    Any other is accepted, and copied.
     """
 
     def __init__(self, fabric: Fabric, tensor: TensorLike) -> None:
         memory = fabric.device._import(tensor, None)
-        require_dense("a region", memory)
-        _native.fabric_register(fabric._handle, memory.address, memory.nbytes)
+        self._address, span = _native.tensor_span(memory)
+        _native.fabric_register(fabric._handle, self._address, span)
         self._fabric = fabric
-        self._address = memory.address
         fabric._borrowed[self] = memory
 
     @property

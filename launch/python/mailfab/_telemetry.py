@@ -1,6 +1,6 @@
 """What a fabric tells of itself. <mailfab/telemetry.h> and <mailfab/fabric.h> explain each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from . import _native
@@ -32,7 +32,10 @@ class LinkInfo:
 
 @dataclass(frozen=True)
 class FabricStats:
-    """What this rank has sent and received. The bytes are those of the tensors sent."""
+    """What this rank has sent and received. The bytes are those of the tensors sent.
+
+    `copies` counts the tensors that were copied rather than lent, by reason.
+    """
 
     records_sent: int
     records_received: int
@@ -42,6 +45,26 @@ class FabricStats:
     bytes_device_copy: int
     bytes_through_host: int
     parcels_sent: int
+    copies: dict[str, int] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The tensors sent to one rank that have yet to return. `text` says all of it in words.
+
+    Of those, the unsent wait here, and the leased have been popped, if the peer has `reported` that yet.
+    """
+
+    tensors: int
+    bytes: int
+    unsent_tensors: int
+    unsent_bytes: int
+    leased_tensors: int
+    leased_bytes: int
+    most_tensors: int
+    most_bytes: int
+    reported: bool
+    text: str
 
 
 @dataclass(frozen=True)
@@ -78,7 +101,7 @@ class RankTelemetry:
 
 @dataclass(frozen=True)
 class Telemetry:
-    """The fields up to the attention are this rank's. The rest are the job's, and the same on every rank."""
+    """The fields up to the attention, and `copies`, are this rank's. The rest are the job's."""
 
     seconds: float
     signals: MailboxTelemetry
@@ -110,6 +133,7 @@ class Telemetry:
     observer_trust: tuple[float, ...]
     producers: dict[int, ProducerTelemetry]
     ranks: tuple[RankTelemetry, ...]
+    copies: dict[str, int] = field(default_factory=dict)
 
 
 def read_telemetry(fabric: object) -> Telemetry:

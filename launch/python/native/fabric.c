@@ -24,6 +24,7 @@ static bool read_options(PyObject *given, mfab_fabric_options_t *options) {
                                    OPTION(lane_bytes),
                                    OPTION(staging_bytes),
                                    OPTION(focus_capacity),
+                                   OPTION(focus_bytes),
                                    OPTION(focus_producer_cap),
                                    OPTION(focus_overflow),
                                    OPTION(copy_tensors),

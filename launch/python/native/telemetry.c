@@ -43,9 +43,23 @@ static const field_t job_fields[] = {JOB(seconds),
                                      JOB(churn),
                                      {0}};
 
+/* The fields as a dict, with the counts of copies by reason under "copies". */
+static PyObject *fields_with_copies(const field_t *fields, const void *from, const uint64_t *copies) {
+  field_t reasons[MFAB_MAX_COPY_REASONS + 1] = {{0}};
+  for (size_t reason = 0; reason < MFAB_MAX_COPY_REASONS; reason++)
+    reasons[reason] =
+        (field_t){mfab_copy_reason_name((mfab_copy_reason_t)reason), reason * sizeof *copies, FIELD_U64};
+  PyObject *dict = fields_to_dict(fields, from);
+  PyObject *counts = dict ? fields_to_dict(reasons, copies) : NULL;
+  if (!counts || PyDict_SetItemString(dict, "copies", counts) < 0)
+    Py_CLEAR(dict);
+  Py_XDECREF(counts);
+  return dict;
+}
+
 static PyObject *describe(const mfab_telemetry_t *all) {
   return Py_BuildValue(
-      "N{sNsNsNsN}NNN", fields_to_dict(job_fields, all), "signals",
+      "N{sNsNsNsN}NNN", fields_with_copies(job_fields, all, all->copies), "signals",
       fields_to_dict(mailbox_fields, &all->signals), "records", fields_to_dict(mailbox_fields, &all->records),
       "inbox", fields_to_dict(mailbox_fields, &all->inbox), "focus",
       fields_to_dict(mailbox_fields, &all->focus),
@@ -89,7 +103,29 @@ NATIVE(fabric_stats) {
   if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) ||
       !CALL(fabric, CALL_QUICK, mfab_fabric_get_stats(fabric->pointer, &stats)))
     return NULL;
-  return fields_to_dict(fields, &stats);
+  return fields_with_copies(fields, &stats, stats.copies);
+}
+
+NATIVE(fabric_backlog) {
+#define BACKLOG(name) FIELD(mfab_tensor_backlog_t, name)
+  static const field_t fields[] = {BACKLOG(tensors),
+                                   BACKLOG(bytes),
+                                   BACKLOG(unsent_tensors),
+                                   BACKLOG(unsent_bytes),
+                                   BACKLOG(leased_tensors),
+                                   BACKLOG(leased_bytes),
+                                   BACKLOG(most_tensors),
+                                   BACKLOG(most_bytes),
+                                   BACKLOG(reported),
+                                   BACKLOG(text),
+                                   {0}};
+  mfab_tensor_backlog_t backlog = {.size = sizeof backlog};
+  node_t *fabric;
+  int rank;
+  if (!PyArg_ParseTuple(arguments, "O&i", to_fabric, &fabric, &rank) ||
+      !CALL(fabric, CALL_QUICK, mfab_fabric_get_backlog(fabric->pointer, rank, &backlog)))
+    return NULL;
+  return fields_to_dict(fields, &backlog);
 }
 
 NATIVE(fabric_rank_info) {
@@ -117,6 +153,10 @@ NATIVE(fabric_link_info) {
   return Py_BuildValue("sIs", mfab_link_name(info.kind), info.cost, info.reason);
 }
 
-PyMethodDef telemetry_functions[] = {EXPORT(fabric_telemetry), EXPORT(fabric_report_attention),
-                                     EXPORT(fabric_stats),     EXPORT(fabric_rank_info),
-                                     EXPORT(fabric_link_info), {0}};
+PyMethodDef telemetry_functions[] = {EXPORT(fabric_telemetry),
+                                     EXPORT(fabric_report_attention),
+                                     EXPORT(fabric_stats),
+                                     EXPORT(fabric_rank_info),
+                                     EXPORT(fabric_link_info),
+                                     EXPORT(fabric_backlog),
+                                     {0}};

@@ -229,6 +229,27 @@ NATIVE(tensor_import) {
   return (PyObject *)tensor;
 }
 
+/* The address and the length of the memory from a tensor's lowest byte to its highest. */
+NATIVE(tensor_span) {
+  tensor_t *given;
+  if (!PyArg_ParseTuple(arguments, "O!", tensor_type, &given))
+    return NULL;
+  const mfab_tensor_t *tensor = &given->lease.item.tensor;
+  uint64_t element_bits = (uint64_t)tensor->dtype.bits * tensor->dtype.lanes;
+  uint64_t before = 0; /* in elements, as is the next */
+  uint64_t from_first = 1;
+  for (uint32_t dim = 0; dim < tensor->ndim; dim++) {
+    uint64_t reach = (uint64_t)(tensor->shape[dim] - 1) * (uint64_t)tensor->strides[dim];
+    if (tensor->strides[dim] < 0)
+      before -= reach;
+    else
+      from_first += reach;
+  }
+  unsigned long long bytes = tensor_bytes(tensor) > 0 ? ((before + from_first) * element_bits + 7) / 8 : 0;
+  return Py_BuildValue("KK", (unsigned long long)((uintptr_t)tensor->data - before * element_bits / 8),
+                       bytes);
+}
+
 /* A dense part of a block, which keeps the block on loan. */
 NATIVE(block_part) {
   tensor_t *block;
@@ -274,4 +295,5 @@ NATIVE(tensor_at) {
   return (PyObject *)tensor;
 }
 
-PyMethodDef tensor_functions[] = {EXPORT(tensor_import), EXPORT(block_part), EXPORT(tensor_at), {0}};
+PyMethodDef tensor_functions[] = {
+    EXPORT(tensor_import), EXPORT(tensor_span), EXPORT(block_part), EXPORT(tensor_at), {0}};

@@ -34,6 +34,24 @@ typedef struct mfab_link_info {
   double peak_bytes_per_s; /* the medium's nominal rate in one direction; 0 if unknown */
 } mfab_link_info_t;
 
+/* Why a tensor was copied rather than lent. */
+typedef enum mfab_copy_reason {
+  MFAB_COPY_LINK,         /* an nccl or mpi link lends nothing */
+  MFAB_COPY_ASKED,        /* by `copy_tensors` */
+  MFAB_COPY_UNREGISTERED, /* it is in no pool or region, and goes by shm or is a round's tile */
+  MFAB_COPY_NO_OWNER,     /* it is in no pool or region, and nobody would hear when the reader is done */
+  MFAB_COPY_FORWARDED,    /* it is leased from another rank */
+  MFAB_COPY_UNSHAREABLE,  /* its kind of memory cannot be exported */
+  MFAB_COPY_UNMAPPED,     /* the peer could not map its memory */
+  MFAB_COPY_CACHE_FULL,   /* every cached mapping has tensors in flight */
+} mfab_copy_reason_t;
+
+/* The length of an array of counts by reason. */
+#define MFAB_MAX_COPY_REASONS 16
+
+/* Such as "no_owner". NULL past the last reason. */
+MFAB_API const char *mfab_copy_reason_name(mfab_copy_reason_t reason);
+
 /* What this rank has sent and received. */
 typedef struct mfab_fabric_stats {
   size_t size;
@@ -44,8 +62,24 @@ typedef struct mfab_fabric_stats {
   uint64_t bytes_zero_copy; /* the bytes of the tensors sent, by path */
   uint64_t bytes_device_copy;
   uint64_t bytes_through_host;
-  uint64_t parcels_sent; /* packed messages and gather copies of tensors */
+  uint64_t parcels_sent;                  /* packed messages and gather copies of tensors */
+  uint64_t copies[MFAB_MAX_COPY_REASONS]; /* the tensors that were copied, by mfab_copy_reason_t */
 } mfab_fabric_stats_t;
+
+/* The tensors that this rank has sent to one rank, and that have yet to return. */
+typedef struct mfab_tensor_backlog {
+  size_t size;
+  uint64_t tensors;
+  uint64_t bytes;
+  uint64_t unsent_tensors; /* of those: they wait here, for their stream or for room at the peer */
+  uint64_t unsent_bytes;
+  uint64_t leased_tensors; /* of those: the reader has popped them. The rest wait at the peer */
+  uint64_t leased_bytes;
+  uint64_t most_tensors; /* focus_capacity */
+  uint64_t most_bytes;   /* focus_bytes */
+  bool reported;         /* the peer has said what is leased, since a tensor last left or returned */
+  char text[320];        /* all of it in words, for an error message */
+} mfab_tensor_backlog_t;
 
 /* A pair of one-way rings to a p2p peer, for kernels; see <mailfab/lane.cuh>. */
 #define MFAB_LANE_LAYOUT 0x4d4c0001U

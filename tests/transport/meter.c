@@ -1,0 +1,110 @@
+#include "tests/transport/meter.h"
+#include "fabric/fabric_state.h"
+
+#include <mailfab/detail/atomics.h>
+
+enum { MOST_ALLOCATIONS = 4096 };
+
+static mfab_backend_ops_t real;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct allocation {
+  void *memory;
+  size_t bytes;
+} allocations[MOST_ALLOCATIONS];
+static meter_t now;
+static meter_t at_open;
+static bool denies_memory;
+static bool denies_mappings;
+
+static struct allocation *allocation_at(const void *memory) {
+  struct allocation *found = allocations;
+  while (found->memory != memory && found + 1 < allocations + MOST_ALLOCATIONS)
+    found++;
+  return found;
+}
+
+static mfab_status_t alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes, void **memory) {
+  if (__atomic_load_n(&denies_memory, __ATOMIC_RELAXED))
+    return mfab_fail(MFAB_ERR_MEMORY, "injected");
+  mfab_status_t status = real.alloc(device, kind, bytes, memory);
+  if (status < 0)
+    return status;
+  pthread_mutex_lock(&lock);
+  *allocation_at(NULL) = (struct allocation){*memory, bytes};
+  now.bytes += bytes;
+  now.peak_bytes = mfab_max(now.peak_bytes, now.bytes);
+  pthread_mutex_unlock(&lock);
+  return MFAB_OK;
+}
+
+static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
+  pthread_mutex_lock(&lock);
+  struct allocation *allocation = allocation_at(memory);
+  now.bytes -= allocation->bytes;
+  *allocation = (struct allocation){0};
+  pthread_mutex_unlock(&lock);
+  return real.free(device, kind, memory);
+}
+
+static mfab_status_t map(const mfab_share_t *share, void **memory) {
+  if (__atomic_load_n(&denies_mappings, __ATOMIC_RELAXED))
+    return mfab_fail(MFAB_ERR_UNAVAILABLE, "injected");
+  mfab_status_t status = real.map(share, memory);
+  pthread_mutex_lock(&lock);
+  now.mappings += status >= 0;
+  now.maps += status >= 0;
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+static mfab_status_t unmap(const mfab_share_t *share, void *memory) {
+  mfab_status_t status = real.unmap(share, memory);
+  pthread_mutex_lock(&lock);
+  now.mappings--;
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+static void watch(mfab_device_t *device) {
+  real = device->ops;
+  device->ops.alloc = alloc;
+  device->ops.free = free_memory;
+  device->ops.map = map;
+  device->ops.unmap = unmap;
+}
+
+void meter_open_job(mfab_fabric_options_t options) {
+  mfab_fabric_t *fabric = NULL;
+  options = job_options(options);
+  now = (meter_t){0};
+  denies_memory = denies_mappings = false;
+  assert_ok(mfab_fabric_open_on(NULL, &options, watch, &fabric));
+  job_adopt(fabric);
+  pthread_mutex_lock(&lock);
+  now.peak_bytes = now.bytes;
+  at_open = now;
+  pthread_mutex_unlock(&lock);
+  job_barrier();
+}
+
+void meter_close_job(void) {
+  job_close();
+  ck_assert_uint_eq(now.bytes, 0);
+  ck_assert_int_eq(now.mappings, 0);
+}
+
+meter_t meter_read(void) {
+  pthread_mutex_lock(&lock);
+  meter_t since = {now.bytes - at_open.bytes, now.peak_bytes - at_open.bytes, now.mappings - at_open.mappings,
+                   now.maps - at_open.maps};
+  pthread_mutex_unlock(&lock);
+  return since;
+}
+
+void meter_deny_memory(bool denies) {
+  __atomic_store_n(&denies_memory, denies, __ATOMIC_RELAXED);
+}
+
+void meter_deny_mappings(bool denies) {
+  __atomic_store_n(&denies_mappings, denies, __ATOMIC_RELAXED);
+}
