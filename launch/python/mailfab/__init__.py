@@ -27,6 +27,7 @@ from ._native import Block, Lease, Tensor
 from ._offer import Outcome
 from ._peripheral import PeripheralMailbox, PeripheralStats, Subscription, SubscriptionStats, Writer
 from ._pool import Pool
+from ._producers import Change, Producer, Reconfiguration, Terms
 from ._rounds import Rounds, RoundsStats
 from ._site import Detection, Site, Source, SourceStatus
 from ._telemetry import (
@@ -60,6 +61,7 @@ __all__ = [
     "Block",
     "Camera",
     "CameraInfo",
+    "Change",
     "Choice",
     "ClosedError",
     "DeadlineError",
@@ -86,9 +88,11 @@ __all__ = [
     "PeripheralStats",
     "Place",
     "Pool",
+    "Producer",
     "ProducerTelemetry",
     "RankInfo",
     "RankTelemetry",
+    "Reconfiguration",
     "Region",
     "Rounds",
     "RoundsStats",
@@ -102,6 +106,7 @@ __all__ = [
     "SubscriptionStats",
     "Telemetry",
     "Tensor",
+    "Terms",
     "UnavailableError",
     "Vision",
     "Writer",

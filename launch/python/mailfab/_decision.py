@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 from . import _native
 from ._errors import ArgumentError
 from ._native import Lease
+from ._producers import Reconfiguration
 
 
 class Choice(NamedTuple):
@@ -24,7 +25,7 @@ class Choice(NamedTuple):
 class Decision:
     """`choices` is the same on every rank, best first, and `flags` is the OR of those that closed the round.
 
-    This rank hands `outgoing` over, and works on `incoming`.
+    This rank hands `outgoing` over, and works on `incoming`. `reconfiguration` is the verdict on a proposal.
     """
 
     round: int
@@ -32,6 +33,7 @@ class Decision:
     choices: tuple[Choice, ...]
     outgoing: tuple[Choice, ...]
     incoming: tuple[Choice, ...]
+    reconfiguration: Reconfiguration | None = None
 
 
 class Place(NamedTuple):

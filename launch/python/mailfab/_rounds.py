@@ -17,6 +17,7 @@ from ._fabric import Fabric
 from ._frameworks import StreamLike, TensorLike
 from ._offer import Ints, OnEnd, offer_of
 from ._peripheral import PeripheralMailbox
+from ._producers import Producer, Terms, fields_of_change, fields_of_terms, read_producer, read_verdict
 
 _SCORES_A_SIGNAL = 28
 _SIGNAL = struct.Struct(f"=IIIHBB{_SCORES_A_SIGNAL}f")  # mfab_signal_t
@@ -63,8 +64,9 @@ class Rounds(Resource):
 
     `producers` maps the id of each producer whose home is this rank to its number of tiles. `weights` has one
     for each observer. `label(producer, tile, round)` gives 64 bits that travel with a tile; it must not call
-    the fabric. A Vision in place of `producers` supplies all three, and `min_score`. The other options are
-    those of mfab_rounds_options_t, and the same on every rank.
+    the fabric. A Vision in place of `producers` supplies all three, and `min_score`. `terms` gives some of
+    this rank's producers their own cap, floor or trust, and `skills` is what `skills()` gave an earlier
+    run. The other options are those of mfab_rounds_options_t, and the same on every rank.
     """
 
     def __init__(
@@ -83,6 +85,9 @@ class Rounds(Resource):
         revisit: int = 0,
         hold: bool = True,
         live: bool = False,
+        terms: Mapping[int, Terms] | None = None,
+        skills: Sequence[float] | None = None,
+        max_tiles: int = 0,
     ) -> None:
         if not isinstance(producers, Mapping):
             vision = producers
@@ -90,18 +95,31 @@ class Rounds(Resource):
             weights = list(vision.weights.values()) if weights is None else weights
             min_score = vision.min_score if min_score is None else min_score
             label = label or vision.label
-        if weights is not None and len(weights) == 0:
+        weights = [1] if weights is None else weights
+        skills = [1] * len(weights) if skills is None else skills
+        terms = terms or {}
+        if len(weights) == 0:
             raise ArgumentError("weights is empty; there must be an observer")
+        if len(skills) != len(weights):
+            raise ArgumentError(f"there are {len(skills)} skills for {len(weights)} observers")
+        if strangers := terms.keys() - producers.keys():
+            raise ArgumentError(f"producer {min(strangers)} has terms, and is not one of this rank's")
         options = {"focus": focus, "min_score": min_score, "cap": cap, "floor": floor, "pin": pin}
         self._handle = _native.rounds_create(
             fabric.device._handle,
-            options | {"ttl": ttl, "revisit": revisit, "no_hold": not hold, "live": live},
-            [{"id": producer, "tiles": tiles} for producer, tiles in producers.items()],
-            [{"weight": weight} for weight in ([1] if weights is None else weights)],
+            options
+            | {"ttl": ttl, "revisit": revisit, "no_hold": not hold, "live": live, "max_tiles": max_tiles},
+            [
+                {"id": id, "tiles": tiles} | fields_of_terms(terms.get(id, Terms()))
+                for id, tiles in producers.items()
+            ],
+            [{"weight": weight, "skill": skill} for weight, skill in zip(weights, skills, strict=True)],
             label,
         )
         self._fabric = fabric
         self._tiles = sum(producers.values())
+        self._changes_in: int | None = None  # the round from which the last accepted proposal holds
+        self._observers = len(weights)
         self._live = live
         self._round = 0
         self._signals: PeripheralMailbox | None = None
@@ -148,7 +166,7 @@ class Rounds(Resource):
         """Closes the open round, after the work now on the stream. Two may await their decisions.
 
         `signals` counts the records that were pushed for it other than by `signal` or a Vision. In place of
-        all signals, `scores` is a float32 for each of this rank's tiles, in the order of its producers, on
+        all signals, `scores` is a float32 for each of this rank's tiles, in the order of `own()`, on
         the device. Leave it unchanged until the round is decided.
         """
         device = self._fabric.device
@@ -170,17 +188,23 @@ class Rounds(Resource):
         self._maps.append((scores, scores_map))
         self._round += 1
         self._signalled = 0
+        if self._round == self._changes_in:
+            self._tiles = sum(self.own().values())
 
     def try_decide(self) -> Decision | None:
         """Makes progress, and takes the next decision if it is agreed."""
         if (taken := _native.rounds_try_decide(self._handle)) is None:
             return None
         self._maps.popleft()
-        number, flags, rows = taken
+        number, flags, rows, verdict = taken
+        reconfiguration = read_verdict(*verdict) if verdict else None
+        if reconfiguration and reconfiguration.round:
+            self._changes_in = reconfiguration.round
         choices = tuple(map(Choice._make, rows))
         rank = self._fabric.rank
         outgoing = tuple(choice for choice in choices if choice.home == rank)
-        return Decision(number, flags, choices, outgoing, tuple(c for c in choices if c.rank == rank))
+        incoming = tuple(choice for choice in choices if choice.rank == rank)
+        return Decision(number, flags, choices, outgoing, incoming, reconfiguration)
 
     def decide(self) -> Decision:
         """Waits for the next decision, up to the fabric's deadline."""
@@ -214,6 +238,41 @@ class Rounds(Resource):
     def settle(self) -> None:
         """Waits until every tile has ended, up to the deadline. Nothing pops this rank's tiles meanwhile."""
         Wait(math.inf, "the tiles to end").until(lambda: self.try_settle() or None)
+
+    def propose(
+        self,
+        *,
+        remove: Iterable[int] = (),
+        add: Mapping[int, Producer | int] | None = None,
+        update: Mapping[int, Producer | int] | None = None,
+        note: bytes = b"",
+        version: int = 0,
+    ) -> None:
+        """Proposes these changes, in this order; not collective. A later decision has the verdict.
+
+        A number stands for a producer of so many tiles on this rank. `note` reaches every rank. With
+        `version`, the proposal is refused unless it would make exactly that version.
+        """
+        rank = self._fabric.rank
+        changes = [fields_of_change("remove", id, 0, rank) for id in remove]
+        changes += [fields_of_change("add", id, given, rank) for id, given in (add or {}).items()]
+        changes += [fields_of_change("update", id, given, rank) for id, given in (update or {}).items()]
+        if not _native.rounds_propose(self._handle, changes, note, version):
+            raise StateError("this rank's last proposal has no verdict yet; play more rounds first")
+
+    def producers(self, round: int | None = None) -> dict[int, Producer]:
+        """The job's producers in an undecided round, by default the open one, with their trust now."""
+        rows = _native.rounds_producers(self._handle, self._round if round is None else round)
+        return {row["id"]: read_producer(row) for row in rows}
+
+    def own(self) -> dict[int, int]:
+        """The tiles of each of this rank's producers in the open round, in the order of its scores."""
+        rows = sorted(_native.rounds_producers(self._handle, self._round), key=lambda row: row["first"])
+        return {row["id"]: row["tiles"] for row in rows if row["home"] == self._fabric.rank}
+
+    def skills(self) -> list[float]:
+        """What has been learnt of each observer, from -1 to 1."""
+        return [row["skill"] for row in _native.rounds_skills(self._handle)[: self._observers]]
 
     def stats(self) -> RoundsStats:
         return RoundsStats(**_native.rounds_stats(self._handle))

@@ -1,13 +1,15 @@
 """Turns camera frames into signals, and cuts the chosen tiles out in colour."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from . import _native
 from ._common import ON_HOST, WRITES, Resource
 from ._decision import Decision, Place
 from ._device import Device
-from ._errors import ArgumentError
+from ._errors import ArgumentError, ClosedError
 from ._frame import Described, Frame, describe, pitch_of
 from ._frameworks import StreamLike, TensorLike
 from ._native import Block, Tensor
@@ -46,6 +48,14 @@ class CameraInfo:
     records: int
 
 
+class _Observed(NamedTuple):
+    """A round, with the object and the cameras that it had."""
+
+    handle: object
+    cameras: dict[int, CameraInfo]
+    frames: dict[int, tuple[int, Described]]  # by camera, each with its number
+
+
 class Vision(Resource):
     """Scores the tiles of this rank's cameras: squares of side `tile`, or (width, height) crops of objects.
 
@@ -65,18 +75,45 @@ class Vision(Resource):
         crop: tuple[int, int] | None = None,
     ) -> None:
         self._device = device
-        masks: list[Tensor] = []
-        described = [self._describe_camera(camera, masks) for camera in cameras]
-        self._handle = _native.vision_create(device._handle, described, tile, crop or (0, 0))
-        self.cameras = {
-            camera["producer"]: CameraInfo(**_native.vision_camera(self._handle, camera["producer"]))
-            for camera in described
-        }
+        self._shape = tile, crop or (0, 0)
+        self._handle, self.cameras = self._create(cameras)
         self.weights = dict(_WEIGHTS)
         self.min_score = _MIN_SCORE
-        self._last_numbers = dict.fromkeys(self.cameras, -1)
-        self._kept: dict[int, dict[int, tuple[int, Described]]] = {}  # round -> camera -> its numbered frame
+        self._last_numbers: dict[int, int] = {}
+        self._kept: dict[int, _Observed] = {}  # by round
         self._pools: list[Pool] = []
+
+    def _create(self, cameras: Iterable[Camera]) -> tuple[object, dict[int, CameraInfo]]:
+        masks: list[Tensor] = []
+        described = [self._describe_camera(camera, masks) for camera in cameras]
+        handle = _native.vision_create(self._device._handle, described, *self._shape)
+        producers = [camera["producer"] for camera in described]
+        return handle, {id: CameraInfo(**_native.vision_camera(handle, id)) for id in producers}
+
+    def set_cameras(
+        self, cameras: Iterable[Camera], *, fresh: Iterable[int] = (), stream: StreamLike = None
+    ) -> None:
+        """Replaces the cameras from the next `observe`. The tiles of earlier rounds can still be cut.
+
+        A camera keeps what it has learnt, unless its size or mask changes or its producer is in `fresh`.
+        """
+        if self.closed:
+            raise ClosedError("the vision object is closed")
+        address = self._device._address(stream)
+        handle, listed = self._create(cameras)
+        for producer in (listed.keys() & self.cameras.keys()) - set(fresh):
+            with suppress(ArgumentError):  # the state does not fit
+                _native.vision_inherit(handle, self._handle, producer, address)
+        self._device._retain(self._handle, stream)
+        self._handle, self.cameras = handle, listed
+
+    def export_state(self, producer: int, *, stream: StreamLike = None) -> bytes:
+        """All that a camera has learnt. It waits for the stream."""
+        return _native.vision_export(self._handle, producer, self._device._address(stream))
+
+    def import_state(self, producer: int, state: bytes, *, stream: StreamLike = None) -> None:
+        """Raises ArgumentError if the state is damaged, or of another size, mask, tile or crop."""
+        _native.vision_import(self._handle, producer, state, self._device._address(stream))
 
     def _describe_camera(self, camera: Camera, masks: list[Tensor]) -> dict[str, int]:
         fields = {"producer": camera.producer, "width": camera.width, "height": camera.height}
@@ -116,7 +153,7 @@ class Vision(Resource):
         for (producer, camera), given in zip(self.cameras.items(), frames, strict=True):
             if given is not None:
                 frame = given if isinstance(given, Frame) else Frame(given)
-                number = self._last_numbers[producer] + 1 if frame.number is None else frame.number
+                number = self._last_numbers.get(producer, -1) + 1 if frame.number is None else frame.number
                 what = f"the frame of camera {producer}"
                 if number < 0:
                     raise ArgumentError(f"the number of {what} is negative")
@@ -130,7 +167,7 @@ class Vision(Resource):
         )
         self._device._retain(seen, stream)
         self._kept = {at: kept for at, kept in self._kept.items() if 0 < round - at < _KEPT_ROUNDS} | {
-            round: seen
+            round: _Observed(self._handle, self.cameras, seen)
         }
         self._last_numbers |= {producer: number for producer, (number, _) in seen.items()}
         if isinstance(into, Rounds):
@@ -142,9 +179,10 @@ class Vision(Resource):
         _native.vision_check(self._handle)
 
     def _locate(self, producer: int, tile: int, round: int) -> tuple[Place, int]:
-        number, _ = self._kept.get(round, {}).get(producer) or (self._last_numbers.get(producer, 0), None)
-        number = max(number, 0)  # another observer may score a camera that has no frame
-        rect, label = _native.vision_locate(self._handle, producer, tile, round, number)
+        handle, _, frames = self._kept.get(round) or _Observed(self._handle, self.cameras, {})
+        # Another observer may score a camera that has no frame.
+        number = frames[producer][0] if producer in frames else self._last_numbers.get(producer, 0)
+        rect, label = _native.vision_locate(handle, producer, tile, round, number)
         return Place(producer, number, *rect), label
 
     def locate(self, producer: int, tile: int, round: int) -> Place:
@@ -166,38 +204,44 @@ class Vision(Resource):
         if not places:
             return []
         kept = {
-            (source, number): frame
-            for seen in self._kept.values()
-            for source, (number, frame) in seen.items()
+            (source, number): observed
+            for observed in self._kept.values()
+            for source, (number, _) in observed.frames.items()
         }
-        used: dict[tuple[int, int], int] = {}
         offsets = [0]
         for place in places:
-            self._check_place(place, (place.source, place.frame) in kept)
-            used.setdefault((place.source, place.frame), len(used))
+            self._check_place(place, kept.get(place[:2]))
             offsets.append(offsets[-1] - 3 * place.width * place.height // -_TILE_ALIGNMENT * _TILE_ALIGNMENT)
         block = self._acquire(offsets.pop(), stream)
         start = self._device._import(block, stream, WRITES).address
-        frames = [kept[key] for key in used]
-        cuts = [
-            (used[place.source, place.frame], place.source, place[2:], start + offset)
-            for place, offset in zip(places, offsets, strict=True)
-        ]
-        _native.vision_cut(
-            self._handle, [frame.fields for frame in frames], cuts, self._device._address(stream)
-        )
-        self._device._retain(frames, stream)
+        by_handle: dict[object, list[tuple[Described, Place, int]]] = {}
+        for place, offset in zip(places, offsets, strict=True):
+            handle, _, frames = kept[place[:2]]
+            by_handle.setdefault(handle, []).append((frames[place.source][1], place, start + offset))
+        for handle, cuts in by_handle.items():
+            self._cut(handle, cuts, stream)
         return [
             _native.block_part(block, offset, (3, place.height, place.width), "uint8")
             for place, offset in zip(places, offsets, strict=True)
         ]
 
-    def _check_place(self, place: Place, is_kept: bool) -> None:
-        if not is_kept:
+    def _cut(self, handle: object, cuts: list[tuple[Described, Place, int]], stream: StreamLike) -> None:
+        frames = {place[:2]: frame for frame, place, _ in cuts}
+        index = {key: at for at, key in enumerate(frames)}
+        _native.vision_cut(
+            handle,
+            [frame.fields for frame in frames.values()],
+            [(index[place[:2]], place.source, place[2:], address) for _, place, address in cuts],
+            self._device._address(stream),
+        )
+        self._device._retain((handle, frames), stream)
+
+    def _check_place(self, place: Place, observed: _Observed | None) -> None:
+        if observed is None:
             raise ArgumentError(
                 f"camera {place.source} had no frame {place.frame} in the last {_KEPT_ROUNDS} rounds"
             )
-        camera = self.cameras[place.source]
+        camera = observed.cameras[place.source]
         if not (
             0 <= place.x < place.x + place.width <= camera.width
             and 0 <= place.y < place.y + place.height <= camera.height

@@ -29,19 +29,33 @@ static uint64_t call_label_callback(void *context, uint32_t producer, uint32_t t
   return label;
 }
 
-static bool read_options(PyObject *given, PyObject *producers, PyObject *weights,
+#define TERM(type, name) FIELD_AS(#name, type, terms.name)
+#define PRODUCER_FIELDS(type)                                                                                \
+  FIELD(type, id), FIELD(type, tiles), FIELD(type, home), TERM(type, cap), TERM(type, floor),                \
+      TERM(type, trust), TERM(type, dull)
+static const field_t change_fields[] = {FIELD(mfab_change_t, kind), PRODUCER_FIELDS(mfab_change_t), {0}};
+
+/* Each dict of `producers` has its terms too, and each of `observers` its weight and skill. */
+static bool read_options(PyObject *given, PyObject *producers, PyObject *observers,
                          mfab_rounds_options_t *options) {
 #define OPTION(name) FIELD(mfab_rounds_options_t, name)
+#define OWN(name) FIELD(mfab_producer_terms_t, name)
   static const field_t fields[] = {
-      OPTION(focus), OPTION(min_score), OPTION(cap),     OPTION(floor), OPTION(pin),
-      OPTION(ttl),   OPTION(revisit),   OPTION(no_hold), OPTION(live),  {0}};
+      OPTION(focus),   OPTION(min_score), OPTION(cap),  OPTION(floor),     OPTION(pin), OPTION(ttl),
+      OPTION(revisit), OPTION(no_hold),   OPTION(live), OPTION(max_tiles), {0}};
   static const field_t producer_fields[] = {FIELD(mfab_producer_t, id), FIELD(mfab_producer_t, tiles), {0}};
+  static const field_t term_fields[] = {OWN(cap), OWN(floor), OWN(trust), OWN(dull), {0}};
   static const field_t weight_fields[] = {{"weight", 0, FIELD_FLOAT}, {0}};
+  static const field_t skill_fields[] = {{"skill", 0, FIELD_FLOAT}, {0}};
   return fields_from_dict(fields, given, options) &&
          (options->producers = fields_from_list(producer_fields, producers, sizeof(mfab_producer_t),
                                                 &options->producer_count)) &&
+         (options->producer_terms = fields_from_list(term_fields, producers, sizeof(mfab_producer_terms_t),
+                                                     &options->producer_count)) &&
          (options->observer_weights =
-              fields_from_list(weight_fields, weights, sizeof(float), &options->observers));
+              fields_from_list(weight_fields, observers, sizeof(float), &options->observers)) &&
+         (options->observer_skills =
+              fields_from_list(skill_fields, observers, sizeof(float), &options->observers));
 }
 
 NATIVE(rounds_create) {
@@ -50,18 +64,20 @@ NATIVE(rounds_create) {
   node_t *device;
   PyObject *given;
   PyObject *producers;
-  PyObject *weights;
+  PyObject *observers;
   PyObject *label_callback;
   if (!PyArg_ParseTuple(arguments, "O&O!O!O!O", to_device, &device, &PyDict_Type, &given, &PyList_Type,
-                        &producers, &PyList_Type, &weights, &label_callback))
+                        &producers, &PyList_Type, &observers, &label_callback))
     return NULL;
   node_t *fabric = device->fabric;
   options.label = label_callback == Py_None ? NULL : call_label_callback;
   options.label_context = fabric;
-  bool made = read_options(given, producers, weights, &options) &&
+  bool made = read_options(given, producers, observers, &options) &&
               CALL(fabric, CALL_WAITS, mfab_rounds_create(fabric->pointer, &options, &rounds));
   free((void *)options.producers);
+  free((void *)options.producer_terms);
   free((void *)options.observer_weights);
+  free((void *)options.observer_skills);
   PyObject *capsule = made ? node_wrap(&rounds_kind, rounds, device, NULL) : NULL;
   if (capsule) {
     PyObject *replaced = fabric->label_callback;
@@ -94,6 +110,19 @@ NATIVE(rounds_close_round) {
   return end_with(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
 }
 
+static PyObject *describe_verdict(const mfab_reconfiguration_t *verdict) {
+#define VERDICT(name) FIELD(mfab_reconfiguration_t, name)
+  static const field_t fields[] = {VERDICT(status), VERDICT(proposer), VERDICT(refusal),
+                                   VERDICT(round),  VERDICT(version),  {0}};
+  if (!verdict)
+    return Py_NewRef(Py_None);
+  PyObject *head = fields_to_dict(fields, verdict);
+  PyObject *changes =
+      head ? fields_to_list(change_fields, verdict->changes, sizeof(mfab_change_t), verdict->change_count)
+           : NULL;
+  return Py_BuildValue("NNy#", head, changes, verdict->note, (Py_ssize_t)verdict->note_bytes);
+}
+
 static PyObject *describe(const mfab_decision_t *decision) {
   PyObject *choices = PyList_New(decision->count);
   for (uint32_t i = 0; choices && i < decision->count; i++) {
@@ -104,7 +133,8 @@ static PyObject *describe(const mfab_decision_t *decision) {
     if (!row || PyList_SetItem(choices, i, row) < 0)
       Py_CLEAR(choices);
   }
-  return Py_BuildValue("KIN", (unsigned long long)decision->round, decision->flags, choices);
+  return Py_BuildValue("KINN", (unsigned long long)decision->round, decision->flags, choices,
+                       choices ? describe_verdict(decision->reconfiguration) : NULL);
 }
 
 /* A collection could run any Python code, and so end the decision while it is read. */
@@ -148,6 +178,52 @@ NATIVE(rounds_try_settle) {
   return end_with(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
 }
 
+/* False while this rank's last proposal has no verdict. */
+NATIVE(rounds_propose) {
+  mfab_proposal_t proposal = {.size = sizeof proposal};
+  mfab_status_t status = MFAB_OK;
+  node_t *rounds;
+  PyObject *changes;
+  Py_ssize_t note_bytes = 0;
+  if (!PyArg_ParseTuple(arguments, "O&O!y#O&", to_rounds, &rounds, &PyList_Type, &changes, &proposal.note,
+                        &note_bytes, to_u64, &proposal.version))
+    return NULL;
+  proposal.note_bytes = note_bytes < UINT32_MAX ? (uint32_t)note_bytes : UINT32_MAX;
+  proposal.changes = fields_from_list(change_fields, changes, sizeof(mfab_change_t), &proposal.change_count);
+  bool done =
+      proposal.changes && CALL(rounds, CALL_QUICK, status = mfab_rounds_propose(rounds->pointer, &proposal));
+  free((void *)proposal.changes);
+  return done ? PyBool_FromLong(status == MFAB_OK) : NULL;
+}
+
+NATIVE(rounds_producers) {
+  static const field_t fields[] = {
+      FIELD(mfab_producer_state_t, first), PRODUCER_FIELDS(mfab_producer_state_t), {0}};
+  node_t *rounds;
+  uint64_t round;
+  uint32_t count = 0;
+  if (!PyArg_ParseTuple(arguments, "O&O&", to_rounds, &rounds, to_u64, &round))
+    return NULL;
+  mfab_producer_state_t *producers = malloc(MFAB_MAX_PRODUCERS * sizeof *producers);
+  if (!producers)
+    return PyErr_NoMemory();
+  bool done = CALL(rounds, CALL_QUICK,
+                   mfab_rounds_get_producers(rounds->pointer, round, producers, MFAB_MAX_PRODUCERS, &count));
+  PyObject *list = done ? fields_to_list(fields, producers, sizeof *producers, count) : NULL;
+  free(producers);
+  return list;
+}
+
+NATIVE(rounds_skills) {
+  static const field_t fields[] = {{"skill", 0, FIELD_FLOAT}, {0}};
+  float skills[MFAB_MAX_OBSERVERS];
+  node_t *rounds;
+  if (!PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) ||
+      !CALL(rounds, CALL_QUICK, mfab_rounds_get_skills(rounds->pointer, skills)))
+    return NULL;
+  return fields_to_list(fields, skills, sizeof *skills, MFAB_MAX_OBSERVERS);
+}
+
 NATIVE(rounds_stats) {
 #define STAT(name) FIELD(mfab_rounds_stats_t, name)
   static const field_t fields[] = {STAT(rounds),
@@ -171,7 +247,14 @@ NATIVE(rounds_stats) {
   return fields_to_dict(fields, &stats);
 }
 
-PyMethodDef rounds_functions[] = {EXPORT(rounds_create),      EXPORT(rounds_signals),
-                                  EXPORT(rounds_close_round), EXPORT(rounds_try_decide),
-                                  EXPORT(rounds_hand_over),   EXPORT(rounds_try_settle),
-                                  EXPORT(rounds_stats),       {0}};
+PyMethodDef rounds_functions[] = {EXPORT(rounds_create),
+                                  EXPORT(rounds_signals),
+                                  EXPORT(rounds_close_round),
+                                  EXPORT(rounds_try_decide),
+                                  EXPORT(rounds_hand_over),
+                                  EXPORT(rounds_try_settle),
+                                  EXPORT(rounds_propose),
+                                  EXPORT(rounds_producers),
+                                  EXPORT(rounds_skills),
+                                  EXPORT(rounds_stats),
+                                  {0}};

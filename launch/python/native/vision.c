@@ -99,6 +99,49 @@ NATIVE(vision_check) {
                        CALL(vision, CALL_QUICK, mfab_vision_check(vision->pointer)));
 }
 
+NATIVE(vision_inherit) {
+  node_t *vision;
+  node_t *from;
+  uint32_t producer;
+  mfab_stream_t stream;
+  call_t keeps_it_open;
+  if (!PyArg_ParseTuple(arguments, "O&O&O&O&", to_vision, &vision, to_vision, &from, to_u32, &producer,
+                        to_address, &stream) ||
+      !call_begin(&keeps_it_open, from, CALL_QUICK))
+    return NULL;
+  bool done = CALL(vision, CALL_QUICK, mfab_vision_inherit(vision->pointer, from->pointer, producer, stream));
+  done &= call_end(&keeps_it_open, MFAB_OK);
+  return end_with_none(done);
+}
+
+NATIVE(vision_export) {
+  mfab_camera_info_t info = {.size = sizeof info};
+  node_t *vision;
+  uint32_t producer;
+  mfab_stream_t stream;
+  if (!PyArg_ParseTuple(arguments, "O&O&O&", to_vision, &vision, to_u32, &producer, to_address, &stream) ||
+      !CALL(vision, CALL_QUICK, mfab_vision_get_camera(vision->pointer, producer, &info)))
+    return NULL;
+  PyObject *state = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)info.state_bytes);
+  char *bytes = state ? PyBytes_AsString(state) : NULL;
+  if (bytes && !CALL(vision, CALL_WAITS,
+                     mfab_vision_export(vision->pointer, producer, bytes, info.state_bytes, stream)))
+    Py_CLEAR(state);
+  return end_with(state);
+}
+
+NATIVE(vision_import) {
+  node_t *vision;
+  uint32_t producer;
+  const char *state;
+  Py_ssize_t bytes;
+  mfab_stream_t stream;
+  return end_with_none(
+      PyArg_ParseTuple(arguments, "O&O&y#O&", to_vision, &vision, to_u32, &producer, &state, &bytes,
+                       to_address, &stream) &&
+      CALL(vision, CALL_WAITS, mfab_vision_import(vision->pointer, producer, state, (size_t)bytes, stream)));
+}
+
 /* Returns the rectangle, and the label for it in frame `frame`. */
 NATIVE(vision_locate) {
   node_t *vision;
@@ -159,4 +202,5 @@ NATIVE(vision_cut) {
 
 PyMethodDef vision_functions[] = {EXPORT(vision_defaults),   EXPORT(vision_create), EXPORT(vision_camera),
                                   EXPORT(vision_observe),    EXPORT(vision_check),  EXPORT(vision_locate),
-                                  EXPORT(vision_read_label), EXPORT(vision_cut),    {0}};
+                                  EXPORT(vision_read_label), EXPORT(vision_cut),    EXPORT(vision_inherit),
+                                  EXPORT(vision_export),     EXPORT(vision_import), {0}};

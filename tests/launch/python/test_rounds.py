@@ -117,3 +117,67 @@ def test_calls_out_of_turn_and_bad_scores_raise_and_change_nothing(fabric):
             fabric.focus.try_pop()
     with pytest.raises(mailfab.ClosedError):
         rounds.try_decide()
+
+
+def play_round(fabric, rounds, insight=None):
+    """Every tile of producer p scores (p + 1) / 64."""
+    scores = numpy.float32([(id + 1) / 64 for id, tiles in rounds.own().items() for _ in range(tiles)])
+    rounds.close_round(scores=upload(fabric.device, scores) if len(scores) else None)
+    decision = rounds.decide()
+    rounds.hand_over([upload(fabric.device, numpy.int32([c.producer])) for c in decision.outgoing])
+    rounds.receive(decision).release(insight=insight)
+    return decision
+
+
+def test_producers_come_and_go_at_the_agreed_round(fabric):
+    last = fabric.ranks - 1
+    newcomer = mailfab.Producer(9, last, mailfab.Terms(cap=2, floor=0, trust=0.5, dull=0.25))
+    with mailfab.Rounds(fabric, {} if fabric.rank else {5: 8, 1: 3}, FOCUS) as rounds:
+        if fabric.rank == last:
+            rounds.propose(remove=[5], add={20: newcomer._replace(home=None), 0: 1}, note=b"\0list")
+            with pytest.raises(mailfab.StateError, match="no verdict yet"):
+                rounds.propose(note=b"another")
+        decisions = [play_round(fabric, rounds) for _ in range(4)]
+        changes = [("remove", 5, None), ("add", 20, newcomer), ("add", 0, mailfab.Producer(1, last))]
+        verdict = mailfab.Reconfiguration(last, 3, None, 1, tuple(changes), b"\0list")
+        assert [decision.reconfiguration for decision in decisions] == [verdict, None, None, None]
+        chosen = [[choice.producer for choice in decision.choices] for decision in decisions]
+        assert chosen == [[5] * 6] * 3 + [[20, 20, 1, 1, 1, 0]]
+        assert list(rounds.producers()) == [0, 1, 20] and rounds.producers()[20] == newcomer
+        assert list(rounds.own()) == [1] * (fabric.rank == 0) + [0, 20] * (fabric.rank == last)
+        rounds.settle()
+
+
+def test_a_refusal_is_the_same_error_on_every_rank(fabric):
+    with mailfab.Rounds(fabric, {}, FOCUS, max_tiles=10) as rounds:
+        with pytest.raises(mailfab.ArgumentError, match="home of producer 1"):
+            rounds.propose(add={1: mailfab.Producer(4, fabric.ranks)})
+        with pytest.raises(mailfab.ArgumentError, match="above 0"):
+            rounds.propose(add={1: mailfab.Producer(4, terms=mailfab.Terms(trust=0))})
+        for proposal, kind, text in [
+            ({"add": {1: 11}}, mailfab.LimitError, "raise max_tiles"),
+            ({"update": {1: 4}}, mailfab.ArgumentError, "no producer 1"),
+            ({"add": {1: 4}, "version": 2}, mailfab.StateError, "version 2"),
+        ]:
+            if fabric.rank == 0:
+                rounds.propose(**proposal)
+            verdict = play_round(fabric, rounds).reconfiguration
+            assert (type(verdict.error), verdict.round, verdict.version) == (kind, None, 0)
+            assert text in str(verdict.error) and rounds.producers(2**64 - 1) == {}
+
+
+def test_trust_is_read_and_given_back(fabric):
+    own = {fabric.rank: 3}
+    with mailfab.Rounds(fabric, own, FOCUS) as rounds:
+        for _ in range(12):
+            play_round(fabric, rounds, insight=0.1)
+        saved = rounds.producers()
+        rounds.settle()
+    assert 0 < saved[0].terms.trust < 0.9 and saved[0].terms.dull > 0
+    terms = {fabric.rank: saved[fabric.rank].terms}
+    with mailfab.Rounds(fabric, own, FOCUS, terms=terms, weights=[1, 1], skills=[0.75, -0.5]) as rounds:
+        assert (rounds.producers(), rounds.skills()) == (saved, [0.75, -0.5])
+    with pytest.raises(mailfab.ArgumentError, match="not one of this rank's"):
+        mailfab.Rounds(fabric, {}, FOCUS, terms=terms)
+    with pytest.raises(mailfab.ArgumentError, match="2 skills for 1 observers"):
+        mailfab.Rounds(fabric, {}, FOCUS, skills=[1, 1])

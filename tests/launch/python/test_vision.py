@@ -139,3 +139,75 @@ def test_a_labellers_fault_is_raised_and_stops_the_fabric(fault):
             rounds.close_round()
             rounds.decide()
     assert fabric.closed
+
+
+def choices_of(fabric, vision, numbers):
+    with mailfab.Rounds(fabric, vision, focus=4) as rounds:
+        chosen = []
+        for number in numbers:
+            vision.observe([Frame(picture(number), number=number)], rounds)
+            rounds.close_round()
+            decision = rounds.decide()
+            rounds.hand_over(vision.cut(decision))
+            rounds.receive(decision).release()
+            chosen.append(decision.choices)
+        rounds.settle()
+    return chosen
+
+
+@pytest.mark.parametrize("crop", [None, (32, 48)])
+def test_a_restored_camera_chooses_as_an_unbroken_one(fabric, crop):
+    unbroken, restored, fresh = (
+        mailfab.Vision(fabric.device, [Camera(3, WIDTH, HEIGHT)], crop=crop) for _ in range(3)
+    )
+    choices_of(fabric, unbroken, range(4))
+    state = unbroken.export_state(3)
+    restored.import_state(3, state)
+    with pytest.raises(mailfab.ArgumentError, match="damaged"):
+        fresh.import_state(3, state[:-1])
+    expected = choices_of(fabric, unbroken, range(4, 8))
+    assert choices_of(fabric, restored, range(4, 8)) == expected
+    assert expected[0] and not choices_of(fabric, fresh, [4])[0]
+
+
+def test_only_a_camera_that_stays_as_it_is_keeps_its_state(fabric):
+    cameras = [Camera(id, WIDTH, HEIGHT) for id in range(3)]
+    vision = mailfab.Vision(fabric.device, cameras)
+    blank = vision.export_state(0)
+    with mailfab.Rounds(fabric, vision, focus=4) as rounds:
+        vision.observe([picture(0)] * 3, rounds)
+    learnt = vision.export_state(0)
+    vision.set_cameras(
+        [Camera(2, WIDTH, HEIGHT, numpy.zeros((HEIGHT, WIDTH), bool)), *cameras[:2]], fresh=[1]
+    )
+    assert learnt != blank and [vision.export_state(id) for id in (0, 1)] == [learnt, blank]
+    assert vision.export_state(2)[64:] == blank[64:]
+    with pytest.raises(mailfab.ArgumentError, match="unique"):
+        vision.set_cameras(cameras * 2)
+    assert list(vision.cameras) == [2, 0, 1]
+    vision.close()
+    with pytest.raises(mailfab.ClosedError):
+        vision.set_cameras([])
+
+
+def test_a_camera_is_replaced_while_its_last_round_is_open(fabric, torch):
+    vision = mailfab.Vision(fabric.device, [Camera(3, WIDTH, HEIGHT)], crop=(32, 48))
+    with mailfab.Rounds(fabric, vision, focus=4) as rounds:
+        rounds.propose(remove=[3], add={4: 9 * 5})
+        sources = []
+        for number in range(7):
+            if number == 3:
+                vision.set_cameras([Camera(4, WIDTH - 10, HEIGHT)])
+            vision.observe([picture(number)[:, : WIDTH - 10 * (number >= 3)]], rounds)
+            rounds.close_round()
+            if number > 0:
+                decision = rounds.decide()
+                rounds.hand_over(vision.cut(decision))
+                with rounds.receive(decision) as tiles:
+                    sources.append({place.source for place in tiles.places})
+                    for pixels, place in zip(
+                        to_numpy(tiles.stack(torch, (3, 48, 32))), tiles.places, strict=True
+                    ):
+                        shown = picture(decision.round)[place.y : place.y + 48, place.x : place.x + 32]
+                        numpy.testing.assert_array_equal(pixels, shown.transpose(2, 0, 1))
+        assert sources == [set(), {3}, {3}, set(), {4}, {4}]
