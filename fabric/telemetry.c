@@ -18,6 +18,7 @@ void mfab_telemetry_time(mfab_mailbox_telemetry_t *mailbox, const mfab_histogram
   mailbox->latency_p50_us = mfab_histogram_quantile(latency_ns, 0.50) / 1e3;
   mailbox->latency_p95_us = mfab_histogram_quantile(latency_ns, 0.95) / 1e3;
   mailbox->latency_p99_us = mfab_histogram_quantile(latency_ns, 0.99) / 1e3;
+  mailbox->latency_sum_us = mfab_histogram_sum(latency_ns) / 1e3;
 }
 
 /* The set-up stream is idle, so the counters come without a wait for anybody's work. */
@@ -59,7 +60,8 @@ static mfab_status_t describe_focus(mfab_fabric_t *fabric, mfab_telemetry_t *tel
                                                 .timed = stats.leased + stats.released,
                                                 .latency_p50_us = stats.latency_p50_us,
                                                 .latency_p95_us = stats.latency_p95_us,
-                                                .latency_p99_us = stats.latency_p99_us};
+                                                .latency_p99_us = stats.latency_p99_us,
+                                                .latency_sum_us = stats.latency_sum_us};
   mfab_telemetry_rate(&telemetry->focus, fabric->opened_ns);
   telemetry->focus_leased = stats.leased;
   telemetry->focus_expired = stats.expired;
@@ -108,6 +110,19 @@ mfab_status_t mfab_fabric_get_telemetry(mfab_fabric_t *fabric, mfab_telemetry_t 
     return mfab_fail_null(__func__, "the fabric");
   mfab_fabric_lock(fabric);
   return mfab_fabric_unlock(fabric, describe(fabric, telemetry));
+}
+
+mfab_status_t mfab_fabric_read_telemetry(mfab_fabric_t *fabric,
+                                         void (*reader)(void *context, const mfab_telemetry_t *telemetry),
+                                         void *context) {
+  if (!fabric || !reader)
+    return mfab_fail_null(__func__, fabric ? "the reader" : "the fabric");
+  mfab_telemetry_t telemetry = {.size = sizeof telemetry};
+  mfab_fabric_lock(fabric);
+  mfab_status_t status = describe(fabric, &telemetry);
+  if (status >= 0)
+    reader(context, &telemetry);
+  return mfab_fabric_unlock(fabric, status);
 }
 
 mfab_status_t mfab_fabric_report_attention(mfab_fabric_t *fabric, const char *mode, uint32_t tile_width,

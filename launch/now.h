@@ -14,6 +14,13 @@ static inline double now_s(void) {
   return now_us() / 1e6;
 }
 
+/* The time for which this thread has had a core. */
+static inline double thread_time_s(void) {
+  struct timespec now = {0, 0};
+  (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now); /* cannot fail for this clock */
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 /* The wall clock. */
 static inline double now_since_1970_s(void) {
   struct timespec now = {0, 0};

@@ -1,6 +1,7 @@
 add_subdirectory(sources)
 add_subdirectory(config)
 add_subdirectory(truth)
+add_subdirectory(http)
 add_subdirectory(outputs)
 add_subdirectory(detect)
 

@@ -116,7 +116,6 @@ mfab_status_t site_open_outputs(site_t *site) {
                                          given->overlay, given->detections},
                                .inputs = list_inputs(given),
                                .fabric = site->fabric,
-                               .vision = site->vision,
                                .messenger = site->messenger,
                                .show = show,
                                .context = site,
@@ -141,6 +140,7 @@ mfab_status_t site_open_outputs(site_t *site) {
 
 outputs_t *site_outputs(site_t *site) {
   snapshot_t *snapshot = &site->snapshot;
+  snapshot->vision = site->vision;
   snapshot->writer = site->writer;
   snapshot->rounds_played = site->rounds_played;
   snapshot->work = site->detection ? detection_totals(site) : worker_totals(site->worker);

@@ -22,7 +22,8 @@ typedef struct mfab_mailbox_telemetry {
   double latency_p50_us;
   double latency_p95_us;
   double latency_p99_us;
-  uint64_t reserved[3];
+  double latency_sum_us; /* of the timed ones; its rise over that of `timed` is a recent mean */
+  uint64_t reserved[2];
 } mfab_mailbox_telemetry_t;
 
 typedef struct mfab_producer_telemetry {
@@ -92,6 +93,11 @@ typedef struct mfab_telemetry {
 
 /* Not collective. It waits for none of the caller's streams, and still answers after a peer has failed. */
 MFAB_API mfab_status_t mfab_fabric_get_telemetry(mfab_fabric_t *fabric, mfab_telemetry_t *telemetry);
+
+/* The same for any thread, at any time before the fabric's close begins. The lists are valid within `reader`,
+ * which holds the fabric up and must not call it. It renews the figures in the lists of the call above. */
+MFAB_API mfab_status_t mfab_fabric_read_telemetry(
+    mfab_fabric_t *fabric, void (*reader)(void *context, const mfab_telemetry_t *telemetry), void *context);
 
 /* Records how this rank's worker attends to its tiles, such as "flash" on 64 by 64. `mode` is shorter than
  * MFAB_ATTENTION_MODE_BYTES. Any thread may call. */

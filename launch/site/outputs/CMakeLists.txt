@@ -1,9 +1,11 @@
-# The report's style sheet is compiled in, as a list of bytes.
-set(style ${CMAKE_CURRENT_LIST_DIR}/report.css)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${style})
-file(READ ${style} style HEX)
-string(REGEX REPLACE "(..)" "0x\\1," style ${style})
-file(CONFIGURE OUTPUT report_css.inc CONTENT "${style}\n")
+# The style sheets and the script are compiled in, as lists of bytes.
+foreach(name report.css dashboard.css dashboard.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/${name})
+  file(READ ${CMAKE_CURRENT_LIST_DIR}/${name} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes ${bytes})
+  string(REPLACE . _ name ${name})
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "${bytes}\n")
+endforeach()
 
 mailfab_library(outputs
   SOURCES outputs.c last_round.c conclude.c service.c paths.c messenger.c words.c progress.c
@@ -12,7 +14,8 @@ mailfab_library(outputs
           totals.c summary_text.c text.c metrics.c
           picture.c font.c mosaic.c overlay.c encoder.c
           history.c gallery.c specimens.c chart.c report.c report_sources.c report_detector.c report_fabric.c
-  DEPENDS mailfab_truth mailfab_launch mailfab_video mailfab_ffmpeg mailfab_jansson mailfab)
+          web.c routes.c event_log.c wall.c trend.c panels.c dashboard.c
+  DEPENDS mailfab_http mailfab_truth mailfab_launch mailfab_video mailfab_ffmpeg mailfab_jansson mailfab)
 if(MAILFAB_HAS_FFMPEG)
   target_sources(mailfab_outputs PRIVATE codec.c images.c muxer.c)
 else()

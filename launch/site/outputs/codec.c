@@ -88,6 +88,8 @@ static int open_encoder(codec_t *codec, const codec_options_t *options) {
   }
   AVDictionary *settings = NULL;
   error = choose_settings(context, &settings);
+  if (error >= 0 && options->hurries)
+    error = av_dict_set(&settings, "huffman", "default", 0);
   if (error >= 0)
     error = avcodec_open2(context, context->codec, &settings);
   av_dict_free(&settings);

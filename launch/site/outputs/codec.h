@@ -14,6 +14,7 @@ typedef struct codec_options {
   int height;
   AVRational rate;
   bool global_header; /* the container asks for one */
+  bool hurries;       /* a JPEG may be larger for it */
 } codec_options_t;
 
 typedef struct codec {

@@ -24,6 +24,8 @@ struct collector {
   messenger_t *messenger;
   detections_t *detections;
   tally_t *tally;
+  void (*listener)(void *context, const parcel_t *round);
+  void *context;
   int writer;
   uint64_t next_round;     /* the first that is not in the file, as far as this rank knows */
   uint64_t file_bytes;     /* before that round */
@@ -111,6 +113,12 @@ mfab_status_t collector_open(const snapshot_t *site, messenger_t *messenger, det
   return MFAB_OK;
 }
 
+void collector_listen(collector_t *collector, void (*listener)(void *context, const parcel_t *round),
+                      void *context) {
+  collector->listener = listener;
+  collector->context = context;
+}
+
 static mfab_status_t send_findings(const collector_t *collector, const parcel_t *parcel) {
   return messenger_send(collector->messenger, collector->writer, MESSAGE_FINDINGS, parcel,
                         parcel_bytes(parcel));
@@ -181,6 +189,8 @@ static void write_round(collector_t *collector, parcel_t *round, first_error_t *
     first_error_keep(error, stream_flush(&detections->stream));
   first_error_keep(error, pass_on(collector, round));
   first_error_keep(error, note_written(collector, round));
+  if (collector->listener)
+    collector->listener(collector->context, round);
   first_error_keep(error, detections_tell_program(detections, round));
 }
 

@@ -17,6 +17,10 @@ mfab_status_t collector_open(const snapshot_t *site, messenger_t *messenger, det
                              tally_t *tally, collector_t **collector);
 void collector_close(collector_t *collector);
 
+/* The writer calls `listener` with each round that it has written. */
+void collector_listen(collector_t *collector, void (*listener)(void *context, const parcel_t *round),
+                      void *context);
+
 mfab_status_t collector_add(collector_t *collector, const findings_t *findings);
 /* Call when the writer has died, with the rank that is next. That may be this one. */
 mfab_status_t collector_follow(collector_t *collector, int writer);

@@ -83,6 +83,8 @@ mfab_status_t outputs_conclude(outputs_t *outputs, first_error_t error) {
     close_journals(outputs);
   mfab_status_t added = totals_add_up(totals);
   first_error_keep(&error, added);
+  if (added >= 0 && outputs->web)
+    web_conclude(outputs->web);
   if (added >= 0)
     write_documents(outputs, &error);
   bool reported_success = error.status >= 0;

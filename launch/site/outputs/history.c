@@ -27,18 +27,22 @@ static void thin_out(history_t *history) {
   history->count = kept;
 }
 
+sample_t history_sample(int ranks, const mfab_telemetry_t *agreed, double seconds) {
+  sample_t sample = {
+      .seconds = seconds,
+      .shed = {agreed->expired, agreed->demoted_no_slot, agreed->demoted_no_room, agreed->lost}};
+  int size = band_size(ranks, HISTORY_BANDS);
+  for (int rank = 0; rank < ranks; rank++) {
+    float *lowest = &sample.trust[rank / size];
+    *lowest = rank % size ? fminf(*lowest, agreed->ranks[rank].trust) : agreed->ranks[rank].trust;
+    sample.analysed[rank / size] += agreed->ranks[rank].analysed;
+  }
+  return sample;
+}
+
 double history_add_sample(history_t *history, const mfab_telemetry_t *agreed, double seconds) {
   while (seconds >= history->gap * HISTORY_SAMPLES || history->count > HISTORY_SAMPLES)
     thin_out(history);
-  sample_t *sample = &history->samples[history->count++];
-  *sample =
-      (sample_t){.seconds = seconds,
-                 .shed = {agreed->expired, agreed->demoted_no_slot, agreed->demoted_no_room, agreed->lost}};
-  int size = band_size(history->ranks, HISTORY_BANDS);
-  for (int rank = 0; rank < history->ranks; rank++) {
-    float *lowest = &sample->trust[rank / size];
-    *lowest = rank % size ? fminf(*lowest, agreed->ranks[rank].trust) : agreed->ranks[rank].trust;
-    sample->analysed[rank / size] += agreed->ranks[rank].analysed;
-  }
+  history->samples[history->count++] = history_sample(history->ranks, agreed, seconds);
   return (floor(seconds / history->gap) + 1) * history->gap;
 }

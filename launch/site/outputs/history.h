@@ -34,6 +34,8 @@ static inline int band_count(int ranks, int bands) {
   return band_size(ranks, band_size(ranks, bands));
 }
 
+sample_t history_sample(int ranks, const mfab_telemetry_t *agreed, double seconds);
+
 void history_start(history_t *history, int ranks);
 void history_add_decision(history_t *history, const mfab_decision_t *decision);
 /* Returns the second at which the next sample is due. */

@@ -1,4 +1,4 @@
-/* The two kinds of image in the report, made by libavcodec. */
+/* The images in the report and the dashboard, made by libavcodec. */
 #ifndef MAILFAB_OUTPUTS_IMAGES_H
 #define MAILFAB_OUTPUTS_IMAGES_H
 
@@ -24,6 +24,14 @@ bool png_is_available(void);
 mfab_status_t jpeg_encode(const picture_t *picture, image_t *image);
 mfab_status_t png_encode(const uint8_t *indices, uint32_t width, uint32_t height, const palette_t *palette,
                          image_t *image);
+
+/* For many pictures of a few sizes. Close it after an error too; that takes NULL. */
+typedef struct jpeg_encoder jpeg_encoder_t;
+mfab_status_t jpeg_encoder_open(jpeg_encoder_t **encoder);
+void jpeg_encoder_close(jpeg_encoder_t *encoder);
+/* `rgb` is three dense planes, whose sides are even. The encoder owns the image, until its next call. */
+mfab_status_t jpeg_encoder_encode(jpeg_encoder_t *encoder, const uint8_t *rgb, uint32_t width,
+                                  uint32_t height, image_t *image);
 
 void image_print_base64(image_t image, output_t *to);
 

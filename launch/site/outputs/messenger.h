@@ -19,6 +19,8 @@ typedef enum message_kind {
   MESSAGE_PASS,
   MESSAGE_DONE,
   MESSAGE_REOPEN,
+  MESSAGE_WATCH,
+  MESSAGE_SHOT,
   MESSAGE_KINDS
 } message_kind_t;
 

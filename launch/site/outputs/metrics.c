@@ -13,20 +13,20 @@
 
 typedef struct sheet {
   const totals_t *totals;
-  output_t to;
+  output_t *to;
   const char *family;
 } sheet_t;
 
 /* A name that ends in _total is a counter, and any other a gauge. */
 static void family(sheet_t *sheet, const char *name, const char *help) {
   sheet->family = name;
-  output_print(&sheet->to, "# HELP mailfab_%s %s\n# TYPE mailfab_%s %s\n", name, help, name,
+  output_print(sheet->to, "# HELP mailfab_%s %s\n# TYPE mailfab_%s %s\n", name, help, name,
                strstr(name, "_total") ? "counter" : "gauge");
 }
 
 static void single(sheet_t *sheet, const char *name, const char *help, double value) {
   family(sheet, name, help);
-  output_print(&sheet->to, "mailfab_%s %.15g\n", name, value);
+  output_print(sheet->to, "mailfab_%s %.15g\n", name, value);
 }
 
 /* The labels hold no text of the user's. */
@@ -37,25 +37,25 @@ __attribute__((format(printf, 3, 4))) static void sample(sheet_t *sheet, double 
   va_start(arguments, format);
   (void)vsnprintf(labels, sizeof labels, format, arguments);
   va_end(arguments);
-  output_print(&sheet->to, "mailfab_%s{%s} %.15g\n", sheet->family, labels, value);
+  output_print(sheet->to, "mailfab_%s{%s} %.15g\n", sheet->family, labels, value);
 }
 
 static void text_label(sheet_t *sheet, const char *name, const char *text) {
-  output_print(&sheet->to, ",%s=\"", name);
-  text_print_label(&sheet->to, text);
-  output_print(&sheet->to, "\"");
+  output_print(sheet->to, ",%s=\"", name);
+  text_print_label(sheet->to, text);
+  output_print(sheet->to, "\"");
 }
 
 /* Leaves the braces open. */
 static void begin_source(sheet_t *sheet, uint32_t id, bool with_name) {
-  output_print(&sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
+  output_print(sheet->to, "mailfab_%s{source=\"%u\"", sheet->family, id);
   if (with_name || snapshot_has_names(sheet->totals->site))
     text_label(sheet, "name", sheet->totals->site->names[id]);
 }
 
 static void source_sample(sheet_t *sheet, uint32_t id, double value) {
   begin_source(sheet, id, false);
-  output_print(&sheet->to, "} %.15g\n", value);
+  output_print(sheet->to, "} %.15g\n", value);
 }
 
 static void write_run(sheet_t *sheet) {
@@ -63,10 +63,10 @@ static void write_run(sheet_t *sheet) {
   const snapshot_t *site = totals->site;
   const mfab_telemetry_t *agreed = &totals->agreed;
   family(sheet, "info", "The build, and how the job runs.");
-  output_print(&sheet->to, "mailfab_info{version=\"%s\",backend=\"%s\"", mfab_version(),
+  output_print(sheet->to, "mailfab_info{version=\"%s\",backend=\"%s\"", mfab_version(),
                backend_name(site->device_info.backend));
   text_label(sheet, "analyser", site->analyser);
-  output_print(&sheet->to, "} 1\n");
+  output_print(sheet->to, "} 1\n");
   single(sheet, "running", "1 until the job has ended in order.", !totals->final);
   single(sheet, "updated_timestamp_seconds", "When this was written.", (double)time(NULL));
   single(sheet, "run_seconds", "How long the job has run.", totals->seconds);
@@ -124,9 +124,9 @@ static void write_counts(sheet_t *sheet, bool objects) {
     const counts_t *counts = &tally->classes[id];
     if (counts->detections == 0)
       continue;
-    output_print(&sheet->to, "mailfab_%s{class=\"%u\"", sheet->family, id);
+    output_print(sheet->to, "mailfab_%s{class=\"%u\"", sheet->family, id);
     text_label(sheet, "label", labels_name(tally->labels, id));
-    output_print(&sheet->to, "} %" PRIu64 "\n", objects ? counts->objects : counts->detections);
+    output_print(sheet->to, "} %" PRIu64 "\n", objects ? counts->objects : counts->detections);
   }
   family(sheet, objects ? "source_objects_total" : "source_detections_total", help);
   for (uint32_t at = 0; at < sheet->totals->present_count; at++) {
@@ -139,11 +139,11 @@ static void write_detector(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
   const detector_facts_t *detector = &totals->site->detector;
   family(sheet, "detector_info", "The model, what runs it, and the size of its pictures.");
-  output_print(&sheet->to, "mailfab_%s{width=\"%u\",height=\"%u\"", sheet->family, detector->model.width,
+  output_print(sheet->to, "mailfab_%s{width=\"%u\",height=\"%u\"", sheet->family, detector->model.width,
                detector->model.height);
   text_label(sheet, "name", detector->name);
   text_label(sheet, "runtime", detector->model.runtime ? detector->model.runtime : "");
-  output_print(&sheet->to, "} 1\n");
+  output_print(sheet->to, "} 1\n");
   single(sheet, "detector_budget", "The most passes in a round.", detector->passes);
   single(sheet, "detector_passes_total", "Pictures through the detector.", (double)totals->sum.work.passes);
   single(sheet, "detector_passes_per_round", "The mean since the start.", totals_passes_a_round(totals));
@@ -220,9 +220,9 @@ static void write_ranks(sheet_t *sheet) {
     const mfab_telemetry_t *told = &totals->ranks[rank].telemetry;
     if (!is_heard(totals, rank) || !*told->attention_mode)
       continue;
-    output_print(&sheet->to, "mailfab_%s{rank=\"%d\"", sheet->family, rank);
+    output_print(sheet->to, "mailfab_%s{rank=\"%d\"", sheet->family, rank);
     text_label(sheet, "mode", told->attention_mode);
-    output_print(&sheet->to, ",tile_width=\"%u\",tile_height=\"%u\"} 1\n", told->attention_tile_width,
+    output_print(sheet->to, ",tile_width=\"%u\",tile_height=\"%u\"} 1\n", told->attention_tile_width,
                  told->attention_tile_height);
   }
 }
@@ -243,14 +243,14 @@ static void write_sources(sheet_t *sheet) {
   family(sheet, "source_info", "The name of the source.");
   for (const uint32_t *id = totals->present; id < end; id++) {
     begin_source(sheet, *id, true);
-    output_print(&sheet->to, "} 1\n");
+    output_print(sheet->to, "} 1\n");
   }
   family(sheet, "source_decoder_info", "Where the source is decoded, and why that is the CPU.");
   for (const uint32_t *id = totals->present; id < end; id++) {
     begin_source(sheet, *id, false);
     text_label(sheet, "decoder", decoder_name(totals->sources[*id].decoder));
     text_label(sheet, "reason", totals->sources[*id].decoder_reason);
-    output_print(&sheet->to, "} 1\n");
+    output_print(sheet->to, "} 1\n");
   }
   for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
     family(sheet, families[which][0], families[which][1]);
@@ -268,13 +268,12 @@ static void write_sources(sheet_t *sheet) {
     for (int health = HEALTH_OK; health <= HEALTH_ENDED + 1; health++) {
       const char *state = health <= HEALTH_ENDED ? health_name((health_t)health) : "lost";
       begin_source(sheet, *id, false);
-      output_print(&sheet->to, ",state=\"%s\"} %d\n", state, strcmp(state, totals_health(totals, *id)) == 0);
+      output_print(sheet->to, ",state=\"%s\"} %d\n", state, strcmp(state, totals_health(totals, *id)) == 0);
     }
 }
 
-mfab_status_t metrics_write(const totals_t *totals, const char *path) {
-  sheet_t sheet = {.totals = totals};
-  output_stand_by(&sheet.to, path);
+void metrics_print(const totals_t *totals, output_t *to) {
+  sheet_t sheet = {.totals = totals, .to = to};
   write_run(&sheet);
   if (totals->site->service)
     write_service(&sheet);
@@ -287,8 +286,14 @@ mfab_status_t metrics_write(const totals_t *totals, const char *path) {
   write_mailboxes(&sheet);
   write_ranks(&sheet);
   write_sources(&sheet);
-  mfab_status_t status = sheet.to.out_of_memory ? mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", path)
-                                                : replace_file(path, sheet.to.text, sheet.to.length);
-  free(sheet.to.text);
+}
+
+mfab_status_t metrics_write(const totals_t *totals, const char *path) {
+  output_t text;
+  output_stand_by(&text, path);
+  metrics_print(totals, &text);
+  mfab_status_t status = text.out_of_memory ? mfab_fail(MFAB_ERR_MEMORY, "out of memory for %s", path)
+                                            : replace_file(path, text.text, text.length);
+  free(text.text);
   return status;
 }

@@ -22,7 +22,8 @@ static mfab_status_t share_requests(const outputs_options_t *options, requested_
   requested_t *all = calloc((size_t)options->site->ranks, sizeof *all);
   if (!all)
     return mfab_fabric_abort(options->fabric, out_of_host_memory());
-  requested_t mine = {paths->metrics != NULL, paths->report != NULL, paths->overlay != NULL};
+  requested_t mine = {paths->metrics != NULL, paths->report != NULL, paths->overlay != NULL,
+                      options->listen != NULL};
   mfab_status_t status = mfab_fabric_allgather(options->fabric, &mine, sizeof mine, all);
   *requested = all[0];
   free(all);
@@ -57,6 +58,31 @@ static mfab_status_t prepare_detections(outputs_t *outputs) {
   return status;
 }
 
+static void tell_from_web(void *context, bool is_warning, const char *text) {
+  outputs_show(context, is_warning ? TEXT_WARNING : TEXT_NOTICE, text);
+}
+
+static void pass_round_to_web(void *context, const parcel_t *round) {
+  web_add_round(context, round);
+}
+
+static mfab_status_t prepare_web(outputs_t *outputs) {
+  const outputs_options_t *options = &outputs->options;
+  web_options_t web = {.http = {.listen = options->listen, .token = options->token, .hosts = options->hosts},
+                       .totals = &outputs->totals,
+                       .history = outputs->history,
+                       .tell = tell_from_web,
+                       .context = outputs};
+  mfab_status_t status = web_open(&web, &outputs->web);
+  if (status >= 0 && outputs->collector)
+    collector_listen(outputs->collector, pass_round_to_web, outputs->web);
+  return status;
+}
+
+mfab_status_t outputs_check_listen(const char *listen, const char *token) {
+  return listen ? http_check(&(http_options_t){.listen = listen, .token = token}) : MFAB_OK;
+}
+
 /* Touches no file. */
 static mfab_status_t prepare(outputs_t *outputs) {
   const outputs_options_t *options = &outputs->options;
@@ -65,7 +91,7 @@ static mfab_status_t prepare(outputs_t *outputs) {
   outputs->schedule = (schedule_t){.progress = PROGRESS_GAP, .metrics = METRICS_GAP / 4};
   if (outputs_prepare_last_round(outputs) < 0)
     return MFAB_ERR_MEMORY;
-  if (requested.report && (site->rank == 0 || site->survives)) {
+  if ((requested.report || requested.listen) && (site->rank == 0 || site->survives)) {
     outputs->history = malloc(sizeof *outputs->history);
     if (!outputs->history)
       return out_of_host_memory();
@@ -79,8 +105,10 @@ static mfab_status_t prepare(outputs_t *outputs) {
     status = prepare_detections(outputs);
   if (status >= 0 && site->rank == 0)
     status = check_files(outputs);
+  if (status >= 0 && requested.listen)
+    status = prepare_web(outputs);
   if (status >= 0 && (requested.report || requested.overlay))
-    status = shrinker_open(site, mfab_fabric_device(options->fabric), options->vision, &outputs->shrinker);
+    status = shrinker_open(site, mfab_fabric_device(options->fabric), &outputs->shrinker);
   if (status >= 0 && requested.report)
     status = gallery_open(&outputs->gallery, site, options->messenger, outputs->shrinker);
   if (status >= 0 && requested.overlay)
@@ -93,7 +121,7 @@ mfab_status_t outputs_open_documents(outputs_t *outputs) {
   const output_paths_t *paths = &outputs->options.paths;
   double timeout_s = snapshot_output_timeout_s(outputs->site);
   mfab_status_t status = output_open_document(&outputs->summary, paths->summary, timeout_s);
-  if (status >= 0 && outputs->history)
+  if (status >= 0 && outputs->requested.report)
     status = output_open_document(&outputs->report, paths->report, timeout_s);
   outputs->summary.interrupt = outputs->report.interrupt = outputs->site->stop_requested;
   return status;
@@ -159,7 +187,9 @@ mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs
   mfab_status_t status = share_requests(options, &made->requested);
   if (status >= 0)
     status = mfab_fabric_agree(options->fabric, prepare(made));
-  return status < 0 ? status : mfab_fabric_agree(options->fabric, open_files(made));
+  if (status >= 0)
+    status = mfab_fabric_agree(options->fabric, open_files(made));
+  return status >= 0 && made->web ? web_announce(made->web) : status;
 }
 
 /* Only a run that has failed leaves files open, and its own error is the one to tell. */
@@ -167,6 +197,7 @@ void outputs_close(outputs_t *outputs) {
   if (!outputs)
     return;
   collector_close(outputs->collector);
+  web_close(outputs->web);
   (void)stream_close(&outputs->detections.stream);
   (void)stream_close(&outputs->decisions.stream);
   (void)output_close(&outputs->summary);
@@ -215,8 +246,10 @@ static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
   int rank = outputs->site->rank;
   mfab_status_t status = messenger_push(outputs->options.messenger);
   bool gathers = outputs->writer == rank && (outputs->requested.metrics || outputs->shrinker);
-  if (status >= 0 && (gathers || outputs->collector || outputs->site->service))
+  if (status >= 0 && (gathers || outputs->collector || outputs->web || outputs->site->service))
     status = messenger_receive(outputs->options.messenger);
+  if (status >= 0 && outputs->web && outputs->writer == rank)
+    status = web_step(outputs->web);
   return status >= 0 && outputs->overlay && rank == 0 ? overlay_step(outputs->overlay, seconds) : status;
 }
 
@@ -263,11 +296,12 @@ static mfab_status_t run_due_tasks(outputs_t *outputs, double now_us) {
   if (is_due(outputs, &schedule->messages, outputs->overlay ? OVERLAY_MESSAGE_GAP : MESSAGE_GAP) &&
       status >= 0)
     status = exchange_messages(outputs, seconds);
-  if (outputs->history && is_due(outputs, &schedule->sample, outputs->history->gap / 2) && status >= 0)
+  if (outputs->history && outputs->requested.report &&
+      is_due(outputs, &schedule->sample, outputs->history->gap / 2) && status >= 0)
     status = take_sample(outputs, seconds);
   if (writes && is_due(outputs, &schedule->progress, PROGRESS_GAP) && status >= 0)
     status = show_progress(outputs, seconds);
-  if ((outputs->requested.metrics || outputs->site->service) &&
+  if ((outputs->requested.metrics || outputs->web || outputs->site->service) &&
       is_due(outputs, &schedule->totals, TOTALS_GAP) && status >= 0)
     status = send_totals(outputs);
   if (writes && outputs->requested.metrics && outputs->options.paths.metrics &&
@@ -312,6 +346,9 @@ static mfab_status_t take_pictures(outputs_t *outputs, const mfab_decision_t *de
     history_add_decision(outputs->history, decision);
     gallery_add_tiles(&outputs->gallery, tiles, decision->count);
   }
+  if (outputs->web)
+    first_error_keep(error,
+                     wall_add_decision(web_wall(outputs->web), decision, tiles, frames, outputs->writer));
   mfab_status_t status = outputs->overlay ? overlay_draw(outputs->overlay, decision, tiles, frames) : MFAB_OK;
   if (status >= 0 && outputs->requested.report)
     status = gallery_add_frames(&outputs->gallery, decision->round, frames, outputs->writer);
@@ -323,7 +360,7 @@ mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *dec
   outputs->healths = (decision->flags & OUTPUTS_FLAGS) >> HEALTHS_SHIFT;
   totals_add_decision(&outputs->totals, decision);
   mfab_status_t status = decisions_add(&outputs->decisions, decision, tiles);
-  if (!outputs->shrinker)
+  if (!outputs->shrinker && !outputs->web)
     return status;
   first_error_t error = {0};
   first_error_keep(&error, status);
@@ -335,6 +372,8 @@ mfab_status_t outputs_on_findings(outputs_t *outputs, const findings_t *findings
   first_error_t error = {0};
   first_error_keep(&error, collector_add(outputs->collector, findings));
   first_error_keep(&error, collector_step(outputs->collector));
+  if (outputs->web)
+    first_error_keep(&error, wall_add_findings(web_wall(outputs->web), findings, outputs->writer));
   if (outputs->overlay)
     first_error_keep(&error, overlay_draw_objects(outputs->overlay, findings, outputs->labels));
   if (outputs->requested.report)

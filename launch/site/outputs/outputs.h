@@ -26,7 +26,6 @@ typedef struct outputs_options {
   inputs_t inputs; /* which no output may replace */
   /* For the pictures and totals that the outputs pass between ranks. */
   mfab_fabric_t *fabric;
-  mfab_vision_t *vision;
   messenger_t *messenger;
   void (*show)(void *context, outputs_text_t kind, const char *text);
   void *context;
@@ -38,6 +37,9 @@ typedef struct outputs_options {
   const char *token;  /* default: MAILFAB_TOKEN */
   const char *hosts;  /* more names for the Host header, with commas between; default: MAILFAB_HOSTS */
 } outputs_options_t;
+
+/* Checks the address and the token of --listen, and listens on nothing. */
+mfab_status_t outputs_check_listen(const char *listen, const char *token);
 
 /* Collective, and the last step of set-up. No file is touched until all are known to be good. Close them
  * after an error too; that takes NULL. */

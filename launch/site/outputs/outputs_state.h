@@ -7,12 +7,14 @@
 #include "launch/site/outputs/overlay.h"
 #include "launch/site/outputs/progress.h"
 #include "launch/site/outputs/report.h"
+#include "launch/site/outputs/web.h"
 
 /* The outputs that need every rank. Rank 0's options decide for all. */
 typedef struct requested {
   bool metrics;
   bool report;
   bool overlay;
+  bool listen;
 } requested_t;
 
 /* Each is the second of the run at which that task is next due. */
@@ -54,9 +56,10 @@ struct outputs {
   shrinker_t *shrinker;
   overlay_t *overlay;
   gallery_t gallery;
-  history_t *history; /* for a report, on the ranks that may come to write it */
+  history_t *history; /* for a report or a dashboard, on the ranks that may come to write */
   output_t summary;
   output_t report;
+  web_t *web; /* on every rank, with --listen */
 
   /* These are for a run with a detector. */
   labels_t *labels;

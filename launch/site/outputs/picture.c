@@ -10,7 +10,6 @@ enum { MOST_TAPS = 3, BATCH_ROWS = 384 };
 struct shrinker {
   const snapshot_t *site;
   mfab_device_t *device;
-  mfab_vision_t *vision;
   mfab_stream_t stream;
   uint32_t widest;      /* of the frames that there is room for */
   uint8_t *device_rows; /* each as three planes */
@@ -60,14 +59,12 @@ static mfab_status_t make_room(shrinker_t *shrinker, uint32_t width) {
   return status;
 }
 
-mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, mfab_vision_t *vision,
-                            shrinker_t **shrinker) {
+mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, shrinker_t **shrinker) {
   shrinker_t *made = *shrinker = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for pictures");
   made->site = site;
   made->device = device;
-  made->vision = vision;
   uint32_t widest = 1;
   for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
     widest = site->sources[i].width > widest ? site->sources[i].width : widest;
@@ -129,7 +126,7 @@ mfab_status_t shrinker_take(shrinker_t *shrinker, uint32_t source, const mfab_fr
                                        .rect = {0, y, size->width, 1},
                                        .rgb = shrinker->device_rows + i * row_bytes};
     }
-    mfab_status_t status = mfab_vision_cut(shrinker->vision, shrinker->cuts, rows * taps, shrinker->stream);
+    mfab_status_t status = mfab_vision_cut(site->vision, shrinker->cuts, rows * taps, shrinker->stream);
     if (status >= 0)
       status = mfab_memory_copy(shrinker->device, shrinker->rows, shrinker->device_rows,
                                 row_bytes * rows * taps, shrinker->stream);

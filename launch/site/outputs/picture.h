@@ -31,8 +31,7 @@ picture_t picture_fit(const source_facts_t *frame, uint32_t most_width, uint32_t
 typedef struct shrinker shrinker_t;
 
 /* For this rank's sources. Close it after an error too; that takes NULL. */
-mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, mfab_vision_t *vision,
-                            shrinker_t **shrinker);
+mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, shrinker_t **shrinker);
 void shrinker_close(shrinker_t *shrinker);
 /* Fills `picture` from a complete frame on the device. Only the rows that it samples cross to the host. */
 mfab_status_t shrinker_take(shrinker_t *shrinker, uint32_t source, const mfab_frame_t *frame,

@@ -11,7 +11,11 @@ static const char style[] = {
 #include "report_css.inc"
 };
 
-static void write_budget(const snapshot_t *site, output_t *to) {
+void report_write_style(output_t *to) {
+  output_append(to, style, sizeof style);
+}
+
+void report_write_budget(const snapshot_t *site, output_t *to) {
   if (site->detector.name) {
     output_print(to, "up to %s pass%s a round &middot; detector <bdi>",
                  count_words(site->detector.passes).text, site->detector.passes == 1 ? "" : "es");
@@ -42,7 +46,7 @@ static void write_title(const totals_t *totals, output_t *to) {
                plural((uint64_t)site->ranks), duration_words(totals->seconds).text);
   text_print_html(to, site->device_info.name);
   output_print(to, " &middot; %s &middot; ", site->live ? "live" : "lossless");
-  write_budget(site, to);
+  report_write_budget(site, to);
   output_print(to, "</p></header>\n");
 }
 

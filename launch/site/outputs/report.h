@@ -22,6 +22,12 @@ void report_write_links(const totals_t *totals, const history_t *history, output
 void report_write_mailboxes(const totals_t *totals, output_t *to);
 void report_write_drops(const totals_t *totals, const history_t *history, output_t *to);
 
+/* The dashboard has these too. The matrix has MATRIX_BANDS values for each band of homes. */
+void report_write_style(output_t *to);
+void report_write_budget(const snapshot_t *site, output_t *to);
+void report_write_matrix(const totals_t *totals, const double *values, words_t (*words)(double),
+                         output_t *to);
+
 /* With more boxes than this on a picture, their names show only when they are pointed at. */
 enum { MOST_NAMED_BOXES = 24 };
 

@@ -14,14 +14,6 @@ static void begin_section(const char *id, const char *title, const char *text, o
                title, text);
 }
 
-static words_t band_words(int ranks, int bands, int band) {
-  words_t words;
-  int first = band * band_size(ranks, bands);
-  int last = (int)fmin(first + band_size(ranks, bands), ranks) - 1;
-  (void)snprintf(words.text, sizeof words.text, last > first ? "%d&ndash;%d" : "%d", first, last);
-  return words;
-}
-
 /* Rates over spans that each hold some rounds, or the chart would show only when rounds happened to end. */
 static void fill_rates(chart_t *chart, const totals_t *totals, const history_t *history, bool shed) {
   double bins = fmin(MOST_BINS, fmax(1, (double)totals->site->rounds_played / ROUNDS_A_BIN));
@@ -44,12 +36,8 @@ static void fill_rates(chart_t *chart, const totals_t *totals, const history_t *
 
 static void write_rank_charts(const totals_t *totals, const history_t *history, output_t *to) {
   int ranks = history->ranks;
-  chart_t load = {"load", "Load", "tiles analysed a second", .series = band_count(ranks, HISTORY_BANDS)};
-  for (int band = 0; band < load.series; band++) {
-    load.colours[band] = rank_colour(band);
-    (void)snprintf(load.names[band], sizeof *load.names, "rank %.24s",
-                   band_words(ranks, HISTORY_BANDS, band).text);
-  }
+  chart_t load = {.id = "load", .title = "Load", .unit = "tiles analysed a second"};
+  chart_name_ranks(&load, ranks);
   chart_t trust = load;
   trust.id = "trust";
   trust.title = "Trust";
@@ -123,25 +111,40 @@ static const char *link_between_bands(const totals_t *totals, int from_band, int
   return mfab_link_name(found);
 }
 
-static void write_matrix(const totals_t *totals, const history_t *history, output_t *to) {
-  int bands = band_count(history->ranks, MATRIX_BANDS);
+void report_write_matrix(const totals_t *totals, const double *values, words_t (*words)(double),
+                         output_t *to) {
+  int bands = band_count(totals->site->ranks, MATRIX_BANDS);
   double most = 1;
-  output_print(to, "<div class=\"card\"><table id=\"matrix\"><thead><tr><th>home &darr; worker &rarr;</th>");
+  output_print(to, "<table id=\"matrix\"><thead><tr><th>home &darr; worker &rarr;</th>");
   for (int worker = 0; worker < bands; worker++) {
-    output_print(to, "<th>%s</th>", band_words(history->ranks, MATRIX_BANDS, worker).text);
+    output_print(to, "<th>%s</th>", band_words(totals->site->ranks, MATRIX_BANDS, worker).text);
     for (int home = 0; home < bands; home++)
-      most = fmax(most, (double)history->sent[home][worker]);
+      most = fmax(most, values[home * MATRIX_BANDS + worker]);
   }
   output_print(to, "</tr></thead><tbody>\n");
   for (int home = 0; home < bands; home++) {
-    output_print(to, "<tr><th>%s</th>", band_words(history->ranks, MATRIX_BANDS, home).text);
+    output_print(to, "<tr><th>%s</th>", band_words(totals->site->ranks, MATRIX_BANDS, home).text);
     for (int worker = 0; worker < bands; worker++)
       output_print(to, "<td style=\"--load:%.2f\"><b>%s</b><span>%s</span></td>",
-                   (double)history->sent[home][worker] / most, count_words(history->sent[home][worker]).text,
+                   values[home * MATRIX_BANDS + worker] / most,
+                   words(values[home * MATRIX_BANDS + worker]).text,
                    link_between_bands(totals, home, worker));
     output_print(to, "</tr>\n");
   }
-  output_print(to, "</tbody></table></div>\n");
+  output_print(to, "</tbody></table>\n");
+}
+
+static words_t tile_words(double count) {
+  return count_words((uint64_t)count);
+}
+
+static void write_matrix(const totals_t *totals, const history_t *history, output_t *to) {
+  double tiles[MATRIX_BANDS * MATRIX_BANDS];
+  for (int i = 0; i < MATRIX_BANDS * MATRIX_BANDS; i++)
+    tiles[i] = (double)history->sent[i / MATRIX_BANDS][i % MATRIX_BANDS];
+  output_print(to, "<div class=\"card\">");
+  report_write_matrix(totals, tiles, tile_words, to);
+  output_print(to, "</div>\n");
 }
 
 static void write_bar_row(const char *name, const char *figure, uint64_t count, double whole,
@@ -234,12 +237,8 @@ void report_write_drops(const totals_t *totals, const history_t *history, output
       count_words(totals->sum.frames.dropped).text, count_words(totals->sum.frames.dropped_records).text,
       count_words(totals->sum.ignored).text);
   if (shed) {
-    chart_t chart = {"shed",
-                     "Shed",
-                     "tiles a second",
-                     .series = SHED_CAUSES,
-                     .colours = {{217, 164, 65}, {214, 104, 72}, {150, 98, 170}, {125, 133, 144}},
-                     .names = {"expired", "no free worker", "link or mailbox full", "lost"}};
+    chart_t chart = {.id = "shed", .title = "Shed", .unit = "tiles a second"};
+    chart_name_shed_causes(&chart);
     fill_rates(&chart, totals, history, true);
     chart_write(&chart, to);
   }

@@ -9,6 +9,8 @@
 #define WARNING_GAP 60.0
 
 mfab_status_t outputs_on_change(outputs_t *outputs) {
+  if (outputs->web)
+    web_follow_change(outputs->web);
   mfab_status_t status = source_names_renew(&outputs->names, outputs->site);
   if (status < 0)
     return status;

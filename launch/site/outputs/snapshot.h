@@ -7,6 +7,7 @@
 #include <mailfab/analyser.h>
 #include <mailfab/detector.h>
 #include <mailfab/mailfab.h>
+#include <mailfab/vision.h>
 
 #include <stdatomic.h>
 
@@ -59,8 +60,9 @@ typedef struct snapshot {
   const char *const *names; /* without their secrets; NULL for a vacant slot */
 
   const source_facts_t *sources;
-  const bool *lost; /* for each rank */
-  int writer;       /* the lowest rank that lives */
+  mfab_vision_t *vision; /* is replaced between events when this rank's cameras change */
+  const bool *lost;      /* for each rank */
+  int writer;            /* the lowest rank that lives */
   uint64_t rounds_played;
   work_totals_t work; /* this rank's */
   bool interrupted;

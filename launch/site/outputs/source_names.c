@@ -20,11 +20,16 @@ mfab_status_t source_names_open(source_names_t *names, const snapshot_t *site) {
   return names->each ? source_names_renew(names, site) : out_of_host_memory();
 }
 
+bool source_names_still_hold(const source_names_t *names, const snapshot_t *site, uint32_t source) {
+  const source_name_t *name = &names->each[source];
+  return site->names[source] && name->text && name->hash == hash_of(site->names[source]);
+}
+
 mfab_status_t source_names_renew(source_names_t *names, const snapshot_t *site) {
   for (uint32_t i = 0; i < site->source_count; i++) {
     source_name_t *name = &names->each[i];
     name->is_new = false;
-    if (!site->names[i] || (name->text && name->hash == hash_of(site->names[i])))
+    if (!site->names[i] || source_names_still_hold(names, site, i))
       continue;
     char *text = text_as_utf8(site->names[i]);
     if (!text)

@@ -21,6 +21,9 @@ mfab_status_t source_names_open(source_names_t *names, const snapshot_t *site);
 mfab_status_t source_names_renew(source_names_t *names, const snapshot_t *site);
 void source_names_close(source_names_t *names);
 
+/* Before a renewal: whether the slot still has the camera that the names know. */
+bool source_names_still_hold(const source_names_t *names, const snapshot_t *site, uint32_t source);
+
 static inline const char *source_name(const source_names_t *names, uint32_t source) {
   return names->each[source].text ? names->each[source].text : "";
 }

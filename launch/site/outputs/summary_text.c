@@ -10,12 +10,12 @@ enum { MOST_RANKS = 16, MOST_SOURCES = 8, MOST_REASONS = 3, MOST_LABELS = 6 };
 
 static void print_links(const totals_t *totals, output_t *to) {
   const snapshot_t *site = totals->site;
-  unsigned pairs[MFAB_LINK_SELF + 1] = {0};
+  unsigned pairs[MFAB_LINK_ZMQ + 1] = {0};
   for (int from = 0; from < site->ranks; from++)
     for (int peer = 0; peer < from; peer++)
       pairs[totals_link(totals, from, peer)]++;
   output_print(to, "  links    ");
-  for (mfab_link_kind_t kind = MFAB_LINK_P2P; kind < MFAB_LINK_SELF; kind++)
+  for (mfab_link_kind_t kind = MFAB_LINK_P2P; kind <= MFAB_LINK_ZMQ; kind++)
     if (pairs[kind] > 0)
       output_print(to, "%u %s, ", pairs[kind], mfab_link_name(kind));
   output_print(

@@ -34,18 +34,20 @@ char *text_as_utf8(const char *text) {
 
 /* `escapes` has one entry for each character of `special`. */
 static void print_escaped(output_t *to, const char *text, const char *special, const char *const *escapes) {
-  char *valid = text_as_utf8(text);
-  to->out_of_memory |= !valid;
-  for (const char *at = valid; at && *at; at++) {
-    const char *found = strchr(special, *at);
-    if (found)
-      output_print(to, "%s", escapes[found - special]);
-    else if ((unsigned char)*at < ' ')
-      output_print(to, REPLACEMENT);
-    else
-      output_append(to, at, 1);
+  const char *plain = text;
+  while (*text) {
+    const char *found = strchr(special, *text);
+    size_t length = (unsigned char)*text < ' ' ? 0 : sequence_length((const unsigned char *)text);
+    if (!found && length > 0) {
+      text += length;
+      continue;
+    }
+    const char *escape = found ? escapes[found - special] : REPLACEMENT;
+    output_append(to, plain, (size_t)(text - plain));
+    output_append(to, escape, strlen(escape));
+    plain = ++text;
   }
-  free(valid);
+  output_append(to, plain, (size_t)(text - plain));
 }
 
 void text_print_html(output_t *to, const char *text) {
@@ -68,7 +70,7 @@ void text_print_json(output_t *to, const char *text) {
     output_append(to, text, plain);
     text += plain;
     if (*text == '"' || *text == '\\')
-      output_print(to, "\\%c", *text++);
+      output_append(to, (const char[]){'\\', *text++}, 2);
     else if (*text)
       output_print(to, "\\u%04x", (unsigned)*text++);
   }

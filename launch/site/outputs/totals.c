@@ -23,6 +23,7 @@ typedef struct account {
 } account_t;
 
 enum { COUNTS = 6 };
+#define SILENCE_S 3.0
 
 static uint64_t *count_of(source_facts_t *facts, int which) {
   return (uint64_t *[COUNTS]){&facts->frames,         &facts->dropped, &facts->lost_frames,
@@ -309,6 +310,25 @@ bool totals_source_is_lost(const totals_t *totals, uint32_t source) {
 
 const char *totals_health(const totals_t *totals, uint32_t source) {
   return totals_source_is_lost(totals, source) ? "lost" : health_name(totals->sources[source].health);
+}
+
+const char *totals_rank_health(const totals_t *totals, int rank) {
+  if (totals->site->lost[rank])
+    return "lost";
+  return totals->seconds - totals->heard_at[rank] > SILENCE_S ? "silent" : "ok";
+}
+
+health_counts_t totals_count_healths(const totals_t *totals) {
+  health_counts_t counts = {0};
+  for (int rank = 0; rank < totals->site->ranks; rank++)
+    counts.ranks_ok += strcmp(totals_rank_health(totals, rank), "ok") == 0;
+  counts.is_degraded = counts.ranks_ok < totals->site->ranks;
+  for (uint32_t at = 0; at < totals->present_count; at++) {
+    const char *health = totals_health(totals, totals->present[at]);
+    counts.sources_ok += strcmp(health, "ok") == 0;
+    counts.is_degraded |= strcmp(health, "ok") != 0 && strcmp(health, "ended") != 0;
+  }
+  return counts;
 }
 
 mfab_link_kind_t totals_link(const totals_t *totals, int from, int to) {

@@ -64,6 +64,12 @@ typedef struct totals {
   } sum;
 } totals_t;
 
+typedef struct health_counts {
+  uint32_t sources_ok;
+  int ranks_ok;
+  bool is_degraded; /* a rank or a source is in trouble, which one that has ended is not */
+} health_counts_t;
+
 /* Close it after an error too. */
 mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, const source_names_t *names,
                           mfab_fabric_t *fabric, messenger_t *messenger);
@@ -90,6 +96,9 @@ bool totals_source_is_heard(const totals_t *totals, uint32_t source);
 bool totals_source_is_lost(const totals_t *totals, uint32_t source);
 /* A health's name, or "lost". */
 const char *totals_health(const totals_t *totals, uint32_t source);
+/* "ok", "lost", or "silent" for a rank whose totals have not come for a while. */
+const char *totals_rank_health(const totals_t *totals, int rank);
+health_counts_t totals_count_healths(const totals_t *totals);
 mfab_link_kind_t totals_link(const totals_t *totals, int from, int to);
 
 #endif

@@ -28,6 +28,21 @@ mfab_status_t png_encode(const uint8_t *indices, uint32_t width, uint32_t height
   return refuse("a PNG");
 }
 
+mfab_status_t jpeg_encoder_open(jpeg_encoder_t **encoder) {
+  *encoder = NULL;
+  return refuse("a JPEG");
+}
+
+void jpeg_encoder_close(jpeg_encoder_t *encoder) {
+  (void)encoder;
+}
+
+mfab_status_t jpeg_encoder_encode(jpeg_encoder_t *encoder, const uint8_t *rgb, uint32_t width,
+                                  uint32_t height, image_t *image) {
+  (void)encoder, (void)rgb, (void)width, (void)height, (void)image;
+  return refuse("a JPEG");
+}
+
 /* No image is ever made. */
 void image_print_base64(image_t image, output_t *to) {
   (void)image, (void)to;

@@ -1,4 +1,4 @@
-"""Drives headless Chromium over its debugging pipe. It can reach no host."""
+"""Drives headless Chromium over its debugging pipe. It can reach no host but 127.0.0.1."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ FLAGS = (
     "--disable-dev-shm-usage",
     "--disable-background-networking",
     "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-pipe",
 )
 
@@ -71,13 +71,13 @@ class Browser:
     def heard(self, *methods):
         return [event["params"] for event in self.events if event.get("method") in methods]
 
-    def open(self, path, width=1200, scheme="light"):
+    def open(self, place, width=1200, scheme="light"):
         self.call(
             "Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False
         )
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         self.events = []
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=place if isinstance(place, str) else place.as_uri())
         while not self.heard("Page.loadEventFired"):
             self.receive()
 

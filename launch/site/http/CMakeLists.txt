@@ -1,0 +1,6 @@
+mailfab_library(http SOURCES address.c guard.c board.c DEPENDS mailfab_microhttpd Threads::Threads mailfab)
+if(MAILFAB_HAS_MICROHTTPD)
+  target_sources(mailfab_http PRIVATE server.c answer.c)
+else()
+  target_sources(mailfab_http PRIVATE without_microhttpd.c)
+endif()
