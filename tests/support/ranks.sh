@@ -6,14 +6,15 @@ rank_ids=()
 start_rank() {
   MAILFAB_RANK=$1 timeout -k 5 "${MAILFAB_TEST_LIMIT:-240}" "${@:2}" &
   rank_ids+=($!)
-  trap 'kill "${rank_ids[@]}" 2>/dev/null' INT TERM
+  trap 'kill "${rank_ids[@]}" 2>/dev/null; wait' INT TERM
 }
 
 await_ranks() {
   local id status first=0 lived=0
   for id in "${rank_ids[@]}"; do
-    while wait "$id" 2>/dev/null; status=$?; kill -0 "$id" 2>/dev/null; do :; done
-    [ "$status" = 137 ] && continue
+    status=0
+    wait "$id" 2>/dev/null || status=$?
+    [ "$status" != 137 ] || continue
     lived=1
     [ "$first" != 0 ] || first=$status
   done

@@ -32,14 +32,14 @@ def check_info(text: str) -> None:
         assert f"{low} <-> {high}  {kind}: {reason}" in text
 
 
-def check_run(mailfab: str, folder: Path) -> None:
+def check_run(mailfab: str, folder: Path, launcher: list[str], far: str) -> None:
     job = [mailfab, "run", "--frames", "40", "--verify", "--decisions"]
     run(*job, folder / "alone")
-    run(TWO_HOSTS, "-x", "MAILFAB_BACKEND", *job, folder / "spread", "--summary", folder / "summary")
+    run(*launcher, *job, folder / "spread", "--summary", folder / "summary")
     summary = json.loads((folder / "summary").read_text())
     assert {
         (link["from"], link["to"]): link["kind"] for link in summary["links"] if link["from"] < link["to"]
-    } == LINKS
+    } == {pair: kind.replace("mpi", far) for pair, kind in LINKS.items()}
     assert summary["focus"]["wrong"] == 0
     assert summary["focus"]["analysed"] == summary["focus"]["chosen"]
     assert all(rank["analysed"] > 0 for rank in summary["per_rank"])
@@ -86,7 +86,9 @@ def main(mailfab: str, folder: Path) -> None:
     check_info((folder / "info.txt").read_text())
     check_bench((folder / "link.json").read_text())
     check_links((folder / "check.json").read_text())
-    check_run(mailfab, folder)
+    check_run(mailfab, folder, [TWO_HOSTS, "-x", "MAILFAB_BACKEND"], "mpi")
+    check_run(mailfab, folder, ["env", "MAILFAB_TEST_GROUP=peers", TWO_HOSTS], "zmq")
+    run("env", "MAILFAB_TEST_GROUP=peers", TWO_HOSTS, mailfab, "check")
     check_docker(mailfab)
 
 
