@@ -54,7 +54,8 @@ function(mailfab_suite name)
   endforeach()
 endfunction()
 
-foreach(folder local transport consensus fabric/batch fabric/tiles fabric/vision launch/site launch/site/sources launch/command
+foreach(folder local transport transport/group consensus fabric/batch fabric/messages fabric/tiles fabric/vision
+               launch/site launch/site/sources launch/command
                launch/site/outputs launch/site/detect launch/python launch/examples install release faults fuzz peers bench)
   add_subdirectory(${folder})
 endforeach()

@@ -35,7 +35,11 @@ mfab_status_t link_fixture_open(link_fixture_t *fixture, bench_t *bench, MPI_Com
                                 size_t sink_bytes) {
   *fixture = (link_fixture_t){
       .bench = bench, .comm = comm, .info.size = sizeof fixture->info, .source_bytes = source_bytes};
-  mfab_status_t status = comm == MPI_COMM_NULL ? mfab_fabric_open(options, &fixture->fabric)
+  mfab_fabric_options_t own = *options;
+  if (mfab_launcher() != MFAB_LAUNCHER_NONE && mfab_launcher() != MFAB_LAUNCHER_MPI)
+    own.abstain =
+        "this benchmark times MPI beside the fabric, so start it by mpirun; mailfab check needs no MPI";
+  mfab_status_t status = comm == MPI_COMM_NULL ? mfab_fabric_open(&own, &fixture->fabric)
                                                : mfab_fabric_open_mpi(comm, options, &fixture->fabric);
   if (status < 0)
     return status;

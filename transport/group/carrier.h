@@ -41,6 +41,9 @@ typedef struct mfab_carrier {
   mfab_status_t (*close)(mfab_group_t *group);
 } mfab_carrier_t;
 
+/* For a carrier: as mfab_group_abort, but no peer is told. */
+mfab_status_t mfab_group_stop(mfab_group_t *group, mfab_status_t status);
+
 /* Each sets the group's rank, size and members, and its carrier unless it is alone. After an error there is
  * no carrier to close. `comm` is as for mfab_group_open. */
 mfab_status_t mfab_mpi_join(mfab_group_t *group, const void *comm);

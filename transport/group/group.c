@@ -68,12 +68,16 @@ static void free_group(mfab_group_t *group) {
   free(group);
 }
 
-static mfab_status_t hear_abort(void *context, int peer, const void *body, size_t bytes) {
-  mfab_group_t *group = context;
-  int length = bytes < MFAB_ERROR_TEXT_BYTES ? (int)bytes : MFAB_ERROR_TEXT_BYTES;
-  group->failure = mfab_fail(MFAB_ERR_PEER, "rank %d failed: %.*s", peer, length, (const char *)body);
+mfab_status_t mfab_group_stop(mfab_group_t *group, mfab_status_t status) {
+  group->failure = status < 0 ? status : MFAB_ERR_STATE;
   (void)snprintf(group->failure_text, sizeof group->failure_text, "%s", mfab_last_error());
   return group->failure;
+}
+
+static mfab_status_t hear_abort(void *context, int peer, const void *body, size_t bytes) {
+  int length = bytes < MFAB_ERROR_TEXT_BYTES ? (int)bytes : MFAB_ERROR_TEXT_BYTES;
+  return mfab_group_stop(context,
+                         mfab_fail(MFAB_ERR_PEER, "rank %d failed: %.*s", peer, length, (const char *)body));
 }
 
 mfab_status_t mfab_group_make_members(mfab_group_t *group) {
@@ -360,8 +364,7 @@ static void tell_of_failure(mfab_group_t *group, int peer) {
 
 mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status) {
   if (group->failure == MFAB_OK) {
-    group->failure = status < 0 ? status : MFAB_ERR_STATE;
-    (void)snprintf(group->failure_text, sizeof group->failure_text, "%s", mfab_last_error());
+    mfab_group_stop(group, status);
     for (int peer = 0; peer < group->size; peer++)
       if (peer != group->rank)
         tell_of_failure(group, peer);

@@ -8,6 +8,8 @@
 
 enum { MOST_RANKS = 8 };
 
+int member_rank;
+
 void member_require(bool holds, const char *text, int line) {
   if (holds)
     return;
@@ -34,13 +36,14 @@ mfab_group_options_t members_by_peers(int ranks) {
   static char peers[MOST_RANKS * 32];
   *peers = '\0';
   for (int rank = 0; rank < ranks; rank++)
-    (void)snprintf(peers + strlen(peers), sizeof peers - strlen(peers), "%s%s:%d", rank ? "," : "", member_host(),
-                   FIRST_PORT + rank);
-  return (mfab_group_options_t){.size = sizeof(mfab_group_options_t), .peers = peers, .secret = "open sesame"};
+    (void)snprintf(peers + strlen(peers), sizeof peers - strlen(peers), "%s%s:%d", rank ? "," : "",
+                   member_host(), FIRST_PORT + rank);
+  return (mfab_group_options_t){
+      .size = sizeof(mfab_group_options_t), .peers = peers, .secret = "open sesame"};
 }
 
 mfab_status_t member_open(mfab_group_options_t group, int rank, double timeout_s, mfab_fabric_t **fabric) {
-  group.rank = rank;
+  group.rank = member_rank = rank;
   mfab_fabric_options_t options = {.size = sizeof options,
                                    .timeout_s = timeout_s,
                                    .transport = group.peers ? MFAB_LINK_MPI : MFAB_LINK_AUTO,
@@ -63,7 +66,8 @@ bool members_exchange(mfab_fabric_t *fabric) {
   mfab_lease_t lease;
   mfab_item_t item = {.tensor = {&rank, {MFAB_DTYPE_INT, 32, 1}, 1, {1}, {1}}};
   if (mfab_fabric_try_send_tensors(fabric, next_member(fabric, rank), &item, 1, NULL, &sent, NULL) < 0 ||
-      mfab_fabric_wait_focus(fabric) < 0 || mfab_ftm_try_pop(mfab_fabric_focus(fabric), &lease, NULL) != MFAB_OK)
+      mfab_fabric_wait_focus(fabric) < 0 ||
+      mfab_ftm_try_pop(mfab_fabric_focus(fabric), &lease, NULL) != MFAB_OK)
     return false;
   bool right = next_member(fabric, *(const int32_t *)lease.item.tensor.data) == rank;
   right &= mfab_ftm_release(mfab_fabric_focus(fabric), &lease, MFAB_NO_INSIGHT, NULL) == MFAB_OK &&

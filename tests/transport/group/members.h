@@ -14,6 +14,9 @@ enum { PATIENCE_S = 60, FIRST_PORT = 17000 };
 #define REQUIRE(holds) member_require(holds, #holds, __LINE__)
 void member_require(bool holds, const char *text, int line);
 
+/* As this process last opened a fabric. */
+extern int member_rank;
+
 /* A loopback address that only this test uses. */
 const char *member_host(void);
 /* Each call gives the options of another job. The texts last until the next. */

@@ -1,4 +1,4 @@
-"""usage: rank.py WAY [WORD...]   One rank of test_starting.py. It prints "through" for each fabric that worked."""
+"""usage: rank.py WAY [WORD...]   One rank of test_starting.py. It prints a line for each fabric that works."""
 
 import os
 import sys
@@ -10,10 +10,13 @@ import numpy as np
 def exchange(fabric, rank, ranks, far=()):
     assert (fabric.rank, fabric.ranks) == (rank, ranks) and fabric.tolerates_loss
     assert {peer for peer in range(ranks) if fabric.link_info(rank, peer).kind in ("zmq", "nccl")} == set(far)
-    sent = np.full(1000, rank, np.uint8)
-    fabric.send((rank + 1) % ranks, fabric.device.upload(sent))
+    sent, got = fabric.device.zeros(1000, "uint8"), np.zeros(1000, np.uint8)
+    fabric.device.copy(sent, np.full(1000, rank, np.uint8))
+    fabric.send((rank + 1) % ranks, sent)
     with fabric.focus.pop() as lease:
-        assert (fabric.device.download(lease) == (rank - 1) % ranks).all()
+        fabric.device.copy(got, lease)
+        fabric.device.finish()
+    assert (got == (rank - 1) % ranks).all()
     fabric.flush()
     os.write(1, b"through\n")
 

@@ -23,7 +23,7 @@ typedef struct board {
 
 static mfab_status_t gather_on_board(void *context, const void *mine, size_t bytes, void *all) {
   board_t *board = context;
-  memcpy(board->bytes + (size_t) * (const int32_t *)mine * bytes, mine, bytes); /* a card starts with its rank */
+  memcpy(board->bytes + (size_t)member_rank * bytes, mine, bytes);
   pthread_barrier_wait(&board->barrier);
   memcpy(all, board->bytes, RANKS * bytes);
   pthread_barrier_wait(&board->barrier);
@@ -40,7 +40,8 @@ static mfab_group_options_t members_by_allgather(int ranks) {
       .size = sizeof(mfab_group_options_t), .ranks = ranks, .allgather = gather_on_board, .context = board};
 }
 
-static mfab_group_options_t (*const ways[])(int ranks) = {members_by_name, members_by_peers, members_by_allgather};
+static mfab_group_options_t (*const ways[])(int ranks) = {members_by_name, members_by_peers,
+                                                          members_by_allgather};
 
 static int count_descriptors(void) {
   int count = 0;
@@ -112,7 +113,8 @@ static void be_refused(mfab_group_options_t group, int rank) {
 static void expect_refusal(mfab_fabric_t *running, mfab_group_options_t group, int rank, const char *text) {
   int status = -1;
   expected_refusal = text;
-  for (pid_t child = member_start(be_refused, group, rank); waitpid(child, &status, WNOHANG) == 0; usleep(1000))
+  for (pid_t child = member_start(be_refused, group, rank); waitpid(child, &status, WNOHANG) == 0;
+       usleep(1000))
     assert_ok(mfab_progress(running));
   ck_assert_int_eq(status, 0);
 }
@@ -241,7 +243,8 @@ static void lose_one_connection(mfab_group_options_t group, int rank) {
   REQUIRE(member_open(group, rank, PATIENCE_S, &fabric) == MFAB_OK && members_exchange(fabric));
   if (rank == 2) {
     REQUIRE(write(held_until_the_end[1], "", 1) == 1);
-    REQUIRE(member_await_loss(fabric, 0) == MFAB_ERR_PEER && strstr(mfab_last_error(), "takes this rank for dead"));
+    REQUIRE(member_await_loss(fabric, 0) == MFAB_ERR_PEER &&
+            strstr(mfab_last_error(), "takes this rank for dead"));
     return;
   }
   if (rank == 0) {

@@ -1,4 +1,5 @@
-/* What comes to a rank's listener from outside its job. The test's process is rank 0, and the stranger too. */
+/* What comes to a rank's listener from outside its job. The test's process is rank 0, and the stranger too.
+ */
 #include "local/clock.h"
 #include "tests/transport/group/members.h"
 #include "transport/group/zmq/carrier_state.h"
@@ -39,7 +40,8 @@ START_TEST(a_rank_listens_only_at_its_address) {
   for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++) {
     struct sockaddr_storage own = {0};
     int listens = 0;
-    if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) != 0 || !listens)
+    if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) != 0 ||
+        !listens)
       continue;
     ck_assert_int_eq(getsockname(descriptor, (struct sockaddr *)&own, &(socklen_t){sizeof own}), 0);
     ck_assert_mem_eq(&own, &given.socket, given.bytes);
@@ -86,7 +88,13 @@ START_TEST(garbage_is_turned_away) {
 }
 END_TEST
 
-typedef enum visit { WITH_THE_KEYS, WITH_ANOTHER_SECRET, WITH_ONLY_THE_PUBLIC_KEY, TOO_LONG, MISSHAPEN } visit_t;
+typedef enum visit {
+  WITH_THE_KEYS,
+  WITH_ANOTHER_SECRET,
+  WITH_ONLY_THE_PUBLIC_KEY,
+  TOO_LONG,
+  MISSHAPEN
+} visit_t;
 
 static mfab_keys_t keys_for(visit_t visit) {
   mfab_keys_t keys;

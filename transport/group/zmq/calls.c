@@ -95,9 +95,11 @@ static mfab_status_t take_frame(mfab_group_t *group, int rank, mfab_frame_in_t *
   case MFAB_FRAME_FAREWELL:
     peer->state = MFAB_CALL_LEFT;
     return MFAB_OK;
-  case MFAB_FRAME_EXPULSION:
-    return mfab_fail(MFAB_ERR_PEER, "rank %d takes this rank for dead, because a connection to it has closed",
-                     rank);
+  case MFAB_FRAME_EXPULSION: /* the others go on, so this rank must not abort them */
+    group->zmq->expelled = true;
+    return mfab_group_stop(
+        group, mfab_fail(MFAB_ERR_PEER,
+                         "rank %d takes this rank for dead, because a connection to it has closed", rank));
   default:
     return mfab_fail_malformed(rank, "a frame has no known type");
   }

@@ -1,6 +1,7 @@
 /* A group's bytes by ZeroMQ. A call that ends without a farewell is a death. Silence is none. */
 #include "transport/group/zmq/carrier_state.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -8,7 +9,7 @@ enum {
   FRAMES_PER_CALL = 256,
   LOOK_EVERY_NS = 2000000,
   PARCEL_BYTES = 256 << 10, /* each is encrypted whole, so small ones keep both ends busy */
-  LAST_WORDS_S = 1,
+  LAST_WORDS_MS = 1000,
   SPARE_FILES = 64,
 };
 
@@ -101,14 +102,25 @@ static mfab_status_t expel(mfab_group_t *group, int rank) {
   return status < 0 ? status : mfab_zmq_hang_up(group, rank);
 }
 
-/* The group keeps its first error. */
-static void flush(mfab_group_t *group) {
-  (void)mfab_sockets_close(&group->zmq->sockets, LAST_WORDS_S);
+static mfab_status_t say_farewell(mfab_group_t *group) {
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < group->size; rank++)
+    if (rank != group->rank && !group->members[rank].unreachable)
+      status = send_frame(group, rank, MFAB_FRAME_FAREWELL, NULL, 0);
+  return status;
 }
 
-static mfab_status_t free_carrier(mfab_group_t *group, double linger_s) {
+/* The farewell keeps a peer from taking this rank for dead before it hears the abort of a third. The group
+ * keeps its first error. */
+static void flush(mfab_group_t *group) {
+  if (!group->zmq->expelled)
+    (void)say_farewell(group);
+  (void)mfab_sockets_close(&group->zmq->sockets, LAST_WORDS_MS);
+}
+
+static mfab_status_t free_carrier(mfab_group_t *group) {
   mfab_zmq_carrier_t *zmq = group->zmq;
-  mfab_status_t status = mfab_sockets_close(&zmq->sockets, linger_s);
+  mfab_status_t status = mfab_sockets_close(&zmq->sockets, 0);
   for (int rank = 0; zmq->peers && rank < group->size; rank++)
     status = mfab_first_error(status, mfab_zmq_hang_up(group, rank));
   mfab_fork_guard_remove(&zmq->guard);
@@ -120,12 +132,30 @@ static mfab_status_t free_carrier(mfab_group_t *group, double linger_s) {
   return status;
 }
 
-static mfab_status_t close_carrier(mfab_group_t *group) {
-  mfab_status_t status = MFAB_OK;
+/* -1 once every peer is closing too, or gone. */
+static int find_open_peer(const mfab_group_t *group) {
   for (int rank = 0; rank < group->size; rank++)
-    if (rank != group->rank && !group->members[rank].unreachable)
-      status = mfab_first_error(status, send_frame(group, rank, MFAB_FRAME_FAREWELL, NULL, 0));
-  return mfab_first_error(status, free_carrier(group, group->timeout_s));
+    if (group->zmq->peers[rank].state == MFAB_CALL_WELCOMED)
+      return rank;
+  return -1;
+}
+
+/* A peer that is closing needs nothing more. ZeroMQ's own linger will not do, since it sits out its whole
+ * time for a message to a peer that has gone. */
+static mfab_status_t take_leave(mfab_group_t *group) {
+  mfab_status_t status = say_farewell(group);
+  mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
+  while (status >= 0 && find_open_peer(group) >= 0) {
+    char what[32];
+    (void)snprintf(what, sizeof what, "for rank %d to close", find_open_peer(group));
+    status = mfab_deadline_pause(&deadline) ? poll_sockets(group) : mfab_fail_wait(&deadline, what);
+  }
+  return status < 0 ? status : MFAB_OK;
+}
+
+static mfab_status_t close_carrier(mfab_group_t *group) {
+  mfab_status_t status = group->failure < 0 ? MFAB_OK : take_leave(group);
+  return mfab_first_error(status, free_carrier(group));
 }
 
 static const mfab_carrier_t carrier = {.most_parcel_bytes = PARCEL_BYTES,
@@ -188,7 +218,7 @@ mfab_status_t mfab_zmq_join(mfab_group_t *group, const mfab_group_options_t *opt
   if (status >= 0 && group->size > 1)
     status = connect_ranks(group);
   if (status < 0 || group->size == 1)
-    return mfab_first_error(status, free_carrier(group, 0));
+    return mfab_first_error(status, free_carrier(group));
   zmq->joined = true;
   group->carrier = &carrier;
   group->tolerates_loss = true;

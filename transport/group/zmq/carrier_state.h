@@ -59,6 +59,7 @@ typedef struct mfab_zmq_carrier {
   mfab_fork_guard_t guard;
   uint64_t incarnation;
   bool joined;
+  bool expelled;
   bool has_ended_calls; /* whose ranks are yet to be marked as unreachable */
   uint64_t next_look_ns;
 } mfab_zmq_carrier_t;

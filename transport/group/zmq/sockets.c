@@ -1,6 +1,5 @@
 #include "transport/group/zmq/sockets.h"
 
-#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -85,9 +84,8 @@ mfab_status_t mfab_sockets_open(mfab_sockets_t *sockets, const mfab_keys_t *keys
   return status < 0 ? status : open_caller(sockets, keys, most_message_bytes);
 }
 
-mfab_status_t mfab_sockets_close(mfab_sockets_t *sockets, double linger_s) {
+mfab_status_t mfab_sockets_close(mfab_sockets_t *sockets, int linger_ms) {
   mfab_status_t status = MFAB_OK;
-  int linger_ms = linger_s * 1e3 < INT_MAX ? (int)(linger_s * 1e3) : INT_MAX;
   if (sockets->listener)
     status = set(sockets->listener, NUMBER(ZMQ_LINGER, linger_ms));
   if (sockets->monitor) /* or ZeroMQ's thread would wait for ever to give it an event */

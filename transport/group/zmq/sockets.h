@@ -38,8 +38,8 @@ typedef struct mfab_sockets {
 /* Takes `*listener` over, and then sets it to -1. Close them after an error too. */
 mfab_status_t mfab_sockets_open(mfab_sockets_t *sockets, const mfab_keys_t *keys, const mfab_endpoint_t *own,
                                 int *listener, int64_t most_message_bytes);
-/* Waits up to `linger_s` for what was sent to leave. May be called again. */
-mfab_status_t mfab_sockets_close(mfab_sockets_t *sockets, double linger_s);
+/* Waits up to `linger_ms` for what was sent to leave. May be called again. */
+mfab_status_t mfab_sockets_close(mfab_sockets_t *sockets, int linger_ms);
 
 /* ZeroMQ goes on trying until the peer listens. A route serves one call, ever. */
 mfab_status_t mfab_sockets_call(mfab_sockets_t *sockets, const mfab_endpoint_t *peer,
