@@ -57,6 +57,10 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
         Job("nvshmem", [TESTS / "peers/nvshmem"], skip_reason=no_gpu),
         script("topk", no_gpu),
         script("torch_queue", no_gpu),
+        Job(
+            "torch_fresh",
+            [sys.executable, TESTS / "peers/torch_fresh.py", "--backend", backend, *quick_option],
+        ),
         script("mog2"),
         script("y4m_run"),
         script("video", no_gpu),

@@ -140,7 +140,7 @@ class Fabric(Resource):
         return sent
 
     def _wait_for_room(self, rank: int, timeout: float | None) -> Wait:
-        return self.device._wait(timeout, f"rank {rank} to release tensors")
+        return self.device._wait(timeout, f"rank {rank} to release tensors", lambda: self.backlog(rank).text)
 
     def try_send(
         self,

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 
@@ -115,3 +116,46 @@ def test_the_comparison_with_torchs_queue_checks_out(torch):
     ]
     rows = json.loads(subprocess.check_output(command, timeout=150))
     assert [(row["wrong"], row["ratio"] > 0) for row in rows] == [(0, True)] * 6
+
+
+def test_the_comparison_on_fresh_tensors_checks_out(torch):
+    command = [sys.executable, "-B", ROOT / "tests/peers/torch_fresh.py", "--backend", BACKEND, "--quick"]
+    rows = json.loads(subprocess.check_output(command, timeout=150))
+    names = ["python.fresh", "python.fresh.large", "python.messages"]
+    assert [(row["name"], row["wrong"]) for row in rows] == [(name, 0) for name in names]
+
+
+DYING_SENDER = """
+import os, pathlib, signal, sys, time, mailfab
+sent = pathlib.Path(sys.argv[1])
+with mailfab.Fabric(timeout=60) as fabric:
+    tensors = [fabric.device.zeros(4)] * 3
+    fabric.agree()
+    if fabric.rank == 1:  # the bytes exceed the ring to rank 0, and nothing moves the rest
+        fabric.send(0, {"tensors": tensors, "bytes": bytes(4 << 20)})
+        sent.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    if fabric.rank == 2:
+        fabric.send(0, {"tensors": tensors, "from": 2})
+    if fabric.rank == 0:
+        while not sent.exists():
+            time.sleep(0.01)
+        try:
+            print(fabric.recv(origin=1))
+        except mailfab.PeerError as error:
+            print(error)
+        message = fabric.recv()
+        print(message["from"], len(message["tensors"]), fabric.focus.try_pop())
+    fabric.agree()
+"""
+
+
+def test_nothing_is_seen_of_a_message_whose_sender_dies_in_it(tmp_path):
+    done = subprocess.run(
+        [ROOT / "tests/support/peers", "3", sys.executable, "-B", "-c", DYING_SENDER, tmp_path / "sent"],
+        env=os.environ | {"MAILFAB_PROGRESS": "manual"},
+        capture_output=True,
+        text=True,
+        timeout=150,
+    )
+    assert (done.returncode, done.stdout) == (0, "rank 1 is lost\n2 3 None\n"), done.stderr

@@ -222,7 +222,7 @@ def test_a_send_that_times_out_leaves_no_half_message(fabric):
     tensors = [fabric.device.zeros(1)] * 40
     fabric.send(after, tensors)
     assert not fabric.try_send(after, tensors, on_end=ends.append)
-    with pytest.raises(TimeoutError, match=f"rank {after} to release"):
+    with pytest.raises(TimeoutError, match=f"rank {after} to release tensors: .*41 tensors"):
         fabric.send(after, tensors, timeout=0.01, on_end=ends.append)
     fabric.agree()
     assert len(fabric.recv()) == 40
@@ -300,3 +300,26 @@ def test_a_gpu_tensor_follows_its_stream_and_a_host_tensor_is_copied_at_once(fab
         fabric.send(neighbours(fabric)[0], [torch.full((4,), 5, device="cuda"), on_host])
     on_host.zero_()
     assert [tensor.tolist() for tensor in fabric.recv()] == [[5] * 4, [1] * 4]
+
+
+@pytest.mark.parametrize("sides", [[5 << 20] * 2, [200_000] * 60])
+def test_a_reader_holds_one_large_copied_message_while_it_takes_the_next(torch, sides):
+    with mailfab.Fabric(backend=BACKEND, copy_tensors=True) as fabric:
+        held = None
+        for number in range(3):
+            got = exchange(
+                fabric, [torch.full((side,), number, dtype=torch.int32, device=BACKEND) for side in sides]
+            )
+            assert [(len(tensor), *map(int, tensor.aminmax())) for tensor in got] == [
+                (side, number, number) for side in sides
+            ]
+            assert held is None or held[-1][-1] == number - 1
+            held = got
+
+
+def test_a_tag_is_found_behind_more_than_the_staging_space(torch):
+    with mailfab.Fabric(backend=BACKEND, copy_tensors=True, staging_bytes=1 << 16) as fabric:
+        for tag in range(8):
+            fabric.send(neighbours(fabric)[0], [torch.full((10_000,), tag, device=BACKEND)], tag=tag)
+        assert asyncio.run(fabric.recv_async(tag=7))[0][-1] == 7
+        assert [fabric.recv(tag=tag)[0][-1] for tag in reversed(range(7))] == [6, 5, 4, 3, 2, 1, 0]
