@@ -7,7 +7,7 @@ add_subdirectory(detect)
 
 mailfab_library(engine
   SOURCES site.c options.c source_list.c events.c cameras.c opening.c play.c intake.c sources/feed.c handover.c worker.c
-          detection.c inquiry.c losses.c recall.c
+          detection.c inquiry.c monitor.c losses.c recall.c
   DEPENDS mailfab_config mailfab_detect mailfab_outputs mailfab_video mailfab_launch mailfab_truth mailfab)
 
 # The camera engine's library, which exports only what site.h marks MFAB_API.

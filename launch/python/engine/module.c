@@ -1,5 +1,7 @@
 #include "engine.h"
 
+#include "launch/python/native/monitor.h"
+
 hooks_t hooks;
 
 NATIVE(set_error_hook) {
@@ -14,7 +16,13 @@ NATIVE(writes_json) {
   return PyBool_FromLong(MAILFAB_HAS_JANSSON);
 }
 
-static PyMethodDef functions[] = {EXPORT(set_error_hook), EXPORT(writes_json), {0}};
+NATIVE(monitor_calls) {
+  static monitor_calls_t calls = {mfab_monitor_open, mfab_monitor_close, mfab_monitor_url};
+  (void)arguments;
+  return PyCapsule_New(&calls, MONITOR_CALLS, NULL);
+}
+
+static PyMethodDef functions[] = {EXPORT(monitor_calls), EXPORT(set_error_hook), EXPORT(writes_json), {0}};
 
 PyMODINIT_FUNC PyInit__engine(void);
 

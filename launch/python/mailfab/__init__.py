@@ -23,6 +23,7 @@ from ._errors import (
 from ._fabric import Fabric, Region
 from ._focus import Demoted, FocusMailbox, FocusStats
 from ._frame import Frame
+from ._monitor import Monitor
 from ._native import Block, Lease, Tensor
 from ._offer import Outcome
 from ._peripheral import PeripheralMailbox, PeripheralStats, Subscription, SubscriptionStats, Writer
@@ -81,6 +82,7 @@ __all__ = [
     "LimitError",
     "LinkInfo",
     "MailboxTelemetry",
+    "Monitor",
     "OutOfMemoryError",
     "Outcome",
     "PeerError",

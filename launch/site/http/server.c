@@ -2,11 +2,11 @@
 #include "launch/first_error.h"
 #include "launch/now.h"
 #include "launch/site/http/server_state.h"
+#include "launch/site/http/thread.h"
 
 #include <errno.h>
 #include <math.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -165,18 +165,6 @@ static mfab_status_t start_daemon(http_server_t *server, address_t *address) {
                         : mfab_fail(MFAB_ERR_SYSTEM, "libmicrohttpd cannot start on %s", server->url);
 }
 
-/* The program's signals go to its own threads. */
-static mfab_status_t start_thread(http_server_t *server) {
-  sigset_t all;
-  sigset_t before;
-  (void)sigfillset(&all); /* these fail only for bad arguments */
-  (void)pthread_sigmask(SIG_SETMASK, &all, &before);
-  int error = pthread_create(&server->thread, NULL, serve, server);
-  (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
-  server->has_thread = !error;
-  return error ? mfab_fail(MFAB_ERR_SYSTEM, "cannot start a thread for HTTP: %s", strerror(error)) : MFAB_OK;
-}
-
 static mfab_status_t read_options(const http_options_t *options, address_t *address, guard_t *guard) {
   mfab_status_t status = address_resolve(options->listen, address);
   return status < 0 ? status : guard_prepare(guard, address, options->token, options->hosts);
@@ -202,7 +190,10 @@ mfab_status_t http_open(const http_options_t *options, http_server_t **server) {
     status = prepare_pages(made);
   if (status >= 0)
     status = start_daemon(made, &address);
-  return status < 0 ? status : start_thread(made);
+  if (status >= 0)
+    status = thread_start(&made->thread, serve, made);
+  made->has_thread = status >= 0;
+  return status;
 }
 
 void http_close(http_server_t *server) {

@@ -11,10 +11,10 @@ mailfab_library(outputs
   SOURCES outputs.c last_round.c conclude.c service.c paths.c messenger.c words.c progress.c
           source_names.c stream.c journal.c decisions.c
           parcel.c collector.c detections.c labels.c tally.c
-          totals.c summary_text.c text.c metrics.c
+          totals.c summary_text.c text.c sheet.c metrics.c
           picture.c font.c mosaic.c overlay.c encoder.c
           history.c gallery.c specimens.c chart.c report.c report_sources.c report_detector.c report_fabric.c
-          web.c routes.c event_log.c wall.c trend.c panels.c dashboard.c
+          web.c routes.c event_log.c wall.c trend.c panels.c dashboard.c fabric_pages.c
   DEPENDS mailfab_http mailfab_truth mailfab_launch mailfab_video mailfab_ffmpeg mailfab_jansson mailfab)
 if(MAILFAB_HAS_FFMPEG)
   target_sources(mailfab_outputs PRIVATE codec.c images.c muxer.c)

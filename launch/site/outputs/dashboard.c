@@ -184,6 +184,7 @@ static words_t rate_words(double rate) {
   return amount_words(round(rate));
 }
 
+/* A rank that is alone has no links, and its card takes their place. */
 static void write_ranks(const dashboard_t *dashboard, output_t *to) {
   const totals_t *totals = dashboard->totals;
   const snapshot_t *site = totals->site;
@@ -191,17 +192,22 @@ static void write_ranks(const dashboard_t *dashboard, output_t *to) {
   output_print(to,
                "<section class=\"panel\" id=\"ranks\"><div class=\"heading\"><h2>%s</h2><p>A rank that "
                "returns its %ss "
-               "late loses trust, and is given fewer.</p></div><div class=\"ranks\">\n",
-               site->device_info.backend == MFAB_BACKEND_CPU ? "Ranks" : "GPUs", snapshot_part_name(site));
+               "late loses trust, and is given fewer.</p></div><div class=\"%s\">\n",
+               site->device_info.backend == MFAB_BACKEND_CPU ? "Ranks" : "GPUs", snapshot_part_name(site),
+               site->ranks > 1 ? "ranks" : "row three");
   for (int rank = 0; rank < site->ranks && rank < MOST_RANK_CARDS; rank++)
     write_rank(dashboard, rank, to);
-  output_print(to, "</div><div class=\"row three\">\n");
+  if (site->ranks > 1)
+    output_print(to, "</div><div class=\"row three\">\n");
   panels_write_rank_charts(dashboard->trend, unit, to);
-  output_print(to,
-               "<figure class=\"card chart links%s\"><figcaption><h3>Links</h3><span>%s</span></figcaption>",
-               site->ranks > 6 ? " whole" : "", unit);
-  report_write_matrix(totals, dashboard->traffic, rate_words, to);
-  output_print(to, "</figure></div></section>\n");
+  if (site->ranks > 1) {
+    output_print(
+        to, "<figure class=\"card chart links%s\"><figcaption><h3>Links</h3><span>%s</span></figcaption>",
+        site->ranks > 6 ? " whole" : "", unit);
+    report_write_matrix(totals, dashboard->traffic, rate_words, to);
+    output_print(to, "</figure>");
+  }
+  output_print(to, "</div></section>\n");
 }
 
 static void write_mailboxes(const dashboard_t *dashboard, output_t *to) {

@@ -2,43 +2,13 @@
 #include "launch/gpu.h"
 #include "launch/output.h"
 #include "launch/replace.h"
+#include "launch/site/outputs/sheet.h"
 #include "launch/site/outputs/text.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-
-typedef struct sheet {
-  const totals_t *totals;
-  output_t *to;
-  const char *family;
-} sheet_t;
-
-/* A name that ends in _total is a counter, and any other a gauge. */
-static void family(sheet_t *sheet, const char *name, const char *help) {
-  sheet->family = name;
-  output_print(sheet->to, "# HELP mailfab_%s %s\n# TYPE mailfab_%s %s\n", name, help, name,
-               strstr(name, "_total") ? "counter" : "gauge");
-}
-
-static void single(sheet_t *sheet, const char *name, const char *help, double value) {
-  family(sheet, name, help);
-  output_print(sheet->to, "mailfab_%s %.15g\n", name, value);
-}
-
-/* The labels hold no text of the user's. */
-__attribute__((format(printf, 3, 4))) static void sample(sheet_t *sheet, double value, const char *format,
-                                                         ...) {
-  char labels[128];
-  va_list arguments;
-  va_start(arguments, format);
-  (void)vsnprintf(labels, sizeof labels, format, arguments);
-  va_end(arguments);
-  output_print(sheet->to, "mailfab_%s{%s} %.15g\n", sheet->family, labels, value);
-}
 
 static void text_label(sheet_t *sheet, const char *name, const char *text) {
   output_print(sheet->to, ",%s=\"", name);
@@ -62,64 +32,52 @@ static void write_run(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
   const snapshot_t *site = totals->site;
   const mfab_telemetry_t *agreed = &totals->agreed;
-  family(sheet, "info", "The build, and how the job runs.");
+  sheet_family(sheet, "info", "The build, and how the job runs.");
   output_print(sheet->to, "mailfab_info{version=\"%s\",backend=\"%s\"", mfab_version(),
                backend_name(site->device_info.backend));
   text_label(sheet, "analyser", site->analyser);
   output_print(sheet->to, "} 1\n");
-  single(sheet, "running", "1 until the job has ended in order.", !totals->final);
-  single(sheet, "updated_timestamp_seconds", "When this was written.", (double)time(NULL));
-  single(sheet, "run_seconds", "How long the job has run.", totals->seconds);
-  single(sheet, "rounds_total", "Rounds that had frames.", (double)site->rounds_played);
-  single(sheet, "tiles_chosen_total", "Tiles chosen.", (double)agreed->chosen);
-  single(sheet, "tiles_analysed_total", "Tiles analysed.", (double)agreed->analysed);
-  single(sheet, "tiles_in_flight", "Chosen tiles that have not ended.", (double)agreed->in_flight);
-  family(sheet, "tiles_shed_total", "Chosen tiles that were not analysed.");
-  sample(sheet, (double)agreed->expired, "cause=\"expired\"");
-  sample(sheet, (double)agreed->demoted_no_slot, "cause=\"demoted_no_slot\"");
-  sample(sheet, (double)agreed->demoted_no_room, "cause=\"demoted_no_room\"");
-  sample(sheet, (double)agreed->lost, "cause=\"lost\"");
-  single(sheet, "tiles_wrong_total", "Tiles that failed --verify.", (double)totals->sum.work.wrong);
-  single(sheet, "tiles_churn_total", "Chosen tiles that the round before had not chosen.",
-         (double)agreed->churn);
-  single(sheet, "signals_dropped_total", "Signal records of dropped frames.",
-         (double)totals->sum.frames.dropped_records);
-  single(sheet, "signals_ignored_total", "Bad scores and records.", (double)totals->sum.ignored);
-  family(sheet, "tile_bytes_total", "Bytes of tiles handed over.");
-  sample(sheet, (double)totals->sum.bytes_zero_copy, "path=\"zero_copy\"");
-  sample(sheet, (double)totals->sum.bytes_device_copy, "path=\"device_copy\"");
-  sample(sheet, (double)totals->sum.bytes_through_host, "path=\"through_host\"");
-  single(sheet, "gpu_share", "The part of those bytes that stayed in GPU memory.", totals->sum.gpu_share);
-  family(sheet, "observer_trust", "Trust, from 0 to 1.");
+  sheet_single(sheet, "running", "1 until the job has ended in order.", !totals->final);
+  sheet_single(sheet, "updated_timestamp_seconds", "When this was written.", (double)time(NULL));
+  sheet_single(sheet, "run_seconds", "How long the job has run.", totals->seconds);
+  sheet_single(sheet, "rounds_total", "Rounds that had frames.", (double)site->rounds_played);
+  sheet_write_tiles(sheet, agreed);
+  sheet_single(sheet, "tiles_wrong_total", "Tiles that failed --verify.", (double)totals->sum.work.wrong);
+  sheet_single(sheet, "signals_dropped_total", "Signal records of dropped frames.",
+               (double)totals->sum.frames.dropped_records);
+  sheet_single(sheet, "signals_ignored_total", "Bad scores and records.", (double)totals->sum.ignored);
+  sheet_write_bytes(sheet, totals->sum.bytes_zero_copy, totals->sum.bytes_device_copy,
+                    totals->sum.bytes_through_host, totals->sum.gpu_share);
+  sheet_family(sheet, "observer_trust", "Trust, from 0 to 1.");
   for (uint32_t id = 0; id < MFAB_VISION_OBSERVERS; id++)
-    sample(sheet, agreed->observer_trust[id], "observer=\"%s\"", mfab_vision_observer_name(id));
+    sheet_sample(sheet, agreed->observer_trust[id], "observer=\"%s\"", mfab_vision_observer_name(id));
 }
 
 static void write_service(sheet_t *sheet) {
   const struct sums *sum = &sheet->totals->sum;
-  single(sheet, "sources", "The cameras that the site has now.", sheet->totals->present_count);
-  single(sheet, "frames_total", "Frames of all cameras, removed ones too.", (double)sum->frames.given);
-  single(sheet, "dropped_frames_total", "Those that were dropped.", (double)sum->frames.dropped);
-  family(sheet, "output_lost_lines_total", "Lines that a full disk or a slow reader has cost.");
-  sample(sheet, (double)sum->lost_lines.decisions, "output=\"decisions\"");
-  sample(sheet, (double)sum->lost_lines.detections, "output=\"detections\"");
+  sheet_single(sheet, "sources", "The cameras that the site has now.", sheet->totals->present_count);
+  sheet_single(sheet, "frames_total", "Frames of all cameras, removed ones too.", (double)sum->frames.given);
+  sheet_single(sheet, "dropped_frames_total", "Those that were dropped.", (double)sum->frames.dropped);
+  sheet_family(sheet, "output_lost_lines_total", "Lines that a full disk or a slow reader has cost.");
+  sheet_sample(sheet, (double)sum->lost_lines.decisions, "output=\"decisions\"");
+  sheet_sample(sheet, (double)sum->lost_lines.detections, "output=\"detections\"");
 }
 
 static void write_recall(sheet_t *sheet) {
   const recall_t *recall = &sheet->totals->site->recall;
-  family(sheet, "recall", "The part of the truth's boxes that was in focus.");
-  sample(sheet, recall->centres, "of=\"centres\"");
-  sample(sheet, recall->whole, "of=\"whole\"");
-  sample(sheet, recall->random_centres, "of=\"random_centres\"");
-  single(sheet, "insight_gain", "Recall of centres, over that of random tiles.", recall->gain);
+  sheet_family(sheet, "recall", "The part of the truth's boxes that was in focus.");
+  sheet_sample(sheet, recall->centres, "of=\"centres\"");
+  sheet_sample(sheet, recall->whole, "of=\"whole\"");
+  sheet_sample(sheet, recall->random_centres, "of=\"random_centres\"");
+  sheet_single(sheet, "insight_gain", "Recall of centres, over that of random tiles.", recall->gain);
 }
 
 static void write_counts(sheet_t *sheet, bool objects) {
   const tally_t *tally = sheet->totals->tally;
   const char *help = objects ? "Objects, each counted once." : "Objects, counted in each frame.";
-  single(sheet, objects ? "objects_total" : "detections_total", help,
-         (double)(objects ? tally->all.objects : tally->all.detections));
-  family(sheet, objects ? "label_objects_total" : "label_detections_total", help);
+  sheet_single(sheet, objects ? "objects_total" : "detections_total", help,
+               (double)(objects ? tally->all.objects : tally->all.detections));
+  sheet_family(sheet, objects ? "label_objects_total" : "label_detections_total", help);
   for (uint32_t id = 0; id < tally->class_count; id++) {
     const counts_t *counts = &tally->classes[id];
     if (counts->detections == 0)
@@ -128,7 +86,7 @@ static void write_counts(sheet_t *sheet, bool objects) {
     text_label(sheet, "label", labels_name(tally->labels, id));
     output_print(sheet->to, "} %" PRIu64 "\n", objects ? counts->objects : counts->detections);
   }
-  family(sheet, objects ? "source_objects_total" : "source_detections_total", help);
+  sheet_family(sheet, objects ? "source_objects_total" : "source_detections_total", help);
   for (uint32_t at = 0; at < sheet->totals->present_count; at++) {
     uint32_t id = sheet->totals->present[at];
     source_sample(sheet, id, (double)(objects ? tally->sources[id].objects : tally->sources[id].detections));
@@ -138,33 +96,36 @@ static void write_counts(sheet_t *sheet, bool objects) {
 static void write_detector(sheet_t *sheet) {
   const totals_t *totals = sheet->totals;
   const detector_facts_t *detector = &totals->site->detector;
-  family(sheet, "detector_info", "The model, what runs it, and the size of its pictures.");
+  sheet_family(sheet, "detector_info", "The model, what runs it, and the size of its pictures.");
   output_print(sheet->to, "mailfab_%s{width=\"%u\",height=\"%u\"", sheet->family, detector->model.width,
                detector->model.height);
   text_label(sheet, "name", detector->name);
   text_label(sheet, "runtime", detector->model.runtime ? detector->model.runtime : "");
   output_print(sheet->to, "} 1\n");
-  single(sheet, "detector_budget", "The most passes in a round.", detector->passes);
-  single(sheet, "detector_passes_total", "Pictures through the detector.", (double)totals->sum.work.passes);
-  single(sheet, "detector_passes_per_round", "The mean since the start.", totals_passes_a_round(totals));
-  single(sheet, "detector_seconds_total", "Time in the model, over all ranks.",
-         (double)totals->sum.work.detector_us / 1e6);
+  sheet_single(sheet, "detector_budget", "The most passes in a round.", detector->passes);
+  sheet_single(sheet, "detector_passes_total", "Pictures through the detector.",
+               (double)totals->sum.work.passes);
+  sheet_single(sheet, "detector_passes_per_round", "The mean since the start.",
+               totals_passes_a_round(totals));
+  sheet_single(sheet, "detector_seconds_total", "Time in the model, over all ranks.",
+               (double)totals->sum.work.detector_us / 1e6);
   write_counts(sheet, false);
   write_counts(sheet, true);
   if (totals->tally->timed_frames == 0)
     return;
-  family(sheet, "detection_latency_seconds", "Percentiles of the time from a frame's packet to its objects.");
-  sample(sheet, tally_latency_s(totals->tally, 0.5), "percentile=\"50\"");
-  sample(sheet, tally_latency_s(totals->tally, 0.99), "percentile=\"99\"");
+  sheet_family(sheet, "detection_latency_seconds",
+               "Percentiles of the time from a frame's packet to its objects.");
+  sheet_sample(sheet, tally_latency_s(totals->tally, 0.5), "percentile=\"50\"");
+  sheet_sample(sheet, tally_latency_s(totals->tally, 0.99), "percentile=\"99\"");
 }
 
 static void write_accuracy(sheet_t *sheet) {
   const accuracy_t *accuracy = &sheet->totals->accuracy;
   const char *scored = tally_scored_class(sheet->totals->tally);
-  family(sheet, "detector_accuracy", "The detections against the truth, at an IoU of 0.5.");
-  sample(sheet, accuracy->ap, "measure=\"ap50\",scored=\"%s\"", scored);
-  sample(sheet, accuracy->recall, "measure=\"recall\",scored=\"%s\"", scored);
-  sample(sheet, accuracy->precision, "measure=\"precision\",scored=\"%s\"", scored);
+  sheet_family(sheet, "detector_accuracy", "The detections against the truth, at an IoU of 0.5.");
+  sheet_sample(sheet, accuracy->ap, "measure=\"ap50\",scored=\"%s\"", scored);
+  sheet_sample(sheet, accuracy->recall, "measure=\"recall\",scored=\"%s\"", scored);
+  sheet_sample(sheet, accuracy->precision, "measure=\"precision\",scored=\"%s\"", scored);
 }
 
 static bool is_heard(const totals_t *totals, int rank) {
@@ -172,33 +133,16 @@ static bool is_heard(const totals_t *totals, int rank) {
 }
 
 static void write_mailboxes(sheet_t *sheet) {
-  static const char *const families[][2] = {
-      {"mailbox_pushed_total", "Records or tiles pushed."},
-      {"mailbox_popped_total", "Records or tiles popped."},
-      {"mailbox_refused_total", "Offers to a full mailbox."},
-      {"mailbox_pushed_per_second", "The mean rate of pushes."},
-      {"mailbox_depth", "Records or tiles that wait."},
-      {"mailbox_capacity", "The most that can wait."},
-      {"mailbox_latency_seconds", "Percentiles of the time from push to pop, since the start."}};
-  enum { LATENCY = 6 };
   const totals_t *totals = sheet->totals;
-  for (int which = 0; which <= LATENCY; which++) {
-    family(sheet, families[which][0], families[which][1]);
-    for (int at = 0; at < totals->site->ranks * MAILBOX_CLASSES; at++) {
-      int rank = at / MAILBOX_CLASSES;
-      mailbox_class_t kind = (mailbox_class_t)(at % MAILBOX_CLASSES);
-      const mfab_mailbox_telemetry_t *box = mailbox_of(&totals->ranks[rank], kind);
-      double values[] = {
-          (double)box->pushed, (double)box->popped,   (double)box->refused, totals_rate(totals, box->pushed),
-          (double)box->depth,  (double)box->capacity, box->latency_p50_us,  box->latency_p95_us,
-          box->latency_p99_us};
-      if (is_heard(totals, rank) && which != LATENCY)
-        sample(sheet, values[which], "rank=\"%d\",mailbox=\"%s\"", rank, mailbox_name(kind));
-      for (int i = 0; is_heard(totals, rank) && which == LATENCY && box->timed > 0 && i < 3; i++)
-        sample(sheet, values[LATENCY + i] / 1e6, "rank=\"%d\",mailbox=\"%s\",percentile=\"%d\"", rank,
-               mailbox_name(kind), (const int[]){50, 95, 99}[i]);
-    }
-  }
+  sheet_mailbox_t *mailboxes = calloc((size_t)totals->site->ranks * MAILBOX_CLASSES, sizeof *mailboxes);
+  size_t count = 0;
+  for (int rank = 0; mailboxes && rank < totals->site->ranks; rank++)
+    for (mailbox_class_t kind = 0; is_heard(totals, rank) && kind < MAILBOX_CLASSES; kind++)
+      mailboxes[count++] =
+          (sheet_mailbox_t){rank, mailbox_name(kind), mailbox_of(&totals->ranks[rank], kind)};
+  sheet->to->out_of_memory |= !mailboxes;
+  sheet_write_mailboxes(sheet, mailboxes, count, totals->seconds);
+  free(mailboxes);
 }
 
 static void write_ranks(sheet_t *sheet) {
@@ -208,14 +152,15 @@ static void write_ranks(sheet_t *sheet) {
                                             {"rank_trust", "Trust, from 0 to 1."}};
   const totals_t *totals = sheet->totals;
   for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
-    family(sheet, families[which][0], families[which][1]);
+    sheet_family(sheet, families[which][0], families[which][1]);
     for (int rank = 0; rank < totals->site->ranks; rank++) {
       double values[] = {!totals->site->lost[rank], totals->seconds - totals->heard_at[rank],
                          (double)totals->agreed.ranks[rank].analysed, totals->agreed.ranks[rank].trust};
-      sample(sheet, values[which], "rank=\"%d\"", rank);
+      sheet_sample(sheet, values[which], "rank=\"%d\"", rank);
     }
   }
-  family(sheet, "rank_attention_info", "The attention mode and tile size that the rank's worker reported.");
+  sheet_family(sheet, "rank_attention_info",
+               "The attention mode and tile size that the rank's worker reported.");
   for (int rank = 0; rank < totals->site->ranks; rank++) {
     const mfab_telemetry_t *told = &totals->ranks[rank].telemetry;
     if (!is_heard(totals, rank) || !*told->attention_mode)
@@ -240,12 +185,12 @@ static void write_sources(sheet_t *sheet) {
       {"source_trust", "Trust, from 0 to 1."}};
   const totals_t *totals = sheet->totals;
   const uint32_t *end = totals->present + totals->present_count;
-  family(sheet, "source_info", "The name of the source.");
+  sheet_family(sheet, "source_info", "The name of the source.");
   for (const uint32_t *id = totals->present; id < end; id++) {
     begin_source(sheet, *id, true);
     output_print(sheet->to, "} 1\n");
   }
-  family(sheet, "source_decoder_info", "Where the source is decoded, and why that is the CPU.");
+  sheet_family(sheet, "source_decoder_info", "Where the source is decoded, and why that is the CPU.");
   for (const uint32_t *id = totals->present; id < end; id++) {
     begin_source(sheet, *id, false);
     text_label(sheet, "decoder", decoder_name(totals->sources[*id].decoder));
@@ -253,7 +198,7 @@ static void write_sources(sheet_t *sheet) {
     output_print(sheet->to, "} 1\n");
   }
   for (size_t which = 0; which < sizeof families / sizeof *families; which++) {
-    family(sheet, families[which][0], families[which][1]);
+    sheet_family(sheet, families[which][0], families[which][1]);
     for (const uint32_t *id = totals->present; id < end; id++) {
       const source_facts_t *facts = &totals->sources[*id];
       const mfab_producer_telemetry_t *agreed = &totals->producers[*id];
@@ -263,7 +208,7 @@ static void write_sources(sheet_t *sheet) {
       source_sample(sheet, *id, values[which]);
     }
   }
-  family(sheet, "source_health", "1 for the state that the source is in, and 0 for the others.");
+  sheet_family(sheet, "source_health", "1 for the state that the source is in, and 0 for the others.");
   for (const uint32_t *id = totals->present; id < end; id++)
     for (int health = HEALTH_OK; health <= HEALTH_ENDED + 1; health++) {
       const char *state = health <= HEALTH_ENDED ? health_name((health_t)health) : "lost";

@@ -135,10 +135,8 @@ static void name_drops(chart_t *chart, trend_mailbox_t kind, bool has_rounds) {
 
 void panels_write_mailbox(const trend_t *trend, trend_mailbox_t kind, const mfab_mailbox_telemetry_t *totals,
                           bool has_rounds, output_t *to) {
-  static const char *const names[TREND_MAILBOXES][2] = {{"peripheral", "Peripheral mailbox"},
-                                                        {"focus", "Focus mailbox"},
-                                                        {"records", "Outbox"},
-                                                        {"inbox", "Inbox"}};
+  static const char *const titles[TREND_MAILBOXES] = {"Peripheral mailbox", "Focus mailbox", "Outbox",
+                                                      "Inbox"};
   static const char *const figures[][3] = {{"pushed", "Pushed", "a second"},
                                            {"depth", "Depth", "waiting"},
                                            {"drops", "Drops", "a second"},
@@ -146,7 +144,7 @@ void panels_write_mailbox(const trend_t *trend, trend_mailbox_t kind, const mfab
   static const size_t offsets[] = {offsetof(mailbox_sample_t, pushed), offsetof(mailbox_sample_t, depth),
                                    offsetof(mailbox_sample_t, drops), offsetof(mailbox_sample_t, latency_s)};
   enum { DROPS = 2, LATENCY = 3 };
-  output_print(to, "<div class=\"heading\"><h2>%s</h2><p>%s pushed &middot; room for %s", names[kind][1],
+  output_print(to, "<div class=\"heading\"><h2>%s</h2><p>%s pushed &middot; room for %s", titles[kind],
                count_words(totals->pushed).text, count_words(totals->capacity).text);
   if (totals->timed > 0)
     output_print(to, " &middot; p50 %s and p99 %s since the start",
@@ -155,7 +153,7 @@ void panels_write_mailbox(const trend_t *trend, trend_mailbox_t kind, const mfab
   output_print(to, "</p></div><div class=\"row\">\n");
   for (int figure = 0; figure <= LATENCY; figure++) {
     char id[32];
-    (void)snprintf(id, sizeof id, "%s-%s", names[kind][0], figures[figure][0]);
+    (void)snprintf(id, sizeof id, "%s-%s", trend_mailbox_name(kind), figures[figure][0]);
     chart_t chart = {id,
                      figures[figure][1],
                      figures[figure][2],

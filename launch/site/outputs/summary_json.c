@@ -2,6 +2,7 @@
 #include "launch/gpu.h"
 #include "launch/site/outputs/summary.h"
 #include "launch/site/outputs/text.h"
+#include "launch/site/outputs/trend.h"
 
 #include <jansson.h>
 
@@ -67,11 +68,11 @@ static json_t *list_sources(const totals_t *totals, json_t *(*item)(const totals
 }
 
 /* clang-format off */
-static json_t *describe_mailbox(const totals_t *totals, const mfab_mailbox_telemetry_t *mailbox) {
+static json_t *describe_mailbox(double seconds, const mfab_mailbox_telemetry_t *mailbox) {
   return OBJECT({"pushed", count(mailbox->pushed)},
                 {"popped", count(mailbox->popped)},
                 {"refused", count(mailbox->refused)},
-                {"per_second", rounded(totals_rate(totals, mailbox->pushed), 3)},
+                {"per_second", rounded(seconds > 0 ? (double)mailbox->pushed / seconds : 0, 3)},
                 {"depth", count(mailbox->depth)},
                 {"capacity", count(mailbox->capacity)},
                 {"latency_us", OBJECT({"p50", rounded(mailbox->latency_p50_us, 2)},
@@ -81,8 +82,8 @@ static json_t *describe_mailbox(const totals_t *totals, const mfab_mailbox_telem
 
 static json_t *describe_mailboxes(const totals_t *totals, const mfab_mailbox_telemetry_t *peripheral,
                                   const mfab_mailbox_telemetry_t *focus) {
-  return OBJECT({mailbox_name(MAILBOX_PERIPHERAL), describe_mailbox(totals, peripheral)},
-                {mailbox_name(MAILBOX_FOCUS), describe_mailbox(totals, focus)});
+  return OBJECT({mailbox_name(MAILBOX_PERIPHERAL), describe_mailbox(totals->seconds, peripheral)},
+                {mailbox_name(MAILBOX_FOCUS), describe_mailbox(totals->seconds, focus)});
 }
 
 static json_t *describe_attention(const mfab_telemetry_t *reported) {
@@ -132,8 +133,7 @@ static json_t *describe_source(const totals_t *totals, uint32_t id) {
                 {"lost", json_boolean(totals_source_is_lost(totals, id))});
 }
 
-static json_t *describe_focus(const totals_t *totals) {
-  const mfab_telemetry_t *agreed = &totals->agreed;
+static json_t *describe_focus(const mfab_telemetry_t *agreed, uint64_t wrong) {
   return OBJECT({"chosen", count(agreed->chosen)},
                 {"analysed", count(agreed->analysed)},
                 {"expired", count(agreed->expired)},
@@ -141,7 +141,7 @@ static json_t *describe_focus(const totals_t *totals) {
                 {"demoted_no_slot", count(agreed->demoted_no_slot)},
                 {"demoted_no_room", count(agreed->demoted_no_room)},
                 {"lost", count(agreed->lost)},
-                {"wrong", count(totals->sum.work.wrong)},
+                {"wrong", count(wrong)},
                 {"churn", count(agreed->churn)});
 }
 
@@ -256,7 +256,7 @@ static json_t *describe_run(const totals_t *totals) {
                                              {"dropped", count(sum->frames.dropped_records)},
                                              {"carried", count(sum->carried)},
                                              {"ignored", count(sum->ignored)})},
-                       {"focus", describe_focus(totals)},
+                       {"focus", describe_focus(&totals->agreed, sum->work.wrong)},
                        {"tile_bytes", OBJECT({"zero_copy", count(sum->bytes_zero_copy)},
                                              {"device_copy", count(sum->bytes_device_copy)},
                                              {"through_host", count(sum->bytes_through_host)})},
@@ -275,16 +275,58 @@ static json_t *describe_run(const totals_t *totals) {
                      {"observers", list_of(totals, MFAB_VISION_OBSERVERS, describe_observer)},
                      {"sources", list_sources(totals, describe_source)});
 }
+
+static json_t *describe_rounds(const mfab_telemetry_t *telemetry, json_t *fabric) {
+  json_t *ranks = json_array();
+  json_t *producers = json_array();
+  for (uint32_t rank = 0; rank < telemetry->rank_count; rank++)
+    ranks = append(ranks, OBJECT({"rank", count(rank)},
+                                 {"analysed", count(telemetry->ranks[rank].analysed)},
+                                 {"share", rounded(telemetry->ranks[rank].share, 4)},
+                                 {"trust", rounded(telemetry->ranks[rank].trust, 4)}));
+  for (uint32_t i = 0; i < telemetry->producer_count; i++)
+    producers = append(producers, OBJECT({"source", count(telemetry->producers[i].id)},
+                                         {"chosen", count(telemetry->producers[i].chosen)},
+                                         {"share", rounded(telemetry->producers[i].share, 4)},
+                                         {"trust", rounded(telemetry->producers[i].trust, 4)}));
+  return EXTEND(fabric, {"rounds", count(telemetry->rounds)},
+                        {"focus", describe_focus(telemetry, 0)},
+                        {"per_rank", ranks},
+                        {"sources", producers});
+}
+
+static json_t *describe_fabric(const mfab_telemetry_t *telemetry, int rank, int ranks) {
+  json_t *mailboxes = json_object();
+  for (trend_mailbox_t kind = 0; kind < TREND_MAILBOXES; kind++)
+    mailboxes = EXTEND(mailboxes, {trend_mailbox_name(kind),
+                                   describe_mailbox(telemetry->seconds, trend_mailbox_of(telemetry, kind))});
+  json_t *fabric = OBJECT({"rank", json_integer(rank)},
+                          {"ranks", json_integer(ranks)},
+                          {"seconds", rounded(telemetry->seconds, 4)},
+                          {"tile_bytes", OBJECT({"zero_copy", count(telemetry->bytes_zero_copy)},
+                                                {"device_copy", count(telemetry->bytes_device_copy)},
+                                                {"through_host", count(telemetry->bytes_through_host)})},
+                          {"gpu_share", rounded(telemetry->gpu_share, 4)},
+                          {"mailboxes", mailboxes},
+                          {"attention", describe_attention(telemetry)});
+  return telemetry->rank_count > 0 ? describe_rounds(telemetry, fabric) : fabric;
+}
 /* clang-format on */
 
-void summary_write_json(const totals_t *totals, output_t *to) {
-  if (!to->path)
-    return;
-  json_t *run = describe_run(totals);
-  char *json = run ? json_dumps(run, JSON_COMPACT | JSON_INDENT(1) | JSON_REAL_PRECISION(15)) : NULL;
+static void write_and_free(json_t *summary, output_t *to) {
+  char *json = summary ? json_dumps(summary, JSON_COMPACT | JSON_INDENT(1) | JSON_REAL_PRECISION(15)) : NULL;
   if (json)
     output_print(to, "%s\n", json);
   to->out_of_memory |= !json;
   free(json);
-  json_decref(run);
+  json_decref(summary);
+}
+
+void summary_write_json(const totals_t *totals, output_t *to) {
+  if (to->path)
+    write_and_free(describe_run(totals), to);
+}
+
+void summary_write_telemetry(const mfab_telemetry_t *telemetry, int rank, int ranks, output_t *to) {
+  write_and_free(describe_fabric(telemetry, rank, ranks), to);
 }

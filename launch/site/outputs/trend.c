@@ -31,6 +31,10 @@ const mfab_mailbox_telemetry_t *trend_mailbox_of(const mfab_telemetry_t *telemet
                                                              &telemetry->records, &telemetry->inbox}[mailbox];
 }
 
+const char *trend_mailbox_name(trend_mailbox_t mailbox) {
+  return (const char *[TREND_MAILBOXES]){"peripheral", "focus", "outbox", "inbox"}[mailbox];
+}
+
 /* A count falls when a program makes new rounds. */
 static float rate(uint64_t now, uint64_t before, double span) {
   return now > before && span > 0 ? (float)((double)(now - before) / span) : 0;

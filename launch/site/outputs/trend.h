@@ -64,6 +64,7 @@ void trend_close(trend_t *trend);
 void trend_add(trend_t *trend, const rank_totals_t *ranks, const mfab_telemetry_t *agreed, double seconds);
 
 const mfab_mailbox_telemetry_t *trend_mailbox_of(const mfab_telemetry_t *telemetry, trend_mailbox_t mailbox);
+const char *trend_mailbox_name(trend_mailbox_t mailbox);
 uint32_t trend_length(const trend_t *trend);
 /* From 0, the oldest that is kept. */
 const trend_sample_t *trend_sample(const trend_t *trend, uint32_t place);

@@ -13,7 +13,7 @@ endfunction()
 # Files that share a process share the import of the frameworks, which takes longer than their tests.
 set(alone dlpack focus peripheral batch lifetimes waits vision matching awaiting envelopes)
 set(together fabric forwarding tensors messages rounds manual)
-mailfab_pytest(alone cpu 1 ${alone} ${together} surface imports growth)
+mailfab_pytest(alone cpu 1 ${alone} ${together} surface imports growth monitor)
 mailfab_pytest(alone cuda 1 ${alone} ${together})
 foreach(backend cpu cuda)
   mailfab_pytest(fabric ${backend} 2 ${together})

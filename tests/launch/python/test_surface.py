@@ -30,6 +30,7 @@ STAND_INS = {
     "mfab_tiles_try_pop": "FocusMailbox.try_pop",
     "mfab_tiles_release": "Lease.release",
     "mfab_tiles_try_reclaim": "on_end",
+    "mfab_fabric_read_telemetry": "Monitor, whose thread calls it",
     "mfab_memory_fill": "Device.zeros, and the frameworks",
     "mfab_options_read": "keyword arguments",
     "mfab_vision_resize": "Site, which scales a detector's regions",

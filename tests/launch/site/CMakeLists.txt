@@ -7,3 +7,5 @@ mailfab_test(site_example.cpu "cpu;command" env PYTHONPATH=${PROJECT_SOURCE_DIR}
 add_executable(test_site_api api.c)
 target_link_libraries(test_site_api PRIVATE mailfab::site PkgConfig::CHECK Threads::Threads)
 mailfab_test(site_api.cpu cpu $<TARGET_FILE:test_site_api>)
+
+add_subdirectory(http)

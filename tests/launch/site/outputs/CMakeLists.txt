@@ -28,4 +28,5 @@ set_property(TEST outputs_deaths.cpu outputs_detector_deaths.cpu APPEND PROPERTY
 set(outputs ${PROJECT_SOURCE_DIR}/launch/site/outputs)
 mailfab_suite(outputs_history SOURCES history.c ${outputs}/history.c ${outputs}/words.c)
 target_include_directories(test_outputs_history PRIVATE $<TARGET_PROPERTY:mailfab,INTERFACE_INCLUDE_DIRECTORIES>)
+mailfab_suite(outputs_journal SOURCES journal.c DEPENDS mailfab_outputs)
 mailfab_suite(outputs_objects SOURCES objects.c DEPENDS mailfab_outputs)
