@@ -150,12 +150,12 @@ static mfab_status_t measure(mfab_group_t *group, MPI_Comm comm, bool launched) 
   return MFAB_OK;
 }
 
-mfab_status_t mfab_mpi_join(mfab_group_t *group, const void *given) {
+mfab_status_t mfab_mpi_join(mfab_group_t *group, const void *comm) {
   mfab_status_t status = mfab_mpi_acquire(group->timeout_s);
   if (status < 0)
     return status;
-  MPI_Comm comm = given ? *(const MPI_Comm *)given : MPI_COMM_WORLD;
-  status = measure(group, comm, !given);
+  MPI_Comm ranks = comm ? *(const MPI_Comm *)comm : MPI_COMM_WORLD;
+  status = measure(group, ranks, !comm);
   if (status >= 0)
     status = mfab_group_make_members(group);
   if (status < 0 || group->size == 1) {
@@ -167,7 +167,7 @@ mfab_status_t mfab_mpi_join(mfab_group_t *group, const void *given) {
   if (status >= 0)
     status = mfab_mpi_allows_threads(&allows_threads);
   if (status >= 0)
-    status = duplicate(group, comm);
+    status = duplicate(group, ranks);
   if (status < 0)
     return status;
   group->carrier = &carrier;

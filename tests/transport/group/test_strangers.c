@@ -44,7 +44,7 @@ START_TEST(a_rank_listens_only_at_its_address) {
         !listens)
       continue;
     ck_assert_int_eq(getsockname(descriptor, (struct sockaddr *)&own, &(socklen_t){sizeof own}), 0);
-    ck_assert_mem_eq(&own, &given.socket, given.bytes);
+    ck_assert_int_eq(memcmp(&own, &given.socket, given.bytes), 0);
     listeners++;
   }
   ck_assert_int_eq(listeners, 1);

@@ -108,9 +108,9 @@ mfab_status_t mfab_address_resolve(const mfab_address_t *address, mfab_endpoint_
   int cause = getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
   if (cause == 0) {
     const struct addrinfo *chosen = found;
-    while (chosen && chosen->ai_family != AF_INET)
-      chosen = chosen->ai_next;
-    chosen = chosen ? chosen : found;
+    for (const struct addrinfo *next = found->ai_next; next && chosen->ai_family != AF_INET;
+         next = next->ai_next)
+      chosen = next->ai_family == AF_INET ? next : chosen;
     memcpy(&endpoint->socket, chosen->ai_addr, chosen->ai_addrlen);
     endpoint->bytes = chosen->ai_addrlen;
     freeaddrinfo(found);

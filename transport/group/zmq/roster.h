@@ -18,7 +18,7 @@ typedef struct mfab_roster {
 /* Collective with an allgather. A rank that is alone gets no keys and no listener. Free it after an error
  * too.
  */
-mfab_status_t mfab_roster_make(const mfab_group_options_t *options, mfab_roster_t *roster);
+mfab_status_t mfab_roster_make(const mfab_group_options_t *given, mfab_roster_t *roster);
 void mfab_roster_free(mfab_roster_t *roster);
 
 #endif
