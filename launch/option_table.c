@@ -57,6 +57,8 @@ const option_t run_option_table[] = {
     {"overlay", "FILE", OPTION_OUTPUT, AT(site.overlay), 0, 0, "write the video with its chosen tiles"},
     {"listen", "[HOST:]PORT", OPTION_TEXT, AT(site.listen), 0, 0,
      "serve the dashboard, metrics and events over HTTP"},
+    {"state", "FOLDER", OPTION_OUTPUT, AT(site.state), 0, 0,
+     "keep what each camera has learnt, for the next run"},
     {0}};
 
 const option_t fabric_option_table[] = {

@@ -13,6 +13,8 @@ set_property(TARGET mailfab_site PROPERTY INSTALL_RPATH $ORIGIN)
 
 install(TARGETS mailfab_command)
 install(TARGETS mailfab mailfab_site EXPORT mailfab INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES launch/systemd/mailfab.service DESTINATION lib/systemd/system)
+install(FILES launch/systemd/site.yaml TYPE DOC)
 install(EXPORT mailfab NAMESPACE mailfab:: FILE mailfabConfig.cmake DESTINATION ${config_folder})
 write_basic_package_version_file(${generated}/mailfabConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${generated}/mailfabConfigVersion.cmake DESTINATION ${config_folder})

@@ -291,7 +291,7 @@ static mfab_status_t check_pair(check_t *check, int peer) {
   mfab_status_t status = mfab_fabric_get_link_info(check->fabric, check->rank, peer, &link);
   if (status >= 0)
     status = peer < check->rank ? echo_records(check, peer) : time_records(check, peer);
-  if (status >= 0 && link.kind != MFAB_LINK_NCCL && link.kind != MFAB_LINK_MPI)
+  if (status >= 0 && link.kind != MFAB_LINK_NCCL && link.kind != MFAB_LINK_MPI && link.kind != MFAB_LINK_ZMQ)
     status = trade_lent_tensors(check, peer);
   if (status >= 0 && link.kind != MFAB_LINK_SELF)
     status = trade_tensors(check, peer, TRAFFIC_COPIED);

@@ -1,6 +1,8 @@
 /* What a rank of mailfab check finds on its host. */
 #include "launch/command/check_hosts.h"
 
+#include <mailfab/group.h>
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <glob.h>
@@ -80,15 +82,16 @@ mfab_status_t host_survey(mfab_fabric_t *fabric, host_facts_t *facts) {
   if (status < 0)
     return status;
   cpu_set_t cores;
+  bool has_mpi = mfab_launcher() == MFAB_LAUNCHER_MPI;
   long machine_cores = sysconf(_SC_NPROCESSORS_ONLN);
   *facts = (host_facts_t){.on_gpu = device.backend == MFAB_BACKEND_CUDA,
                           .under_mps = is_under_mps(&device),
                           .on_one_core = sched_getaffinity(0, sizeof cores, &cores) == 0 &&
                                          CPU_COUNT(&cores) == 1 && machine_cores > 1,
                           .machine_cores = (uint32_t)machine_cores,
-                          .mpi_has_its_interface =
-                              getenv("OMPI_MCA_btl_tcp_if_include") || getenv("OMPI_MCA_btl_tcp_if_exclude"),
-                          .tolerates_loss = mfab_fabric_tolerates_loss(fabric),
+                          .mpi_has_its_interface = !has_mpi || getenv("OMPI_MCA_btl_tcp_if_include") ||
+                                                   getenv("OMPI_MCA_btl_tcp_if_exclude"),
+                          .tolerates_loss = has_mpi && mfab_fabric_tolerates_loss(fabric),
                           .has_infiniband = any_path("/sys/class/infiniband/*/ports/*/state", is_active_port),
                           .uses_infiniband = any_path("/proc/self/fd/*", is_verbs_descriptor)};
   memcpy(facts->gpu_uuid, device.uuid, sizeof facts->gpu_uuid);

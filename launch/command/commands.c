@@ -2,6 +2,7 @@
 #include "launch/command/commands.h"
 #include "launch/path.h"
 
+#include <mailfab/group.h>
 #include <mailfab/site.h>
 
 #include <signal.h>
@@ -19,11 +20,16 @@ void command_reserve_stdout(const char *path) {
     stdout = stderr;
 }
 
+/* No launcher gathers what the ranks of a list of peers print. */
+static bool has_own_terminal(void) {
+  return mfab_launcher() == MFAB_LAUNCHER_PEERS;
+}
+
 void command_choose_reporter(const mfab_fabric_t *fabric) {
   int lowest = 0;
   while (mfab_fabric_is_lost(fabric, lowest))
     lowest++;
-  tells_errors = lowest == mfab_fabric_rank(fabric);
+  tells_errors = lowest == mfab_fabric_rank(fabric) || has_own_terminal();
 }
 
 mfab_status_t command_end(const first_error_t *error, mfab_status_t closed) {
@@ -48,12 +54,16 @@ static void tell_error(void) {
 
 int command_main(int argc, char **argv, command_dispatch_t *dispatch, void *context) {
   options_t options;
-  tells_errors = mfab_launcher_rank() == 0;
+  tells_errors = mfab_launcher_rank() == 0 || has_own_terminal();
   /* A closed pipe and a file past its size limit are then errors with a message. */
   (void)signal(SIGPIPE, SIG_IGN);
   (void)signal(SIGXFSZ, SIG_IGN);
   mfab_site_config_t *config = NULL;
   mfab_status_t status = options_parse(argc, argv, &options);
+  if (options.command == COMMAND_SERVE) { /* a model may take long to load, and these must not end it */
+    (void)signal(SIGHUP, SIG_IGN);
+    (void)signal(SIGUSR1, SIG_IGN);
+  }
   if (status >= 0 && options.config && !options.help && !options.version)
     status = mfab_site_read_config(options.config, &config);
   if (config)

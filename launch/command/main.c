@@ -14,7 +14,7 @@ static mfab_status_t dispatch(const options_t *options, void *words) {
   }
   if (options->only_checks)
     return command_check_options(options);
-  if (options->command == COMMAND_RUN)
+  if (options->command & (COMMAND_RUN | COMMAND_SERVE))
     return options_need_python(options) ? python_take_over(words) : command_run(options, NULL);
   if (options->command == COMMAND_CHECK)
     return command_check(options);

@@ -4,14 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ALL (COMMAND_RUN | COMMAND_INFO | COMMAND_BENCH | COMMAND_CHECK)
+#define PLAYS (COMMAND_RUN | COMMAND_SERVE)
+#define ALL (PLAYS | COMMAND_INFO | COMMAND_BENCH | COMMAND_CHECK)
 #define EVERY_SOURCE UINT64_MAX
 #define AT(field) offsetof(options_t, field)
 
 static const option_t config_table[] = {
     {"config", "FILE", OPTION_INPUT, AT(config), 0, 0, "take the options and the cameras from a YAML file"},
-    {"check", NULL, OPTION_FLAG, AT(only_checks), 0, 0, "only look for mistakes in the options"},
     {0}};
+static const option_t check_table[] = {
+    {"check", NULL, OPTION_FLAG, AT(only_checks), 0, 0, "only look for mistakes in the options"}, {0}};
 static const option_t bench_table[] = {
     {"quick", NULL, OPTION_FLAG, AT(quick), 0, 0, "small sizes and few repeats"}, {0}};
 static const option_t result_table[] = {
@@ -28,7 +30,8 @@ typedef struct section {
 } section_t;
 
 static const section_t sections[] = {{config_table, false, COMMAND_RUN, "run"},
-                                     {run_option_table, true, COMMAND_RUN, NULL},
+                                     {check_table, false, PLAYS, "run and serve"},
+                                     {run_option_table, true, PLAYS, NULL},
                                      {bench_table, false, COMMAND_BENCH, "bench"},
                                      {result_table, false, COMMAND_BENCH | COMMAND_CHECK, "bench and check"},
                                      {fabric_option_table, true, ALL, "every command"},
@@ -136,6 +139,10 @@ static mfab_status_t check_model(const options_t *options) {
 }
 
 static mfab_status_t check_together(options_t *options) {
+  if (options->command == COMMAND_SERVE && options->operand_count != 1)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "serve takes one config file");
+  if (options->command == COMMAND_SERVE)
+    options->config = options->operands[--options->operand_count];
   if (options->command == COMMAND_INFO && options->operand_count > 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "info takes no '%s'", options->operands[0]);
   if (options->command == COMMAND_CHECK && options->operand_count > 0)
@@ -152,12 +159,13 @@ static mfab_status_t check_together(options_t *options) {
 }
 
 mfab_status_t options_parse(int argc, char **argv, options_t *options) {
-  static const char *const commands[] = {"run", "info", "bench", "check"};
+  static const char *const commands[] = {"run", "info", "bench", "check", "serve"};
   *options = (options_t){.operands = argv, .given = calloc((size_t)argc + 1, sizeof *options->given)};
   if (!options->given)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the options");
   if (argc < 2)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "name a command: run, info, check or bench; see mailfab --help");
+    return mfab_fail(MFAB_ERR_ARGUMENT,
+                     "name a command: run, serve, info, check or bench; see mailfab --help");
   for (unsigned i = 0; i < sizeof commands / sizeof *commands; i++)
     options->command |= strcmp(argv[1], commands[i]) == 0 ? 1U << i : 0;
   options->help =
@@ -166,7 +174,7 @@ mfab_status_t options_parse(int argc, char **argv, options_t *options) {
   if (options->help || options->version)
     return MFAB_OK;
   if (!options->command)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "unknown command '%s'; there are run, info, check and bench",
+    return mfab_fail(MFAB_ERR_ARGUMENT, "unknown command '%s'; there are run, serve, info, check and bench",
                      argv[1]);
   bool operands_only = false;
   for (char **at = argv + 2; *at; at++) {
@@ -186,6 +194,7 @@ mfab_status_t options_adopt(options_t *options, const mfab_site_config_t *config
                                  .layout = config->layout,
                                  .picture = {config->picture_width, config->picture_height},
                                  .labels = config->labels};
+  options->run.site.service = options->command == COMMAND_SERVE;
   mfab_status_t status = MFAB_OK;
   for (size_t i = 0; status >= 0 && i < options->given_count; i++)
     status = store(options->given[i], &options->run);
@@ -199,6 +208,7 @@ void options_free(options_t *options) {
 void options_print_help(FILE *to) {
   (void)fputs(
       "usage: mailfab run [options] [--] [SOURCE...]   choose and analyse the tiles that matter\n"
+      "       mailfab serve [options] FILE             the same as a service, for a config file's cameras\n"
       "       mailfab info                             show the build, devices, links and settings\n"
       "       mailfab check                            try every link, and say what to change\n"
       "       mailfab bench SUITE                      time local, link, fabric, consensus or pipeline\n\n"

@@ -8,7 +8,13 @@
 
 #include <stdio.h>
 
-typedef enum command { COMMAND_RUN = 1, COMMAND_INFO = 2, COMMAND_BENCH = 4, COMMAND_CHECK = 8 } command_t;
+typedef enum command {
+  COMMAND_RUN = 1,
+  COMMAND_INFO = 2,
+  COMMAND_BENCH = 4,
+  COMMAND_CHECK = 8,
+  COMMAND_SERVE = 16
+} command_t;
 
 /* An option of a run, as the words gave it. */
 typedef struct given {

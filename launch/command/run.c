@@ -1,4 +1,5 @@
-/* mailfab run: gives the options to the site library, stops it on a signal, and prints what it says. */
+/* mailfab run and serve: gives the options to the site library, stops it on a signal, and prints what it
+ * says. */
 #include "launch/command/commands.h"
 #include "launch/command/terminal.h"
 #include "launch/first_error.h"
@@ -18,16 +19,31 @@ static void stop_running(int number) {
   mfab_site_stop(running);
 }
 
-/* A second SIGINT or SIGTERM ends the process at once. A terminal that closes may send SIGHUP twice, and
- * nohup has it ignored. */
-static mfab_status_t catch_signals(mfab_site_t *site) {
-  struct sigaction once = {.sa_handler = stop_running, .sa_flags = SA_RESETHAND | SA_RESTART};
+static void reload_running(int number) {
+  (void)number;
+  mfab_site_reload(running);
+}
+
+/* mpirun ends its job on SIGHUP, and passes SIGUSR1 on. */
+static bool catch_reloads(void) {
+  struct sigaction reload = {.sa_handler = reload_running, .sa_flags = SA_RESTART};
+  return sigaction(SIGHUP, &reload, NULL) == 0 && sigaction(SIGUSR1, &reload, NULL) == 0;
+}
+
+/* A terminal that closes may send SIGHUP twice, and nohup has it ignored. */
+static bool catch_hangups(void) {
   struct sigaction always = {.sa_handler = stop_running, .sa_flags = SA_RESTART};
-  struct sigaction hangup;
+  struct sigaction before;
+  return sigaction(SIGHUP, NULL, &before) == 0 &&
+         (before.sa_handler == SIG_IGN || sigaction(SIGHUP, &always, NULL) == 0);
+}
+
+/* A second SIGINT or SIGTERM ends the process at once. */
+static mfab_status_t catch_signals(mfab_site_t *site, bool is_service) {
+  struct sigaction once = {.sa_handler = stop_running, .sa_flags = SA_RESETHAND | SA_RESTART};
   running = site;
   if (sigaction(SIGINT, &once, NULL) != 0 || sigaction(SIGTERM, &once, NULL) != 0 ||
-      sigaction(SIGHUP, NULL, &hangup) != 0 ||
-      (hangup.sa_handler != SIG_IGN && sigaction(SIGHUP, &always, NULL) != 0))
+      !(is_service ? catch_reloads() : catch_hangups()))
     return mfab_fabric_abort(mfab_site_fabric(site), mfab_fail(MFAB_ERR_SYSTEM, "cannot catch signals"));
   return MFAB_OK;
 }
@@ -128,7 +144,7 @@ mfab_status_t command_run(const options_t *options, const mfab_detector_t *plug_
   mfab_status_t status = open_site(options, plug_in, &terminal, &site);
   if (status < 0)
     return status;
-  status = catch_signals(site);
+  status = catch_signals(site, given->service);
   terminal_open(&terminal);
   first_error_t error = {0};
   first_error_keep(&error, status < 0 ? status : mfab_site_run(site));

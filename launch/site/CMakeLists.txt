@@ -1,14 +1,15 @@
 add_subdirectory(sources)
 add_subdirectory(config)
+add_subdirectory(service)
 add_subdirectory(truth)
 add_subdirectory(http)
 add_subdirectory(outputs)
 add_subdirectory(detect)
 
 mailfab_library(engine
-  SOURCES site.c options.c source_list.c events.c cameras.c opening.c play.c intake.c sources/feed.c handover.c worker.c
-          detection.c inquiry.c monitor.c losses.c recall.c
-  DEPENDS mailfab_config mailfab_detect mailfab_outputs mailfab_video mailfab_launch mailfab_truth mailfab)
+  SOURCES site.c options.c events.c cameras.c opening.c play.c intake.c sources/feed.c handover.c worker.c
+          detection.c inquiry.c monitor.c losses.c recall.c learnt.c roster.c stages.c wishes.c
+  DEPENDS mailfab_service mailfab_detect mailfab_outputs mailfab_video mailfab_launch mailfab_truth mailfab)
 
 # The camera engine's library, which exports only what site.h marks MFAB_API.
 add_library(mailfab_site SHARED $<TARGET_OBJECTS:mailfab_engine>)

@@ -1,7 +1,10 @@
 /* The sources of a run: opening them, telling every rank their facts, and making their vision and pools. */
+#include "launch/site/config/source_list.h"
 #include "launch/site/opening.h"
+#include "launch/site/service/state_file.h"
 #include "launch/site/site_state.h"
 #include "launch/site/sources/mask.h"
+#include "launch/site/sources/secret.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,25 +19,46 @@ typedef struct shared_facts {
 
 static mfab_status_t allocate(site_t *site) {
   uint32_t ranks = (uint32_t)site->ranks;
-  uint32_t count = site->options.source_count;
-  uint32_t own_count = (count + ranks - 1 - (uint32_t)site->rank) / ranks;
+  uint32_t count = site->options.service ? MFAB_SITE_MAX_CAMERAS : site->options.source_count;
+  uint32_t own_count = (count + ranks - 1) / ranks;
   if (count > (uint64_t)MOST_OWN_SOURCES * ranks)
     return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources, and a rank takes at most %d; use more ranks",
                      count, MOST_OWN_SOURCES);
   site->cameras = calloc(count, sizeof *site->cameras);
   site->facts = calloc(count, sizeof *site->facts);
-  site->feeds = calloc(own_count + 1, sizeof *site->feeds);
-  site->frames = calloc((size_t)MFAB_OPEN_ROUNDS * (own_count + 1), sizeof *site->frames);
-  if (!site->cameras || !site->facts || !site->feeds || !site->frames)
+  site->names = calloc(count, sizeof *site->names);
+  site->producers = calloc(count, sizeof *site->producers);
+  site->feeds = calloc(own_count, sizeof *site->feeds);
+  site->frames = calloc((size_t)MFAB_OPEN_ROUNDS * own_count, sizeof *site->frames);
+  site->observed = calloc(own_count, sizeof *site->observed);
+  site->observed_frames = calloc(own_count, sizeof *site->observed_frames);
+  if (!site->cameras || !site->facts || !site->names || !site->producers || !site->feeds || !site->frames ||
+      !site->observed || !site->observed_frames)
     return out_of_host_memory();
-  site->camera_count = count;
-  site->own_count = own_count;
+  site->capacity = count;
+  site->own_capacity = own_count;
+  site_count_cameras(site, site->options.service ? 0 : count);
+  return MFAB_OK;
+}
+
+/* A run has all its sources from the start. */
+static mfab_status_t enter_sources(site_t *site) {
+  for (uint32_t i = 0; i < site->camera_count; i++) {
+    const mfab_source_t *source = &site->options.sources[i];
+    const char *location = source->location ? source->location : "the built-in scene";
+    site->cameras[i] = (camera_t){.stage = STAGE_PLAYING, .opened_location = state_hash_location(location)};
+    site->names[i] = source->name ? strdup(source->name) : name_for_display(location);
+    if (source_copy(source, &site->cameras[i].source) < 0 || !site->names[i])
+      return out_of_host_memory();
+  }
   return MFAB_OK;
 }
 
 mfab_status_t cameras_share_facts(site_t *site) {
   size_t ranks = (size_t)site->ranks;
   size_t each = (site->camera_count + ranks - 1) / ranks;
+  if (each == 0)
+    return MFAB_OK;
   shared_facts_t *all = calloc(each * (ranks + 1), sizeof *all);
   if (!all)
     return mfab_fabric_abort(site->fabric, out_of_host_memory());
@@ -46,7 +70,7 @@ mfab_status_t cameras_share_facts(site_t *site) {
     const shared_facts_t *shared = &all[i % ranks * each + i / ranks];
     if (shared->present) {
       site->facts[i] = shared->facts;
-    } else if (site->facts[i].tiles == 0) {
+    } else if (site->facts[i].tiles == 0 && !site->has_run) {
       status =
           mfab_fabric_abort(site->fabric, mfab_fail(MFAB_ERR_PEER, "rank %zu died during set-up", i % ranks));
     }
@@ -86,7 +110,11 @@ static mfab_status_t assume_sizes(site_t *site) {
 mfab_status_t cameras_open(site_t *site) {
   mfab_status_t status = allocate(site);
   if (status >= 0)
+    status = enter_sources(site);
+  if (status >= 0)
     status = opening_prepare(site);
+  if (site->options.service)
+    return mfab_fabric_agree(site->fabric, status);
   if (status >= 0 && site->options.truth)
     status = truth_load(site->options.truth, &site->truth);
   /* A slow camera is waited for only when there is nothing else to play. */
@@ -98,6 +126,19 @@ mfab_status_t cameras_open(site_t *site) {
       return status;
   }
   return mfab_fabric_agree(site->fabric, assume_sizes(site));
+}
+
+mfab_status_t cameras_load_mask(const site_t *site, uint32_t source, uint8_t **mask) {
+  const mfab_source_t *given = &site->cameras[source].source;
+  const source_info_t *info = reader_info(site->feeds[source / (uint32_t)site->ranks].reader);
+  mfab_status_t status = mask_load(given->mask, info->width, info->height, opening_silence_s(site), mask);
+  if (status < 0 || memchr(*mask, 1, (size_t)info->width * info->height))
+    return status;
+  if (given->name)
+    site_warn(site, "the mask of %s is dark all over, and so excludes everything", given->name);
+  else
+    site_warn(site, "the mask of source %u is dark all over, and so excludes everything", source);
+  return MFAB_OK;
 }
 
 /* Sources in a row often share their mask and their size, and then share one copy of the mask. */
@@ -117,15 +158,43 @@ static mfab_status_t describe_own(const site_t *site, mfab_camera_t *cameras) {
       continue;
     uint8_t *mask = NULL;
     bool shares = own > 0 && shares_mask(site, &cameras[own], &cameras[own - 1]);
-    mfab_status_t status =
-        shares ? MFAB_OK : mask_load(path, facts->width, facts->height, opening_silence_s(site), &mask);
+    mfab_status_t status = shares ? MFAB_OK : cameras_load_mask(site, source, &mask);
     cameras[own].mask = shares ? cameras[own - 1].mask : mask;
     if (status < 0)
       return status;
-    if (!memchr(cameras[own].mask, 1, (size_t)facts->width * facts->height))
-      site_warn(site, "the mask of source %u is dark all over, and so excludes everything", source);
   }
   return MFAB_OK;
+}
+
+mfab_status_t cameras_create_vision(const site_t *site, const mfab_camera_t *cameras, uint32_t count,
+                                    mfab_vision_t **vision) {
+  mfab_vision_options_t options = {.size = sizeof options,
+                                   .cameras = cameras,
+                                   .camera_count = count,
+                                   .tile = site->options.tile,
+                                   .crop_width = site->options.crop_width,
+                                   .crop_height = site->options.crop_height};
+  return mfab_vision_create(site->device, &options, vision);
+}
+
+void cameras_adopt_vision(site_t *site, mfab_vision_t *vision, const mfab_camera_t *cameras, uint32_t count) {
+  site->vision = vision;
+  site->observed_count = count;
+  for (uint32_t i = 0; i < count; i++)
+    site->observed[i] = cameras[i].producer / (uint32_t)site->ranks;
+}
+
+mfab_status_t cameras_observe(site_t *site, uint64_t round, mfab_pbm_t *signals, uint64_t *records) {
+  for (uint32_t i = 0; i < site->observed_count; i++)
+    site->observed_frames[i] = site_frames(site, round)[site->observed[i]];
+  return mfab_vision_observe(site->vision, site->observed_frames, round, signals, records,
+                             site->signal_stream);
+}
+
+mfab_producer_terms_t cameras_terms(const site_t *site, uint32_t source) {
+  const camera_t *camera = &site->cameras[source];
+  return (mfab_producer_terms_t){
+      .cap = camera->source.cap, .floor = camera->source.floor, .trust = camera->trust, .dull = camera->dull};
 }
 
 static mfab_status_t create_vision(site_t *site) {
@@ -133,17 +202,13 @@ static mfab_status_t create_vision(site_t *site) {
   mfab_camera_t *cameras = calloc(site->own_count + 1, sizeof *cameras);
   if (!cameras)
     return out_of_host_memory();
-  mfab_vision_options_t vision = {.size = sizeof vision,
-                                  .cameras = cameras,
-                                  .camera_count = site->own_count,
-                                  .tile = options->tile,
-                                  .crop_width = options->crop_width,
-                                  .crop_height = options->crop_height};
-  site->tile_width = options->crop_width ? vision.crop_width : vision.tile;
-  site->tile_height = options->crop_width ? vision.crop_height : vision.tile;
+  site->tile_width = options->crop_width ? options->crop_width : options->tile;
+  site->tile_height = options->crop_width ? options->crop_height : options->tile;
+  mfab_vision_t *vision = NULL;
   mfab_status_t status = describe_own(site, cameras);
   if (status >= 0)
-    status = mfab_vision_create(site->device, &vision, &site->vision);
+    status = cameras_create_vision(site, cameras, site->own_count, &vision);
+  cameras_adopt_vision(site, vision, cameras, site->own_count);
   for (uint32_t own = 0; own < site->own_count; own++)
     if (cameras[own].mask != cameras[own + 1].mask)
       free((void *)cameras[own].mask);
@@ -162,7 +227,7 @@ mfab_status_t cameras_prepare(site_t *site) {
     mfab_camera_info_t info = {.size = sizeof info};
     status = mfab_vision_get_camera(site->vision, site_own_source(site, own), &info);
     if (status >= 0)
-      status = feed_prepare(feed, site->fabric,
+      status = feed_prepare(feed, site->device, site->fabric,
                             site_lends_views(site, feed) ? site_blocks_for_tiles(site, grey_bytes)
                                                          : MFAB_OPEN_ROUNDS + 1);
     facts->tiles = info.tiles;
@@ -180,6 +245,15 @@ void cameras_close(site_t *site) {
   if (site->vision)
     (void)mfab_vision_destroy(site->vision); /* a device that fails here fails the fabric's close too */
   truth_free(&site->truth);
+  for (uint32_t i = 0; i < site->camera_count; i++) {
+    source_free(&site->cameras[i].source);
+    free(site->cameras[i].mask);
+    free(site->names[i]);
+  }
+  free(site->names);
+  free(site->producers);
+  free(site->observed);
+  free(site->observed_frames);
   free(site->frames);
   free(site->feeds);
   free(site->facts);

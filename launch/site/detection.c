@@ -2,6 +2,7 @@
 
 #include "launch/gpu.h"
 #include "launch/now.h"
+#include "launch/site/config/source_list.h"
 #include "launch/site/detect/home.h"
 #include "launch/site/detect/passes.h"
 #include "launch/site/detect/skyline.h"
@@ -25,12 +26,14 @@ typedef struct source_clock {
 struct detection {
   runner_t *runner;
   classes_t classes;
+  classes_t **classes_of; /* by source: those, or its own */
   agenda_t agenda;
   home_t *home;
   passes_t *passes;
 
   /* The observers' signals stay on this rank. Only the regions that it makes of them go to the rounds. */
   mfab_pbm_t *signals;
+  uint64_t signal_capacity;
   mfab_subscription_t *subscription;
   mfab_signal_t *heard; /* pinned */
 
@@ -73,12 +76,31 @@ mfab_status_t detection_open(site_t *site) {
   return status < 0 ? status : require_same_picture(site, detection_model(site));
 }
 
-static mfab_status_t open_signals(site_t *site) {
+/* A device that fails here fails the fabric's close too, which reports it. */
+static void close_signals(site_t *site) {
+  detection_t *detection = site->detection;
+  if (detection->signals)
+    (void)mfab_pbm_destroy(detection->signals);
+  (void)mfab_memory_free(site->device, MFAB_MEMORY_PINNED, detection->heard);
+  detection->signals = NULL;
+  detection->heard = NULL;
+}
+
+/* The mailbox is empty between rounds. */
+mfab_status_t detection_fit_signals(site_t *site) {
   detection_t *detection = site->detection;
   mfab_pbm_options_t options = {.size = sizeof options, .capacity = 1};
-  for (uint32_t own = 0; own < site->own_count; own++)
-    options.capacity += site->facts[site_own_source(site, own)].records;
-  mfab_status_t status = mfab_pbm_create(site->device, &options, &detection->signals);
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = 0; status >= 0 && i < site->observed_count; i++) {
+    mfab_camera_info_t info = {.size = sizeof info};
+    status = mfab_vision_get_camera(site->vision, site_own_source(site, site->observed[i]), &info);
+    options.capacity += info.records;
+  }
+  if (status < 0 || options.capacity <= detection->signal_capacity)
+    return status;
+  close_signals(site);
+  detection->signal_capacity = options.capacity;
+  status = mfab_pbm_create(site->device, &options, &detection->signals);
   if (status >= 0)
     status = mfab_pbm_subscribe(detection->signals, MFAB_DELIVERY_RELIABLE, &detection->subscription,
                                 site->signal_stream);
@@ -88,32 +110,104 @@ static mfab_status_t open_signals(site_t *site) {
                            (void **)&detection->heard);
 }
 
+mfab_status_t detection_check_classes(const site_t *site, const char *classes) {
+  classes_t read;
+  return classes_read(classes, detection_model(site), &read);
+}
+
+static void forget_classes(detection_t *detection, uint32_t source) {
+  if (detection->classes_of[source] != &detection->classes)
+    free(detection->classes_of[source]);
+  detection->classes_of[source] = &detection->classes;
+}
+
+mfab_status_t detection_follow_settings(site_t *site, uint32_t source) {
+  detection_t *detection = site->detection;
+  const mfab_source_t *given = &site->cameras[source].source;
+  detection->agenda.standings[source].floor = given->floor > 0 ? given->floor : site->options.floor;
+  forget_classes(detection, source);
+  if (!given->classes)
+    return MFAB_OK;
+  classes_t *own = malloc(sizeof *own);
+  if (!own)
+    return out_of_host_memory();
+  detection->classes_of[source] = own;
+  return source_blame(given, source, classes_read(given->classes, detection_model(site), own));
+}
+
+void detection_follow_size(site_t *site, uint32_t source, uint64_t next_frame) {
+  agenda_t *agenda = &site->detection->agenda;
+  agenda->frames[source] = (extent_t){site->facts[source].width, site->facts[source].height};
+  agenda->standings[source] = (standing_t){.frame = next_frame, .floor = agenda->standings[source].floor};
+}
+
+mfab_status_t detection_add_camera(site_t *site, uint32_t source) {
+  uint32_t own = source / (uint32_t)site->ranks;
+  const source_info_t *info = reader_info(site->feeds[own].reader);
+  site->detection->clocks[own] = (source_clock_t){.frame = site->cameras[source].next_frame};
+  return home_add_camera(site->detection->home, source, (extent_t){info->width, info->height});
+}
+
+void detection_remove_camera(site_t *site, uint32_t source) {
+  home_remove_camera(site->detection->home, source);
+}
+
+places_t *detection_places(site_t *site, uint32_t source) {
+  return home_places(site->detection->home, source);
+}
+
+mfab_status_t detection_renew_map(site_t *site, uint64_t round) {
+  home_frame_t *frames = site->detection->frames;
+  uint32_t count = 0;
+  mfab_status_t status =
+      mfab_rounds_get_producers(site->rounds, round, site->producers, site->capacity, &count);
+  for (uint32_t own = 0; own < site->own_capacity; own++)
+    frames[own].first_score = NOT_IN_MAP;
+  for (uint32_t i = 0; status >= 0 && i < count; i++)
+    if (site->producers[i].home == site->rank)
+      frames[site->producers[i].id / (uint32_t)site->ranks].first_score = site->producers[i].first;
+  return status < 0 ? status : MFAB_OK;
+}
+
+/* A run has all its sources from the start, in the order of their numbers. */
+static mfab_status_t enter_sources(site_t *site) {
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t i = 0; status >= 0 && i < site->camera_count; i++) {
+    status = detection_follow_settings(site, i);
+    detection_follow_size(site, i, 0);
+  }
+  for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
+    status = detection_add_camera(site, site_own_source(site, own));
+    site->detection->frames[own].first_score = own * MOST_VIEW_REGIONS;
+  }
+  return status;
+}
+
 mfab_status_t detection_prepare(site_t *site) {
   detection_t *detection = site->detection;
   const mfab_site_options_t *options = &site->options;
   const mfab_model_t *model = detection_model(site);
-  detection->clocks = calloc(site->own_count + 1, sizeof *detection->clocks);
-  detection->frames = calloc(site->own_count + 1, sizeof *detection->frames);
-  if (!detection->clocks || !detection->frames)
+  detection->clocks = calloc(site->own_capacity, sizeof *detection->clocks);
+  detection->frames = calloc(site->own_capacity, sizeof *detection->frames);
+  detection->classes_of = calloc(site->capacity, sizeof(classes_t *));
+  if (!detection->clocks || !detection->frames || !detection->classes_of)
     return out_of_host_memory();
   mfab_status_t status = agenda_init(&detection->agenda, (extent_t){model->width, model->height},
-                                     options->passes, options->focus, site->camera_count);
+                                     options->passes, options->focus, site->capacity);
   if (status < 0)
     return status;
-  detection->agenda.floor = options->floor;
-  for (uint32_t i = 0; i < site->camera_count; i++)
-    detection->agenda.frames[i] = (extent_t){site->facts[i].width, site->facts[i].height};
   home_options_t home = {site->fabric,  site->messenger,  &detection->agenda,
                          options->tile, options->weights, options->confidence};
   passes_options_t passes = {site->fabric, site->messenger, detection->runner, &detection->agenda,
-                             &detection->classes};
+                             (const classes_t *const *)detection->classes_of};
   status = home_open(&home, &detection->home);
   if (status >= 0)
     status = passes_open(&passes, &detection->passes);
-  return status < 0 ? status : open_signals(site);
+  if (status >= 0)
+    status = enter_sources(site);
+  return status < 0 ? status : detection_fit_signals(site);
 }
 
-/* A device that fails here fails the fabric's close too, which reports it. */
 void detection_close(site_t *site) {
   detection_t *detection = site->detection;
   if (!detection)
@@ -122,9 +216,10 @@ void detection_close(site_t *site) {
   passes_close(detection->passes);
   home_close(detection->home);
   agenda_free(&detection->agenda);
-  if (detection->signals)
-    (void)mfab_pbm_destroy(detection->signals);
-  (void)mfab_memory_free(site->device, MFAB_MEMORY_PINNED, detection->heard);
+  close_signals(site);
+  for (uint32_t i = 0; detection->classes_of && i < site->capacity; i++)
+    forget_classes(detection, i);
+  free((void *)detection->classes_of);
   free(detection->clocks);
   free(detection->frames);
   free(detection);
@@ -149,7 +244,9 @@ void detection_shape_rounds(const site_t *site, mfab_rounds_options_t *rounds, m
                                     .label = home_label,
                                     .label_context = site->detection->home,
                                     .bundle = agenda_bundle,
-                                    .bundle_context = &site->detection->agenda};
+                                    .bundle_context = &site->detection->agenda,
+                                    .producer_terms = rounds->producer_terms,
+                                    .max_tiles = rounds->max_tiles};
 }
 
 /* Gives the outputs the objects of the rounds before `end`, as far as their boxes have come. */
@@ -221,8 +318,7 @@ static home_frame_t describe_frame(site_t *site, uint32_t own, uint64_t round) {
 static mfab_status_t observe(site_t *site, uint64_t round, uint64_t *heard) {
   detection_t *detection = site->detection;
   uint64_t records = 0;
-  mfab_status_t status = mfab_vision_observe(site->vision, site_frames(site, round), round,
-                                             detection->signals, &records, site->signal_stream);
+  mfab_status_t status = cameras_observe(site, round, detection->signals, &records);
   if (status >= 0 && records > 0)
     status =
         mfab_pbm_try_pop_bulk(detection->subscription, detection->heard, records, heard, site->signal_stream);
@@ -237,9 +333,12 @@ mfab_status_t detection_close_round(site_t *site, uint64_t round, bool has_frame
   mfab_status_t status = has_frames ? observe(site, round, &heard) : MFAB_OK;
   if (status < 0)
     return status;
-  for (uint32_t own = 0; own < site->own_count; own++)
-    detection->frames[own] =
+  for (uint32_t own = 0; own < site->own_count; own++) {
+    home_frame_t frame =
         site_frames(site, round)[own].data ? describe_frame(site, own, round) : (home_frame_t){0};
+    frame.first_score = detection->frames[own].first_score;
+    detection->frames[own] = frame;
+  }
   const float *scores = home_offer(detection->home, detection->frames, detection->heard, heard);
   return mfab_round_close_scores(site->rounds, scores, flags, site->signal_stream);
 }

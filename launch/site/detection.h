@@ -2,6 +2,7 @@
 #ifndef MAILFAB_SITE_DETECTION_H
 #define MAILFAB_SITE_DETECTION_H
 
+#include "launch/site/detect/places.h"
 #include "launch/site/site_state.h"
 
 /* Collective, and before the cameras open, since a model may take long to load. Sets `site->detection`. Close
@@ -14,6 +15,22 @@ void detection_close(site_t *site);
 const mfab_model_t *detection_model(const site_t *site);
 /* Changes the options of the rounds to suit regions. */
 void detection_shape_rounds(const site_t *site, mfab_rounds_options_t *rounds, mfab_producer_t *producers);
+
+/* Any thread may call. */
+mfab_status_t detection_check_classes(const site_t *site, const char *classes);
+/* Every rank calls these at the same round: when a source's settings are new, and when its facts have a new
+ * size. */
+mfab_status_t detection_follow_settings(site_t *site, uint32_t source);
+void detection_follow_size(site_t *site, uint32_t source, uint64_t next_frame);
+
+/* For a source of this rank whose reader knows its size. Remove it after an error too. */
+mfab_status_t detection_add_camera(site_t *site, uint32_t source);
+void detection_remove_camera(site_t *site, uint32_t source);
+places_t *detection_places(site_t *site, uint32_t source);
+/* Call when the vision object is new. */
+mfab_status_t detection_fit_signals(site_t *site);
+/* Call before the first round of a change to this rank's producers. */
+mfab_status_t detection_renew_map(site_t *site, uint64_t round);
 
 /* MFAB_EMPTY until the boxes that `round` is drawn up from have come. */
 mfab_status_t detection_await(site_t *site, uint64_t round);

@@ -1,6 +1,6 @@
 /* The engine's side of the outputs: their snapshot, the text for the user, and the order of a run's end. */
 #include "launch/site/detection.h"
-#include "launch/site/sources/secret.h"
+#include "launch/site/learnt.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -11,13 +11,25 @@ static void tell(const site_t *site, mfab_site_message_t kind, const char *text)
     site->options.on_message(site->options.context, kind, text);
 }
 
-void site_warn(const site_t *site, const char *format, ...) {
+__attribute__((format(printf, 3, 0))) static void tell_formatted(const site_t *site, mfab_site_message_t kind,
+                                                                 const char *format, va_list arguments) {
   char text[2048];
+  (void)vsnprintf(text, sizeof text, format, arguments);
+  tell(site, kind, text);
+}
+
+void site_warn(const site_t *site, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  (void)vsnprintf(text, sizeof text, format, arguments);
+  tell_formatted(site, MFAB_SITE_WARNING, format, arguments);
   va_end(arguments);
-  tell(site, MFAB_SITE_WARNING, text);
+}
+
+void site_notify(const site_t *site, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  tell_formatted(site, MFAB_SITE_NOTICE, format, arguments);
+  va_end(arguments);
 }
 
 static void show(void *context, outputs_text_t kind, const char *text) {
@@ -29,33 +41,15 @@ static void show(void *context, outputs_text_t kind, const char *text) {
 }
 
 static void tell_notices(const site_t *site) {
-  char text[512];
-  if (*site->device_info.fallback) {
-    (void)snprintf(text, sizeof text, "running on the CPU backend, since %s", site->device_info.fallback);
-    tell(site, MFAB_SITE_NOTICE, text);
-  }
+  if (*site->device_info.fallback)
+    site_notify(site, "running on the CPU backend, since %s", site->device_info.fallback);
   for (int rank = 0; rank < site->ranks; rank++) {
     mfab_rank_info_t info = {.size = sizeof info};
     if (mfab_fabric_get_rank_info(site->fabric, rank, &info) >= 0 && *info.advice) {
-      (void)snprintf(text, sizeof text, "rank %d: %s", rank, info.advice);
-      tell(site, MFAB_SITE_NOTICE, text);
+      site_notify(site, "rank %d: %s", rank, info.advice);
       return;
     }
   }
-}
-
-static mfab_status_t name_sources(site_t *site) {
-  site->names = calloc(site->camera_count, sizeof *site->names);
-  if (!site->names)
-    return out_of_host_memory();
-  for (uint32_t i = 0; i < site->camera_count; i++) {
-    const char *location = site->options.sources[i].location;
-    const char *name = site->options.sources[i].name;
-    site->names[i] = name ? strdup(name) : name_for_display(location ? location : "the built-in scene");
-    if (!site->names[i])
-      return out_of_host_memory();
-  }
-  return MFAB_OK;
 }
 
 /* The caller frees the names, which are null without memory. */
@@ -91,7 +85,9 @@ static snapshot_t first_snapshot(const site_t *site) {
                       .ranks = site->ranks,
                       .survives = site->survives,
                       .live = options->live,
+                      .service = options->service,
                       .named = has_names(options),
+                      .source_capacity = options->service ? site->capacity : 0,
                       .verify = options->verify,
                       .crops = options->crop_width > 0,
                       .has_truth = options->truth != NULL,
@@ -126,7 +122,7 @@ mfab_status_t site_open_outputs(site_t *site) {
                                .token = given->token,
                                .hosts = given->hosts};
   mfab_status_t status =
-      mfab_fabric_agree(site->fabric, options.inputs.names ? name_sources(site) : out_of_host_memory());
+      mfab_fabric_agree(site->fabric, options.inputs.names ? MFAB_OK : out_of_host_memory());
   site->snapshot = first_snapshot(site);
   if (status >= 0)
     status = outputs_open(&options, &site->outputs);
@@ -141,6 +137,7 @@ mfab_status_t site_open_outputs(site_t *site) {
 outputs_t *site_outputs(site_t *site) {
   snapshot_t *snapshot = &site->snapshot;
   snapshot->vision = site->vision;
+  snapshot->source_count = site->camera_count;
   snapshot->writer = site->writer;
   snapshot->rounds_played = site->rounds_played;
   snapshot->work = site->detection ? detection_totals(site) : worker_totals(site->worker);
@@ -163,6 +160,7 @@ static mfab_status_t write_if_due(site_t *site, first_error_t error) {
 
 mfab_status_t site_conclude(site_t *site) {
   site_fail_later(site, losses_notice(site));
+  learnt_finish(site);
   site_fail_later(site, outputs_on_settled(site_outputs(site)));
   /* The writer learns of any rank's failure first, so that the report can name it. */
   first_error_t agreed = {0};

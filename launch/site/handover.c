@@ -31,8 +31,12 @@ static uint64_t rgb_bytes_of_a_round(const site_t *site) {
   if (site->detection) {
     const mfab_model_t *model = detection_model(site);
     uint64_t pictures = site->options.passes * rgb_bytes(model->width, model->height);
-    return site->own_count > 0 ? pictures + (uint64_t)site->options.focus * TILE_ALIGNMENT : 0;
+    return site->own_count > 0 || site->options.service
+               ? pictures + (uint64_t)site->options.focus * TILE_ALIGNMENT
+               : 0;
   }
+  if (site->options.service)
+    return rgb_bytes(site->tile_width, site->tile_height) * site->options.focus;
   uint64_t largest = 0;
   uint64_t all = 0;
   for (uint32_t own = 0; own < site->own_count; own++) {
@@ -50,7 +54,7 @@ static size_t most_own_choices(const site_t *site) {
   uint64_t tiles = 0;
   for (uint32_t own = 0; own < site->own_count; own++)
     tiles += site->facts[site_own_source(site, own)].tiles;
-  return site->detection ? site->options.focus : least(tiles, site->options.focus);
+  return site->detection || site->options.service ? site->options.focus : least(tiles, site->options.focus);
 }
 
 mfab_status_t handover_open(site_t *site) {
@@ -88,6 +92,10 @@ void handover_close(site_t *site) {
   free(handover->cuts);
   free(handover->items);
   free(handover);
+}
+
+mfab_status_t handover_finish(site_t *site) {
+  return mfab_stream_finish(site->device, site->handover->stream);
 }
 
 bool handover_has_room(const site_t *site) {

@@ -15,5 +15,7 @@ mfab_status_t handover_reserve(site_t *site, uint64_t round);
 
 /* `tiles` has one for each choice. The round's frames are given up too. */
 mfab_status_t handover_send(site_t *site, const mfab_decision_t *decision, const mfab_tile_t *tiles);
+/* Waits until the tiles that were sent have been cut. */
+mfab_status_t handover_finish(site_t *site);
 
 #endif

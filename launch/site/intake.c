@@ -2,9 +2,12 @@
 
 #include "launch/now.h"
 #include "launch/site/handover.h"
+#include "launch/site/sources/refusal.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define EARLY 0.9          /* of a frame interval: rounds come a little faster than frames, so none pile up */
 #define MOST_ROUND_S 0.25  /* peers and metrics wait no longer for a rank whose sources are silent */
@@ -18,24 +21,36 @@ typedef struct survey {
   double healthy_interval_s; /* and among those in good health */
 } survey_t;
 
-static double interval_of(const source_facts_t *facts) {
-  return source_interval_s(facts->rate_numerator, facts->rate_denominator);
+void intake_follow_sources(intake_t *intake) {
+  const site_t *site = intake->site;
+  intake->fastest_s = INFINITY;
+  for (uint32_t i = 0; i < site->camera_count; i++) {
+    const source_facts_t *facts = &site->facts[i];
+    double own_s = source_interval_s(facts->rate_numerator, facts->rate_denominator);
+    if (site->names[i])
+      intake->fastest_s = fmin(intake->fastest_s, reader_interval_s(own_s, site->cameras[i].source.rate));
+  }
+  if (isinf(intake->fastest_s))
+    intake->fastest_s = source_interval_s(0, 0);
 }
 
 void intake_start(intake_t *intake, site_t *site) {
   double now = now_s();
-  *intake =
-      (intake_t){.site = site, .fastest_s = INFINITY, .closed_at_s = now, .paced = true, .heard_at_s = now};
-  for (uint32_t i = 0; i < site->camera_count; i++)
-    intake->fastest_s = fmin(intake->fastest_s, interval_of(&site->facts[i]));
+  *intake = (intake_t){.site = site, .closed_at_s = now, .paced = true, .heard_at_s = now};
+  intake_follow_sources(intake);
   for (uint32_t own = 0; own < site->own_count; own++)
     reader_start(site->feeds[own].reader, site->feeds[own].buffers);
 }
 
-/* One warning for an outage, however it goes on, and one when it is over. */
-static void note_health(const site_t *site, const feed_t *feed, source_facts_t *facts) {
-  health_t before = facts->health;
-  facts->health = feed->state.health;
+/* One warning for an outage, however it goes on, and one when it is over. A service's camera is not well
+ * until it plays. */
+static void note_health(site_t *site, const feed_t *feed, uint32_t source) {
+  source_facts_t *facts = &site->facts[source];
+  camera_t *camera = &site->cameras[source];
+  health_t before = camera->told;
+  if (camera->stage != STAGE_PLAYING && feed->state.health == HEALTH_OK)
+    return;
+  facts->health = camera->told = feed->state.health;
   if (facts->health == before)
     return;
   const char *name = reader_info(feed->reader)->name;
@@ -49,17 +64,29 @@ static void note_health(const site_t *site, const feed_t *feed, source_facts_t *
     return;
   facts->outages++;
   if (facts->health == HEALTH_DOWN)
-    site_warn(site, "%s; it is down%s", cause, feed->state.finished ? "" : ", and will be retried");
+    site_warn(site, "%s; it is down%s", cause,
+              feed->state.finished && !site->roster ? "" : ", and will be retried");
   else
     site_warn(site, "%s is %s", name, health_name(facts->health));
 }
 
+/* A camera that was out of reach may next refuse its password, which its user must hear of. */
+static void note_retry(site_t *site, const feed_t *feed, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  char cause[READER_CAUSE_BYTES];
+  reader_get_cause(feed->reader, cause);
+  const char *refusal = strstr(cause, REFUSAL_START);
+  long reply = refusal ? strtol(refusal + strlen(REFUSAL_START "RTSP"), NULL, 10) : 0;
+  if (reply > 0 && reply != camera->told_reply && camera->told == HEALTH_DOWN)
+    site_warn(site, "%s; it is still down", cause);
+  if (reply > 0 || camera->told != HEALTH_DOWN)
+    camera->told_reply = reply;
+}
+
 /* A recording gets one warning, at its end. A stream may never end. */
 static void note_losses(site_t *site, const feed_t *feed, uint32_t source) {
-  source_facts_t *facts = &site->facts[source];
+  const source_facts_t *facts = &site->facts[source];
   camera_t *camera = &site->cameras[source];
-  facts->lost_frames = feed->state.lost_frames;
-  facts->damaged_frames = feed->state.damaged_frames;
   uint64_t frames = facts->lost_frames + facts->damaged_frames;
   if (frames == camera->warned_frames || reader_info(feed->reader)->is_recording ||
       (camera->warned_frames > 0 && now_s() < camera->warned_at_s + WARNING_GAP_S))
@@ -73,23 +100,27 @@ static void note_losses(site_t *site, const feed_t *feed, uint32_t source) {
 static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source) {
   site_t *site = intake->site;
   source_facts_t *facts = &site->facts[source];
-  uint64_t dropped = feed->state.dropped;
-  uint64_t reasons = feed->state.reasons;
+  reader_state_t before = feed->state;
   mfab_status_t status = feed_poll(feed);
   bool spent = feed->state.finished && feed->state.ready == 0;
   if (spent && site->options.live)
-    site_fail_later(site, status);
+    site_fail_later(site, site->roster ? MFAB_OK : status);
   else
     site_stop_on_error(site, status);
-  facts->frames += feed->state.dropped - dropped;
-  facts->dropped += feed->state.dropped - dropped;
-  facts->retries = feed->state.retries;
+  facts->frames += feed->state.dropped - before.dropped;
+  facts->dropped += feed->state.dropped - before.dropped;
+  facts->retries += feed->state.retries - before.retries;
+  facts->lost_frames += feed->state.lost_frames - before.lost_frames;
+  facts->damaged_frames += feed->state.damaged_frames - before.damaged_frames;
   facts->decoder = feed->state.decoder;
-  if (feed->state.reasons != reasons)
+  if (feed->state.reasons != before.reasons)
     reader_get_reason(feed->reader, facts->decoder_reason);
   note_losses(site, feed, source);
+  if (site->roster && feed->state.health == HEALTH_DOWN &&
+      (before.health != HEALTH_DOWN || feed->state.retries != before.retries))
+    note_retry(site, feed, source);
   if (status >= 0 || site->options.live)
-    note_health(site, feed, facts);
+    note_health(site, feed, source);
   else
     facts->health = HEALTH_DOWN;
   intake->unsent |= spent ? ROUND_ENDED : 0;
@@ -102,10 +133,11 @@ static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
   for (uint32_t own = 0; own < site->own_count; own++) {
     feed_t *feed = &site->feeds[own];
     const camera_t *camera = &site->cameras[site_own_source(site, own)];
-    mfab_status_t status = camera->ended ? MFAB_OK : poll_source(intake, feed, site_own_source(site, own));
+    bool is_polled = !camera->ended && (camera->stage == STAGE_PLAYING || camera->stage == STAGE_CONNECTING);
+    mfab_status_t status = is_polled ? poll_source(intake, feed, site_own_source(site, own)) : MFAB_OK;
     if (status < 0)
       return status;
-    if (camera->ended)
+    if (camera->ended || camera->stage != STAGE_PLAYING)
       continue;
     if (feed->state.health == HEALTH_OK)
       survey->healthy_interval_s = fmin(survey->healthy_interval_s, feed->state.interval_s);
@@ -151,6 +183,8 @@ static mfab_status_t upload_frames(site_t *site, uint64_t round) {
       continue;
     status = feed_take(feed, can_cut || site_lends_views(site, feed), &frames[own],
                        &camera->taken[round % MFAB_OPEN_ROUNDS], site->signal_stream);
+    camera->next_frame = camera->taken[round % MFAB_OPEN_ROUNDS].number + 1;
+    camera->has_learnt = true;
     facts->frames++;
     facts->dropped += !frames[own].data;
   }
@@ -188,7 +222,7 @@ void intake_hear(intake_t *intake, uint32_t flags) {
   if (flags & (ROUND_HAS_FRAMES | ROUND_ENDED)) {
     intake->heard_at_s = now;
     intake->last_heard_an_end = flags & ROUND_ENDED;
-  } else if (flags & (ROUND_OUT | ROUND_EXPECTS) &&
+  } else if (flags & (ROUND_OUT | ROUND_EXPECTS) && !intake->site->roster &&
              now > intake->heard_at_s + most_silence_s(intake, flags)) {
     intake->unsent |= ROUND_STOPS | ROUND_SILENT;
   }

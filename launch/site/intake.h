@@ -10,11 +10,12 @@ enum {
   ROUND_STOPS = 2,
   ROUND_INTERRUPTED = 4,
   /* The rest are a live run's. */
-  ROUND_EXPECTS = 8, /* a source in good health has no frame yet */
-  ROUND_OUT = 16,    /* one is stalled, frozen or down, and may come back */
-  ROUND_ENDED = 32,  /* one has just come to its end */
-  ROUND_BEHIND = 64, /* a stream's frames are piling up */
-  ROUND_SILENT = 128 /* it stops since no frame has come for too long */
+  ROUND_EXPECTS = 8,      /* a source in good health has no frame yet */
+  ROUND_OUT = 16,         /* one is stalled, frozen or down, and may come back */
+  ROUND_ENDED = 32,       /* one has just come to its end */
+  ROUND_BEHIND = 64,      /* a stream's frames are piling up */
+  ROUND_SILENT = 128,     /* it stops since no frame has come for too long */
+  ROUND_RELOADS = 1 << 16 /* past the outputs' flags */
 };
 
 typedef struct intake {
@@ -31,6 +32,8 @@ typedef struct intake {
 
 /* Sets the readers going. */
 void intake_start(intake_t *intake, site_t *site);
+/* Call when a service's cameras have changed. */
+void intake_follow_sources(intake_t *intake);
 
 /* MFAB_EMPTY until it is time to close `round`. Then uploads its frames, and gives its flags. */
 mfab_status_t intake_gather(intake_t *intake, uint64_t round, uint32_t *flags);

@@ -1,6 +1,6 @@
 /* What a run does about ranks that die: the next rank writes the outputs, and their sources count as ended.
  */
-#include "launch/site/site_state.h"
+#include "launch/site/roster.h"
 
 #include <stdlib.h>
 
@@ -33,7 +33,8 @@ mfab_status_t losses_announce_end(site_t *site, uint32_t source) {
   camera_t *camera = &site->cameras[source];
   ending_t ending = {source, site->facts[source].frames};
   mfab_status_t status = MFAB_OK;
-  for (int rank = 0; site->survives && !camera->ended && status >= 0 && rank < site->ranks; rank++)
+  for (int rank = 0; site->survives && !site->roster && !camera->ended && status >= 0 && rank < site->ranks;
+       rank++)
     if (rank != site->rank)
       status = messenger_send(site->messenger, rank, MESSAGE_ENDING, &ending, sizeof ending);
   camera->ended = true;
@@ -46,13 +47,17 @@ mfab_status_t losses_notice(site_t *site) {
       continue;
     site->lost[rank] = true;
     for (uint32_t i = (uint32_t)rank; i < site->camera_count; i += (uint32_t)site->ranks)
-      site->facts[i].frames = site->options.live ? site->cameras[i].known_frames : site->rounds_played;
+      if (!site->roster)
+        site->facts[i].frames = site->options.live ? site->cameras[i].known_frames : site->rounds_played;
+    if (site->roster)
+      roster_note_loss(site);
     int writer = site->writer;
     while (site->lost[site->writer])
       site->writer++;
     if (site->writer != site->rank)
       continue;
-    site_warn(site, "rank %d died; its sources have ended", rank);
+    site_warn(site, "rank %d died; its %s", rank,
+              site->roster ? "cameras move to the others" : "sources have ended");
     if (writer != site->rank && outputs_on_take_over(site_outputs(site)) < 0)
       return MFAB_ERR_SYSTEM;
   }

@@ -68,7 +68,7 @@ static mfab_status_t allow_open_files(const site_t *site) {
                      "%u sources need %ju open files, and the hard limit is %ju; raise it (ulimit -Hn), or "
                      "use more ranks",
                      site->own_count, (uintmax_t)needed, (uintmax_t)limit.rlim_max);
-  rlim_t for_sources = (rlim_t)DESCRIPTORS_PER_SOURCE * site->camera_count;
+  rlim_t for_sources = (rlim_t)DESCRIPTORS_PER_SOURCE * site->capacity;
   if (limit.rlim_cur >= for_sources + SPARE_DESCRIPTORS / 2)
     return MFAB_OK;
   rlim_t wanted = for_sources + SPARE_DESCRIPTORS;

@@ -2,8 +2,8 @@
 
 #include "launch/first_error.h"
 #include "launch/site/config/config.h"
+#include "launch/site/config/source_list.h"
 #include "launch/site/detect/region.h"
-#include "launch/site/source_list.h"
 
 #include <mailfab/rounds.h>
 #include <mailfab/vision.h>
@@ -16,7 +16,8 @@
   {                                                                                                          \
     &(options)->analyser, &(options)->truth, &(options)->decisions, &(options)->summary, &(options)->report, \
         &(options)->metrics, &(options)->overlay, &(options)->detections, &(options)->detector,              \
-        &(options)->classes, &(options)->mask, &(options)->listen, &(options)->token, &(options)->hosts      \
+        &(options)->classes, &(options)->mask, &(options)->listen, &(options)->token, &(options)->hosts,     \
+        &(options)->state                                                                                    \
   }
 
 typedef struct given {
@@ -61,10 +62,18 @@ static mfab_status_t check(const mfab_site_options_t *options) {
     return mfab_fail(MFAB_ERR_ARGUMENT, "--decoder is auto, gpu or cpu, not %d", (int)options->decoder);
   if (strcmp(options->analyser, "truth") == 0 && !options->truth)
     return mfab_fail(MFAB_ERR_ARGUMENT, "--analyser truth needs --truth FILE");
-  if (options->config && options->source_count == 0)
+  const given_t for_runs[] = {
+      {"--frames", options->frames > 0}, {"--truth", options->truth}, {"--overlay", options->overlay}};
+  for (size_t i = 0; options->service && i < sizeof for_runs / sizeof *for_runs; i++)
+    if (for_runs[i].is_given)
+      return mfab_fail(MFAB_ERR_ARGUMENT, "%s is for a run that ends, and not for a service",
+                       for_runs[i].name);
+  if (options->config && !options->service && options->source_count == 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s has no camera", options->config->path);
   return sources_check(options, options->sources, options->source_count);
 }
+
+enum { EXPECTED_CAMERAS = 256 }; /* of a service, whose focus cannot follow their number */
 
 static void fill_detector_defaults(mfab_site_options_t *options) {
   enum { CELL = 16, REGIONS_PER_SOURCE = 2 }; /* each source offers its whole frame, whatever else it has */
@@ -74,11 +83,15 @@ static void fill_detector_defaults(mfab_site_options_t *options) {
     options->confidence = MFAB_SITE_DEFAULT_CONFIDENCE;
   if (options->tile == 0)
     options->tile = CELL;
-  if (options->focus == 0 && options->source_count <= MFAB_MAX_PRODUCERS)
-    options->focus = REGIONS_PER_PASS * options->passes + REGIONS_PER_SOURCE * options->source_count;
+  uint32_t sources = options->source_count;
+  if (options->service && sources < EXPECTED_CAMERAS)
+    sources = EXPECTED_CAMERAS;
+  if (options->focus == 0 && sources <= MFAB_MAX_PRODUCERS)
+    options->focus = REGIONS_PER_PASS * options->passes + REGIONS_PER_SOURCE * sources;
 }
 
 static void fill_defaults(mfab_site_options_t *options) {
+  options->live |= options->service;
   if (options->detector)
     fill_detector_defaults(options);
   if (options->tile == 0)
@@ -114,10 +127,10 @@ mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_opti
   static const mfab_source_t scene;
   float *weights = calloc(MFAB_VISION_OBSERVERS, sizeof *weights);
   source_list_t list;
-  bool copied =
-      source_list_copy(options.source_count > 0 ? options.sources : &scene,
-                       options.source_count > 0 ? options.source_count : 1, options.mask, &list) >= 0 &&
-      weights;
+  bool plays_scene = options.source_count == 0 && !options.service;
+  status = source_list_copy(plays_scene ? &scene : options.sources, options.source_count + plays_scene,
+                            options.mask, &list);
+  bool copied = status >= 0 && weights;
   *copy = options;
   copy->sources = list.each;
   copy->source_count = list.count;
@@ -171,7 +184,10 @@ mfab_status_t site_options_require_same(const mfab_site_options_t *options, mfab
       shared_number("--revisit", options->revisit),
       shared_number("--live", options->live),
       shared_number("--verify", options->verify),
-      shared_number("the number of sources", options->sources[0].location ? options->source_count : 0)};
+      shared_number("--state", options->state != NULL),
+      shared_number("being a service", options->service),
+      shared_number("the number of sources",
+                    options->sources[0].location && !options->service ? options->source_count : 0)};
   size_t count = sizeof mine / sizeof *mine;
   size_t ranks = (size_t)mfab_fabric_ranks(fabric);
   shared_option_t *all = calloc(ranks, sizeof mine);

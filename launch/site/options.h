@@ -4,7 +4,7 @@
 
 #include <mailfab/site.h>
 
-/* In the copy, `focus` is the number of tiles, and each source has its own mask. There is at least one
+/* In the copy, `focus` is the number of tiles, and each source has its own mask. A run has at least one
  * source: the built-in scene has no location. `fabric` is the caller's still. Free it after an error too. */
 mfab_status_t site_options_copy(const mfab_site_options_t *given, mfab_site_options_t *copy);
 void site_options_free(mfab_site_options_t *copy);

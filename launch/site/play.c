@@ -3,6 +3,9 @@
 #include "launch/site/detection.h"
 #include "launch/site/handover.h"
 #include "launch/site/intake.h"
+#include "launch/site/learnt.h"
+#include "launch/site/roster.h"
+#include "launch/site/wishes.h"
 
 #include <math.h>
 #include <sched.h>
@@ -22,9 +25,7 @@ typedef struct play {
 static mfab_status_t close_with_signals(site_t *site, uint64_t round, bool has_frames, uint32_t flags) {
   uint64_t records = 0;
   mfab_status_t status =
-      has_frames ? mfab_vision_observe(site->vision, site_frames(site, round), round,
-                                       mfab_rounds_signals(site->rounds), &records, site->signal_stream)
-                 : MFAB_OK;
+      has_frames ? cameras_observe(site, round, mfab_rounds_signals(site->rounds), &records) : MFAB_OK;
   return status < 0 ? status : mfab_round_close(site->rounds, records, flags, site->signal_stream);
 }
 
@@ -33,6 +34,8 @@ static mfab_status_t signal_round(play_t *play) {
   if (play->closed - play->taken == MFAB_OPEN_ROUNDS || play->closed > play->last_round)
     return MFAB_EMPTY;
   mfab_status_t status = site->detection ? detection_await(site, play->closed) : MFAB_OK;
+  if (status == MFAB_OK && site->roster)
+    status = roster_prepare_round(site, play->closed, play->taken == play->closed);
   if (status != MFAB_OK)
     return status;
   bool interrupted = atomic_load(&site->stop_requested);
@@ -42,6 +45,8 @@ static mfab_status_t signal_round(play_t *play) {
   if (status != MFAB_OK)
     return status;
   flags |= outputs_round_flags(site_outputs(site));
+  if (site->roster && atomic_exchange(&site->reload_requested, false))
+    flags |= ROUND_RELOADS;
   return (site->detection ? detection_close_round : close_with_signals)(site, play->closed++,
                                                                         flags & ROUND_HAS_FRAMES, flags);
 }
@@ -52,8 +57,12 @@ static void follow_flags(play_t *play, const mfab_decision_t *decision) {
   site->rounds_played += (flags & ROUND_HAS_FRAMES) != 0;
   site->interrupted |= (flags & ROUND_INTERRUPTED) != 0;
   intake_hear(&play->intake, flags);
-  if (play->last_round != UINT64_MAX ||
-      (flags & (ROUND_HAS_FRAMES | ROUND_EXPECTS | ROUND_OUT) && !(flags & ROUND_STOPS)))
+  if (flags & ROUND_RELOADS)
+    wishes_reload(site);
+  if (flags & ROUND_RELOADS && site->writer == site->rank)
+    outputs_reopen(site_outputs(site));
+  bool has_more = site->roster || flags & (ROUND_HAS_FRAMES | ROUND_EXPECTS | ROUND_OUT);
+  if (play->last_round != UINT64_MAX || (has_more && !(flags & ROUND_STOPS)))
     return;
   /* A peer may have closed the next rounds already, so all close them. */
   play->last_round = decision->round + MFAB_OPEN_ROUNDS - 1;
@@ -89,6 +98,11 @@ static mfab_status_t take_decision(play_t *play) {
   site_stop_on_error(site, outputs_on_decision(site_outputs(site), decision, play->tiles,
                                                site_frames(site, decision->round)));
   status = handover_send(site, decision, play->tiles);
+  if (status >= 0 && decision->reconfiguration) {
+    status = roster_hear(site, decision->reconfiguration);
+    intake_follow_sources(&play->intake);
+  }
+  learnt_step(site);
   if (status >= 0 && play->taken > play->last_round && !site->detection)
     site_stop_on_error(site, outputs_on_last_round(site_outputs(site)));
   return status;
@@ -124,9 +138,9 @@ static bool awaits_nvdec(const play_t *play) {
   return false;
 }
 
-/* A detector takes milliseconds, and may want the core. */
+/* A detector takes milliseconds, and may want the core. A service mostly waits for its cameras. */
 static void rest(const play_t *play, double idle_us, bool simulating) {
-  if (!simulating && idle_us > SPIN_US && (play->site->detection || awaits_nvdec(play)))
+  if (!simulating && idle_us > SPIN_US && (play->site->detection || play->site->roster || awaits_nvdec(play)))
     sleep_for(fmin(SLEEP_NS + idle_us * SLEEP_NS_PER_IDLE_US, MOST_SLEEP_NS));
   else if (simulating || idle_us > YIELD_US)
     sleep_for(SLEEP_NS);

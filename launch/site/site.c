@@ -3,12 +3,15 @@
 #include "launch/gpu.h"
 #include "launch/path.h"
 #include "launch/site/config/config.h"
+#include "launch/site/config/source_list.h"
 #include "launch/site/detection.h"
 #include "launch/site/handover.h"
+#include "launch/site/learnt.h"
 #include "launch/site/options.h"
+#include "launch/site/roster.h"
 #include "launch/site/site_state.h"
-#include "launch/site/source_list.h"
 #include "launch/site/sources/secret.h"
+#include "launch/site/stages.h"
 
 #include <stdlib.h>
 
@@ -70,17 +73,27 @@ static mfab_status_t prepare_device(site_t *site) {
     status = cameras_prepare(site);
   if (status >= 0)
     status = handover_open(site);
+  if (status >= 0 && site->options.service)
+    status = roster_open(site);
+  if (status >= 0)
+    status = learnt_open(site);
   return status < 0 || site->detection ? status : worker_open(site, &site->worker);
 }
 
-static mfab_status_t create_rounds(site_t *site) {
+static mfab_status_t create_rounds(site_t *site, const float *skills) {
   const mfab_site_options_t *options = &site->options;
   mfab_producer_t *producers = calloc(site->own_count + 1, sizeof *producers);
-  if (!producers)
+  mfab_producer_terms_t *terms = calloc(site->own_count + 1, sizeof *terms);
+  if (!producers || !terms) {
+    free(producers);
+    free(terms);
     return mfab_fabric_abort(site->fabric, out_of_host_memory());
+  }
   for (uint32_t own = 0; own < site->own_count; own++) {
     uint32_t source = site_own_source(site, own);
     producers[own] = (mfab_producer_t){.id = source, .tiles = site->facts[source].tiles};
+    learnt_restore(site, source);
+    terms[own] = cameras_terms(site, source);
   }
   mfab_rounds_options_t rounds = {.size = sizeof rounds,
                                   .producers = producers,
@@ -96,11 +109,15 @@ static mfab_status_t create_rounds(site_t *site) {
                                   .revisit = options->revisit,
                                   .live = options->live,
                                   .label = label_tile,
-                                  .label_context = site};
+                                  .label_context = site,
+                                  .producer_terms = terms,
+                                  .observer_skills = site->learnt ? skills : NULL,
+                                  .max_tiles = options->service ? stages_most_tiles(site) : 0};
   if (site->detection)
     detection_shape_rounds(site, &rounds, producers);
   mfab_status_t status = mfab_rounds_create(site->fabric, &rounds, &site->rounds);
   free(producers);
+  free(terms);
   return status;
 }
 
@@ -140,8 +157,11 @@ static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
     status = cameras_share_facts(site);
   if (status >= 0 && site->detection)
     status = mfab_fabric_agree(site->fabric, detection_prepare(site));
+  float skills[MFAB_VISION_OBSERVERS];
   if (status >= 0)
-    status = create_rounds(site);
+    status = learnt_share_skills(site, skills);
+  if (status >= 0)
+    status = create_rounds(site, skills);
   return status < 0 ? status : site_open_outputs(site);
 }
 
@@ -167,6 +187,8 @@ mfab_status_t mfab_site_check(const mfab_site_options_t *options) {
     status = sources_check_masks(copy.sources, copy.source_count);
   if (status >= 0)
     status = check_output_folders(&copy);
+  if (status >= 0 && copy.listen)
+    status = outputs_check_listen(copy.listen, copy.token);
   status = config_locate_error(copy.config, status);
   site_options_free(&copy);
   return fail_without_secrets(status);
@@ -212,20 +234,24 @@ void mfab_site_stop(mfab_site_t *site) {
     atomic_store(&site->stop_requested, true);
 }
 
+void mfab_site_reload(mfab_site_t *site) {
+  if (site)
+    atomic_store(&site->reload_requested, true);
+}
+
 /* A device that fails in any step here fails the fabric's close too, which reports it. */
 mfab_status_t mfab_site_close(mfab_site_t *site) {
   if (!site)
     return MFAB_OK;
   if (site->signal_stream)
     (void)mfab_stream_finish(site->device, site->signal_stream);
+  roster_close(site);
+  learnt_close(site);
   worker_close(site->worker);
   handover_close(site);
   outputs_close(site->outputs);
   detection_close(site);
   messenger_close(site->messenger);
-  for (uint32_t i = 0; site->names && i < site->camera_count; i++)
-    free(site->names[i]);
-  free(site->names);
   cameras_close(site);
   if (site->signal_stream)
     (void)mfab_stream_destroy(site->device, site->signal_stream);

@@ -7,22 +7,70 @@
 #include "launch/site/sources/feed.h"
 #include "launch/site/truth/truth.h"
 
+#include <mailfab/rounds.h>
 #include <mailfab/site.h>
 
 #include <stdatomic.h>
 
+/* Where a camera stands at its home. Only a service has any other stage than STAGE_PLAYING. */
+typedef enum stage {
+  STAGE_CLOSED,
+  STAGE_CONNECTING, /* it has a reader, which has yet to tell its size */
+  STAGE_PREPARED,   /* it has buffers */
+  STAGE_OBSERVED,   /* the vision object has it */
+  STAGE_JOINING,    /* its producer is proposed */
+  STAGE_JOINED,     /* and agreed, from `stage_round` on */
+  STAGE_PLAYING,
+  STAGE_DRAINING, /* it gives no frame, and by `stage_round` its last ones are done with */
+  STAGE_LEAVING,  /* the removal of its producer is proposed */
+  STAGE_CLOSING,  /* its reader is ending */
+} stage_t;
+
+/* When a state is next written. */
+typedef struct saving {
+  double due_s;
+  double gap_s;
+} saving_t;
+
 /* What the engine keeps of a source, beside the facts that the outputs show. */
 typedef struct camera {
+  mfab_source_t source; /* a copy; a vacant slot keeps its last */
   bool ended;
   uint64_t known_frames;                /* up to the last that had a tile chosen */
   uint64_t final_frames;                /* as its home announced them, if it has `ended` elsewhere */
   read_frame_t taken[MFAB_OPEN_ROUNDS]; /* for the open rounds */
   uint64_t warned_frames;               /* lost or damaged, as of the last warning */
   double warned_at_s;
+
+  /* The roster's entry, in a service. */
+  bool is_listed;
+  uint32_t edition; /* grows with each change for which the camera must be opened again */
+  uint64_t mask_stamp;
+  uint64_t vacated_round;
+
+  /* The rest is only the home's. */
+  stage_t stage;
+  uint64_t stage_round;
+  uint32_t opened_edition;
+  uint32_t opened_location; /* its hash */
+  double retry_at_s;
+  bool has_new_terms; /* its cap or floor is yet to be proposed */
+  bool is_vacating;   /* that is proposed */
+  uint8_t *mask;      /* a service keeps it, for the next vision object */
+  health_t told;      /* to the user, last */
+  long told_reply;    /* the status with which its server refused in this outage, or 0 */
+  uint64_t next_frame;
+  float trust; /* as it was restored, or 0 */
+  float dull;
+  bool has_learnt; /* since it was saved */
+  saving_t saving;
 } camera_t;
 
 typedef struct detection detection_t;
 typedef struct handover handover_t;
+typedef struct learnt learnt_t;
+typedef struct roster roster_t;
+typedef struct wishes wishes_t;
 typedef struct worker worker_t;
 
 typedef struct mfab_site {
@@ -39,8 +87,10 @@ typedef struct mfab_site {
 
   camera_t *cameras;
   source_facts_t *facts;
-  char **names; /* without their secrets */
+  char **names; /* without their secrets; NULL for a vacant slot */
   uint32_t camera_count;
+  uint32_t capacity; /* of those arrays; a service's count grows up to it */
+  uint32_t own_capacity;
   uint32_t own_count;                    /* the sources whose home is this rank */
   feed_t *feeds;                         /* of those sources */
   mfab_frame_t *frames;                  /* of those sources, for each open round */
@@ -50,11 +100,24 @@ typedef struct mfab_site {
   uint32_t tile_height;
   truth_t truth;
   mfab_vision_t *vision;
+  uint32_t *observed; /* its cameras, as indices of this rank's sources */
+  uint32_t observed_count;
+  mfab_frame_t *observed_frames; /* scratch */
   mfab_rounds_t *rounds;
+  mfab_producer_state_t *producers; /* scratch, for all of the job's */
   mfab_stream_t signal_stream;
   handover_t *handover;
   worker_t *worker; /* a run has either this or the next */
   detection_t *detection;
+  learnt_t *learnt; /* NULL without --state */
+
+  /* A service's. */
+  roster_t *roster;
+  wishes_t *wishes;
+  bool renews_vision; /* it lacks a camera, or has one too many */
+  double renewal_due_s;
+  uint64_t map_round; /* from which this rank's last proposal holds */
+  atomic_bool reload_requested;
 
   outputs_t *outputs; /* give them events through site_outputs */
   snapshot_t snapshot;
@@ -74,12 +137,18 @@ static inline uint32_t site_own_source(const site_t *site, uint32_t own) {
 }
 
 static inline mfab_frame_t *site_frames(const site_t *site, uint64_t round) {
-  return site->frames + round % MFAB_OPEN_ROUNDS * site->own_count;
+  return site->frames + round % MFAB_OPEN_ROUNDS * site->own_capacity;
 }
 
-/* A grey tile is a view, and holds its frame. Any other is cut out, and its frame is then free. */
+static inline void site_count_cameras(site_t *site, uint32_t count) {
+  site->camera_count = count;
+  site->own_count = (count + (uint32_t)(site->ranks - 1 - site->rank)) / (uint32_t)site->ranks;
+}
+
+/* A grey tile is a view, and holds its frame. Any other is cut out, and its frame is then free. A service
+ * cuts all, so that no worker keeps a camera from leaving. */
 static inline bool site_lends_views(const site_t *site, const feed_t *feed) {
-  return !site->detection && reader_info(feed->reader)->format == MFAB_PIXELS_GREY;
+  return !site->detection && !site->options.service && reader_info(feed->reader)->format == MFAB_PIXELS_GREY;
 }
 
 /* The tile that a label names, without its pixels. */
@@ -96,6 +165,7 @@ void site_fail_later(site_t *site, mfab_status_t status);
 
 /* Gives the user one line of warning. Any rank may, from the start of the open. */
 void site_warn(const site_t *site, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void site_notify(const site_t *site, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Collective, and the last step of set-up. */
 mfab_status_t site_open_outputs(site_t *site);
 /* Renews the snapshot, and returns the outputs for an event. */
@@ -119,6 +189,16 @@ mfab_status_t cameras_prepare(site_t *site);
 /* Collective. Gives every rank the facts that the homes have. */
 mfab_status_t cameras_share_facts(site_t *site);
 void cameras_close(site_t *site);
+
+/* For a source of this rank whose reader knows its size. Free `*mask` after an error too. */
+mfab_status_t cameras_load_mask(const site_t *site, uint32_t source, uint8_t **mask);
+mfab_status_t cameras_create_vision(const site_t *site, const mfab_camera_t *cameras, uint32_t count,
+                                    mfab_vision_t **vision);
+/* Makes `vision`, which has these cameras, the site's. */
+void cameras_adopt_vision(site_t *site, mfab_vision_t *vision, const mfab_camera_t *cameras, uint32_t count);
+/* As mfab_vision_observe, for the round's frames. */
+mfab_status_t cameras_observe(site_t *site, uint64_t round, mfab_pbm_t *signals, uint64_t *records);
+mfab_producer_terms_t cameras_terms(const site_t *site, uint32_t source);
 
 /* losses.c */
 

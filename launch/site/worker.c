@@ -112,6 +112,9 @@ static mfab_status_t start_batch(worker_t *worker) {
     const mfab_item_t *item = &worker->leases[i].item;
     status = site_locate_tile(site, item->producer, item->label, &scratch->tiles[i]);
     scratch->tiles[i].pixels = item->tensor;
+    /* Its camera may have another size by now. */
+    scratch->tiles[i].rect.height = (uint32_t)item->tensor.shape[1];
+    scratch->tiles[i].rect.width = (uint32_t)item->tensor.shape[2];
     scratch->insights[i] = MFAB_NO_INSIGHT;
   }
   if (status >= 0 && (site->options.verify || !worker->analyser.analyse))

@@ -54,6 +54,16 @@ class Deb(OutsideCase):
         for line in run("dpkg-deb", "--contents", self.package).splitlines():
             self.assertRegex(line, r"^(l\S+|[-d]rw.r-.r-.) root/root .* \./(usr/.*)?$")
 
+    def test_its_service_is_unprivileged_and_its_sample_is_sound(self):
+        unit = (self.prefix / "lib/systemd/system/mailfab.service").read_text()
+        self.assertIn("\nDynamicUser=yes\n", unit)
+        self.assertIn("\nExecStart=mailfab serve /etc/mailfab/site.yaml\n", unit)
+        sample = (self.prefix / "share/doc/mailfab/site.yaml").read_text()
+        if has_library("YAML") and has_library("MICROHTTPD"):
+            (self.folder / "site.yaml").write_text(re.sub(r"(?m)^  # (?!  mask)", "  ", sample))
+            words = self.prefix / "bin/mailfab", "serve", "--check", self.folder / "site.yaml"
+            self.assertIn("sources: 2", run_installed("env", "GATE_PASSWORD=a", *words))
+
     def test_its_command_and_its_headers_work(self):
         self.assertEqual(run_installed(self.prefix / "bin/mailfab", "--version"), f"mailfab {VERSION}\n")
         self.assertEqual(run_installed(self.build_by_pkg_config("cc", "mailboxes.c")), MAILBOXES_SAYS)

@@ -52,13 +52,15 @@ class Setup(unittest.TestCase):
 
     def test_a_library_that_is_turned_off_is_not_installed(self):
         options = "-DMAILFAB_FFMPEG=OFF -DMAILFAB_CSV=OFF"
-        self.assertEqual(self.set_up(MAILFAB_CMAKE_ARGS=options)[1], ["libjansson-dev"])
+        others = ["libjansson-dev", "libyaml-dev", "libmicrohttpd-dev", "libzmq3-dev", "libsodium-dev"]
+        self.assertEqual(self.set_up(MAILFAB_CMAKE_ARGS=options)[1], others)
 
     def test_copies_elsewhere_are_honoured(self):
         (self.folder / "pkg-config").unlink()
         described = self.folder / "my copies/lib/pkgconfig"
         described.mkdir(parents=True)
-        for name in "hwloc", "libavformat", "libavcodec", "libavdevice", "libswscale", "jansson":
+        ffmpeg = "libavformat", "libavcodec", "libavdevice", "libswscale"
+        for name in "hwloc", *ffmpeg, "jansson", "yaml-0.1", "libmicrohttpd", "libzmq", "libsodium":
             (described / f"{name}.pc").write_text(f"Name: {name}\nDescription: a copy\nVersion: 61\n")
         (self.folder / "my copies/include").mkdir()
         (self.folder / "my copies/include/csv.h").touch()

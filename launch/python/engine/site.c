@@ -100,37 +100,17 @@ static mfab_source_t *read_sources(PyObject *sources, uint32_t *count) {
 static bool read_options(handle_t *handle, PyObject *given, PyObject *sources,
                          const mfab_site_config_t *config) {
 #define OPTION(name) FIELD(mfab_site_options_t, name)
-  static const field_t site_fields[] = {OPTION(decoder),
-                                        OPTION(mask),
-                                        OPTION(frames),
-                                        OPTION(live),
-                                        OPTION(tile),
-                                        OPTION(crop_width),
-                                        OPTION(crop_height),
-                                        OPTION(focus),
-                                        OPTION(pin),
-                                        OPTION(ttl),
-                                        OPTION(cap),
-                                        OPTION(floor),
-                                        OPTION(revisit),
-                                        OPTION(analyser),
-                                        OPTION(truth),
-                                        OPTION(work_us),
-                                        OPTION(verify),
-                                        OPTION(detector),
-                                        OPTION(passes),
-                                        OPTION(confidence),
-                                        OPTION(classes),
-                                        OPTION(decisions),
-                                        OPTION(summary),
-                                        OPTION(report),
-                                        OPTION(metrics),
-                                        OPTION(overlay),
-                                        OPTION(detections),
-                                        OPTION(listen),
-                                        OPTION(token),
-                                        OPTION(hosts),
-                                        {0}};
+  static const field_t site_fields[] = {OPTION(decoder),     OPTION(mask),       OPTION(frames),
+                                        OPTION(live),        OPTION(tile),       OPTION(crop_width),
+                                        OPTION(crop_height), OPTION(focus),      OPTION(pin),
+                                        OPTION(ttl),         OPTION(cap),        OPTION(floor),
+                                        OPTION(revisit),     OPTION(analyser),   OPTION(truth),
+                                        OPTION(work_us),     OPTION(verify),     OPTION(detector),
+                                        OPTION(passes),      OPTION(confidence), OPTION(classes),
+                                        OPTION(decisions),   OPTION(summary),    OPTION(report),
+                                        OPTION(metrics),     OPTION(overlay),    OPTION(detections),
+                                        OPTION(listen),      OPTION(token),      OPTION(hosts),
+                                        OPTION(state),       OPTION(service),    {0}};
   static const field_t fabric_fields[] = {FIELD(mfab_fabric_options_t, backend),
                                           FIELD(mfab_fabric_options_t, gpu),
                                           FIELD(mfab_fabric_options_t, transport),
@@ -250,6 +230,29 @@ NATIVE(site_stop) {
   return Py_NewRef(Py_None);
 }
 
+NATIVE(site_reload) {
+  handle_t *handle;
+  if (!PyArg_ParseTuple(arguments, "O&", to_handle, &handle))
+    return NULL;
+  mfab_site_reload(handle->site);
+  return Py_NewRef(Py_None);
+}
+
+/* It keeps the GIL, so that no close can begin meanwhile. */
+NATIVE(site_set_sources) {
+  handle_t *handle;
+  PyObject *given;
+  uint32_t count = 0;
+  if (!PyArg_ParseTuple(arguments, "O&O!", to_handle, &handle, &PyList_Type, &given))
+    return NULL;
+  mfab_source_t *sources = read_sources(given, &count);
+  if (!sources)
+    return NULL;
+  mfab_status_t status = mfab_site_set_sources(handle->site, sources, count);
+  free(sources);
+  return status < 0 ? raise_status(status) : Py_NewRef(Py_None);
+}
+
 /* With a cause, the other ranks fail with it, and the close waits for none. */
 NATIVE(site_close) {
   handle_t *handle;
@@ -286,6 +289,8 @@ NATIVE(site_sources) {
   return list;
 }
 
-PyMethodDef site_functions[] = {
-    EXPORT(read_config), EXPORT(site_new),   EXPORT(site_open),    EXPORT(site_run),
-    EXPORT(site_stop),   EXPORT(site_close), EXPORT(site_sources), {0}};
+PyMethodDef site_functions[] = {EXPORT(read_config),      EXPORT(site_new),
+                                EXPORT(site_open),        EXPORT(site_run),
+                                EXPORT(site_stop),        EXPORT(site_reload),
+                                EXPORT(site_set_sources), EXPORT(site_close),
+                                EXPORT(site_sources),     {0}};

@@ -162,7 +162,8 @@ class Site:
 
     The options are those of `mailfab run`, and None is an option's default. Opening, playing and closing are
     collective. A site plays once: by `run`, or while it is iterated over. One rank gets all the detections.
-    A `config` file gives the sources, and each option that is left at its default.
+    A `config` file gives the sources, and each option that is left at its default. A `service` plays until
+    it is stopped, as `mailfab serve` does, and its cameras can change.
 
     `on_message(kind, text)` is called from the engine's thread; the default logs to the logger "mailfab".
     """
@@ -206,7 +207,9 @@ class Site:
         listen: str | int | None = None,
         token: str | None = None,
         hosts: str | Iterable[str] | None = None,
+        state: Path | None = None,
         config: Path | None = None,
+        service: bool = False,
         backend: Backend = "auto",
         gpu: int | None = None,
         transport: Transport = "auto",
@@ -256,6 +259,7 @@ class Site:
                 "overlay": overlay,
                 "listen": None if listen is None else str(listen),
                 "token": token,
+                "state": state,
                 "hosts": _join(hosts),
             }
             options = device_options(backend, gpu, timeout) | {
@@ -270,7 +274,7 @@ class Site:
                 "tile": tile,
             }
             options |= {"pin": pin, "ttl": ttl, "cap": cap, "floor": floor, "revisit": revisit}
-            options |= {"work_us": work, "verify": verify, "bind_cores": bind_cores}
+            options |= {"work_us": work, "verify": verify, "bind_cores": bind_cores, "service": service}
             options["focus"] = _NO_FOCUS if focus == 0 else focus
             options["decoder"] = code_of("the decoder", decoder, get_args(Decoder))
             options["transport"] = code_of("the transport", transport, get_args(Transport))
@@ -414,6 +418,19 @@ class Site:
     def stop(self) -> None:
         """Asks the run to end in order on every rank, and does not wait. Any thread or signal handler may."""
         self._engine.site_stop(self._handle)
+
+    def set_sources(self, sources: Sources) -> None:
+        """Gives a service these cameras, in place of all that it has. One that is unchanged plays on.
+
+        The list of the lowest rank that lives counts. After an exception nothing changes. Any thread may call.
+        """
+        if self._is_closed:
+            raise ClosedError("the site is closed")
+        self._engine.site_set_sources(self._handle, _list_sources(sources))
+
+    def reload(self) -> None:
+        """Has a service read its config file again, and open its outputs again. It is called as `stop` is."""
+        self._engine.site_reload(self._handle)
 
     @property
     def closed(self) -> bool:

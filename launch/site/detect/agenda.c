@@ -42,7 +42,8 @@ static piece_t piece_of(agenda_t *agenda, const mfab_choice_t *choice, uint64_t 
   piece.region.worth = region_worth(&piece.region, choice->score);
   if (piece.region.kind != REGION_EVIDENCE)
     return piece;
-  piece.owed = standing->offered++ < agenda->floor || (!piece.region.filler && round >= standing->owed_from);
+  piece.owed =
+      standing->offered++ < standing->floor || (!piece.region.filler && round >= standing->owed_from);
   piece.region.filler &= !piece.owed;
   standing->owed_from = piece.owed ? round + MOST_WAIT : standing->owed_from;
   return piece;

@@ -7,6 +7,7 @@
 typedef struct standing {
   uint64_t frame;     /* the number of the last that offered a region */
   uint64_t owed_from; /* the round from which the source has waited too long for a look */
+  uint32_t floor;     /* the regions of evidence that it is owed in every round; the caller sets it */
   uint32_t offered;   /* regions of evidence, in the round that is being planned */
 } standing_t;
 
@@ -14,7 +15,6 @@ typedef struct agenda {
   extent_t picture;
   uint32_t passes;
   uint32_t most_pieces; /* of a plan */
-  uint32_t floor; /* the regions of evidence that each source is owed in every round; the caller sets it */
   uint32_t source_count;
   extent_t *frames;      /* by source; the caller fills them */
   standing_t *standings; /* by source */

@@ -25,9 +25,10 @@ struct home {
   home_options_t options;
   uint32_t rank;
   uint32_t ranks;
-  uint32_t cameras;
+  uint32_t cameras; /* up to the last that was ever added */
   view_t *views;
   blob_finder_t finder;
+  size_t most_cells; /* that it takes */
   page_t pages[DETECT_LAG];
   uint64_t offered; /* rounds */
   uint64_t finished;
@@ -65,8 +66,7 @@ static mfab_status_t read_answer(void *context, int from, const void *body, size
   return MFAB_OK;
 }
 
-static mfab_status_t open_page(const home_t *home, page_t *page) {
-  size_t cameras = home->cameras + 1;
+static mfab_status_t open_page(const home_t *home, size_t cameras, page_t *page) {
   *page = (page_t){.frames = calloc(cameras, sizeof *page->frames),
                    .evidence = calloc(cameras, sizeof *page->evidence),
                    .regions = calloc(cameras * MOST_VIEW_REGIONS, sizeof *page->regions),
@@ -74,13 +74,6 @@ static mfab_status_t open_page(const home_t *home, page_t *page) {
                    .sightings = calloc(most_sightings(home), sizeof *page->sightings)};
   if (!page->frames || !page->evidence || !page->regions || !page->replies || !page->sightings)
     return out_of_host_memory();
-  for (uint32_t camera = 0; camera < home->cameras; camera++) {
-    extent_t frame = home->views[camera].frame;
-    grid_t grid = grid_over(frame.width, frame.height, home->options.cell);
-    page->evidence[camera] = (evidence_t){grid, calloc(grid_squares(grid), 1)};
-    if (!page->evidence[camera].cells)
-      return out_of_host_memory();
-  }
   return mfab_memory_alloc(mfab_fabric_device(home->options.fabric), MFAB_MEMORY_PINNED,
                            cameras * MOST_VIEW_REGIONS * sizeof *page->scores, (void **)&page->scores);
 }
@@ -101,28 +94,62 @@ mfab_status_t home_open(const home_options_t *options, home_t **home) {
                    .found = calloc(cameras + 1, sizeof *made->found)};
   if (!made->views || !made->looks || !made->found)
     return out_of_host_memory();
-  made->cameras = cameras;
   mfab_status_t status = MFAB_OK;
-  size_t most_cells = 0;
-  for (uint32_t camera = 0; status >= 0 && camera < cameras; camera++) {
-    extent_t frame = agenda->frames[source_of(made, camera)];
-    size_t cells = grid_squares(grid_over(frame.width, frame.height, options->cell));
-    most_cells = cells > most_cells ? cells : most_cells;
-    status = view_init(&made->views[camera], frame, agenda->picture, options->confidence);
-  }
   for (page_t *page = made->pages; status >= 0 && page < made->pages + DETECT_LAG; page++)
-    status = open_page(made, page);
+    status = open_page(made, cameras + 1, page);
   messenger_listen(options->messenger, MESSAGE_BOXES, read_answer, made);
-  return status < 0 ? status : blob_finder_init(&made->finder, most_cells);
+  return status;
+}
+
+/* The old finder stays until there is a new one, since the other cameras need it. */
+static mfab_status_t fit_finder(home_t *home, size_t cells) {
+  blob_finder_t finder = {0};
+  mfab_status_t status = cells > home->most_cells ? blob_finder_init(&finder, cells) : MFAB_EMPTY;
+  blob_finder_free(status == MFAB_OK ? &home->finder : &finder);
+  if (status != MFAB_OK)
+    return status < 0 ? status : MFAB_OK;
+  home->finder = finder;
+  home->most_cells = cells;
+  return MFAB_OK;
+}
+
+mfab_status_t home_add_camera(home_t *home, uint32_t source, extent_t frame) {
+  uint32_t camera = source / home->ranks;
+  view_t *view = &home->views[camera];
+  grid_t grid = grid_over(frame.width, frame.height, home->options.cell);
+  uint64_t last_id = view->tracks.last_id;
+  home->cameras = camera < home->cameras ? home->cameras : camera + 1;
+  mfab_status_t status = view_init(view, frame, home->options.agenda->picture, home->options.confidence);
+  view->tracks.last_id = last_id;
+  for (page_t *page = home->pages; status >= 0 && page < home->pages + DETECT_LAG; page++) {
+    page->evidence[camera] = (evidence_t){grid, calloc(grid_squares(grid), 1)};
+    status = page->evidence[camera].cells ? MFAB_OK : out_of_host_memory();
+  }
+  return status < 0 ? status : fit_finder(home, grid_squares(grid));
+}
+
+void home_remove_camera(home_t *home, uint32_t source) {
+  uint32_t camera = source / home->ranks;
+  view_t *view = &home->views[camera];
+  view_free(view);
+  *view = (view_t){.tracks.last_id = view->tracks.last_id};
+  for (page_t *page = home->pages; page < home->pages + DETECT_LAG; page++) {
+    free(page->evidence[camera].cells);
+    page->evidence[camera].cells = NULL;
+  }
+}
+
+places_t *home_places(home_t *home, uint32_t source) {
+  return &home->views[source / home->ranks].places;
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
 void home_close(home_t *home) {
   if (!home)
     return;
+  for (uint32_t camera = 0; camera < home->cameras; camera++)
+    home_remove_camera(home, source_of(home, camera));
   for (page_t *page = home->pages; page < home->pages + DETECT_LAG; page++) {
-    for (uint32_t camera = 0; page->evidence && camera < home->cameras; camera++)
-      free(page->evidence[camera].cells);
     (void)mfab_memory_free(mfab_fabric_device(home->options.fabric), MFAB_MEMORY_PINNED, page->scores);
     free(page->frames);
     free(page->evidence);
@@ -130,8 +157,6 @@ void home_close(home_t *home) {
     free(page->replies);
     free(page->sightings);
   }
-  for (uint32_t camera = 0; camera < home->cameras; camera++)
-    view_free(&home->views[camera]);
   blob_finder_free(&home->finder);
   free(home->views);
   free((void *)home->looks);
@@ -150,8 +175,10 @@ const float *home_offer(home_t *home, const home_frame_t *frames, const mfab_sig
     evidence_hear(&page->evidence[signal->producer / home->ranks], signal, home->options.weights);
   for (uint32_t camera = 0; camera < home->cameras; camera++) {
     region_t *regions = page->regions + (size_t)camera * MOST_VIEW_REGIONS;
-    float *scores = page->scores + (size_t)camera * MOST_VIEW_REGIONS;
     page->frames[camera] = frames[camera];
+    if (frames[camera].first_score == NOT_IN_MAP)
+      continue;
+    float *scores = page->scores + frames[camera].first_score;
     moment_t moment = {round, frames[camera].time_s, &page->evidence[camera], home->options.agenda->passes};
     uint32_t count =
         frames[camera].present ? view_offer(&home->views[camera], &moment, &home->finder, regions) : 0;

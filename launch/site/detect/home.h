@@ -4,6 +4,7 @@
 #define MAILFAB_DETECT_HOME_H
 
 #include "launch/site/detect/agenda.h"
+#include "launch/site/detect/places.h"
 #include "launch/site/outputs/findings.h"
 #include "launch/site/outputs/messenger.h"
 
@@ -19,9 +20,12 @@ typedef struct home_options {
   float confidence;
 } home_options_t;
 
+#define NOT_IN_MAP UINT32_MAX
+
 /* A frame that a camera gives to a round. */
 typedef struct home_frame {
   bool present;
+  uint32_t first_score; /* where its scores start in the round's map, or NOT_IN_MAP */
   found_frame_t facts;
   double time_s; /* by the source's own pace */
 } home_frame_t;
@@ -30,8 +34,14 @@ typedef struct home_frame {
 mfab_status_t home_open(const home_options_t *options, home_t **home);
 void home_close(home_t *home);
 
+/* Remove a camera after an error too, and only when no unfinished round has a frame of it. The ids of a
+ * source's objects go on from those that it had before. */
+mfab_status_t home_add_camera(home_t *home, uint32_t source, extent_t frame);
+void home_remove_camera(home_t *home, uint32_t source);
+places_t *home_places(home_t *home, uint32_t source);
+
 /* Begins the next round, of which at most DETECT_LAG may be unfinished. `frames` has one for each own camera.
- * Gives the map for mfab_round_close_scores, with MOST_VIEW_REGIONS scores for each. */
+ * Gives the map for mfab_round_close_scores, with MOST_VIEW_REGIONS scores for each that is in it. */
 const float *home_offer(home_t *home, const home_frame_t *frames, const mfab_signal_t *signals,
                         uint64_t signal_count);
 /* The rounds' labeller. `context` is the home. */

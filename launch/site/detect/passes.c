@@ -187,11 +187,12 @@ static void submit(passes_t *passes, const plan_t *plan, job_t *job, outputs_t *
 static uint32_t read_boxes(passes_t *passes, const plan_t *plan, const job_t *job, const batch_t *batch) {
   uint32_t count = 0;
   for (const mfab_box_t *box = batch->boxes; box < batch->boxes + batch->box_count; box++) {
-    if (box->confidence < MFAB_MIN_CONFIDENCE || !classes_have(passes->options.classes, box->class_id))
+    if (box->confidence < MFAB_MIN_CONFIDENCE)
       continue;
     for (uint32_t i = job->starts[box->picture]; i < job->starts[box->picture + 1]; i++) {
       const piece_t *piece = &plan->pieces[job->order[i]];
-      if (!sighting_from_box(box, piece, passes->options.agenda->frames[piece->source],
+      if (!classes_have(passes->options.classes[piece->source], box->class_id) ||
+          !sighting_from_box(box, piece, passes->options.agenda->frames[piece->source],
                              &passes->sightings[count]))
         continue;
       passes->sightings[count++].piece = job->order[i];

@@ -16,7 +16,7 @@ typedef struct passes_options {
   messenger_t *messenger;
   runner_t *runner;
   const agenda_t *agenda;
-  const classes_t *classes;
+  const classes_t *const *classes; /* by source */
 } passes_options_t;
 
 /* Close them after an error too, and after the runner; that takes NULL. */

@@ -3,6 +3,7 @@
 #include "launch/first_error.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { PLACE_SIDE = 32, MOST_DISTRUST = 20 };
 
@@ -21,6 +22,25 @@ mfab_status_t places_init(places_t *places, extent_t frame) {
 void places_free(places_t *places) {
   free(places->distrust);
   free(places->shapes);
+}
+
+static size_t distrust_bytes(const places_t *places) {
+  return grid_squares(places->grid) * sizeof *places->distrust;
+}
+
+size_t places_bytes(const places_t *places) {
+  return distrust_bytes(places) + places->grid.rows * sizeof *places->shapes;
+}
+
+void places_export(const places_t *places, void *to) {
+  memcpy(mempcpy(to, places->distrust, distrust_bytes(places)), places->shapes,
+         places->grid.rows * sizeof *places->shapes);
+}
+
+void places_import(places_t *places, const void *from) {
+  memcpy(places->distrust, from, distrust_bytes(places));
+  memcpy(places->shapes, (const char *)from + distrust_bytes(places),
+         places->grid.rows * sizeof *places->shapes);
 }
 
 static void add_distrust(places_t *places, span_t span, float more) {

@@ -35,4 +35,9 @@ void places_learn(places_t *places, const outcome_t *outcome);
 /* That of the objects at the nearest height that has had any, or 0. */
 shape_t places_shape_at(const places_t *places, float y);
 
+/* What they have learnt, as bytes that fit the places of a frame of the same size. */
+size_t places_bytes(const places_t *places);
+void places_export(const places_t *places, void *to);
+void places_import(places_t *places, const void *from);
+
 #endif

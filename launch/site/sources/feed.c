@@ -24,20 +24,21 @@ size_t feed_frame_bytes(const feed_t *feed) {
          (size_t)2 * pitch_for(source_chroma_width(info)) * source_chroma_height(info);
 }
 
-static mfab_memory_kind_t memory_kind(const feed_t *feed) {
-  return reader_is_on_gpu(feed->reader) ? MFAB_MEMORY_DEVICE : MFAB_MEMORY_PINNED;
-}
-
-mfab_status_t feed_prepare(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks) {
+mfab_status_t feed_prepare(feed_t *feed, mfab_device_t *device, mfab_fabric_t *fabric, uint32_t blocks) {
   if (reader_info(feed->reader)->is_hollow)
     return MFAB_OK;
   size_t bytes = feed_frame_bytes(feed);
   uint32_t count = reader_buffer_count(feed->reader);
   bool on_gpu = reader_is_on_gpu(feed->reader);
-  feed->device = mfab_fabric_device(fabric);
-  mfab_status_t status = on_gpu ? MFAB_OK : mfab_fabric_create_pool(fabric, bytes, blocks, &feed->pool);
+  feed->device = device;
+  feed->owns_pool = !fabric;
+  feed->memory_kind = on_gpu ? MFAB_MEMORY_DEVICE : MFAB_MEMORY_PINNED;
+  mfab_status_t status = MFAB_OK;
+  if (!on_gpu)
+    status = fabric ? mfab_fabric_create_pool(fabric, bytes, blocks, &feed->pool)
+                    : mfab_pool_create(device, bytes, blocks, &feed->pool);
   if (status >= 0)
-    status = mfab_memory_alloc(feed->device, memory_kind(feed), count * bytes, (void **)&feed->memory);
+    status = mfab_memory_alloc(feed->device, feed->memory_kind, count * bytes, (void **)&feed->memory);
   for (size_t i = 0; status >= 0 && i < count; i++) {
     feed->buffers[i].planes = planes_at(reader_info(feed->reader), feed->memory + i * bytes);
     feed->buffers[i].planes.on_gpu = on_gpu;
@@ -49,16 +50,22 @@ mfab_status_t feed_prepare(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks)
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
-void feed_close(feed_t *feed) {
-  mfab_memory_kind_t kind = feed->device ? memory_kind(feed) : MFAB_MEMORY_PINNED;
-  reader_close(feed->reader);
+void feed_free_buffers(feed_t *feed) {
   if (!feed->device)
     return;
   for (int i = 0; i < READER_MOST_BUFFERS; i++) {
     (void)mfab_event_destroy(feed->device, feed->read[i]);
     (void)mfab_event_destroy(feed->device, feed->buffers[i].written);
   }
-  (void)mfab_memory_free(feed->device, kind, feed->memory);
+  (void)mfab_memory_free(feed->device, feed->memory_kind, feed->memory);
+  if (feed->pool && feed->owns_pool)
+    (void)mfab_pool_destroy(feed->pool);
+  *feed = (feed_t){.reader = feed->reader, .state = feed->state};
+}
+
+void feed_close(feed_t *feed) {
+  reader_close(feed->reader);
+  feed_free_buffers(feed);
 }
 
 mfab_status_t feed_poll(feed_t *feed) {

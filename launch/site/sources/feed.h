@@ -13,6 +13,8 @@ typedef struct feed {
   mfab_pool_t *pool;    /* NULL unless frames are uploaded */
 
   mfab_device_t *device;
+  bool owns_pool;
+  mfab_memory_kind_t memory_kind;
   uint8_t *memory; /* of the buffers */
   reader_buffer_t buffers[READER_MOST_BUFFERS];
   mfab_event_t read[READER_MOST_BUFFERS]; /* once the device has read that buffer for the last time */
@@ -21,8 +23,11 @@ typedef struct feed {
 
 size_t feed_frame_bytes(const feed_t *feed);
 
-/* Once the reader knows its size. Close it after an error too, with no work on its frames running. */
-mfab_status_t feed_prepare(feed_t *feed, mfab_fabric_t *fabric, uint32_t blocks);
+/* Once the reader knows its size. The pool is the fabric's, or without one the feed's own. Close it after an
+ * error too, with no work on its frames running. */
+mfab_status_t feed_prepare(feed_t *feed, mfab_device_t *device, mfab_fabric_t *fabric, uint32_t blocks);
+/* Undoes that, while the reader wants new buffers. */
+void feed_free_buffers(feed_t *feed);
 void feed_close(feed_t *feed);
 
 /* Renews `state`. An error is the source's, or the device's. */

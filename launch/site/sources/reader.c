@@ -3,6 +3,7 @@
 #include "cores.h"
 #include "pace.h"
 #include "patience.h"
+#include "refusal.h"
 #include "secret.h"
 #include "wait.h"
 
@@ -18,6 +19,7 @@ struct reader {
   reader_options_t options;
   source_kind_t kind;
   atomic_bool closing;
+  atomic_bool exited;
   bool running;
   pthread_t thread;
 
@@ -37,7 +39,7 @@ struct reader {
   pthread_mutex_t lock; /* guards the rest */
   pthread_cond_t changed;
   mfab_status_t opened; /* MFAB_QUEUED until it is known, and MFAB_EMPTY for a camera that is down */
-  source_info_t info;   /* fixed once the source has opened or its size is assumed, as `on_gpu` is */
+  source_info_t info;   /* fixed while the reader has buffers, as `on_gpu` is */
   bool on_gpu;
   bool started;
   reader_buffer_t buffers[READER_MOST_BUFFERS];
@@ -68,6 +70,10 @@ static void note_cause(reader_t *reader, const char *cause) {
   char *complaint = reader->options.alias ? strstr(reader->cause, "ffmpeg says") : NULL;
   if (complaint)
     hide_path(complaint, reader->options.name);
+  /* A config's password was encoded for its user. */
+  char *advice = reader->options.alias ? strstr(reader->cause, REFUSAL_ADVICE_START) : NULL;
+  if (advice)
+    *advice = '\0';
 }
 
 /* A camera that sends is in good health, even while its packets give no picture. */
@@ -115,7 +121,7 @@ static uint32_t decoder_threads(const reader_t *reader) {
 
 static mfab_status_t connect_source(reader_t *reader) {
   /* Buffers in host memory stay there, so a camera that began on the CPU comes back to it. */
-  bool keeps_to_cpu = reader->nvdec && reader->started && !reader->on_gpu;
+  bool keeps_to_cpu = reader->nvdec && reader->info.width > 0 && !reader->on_gpu;
   source_options_t options = {.timeout_s =
                                   reconnects(reader) ? reader->patience.connect_s : reader->options.silence_s,
                               .interrupt = &reader->closing,
@@ -126,6 +132,7 @@ static mfab_status_t connect_source(reader_t *reader) {
                               .cpu_reason = keeps_to_cpu ? reader->reason : reader->options.cpu_reason,
                               .needs_gpu = reader->options.needs_gpu,
                               .alias = reader->options.alias,
+                              .keeps_size = reader->options.keeps_size && reader->kind != SOURCE_FILE,
                               .threads = decoder_threads(reader)};
   reader->packets = 0;
   pthread_mutex_unlock(&reader->lock);
@@ -200,7 +207,24 @@ static bool is_within_rate(reader_t *reader) {
   return is_within;
 }
 
+static void await_start(reader_t *reader) {
+  while (!reader->started && !reader->closing)
+    pthread_cond_wait(&reader->changed, &reader->lock);
+}
+
+static bool has_new_size(const reader_t *reader) {
+  const source_info_t *info = source_info(reader->source);
+  return info->width != reader->info.width || info->height != reader->info.height ||
+         info->format != reader->info.format;
+}
+
 static mfab_status_t read_frame(reader_t *reader) {
+  if (reader->options.keeps_size && has_new_size(reader)) {
+    reader->state.wants_buffers = true;
+    reader->state.health = HEALTH_OK;
+    reader->started = false;
+    await_start(reader);
+  }
   uint32_t buffer = claim_buffer(reader);
   if (buffer == NO_BUFFER)
     return MFAB_EMPTY;
@@ -215,7 +239,7 @@ static mfab_status_t read_frame(reader_t *reader) {
   reader->waiting_since_s = 0;
   note_report(reader);
   if (status != MFAB_OK)
-    return status;
+    return status == MFAB_FULL ? MFAB_OK : status;
   if (is_within_rate(reader)) {
     reader->in_use[buffer] = true;
     reader->previous = buffer;
@@ -283,15 +307,18 @@ static mfab_status_t read_all(reader_t *reader, mfab_status_t status) {
   return MFAB_EMPTY;
 }
 
+static void adopt_info(reader_t *reader) {
+  const char *name = reader->info.name;
+  reader->info = *source_info(reader->source);
+  reader->info.name = name;
+  reader->on_gpu = reader->state.decoder == DECODED_ON_GPU;
+}
+
 static void note_opening(reader_t *reader, mfab_status_t status) {
   if (status < 0)
     note_cause(reader, mfab_last_error());
-  if (status >= 0 && reader->info.width == 0) {
-    const char *name = reader->info.name;
-    reader->info = *source_info(reader->source);
-    reader->info.name = name;
-    reader->on_gpu = reader->state.decoder == DECODED_ON_GPU;
-  }
+  if (status >= 0 && reader->info.width == 0 && !reader->options.keeps_size)
+    adopt_info(reader);
   bool absent = reconnects(reader) && (status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_TIMEOUT);
   reader->opened = absent ? MFAB_EMPTY : status;
   reader->state.health = absent ? HEALTH_DOWN : HEALTH_OK;
@@ -302,8 +329,7 @@ static void *run(void *context) {
   pthread_mutex_lock(&reader->lock);
   mfab_status_t status = connect_source(reader);
   note_opening(reader, status);
-  while (!reader->started && !reader->closing)
-    pthread_cond_wait(&reader->changed, &reader->lock);
+  await_start(reader);
   reader->end = read_all(reader, status);
   reader->state.finished = true;
   /* A camera closes early, since others may want it. But closing a decoder on the GPU stalls its other work.
@@ -312,6 +338,7 @@ static void *run(void *context) {
     pthread_cond_wait(&reader->changed, &reader->lock);
   pthread_mutex_unlock(&reader->lock);
   source_close(reader->source);
+  reader->exited = true;
   return NULL;
 }
 
@@ -323,6 +350,8 @@ mfab_status_t reader_open(const reader_options_t *options, reader_t **reader) {
                      .kind = source_kind(options->name),
                      .patience = patience_start(options->timeout_s),
                      .previous = NO_BUFFER,
+                     .frames = options->first_frame,
+                     .started = options->keeps_size,
                      .pace.declared_s = source_interval_s(0, 0),
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .changed = PTHREAD_COND_INITIALIZER,
@@ -351,6 +380,10 @@ void reader_stop(reader_t *reader) {
   reader->closing = true;
   pthread_cond_broadcast(&reader->changed);
   pthread_mutex_unlock(&reader->lock);
+}
+
+bool reader_has_exited(reader_t *reader) {
+  return !reader || !reader->running || reader->exited;
 }
 
 void reader_close(reader_t *reader) {
@@ -389,6 +422,23 @@ void reader_assume(reader_t *reader, uint32_t width, uint32_t height) {
   reader->info.height = height;
   reader->info.format = MFAB_PIXELS_I420;
   reader->on_gpu = reader->nvdec != NULL;
+  pthread_mutex_unlock(&reader->lock);
+}
+
+void reader_accept_size(reader_t *reader) {
+  pthread_mutex_lock(&reader->lock);
+  adopt_info(reader);
+  memset(reader->in_use, 0, sizeof reader->in_use);
+  reader->previous = NO_BUFFER;
+  reader->state.wants_buffers = false;
+  pthread_mutex_unlock(&reader->lock);
+}
+
+void reader_set_rate(reader_t *reader, double rate) {
+  if (rate == reader->options.rate)
+    return;
+  pthread_mutex_lock(&reader->lock);
+  reader->options.rate = rate;
   pthread_mutex_unlock(&reader->lock);
 }
 

@@ -22,7 +22,10 @@ typedef struct reader_options {
   double timeout_s;     /* bounds the waits for a live camera */
   double silence_s;     /* after which any other source fails to open or, unless live, to be read */
   uint32_t sources;     /* that share the cores with this one, itself too */
+  uint64_t first_frame; /* the number that it gets */
   bool live;
+  /* It starts at once, and asks for buffers whenever a camera's size is new, rather than scale its frames. */
+  bool keeps_size;
   bool patient; /* gives a live camera more than a few seconds to open */
 
   nvdec_t *nvdec; /* NULL to decode on the CPU; it must outlive the reader. The rest are as a source's */
@@ -31,8 +34,9 @@ typedef struct reader_options {
 } reader_options_t;
 
 typedef struct reader_state {
-  uint32_t ready; /* frames */
-  bool finished;  /* no more will become ready */
+  uint32_t ready;     /* frames */
+  bool finished;      /* no more will become ready */
+  bool wants_buffers; /* no more will until reader_accept_size and reader_start */
   uint64_t dropped;
   uint64_t retries;
   uint64_t lost_frames;
@@ -71,12 +75,17 @@ static inline double reader_interval_s(double interval_s, double rate) {
 mfab_status_t reader_open(const reader_options_t *options, reader_t **reader);
 /* Begins the close without waiting, so that many readers can end together. Takes NULL too. */
 void reader_stop(reader_t *reader);
+/* After a stop: whether the close would no longer wait. Takes NULL too. */
+bool reader_has_exited(reader_t *reader);
 void reader_close(reader_t *reader);
 
 /* Does not wait. Unless the opening is done, reader_assume must come before the start. */
 mfab_status_t reader_poll_opening(reader_t *reader, opening_t *opening);
 /* What the camera gives once it answers will be scaled to this size. */
 void reader_assume(reader_t *reader, uint32_t width, uint32_t height);
+/* While it wants buffers: forgets the old ones, and renews its info. */
+void reader_accept_size(reader_t *reader);
+void reader_set_rate(reader_t *reader, double rate);
 const source_info_t *reader_info(const reader_t *reader);
 /* Whether its buffers must lie on the GPU. */
 bool reader_is_on_gpu(const reader_t *reader);

@@ -51,9 +51,9 @@ static bool may_need_encoding(const char *url, int status) {
 
 mfab_status_t refusal_explain(const char *url, int reply, int error, const char *complaint) {
   struct reply found = find_reply(reply, error);
-  const char *advice = may_need_encoding(url, found.status) ? "; you may need to " ENCODING_ADVICE : "";
+  const char *advice = may_need_encoding(url, found.status) ? REFUSAL_ADVICE_START ENCODING_ADVICE : "";
   if (found.status > 0)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "the server refused with %s %d %s%s%s",
+    return mfab_fail(MFAB_ERR_ARGUMENT, REFUSAL_START "%s %d %s%s%s",
                      strncmp(url, "rtsp", strlen("rtsp")) == 0 ? "RTSP" : "HTTP", found.status, found.meaning,
                      found.status >= 500 ? "; a 5XX status is the server's own fault" : "", advice);
   bool answered = error == AVERROR_INVALIDDATA || error == AVERROR_EOF;

@@ -4,6 +4,10 @@
 
 #include <mailfab/status.h>
 
+/* Parts of its errors. The protocol and the status follow the first. */
+#define REFUSAL_START "the server refused with "
+#define REFUSAL_ADVICE_START "; you may need to "
+
 /* `reply` is the HTTP or RTSP status, or 0; `error` is libavformat's; `complaint` is fit to show. */
 mfab_status_t refusal_explain(const char *url, int reply, int error, const char *complaint);
 /* MFAB_OK unless the URL is one that must not be tried, since its host is in doubt. */

@@ -25,6 +25,8 @@ typedef struct source_options {
   const atomic_bool *interrupt;
   /* A stream opens as soon as its size is known, and waits for a keyframe as long as packets come. */
   bool live;
+  /* A video's picture of another size is not scaled: the read is MFAB_FULL, and renews the info. */
+  bool keeps_size;
   /* Hears of each packet of video, or frame of Y4M, within the call that reads it. May be NULL. */
   void (*on_packet)(void *context);
   void *context;

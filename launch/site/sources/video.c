@@ -187,10 +187,20 @@ void video_close(video_t *video) {
   free(video);
 }
 
+static bool has_new_size(const video_t *video) {
+  bool transposes = video->orientation.transposes;
+  return frame_width(video->frame) != (transposes ? video->info->height : video->info->width) ||
+         frame_height(video->frame) != (transposes ? video->info->width : video->info->height);
+}
+
 mfab_status_t video_read(video_t *video, const source_frame_t *frame) {
   mfab_status_t status = await_frame(video, false);
   if (status != MFAB_OK)
     return status;
+  if (video->options->keeps_size && has_new_size(video)) {
+    status = describe(video);
+    return status < 0 ? status : MFAB_FULL;
+  }
   enum AVPixelFormat format = planar_format(video);
   shape_t shape = {video->info->width, video->info->height, video->orientation};
   renew_colour(video, format);

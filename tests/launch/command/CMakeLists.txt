@@ -20,6 +20,9 @@ mailfab_command_test(analysers cpu cuda)
 mailfab_command_test(pictures cpu cuda)
 mailfab_command_test(live cpu cuda)
 mailfab_command_test(config cpu)
+mailfab_command_test(serve cpu cuda)
+mailfab_command_test(state cpu cuda)
+mailfab_command_test(rtsp_server cpu cuda)
 mailfab_command_test(errors cpu)
 mailfab_command_test(limits cpu)
 mailfab_command_test(policies cpu)
@@ -29,6 +32,13 @@ mailfab_command_test(footage cpu)
 mailfab_command_test(stops cpu cuda)
 mailfab_command_test(deaths cpu cuda)
 set_property(TEST command_stops.cpu command_deaths.cpu APPEND PROPERTY LABELS deaths)
+
+# A sanitizer keeps what was freed. At 2 frames a second, a loaded machine drops none.
+if(MAILFAB_SANITIZE)
+  set(soak_settings MAILFAB_SOAK_IGNORES_MEMORY=1)
+endif()
+mailfab_test(command_soak.cpu "cpu;command" env ${soak_settings} ${Python3_EXECUTABLE} -B
+             ${CMAKE_CURRENT_SOURCE_DIR}/soak.py cpu 5 2)
 
 add_library(bad_wire MODULE)
 mailfab_fill_target(bad_wire SOURCES bad_wire.c DEPENDS MPI::MPI_C mailfab)

@@ -143,19 +143,27 @@ class RtspCamera(Camera):
                     return
 
 
-def streams_h264(clip, frames=None, first=0, rate=RATE, missing=(), with_headers=False):
-    """The clip's first picture is its only keyframe. `with_headers` sends the parameter sets at once too."""
+def h264_pictures(clip):
     encode = ("-c:v", "libx264", "-profile:v", "baseline", "-pix_fmt", "yuv420p")
     encode += ("-x264-params", "aud=1:scenecut=0:keyint=infinite")
     words = ["ffmpeg", "-v", "error", "-i", clip.path, *encode, "-f", "h264", "-"]
     stream = subprocess.run(words, capture_output=True, check=True).stdout
-    pictures = [re.split(b"\0?\0\0\1", unit)[1:] for unit in stream.split(b"\0\0\0\1\x09")[1:]]
+    return [re.split(b"\0?\0\0\1", unit)[1:] for unit in stream.split(b"\0\0\0\1\x09")[1:]]
+
+
+def streams_h264(clip, frames=None, first=0, rate=RATE, missing=(), with_headers=False, then=None):
+    """The clip's first picture is its only keyframe. `with_headers` sends the parameter sets at once too.
+
+    The clip `then` follows it, and repeats.
+    """
+    pictures = h264_pictures(clip)
+    later = h264_pictures(then) if then else pictures
 
     def act(_, peer):
         sequence = itertools.count()
         headers = [unit for unit in pictures[0] if with_headers and unit[0] & 31 in (7, 8)]
         for number, units in enumerate(
-            paced(itertools.islice(itertools.cycle(pictures), first, frames), rate)
+            paced(itertools.islice(itertools.chain(pictures, itertools.cycle(later)), first, frames), rate)
         ):
             for unit in [] if number in missing else headers * (number == 0) + units:
                 kind = 96 | (unit is units[-1]) << 7

@@ -54,7 +54,12 @@ class SignalledCase(Case):
         """On leaving, the job has ended, and has left no process and no shared-memory file of ours."""
         self.log = self.folder / "log"
         self.decisions.unlink(missing_ok=True)
-        note_pid = ("sh", "-c", 'echo $$ >"$0/pid.$OMPI_COMM_WORLD_RANK" && exec "$@"', self.folder)
+        note_pid = (
+            "sh",
+            "-c",
+            'echo $$ >"$0/pid.${MAILFAB_RANK:-$OMPI_COMM_WORLD_RANK}" && exec "$@"',
+            self.folder,
+        )
         run = (MAILFAB, "run", "--backend", BACKEND, "--decisions", self.decisions, "--summary", self.summary)
         flags = ("--with-ft", "ulfm") if ulfm else ()
         command = [

@@ -146,9 +146,13 @@ def skip(reason):
     sys.exit(77)
 
 
-def main():
+def require_backend():
     if BACKEND == "cuda" and (info := mailfab("info", "--backend", "cuda")).returncode != 0:
         if os.environ.get("MAILFAB_REQUIRE_GPU"):
             sys.exit(info.stderr)
         skip(info.stderr.strip().removeprefix("mailfab: "))
+
+
+def main():
+    require_backend()
     unittest.main(argv=[sys.argv[0], *sys.argv[2:]])

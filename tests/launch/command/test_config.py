@@ -5,7 +5,8 @@ import json
 import urllib.parse
 
 from cameras import Camera, needs_ffmpeg, plays
-from support import BACKEND, Case, mailfab, main, skip, tiles
+from serving import require_yaml
+from support import BACKEND, Case, mailfab, main, tiles
 
 PASSWORD = "p@ss:w/rd?#&%41 +'\"é,${X}"
 
@@ -190,6 +191,5 @@ class Config(Case):
 
 
 if __name__ == "__main__":
-    if "no LibYAML" in mailfab("info", "--backend", "cpu").stdout:
-        skip("LibYAML is not installed")
+    require_yaml()
     main()

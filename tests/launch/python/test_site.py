@@ -3,6 +3,7 @@
 import inspect
 import json
 import logging
+import os
 import re
 import signal
 import subprocess
@@ -99,6 +100,49 @@ def test_filters(clip, filters, reported):
         clip, mailfab.Detector(find, **SQUARES | {"labels": ["square", "ring"]}), **filters
     ) as site:
         assert bool(list(site)) == reported
+
+
+def test_a_config_gives_the_model_to_python_and_to_the_command(clip, tmp_path):
+    (tmp_path / "beside.py").write_text(
+        f"import sys\nsys.path.append({os.path.dirname(__file__)!r})\nfrom test_site import DETECTOR\n"
+    )
+    (tmp_path / "names.txt").write_text("box\n")
+    config = tmp_path / "site.yaml"
+    config.write_text(
+        "detector: beside:DETECTOR\nlabels: names.txt\npasses: 2\nframes: 9\ndetections: found.jsonl\n"
+        f"cameras:\n  gate: {{url: {os.path.basename(clip)}, classes: [box]}}\n"
+    )
+    subprocess.run([sys.executable, "-m", "mailfab", "run", "--config", config], check=True, cwd="/")
+    written = [(line["name"], line["label"], line["frame"]) for line in lines_of(tmp_path / "found.jsonl")]
+    with mailfab.Site(config=config, frames=5) as site:
+        found = [(each.name, each.label, each.frame) for each in site]
+    assert written[-1] == ("gate", "box", 8) and found == [each for each in written if each[2] < 5]
+    assert site.summary["sources"][0]["frames"] == 5
+
+    with pytest.raises(mailfab.ArgumentError, match="give no others"):
+        mailfab.Site(clip, config=config)
+    config.write_text("cameras: {}\npases: 2\n")
+    with pytest.raises(
+        mailfab.ArgumentError, match=r"site\.yaml:2: unknown key pases; the nearest is passes"
+    ):
+        mailfab.Site(config=config)
+
+
+def test_a_program_changes_the_cameras_of_a_service(clip):
+    names = []
+    with mailfab.Site({"gate": clip}, DETECTOR, passes=2, service=True) as site:
+        with pytest.raises(mailfab.ArgumentError, match="yard: --classes has 'cat'"):
+            site.set_sources(mailfab.Source(clip, "yard", classes=["cat"]))
+        for found in site:
+            if not names:
+                site.set_sources(mailfab.Source(clip, "yard", rate=5))
+            names.append(found.name)
+            if found.name == "yard" and found.frame >= 10:
+                assert found.frame % 5 == 0
+                break
+    assert names[0] == "gate" and site.sources[1].name == "yard"
+    with pytest.raises(mailfab.ClosedError):
+        site.set_sources([])
 
 
 def test_it_has_every_option_of_the_command():

@@ -143,6 +143,54 @@ START_TEST(bad_options_are_refused_with_their_cause) {
   ck_assert_int_eq(mfab_site_close(NULL), MFAB_OK);
 }
 
+typedef struct service {
+  mfab_site_t *site;
+  const mfab_source_t *next;
+} service_t;
+
+/* The first camera gives way to the second once it has played, and the run ends once that has. */
+static void follow_service(void *context, mfab_site_message_t kind, const char *text) {
+  service_t *service = context;
+  (void)text;
+  for (uint32_t i = 0; kind == MFAB_SITE_PROGRESS && i < mfab_site_source_count(service->site); i++) {
+    mfab_source_status_t status = {.size = sizeof status};
+    ck_assert_int_eq(mfab_site_get_source(service->site, i, &status), MFAB_OK);
+    if (status.frames == 2 && strcmp(status.name, "first") == 0)
+      ck_assert_int_eq(mfab_site_set_sources(service->site, service->next, 1), MFAB_OK);
+    if (status.frames == 2 && strcmp(status.name, "second") == 0)
+      mfab_site_stop(service->site);
+  }
+}
+
+START_TEST(a_program_changes_the_cameras_of_a_service) {
+  char clip[] = "/tmp/mailfab-clip-XXXXXX";
+  int descriptor = mkstemp(clip);
+  ck_assert_int_gt(dprintf(descriptor, "YUV4MPEG2 W16 H8 Cmono\nFRAME\n%128dFRAME\n%-128d", 1, 2), 0);
+  ck_assert_int_eq(close(descriptor), 0);
+  mfab_source_t sources[] = {{.location = clip, .name = "first"},
+                             {.location = clip, .name = "second"},
+                             {.location = clip, .name = "second"}};
+  service_t service = {.next = &sources[1]};
+  mfab_site_options_t options = {
+      .size = sizeof options, .fabric = &on_cpu, .on_message = follow_service, .context = &service};
+  mfab_site_t *run = open_site(&options);
+  ck_assert_int_eq(mfab_site_set_sources(run, sources, 1), MFAB_ERR_STATE);
+  ck_assert_int_eq(mfab_site_close(run), MFAB_OK);
+
+  options.service = true;
+  service.site = open_site(&options);
+  ck_assert_int_eq(mfab_site_set_sources(service.site, sources, 1), MFAB_OK);
+  ck_assert_int_eq(mfab_site_set_sources(service.site, sources, 3), MFAB_ERR_ARGUMENT);
+  ck_assert_ptr_nonnull(strstr(mfab_last_error(), "two cameras have the name second"));
+  ck_assert_int_eq(mfab_site_run(service.site), MFAB_OK);
+  mfab_source_status_t second = {.size = sizeof second};
+  ck_assert_int_eq(mfab_site_get_source(service.site, 1, &second), MFAB_OK);
+  ck_assert_str_eq(second.name, "second");
+  ck_assert_uint_eq(second.width, 16);
+  ck_assert_int_eq(mfab_site_close(service.site), MFAB_OK);
+  ck_assert_int_eq(unlink(clip), 0);
+}
+
 int main(void) {
   TCase *tests = tcase_create("site");
   tcase_set_timeout(tests, 120);
@@ -150,6 +198,7 @@ int main(void) {
   tcase_add_test(tests, the_options_are_copied_and_a_closed_site_frees_its_files);
   tcase_add_loop_test(tests, a_thread_or_the_callback_stops_a_run_and_no_signal_is_caught, 0, 2);
   tcase_add_test(tests, bad_options_are_refused_with_their_cause);
+  tcase_add_test(tests, a_program_changes_the_cameras_of_a_service);
   Suite *suite = suite_create("site");
   suite_add_tcase(suite, tests);
   SRunner *runner = srunner_create(suite);

@@ -15,7 +15,8 @@ typedef struct mfab_site_config mfab_site_config_t;
 #define MFAB_SITE_DEFAULT_FOCUS 16
 #define MFAB_SITE_NO_FOCUS 0xffffffffU /* as `focus`: score the frames, and choose no tile */
 #define MFAB_SITE_DEFAULT_CONFIDENCE 0.1F
-#define MFAB_SITE_MAX_NAME 200 /* bytes of a camera's name, in a config file or a service */
+#define MFAB_SITE_MAX_NAME 200     /* bytes of a camera's name, in a config file or a service */
+#define MFAB_SITE_MAX_CAMERAS 1024 /* of a service */
 
 typedef enum mfab_decoder { MFAB_DECODER_AUTO, MFAB_DECODER_GPU, MFAB_DECODER_CPU } mfab_decoder_t;
 
@@ -32,10 +33,10 @@ typedef struct mfab_source {
   uint64_t reserved[9];
 } mfab_source_t;
 
-/* The texts are valid until the site closes. */
+/* The texts are valid until the site closes, or in a service until its cameras change. */
 typedef struct mfab_source_status {
   size_t size;
-  const char *name;
+  const char *name;    /* "" for a number that a service has no camera for */
   const char *health;  /* "ok", "stalled", "frozen", "down" or "ended" */
   const char *decoder; /* "none", "cpu" or "gpu" */
   int home;            /* its rank. Any other knows its health and its counts only once the run is over */
@@ -64,7 +65,7 @@ typedef struct mfab_detection {
 } mfab_detection_t;
 
 typedef enum mfab_site_message {
-  MFAB_SITE_NOTICE,   /* on how the job runs, at its start */
+  MFAB_SITE_NOTICE,   /* on how the job runs, at its start; and on each change of a service's cameras */
   MFAB_SITE_WARNING,  /* from the rank that saw the trouble */
   MFAB_SITE_PROGRESS, /* five times a second, on one rank; empty once the rounds are over */
   MFAB_SITE_SUMMARY,  /* several lines, once, on the rank that writes the outputs */
@@ -125,8 +126,13 @@ typedef struct mfab_site_options {
   const char *token; /* that HTTP clients must give; default: MAILFAB_TOKEN */
   const char *hosts; /* further names of this host, with commas between; default: MAILFAB_HOSTS */
 
-  /* The file that these options came from, or NULL. Errors then have its lines. */
+  /* The file that these options came from, or NULL. Errors then have its lines, and a service follows its
+   * cameras. */
   const mfab_site_config_t *config;
+  const char *state;
+  /* As `mailfab serve`: a live run that goes on until it is stopped, whose cameras can change, and whose
+   * files are appended to. It gives its sources their numbers as they join, in its first rounds. */
+  bool service;
 } mfab_site_options_t;
 
 /* What a config file says. Only the library makes one. */
@@ -159,6 +165,16 @@ MFAB_API mfab_status_t mfab_site_run(mfab_site_t *site);
 /* Asks the run to end in order on every rank, with its outputs. Does not wait. Any thread or a signal handler
  * may call it, from the open until the close. */
 MFAB_API void mfab_site_stop(mfab_site_t *site);
+
+/* Gives a service these cameras, in place of all that it has. They are copied, and matched with the old ones
+ * by name: one that is unchanged plays on. The ranks take the change at one round, soon after the call. The
+ * list of the lowest rank that lives counts, so call it there or on all. After an error nothing changes. Any
+ * thread may call, from the open until the close, and so may the callbacks. */
+MFAB_API mfab_status_t mfab_site_set_sources(mfab_site_t *site, const mfab_source_t *sources, uint32_t count);
+
+/* Has every rank of a service read its config file again, and open its outputs again by their names. It may
+ * be called as mfab_site_stop may. */
+MFAB_API void mfab_site_reload(mfab_site_t *site);
 
 /* Collective. The handle is gone whatever the status. Takes NULL too. */
 MFAB_API mfab_status_t mfab_site_close(mfab_site_t *site);

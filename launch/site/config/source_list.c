@@ -1,4 +1,4 @@
-#include "launch/site/source_list.h"
+#include "launch/site/config/source_list.h"
 
 #include "launch/first_error.h"
 #include "launch/site/sources/mask.h"
@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 
+enum { MOST_TEXT_BYTES = 1 << 15 };
 #define MASK_TIMEOUT_S 10.0
 
 mfab_status_t source_copy(const mfab_source_t *source, mfab_source_t *copy) {
@@ -70,11 +71,24 @@ static mfab_status_t check_settings(const mfab_site_options_t *options, const mf
   return MFAB_OK;
 }
 
+static mfab_status_t check_for_service(const mfab_source_t *source) {
+  const char *texts[] = {source->location, source->mask, source->classes};
+  for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+    if (texts[i] && strlen(texts[i]) > MOST_TEXT_BYTES)
+      return mfab_fail(MFAB_ERR_LIMIT, "one of its settings has over %d bytes", MOST_TEXT_BYTES);
+  if (source->name && (!*source->name || strlen(source->name) > MFAB_SITE_MAX_NAME))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "a name has from 1 to %d bytes", MFAB_SITE_MAX_NAME);
+  if (!*source->location || strcmp(source->location, "-") == 0)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "a service reads files and URLs, and not standard input");
+  return MFAB_OK;
+}
+
 mfab_status_t sources_check(const mfab_site_options_t *options, const mfab_source_t *sources,
                             uint32_t count) {
   static const mfab_source_t blank;
-  if (count > MFAB_MAX_PRODUCERS)
-    return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %d", count, MFAB_MAX_PRODUCERS);
+  uint32_t most = options->service ? MFAB_SITE_MAX_CAMERAS : MFAB_MAX_PRODUCERS;
+  if (count > most)
+    return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources; the most is %u", count, most);
   for (uint32_t i = 0; i < count; i++) {
     if (!sources || !sources[i].location)
       return mfab_fail(MFAB_ERR_ARGUMENT, "source %u has no location", i);
@@ -82,6 +96,8 @@ mfab_status_t sources_check(const mfab_site_options_t *options, const mfab_sourc
         memcmp(sources[i].reserved_bytes, blank.reserved_bytes, sizeof blank.reserved_bytes) != 0)
       return mfab_fail(MFAB_ERR_ARGUMENT, "source %u sets a field that this version lacks", i);
     mfab_status_t status = check_settings(options, &sources[i]);
+    if (status >= 0 && options->service)
+      status = check_for_service(&sources[i]);
     if (status < 0)
       return source_blame(&sources[i], i, status);
   }

@@ -1,6 +1,6 @@
 /* A site's own copies of the sources that it is given. */
-#ifndef MAILFAB_SITE_SOURCE_LIST_H
-#define MAILFAB_SITE_SOURCE_LIST_H
+#ifndef MAILFAB_CONFIG_SOURCE_LIST_H
+#define MAILFAB_CONFIG_SOURCE_LIST_H
 
 #include <mailfab/site.h>
 

@@ -1,0 +1,323 @@
+#include "launch/site/stages.h"
+
+#include "launch/now.h"
+#include "launch/site/detect/view.h"
+#include "launch/site/detection.h"
+#include "launch/site/handover.h"
+#include "launch/site/learnt.h"
+#include "launch/site/opening.h"
+#include "launch/site/service/state_file.h"
+#include "launch/site/sources/patience.h"
+
+#include <stdlib.h>
+
+/* After this many rounds without a frame, nothing holds a camera's size or its memory. */
+enum { DRAINING_ROUNDS = FINDINGS_MOST_LAG };
+
+/* The cameras of one rank. The rounds' mailbox takes about 140 bytes for each tile, whether or not it is
+ * used. */
+enum { MOST_GPU_TILES = 1 << 20, MOST_CPU_TILES = 1 << 17 };
+#define MOST_PIXELS (256.0 * 1920 * 1080)
+
+/* The cameras that play wait for both of these, and must not fall behind by MOST_LAG_S. */
+#define PREPARING_S 0.05 /* in one round */
+#define RENEWAL_REST 4   /* times as long as the vision object took to make, before it is made again */
+
+uint32_t stages_most_tiles(const site_t *site) {
+  double side = site->options.crop_width ? fmin(site->tile_width, site->tile_height) : site->tile_width;
+  double most = site->device_info.backend == MFAB_BACKEND_CUDA ? MOST_GPU_TILES : MOST_CPU_TILES;
+  return site->detection ? site->own_capacity * MOST_VIEW_REGIONS
+                         : (uint32_t)fmin(MOST_PIXELS / (side * side), most);
+}
+
+static feed_t *feed_of(const site_t *site, uint32_t source) {
+  return &site->feeds[source / (uint32_t)site->ranks];
+}
+
+static bool is_outdated(const camera_t *camera) {
+  return !camera->is_listed || camera->edition != camera->opened_edition;
+}
+
+static bool is_observed(const camera_t *camera) {
+  return camera->stage >= STAGE_PREPARED && camera->stage <= STAGE_LEAVING;
+}
+
+/* Frees all that depends on the camera's size, but for the feed's buffers. */
+static void forget_size(site_t *site, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  site->renews_vision |= is_observed(camera);
+  free(camera->mask);
+  camera->mask = NULL;
+  if (site->detection)
+    detection_remove_camera(site, source);
+}
+
+static void begin_closing(site_t *site, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  forget_size(site, source);
+  reader_stop(feed_of(site, source)->reader);
+  camera->stage = STAGE_CLOSING;
+  camera->retry_at_s = now_s() + MOST_PAUSE_S;
+}
+
+/* For this thread's last error. A camera that keeps failing is warned of once. */
+static void fail(site_t *site, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  if (camera->told != HEALTH_DOWN) {
+    site_warn(site, "%s: %s; it is down, and will be retried", camera->source.name, mfab_last_error());
+    site->facts[source].outages++;
+  }
+  camera->told = site->facts[source].health = HEALTH_DOWN;
+  begin_closing(site, source);
+}
+
+static mfab_status_t open_reader(site_t *site, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  reader_options_t options = opening_options(site, &camera->source);
+  options.keeps_size = true;
+  options.first_frame = camera->next_frame;
+  if (is_outdated(camera))
+    camera->told = HEALTH_OK;
+  else
+    site->facts[source].retries++;
+  site->facts[source].health = HEALTH_DOWN;
+  camera->opened_edition = camera->edition;
+  camera->opened_location = state_hash_location(camera->source.location);
+  camera->ended = false;
+  camera->stage = STAGE_CONNECTING;
+  return reader_open(&options, &feed_of(site, source)->reader);
+}
+
+/* The tiles of this rank's cameras must fit the rounds' mailbox, or they would refuse the whole proposal. */
+static mfab_status_t check_tiles(const site_t *site, const source_info_t *info) {
+  if (site->detection)
+    return MFAB_OK;
+  double tiles = 0;
+  for (uint32_t own = 0; own <= site->own_count; own++) {
+    bool is_new = own == site->own_count;
+    if (!is_new && !is_observed(&site->cameras[site_own_source(site, own)]))
+      continue;
+    const source_info_t *each = is_new ? info : reader_info(site->feeds[own].reader);
+    tiles += ceil((double)each->width / site->tile_width) * ceil((double)each->height / site->tile_height);
+  }
+  return tiles <= stages_most_tiles(site)
+             ? MFAB_OK
+             : mfab_fail(MFAB_ERR_LIMIT, "a rank takes %u tiles; use larger tiles, or more ranks",
+                         stages_most_tiles(site));
+}
+
+static mfab_status_t prepare(site_t *site, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  feed_t *feed = feed_of(site, source);
+  feed_free_buffers(feed);
+  reader_accept_size(feed->reader);
+  feed->state.wants_buffers = false;
+  const source_info_t *info = reader_info(feed->reader);
+  mfab_status_t status = check_tiles(site, info);
+  if (status >= 0 && camera->source.mask)
+    status = cameras_load_mask(site, source, &camera->mask);
+  if (status >= 0)
+    status = feed_prepare(feed, site->device, NULL, MFAB_OPEN_ROUNDS + 1);
+  if (status >= 0 && site->detection)
+    status = detection_add_camera(site, source);
+  if (status < 0)
+    return status;
+  camera->stage = STAGE_PREPARED;
+  site->renews_vision = true;
+  return MFAB_OK;
+}
+
+/* A recording that has played to its end stays so. Anything else that has finished is opened again. */
+static bool has_failed(const site_t *site, uint32_t source) {
+  const feed_t *feed = feed_of(site, source);
+  return site->cameras[source].ended &&
+         (feed->state.health != HEALTH_ENDED || !reader_info(feed->reader)->is_recording);
+}
+
+static void tend_playing(site_t *site, uint32_t source, uint64_t round) {
+  camera_t *camera = &site->cameras[source];
+  feed_t *feed = feed_of(site, source);
+  bool is_resized = feed->state.wants_buffers && feed->state.ready == 0;
+  if (!is_outdated(camera) && !has_failed(site, source) && !is_resized)
+    return;
+  feed->state.ready = 0;
+  camera->stage = STAGE_DRAINING;
+  camera->stage_round = round + DRAINING_ROUNDS;
+  if (is_outdated(camera))
+    reader_stop(feed->reader);
+}
+
+static mfab_status_t tend(site_t *site, uint32_t source, uint64_t round, double end_s) {
+  camera_t *camera = &site->cameras[source];
+  feed_t *feed = feed_of(site, source);
+  if (camera->stage >= STAGE_CONNECTING && camera->stage <= STAGE_OBSERVED &&
+      (is_outdated(camera) || camera->ended))
+    begin_closing(site, source);
+  if (camera->stage == STAGE_CLOSING && reader_has_exited(feed->reader)) {
+    feed_close(feed);
+    *feed = (feed_t){0};
+    camera->stage = STAGE_CLOSED;
+  }
+  if (feed->reader)
+    reader_set_rate(feed->reader, camera->source.rate);
+  if (camera->stage == STAGE_JOINED && round >= camera->stage_round) {
+    reader_start(feed->reader, feed->buffers);
+    camera->stage = STAGE_PLAYING;
+  }
+  if (camera->stage == STAGE_PLAYING)
+    tend_playing(site, source, round);
+  if (camera->stage == STAGE_CLOSED && camera->is_listed && !camera->is_vacating &&
+      (is_outdated(camera) || now_s() > camera->retry_at_s))
+    return open_reader(site, source);
+  return camera->stage == STAGE_CONNECTING && feed->state.wants_buffers && now_s() < end_s
+             ? prepare(site, source)
+             : MFAB_OK;
+}
+
+/* The cameras that were observed already keep what they have learnt. */
+static mfab_status_t make_vision(site_t *site, mfab_camera_t *cameras, uint32_t *count,
+                                 mfab_vision_t **vision) {
+  for (uint32_t own = 0; own < site->own_count; own++) {
+    uint32_t source = site_own_source(site, own);
+    if (!is_observed(&site->cameras[source]))
+      continue;
+    const source_info_t *info = reader_info(site->feeds[own].reader);
+    cameras[(*count)++] = (mfab_camera_t){
+        .producer = source, .width = info->width, .height = info->height, .mask = site->cameras[source].mask};
+  }
+  mfab_status_t status = cameras_create_vision(site, cameras, *count, vision);
+  for (const mfab_camera_t *camera = cameras; status >= 0 && camera < cameras + *count; camera++)
+    if (site->cameras[camera->producer].stage != STAGE_PREPARED)
+      status = mfab_vision_inherit(*vision, site->vision, camera->producer, site->signal_stream);
+  return status;
+}
+
+/* If the new object cannot be had, the old one goes on, without the cameras that were to join. */
+static mfab_status_t renew_vision(site_t *site) {
+  double start_s = now_s();
+  mfab_camera_t *cameras = calloc(site->own_count + 1, sizeof *cameras);
+  mfab_vision_t *spare = NULL;
+  uint32_t count = 0;
+  first_error_t refusal = {0};
+  first_error_keep(&refusal, cameras ? make_vision(site, cameras, &count, &spare) : out_of_host_memory());
+  mfab_status_t status = mfab_stream_finish(site->device, site->signal_stream);
+  if (status >= 0)
+    status = handover_finish(site);
+  if (status >= 0 && refusal.status >= 0) {
+    mfab_vision_t *old = site->vision;
+    cameras_adopt_vision(site, spare, cameras, count);
+    spare = old;
+    status = site->detection ? detection_fit_signals(site) : MFAB_OK;
+  }
+  if (spare)
+    (void)mfab_vision_destroy(spare); /* a device that fails here fails the next round too */
+  free(cameras);
+  for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
+    uint32_t source = site_own_source(site, own);
+    if (site->cameras[source].stage != STAGE_PREPARED)
+      continue;
+    site->cameras[source].stage = STAGE_OBSERVED;
+    if (first_error_raise(&refusal) < 0)
+      fail(site, source);
+    else
+      learnt_restore(site, source);
+  }
+  site->renews_vision = false;
+  site->renewal_due_s = now_s() + RENEWAL_REST * (now_s() - start_s);
+  return status;
+}
+
+mfab_status_t stages_tend(site_t *site, uint64_t round, bool is_caught_up) {
+  /* The old object locates and cuts the tiles of the open rounds. */
+  if (site->renews_vision && now_s() > site->renewal_due_s) {
+    mfab_status_t status = is_caught_up ? renew_vision(site) : MFAB_EMPTY;
+    if (status != MFAB_OK)
+      return status;
+  }
+  double end_s = now_s() + PREPARING_S;
+  for (uint32_t own = 0; own < site->own_count; own++)
+    if (tend(site, site_own_source(site, own), round, end_s) < 0)
+      fail(site, site_own_source(site, own));
+  return site->detection && round == site->map_round ? detection_renew_map(site, round) : MFAB_OK;
+}
+
+static void add_change(const site_t *site, draft_t *draft, mfab_change_kind_t kind, uint32_t source,
+                       uint32_t tiles) {
+  mfab_producer_terms_t terms = cameras_terms(site, source);
+  if (kind != MFAB_CHANGE_ADD)
+    terms.trust = terms.dull = 0;
+  draft->changes[draft->change_count++] =
+      (mfab_change_t){.kind = kind,
+                      .id = source,
+                      .tiles = site->detection ? MOST_VIEW_REGIONS : tiles,
+                      .home = site->rank,
+                      .terms = terms};
+  site->cameras[source].has_new_terms = false;
+}
+
+_Static_assert(MFAB_SITE_MAX_CAMERAS * sizeof(item_t) < MFAB_MAX_NOTE_BYTES,
+               "a home's items fit an empty note");
+
+static mfab_status_t draft_addition(site_t *site, uint32_t source, draft_t *draft) {
+  camera_t *camera = &site->cameras[source];
+  const source_info_t *info = reader_info(feed_of(site, source)->reader);
+  mfab_camera_info_t observed = {.size = sizeof observed};
+  mfab_status_t status = mfab_vision_get_camera(site->vision, source, &observed);
+  camera_shape_t shape = {info->width,    info->height,     info->rate_numerator, info->rate_denominator,
+                          observed.tiles, observed.records, camera->next_frame};
+  (void)note_add(&draft->note, &(item_t){.kind = ITEM_SIZED, .slot = source, .shape = shape});
+  add_change(site, draft, MFAB_CHANGE_ADD, source, observed.tiles);
+  camera->stage = STAGE_JOINING;
+  return status;
+}
+
+mfab_status_t stages_draft(site_t *site, uint64_t round, draft_t *draft) {
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
+    uint32_t source = site_own_source(site, own);
+    camera_t *camera = &site->cameras[source];
+    if (camera->stage == STAGE_OBSERVED) {
+      status = draft_addition(site, source, draft);
+    } else if (camera->stage == STAGE_PLAYING && camera->has_new_terms) {
+      add_change(site, draft, MFAB_CHANGE_UPDATE, source, site->facts[source].tiles);
+    } else if (camera->stage == STAGE_DRAINING && round >= camera->stage_round) {
+      learnt_save(site, source);
+      add_change(site, draft, MFAB_CHANGE_REMOVE, source, 0);
+      camera->stage = STAGE_LEAVING;
+    } else if (camera->stage == STAGE_CLOSED && !camera->is_listed && site->names[source]) {
+      camera->is_vacating = note_add(&draft->note, &(item_t){.kind = ITEM_VACATED, .slot = source});
+    }
+  }
+  return status;
+}
+
+static void leave(site_t *site, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  if (is_outdated(camera) || camera->ended) {
+    begin_closing(site, source);
+    return;
+  }
+  forget_size(site, source);
+  camera->stage = STAGE_CONNECTING; /* its reader waits with a new size */
+}
+
+void stages_hear(site_t *site, const mfab_reconfiguration_t *verdict) {
+  bool is_refused = verdict->status < 0;
+  site->map_round = is_refused ? site->map_round : verdict->round;
+  for (uint32_t own = 0; own < site->own_count; own++) {
+    uint32_t source = site_own_source(site, own);
+    camera_t *camera = &site->cameras[source];
+    camera->is_vacating = false;
+    if (camera->stage == STAGE_JOINING && is_refused) {
+      mfab_fail(verdict->status, "%s", verdict->refusal);
+      fail(site, source);
+    } else if (camera->stage == STAGE_JOINING) {
+      camera->stage = STAGE_JOINED;
+      camera->stage_round = verdict->round;
+    } else if (camera->stage == STAGE_LEAVING && is_refused) {
+      camera->stage = STAGE_DRAINING;
+    } else if (camera->stage == STAGE_LEAVING) {
+      leave(site, source);
+    }
+  }
+}

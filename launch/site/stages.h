@@ -1,0 +1,26 @@
+/* Takes each camera of a service's rank through its stages, from the roster's entry to a producer and back.
+ * Nothing here waits for a camera. One that fails is warned of, and tried again. */
+#ifndef MAILFAB_SITE_STAGES_H
+#define MAILFAB_SITE_STAGES_H
+
+#include "launch/site/service/note.h"
+#include "launch/site/site_state.h"
+
+/* A proposal in the making, with room for a change of each own slot. */
+typedef struct draft {
+  note_t note;
+  mfab_change_t *changes;
+  uint32_t change_count;
+} draft_t;
+
+/* As roster_prepare_round. */
+mfab_status_t stages_tend(site_t *site, uint64_t round, bool is_caught_up);
+/* Adds what this rank's cameras have to propose. The note is empty before. */
+mfab_status_t stages_draft(site_t *site, uint64_t round, draft_t *draft);
+/* For the verdict on that proposal. */
+void stages_hear(site_t *site, const mfab_reconfiguration_t *verdict);
+
+/* The most tiles that the cameras of one rank may have. */
+uint32_t stages_most_tiles(const site_t *site);
+
+#endif
