@@ -25,11 +25,10 @@ static const row_t rows[MFAB_SETTINGS] = {
                                   "(K, M and G are powers of 1,024)"},
                                  256,
                                  0x1p36},
-    [MFAB_SETTING_STAGING_BYTES] =
-        {{"MAILFAB_STAGING_BYTES", "16M", NULL,
-          "Bytes of copied tensors in flight to each peer, and so the largest one"},
-         256,
-         0x1p38},
+    [MFAB_SETTING_STAGING_BYTES] = {{"MAILFAB_STAGING_BYTES", "16M", NULL,
+                                     "Bytes kept for copied tensors from each peer; the rest get buffers"},
+                                    256,
+                                    0x1p38},
     [MFAB_SETTING_COPY_TENSORS] =
         {.setting = {"MAILFAB_COPY_TENSORS", "0", "0|1",
                      "Gather tensors into a p2p or shm peer, rather than lend them"}},

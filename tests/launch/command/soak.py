@@ -21,7 +21,9 @@ from support import Clip, require_backend
 
 EACH = 8  # cameras of each half
 CHECKS = 5
-SPARE_MIB = 12  # of a rank's memory, past the second check; malloc's arenas take and return a few
+SPARE_MIB = 12  # of a rank's memory, past the second check
+WARM_UP_S = 120  # in which new threads come to use all of malloc's arenas
+ARENAS_MIB = 48
 
 
 class Stream:
@@ -121,7 +123,8 @@ class Soak:
     def run(self, seconds):
         with self.service as service:
             self.settle()
-            first, memories = self.totals(), []
+            samples = [time.sleep(0.2) or self.totals() for _ in range(5)]  # a camera may be connecting
+            first, memories = [max(each) for each in zip(*samples, strict=True)], []
             for _ in range(CHECKS):
                 end = time.monotonic() + seconds / CHECKS
                 while time.monotonic() < end:
@@ -139,7 +142,8 @@ class Soak:
         assert "was removed" in said and "it is down" in said, said
         print(f"the steady cameras gave {sum(self.last_frames.values())} frames, and lost none")
         growth = [last - second for last, second in zip(memories[-1], memories[1], strict=True)]
-        assert max(growth) < SPARE_MIB or "MAILFAB_SOAK_IGNORES_MEMORY" in os.environ, growth
+        spare = SPARE_MIB + ARENAS_MIB * (2 * seconds / CHECKS < WARM_UP_S)
+        assert max(growth) < spare or "MAILFAB_SOAK_IGNORES_MEMORY" in os.environ, growth
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Config files: what their keys mean, how they may be saved, and what a mistake is told."""
 
 import base64
+import collections
 import json
 import urllib.parse
 
@@ -81,6 +82,18 @@ class Config(Case):
         self.assertEqual({line["frame"] for line in part}, {5, 10, 15, 20, 25})
         self.assertGreaterEqual(min(line["x"] for line in part), 80)
         self.assertLess(min(line["x"] for line in decisions), 80)
+
+    def test_a_camera_has_its_own_cap_and_floor(self):
+        def counts(**keys):
+            cameras = {"gate": {"url": "gate.y4m"} | keys, "a": "gate.y4m", "b": "gate.y4m"}
+            decisions, _ = self.play_config(json.dumps({"tile": 16, "focus": 6, "cameras": cameras}), ranks=2)
+            return set(
+                collections.Counter(line["frame"] for line in decisions if line["name"] == "gate").values()
+            )
+
+        self.assertLessEqual(counts(), {2, 3})
+        self.assertEqual(counts(cap=1), {1})
+        self.assertEqual(counts(floor=5), {5})
 
     def test_a_mistake_gets_its_line_and_its_cause(self):
         gate = "cameras:\n  gate:\n    url: gate.y4m\n"

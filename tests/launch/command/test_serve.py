@@ -40,50 +40,47 @@ class Serve(Case):
     def sources(self):
         return {source["name"]: source for source in json.loads(self.summary.read_text())["sources"]}
 
-    def come_and_go(self, ranks, file, **keys):
+    def come_and_go(self, ranks, **keys):
         steady = [self.camera(plays(self.small, rate=STEADY_RATE)) for _ in range(ranks)]
         kept = {f"steady{number}": camera.url for number, camera in enumerate(steady)}
         first, second = self.camera(plays(self.small)), self.camera(plays(self.large))
         with self.serve(kept, ranks=ranks, focus=200, **keys) as service:
             for name in kept:
-                service.see(name, file=file)
+                service.see(name)
             service.save(kept | {"gate": first.url})
-            service.see("gate", file=file)
+            service.see("gate")
             service.save(kept | {"gate": second.url, "yard": first.url})
-            service.see("gate", right_of(self.small.width + 20), file)
-            service.see("yard", file=file)
+            service.see("gate", right_of(self.small.width + 20))
+            service.see("yard")
             service.save(kept | {"yard": first.url})
             service.hear("gate was removed")
-            counted = len(service.lines("gate", file))
+            counted = len(service.lines("gate"))
             service.save(kept | {"gate": first.url})
             service.hear("yard was removed")
-            service.see("gate", file=file)
-        gate = service.lines("gate", file)
+            service.see("gate")
+        gate = service.lines("gate")
         self.assertEqual([line["frame"] for line in gate], sorted(line["frame"] for line in gate))
         self.assertEqual(len({line["source"] for line in gate}), 1)
-        self.assertFalse(
-            any(map(right_of(self.small.width + 1), gate[counted:] + service.lines("yard", file)))
-        )
+        self.assertFalse(any(map(right_of(self.small.width + 1), gate[counted:] + service.lines("yard"))))
         sources = self.sources()
         self.assertEqual(set(sources), {*kept, "gate"})
         self.assertEqual({sources[name]["source"] % ranks for name in kept}, set(range(ranks)))
         for name, camera in zip(kept, steady, strict=True):
-            frames = sorted({line["frame"] for line in service.lines(name, file)})
-            self.assertEqual(frames, list(range(frames[0], frames[-1] + 1)))
+            frames = sorted({line["frame"] for line in service.lines(name)})
+            if "detector" not in keys:  # which need not look at every frame
+                self.assertEqual(frames, list(range(frames[0], frames[-1] + 1)))
             self.assertEqual((camera.connections, sources[name]["dropped"]), (1, 0))
         self.assertNotIn("hunter2", service.said())
 
     def test_cameras_come_and_go_alone(self):
-        self.come_and_go(1, "tiles.jsonl", verify=True, report="page.html")
+        self.come_and_go(1, verify=True, report="page.html")
         self.assertIn("steady0", (self.folder / "page.html").read_text())
 
     def test_cameras_come_and_go_on_three_ranks(self):
-        self.come_and_go(3, "tiles.jsonl", verify=True, crop="32x32")
+        self.come_and_go(3, verify=True, crop="32x32")
 
     def test_cameras_come_and_go_with_a_detector(self):
-        self.come_and_go(
-            2, "tiles.jsonl", detector=LIGHTS, passes=4, detections="found.jsonl", report="page.html"
-        )
+        self.come_and_go(2, detector=LIGHTS, passes=4, detections="found.jsonl", report="page.html")
         found = whole_lines(self.folder / "found.jsonl")
         self.assertEqual({line["name"] for line in found}, {"steady0", "steady1", "gate", "yard"})
         self.assertTrue(any(line["name"] == "gate" and line["x"] > self.small.width for line in found))
