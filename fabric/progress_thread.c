@@ -25,6 +25,7 @@ enum {
 typedef struct pace {
   uint64_t movements;
   uint64_t moved_ns;
+  bool relied_on; /* the program sleeps on a descriptor between its steps, and this thread must wake it */
 } pace_t;
 
 mfab_progress_kind_t mfab_progress_choose(const mfab_fabric_t *fabric) {
@@ -49,9 +50,9 @@ static void move_links(mfab_fabric_t *fabric) {
 
 static uint64_t sleep_after(pace_t *pace, uint64_t movements, uint64_t now_ns, uint64_t stepped_ns) {
   if (movements != pace->movements)
-    *pace = (pace_t){movements, now_ns};
+    *pace = (pace_t){movements, now_ns, pace->relied_on};
   if (now_ns - pace->moved_ns > IDLE_AFTER_NS)
-    return now_ns < stepped_ns + WATCHED_SLEEP_NS ? WATCHED_SLEEP_NS : IDLE_SLEEP_NS;
+    return !pace->relied_on && now_ns < stepped_ns + WATCHED_SLEEP_NS ? WATCHED_SLEEP_NS : IDLE_SLEEP_NS;
   uint64_t sleep_ns = SHORTEST_SLEEP_NS + (now_ns - pace->moved_ns) / SLEEP_SHARE;
   return sleep_ns < LONGEST_SLEEP_NS ? sleep_ns : LONGEST_SLEEP_NS;
 }
@@ -87,7 +88,7 @@ static uint64_t take_turn(mfab_fabric_t *fabric, pace_t *pace) {
   uint64_t now_ns = mfab_clock_ns();
   uint64_t stepped_ns = __atomic_load_n(&fabric->stepped_ns, __ATOMIC_RELAXED);
   if (now_ns < stepped_ns + DRIVEN_NS)
-    return STAND_BACK_NS;
+    return pace->relied_on ? stepped_ns + DRIVEN_NS - now_ns : STAND_BACK_NS;
   if (!mfab_background_enter(mfab_group_uses_mpi(fabric->group)))
     return IDLE_SLEEP_NS;
   if (pthread_mutex_trylock(&fabric->lock) != 0) {
@@ -96,8 +97,7 @@ static uint64_t take_turn(mfab_fabric_t *fabric, pace_t *pace) {
   }
   move_links(fabric);
   uint64_t movements = mfab_group_movements(fabric->group);
-  if (mfab_fabric_is_watched(fabric)) /* a program that sleeps on a descriptor relies on this thread */
-    stepped_ns = 0;
+  pace->relied_on = mfab_fabric_is_watched(fabric);
   mfab_fabric_unlock(fabric, MFAB_OK);
   mfab_background_leave();
   return sleep_after(pace, movements, now_ns, stepped_ns);
