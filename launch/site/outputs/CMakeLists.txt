@@ -14,7 +14,7 @@ mailfab_library(outputs
           totals.c summary_text.c text.c sheet.c metrics.c
           picture.c font.c mosaic.c overlay.c encoder.c
           history.c gallery.c specimens.c chart.c report.c report_sources.c report_detector.c report_fabric.c
-          web.c routes.c event_log.c wall.c trend.c panels.c dashboard.c fabric_pages.c
+          web.c routes.c event_log.c wall.c thumbnail.c trend.c panels.c dashboard.c fabric_pages.c
   DEPENDS mailfab_http mailfab_truth mailfab_launch mailfab_video mailfab_ffmpeg mailfab_jansson mailfab)
 if(MAILFAB_HAS_FFMPEG)
   target_sources(mailfab_outputs PRIVATE codec.c images.c muxer.c)

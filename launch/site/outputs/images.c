@@ -69,6 +69,7 @@ enum { KEPT_SIZES = 8 };
 
 struct jpeg_encoder {
   codec_t codecs[KEPT_SIZES];
+  codec_t *codec; /* of the picture that was begun */
   uint32_t opened;
   int64_t pictures;
 };
@@ -97,43 +98,37 @@ static int codec_for(jpeg_encoder_t *encoder, int width, int height, codec_t **c
   return error;
 }
 
-/* In JPEG's full range. Chroma is that of every other pixel. swscale takes several times as long. */
-static void convert_row(const uint8_t *red, size_t area, const AVFrame *frame, size_t y) {
-  const uint8_t *green = red + area;
-  const uint8_t *blue = green + area;
-  size_t width = (size_t)frame->width;
-  uint8_t *restrict luma = frame->data[0] + y * (size_t)frame->linesize[0];
-  uint8_t *restrict u = frame->data[1] + y / 2 * (size_t)frame->linesize[1];
-  uint8_t *restrict v = frame->data[2] + y / 2 * (size_t)frame->linesize[2];
-  for (size_t x = 0; x < width; x++)
-    luma[x] = (uint8_t)((77 * red[x] + 150 * green[x] + 29 * blue[x] + 128) >> 8);
-  for (size_t x = 0; y % 2 == 0 && x < width / 2; x++) {
-    u[x] = (uint8_t)((128 * 256 + 127 - 43 * red[2 * x] - 85 * green[2 * x] + 128 * blue[2 * x]) >> 8);
-    v[x] = (uint8_t)((128 * 256 + 127 + 128 * red[2 * x] - 107 * green[2 * x] - 21 * blue[2 * x]) >> 8);
-  }
+static mfab_status_t check(int error) {
+  if (error >= 0)
+    return MFAB_OK;
+  return mfab_fail(error == AVERROR(ENOMEM) ? MFAB_ERR_MEMORY : MFAB_ERR_SYSTEM,
+                   "cannot encode a picture for the dashboard: %s", av_err2str(error));
 }
 
-mfab_status_t jpeg_encoder_encode(jpeg_encoder_t *encoder, const uint8_t *rgb, uint32_t width,
-                                  uint32_t height, image_t *image) {
+mfab_status_t jpeg_encoder_begin(jpeg_encoder_t *encoder, uint32_t width, uint32_t height,
+                                 jpeg_plane_t planes[3]) {
   libav_log_t *listener = libav_log_listen(NULL);
-  codec_t *codec = NULL;
-  int error = codec_for(encoder, (int)width, (int)height, &codec);
+  int error = codec_for(encoder, (int)width, (int)height, &encoder->codec);
+  AVFrame *frame = encoder->codec->input;
   if (error >= 0)
-    error = av_frame_make_writable(codec->input);
-  if (error >= 0) {
-    for (size_t y = 0; y < height; y++)
-      convert_row(rgb + y * width, (size_t)width * height, codec->input, y);
-    codec->input->pts = encoder->pictures++;
-    error = avcodec_send_frame(codec->context, codec->input);
-  }
+    error = av_frame_make_writable(frame);
+  libav_log_listen(listener);
+  for (int i = 0; error >= 0 && i < 3; i++)
+    planes[i] =
+        (jpeg_plane_t){frame->data[i], (size_t)frame->linesize[i], width >> (i > 0), height >> (i > 0)};
+  return check(error);
+}
+
+mfab_status_t jpeg_encoder_finish(jpeg_encoder_t *encoder, image_t *image) {
+  libav_log_t *listener = libav_log_listen(NULL);
+  codec_t *codec = encoder->codec;
+  codec->input->pts = encoder->pictures++;
+  int error = avcodec_send_frame(codec->context, codec->input);
   if (error >= 0)
     error = avcodec_receive_packet(codec->context, codec->packet);
   libav_log_listen(listener);
-  if (error < 0)
-    return mfab_fail(error == AVERROR(ENOMEM) ? MFAB_ERR_MEMORY : MFAB_ERR_SYSTEM,
-                     "cannot encode a picture for the dashboard: %s", av_err2str(error));
   *image = (image_t){codec->packet->data, (size_t)codec->packet->size};
-  return MFAB_OK;
+  return check(error);
 }
 
 void image_print_base64(image_t image, output_t *to) {

@@ -17,6 +17,13 @@ typedef struct palette {
   uint32_t count;
 } palette_t;
 
+typedef struct jpeg_plane {
+  uint8_t *data;
+  size_t pitch;
+  uint32_t width;
+  uint32_t height;
+} jpeg_plane_t;
+
 /* Whether this build's FFmpeg, if it has one, has the encoder. */
 bool jpeg_is_available(void);
 bool png_is_available(void);
@@ -29,9 +36,11 @@ mfab_status_t png_encode(const uint8_t *indices, uint32_t width, uint32_t height
 typedef struct jpeg_encoder jpeg_encoder_t;
 mfab_status_t jpeg_encoder_open(jpeg_encoder_t **encoder);
 void jpeg_encoder_close(jpeg_encoder_t *encoder);
-/* `rgb` is three dense planes, whose sides are even. The encoder owns the image, until its next call. */
-mfab_status_t jpeg_encoder_encode(jpeg_encoder_t *encoder, const uint8_t *rgb, uint32_t width,
-                                  uint32_t height, image_t *image);
+/* Gives the planes to fill: luma, U and V in JPEG's full range. The sides are even. */
+mfab_status_t jpeg_encoder_begin(jpeg_encoder_t *encoder, uint32_t width, uint32_t height,
+                                 jpeg_plane_t planes[3]);
+/* The encoder owns the image, until its next call. */
+mfab_status_t jpeg_encoder_finish(jpeg_encoder_t *encoder, image_t *image);
 
 void image_print_base64(image_t image, output_t *to);
 

@@ -2,17 +2,17 @@
 
 #include "launch/first_error.h"
 #include "launch/now.h"
-#include "launch/site/outputs/images.h"
 #include "launch/site/outputs/text.h"
+#include "launch/site/outputs/thumbnail.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_SIDE = 960, SIDE_STEP = 80, MOST_REGIONS = 256, MOST_OBJECTS = 100 };
+enum { SIDE_STEP = 80, MOST_REGIONS = 256, MOST_OBJECTS = 100 };
 
-#define BUDGET 0.0125        /* the part of a rank's time */
+#define BUDGET 0.015         /* the part of a rank's time */
 #define MOST_CREDIT_S 0.04   /* so that a wall fills soon after it is opened */
 #define MOST_A_ROUND_S 0.001 /* after which no more shots begin */
 #define LEAST_GAP_S 0.12     /* between the shots of one camera */
@@ -47,11 +47,8 @@ struct wall {
   uint32_t slot_count;
   double watched_until_s;
   double credit_s;
-  double credited_s; /* the budget's clock, when the credit last grew */
-  mfab_stream_t stream;
-  uint8_t *device_rgb;
-  uint8_t *rgb;            /* its pinned copy */
-  jpeg_encoder_t *encoder; /* NULL in a build that has none */
+  double credited_s;          /* the budget's clock, when the credit last grew */
+  thumbnailer_t *thumbnailer; /* NULL in a build without a JPEG encoder */
 };
 
 static frame_slot_t *slot_of(const wall_t *wall, uint32_t source) {
@@ -64,7 +61,8 @@ static mfab_status_t read_watch(void *context, int from, const void *body, size_
   const http_view_t *view = body;
   if (bytes != sizeof *view)
     return mfab_fail(MFAB_ERR_PEER, "rank %d sent a malformed view", from);
-  uint32_t side = (uint32_t)fmin(fmax(ceil((double)view->side / SIDE_STEP), 1) * SIDE_STEP, MOST_SIDE);
+  uint32_t side =
+      (uint32_t)fmin(fmax(ceil((double)view->side / SIDE_STEP), 1) * SIDE_STEP, THUMBNAIL_MOST_SIDE);
   double now = now_s();
   wall->watched_until_s = now + WATCH_S;
   for (uint32_t i = (uint32_t)site->rank; i <= view->last && i < site->source_count;
@@ -105,26 +103,13 @@ mfab_status_t wall_open(const wall_options_t *options, wall_t **wall) {
   made->slot_count = count;
   messenger_listen(options->messenger, MESSAGE_WATCH, read_watch, made);
   messenger_listen(options->messenger, MESSAGE_SHOT, read_shot, made);
-  if (!jpeg_is_available())
-    return MFAB_OK;
-  size_t bytes = (size_t)3 * MOST_SIDE * MOST_SIDE;
-  mfab_status_t status = jpeg_encoder_open(&made->encoder);
-  if (status >= 0)
-    status = mfab_stream_create(options->device, MFAB_STREAM_PERIPHERAL, &made->stream);
-  if (status >= 0)
-    status = mfab_memory_alloc(options->device, MFAB_MEMORY_DEVICE, bytes, (void **)&made->device_rgb);
-  return status < 0 ? status
-                    : mfab_memory_alloc(options->device, MFAB_MEMORY_PINNED, bytes, (void **)&made->rgb);
+  return jpeg_is_available() ? thumbnailer_open(options->site, options->device, &made->thumbnailer) : MFAB_OK;
 }
 
-/* A device that fails here fails the fabric's close too, which reports it. */
 void wall_close(wall_t *wall) {
   if (!wall)
     return;
-  jpeg_encoder_close(wall->encoder);
-  (void)mfab_memory_free(wall->options.device, MFAB_MEMORY_DEVICE, wall->device_rgb);
-  (void)mfab_memory_free(wall->options.device, MFAB_MEMORY_PINNED, wall->rgb);
-  (void)mfab_stream_destroy(wall->options.device, wall->stream);
+  thumbnailer_close(wall->thumbnailer);
   for (uint32_t i = 0; i < wall->slot_count; i++)
     free(wall->slots[i].shot.text);
   free(wall->slots);
@@ -144,27 +129,10 @@ mfab_status_t wall_watch(wall_t *wall, int place, http_view_t view) {
   return status;
 }
 
-/* Every size is even, as JPEG's chroma wants. */
 static mfab_status_t add_picture(wall_t *wall, uint32_t source, const mfab_frame_t *frame,
                                  frame_slot_t *slot) {
-  const snapshot_t *site = wall->options.site;
-  const source_facts_t *facts = &site->sources[source];
-  picture_t size = picture_fit(facts, slot->side, slot->side);
-  mfab_cut_t cut = {.frame = frame,
-                    .producer = source,
-                    .rect = {0, 0, facts->width, facts->height},
-                    .width = (size.width + 1) & ~1U,
-                    .height = (size.height + 1) & ~1U,
-                    .rgb = wall->device_rgb};
-  mfab_status_t status = mfab_vision_resize(site->vision, &cut, 1, wall->stream);
-  if (status >= 0)
-    status = mfab_memory_copy(wall->options.device, wall->rgb, wall->device_rgb,
-                              (size_t)3 * cut.width * cut.height, wall->stream);
-  if (status >= 0)
-    status = mfab_stream_finish(wall->options.device, wall->stream);
   image_t jpeg = {0};
-  if (status >= 0)
-    status = jpeg_encoder_encode(wall->encoder, wall->rgb, cut.width, cut.height, &jpeg);
+  mfab_status_t status = thumbnailer_take(wall->thumbnailer, source, frame, slot->side, &jpeg);
   if (status < 0)
     return status;
   output_print(&slot->shot, ",\"jpeg\":\"");
@@ -226,7 +194,7 @@ static mfab_status_t take_shot(wall_t *wall, uint32_t source, const mfab_decisio
   output_print(&slot->shot, "{\"source\":%u,\"round\":%" PRIu64 ",\"width\":%u,\"height\":%u", source,
                decision->round, facts->width, facts->height);
   add_regions(source, decision, tiles, &slot->shot);
-  return wall->encoder ? add_picture(wall, source, frame, slot) : MFAB_OK;
+  return wall->thumbnailer ? add_picture(wall, source, frame, slot) : MFAB_OK;
 }
 
 /* The watched camera with a frame whose last shot is the oldest. False if none is due. */

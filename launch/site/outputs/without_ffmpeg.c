@@ -37,9 +37,14 @@ void jpeg_encoder_close(jpeg_encoder_t *encoder) {
   (void)encoder;
 }
 
-mfab_status_t jpeg_encoder_encode(jpeg_encoder_t *encoder, const uint8_t *rgb, uint32_t width,
-                                  uint32_t height, image_t *image) {
-  (void)encoder, (void)rgb, (void)width, (void)height, (void)image;
+mfab_status_t jpeg_encoder_begin(jpeg_encoder_t *encoder, uint32_t width, uint32_t height,
+                                 jpeg_plane_t planes[3]) {
+  (void)encoder, (void)width, (void)height, (void)planes;
+  return refuse("a JPEG");
+}
+
+mfab_status_t jpeg_encoder_finish(jpeg_encoder_t *encoder, image_t *image) {
+  (void)encoder, (void)image;
   return refuse("a JPEG");
 }
 
