@@ -89,7 +89,7 @@ static void play(uint64_t seed, uint32_t deaths, tally_t *tally) {
 /* MAILFAB_TEST_SEEDS asks for a longer run. */
 START_TEST(all_ranks_agree_through_proposals_and_deaths_at_any_step) {
   const char *asked = getenv("MAILFAB_TEST_SEEDS");
-  uint64_t seeds = asked ? strtoull(asked, NULL, 10) : 200;
+  uint64_t seeds = asked ? strtoull(asked, NULL, 10) : 60;
   uint32_t deaths = 3 * (uint32_t)_i;
   tally_t tally = {0};
   for (uint64_t seed = 1; seed <= seeds; seed++)

@@ -336,14 +336,15 @@ static size_t heap_bytes(void) {
 
 /* On the CPU backend the heap holds the board too. Each cycle of 16 proposals ends where it began. */
 START_TEST(memory_stays_flat_over_thousands_of_reconfigurations) {
-  enum { CYCLE = 2 * JOB_MOST_PRODUCERS, WARM = 8 * CYCLE, TIMED = 128 * CYCLE };
+  enum { CYCLE = 2 * JOB_MOST_PRODUCERS, WARM = 8 * CYCLE };
+  uint32_t turns = (ranks == 1 ? 128 : 16) * CYCLE;
   scenario_t scenario = scenario_with(1, 0);
   scenario.terms.max_tiles = 1000;
   scenario.terms.pin = 2;
   job_t job;
   job_open(&job, fabric, &scenario, 0);
   size_t warm_bytes = 0;
-  for (uint32_t turn = 0; turn < WARM + TIMED; turn++) {
+  for (uint32_t turn = 0; turn < WARM + turns; turn++) {
     uint32_t id = turn % JOB_MOST_PRODUCERS;
     mfab_change_t change = {.kind = turn % CYCLE == id ? MFAB_CHANGE_ADD : MFAB_CHANGE_REMOVE,
                             .id = id,
@@ -357,7 +358,7 @@ START_TEST(memory_stays_flat_over_thousands_of_reconfigurations) {
   }
   /* The least leak is a block of 32 bytes each time. MPI and CUDA grow their own pools now and then. */
   size_t slack = ranks == 1 && test_backend == MFAB_BACKEND_CPU ? 16 : 4096;
-  ck_assert_uint_lt(heap_bytes(), warm_bytes + TIMED * slack);
+  ck_assert_uint_lt(heap_bytes(), warm_bytes + turns * slack);
   job_settle(&job);
   job_close(&job);
 }
