@@ -210,10 +210,17 @@ static mfab_status_t check_room(const mfab_config_t *config) {
   return MFAB_OK;
 }
 
+static uint32_t highest_id(const mfab_config_t *config, const mfab_change_t *changes, uint32_t count) {
+  uint32_t highest = config->producers ? config->holdings[config->producers - 1].producer : 0;
+  for (uint32_t i = 0; i < count; i++)
+    highest = changes[i].id > highest ? changes[i].id : highest;
+  return highest;
+}
+
 mfab_status_t mfab_config_amend(const mfab_config_t *config, const mfab_change_t *changes, uint32_t count,
                                 uint64_t round, const bool *present, mfab_config_t **amended) {
   mfab_config_t *made = allocate(&config->terms);
-  mfab_holding_t *by_id = malloc(MFAB_MAX_PRODUCERS * sizeof *by_id);
+  mfab_holding_t *by_id = calloc(highest_id(config, changes, count) + 1, sizeof *by_id);
   if (!made || !by_id) {
     free(by_id);
     return finish(made, mfab_fail_memory("the producers"), amended);
