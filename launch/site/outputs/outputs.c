@@ -269,12 +269,9 @@ static mfab_status_t take_sample(outputs_t *outputs, double seconds) {
   return status;
 }
 
-/* Any rank of a service may come to write, and must then have the last figures of the dead. */
 static mfab_status_t send_totals(outputs_t *outputs) {
-  const snapshot_t *site = outputs->site;
   outputs_note_lost_lines(outputs);
-  return totals_send(&outputs->totals, outputs->writer,
-                     site->service && site->survives ? site->ranks - 1 : outputs->writer);
+  return totals_send(&outputs->totals, outputs->writer);
 }
 
 static bool is_due(outputs_t *outputs, double *at, double gap) {

@@ -25,6 +25,17 @@ bool source_names_still_hold(const source_names_t *names, const snapshot_t *site
   return site->names[source] && name->text && name->hash == hash_of(site->names[source]);
 }
 
+/* The former slot gives the name up, so that only one slot can pass its counts on. */
+static uint32_t take_from_former(source_names_t *names, const snapshot_t *site, uint32_t source,
+                                 uint64_t hash) {
+  for (uint32_t i = 0; site->service && i < site->source_count; i++)
+    if (!site->names[i] && names->each[i].hash == hash) {
+      names->each[i].hash = 0;
+      return i;
+    }
+  return source;
+}
+
 mfab_status_t source_names_renew(source_names_t *names, const snapshot_t *site) {
   for (uint32_t i = 0; i < site->source_count; i++) {
     source_name_t *name = &names->each[i];
@@ -35,7 +46,8 @@ mfab_status_t source_names_renew(source_names_t *names, const snapshot_t *site) 
     if (!text)
       return out_of_host_memory();
     free(name->text);
-    *name = (source_name_t){text, hash_of(site->names[i]), true};
+    uint64_t hash = hash_of(site->names[i]);
+    *name = (source_name_t){text, hash, true, take_from_former(names, site, i, hash)};
   }
   return MFAB_OK;
 }

@@ -6,9 +6,10 @@
 #include "launch/site/outputs/snapshot.h"
 
 typedef struct source_name {
-  char *text;    /* NULL for a slot that has never had a camera */
-  uint64_t hash; /* tells ranks whether they speak of the same camera */
-  bool is_new;   /* the last renewal gave the slot this name */
+  char *text;      /* NULL for a slot that has never had a camera */
+  uint64_t hash;   /* tells ranks whether they speak of the same camera */
+  bool is_new;     /* the last renewal gave the slot this name */
+  uint32_t former; /* of a new name: the vacant slot that had it last, or else its own */
 } source_name_t;
 
 typedef struct source_names {

@@ -46,7 +46,7 @@ void tally_follow_change(tally_t *tally, const source_names_t *names) {
   for (uint32_t i = 0; i < tally->site->source_count; i++) {
     if (!names->each[i].is_new)
       continue;
-    tally->sources[i] = (counts_t){0};
+    tally->sources[i] = names->each[i].former == i ? (counts_t){0} : tally->sources[names->each[i].former];
     tally->rosters[i].count = 0;
   }
 }

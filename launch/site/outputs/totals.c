@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { COUNTS = 6 };
+
 typedef struct entry {
   uint64_t source;
   uint64_t name_hash;
@@ -16,13 +18,13 @@ typedef struct part {
 } part_t;
 
 typedef struct account {
-  entry_t heard;       /* from the source's home, which may have changed the slot before this rank */
-  source_facts_t kept; /* on the home: the engine's facts, with counts that only rise */
-  source_facts_t seen; /* on the home: the engine's facts at the last look */
+  entry_t heard;              /* from the source's home, which may have changed the slot before this rank */
+  source_facts_t kept;        /* on the home: the engine's facts, with counts that only rise */
+  source_facts_t seen;        /* on the home: the engine's facts at the last look */
+  uint64_t inherited[COUNTS]; /* from the slots that the camera had before */
   uint64_t chosen;
 } account_t;
 
-enum { COUNTS = 6 };
 #define SILENCE_S 3.0
 
 static uint64_t *count_of(source_facts_t *facts, int which) {
@@ -108,12 +110,28 @@ static void look_at_sources(totals_t *totals) {
       look_at_source(totals, i);
 }
 
+/* A camera whose home has died comes back in another slot. */
+static void open_account(totals_t *totals, uint32_t source) {
+  const source_name_t *name = &totals->names->each[source];
+  account_t *account = &totals->accounts[source];
+  account_t *former = &totals->accounts[name->former];
+  *account = (account_t){.heard = account->heard, .seen = totals->site->sources[source]};
+  if (former == account)
+    return;
+  bool was_heard = former->heard.name_hash == name->hash;
+  for (int which = 0; which < COUNTS; which++)
+    account->inherited[which] =
+        former->inherited[which] + (was_heard ? *count_of(&former->heard.facts, which) : 0);
+  account->chosen = former->chosen;
+}
+
 void totals_follow_change(totals_t *totals) {
   const snapshot_t *site = totals->site;
   for (uint32_t i = 0; i < site->source_count; i++) {
-    account_t *account = &totals->accounts[i];
     if (totals->names->each[i].is_new)
-      *account = (account_t){.heard = account->heard};
+      open_account(totals, i);
+    if (!site->names[i]) /* as a camera is when it returns */
+      totals->accounts[i].heard.facts.health = HEALTH_DOWN;
     if (i % (uint32_t)site->ranks == (uint32_t)site->rank)
       look_at_source(totals, i);
   }
@@ -134,8 +152,10 @@ static mfab_status_t own_totals(totals_t *totals, rank_totals_t *mine) {
   return status;
 }
 
-mfab_status_t totals_send(totals_t *totals, int first, int last) {
+/* Any later rank of a service may come to write, and must then have all that was ever shown. */
+mfab_status_t totals_send(totals_t *totals, int writer) {
   const snapshot_t *site = totals->site;
+  int last = site->service && site->survives ? site->ranks - 1 : writer;
   part_t *part = malloc(sizeof *part + snapshot_sources_of(site, site->rank) * sizeof(entry_t));
   if (!part)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the metrics");
@@ -144,7 +164,7 @@ mfab_status_t totals_send(totals_t *totals, int first, int last) {
   for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
     if (site->names[i])
       part->sources[count++] = (entry_t){i, totals->names->each[i].hash, totals->accounts[i].kept};
-  for (int rank = first; status >= 0 && rank <= last; rank++)
+  for (int rank = writer; status >= 0 && rank <= last; rank++)
     if (!messenger_is_sending(totals->messenger, rank))
       status = messenger_send(totals->messenger, rank, MESSAGE_TOTALS, part,
                               sizeof *part + count * sizeof(entry_t));
@@ -240,6 +260,8 @@ static void list_sources(totals_t *totals) {
     uint64_t chosen = totals->accounts[i].chosen;
     totals->present[totals->present_count++] = i;
     totals->sources[i] = facts_of(totals, i);
+    for (int which = 0; which < COUNTS; which++)
+      *count_of(&totals->sources[i], which) += totals->accounts[i].inherited[which];
     totals->producers[i] = (mfab_producer_telemetry_t){
         .chosen = chosen, .share = (float)((double)chosen / fmax((double)agreed->chosen, 1))};
   }
@@ -284,7 +306,7 @@ mfab_status_t totals_add_up(totals_t *totals) {
 }
 
 mfab_status_t totals_renew(totals_t *totals) {
-  mfab_status_t status = totals_send(totals, totals->site->rank, totals->site->rank);
+  mfab_status_t status = totals_send(totals, totals->site->rank);
   return status < 0 ? status : totals_add_up(totals);
 }
 

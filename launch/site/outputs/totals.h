@@ -79,8 +79,8 @@ void totals_add_decision(totals_t *totals, const mfab_decision_t *decision);
 /* Call once the names are renewed. */
 void totals_follow_change(totals_t *totals);
 
-/* While running: sends this rank's part to each of these ranks that has taken the messages before it. */
-mfab_status_t totals_send(totals_t *totals, int first, int last);
+/* While running: sends this rank's part to `writer`, unless that has yet to take earlier messages. */
+mfab_status_t totals_send(totals_t *totals, int writer);
 /* While running: adds up, with this rank's part as it is now. */
 mfab_status_t totals_renew(totals_t *totals);
 /* Collective, at the end: every rank's part. */

@@ -9,6 +9,7 @@ function(mailfab_http_test name)
 endfunction()
 
 mailfab_http_test(pages cpu cuda)
+mailfab_http_test(service cpu cuda)
 mailfab_http_test(clients cpu)
 mailfab_http_test(dashboard cpu cuda)
 mailfab_http_test(scrape cpu)

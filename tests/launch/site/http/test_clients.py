@@ -5,7 +5,7 @@ import json
 import socket
 from pathlib import Path
 
-from serving import PATHS, ServeCase
+from listening import PATHS, ServeCase
 from support import mailfab, main
 
 TOKEN = "open: s\xe9same"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from browser import PROGRAM, Browser
 from detecting import BRIGHT
-from serving import NAME, ServeCase
+from listening import NAME, ServeCase
 from support import main, skip
 
 if not PROGRAM:

@@ -1,9 +1,10 @@
 """The server, when a rank is stopped or killed."""
 
+import json
 import os
 import signal
 
-from serving import ServeCase, first
+from listening import ServeCase, first
 from signalled import has_ulfm
 from support import MAILFAB, RANKS, main, skip
 
@@ -41,6 +42,26 @@ class Deaths(ServeCase):
         )
         first(self.events(**{"Last-Event-ID": "0"}), event="rank", rank=0, health="lost")
         self.wait_for(lambda: '"source":2' in self.get("/api/dashboard?first=2&last=2&side=80"))
+
+    def test_a_services_counts_and_lines_go_on_after_the_writer(self):
+        def plays(name, least):
+            return lambda now: sum(now.values_of("source_frames_total", name=name)) > least
+
+        counters = {}
+        cameras = self.cameras("a", "b", "c")[1]
+        self.start_ranks("serve", self.configure(cameras, tile=32, decisions=str(self.decisions)))
+        for name in cameras:
+            before = self.follow(counters, plays(name, 20))
+        self.kill_the_writer()
+        for name in cameras:
+            self.follow(counters, plays(name, before.one("source_frames_total", name=name) + 30))
+        self.assertNotIn(
+            0, [source["source"] % 3 for source in json.loads(self.get("/api/summary"))["sources"]]
+        )
+        lines = [json.loads(line) for line in self.decisions.read_text().split("\n")[:-1]]
+        tiles = [(line["round"], line["source"], line["x"], line["y"]) for line in lines]
+        self.assertEqual(len(tiles), len(set(tiles)))
+        self.assertGreaterEqual(len(tiles), counters["mailfab_tiles_chosen_total", frozenset()])
 
 
 main()

@@ -5,7 +5,7 @@ import json
 import time
 
 from detecting import BRIGHT
-from serving import HEIGHT, NAME, WIDTH, ServeCase, first
+from listening import HEIGHT, NAME, WIDTH, ServeCase, first
 from support import main
 from watching import PATIENCE_S
 

@@ -8,7 +8,7 @@ import subprocess
 from urllib.parse import urlencode
 
 from detecting import BRIGHT
-from serving import NAME, ServeCase
+from listening import NAME, ServeCase
 from support import main, skip
 from watching import FLASH
 

@@ -30,7 +30,11 @@ class Camera:
         threading.Thread(target=self.play, args=(rate,), daemon=True).start()
 
     def play(self, rate):
-        with contextlib.suppress(BrokenPipeError), self.path.open("wb", buffering=0) as pipe:
+        while not self.ends.is_set() and self.path.exists():
+            self.play_to_one_reader(rate)
+
+    def play_to_one_reader(self, rate):
+        with contextlib.suppress(OSError), open(os.open(self.path, os.O_WRONLY), "wb", buffering=0) as pipe:
             pipe.write(f"YUV4MPEG2 W{WIDTH} H{HEIGHT} F{rate}:1 Cmono\n".encode())
             number = 0
             while self.flows.wait() and not self.ends.wait(1 / rate):
@@ -111,6 +115,21 @@ class ServeCase(WatchCase):
         path = self.folder / "scraped"
         path.write_text(self.get("/metrics"))
         return Metrics(path)
+
+    def follow(self, counters, condition):
+        """Scrapes until the condition holds. No counter may fall, even if its camera gets a new number."""
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            metrics = self.scrape()
+            for (family, labels), value in metrics.items():
+                key = family, frozenset(label for label in labels if label[0] != "source")
+                if family.endswith("_total"):
+                    self.assertGreaterEqual(value, counters.get(key, 0), key)
+                    counters[key] = value
+            if condition(metrics):
+                return metrics
+            self.assertLess(time.monotonic(), deadline, self.log.read_text())
+            time.sleep(0.05)
 
     def events(self, **headers):
         """Subscribes now, and gives each event with its id as "serial"."""
