@@ -208,7 +208,7 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
   if (fabric->staging)
     mfab_staging_pool_disconnect(fabric->staging);
   if (fabric->receiver)
-    mfab_receiver_close(fabric->receiver);
+    status = mfab_first_error(status, mfab_receiver_close(fabric->receiver));
   if (fabric->sender)
     status = mfab_first_error(status, mfab_sender_close(fabric->sender));
   if (fabric->records)

@@ -57,7 +57,7 @@ mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, cons
     return status;
   status = mfab_refuse_capture(fabric->device, stream, "a send");
   if (status >= 0)
-    status = mfab_sender_try_send(fabric->sender, rank, items, count, told, sent, stream);
+    status = mfab_sender_try_lend(fabric->sender, rank, items, count, told, sent, stream);
   status = mfab_fabric_leave(fabric, &scope, status);
   /* The fabric never took the rest, so their refusal is the mailbox's usual one, after the call's work. */
   return status < 0 ? status : mfab_refuse_rest(items, count, *sent, told);

@@ -23,6 +23,40 @@ typedef struct mfab_share {
   uint64_t allocation_bytes;
 } mfab_share_t;
 
+typedef enum mfab_allocation_kind {
+  MFAB_ALLOCATION_PRIVATE, /* no other process can map it */
+  MFAB_ALLOCATION_WHOLE,   /* `share` may name it */
+  MFAB_ALLOCATION_CHUNK,   /* one of the physical allocations behind a range of virtual memory */
+} mfab_allocation_kind_t;
+
+typedef struct mfab_allocation {
+  mfab_allocation_kind_t kind;
+  unsigned char *memory;
+  size_t bytes;
+} mfab_allocation_t;
+
+/* Names a chunk to another process on this host. */
+typedef struct mfab_chunk_share {
+  unsigned char handle[64];
+  uint64_t bytes;
+  int32_t descriptor; /* unless negative, it stands in for the handle */
+  uint32_t padding;
+} mfab_chunk_share_t;
+
+/* For memory that the program allocated itself. */
+typedef struct mfab_foreign_ops {
+  /* Finds the allocation around an address. */
+  mfab_status_t (*inspect)(mfab_device_t *device, const void *memory, mfab_allocation_t *allocation);
+  /* A number that differs for a new chunk at the same address; 0 where there is none. */
+  uint64_t (*chunk_id)(const void *memory);
+  /* Sets the handle, or else a descriptor that the caller closes, also after an error. */
+  mfab_status_t (*share_chunk)(const void *memory, mfab_chunk_share_t *share);
+  /* A peer's chunks are mapped side by side, from the start of a reserved range. */
+  mfab_status_t (*reserve)(size_t bytes, void **memory);
+  mfab_status_t (*map_chunk)(mfab_device_t *device, const mfab_chunk_share_t *share, void *memory);
+  mfab_status_t (*unreserve)(void *memory, size_t bytes, size_t mapped_bytes);
+} mfab_foreign_ops_t;
+
 /* What mfab_device_enter changed in the calling thread. */
 typedef struct mfab_scope {
   bool brief;
@@ -46,6 +80,7 @@ typedef struct mfab_backend_ops {
   uint64_t (*allocation_id)(mfab_device_t *device, const void *memory);
   mfab_status_t (*map)(const mfab_share_t *share, void **memory);
   mfab_status_t (*unmap)(const mfab_share_t *share, void *memory);
+  const mfab_foreign_ops_t *foreign; /* null on the CPU backend */
 
   mfab_status_t (*stream_create)(mfab_stream_kind_t kind, mfab_stream_t *stream);
   mfab_status_t (*stream_destroy)(mfab_stream_t stream);
@@ -69,7 +104,9 @@ struct mfab_device {
   struct mfab_borrowed *borrowed; /* on the device of a fabric that has peers */
   pthread_mutex_t lock;           /* guards the rest */
   uint64_t users;                 /* its opener, and each hold */
-  mfab_hold_t *extents;
+  mfab_hold_t **extents;          /* by address */
+  size_t extent_count;
+  size_t extent_capacity;
   struct mfab_pool *pools;
   struct mfab_cpu_file *files;
 };

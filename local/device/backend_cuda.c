@@ -2,12 +2,11 @@
 #include "local/device/backend.h"
 #include "local/device/cuda_check.h"
 #include "local/device/cuda_driver.h"
+#include "local/device/cuda_virtual.h"
 #include "local/error.h"
 
 #include <stdio.h>
 #include <string.h>
-
-#define DRIVER(call, ...) mfab_cuda_driver_check(mfab_cuda_driver.call(__VA_ARGS__), #call)
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == sizeof((mfab_share_t *)0)->handle, "a share holds a handle");
 
@@ -27,17 +26,17 @@ static mfab_status_t unrelax(int previous_mode, mfab_status_t status) {
 /* Contexts are switched, not devices: cudaSetDevice back to a default GPU 0 would make a context there. */
 static mfab_status_t enter(mfab_device_t *device, mfab_scope_t *scope) {
   CUcontext previous = NULL;
-  mfab_status_t status = DRIVER(cuCtxGetCurrent, &previous);
+  mfab_status_t status = MFAB_DRIVER(cuCtxGetCurrent, &previous);
   scope->previous_context = previous;
   if (status >= 0 && previous != device->context)
-    status = DRIVER(cuCtxSetCurrent, device->context);
+    status = MFAB_DRIVER(cuCtxSetCurrent, device->context);
   return status < 0 || scope->brief ? status : relax(&scope->previous_capture_mode);
 }
 
 static mfab_status_t leave(mfab_device_t *device, const mfab_scope_t *scope) {
   mfab_status_t status = scope->brief ? MFAB_OK : unrelax(scope->previous_capture_mode, MFAB_OK);
   if (scope->previous_context != device->context)
-    status = mfab_first_error(status, DRIVER(cuCtxSetCurrent, scope->previous_context));
+    status = mfab_first_error(status, MFAB_DRIVER(cuCtxSetCurrent, scope->previous_context));
   return status;
 }
 
@@ -88,7 +87,7 @@ static mfab_status_t locate(mfab_device_t *device, const void *memory, mfab_loca
                                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                                      CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
   void *answers[] = {&type, &managed, &ordinal, &reached_at};
-  mfab_status_t status = DRIVER(cuPointerGetAttributes, 4, questions, answers, (uintptr_t)memory);
+  mfab_status_t status = MFAB_DRIVER(cuPointerGetAttributes, 4, questions, answers, (uintptr_t)memory);
   bool reached = type != 0 && reached_at == (uintptr_t)memory;
   if (type != CU_MEMORYTYPE_DEVICE || managed)
     *location = reached ? MFAB_AT_PINNED : MFAB_AT_PAGEABLE;
@@ -111,7 +110,7 @@ static mfab_status_t share_memory(mfab_device_t *device, const void *memory, siz
   CUdeviceptr base = 0;
   size_t allocation_bytes = 0;
   cudaIpcMemHandle_t handle;
-  status = DRIVER(cuMemGetAddressRange_v2, &base, &allocation_bytes, (uintptr_t)memory);
+  status = MFAB_DRIVER(cuMemGetAddressRange_v2, &base, &allocation_bytes, (uintptr_t)memory);
   if (status < 0)
     return status;
   size_t offset = (uintptr_t)memory - base;
@@ -196,12 +195,12 @@ static mfab_status_t stream_capturing(mfab_stream_t stream, bool *capturing) {
 }
 
 static mfab_status_t stream_wait(mfab_stream_t stream, mfab_event_t event) {
-  return DRIVER(cuStreamWaitEvent, stream, event, 0);
+  return MFAB_DRIVER(cuStreamWaitEvent, stream, event, 0);
 }
 
 static mfab_status_t stream_id(mfab_stream_t stream, uint64_t *id) {
   unsigned long long found = 0;
-  mfab_status_t status = DRIVER(cuStreamGetId, stream, &found);
+  mfab_status_t status = MFAB_DRIVER(cuStreamGetId, stream, &found);
   *id = found + 1;
   return status;
 }
@@ -211,7 +210,7 @@ static mfab_status_t event_destroy(mfab_event_t event) {
 }
 
 static mfab_status_t event_record(mfab_event_t event, mfab_stream_t stream) {
-  return DRIVER(cuEventRecord, event, stream);
+  return MFAB_DRIVER(cuEventRecord, event, stream);
 }
 
 static const mfab_backend_ops_t ops = {
@@ -226,6 +225,7 @@ static const mfab_backend_ops_t ops = {
     .allocation_id = allocation_id,
     .map = map,
     .unmap = unmap,
+    .foreign = &mfab_cuda_foreign_ops,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_query = stream_query,
@@ -263,7 +263,7 @@ mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
     return status;
   if (gpu < 0 || gpu > gpus)
     return mfab_fail(MFAB_ERR_ARGUMENT, "there is no GPU %d; %d are visible", gpu - 1, gpus);
-  status = DRIVER(cuCtxGetCurrent, &previous);
+  status = MFAB_DRIVER(cuCtxGetCurrent, &previous);
   /* Without a context, the runtime would answer with the GPU of the last device that this thread opened. */
   if (status >= 0 && gpu == 0 && previous)
     status = MFAB_CUDA(cudaGetDevice, &ordinal);
@@ -274,6 +274,6 @@ mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
   if (status < 0)
     return status;
   device->ops = ops;
-  status = DRIVER(cuCtxGetCurrent, (CUcontext *)&device->context);
-  return mfab_first_error(status, DRIVER(cuCtxSetCurrent, previous));
+  status = MFAB_DRIVER(cuCtxGetCurrent, (CUcontext *)&device->context);
+  return mfab_first_error(status, MFAB_DRIVER(cuCtxSetCurrent, previous));
 }

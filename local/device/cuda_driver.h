@@ -12,6 +12,16 @@
   X(cuCtxSetCurrent)                                                                                         \
   X(cuGetErrorString)                                                                                        \
   X(cuMemGetAddressRange_v2)                                                                                 \
+  X(cuMemAddressFree)                                                                                        \
+  X(cuMemAddressReserve)                                                                                     \
+  X(cuMemExportToShareableHandle)                                                                            \
+  X(cuMemGetAllocationPropertiesFromHandle)                                                                  \
+  X(cuMemImportFromShareableHandle)                                                                          \
+  X(cuMemMap)                                                                                                \
+  X(cuMemRelease)                                                                                            \
+  X(cuMemRetainAllocationHandle)                                                                             \
+  X(cuMemSetAccess)                                                                                          \
+  X(cuMemUnmap)                                                                                              \
   X(cuPointerGetAttribute)                                                                                   \
   X(cuPointerGetAttributes)                                                                                  \
   X(cuStreamIsCapturing)                                                                                     \
@@ -30,5 +40,7 @@ extern mfab_cuda_driver_t mfab_cuda_driver;
 mfab_status_t mfab_cuda_count_gpus(int *gpus);
 
 mfab_status_t mfab_cuda_driver_check(CUresult result, const char *call);
+
+#define MFAB_DRIVER(call, ...) mfab_cuda_driver_check(mfab_cuda_driver.call(__VA_ARGS__), #call)
 
 #endif

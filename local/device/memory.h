@@ -6,7 +6,10 @@
 
 /* MFAB_EMPTY when the backend cannot map it. */
 mfab_status_t mfab_memory_map(mfab_device_t *device, const mfab_share_t *share, void **memory);
-/* Takes what mfab_memory_map gave, or NULL. */
+/* A range for a peer's chunks, which are then mapped in order. MFAB_EMPTY when the backend has none. */
+mfab_status_t mfab_memory_reserve(mfab_device_t *device, size_t bytes, void **memory);
+mfab_status_t mfab_memory_map_chunk(mfab_device_t *device, void *reserved, const mfab_chunk_share_t *share);
+/* Takes what mfab_memory_map or mfab_memory_reserve gave, or NULL. */
 mfab_status_t mfab_memory_unmap(mfab_device_t *device, void *memory);
 
 /* Whether `address` lies in a peer's memory that this device has mapped. */

@@ -8,6 +8,7 @@
 #include "transport/fifo.h"
 #include "transport/group/group_state.h"
 #include "transport/links/mesh.h"
+#include "transport/tensors/regions.h"
 #include "transport/tensors/wire.h"
 
 #include <stdio.h>
@@ -210,8 +211,10 @@ static void end_seed(void) {
 }
 
 static void add_tensor(mfab_range_t parcel, uint32_t region, bool in_block, uint16_t buffer) {
-  mfab_wire_tensor_t tensor = {
-      .item.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 2, {4, 8}, {-8, 1}}, .region = region, .offset = 32};
+  mfab_wire_tensor_t tensor = {.item.tensor = {NULL, {MFAB_DTYPE_UINT, 8, 1}, 2, {4, 8}, {-8, 1}},
+                               .region = region,
+                               .generation = region == MFAB_MAX_REGIONS,
+                               .offset = 32};
   uint8_t body[sizeof(mfab_wire_tensors_t) + sizeof tensor];
   memcpy(body,
          &(mfab_wire_tensors_t){
@@ -230,6 +233,15 @@ static void make_buffer_seeds(void) {
   add(MFAB_MESSAGE_BUFFER_REQUEST, &request, sizeof request);
   add(MFAB_MESSAGE_BUFFER_GRANT, &(mfab_wire_buffer_grant_t){.word = MFAB_BUFFER_RECEIPT},
       sizeof(mfab_wire_buffer_grant_t));
+  end_seed();
+}
+
+static void make_export_seeds(void) {
+  mfab_wire_export_t export = {MFAB_EXPORT_WHOLE, .generation = 1, .bytes = 64, .share.allocation_bytes = 64};
+  add(MFAB_MESSAGE_EXPORT, &export, sizeof export);
+  add_tensor((mfab_range_t){0}, MFAB_MAX_REGIONS, false, 0);
+  export.word = MFAB_EXPORT_WITHDRAW;
+  add(MFAB_MESSAGE_EXPORT, &export, sizeof export);
   end_seed();
 }
 
@@ -294,6 +306,7 @@ void fuzz_start(void) {
     end_seed(); /* an empty one, which learns the window's layout */
     make_seeds();
     make_buffer_seeds();
+    make_export_seeds();
     return;
   }
   while (go_on(false)) {

@@ -2,7 +2,7 @@ mailfab_library(test_fabric SOURCES job.c DEPENDS mailfab_test_support mailfab_f
 
 # Objects, so that the linker has the wrappers before it meets the calls in libraries.
 add_library(test_simulated_gpus OBJECT)
-mailfab_fill_target(test_simulated_gpus SOURCES simulated_gpus.c DEPENDS mailfab_test_fabric)
+mailfab_fill_target(test_simulated_gpus SOURCES simulated_gpus.c simulated_memory.c DEPENDS mailfab_test_fabric)
 target_link_options(test_simulated_gpus INTERFACE
   LINKER:--wrap=mfab_place_ranks,--wrap=mfab_survey_gpus,--wrap=mfab_survey_peers,--wrap=mfab_cuda_open)
 target_compile_definitions(test_simulated_gpus PUBLIC MOCK_NCCL="${CMAKE_CURRENT_BINARY_DIR}/mock_nccl.so")

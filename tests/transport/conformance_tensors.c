@@ -68,7 +68,8 @@ static void expect_view(const mfab_tensor_t *tensor, const view_t *view, uint64_
 static bool is_lent(int from, int to, int place) {
   mfab_link_kind_t kind = job_link(from, to).kind;
   bool mapped = kind == MFAB_LINK_P2P || kind == MFAB_LINK_SHM;
-  return from == to || (mapped && place != ELSEWHERE && !conformance_options.copy_tensors);
+  bool reachable = place != ELSEWHERE || kind == MFAB_LINK_P2P;
+  return from == to || (mapped && reachable && !conformance_options.copy_tensors);
 }
 
 static uint64_t send_views(uint8_t *memory, ledger_t *ledger) {

@@ -46,31 +46,55 @@ static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_kind_t kind,
   return real.free(device, kind, memory);
 }
 
-static mfab_status_t map(const mfab_share_t *share, void **memory) {
-  if (__atomic_load_n(&denies_mappings, __ATOMIC_RELAXED))
-    return mfab_fail(MFAB_ERR_UNAVAILABLE, "injected");
-  mfab_status_t status = real.map(share, memory);
+static mfab_status_t count_mapping(mfab_status_t status, int change) {
   pthread_mutex_lock(&lock);
-  now.mappings += status >= 0;
-  now.maps += status >= 0;
+  now.mappings += status >= 0 ? change : 0;
+  now.maps += status >= 0 && change > 0;
   pthread_mutex_unlock(&lock);
   return status;
+}
+
+static mfab_status_t permit_mapping(void) {
+  bool denied = __atomic_load_n(&denies_mappings, __ATOMIC_RELAXED);
+  return denied ? mfab_fail(MFAB_ERR_UNAVAILABLE, "injected") : MFAB_OK;
+}
+
+static mfab_status_t map(const mfab_share_t *share, void **memory) {
+  mfab_status_t status = permit_mapping();
+  return status < 0 ? status : count_mapping(real.map(share, memory), 1);
 }
 
 static mfab_status_t unmap(const mfab_share_t *share, void *memory) {
-  mfab_status_t status = real.unmap(share, memory);
-  pthread_mutex_lock(&lock);
-  now.mappings--;
-  pthread_mutex_unlock(&lock);
-  return status;
+  return count_mapping(real.unmap(share, memory), -1);
+}
+
+static mfab_status_t reserve(size_t bytes, void **memory) {
+  return count_mapping(real.foreign->reserve(bytes, memory), 1);
+}
+
+static mfab_status_t map_chunk(mfab_device_t *device, const mfab_chunk_share_t *share, void *memory) {
+  mfab_status_t status = permit_mapping();
+  return status < 0 ? status : real.foreign->map_chunk(device, share, memory);
+}
+
+static mfab_status_t unreserve(void *memory, size_t bytes, size_t mapped_bytes) {
+  return count_mapping(real.foreign->unreserve(memory, bytes, mapped_bytes), -1);
 }
 
 static void watch(mfab_device_t *device) {
+  static mfab_foreign_ops_t foreign;
   real = device->ops;
   device->ops.alloc = alloc;
   device->ops.free = free_memory;
   device->ops.map = map;
   device->ops.unmap = unmap;
+  if (!real.foreign)
+    return;
+  foreign = *real.foreign;
+  foreign.reserve = reserve;
+  foreign.map_chunk = map_chunk;
+  foreign.unreserve = unreserve;
+  device->ops.foreign = &foreign;
 }
 
 void meter_open_job(mfab_fabric_options_t options) {

@@ -7,7 +7,7 @@
 typedef struct meter {
   uint64_t bytes; /* allocated now, beside what the open made */
   uint64_t peak_bytes;
-  int64_t mappings; /* of whole allocations, beside those that the open made */
+  int64_t mappings; /* of allocations and ranges of chunks, beside those that the open made */
   uint64_t maps;    /* so far */
 } meter_t;
 

@@ -2,6 +2,7 @@
 
 #include "local/device/memory.h"
 #include "local/error.h"
+#include "tests/transport/simulated_memory.h"
 #include "transport/group/launcher.h"
 #include "transport/topology/gpu_survey.h"
 #include "transport/topology/placement.h"
@@ -100,6 +101,7 @@ mfab_status_t __wrap_mfab_cuda_open(mfab_device_t *device, int gpu) {
   if (simulated_machine == MACHINE_NONE)
     return __real_mfab_cuda_open(device, gpu);
   mfab_status_t status = mfab_cpu_open(device);
+  simulated_memory_attach(device);
   cpu = device->ops;
   device->ops.locate = locate;
   device->ops.map = map;

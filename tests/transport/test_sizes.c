@@ -37,9 +37,12 @@ static void add_bounce(void) {
 
 static void open_with(mfab_fabric_options_t options) {
   bool on_cpu = test_backend == MFAB_BACKEND_CPU;
+  mfab_device_info_t device = {.size = sizeof device};
+  assert_ok(mfab_device_get_info(test_device, &device));
   simulated_machine = wiring == NCCL && on_cpu ? MACHINE_PEERS : MACHINE_NONE;
   options.transport = wiring == MAPPED ? MFAB_LINK_AUTO : wiring == NCCL ? MFAB_LINK_NCCL : MFAB_LINK_MPI;
   options.copy_tensors = true;
+  options.gpu = on_cpu ? 0 : MFAB_GPU(device.ordinal); /* where the tensors are */
   meter_open_job(options);
   if (wiring == MPI_WITH_BOUNCE)
     add_bounce();
@@ -146,7 +149,7 @@ static mfab_tensor_t random_view(uint64_t *seed, size_t room) {
     uint32_t dim = test_random(seed) % 2 ? view.ndim - 1 : (uint32_t)(test_random(seed) % view.ndim);
     while (view.shape[dim] != 0)
       dim = (dim + view.ndim - 1) % view.ndim;
-    int64_t most = (int64_t)(room / view.dtype.lanes) / span;
+    int64_t most = (int64_t)(room / view.dtype.lanes / mfab_max((uint64_t)span, 1));
     int64_t step = most > 1 && test_random(seed) % 4 == 0 ? 2 : 1;
     int64_t side =
         1 + (int64_t)(test_random(seed) % mfab_min((uint64_t)(most / step), 1200 / view.ndim / view.ndim));

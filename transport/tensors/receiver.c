@@ -6,6 +6,7 @@
 #include "local/focus/item.h"
 #include "transport/fifo.h"
 #include "transport/links/windows.h"
+#include "transport/tensors/imports.h"
 #include "transport/tensors/wire.h"
 
 #include <mailfab/detail/atomics.h>
@@ -46,6 +47,7 @@ struct mfab_receiver {
   mfab_regions_t *regions;
   mfab_staging_pool_t *staging;
   mfab_buffer_pool_t *buffers;
+  mfab_imports_t *imports;
   mfab_ftm_t *focus;
   uint32_t credits;
   peer_t *peers;
@@ -60,6 +62,14 @@ struct mfab_receiver {
   size_t returns;       /* also read without the lock */
 };
 
+static unsigned char *find_lent(const mfab_receiver_t *receiver, int rank, const mfab_wire_tensor_t *tensor,
+                                size_t *bytes) {
+  if (tensor->region < MFAB_MAX_REGIONS)
+    return mfab_region_mapped(receiver->regions, rank, tensor->region, tensor->generation, bytes);
+  return mfab_imports_find(receiver->imports, rank, tensor->region - MFAB_MAX_REGIONS, tensor->generation,
+                           bytes);
+}
+
 static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_landing_t parcel,
                              const mfab_wire_tensor_t *tensor, mfab_item_t *item, mfab_extent_t *extent) {
   *item = tensor->item;
@@ -68,9 +78,7 @@ static mfab_status_t resolve(const mfab_receiver_t *receiver, int rank, mfab_lan
     return MFAB_OK;
   size_t bytes = parcel.bytes;
   unsigned char *base =
-      tensor->region == MFAB_IN_PARCEL
-          ? parcel.memory
-          : mfab_region_mapped(receiver->regions, rank, tensor->region, tensor->generation, &bytes);
+      tensor->region == MFAB_IN_PARCEL ? parcel.memory : find_lent(receiver, rank, tensor, &bytes);
   if (!base || tensor->offset > bytes)
     return mfab_fail_malformed(rank, "a tensor lies in no region that is mapped here");
   item->tensor.data = base + tensor->offset;
@@ -230,11 +238,14 @@ mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfa
                                  .returns = MFAB_FIFO_OF(ended_t)};
   mfab_group_listen(mesh->group, MFAB_MESSAGE_TENSORS, hear, made);
   mfab_group_listen(mesh->group, MFAB_MESSAGE_BACKLOG_QUERY, hear_query, made);
-  return mesh->size > 1 ? mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mfab_windows_bytes(mesh))
-                        : MFAB_OK;
+  mfab_status_t status = mfab_imports_open(mesh, &made->imports);
+  if (status < 0 || mesh->size == 1)
+    return status;
+  return mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mfab_windows_bytes(mesh));
 }
 
-void mfab_receiver_close(mfab_receiver_t *receiver) {
+mfab_status_t mfab_receiver_close(mfab_receiver_t *receiver) {
+  mfab_status_t status = receiver->imports ? mfab_imports_close(receiver->imports) : MFAB_OK;
   mfab_group_listen(receiver->mesh->group, MFAB_MESSAGE_TENSORS, NULL, NULL);
   mfab_group_listen(receiver->mesh->group, MFAB_MESSAGE_BACKLOG_QUERY, NULL, NULL);
   for (int rank = 0; receiver->peers && rank < receiver->mesh->size; rank++) {
@@ -244,6 +255,7 @@ void mfab_receiver_close(mfab_receiver_t *receiver) {
   }
   free(receiver->peers);
   free(receiver);
+  return status;
 }
 
 void mfab_receiver_divert_loans(mfab_receiver_t *receiver, mfab_loan_listener_t hear_loan, void *context) {
@@ -357,6 +369,7 @@ static mfab_status_t let_go_of_the_dead(mfab_receiver_t *receiver) {
     peer->lingers = false;
     receiver->lingering--;
     status = mfab_buffer_pool_forget(receiver->buffers, rank);
+    status = mfab_first_error(status, mfab_imports_forget(receiver->imports, rank));
   }
   return status;
 }

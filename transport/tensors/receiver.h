@@ -13,7 +13,7 @@ typedef struct mfab_receiver mfab_receiver_t;
 /* `credits` is the senders'. Close it after the focus mailbox, and after an error too. */
 mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfab_staging_pool_t *staging,
                                  mfab_ftm_t *focus, uint32_t credits, mfab_receiver_t **receiver);
-void mfab_receiver_close(mfab_receiver_t *receiver);
+mfab_status_t mfab_receiver_close(mfab_receiver_t *receiver);
 
 mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver);
 

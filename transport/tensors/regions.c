@@ -32,11 +32,17 @@ static mfab_status_t tell(mfab_regions_t *regions, int peer, mfab_wire_region_t 
   return mfab_group_send(regions->mesh->group, peer, MFAB_MESSAGE_REGION, &message, sizeof message);
 }
 
+/* The whole allocation counts as borrowed, since an import may be the same mapping, and spans must not nest.
+ */
+static const unsigned char *allocation_of(const mapping_t *mapping) {
+  return (const unsigned char *)mapping->memory - mapping->offer.share.offset;
+}
+
 static mfab_status_t unmap(mfab_regions_t *regions, mapping_t *mapping) {
   void *memory = mapping->memory;
-  mapping->memory = NULL;
   if (memory)
-    mfab_borrowed_remove(regions->mesh->device->borrowed, memory);
+    mfab_borrowed_remove(regions->mesh->device->borrowed, allocation_of(mapping));
+  mapping->memory = NULL;
   return mfab_memory_unmap(regions->mesh->device, memory);
 }
 
@@ -57,7 +63,8 @@ static mfab_status_t hear_offer(mfab_regions_t *regions, int peer, const mfab_wi
   mapping->offer = *offer;
   mfab_status_t status = mfab_memory_map(regions->mesh->device, &offer->share, &mapping->memory);
   if (status == MFAB_OK)
-    status = mfab_borrowed_add(regions->mesh->device->borrowed, mapping->memory, offer->bytes);
+    status = mfab_borrowed_add(regions->mesh->device->borrowed, allocation_of(mapping),
+                               offer->share.allocation_bytes);
   mapping->offer.address = (uintptr_t)mapping->memory;
   return status < 0 ? status
                     : tell(regions, peer, mapping->offer,
@@ -144,6 +151,7 @@ mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t byte
   mfab_region_t *region = calloc(1, sizeof *region + (size_t)mesh->size * (sizeof(uint64_t) + 1));
   if (!region)
     return mfab_fail_memory("a region");
+  region->addresses = (uint64_t *)(region + 1);
   region->loans = (uint8_t *)(region->addresses + mesh->size);
   region->memory = memory;
   region->bytes = bytes;

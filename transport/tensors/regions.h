@@ -8,7 +8,12 @@
 
 enum { MFAB_MAX_REGIONS = 4096 };
 
-typedef enum mfab_loan { MFAB_LOAN_NONE, MFAB_LOAN_PENDING, MFAB_LOAN_MAPPED } mfab_loan_t;
+typedef enum mfab_loan {
+  MFAB_LOAN_NONE,
+  MFAB_LOAN_PENDING,
+  MFAB_LOAN_MAPPED,
+  MFAB_LOAN_REFUSED, /* only an export, which is offered again */
+} mfab_loan_t;
 
 typedef struct mfab_region {
   unsigned char *memory;
@@ -19,8 +24,8 @@ typedef struct mfab_region {
   uint64_t tensors; /* in flight */
   bool shared;      /* its memory could be exported */
   bool retiring;
-  uint8_t *loans;       /* by peer, as is the next */
-  uint64_t addresses[]; /* where the peer has mapped it */
+  uint8_t *loans;      /* by peer, as is the next */
+  uint64_t *addresses; /* where the peer has mapped it */
 } mfab_region_t;
 
 typedef struct mfab_regions mfab_regions_t;

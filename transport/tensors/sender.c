@@ -7,6 +7,12 @@
 enum { INDEX_BITS = 22, AMPLE_SENDS = 1 << 16, AMPLE_JOBS = 4096, DEFAULT_FOCUS_BYTES = 1 << 30 };
 _Static_assert(2 * MFAB_FTM_MAX_CAPACITY <= 1U << INDEX_BITS, "an id holds its send's index");
 
+typedef enum manner {
+  SOME_FROM_REGIONS, /* as mfab_sender_try_send */
+  SOME,              /* as mfab_sender_try_lend */
+  ALL,               /* as mfab_sender_try_send_all */
+} manner_t;
+
 static void recycle(mfab_sender_t *sender, send_t *send) {
   if (send->region)
     send->region->tensors--;
@@ -21,6 +27,8 @@ void mfab_sender_end(mfab_sender_t *sender, send_t *send, mfab_outcome_t outcome
   else if (send->parcel.range.bytes > 0)
     mfab_staging_release(sender->staging, send->peer, send->parcel);
   mfab_forward_end(&send->forward);
+  if (send->loan && send->loan != send->region)
+    send->loan->tensors--;
   peer->in_flight--;
   peer->loads -= send->ends_load;
   peer->announced_loads -= send->ends_load && send->announced;
@@ -100,6 +108,8 @@ mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint3
     status = mfab_staging_open(mesh, &made->staging);
   if (status >= 0)
     status = mfab_buffers_open(mesh, made->staging, &made->buffers);
+  if (status >= 0)
+    status = mfab_exports_open(mesh, &made->exports);
   if (status < 0 || mesh->size == 1)
     return status;
   return mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED, made->job_count * sizeof *made->jobs,
@@ -117,6 +127,8 @@ void mfab_sender_abandon(mfab_sender_t *sender) {
 mfab_status_t mfab_sender_close(mfab_sender_t *sender) {
   mfab_status_t status = mfab_marks_free(&sender->marks);
   status = mfab_first_error(status, mfab_memory_free(sender->mesh->device, MFAB_MEMORY_PINNED, sender->jobs));
+  if (sender->exports)
+    mfab_exports_close(sender->exports);
   if (sender->buffers)
     status = mfab_first_error(status, mfab_buffers_close(sender->buffers));
   if (sender->staging)
@@ -150,6 +162,7 @@ static mfab_status_t write_off(mfab_sender_t *sender, int rank) {
   for (uint32_t i = 0; peer->in_flight > 0 && i < sender->ever_used; i++)
     if (sender->sends[i].id != 0 && sender->sends[i].peer == rank)
       mfab_sender_end(sender, &sender->sends[i], MFAB_OUTCOME_LOST, MFAB_NO_INSIGHT);
+  mfab_exports_forget(sender->exports, rank);
   return mfab_buffers_forget(sender->buffers, rank);
 }
 
@@ -162,6 +175,8 @@ mfab_status_t mfab_sender_progress(mfab_sender_t *sender) {
       status = mesh->links[rank].lost ? write_off(sender, rank) : mfab_sender_dispatch(sender, rank);
   if (status >= 0)
     status = mfab_buffers_progress(sender->buffers);
+  if (status >= 0)
+    status = mfab_exports_progress(sender->exports);
   return status < 0 ? status : mfab_staging_progress(sender->staging);
 }
 
@@ -174,7 +189,7 @@ static mfab_status_t examine(mfab_sender_t *sender, int peer, const mfab_item_t 
   if (status < 0)
     return status;
   send->bytes = extent.dense_bytes;
-  send->dense = extent.dense;
+  send->extent = extent;
   send->region = send->bytes > 0 ? mfab_region_holding(sender->regions, &extent) : NULL;
   if (send->region && send->region != *trusted && !mfab_region_is_current(sender->regions, send->region))
     send->region = NULL;
@@ -194,10 +209,13 @@ static mfab_status_t examine(mfab_sender_t *sender, int peer, const mfab_item_t 
   return MFAB_OK;
 }
 
-/* Sets what the peer reads the tensor in, or why it cannot. */
-static void choose_loan(const mfab_sender_t *sender, send_t *send) {
+/* Sets what the peer is to read the tensor in, or why it cannot. A region that could not be shared as one
+ * allocation may still be virtual memory. */
+static mfab_status_t choose_loan(mfab_sender_t *sender, send_t *send, manner_t manner) {
+  const mfab_link_t *link = &sender->mesh->links[send->peer];
+  bool may_export = link->kind == MFAB_LINK_P2P && !send->cell && send->bytes > 0;
   send->loan = NULL;
-  if (!mfab_link_is_mapped(&sender->mesh->links[send->peer]))
+  if (!mfab_link_is_mapped(link))
     send->reason = MFAB_COPY_LINK;
   else if (sender->always_copy)
     send->reason = MFAB_COPY_ASKED;
@@ -205,13 +223,18 @@ static void choose_loan(const mfab_sender_t *sender, send_t *send) {
     send->loan = send->region;
   else if (send->forward.borrowed)
     send->reason = MFAB_COPY_FORWARDED;
-  else
+  else if (send->region ? !may_export : !may_export || manner == SOME_FROM_REGIONS)
     send->reason = send->region ? MFAB_COPY_UNSHAREABLE : MFAB_COPY_UNREGISTERED;
+  else if (!send->region && !send->owner.release)
+    send->reason = MFAB_COPY_NO_OWNER;
+  else
+    return mfab_exports_find(sender->exports, send->peer, &send->extent, &send->loan, &send->reason);
+  return MFAB_OK;
 }
 
 /* Queues the first free send, which has been examined. */
-static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t owner, uint32_t cell,
-                    mfab_mark_t *ready, bool ends_load) {
+static mfab_status_t enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t owner,
+                             uint32_t cell, mfab_mark_t *ready, manner_t manner, bool ends_load) {
   send_t *send = STAILQ_FIRST(&sender->free);
   peer_t *peer = &sender->peers[send->peer];
   STAILQ_REMOVE_HEAD(&sender->free, link);
@@ -235,7 +258,10 @@ static void enqueue(mfab_sender_t *sender, const mfab_item_t *item, mfab_owner_t
     send->region->tensors++;
   if (!send->block.pool && !(send->region && send->region->shared))
     mfab_forward_begin(sender->mesh->device, &item->tensor, &send->forward);
-  choose_loan(sender, send);
+  mfab_status_t status = choose_loan(sender, send, manner);
+  if (send->loan && send->loan != send->region)
+    send->loan->tensors++;
+  return status;
 }
 
 /* Sends join the free list only when it runs short, so memory is touched as the job needs it. */
@@ -281,20 +307,23 @@ static mfab_status_t examine_all(mfab_sender_t *sender, int rank, const mfab_ite
 }
 
 static mfab_status_t take(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
-                          bool whole, mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
+                          manner_t manner, mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
   mfab_mark_t *ready = NULL;
   uint32_t room = 0;
   *sent = 0;
-  mfab_status_t status = examine_all(sender, peer, items, count, whole, &room);
+  mfab_status_t status = examine_all(sender, peer, items, count, manner == ALL, &room);
   if (status >= 0 && room > 0)
     status = mfab_mark_place(&sender->marks, stream, &ready);
   if (status < 0)
     return status;
-  for (; *sent < room; ++*sent)
-    enqueue(sender, &items[*sent], owner, 0, ready, !whole || *sent + 1 == room);
+  /* The items are taken, so a failure from here on is the fabric's: the next progress call reports it. */
+  for (; *sent < room; ++*sent) {
+    bool ends_load = manner != ALL || *sent + 1 == room;
+    status = mfab_first_error(status, enqueue(sender, &items[*sent], owner, 0, ready, manner, ends_load));
+  }
   mfab_mark_drop(&sender->marks, ready);
-  /* The items are taken, so a failure here is the fabric's: the next progress call reports it. */
-  status = room > 0 ? mfab_sender_dispatch(sender, peer) : mfab_sender_note_stall(sender, peer);
+  if (status >= 0)
+    status = room > 0 ? mfab_sender_dispatch(sender, peer) : mfab_sender_note_stall(sender, peer);
   if (status < 0)
     mfab_group_abort(sender->mesh->group, status);
   return MFAB_OK;
@@ -302,13 +331,18 @@ static mfab_status_t take(mfab_sender_t *sender, int peer, const mfab_item_t *it
 
 mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
                                    mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
-  return take(sender, peer, items, count, false, owner, sent, stream);
+  return take(sender, peer, items, count, SOME_FROM_REGIONS, owner, sent, stream);
+}
+
+mfab_status_t mfab_sender_try_lend(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
+                                   mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream) {
+  return take(sender, peer, items, count, SOME, owner, sent, stream);
 }
 
 mfab_status_t mfab_sender_try_send_all(mfab_sender_t *sender, int peer, const mfab_item_t *items,
                                        uint32_t count, mfab_owner_t owner, mfab_stream_t stream) {
   uint32_t sent = 0;
-  mfab_status_t status = take(sender, peer, items, count, true, owner, &sent, stream);
+  mfab_status_t status = take(sender, peer, items, count, ALL, owner, &sent, stream);
   return status >= 0 && sent < count ? MFAB_FULL : status;
 }
 
@@ -324,12 +358,11 @@ mfab_status_t mfab_sender_try_carry(mfab_sender_t *sender, int peer, const mfab_
   send_t *send = STAILQ_FIRST(&sender->free);
   send->peer = peer;
   send->bytes = extent.dense_bytes;
-  send->dense = extent.dense;
+  send->extent = extent;
   send->counted_bytes = 0;
   send->block = (mfab_block_t){0}; /* a kernel's loan holds no block */
   send->region = send->bytes > 0 ? mfab_region_holding(sender->regions, &extent) : NULL;
-  enqueue(sender, item, owner, cell, NULL, true);
-  return MFAB_OK;
+  return enqueue(sender, item, owner, cell, NULL, SOME_FROM_REGIONS, true);
 }
 
 int mfab_sender_straggler(const mfab_sender_t *sender) {

@@ -19,11 +19,15 @@ mfab_status_t mfab_sender_open(mfab_mesh_t *mesh, mfab_regions_t *regions, uint3
 void mfab_sender_abandon(mfab_sender_t *sender);
 mfab_status_t mfab_sender_close(mfab_sender_t *sender);
 
-/* Takes the first items that it has credit for. The owner hears nothing of the rest. */
+/* Takes the first items that it has credit for. The owner hears nothing of the rest. Only what lies in a pool
+ * or a region is lent to a peer. */
 mfab_status_t mfab_sender_try_send(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
                                    mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream);
-/* Takes all of the items, or none with MFAB_FULL. Once the first has left, the others wait for the release of
- * none of them. */
+/* The same, but on a p2p link it lends other memory too, if there is an owner to hear when it is free. */
+mfab_status_t mfab_sender_try_lend(mfab_sender_t *sender, int peer, const mfab_item_t *items, uint32_t count,
+                                   mfab_owner_t owner, uint32_t *sent, mfab_stream_t stream);
+/* As that, but takes all of the items, or none with MFAB_FULL. Once the first has left, the others wait for
+ * the release of none of them. */
 mfab_status_t mfab_sender_try_send_all(mfab_sender_t *sender, int peer, const mfab_item_t *items,
                                        uint32_t count, mfab_owner_t owner, mfab_stream_t stream);
 /* Takes a tile that a kernel has lent, or gives MFAB_FULL. The tile is ready, and leaves with the next

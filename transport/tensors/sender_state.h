@@ -7,6 +7,7 @@
 #include "local/focus/borrowed.h"
 #include "transport/links/gather.h"
 #include "transport/tensors/buffers.h"
+#include "transport/tensors/exports.h"
 #include "transport/tensors/sender.h"
 #include "transport/tensors/wire.h"
 
@@ -26,11 +27,11 @@ typedef struct send {
   mfab_block_t block;
   mfab_forward_t forward; /* until the tensor is copied, or else until it returns */
   mfab_region_t *region;  /* the pool or registered region that it lies in, or null */
-  mfab_region_t *loan;    /* what the peer is asked to read it in; null if it is copied, for `reason` */
+  mfab_region_t *loan;    /* the region or export that the peer is to read it in; else null, for `reason` */
   mfab_copy_reason_t reason;
+  mfab_extent_t extent;
   uint64_t bytes;
   uint64_t counted_bytes; /* against `most_bytes` */
-  bool dense;
   bool ends_load;
   mfab_mark_t *ready;
   bool announced;
@@ -73,6 +74,7 @@ typedef struct peer {
 struct mfab_sender {
   mfab_mesh_t *mesh;
   mfab_regions_t *regions;
+  mfab_exports_t *exports;
   mfab_staging_t *staging;
   mfab_buffers_t *buffers;
   uint32_t credits;
@@ -108,7 +110,7 @@ static inline way_t way_of(const mfab_sender_t *sender, const send_t *send) {
 
 /* The link would read a forwarded tensor until it returned, and a ring of ranks would hold every lease. */
 static inline bool can_ship_in_place(const send_t *send) {
-  return send->dense && !send->forward.borrowed;
+  return send->extent.dense && !send->forward.borrowed;
 }
 
 /* The send is in no list. */

@@ -4,6 +4,7 @@
 
 #include "local/device/backend.h"
 #include "transport/links/arena.h"
+#include "transport/tensors/descriptor_socket.h"
 
 #include <mailfab/detail/atomics.h>
 #include <mailfab/ftm.h>
@@ -26,7 +27,44 @@ typedef struct mfab_wire_region {
   mfab_share_t share;
 } mfab_wire_region_t;
 
-/* Regions beside the sender's registered ones. */
+/* A lender's slots for exports. In a tensor's `region` they come after those of the registered regions. */
+enum { MFAB_MOST_EXPORTS = 2048, MFAB_SOCKET_SLOT = MFAB_MOST_EXPORTS };
+
+typedef enum mfab_export_word {
+  MFAB_EXPORT_WHOLE,
+  MFAB_EXPORT_CHUNKS, /* some of them, in order. The answer follows the last */
+  MFAB_EXPORT_WITHDRAW,
+  MFAB_EXPORT_SOCKET,
+} mfab_export_word_t;
+
+/* MFAB_MESSAGE_EXPORT, from a lender. */
+typedef struct mfab_wire_export {
+  uint32_t word;
+  uint32_t slot;
+  uint64_t generation;
+  uint64_t bytes;
+  union {
+    mfab_share_t share;
+    uint64_t offset; /* of the first chunk */
+    mfab_socket_name_t socket;
+  };
+} mfab_wire_export_t;
+
+/* The message ends with its last chunk. The chunks' descriptors have come by the socket, in one datagram. */
+typedef struct mfab_wire_chunks {
+  mfab_wire_export_t head;
+  mfab_chunk_share_t chunks[MFAB_MOST_DESCRIPTORS];
+} mfab_wire_chunks_t;
+
+/* MFAB_MESSAGE_IMPORT, a borrower's answer for a slot or for MFAB_SOCKET_SLOT. */
+typedef struct mfab_wire_import {
+  uint32_t slot;
+  uint32_t done; /* not 0 if it is mapped, or connected */
+  uint64_t generation;
+  mfab_socket_name_t socket;
+} mfab_wire_import_t;
+
+/* Regions beside the sender's registered ones and its exports. */
 #define MFAB_IN_PARCEL UINT32_MAX
 #define MFAB_IN_PLACE (UINT32_MAX - 1) /* only from a rank to itself, and only there is `data` kept */
 

@@ -104,6 +104,7 @@ MFAB_API mfab_status_t mfab_fabric_attach_peer(mfab_fabric_t *fabric, int rank, 
 
 /* As mfab_ftm_try_push_bulk, into the focus mailbox of `rank`, which may be this one. The owner hears the
  * reader's outcome and insight within mfab_progress. A tensor that is copied arrives dense.
+ * On a p2p link, a tensor with an owner is lent from any GPU memory that can be exported, registered or not.
  * A tensor that is leased from another rank may be sent on, and its lease released at once: its memory goes
  * back only when the send is done with it. */
 MFAB_API mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int rank, const mfab_item_t *items,

@@ -43,7 +43,7 @@ typedef enum mfab_copy_reason {
   MFAB_COPY_FORWARDED,    /* it is leased from another rank */
   MFAB_COPY_UNSHAREABLE,  /* its kind of memory cannot be exported */
   MFAB_COPY_UNMAPPED,     /* the peer could not map its memory */
-  MFAB_COPY_CACHE_FULL,   /* every cached mapping has tensors in flight */
+  MFAB_COPY_CACHE_FULL,   /* every cached mapping is in use */
 } mfab_copy_reason_t;
 
 /* The length of an array of counts by reason. */
