@@ -141,7 +141,7 @@ static bool draft_removals(site_t *site) {
 static void draft_wish(site_t *site) {
   roster_t *roster = site->roster;
   const source_list_t *list = &roster->wish.list;
-  bool is_new[MFAB_SITE_MAX_CAMERAS];
+  bool is_new[MFAB_SITE_MAX_CAMERAS] = {false};
   memset(roster->is_taken, 0, site->capacity * sizeof *roster->is_taken);
   memset(roster->loads, 0, (size_t)site->ranks * sizeof *roster->loads);
   for (uint32_t i = 0; i < list->count; i++) {

@@ -134,10 +134,8 @@ def _is_plug_in(model: Model) -> bool:
 
 def _read_config(engine: Any, path: Path) -> tuple[object, Detector | Model | None, str | None]:
     """The library's config, with its detector and its summary's file."""
-    config, *facts = engine.read_config(os.fsencode(path))
-    model, layout, picture, labels, summary = (
-        os.fsdecode(fact) if isinstance(fact, bytes) else fact for fact in facts
-    )
+    config, model, layout, picture, labels, summary = engine.read_config(os.fsencode(path))
+    model, layout, labels, summary = (text and os.fsdecode(text) for text in (model, layout, labels, summary))
     if model is not None and not _is_plug_in(model):
         model = Detector(model, layout=layout, picture=picture if all(picture) else None, labels=labels)
     return config, model, summary
@@ -422,7 +420,7 @@ class Site:
     def set_sources(self, sources: Sources) -> None:
         """Gives a service these cameras, in place of all that it has. One that is unchanged plays on.
 
-        The list of the lowest rank that lives counts. After an exception nothing changes. Any thread may call.
+        The list of the lowest rank that lives counts. After an error nothing changes. Any thread may call.
         """
         if self._is_closed:
             raise ClosedError("the site is closed")

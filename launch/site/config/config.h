@@ -22,7 +22,7 @@ const struct stat *config_file(const mfab_site_config_t *config);
 mfab_status_t config_require_same_site(const mfab_site_config_t *config, const mfab_site_config_t *later);
 
 /* If `status` is an error that names one of the file's options or cameras, puts their line before its text.
- * `config` may be NULL. Returns `status`. */
-mfab_status_t config_locate_error(const mfab_site_config_t *config, mfab_status_t status);
+ * `given` may be NULL. Returns `status`. */
+mfab_status_t config_locate_error(const mfab_site_config_t *given, mfab_status_t status);
 
 #endif

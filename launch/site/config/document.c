@@ -39,6 +39,8 @@ static const char *advice_for(const yaml_parser_t *parser, const char *bytes, si
     return "; indent with spaces, and not with tabs";
   if (memmem(bytes + start, length, "${", 2))
     return "; within braces or brackets, ${NAME} needs quotes around it";
+  if (memmem(bytes, count, "\xc2\xa0", 2))
+    return "; the file holds a no-break space, which YAML does not take for a space";
   return strstr(parser->problem, "alias") ? "; a value that starts with * needs quotes around it" : "";
 }
 

@@ -1,4 +1,4 @@
-"""usage: soak.py cpu|cuda SECONDS [RATE]   Serves 16 local streams on 2 ranks, while half of them come and go.
+"""usage: soak.py cpu|cuda SECONDS [RATE]   Serves 16 local streams on 2 ranks, while half come and go.
 
 The other half send RATE frames a second (25), and must lose none. Five times, the site goes back to all its
 cameras: then threads and open files must be as they were at first, and memory must have stopped growing.
@@ -52,7 +52,7 @@ def count(pid, what):
 
 
 def memory_mib(pid):
-    """Shared memory counts whole: a ring has its size from the start, and its pages only once it has gone round."""
+    """Shared memory counts whole: a ring of a fixed size gains pages until it has gone round."""
     private = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     shared = re.findall(r"(?m)^(\w+)-(\w+) ...s ", Path(f"/proc/{pid}/maps").read_text())
     return (int(private[1]) * 1024 + sum(int(end, 16) - int(start, 16) for start, end in shared)) / 2**20

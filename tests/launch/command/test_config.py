@@ -119,6 +119,7 @@ class Config(Case):
             (gate + "    cap: 2\n    floor: 3\n", 2, "floor of 3 is above its cap of 2"),
             (gate + "    classes: [person]\n", 2, "needs a detector"),
             (gate + "    user: ann\n", 2, "rtsp or http"),
+            (gate + "focus:\u00a03\npin: 1\n", 5, "no-break space"),
             (gate + "\tcap: 2\n", 4, "not with tabs"),
             (gate + "  yard: {url: ${URL}}\n", 4, "needs quotes"),
             (gate + "  yard: ${NO_SUCH_VARIABLE}\n", 4, "no variable NO_SUCH_VARIABLE"),
