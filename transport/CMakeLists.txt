@@ -16,7 +16,7 @@ add_subdirectory(tensors)
 if(MAILFAB_HAS_ZEROMQ)
   target_sources(mailfab_transport PRIVATE group/zmq/library.c group/zmq/keys.c group/zmq/listener.c
                  group/zmq/roster.c group/zmq/forks.c group/zmq/sockets.c group/zmq/calls.c
-                 group/zmq/join.c group/zmq/carrier.c)
+                 group/zmq/join.c group/zmq/parting.c group/zmq/carrier.c)
   target_link_libraries(mailfab_transport PRIVATE mailfab_zeromq)
 else()
   target_sources(mailfab_transport PRIVATE group/zmq/absent.c)

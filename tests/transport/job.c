@@ -1,5 +1,4 @@
 #include "tests/transport/job.h"
-#include "transport/group/launcher.h"
 
 #include <mpi.h>
 #include <sched.h>
@@ -12,7 +11,7 @@ enum { PATIENCE_S = 20, MOST_RANKS = 64 };
 job_t job;
 
 int job_ranks(void) {
-  return mfab_launched_ranks();
+  return mfab_launcher_ranks();
 }
 
 mfab_link_kind_t job_link_kind(mfab_link_kind_t wanted) {

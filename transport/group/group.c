@@ -100,7 +100,7 @@ static mfab_status_t join(mfab_group_t *group, const void *comm, const mfab_grou
   mfab_status_t status = mfab_launched_group(&launched);
   if (status != MFAB_EMPTY)
     return status < 0 ? status : mfab_zmq_join(group, &launched.options);
-  return mfab_launched_ranks() > 1 ? mfab_mpi_join(group, NULL) : mfab_group_make_members(group);
+  return mfab_launcher_ranks() > 1 ? mfab_mpi_join(group, NULL) : mfab_group_make_members(group);
 }
 
 mfab_status_t mfab_group_open(const void *comm, const mfab_group_options_t *options, double timeout_s,

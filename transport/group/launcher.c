@@ -58,7 +58,7 @@ int mfab_launched_rank(void) {
   return variables ? number_of(variables->rank) : 0;
 }
 
-int mfab_launched_ranks(void) {
+int mfab_launcher_ranks(void) {
   const variables_t *variables = find_variables();
   if (!is_given(MFAB_SETTING_PEERS))
     return variables ? number_of(variables->ranks) : 1;
@@ -88,7 +88,7 @@ static void describe_torchrun(mfab_launched_group_t *group) {
                  __atomic_fetch_add(&opened, 1, __ATOMIC_RELAXED), number_of("TORCHELASTIC_RESTART_COUNT"),
                  number_of("MASTER_PORT"), text_of("MASTER_ADDR"), text_of("TORCHELASTIC_RUN_ID"));
   group->options.name = group->name;
-  group->options.ranks = mfab_launched_ranks();
+  group->options.ranks = mfab_launcher_ranks();
 }
 
 mfab_status_t mfab_launched_group(mfab_launched_group_t *group) {
@@ -103,7 +103,7 @@ mfab_status_t mfab_launched_group(mfab_launched_group_t *group) {
         MFAB_ERR_UNAVAILABLE,
         "torchrun has started %d ranks on several hosts, and only Python's Fabric can ask it where "
         "they are; set MAILFAB_PEERS and MAILFAB_SECRET",
-        mfab_launched_ranks());
+        mfab_launcher_ranks());
   if (launcher != MFAB_LAUNCHER_TORCHRUN)
     return MFAB_EMPTY;
   describe_torchrun(group);

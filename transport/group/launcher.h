@@ -4,9 +4,8 @@
 
 #include <mailfab/group.h>
 
-/* 0 and 1 without a launcher. */
+/* 0 without a launcher. */
 int mfab_launched_rank(void);
-int mfab_launched_ranks(void);
 
 typedef struct mfab_launched_group {
   mfab_group_options_t options;

@@ -1,6 +1,5 @@
 /* A group's bytes by MPI. A load's kind is its tag. */
 #include "transport/group/group_state.h"
-#include "transport/group/launcher.h"
 #include "transport/group/mpi_runtime.h"
 
 enum { ARRIVALS_PER_CALL = 256, LOOK_EVERY_NS = 2000000 };
@@ -142,11 +141,11 @@ static mfab_status_t measure(mfab_group_t *group, MPI_Comm comm, bool launched) 
     return mfab_fail(MFAB_ERR_ARGUMENT, "a fabric cannot use an intercommunicator; merge it first");
   if (group->size > MFAB_MAX_RANKS)
     return mfab_fail(MFAB_ERR_LIMIT, "there are %d ranks; the most is %d", group->size, MFAB_MAX_RANKS);
-  if (launched && group->size < mfab_launched_ranks())
+  if (launched && group->size < mfab_launcher_ranks())
     return mfab_fail(
         MFAB_ERR_UNAVAILABLE,
         "the launcher started %d ranks, and MPI has joined %d; use this MPI's own mpirun, or srun --mpi=pmix",
-        mfab_launched_ranks(), group->size);
+        mfab_launcher_ranks(), group->size);
   return MFAB_OK;
 }
 

@@ -14,7 +14,7 @@ from ._errors import ArgumentError, PeerError, UnavailableError
 from ._store import gather_by_store
 
 # Of mfab_launcher_t.
-_NO_LAUNCHER, _TORCHRUN_HOSTS = 0, 4
+_NO_LAUNCHER, _MPI, _TORCHRUN_HOSTS = 0, 1, 4
 
 
 class Group(NamedTuple):
@@ -63,22 +63,32 @@ def _of_environment(timeout_s: float) -> Group:
             "install torch, or set MAILFAB_PEERS"
         ) from error
     place = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
-    if place not in _stores:
-        try:
-            _stores[place] = next(distributed.rendezvous("env://", timeout=timedelta(seconds=timeout_s)))[0]
-        except (RuntimeError, ValueError) as error:
-            raise PeerError(f"the ranks cannot meet at {':'.join(place)}, by rank 0: {error}") from error
-    return _by_store(_stores[place], int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), timeout_s)
+    try:
+        rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        if place not in _stores:
+            serves = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+            patience = timedelta(seconds=timeout_s)
+            _stores[place] = distributed.TCPStore(
+                place[0], int(place[1]), ranks, serves, patience, wait_for_workers=False, multi_tenant=True
+            )
+    except (RuntimeError, ValueError) as error:
+        raise PeerError(f"the ranks cannot meet at {':'.join(place)}, by rank 0: {error}") from error
+    return _by_store(_stores[place], rank, ranks, timeout_s)
 
 
 def _by_default(timeout_s: float) -> Whom:
-    if _native.launcher() not in (_NO_LAUNCHER, _TORCHRUN_HOSTS):
+    launcher, launched = _native.launcher()
+    if launcher not in (_NO_LAUNCHER, _MPI, _TORCHRUN_HOSTS):
         return None
+    # A larger world than MPI's was spawned by its ranks, as under `srun python train.py`.
+    known = launched if launcher == _MPI else 1
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return _of_process_group(distributed.group.WORLD, timeout_s)
-    described = all(map(os.environ.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))
-    return _of_environment(timeout_s) if described and os.environ["WORLD_SIZE"] != "1" else None
+        is_larger = distributed.get_world_size() > known
+        return _of_process_group(distributed.group.WORLD, timeout_s) if is_larger else None
+    described = all(map(os.environ.get, ("RANK", "MASTER_ADDR", "MASTER_PORT")))
+    size = os.environ.get("WORLD_SIZE", "")
+    return _of_environment(timeout_s) if described and size.isdecimal() and int(size) > known else None
 
 
 def _of_object(group: Any, timeout_s: float) -> Whom:

@@ -84,7 +84,7 @@ bool group_open_fabric(PyObject *whom, const mfab_fabric_options_t *options, mfa
 
 NATIVE(launcher) {
   (void)arguments;
-  return PyLong_FromLong(mfab_launcher());
+  return Py_BuildValue("ii", (int)mfab_launcher(), mfab_launcher_ranks());
 }
 
 PyMethodDef group_functions[] = {EXPORT(launcher), {0}};

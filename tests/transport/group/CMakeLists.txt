@@ -12,13 +12,13 @@ mailfab_suite(strangers SOURCES test_strangers.c DEPENDS mailfab_test_members ma
 mailfab_script(starting.cpu "cpu;python" test_starting.py cpu)
 mailfab_script(starting.cuda "cuda;python" test_starting.py cuda)
 
-# mailfab_among_peers(NAME BACKEND RANKS|hosts PROGRAM): a suite that runs under mpirun too.
+# mailfab_among_peers(NAME BACKEND RANKS|hosts PROGRAM [WORD...]): a suite that runs under mpirun too.
 function(mailfab_among_peers name backend ranks program)
   set(launcher ${support}/ranks ${ranks})
   if(ranks STREQUAL hosts)
     set(launcher ${PROJECT_SOURCE_DIR}/tests/transport/two-hosts)
   endif()
-  mailfab_test(${name}.${backend}.peers.${ranks} "${backend};peers" env MAILFAB_TEST_GROUP=peers ${launcher}
+  mailfab_test(${name}.${backend}.peers.${ranks} "${backend};peers" env MAILFAB_TEST_GROUP=peers ${launcher} ${ARGN}
                $<TARGET_FILE:${program}> ${backend})
 endfunction()
 
@@ -29,9 +29,9 @@ foreach(backend cpu cuda)
   foreach(ranks 4 hosts)
     mailfab_among_peers(rounds ${backend} ${ranks} test_rounds)
   endforeach()
-  mailfab_among_peers(survival ${backend} 3 test_survival)
+  mailfab_among_peers(survival ${backend} 3 test_survival --with-ft ulfm)
 endforeach()
-mailfab_among_peers(tile_deaths cpu 4 test_tile_deaths)
+mailfab_among_peers(tile_deaths cpu 4 test_tile_deaths --with-ft ulfm)
 if(TARGET test_nccl_deaths)
-  mailfab_among_peers(nccl_deaths cpu 5 test_nccl_deaths)
+  mailfab_among_peers(nccl_deaths cpu 5 test_nccl_deaths --with-ft ulfm)
 endif()

@@ -32,6 +32,15 @@ def by_peers():
         exchange(fabric, int(rank), 2)
 
 
+def forking():
+    with mailfab.Fabric() as fabric:
+        for status in 0, 1:
+            if (child := os.fork()) == 0:
+                sys.exit(status)
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status
+        exchange(fabric, mailfab.launcher_rank(), 2)
+
+
 def without_torch():
     with mailfab.Fabric() as first, mailfab.Fabric() as second:
         exchange(first, int(os.environ["RANK"]), 2)

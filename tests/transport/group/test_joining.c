@@ -1,5 +1,5 @@
 /* Ranks that meet by a name, a list of peers or an allgather; and how they part. */
-#include "local/clock.h"
+#include "fabric/fabric_state.h"
 #include "tests/transport/group/members.h"
 
 #include <netinet/in.h>
@@ -229,6 +229,35 @@ START_TEST(an_abort_is_not_taken_for_a_death) {
 }
 END_TEST
 
+static void open_and_stop(mfab_group_options_t group, int rank) {
+  mfab_fabric_t *fabric = NULL;
+  REQUIRE(member_open(group, rank, PATIENCE_S, &fabric) == MFAB_OK && members_exchange(fabric));
+  REQUIRE(read(held_until_the_end[0], &(char){0}, 1) == 1 && raise(SIGSTOP) == 0);
+  REQUIRE(member_await_loss(fabric, 0) == MFAB_ERR_PEER &&
+          strstr(mfab_last_error(), "rank 0 failed: no more"));
+}
+
+START_TEST(an_abort_passes_more_than_the_connection_holds) {
+  enum { BYTES = 32 << 20 };
+  mfab_group_options_t group = members_by_peers(2);
+  mfab_fabric_t *fabric = NULL;
+  ck_assert_int_eq(pipe(held_until_the_end), 0);
+  pid_t peer = member_start(open_and_stop, group, 1);
+  assert_ok(member_open(group, 0, PATIENCE_S, &fabric));
+  ck_assert(members_exchange(fabric) && write(held_until_the_end[1], "", 1) == 1);
+  ck_assert_int_eq(waitpid(peer, NULL, WUNTRACED), peer);
+  void *filler = calloc(1, BYTES);
+  mfab_fabric_lock(fabric);
+  assert_ok(mfab_fabric_unlock(fabric, mfab_group_send(fabric->group, 1, MFAB_MESSAGE_PONG, filler, BYTES)));
+  free(filler);
+  mfab_fabric_abort(fabric, mfab_fail(MFAB_ERR_STATE, "no more"));
+  assert_status(mfab_fabric_close(fabric), MFAB_ERR_STATE);
+  ck_assert_int_eq(kill(peer, SIGCONT), 0);
+  ck_assert_int_eq(member_end(peer), 0);
+  ck_assert(close(held_until_the_end[0]) == 0 && close(held_until_the_end[1]) == 0);
+}
+END_TEST
+
 static void cut_call_to(int rank) {
   for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++) {
     struct sockaddr_in far = {0};
@@ -277,6 +306,7 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, a_mistake_in_the_options_is_named, 0, sizeof mistakes / sizeof *mistakes);
   tcase_add_loop_test(tests, a_death_shows_though_a_child_of_the_dead_lives, 0, 3);
   tcase_add_loop_test(tests, an_abort_is_not_taken_for_a_death, 0, 2);
+  tcase_add_test(tests, an_abort_passes_more_than_the_connection_holds);
   tcase_add_test(tests, a_rank_that_lives_but_is_taken_for_dead_stops_and_the_others_go_on);
   suite_add_tcase(suite, tests);
   return suite;

@@ -47,6 +47,9 @@ class Starting(unittest.TestCase):
     def test_a_list_of_peers(self):
         self.assertEqual(run(SUPPORT / "peers", 2, *RANK, "by_peers"), "through\n" * 2)
 
+    def test_the_child_of_a_fork_exits_and_leaves_the_fabric_alone(self):
+        self.assertEqual(run(SUPPORT / "peers", 2, *RANK, "forking"), "through\n" * 2)
+
     def test_torchrun_on_one_host_needs_no_torch(self):
         self.assertEqual(
             run_all([(*as_torchrun(rank), *RANK, "without_torch") for rank in (0, 1)]), "through\n" * 4
@@ -81,7 +84,8 @@ class Starting(unittest.TestCase):
         self.assertEqual((done.returncode, done.stdout), (0, "through\n" * 4), done.stderr)
 
     def test_spawned_processes_join_by_their_process_groups(self):
-        said = run_all([(*RANK, "spawned", self.folder / "store", rank) for rank in range(3)])
+        under_srun = {"SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 1}
+        said = run_all([(*RANK, "spawned", self.folder / "store", rank) for rank in range(3)], under_srun)
         self.assertEqual(said, "through\n" * 5)
 
     def test_the_command_chooses_the_same_tiles_however_it_is_started(self):

@@ -111,7 +111,7 @@ static void greet(void *caller, const mfab_route_t *route, visit_t visit) {
   void *huge = calloc(1, HUGE_BYTES);
   if (visit == TOO_LONG)
     assert_ok(mfab_frame_send(caller, route, MFAB_FRAME_GREETING, huge, HUGE_BYTES));
-  for (uint8_t type = 0; visit == MISSHAPEN && type <= MFAB_FRAME_EXPULSION + 1; type++)
+  for (uint8_t type = 0; visit == MISSHAPEN && type <= MFAB_FRAME_LAST_WORDS + 1; type++)
     assert_ok(mfab_frame_send(caller, route, type, huge, sizeof greeting - 1));
   if (visit == MISSHAPEN)
     greeting.from = INT32_MAX;
@@ -139,7 +139,8 @@ START_TEST(a_visitor_is_refused_or_cut_off) {
   bool answered = false;
   for (bool ended = false; !ended && !answered;) {
     ck_assert(mfab_deadline_pause(&deadline) && mfab_progress(fabric) >= 0);
-    ended = mfab_sockets_next_ended(&sockets, &goal, 1, &(int){0}) == MFAB_OK;
+    mfab_call_event_t event;
+    ended = mfab_sockets_next_event(&sockets, &goal, 1, &event) == MFAB_OK && !event.connected;
     answered = mfab_frame_receive(sockets.caller, &answer) == MFAB_OK;
   }
   ck_assert_int_eq(answer.type, _i == WITH_THE_KEYS || _i == MISSHAPEN ? MFAB_FRAME_REFUSAL : 0);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { GREETINGS_PER_CALL = 64 };
+enum { GREETINGS_PER_CALL = 2 * MFAB_MAX_RANKS };
 
 /* ZeroMQ keeps the routing ids that start with a zero for itself. */
 typedef struct call_id {
@@ -37,30 +37,77 @@ void mfab_zmq_drop_parcel(mfab_zmq_peer_t *peer) {
   free(oldest);
 }
 
+mfab_status_t mfab_zmq_send(mfab_group_t *group, int rank, uint8_t type, const void *body, size_t bytes) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_zmq_peer_t *peer = &zmq->peers[rank];
+  if (!zmq->sockets.listener || zmq->guard.inherited)
+    return MFAB_OK;
+  mfab_status_t status = mfab_frame_send(zmq->sockets.listener, &peer->route, type, body, bytes);
+  if (status == MFAB_EMPTY && peer->route_closed_ns == 0) {
+    peer->route_closed_ns = mfab_clock_ns();
+    zmq->has_closed_routes = true;
+  }
+  return status < 0 ? status : MFAB_OK;
+}
+
 mfab_status_t mfab_zmq_hang_up(mfab_group_t *group, int rank) {
   mfab_zmq_carrier_t *zmq = group->zmq;
   mfab_zmq_peer_t *peer = &zmq->peers[rank];
   bool is_open = peer->state != MFAB_CALL_NONE && zmq->sockets.caller;
   peer->state = MFAB_CALL_NONE;
   peer->calls++;
+  free(peer->last_words);
+  peer->last_words = NULL;
   while (!STAILQ_EMPTY(&peer->parcels))
     mfab_zmq_drop_parcel(peer);
   return is_open ? mfab_sockets_hang_up(&zmq->sockets, &zmq->endpoints[rank]) : MFAB_OK;
 }
 
-static mfab_status_t take_answer(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
+static void forget_incarnation(mfab_group_t *group, int rank) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
-  if (frame->type == MFAB_FRAME_REFUSAL) {
-    int length = frame->bytes < sizeof peer->trouble ? (int)frame->bytes : (int)sizeof peer->trouble;
-    (void)snprintf(peer->trouble, sizeof peer->trouble, "%.*s", length, (const char *)frame->body);
-    return mfab_zmq_hang_up(group, rank);
+  free(peer->last_words);
+  peer->last_words = NULL;
+  for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
+    next = TAILQ_NEXT(message, link);
+    if (message->peer == rank) {
+      TAILQ_REMOVE(&group->arriving, message, link);
+      TAILQ_INSERT_HEAD(&group->spare, message, link);
+    }
   }
-  if (frame->type != MFAB_FRAME_WELCOME || frame->bytes != sizeof peer->called_incarnation)
-    return mfab_fail_malformed(rank, "it does not answer a greeting");
+}
+
+/* A peer may welcome a call more than once. Until all have joined, it may be another process each time. */
+static mfab_status_t take_welcome(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  if (frame->bytes != sizeof peer->called_incarnation)
+    return mfab_fail_malformed(rank, "its welcome has the wrong length");
+  if (group->zmq->joined)
+    return MFAB_OK;
+  if (memcmp(&peer->called_incarnation, frame->body, frame->bytes) != 0)
+    forget_incarnation(group, rank);
   memcpy(&peer->called_incarnation, frame->body, frame->bytes);
   peer->state = MFAB_CALL_WELCOMED;
   *peer->trouble = '\0';
   return MFAB_OK;
+}
+
+static mfab_status_t take_refusal(mfab_zmq_peer_t *peer, const mfab_frame_in_t *frame) {
+  int length = frame->bytes < sizeof peer->trouble ? (int)frame->bytes : (int)sizeof peer->trouble;
+  (void)snprintf(peer->trouble, sizeof peer->trouble, "%.*s", length, (const char *)frame->body);
+  return MFAB_OK;
+}
+
+static mfab_status_t take_last_words(mfab_zmq_peer_t *peer, const mfab_frame_in_t *frame) {
+  free(peer->last_words);
+  peer->last_words = strndup((const char *)frame->body, frame->bytes);
+  return peer->last_words ? MFAB_OK : mfab_fail_memory("a message");
+}
+
+/* The others go on, so this rank must not abort them. */
+static mfab_status_t take_expulsion(mfab_group_t *group, int rank) {
+  group->zmq->expelled = true;
+  mfab_fail(MFAB_ERR_PEER, "rank %d takes this rank for dead, because a connection to it has closed", rank);
+  return mfab_group_stop(group, MFAB_ERR_PEER);
 }
 
 static mfab_status_t take_message(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
@@ -83,23 +130,22 @@ static mfab_status_t take_parcel(mfab_zmq_peer_t *peer, mfab_frame_in_t *frame) 
 
 static mfab_status_t take_frame(mfab_group_t *group, int rank, mfab_frame_in_t *frame) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
-  if (peer->state == MFAB_CALL_RINGING)
-    return take_answer(group, rank, frame);
   switch (frame->type) {
   case MFAB_LOAD_MESSAGE:
     return take_message(group, rank, frame);
   case MFAB_LOAD_PARCEL:
     return take_parcel(peer, frame);
-  case MFAB_FRAME_WELCOME: /* again, as a probe */
-    return MFAB_OK;
+  case MFAB_FRAME_WELCOME:
+    return take_welcome(group, rank, frame);
+  case MFAB_FRAME_REFUSAL:
+    return take_refusal(peer, frame);
   case MFAB_FRAME_FAREWELL:
     peer->state = MFAB_CALL_LEFT;
     return MFAB_OK;
-  case MFAB_FRAME_EXPULSION: /* the others go on, so this rank must not abort them */
-    group->zmq->expelled = true;
-    return mfab_group_stop(
-        group, mfab_fail(MFAB_ERR_PEER,
-                         "rank %d takes this rank for dead, because a connection to it has closed", rank));
+  case MFAB_FRAME_EXPULSION:
+    return take_expulsion(group, rank);
+  case MFAB_FRAME_LAST_WORDS:
+    return take_last_words(peer, frame);
   default:
     return mfab_fail_malformed(rank, "a frame has no known type");
   }
@@ -126,9 +172,16 @@ static mfab_status_t welcome(mfab_zmq_carrier_t *zmq, const mfab_route_t *route)
                          sizeof zmq->incarnation);
 }
 
+static bool is_same_route(const mfab_route_t *a, const mfab_route_t *b) {
+  return memcmp(a, b, sizeof *a) == 0;
+}
+
 /* Until all have joined, a rank may go and come again. A send to its old call shows whether that is gone. */
-static mfab_status_t check_vacant(mfab_zmq_carrier_t *zmq, const mfab_greeting_t *greeting) {
+static mfab_status_t check_vacant(mfab_zmq_carrier_t *zmq, const mfab_greeting_t *greeting,
+                                  const mfab_route_t *route) {
   const mfab_zmq_peer_t *peer = &zmq->peers[greeting->from];
+  if (is_same_route(&peer->route, route))
+    return MFAB_OK;
   if (zmq->joined)
     return MFAB_FULL;
   if (peer->route.length == 0 || peer->calling_incarnation == greeting->incarnation)
@@ -138,7 +191,8 @@ static mfab_status_t check_vacant(mfab_zmq_carrier_t *zmq, const mfab_greeting_t
 }
 
 /* Leaves `why` empty for a rank that may join. */
-static mfab_status_t judge(mfab_group_t *group, const mfab_greeting_t *greeting, char *why, size_t bytes) {
+static mfab_status_t judge(mfab_group_t *group, const mfab_greeting_t *greeting, const mfab_route_t *route,
+                           char *why, size_t bytes) {
   mfab_status_t status = MFAB_OK;
   if (greeting->ranks != group->size)
     (void)snprintf(why, bytes, "it has %d ranks, and this rank %d", group->size, greeting->ranks);
@@ -146,7 +200,7 @@ static mfab_status_t judge(mfab_group_t *group, const mfab_greeting_t *greeting,
            greeting->from == group->rank)
     (void)snprintf(why, bytes, "rank %d listens there, so the lists of peers differ", group->rank);
   else
-    status = check_vacant(group->zmq, greeting);
+    status = check_vacant(group->zmq, greeting, route);
   if (status == MFAB_FULL)
     (void)snprintf(why, bytes,
                    group->members[greeting->from].lost ? "it has lost rank %d, which cannot come back"
@@ -160,7 +214,7 @@ static mfab_status_t answer_greeting(mfab_group_t *group, const mfab_frame_in_t 
   mfab_greeting_t greeting;
   char why[96] = "";
   memcpy(&greeting, frame->body, sizeof greeting);
-  mfab_status_t status = judge(group, &greeting, why, sizeof why);
+  mfab_status_t status = judge(group, &greeting, &frame->route, why, sizeof why);
   if (status < 0)
     return status;
   if (*why)
@@ -170,15 +224,24 @@ static mfab_status_t answer_greeting(mfab_group_t *group, const mfab_frame_in_t 
   return welcome(zmq, &frame->route);
 }
 
-mfab_status_t mfab_zmq_greet_callers(mfab_group_t *group) {
+static mfab_status_t hear_caller(mfab_group_t *group, mfab_frame_in_t *frame) {
+  if (frame->type == MFAB_FRAME_GREETING && frame->bytes == sizeof(mfab_greeting_t))
+    return answer_greeting(group, frame);
+  bool is_parting = frame->type == MFAB_FRAME_EXPULSION || frame->type == MFAB_FRAME_LAST_WORDS;
+  for (int rank = 0; is_parting && rank < group->size; rank++)
+    if (is_same_route(&group->zmq->peers[rank].route, &frame->route) && !group->members[rank].lost)
+      return take_frame(group, rank, frame);
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_zmq_hear_callers(mfab_group_t *group) {
   mfab_status_t status = mfab_sockets_check_keys(&group->zmq->sockets);
   for (int taken = 0; status >= 0 && taken < GREETINGS_PER_CALL; taken++) {
     mfab_frame_in_t frame;
     status = mfab_frame_receive(group->zmq->sockets.listener, &frame);
     if (status != MFAB_OK)
       break;
-    if (frame.type == MFAB_FRAME_GREETING && frame.bytes == sizeof(mfab_greeting_t))
-      status = answer_greeting(group, &frame);
+    status = hear_caller(group, &frame);
     mfab_frame_release(&frame);
   }
   return status < 0 ? status : MFAB_OK;

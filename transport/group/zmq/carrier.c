@@ -1,7 +1,6 @@
-/* A group's bytes by ZeroMQ. A call that ends without a farewell is a death. Silence is none. */
+/* A group's bytes by ZeroMQ. */
 #include "transport/group/zmq/carrier_state.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -9,23 +8,13 @@ enum {
   FRAMES_PER_CALL = 256,
   LOOK_EVERY_NS = 2000000,
   PARCEL_BYTES = 256 << 10, /* each is encrypted whole, so small ones keep both ends busy */
-  LAST_WORDS_MS = 1000,
   SPARE_FILES = 64,
 };
-
-/* A rank's death shows on this rank's own call, so a send to a closed one is only dropped. */
-static mfab_status_t send_frame(mfab_group_t *group, int peer, uint8_t type, const void *body, size_t bytes) {
-  mfab_zmq_carrier_t *zmq = group->zmq;
-  mfab_status_t status = zmq->sockets.listener ? mfab_frame_send(zmq->sockets.listener,
-                                                                 &zmq->peers[peer].route, type, body, bytes)
-                                               : MFAB_OK;
-  return status < 0 ? status : MFAB_OK;
-}
 
 static mfab_status_t send_load(mfab_group_t *group, int peer, mfab_load_t load, const void *from,
                                size_t bytes, mfab_transfer_t *transfer) {
   *transfer = (mfab_transfer_t){0};
-  return send_frame(group, peer, (uint8_t)load, from, bytes);
+  return mfab_zmq_send(group, peer, (uint8_t)load, from, bytes);
 }
 
 static mfab_status_t receive_parcel(mfab_group_t *group, int peer, mfab_transfer_t *transfer) {
@@ -56,70 +45,23 @@ static mfab_status_t abandon(mfab_group_t *group, int peer, mfab_transfer_t *tra
   return MFAB_OK;
 }
 
-/* A call's end was seen in the last poll, so its last messages have been delivered since, an abort among
- * them.
- */
-static mfab_status_t find_deaths(mfab_group_t *group) {
-  mfab_zmq_carrier_t *zmq = group->zmq;
-  if (!zmq->has_ended_calls)
-    return MFAB_EMPTY;
-  zmq->has_ended_calls = false;
-  for (int rank = 0; rank < group->size; rank++)
-    group->members[rank].unreachable |= zmq->peers[rank].state == MFAB_CALL_ENDED;
-  return MFAB_OK;
-}
-
-static mfab_status_t notice_ended_calls(mfab_group_t *group) {
-  mfab_zmq_carrier_t *zmq = group->zmq;
-  for (;;) {
-    int rank = 0;
-    mfab_status_t status = mfab_sockets_next_ended(&zmq->sockets, zmq->endpoints, group->size, &rank);
-    if (status == MFAB_OK)
-      status = mfab_zmq_receive(group, SIZE_MAX);
-    if (status != MFAB_OK)
-      return status;
-    if (zmq->peers[rank].state == MFAB_CALL_WELCOMED) {
-      zmq->peers[rank].state = MFAB_CALL_ENDED;
-      zmq->has_ended_calls = true;
-    }
-  }
-}
-
 static mfab_status_t poll_sockets(mfab_group_t *group) {
   mfab_zmq_carrier_t *zmq = group->zmq;
+  if (zmq->guard.inherited)
+    return mfab_fail(MFAB_ERR_STATE, "the child of a fork cannot use its parent's fabric");
   mfab_status_t status = mfab_zmq_receive(group, FRAMES_PER_CALL);
   uint64_t now_ns = mfab_clock_ns();
   if (status < 0 || now_ns < zmq->next_look_ns)
     return status;
   zmq->next_look_ns = now_ns + LOOK_EVERY_NS;
-  status = mfab_zmq_greet_callers(group);
-  return status < 0 ? status : notice_ended_calls(group);
-}
-
-/* If only one connection broke, the rank lives, and must not go on as if it were a member. */
-static mfab_status_t expel(mfab_group_t *group, int rank) {
-  mfab_status_t status = send_frame(group, rank, MFAB_FRAME_EXPULSION, NULL, 0);
-  return status < 0 ? status : mfab_zmq_hang_up(group, rank);
-}
-
-static mfab_status_t say_farewell(mfab_group_t *group) {
-  mfab_status_t status = MFAB_OK;
-  for (int rank = 0; status >= 0 && rank < group->size; rank++)
-    if (rank != group->rank && !group->members[rank].unreachable)
-      status = send_frame(group, rank, MFAB_FRAME_FAREWELL, NULL, 0);
-  return status;
-}
-
-/* The farewell keeps a peer from taking this rank for dead before it hears the abort of a third. The group
- * keeps its first error. */
-static void flush(mfab_group_t *group) {
-  if (!group->zmq->expelled)
-    (void)say_farewell(group);
-  (void)mfab_sockets_close(&group->zmq->sockets, LAST_WORDS_MS);
+  status = mfab_zmq_hear_callers(group);
+  return status < 0 ? status : mfab_zmq_notice_ends(group);
 }
 
 static mfab_status_t free_carrier(mfab_group_t *group) {
   mfab_zmq_carrier_t *zmq = group->zmq;
+  if (zmq->guard.inherited) /* ZeroMQ's threads are in the parent, so any call on it would hang */
+    zmq->sockets = (mfab_sockets_t){0};
   mfab_status_t status = mfab_sockets_close(&zmq->sockets, 0);
   for (int rank = 0; zmq->peers && rank < group->size; rank++)
     status = mfab_first_error(status, mfab_zmq_hang_up(group, rank));
@@ -132,29 +74,8 @@ static mfab_status_t free_carrier(mfab_group_t *group) {
   return status;
 }
 
-/* -1 once every peer is closing too, or gone. */
-static int find_open_peer(const mfab_group_t *group) {
-  for (int rank = 0; rank < group->size; rank++)
-    if (group->zmq->peers[rank].state == MFAB_CALL_WELCOMED)
-      return rank;
-  return -1;
-}
-
-/* A peer that is closing needs nothing more. ZeroMQ's own linger will not do, since it sits out its whole
- * time for a message to a peer that has gone. */
-static mfab_status_t take_leave(mfab_group_t *group) {
-  mfab_status_t status = say_farewell(group);
-  mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
-  while (status >= 0 && find_open_peer(group) >= 0) {
-    char what[32];
-    (void)snprintf(what, sizeof what, "for rank %d to close", find_open_peer(group));
-    status = mfab_deadline_pause(&deadline) ? poll_sockets(group) : mfab_fail_wait(&deadline, what);
-  }
-  return status < 0 ? status : MFAB_OK;
-}
-
 static mfab_status_t close_carrier(mfab_group_t *group) {
-  mfab_status_t status = group->failure < 0 ? MFAB_OK : take_leave(group);
+  mfab_status_t status = group->failure < 0 ? MFAB_OK : mfab_zmq_take_leave(group);
   return mfab_first_error(status, free_carrier(group));
 }
 
@@ -163,10 +84,10 @@ static const mfab_carrier_t carrier = {.most_parcel_bytes = PARCEL_BYTES,
                                        .receive = receive_parcel,
                                        .test = test,
                                        .abandon = abandon,
-                                       .find_deaths = find_deaths,
+                                       .find_deaths = mfab_zmq_find_deaths,
                                        .poll = poll_sockets,
-                                       .expel = expel,
-                                       .flush = flush,
+                                       .expel = mfab_zmq_expel,
+                                       .flush = mfab_zmq_flush,
                                        .close = close_carrier};
 
 /* Without files ZeroMQ would only try again, until the deadline. */

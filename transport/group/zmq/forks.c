@@ -45,6 +45,8 @@ static void close_in_child(void) {
   }
   if (open_files)
     (void)closedir(open_files);
+  for (mfab_fork_guard_t *guard = LIST_FIRST(&guards); guard; guard = LIST_NEXT(guard, link))
+    guard->inherited = true;
   release_lock();
 }
 

@@ -12,6 +12,7 @@ typedef struct mfab_fork_guard {
   LIST_ENTRY(mfab_fork_guard) link;
   const mfab_endpoint_t *endpoints;
   int count;
+  bool inherited; /* this process is such a child */
 } mfab_fork_guard_t;
 
 mfab_status_t mfab_fork_guard_add(mfab_fork_guard_t *guard, const mfab_endpoint_t *endpoints, int count);

@@ -4,16 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { CALL_AGAIN_NS = 100000000, MOST_NAMED_RANKS = 8 };
+enum { TRY_AGAIN_NS = 100000000, FIRST_RING_NS = 2000000000, MOST_DOUBLINGS = 3, MOST_NAMED_RANKS = 8 };
 
+/* ZeroMQ would never look a name up again, and gives up on a port that once spoke another protocol. So a call
+ * that stays unconnected is made afresh, less and less often, since a handshake may be slow. */
 static mfab_status_t call(mfab_group_t *group, int rank) {
   mfab_zmq_carrier_t *zmq = group->zmq;
   mfab_zmq_peer_t *peer = &zmq->peers[rank];
-  /* A name may appear only when its host starts. */
-  mfab_status_t status = mfab_address_resolve(&zmq->roster.addresses[rank], &zmq->endpoints[rank]);
-  peer->next_call_ns = mfab_clock_ns() + CALL_AGAIN_NS;
-  if (status == MFAB_ERR_UNAVAILABLE) {
+  mfab_status_t status = peer->state == MFAB_CALL_NONE ? MFAB_OK : mfab_zmq_hang_up(group, rank);
+  if (status >= 0)
+    status = mfab_address_resolve(&zmq->roster.addresses[rank], &zmq->endpoints[rank]);
+  if (status == MFAB_ERR_UNAVAILABLE) { /* a name may appear only when its host starts */
     (void)snprintf(peer->trouble, sizeof peer->trouble, "%s", mfab_last_error());
+    peer->next_try_ns = mfab_clock_ns() + TRY_AGAIN_NS;
     return MFAB_OK;
   }
   for (int other = 0; status >= 0 && other < group->size; other++)
@@ -23,50 +26,54 @@ static mfab_status_t call(mfab_group_t *group, int rank) {
   mfab_route_t route = mfab_zmq_route_of_call(group, rank);
   if (status >= 0)
     status = mfab_sockets_call(&zmq->sockets, &zmq->endpoints[rank], &route);
-  if (status < 0)
-    return status;
   peer->state = MFAB_CALL_RINGING;
+  uint32_t doublings = peer->calls < MOST_DOUBLINGS ? peer->calls : MOST_DOUBLINGS;
+  peer->next_try_ns = mfab_clock_ns() + ((uint64_t)FIRST_RING_NS << doublings);
+  return status;
+}
+
+/* Only a call that is connected greets, and none is hung up for an event. So a peer never counts on a
+ * connection that this rank has dropped. */
+static mfab_status_t greet(mfab_group_t *group, int rank) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_route_t route = mfab_zmq_route_of_call(group, rank);
   mfab_greeting_t greeting = {zmq->incarnation, group->rank, rank, group->size, 0};
+  zmq->peers[rank].next_try_ns = mfab_clock_ns() + TRY_AGAIN_NS;
   return mfab_frame_send(zmq->sockets.caller, &route, MFAB_FRAME_GREETING, &greeting, sizeof greeting);
 }
 
-static void drop_messages_of(mfab_group_t *group, int rank) {
-  for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
-    next = TAILQ_NEXT(message, link);
-    if (message->peer == rank) {
-      TAILQ_REMOVE(&group->arriving, message, link);
-      TAILQ_INSERT_HEAD(&group->spare, message, link);
-    }
-  }
-}
-
-static mfab_status_t prepare_next_call(mfab_group_t *group, int rank) {
-  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+static void take_event(mfab_zmq_peer_t *peer, bool connected) {
   if (peer->state == MFAB_CALL_NONE || peer->state == MFAB_CALL_LEFT)
-    return MFAB_OK;
-  (void)snprintf(peer->trouble, sizeof peer->trouble, "%s",
-                 peer->state == MFAB_CALL_WELCOMED ? "it came, and has gone again"
-                                                   : "it hangs up, so it may have another secret");
-  peer->next_call_ns = mfab_clock_ns() + CALL_AGAIN_NS;
-  drop_messages_of(group, rank);
-  return mfab_zmq_hang_up(group, rank);
+    return;
+  if (!connected && (peer->state == MFAB_CALL_WELCOMED || !peer->connected))
+    (void)snprintf(peer->trouble, sizeof peer->trouble, "%s",
+                   peer->connected ? "it came, and has gone again"
+                                   : "it hangs up, so it may have another secret");
+  peer->state = MFAB_CALL_RINGING;
+  peer->connected = connected;
+  peer->next_try_ns = connected ? 0 : mfab_clock_ns() + FIRST_RING_NS;
 }
 
+/* The last look is for events, so that none is left that is older than a welcome. */
 static mfab_status_t take_turn(mfab_group_t *group) {
   mfab_zmq_carrier_t *zmq = group->zmq;
-  mfab_status_t status = mfab_zmq_greet_callers(group);
+  mfab_status_t status = mfab_zmq_hear_callers(group);
+  if (status >= 0)
+    status = mfab_zmq_receive(group, SIZE_MAX);
   while (status == MFAB_OK) {
-    int ended = 0;
-    status = mfab_sockets_next_ended(&zmq->sockets, zmq->endpoints, group->size, &ended);
-    status = mfab_first_error(status, mfab_zmq_receive(group, SIZE_MAX));
+    mfab_call_event_t event;
+    status = mfab_sockets_next_event(&zmq->sockets, zmq->endpoints, group->size, &event);
     if (status == MFAB_OK)
-      status = prepare_next_call(group, ended);
+      status = mfab_zmq_receive(group, SIZE_MAX);
+    if (status == MFAB_OK)
+      take_event(&zmq->peers[event.peer], event.connected);
   }
   uint64_t now_ns = mfab_clock_ns();
-  for (int rank = 0; status >= 0 && rank < group->size; rank++)
-    if (rank != group->rank && zmq->peers[rank].state == MFAB_CALL_NONE &&
-        now_ns >= zmq->peers[rank].next_call_ns)
-      status = call(group, rank);
+  for (int rank = 0; status >= 0 && rank < group->size; rank++) {
+    const mfab_zmq_peer_t *peer = &zmq->peers[rank];
+    if (rank != group->rank && peer->state < MFAB_CALL_WELCOMED && now_ns >= peer->next_try_ns)
+      status = peer->connected ? greet(group, rank) : call(group, rank);
+  }
   return status;
 }
 

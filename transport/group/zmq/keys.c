@@ -34,7 +34,7 @@ static mfab_status_t make_seed_file(const char *path) {
 /* The place is fixed, since TMPDIR and XDG_RUNTIME_DIR differ with the way that a process was started. */
 mfab_status_t mfab_seed_of_user(mfab_seed_t *seed) {
   char path[48];
-  struct stat facts;
+  struct stat facts = {.st_uid = geteuid()};
   (void)snprintf(path, sizeof path, "/tmp/mailfab-%u.key", geteuid());
   mfab_status_t status = lstat(path, &facts) == 0 ? MFAB_OK : make_seed_file(path);
   if (status < 0)
@@ -45,9 +45,11 @@ mfab_status_t mfab_seed_of_user(mfab_seed_t *seed) {
                 read(file, seed, sizeof *seed) == sizeof *seed;
   if (file >= 0)
     (void)close(file); /* nothing was written */
-  return is_own ? MFAB_OK
-                : mfab_fail(MFAB_ERR_UNAVAILABLE, "%s is not a key that only this user can read; remove it",
-                            path);
+  if (is_own)
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_UNAVAILABLE,
+                   "%s is not a key that only this user can read; its owner, user %u, must remove it", path,
+                   facts.st_uid);
 }
 
 mfab_status_t mfab_keys_derive(const mfab_seed_t *seed, const char *text, mfab_keys_t *keys) {

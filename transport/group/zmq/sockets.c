@@ -6,7 +6,7 @@
 #define MONITOR "inproc://calls"
 #define DOORMAN "inproc://zeromq.zap.01"
 
-enum { FIRST_RETRY_MS = 5, LONGEST_RETRY_MS = 100, ASKS_PER_CALL = 64 };
+enum { FIRST_RETRY_MS = 10, LONGEST_RETRY_MS = 100, ASKS_PER_CALL = 64 };
 /* The parts of a request, by ZeroMQ's RFC 27. */
 enum { ZAP_VERSION, ZAP_ID, ZAP_KEY = 6, ZAP_PARTS };
 
@@ -49,6 +49,9 @@ static mfab_status_t open_listener(mfab_sockets_t *sockets, const mfab_keys_t *k
     status = MFAB_ZMQ(zmq_bind, sockets->doorman, DOORMAN);
   if (status >= 0)
     status = make_socket(sockets, ZMQ_ROUTER, options, sizeof options / sizeof *options, &sockets->listener);
+  /* An abstract socket has no permissions, and ZeroMQ aborts once its connections have taken every file. */
+  if (status >= 0 && own->socket.ss_family == AF_UNIX)
+    status = set(sockets->listener, (option_t){ZMQ_IPC_FILTER_UID, &(uid_t){geteuid()}, sizeof(uid_t)});
   if (status >= 0)
     status = MFAB_ZMQ(zmq_bind, sockets->listener, own->text);
   if (status >= 0)
@@ -59,6 +62,7 @@ static mfab_status_t open_listener(mfab_sockets_t *sockets, const mfab_keys_t *k
 static mfab_status_t open_caller(mfab_sockets_t *sockets, const mfab_keys_t *keys,
                                  int64_t most_message_bytes) {
   const option_t options[] = {NUMBER(ZMQ_ROUTER_MANDATORY, 1),
+                              NUMBER(ZMQ_LINGER, MFAB_LINGER_MS),
                               NUMBER(ZMQ_RECONNECT_IVL, FIRST_RETRY_MS),
                               NUMBER(ZMQ_RECONNECT_IVL_MAX, LONGEST_RETRY_MS),
                               KEY(ZMQ_CURVE_SERVERKEY, keys->listener.public),
@@ -70,7 +74,8 @@ static mfab_status_t open_caller(mfab_sockets_t *sockets, const mfab_keys_t *key
   if (status >= 0)
     status = make_socket(sockets, ZMQ_PAIR, NULL, 0, &sockets->monitor);
   if (status >= 0)
-    status = MFAB_ZMQ(zmq_socket_monitor, sockets->caller, MONITOR, ZMQ_EVENT_DISCONNECTED);
+    status = MFAB_ZMQ(zmq_socket_monitor, sockets->caller, MONITOR,
+                      ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED);
   return status < 0 ? status : MFAB_ZMQ(zmq_connect, sockets->monitor, MONITOR);
 }
 
@@ -86,14 +91,14 @@ mfab_status_t mfab_sockets_open(mfab_sockets_t *sockets, const mfab_keys_t *keys
 
 mfab_status_t mfab_sockets_close(mfab_sockets_t *sockets, int linger_ms) {
   mfab_status_t status = MFAB_OK;
-  if (sockets->listener)
-    status = set(sockets->listener, NUMBER(ZMQ_LINGER, linger_ms));
   if (sockets->monitor) /* or ZeroMQ's thread would wait for ever to give it an event */
     status = mfab_first_error(status, MFAB_ZMQ(zmq_socket_monitor, sockets->caller, NULL, 0));
   void *const all[] = {sockets->caller, sockets->monitor, sockets->listener, sockets->doorman};
   for (size_t i = 0; i < sizeof all / sizeof *all; i++)
-    if (all[i])
+    if (all[i]) {
+      status = mfab_first_error(status, set(all[i], NUMBER(ZMQ_LINGER, linger_ms)));
       status = mfab_first_error(status, MFAB_ZMQ(zmq_close, all[i]));
+    }
   if (sockets->context && TEMP_FAILURE_RETRY(mfab_zmq.zmq_ctx_term(sockets->context)) < 0)
     status = mfab_zmq_fail("zmq_ctx_term");
   *sockets = (mfab_sockets_t){0};
@@ -150,18 +155,22 @@ static mfab_status_t send_part(void *socket, const void *bytes, size_t length, i
   return errno == EHOSTUNREACH || errno == EAGAIN ? MFAB_EMPTY : mfab_zmq_fail("zmq_send");
 }
 
-mfab_status_t mfab_sockets_next_ended(mfab_sockets_t *sockets, const mfab_endpoint_t *peers, int count,
-                                      int *peer) {
+mfab_status_t mfab_sockets_next_event(mfab_sockets_t *sockets, const mfab_endpoint_t *peers, int count,
+                                      mfab_call_event_t *event) {
   for (;;) {
-    zmq_msg_t parts[2]; /* the event, and its endpoint */
+    zmq_msg_t parts[2]; /* the event, which starts with its kind, and its endpoint */
     size_t part_count = 0;
     mfab_status_t status = receive_parts(sockets->monitor, parts, 2, &part_count);
     if (status != MFAB_OK)
       return status;
-    for (*peer = 0; *peer < count && !part_is(&parts[1], peers[*peer].text, strlen(peers[*peer].text));)
-      ++*peer;
+    uint16_t kind = 0;
+    memcpy(&kind, mfab_zmq.zmq_msg_data(&parts[0]), sizeof kind);
+    int peer = 0;
+    while (peer < count && !part_is(&parts[1], peers[peer].text, strlen(peers[peer].text)))
+      peer++;
     release_parts(parts, 2);
-    if (*peer < count)
+    *event = (mfab_call_event_t){peer, kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED};
+    if (peer < count)
       return MFAB_OK;
   }
 }

@@ -9,7 +9,7 @@
 #include "transport/group/zmq/keys.h"
 #include "transport/group/zmq/library.h"
 
-enum { MFAB_MOST_GREETING_BYTES = 1024 };
+enum { MFAB_MOST_GREETING_BYTES = 1024, MFAB_LINGER_MS = 1000 };
 
 /* ZeroMQ's routing id of a connection. */
 typedef struct mfab_route {
@@ -26,6 +26,11 @@ typedef struct mfab_frame_in {
   zmq_msg_t message;
 } mfab_frame_in_t;
 
+typedef struct mfab_call_event {
+  int peer;
+  bool connected;
+} mfab_call_event_t;
+
 typedef struct mfab_sockets {
   void *context;
   void *listener;
@@ -41,13 +46,14 @@ mfab_status_t mfab_sockets_open(mfab_sockets_t *sockets, const mfab_keys_t *keys
 /* Waits up to `linger_ms` for what was sent to leave. May be called again. */
 mfab_status_t mfab_sockets_close(mfab_sockets_t *sockets, int linger_ms);
 
-/* ZeroMQ goes on trying until the peer listens. A route serves one call, ever. */
+/* ZeroMQ connects again and again, until the call is hung up. A route serves one call, ever. */
 mfab_status_t mfab_sockets_call(mfab_sockets_t *sockets, const mfab_endpoint_t *peer,
                                 const mfab_route_t *route);
+/* What was sent on it has MFAB_LINGER_MS to leave. */
 mfab_status_t mfab_sockets_hang_up(mfab_sockets_t *sockets, const mfab_endpoint_t *peer);
-/* Finds the next of `peers` whose call has ended from its side, or gives MFAB_EMPTY. */
-mfab_status_t mfab_sockets_next_ended(mfab_sockets_t *sockets, const mfab_endpoint_t *peers, int count,
-                                      int *peer);
+/* The next start or end of a connection to one of `peers`, or MFAB_EMPTY. An end may come without a start. */
+mfab_status_t mfab_sockets_next_event(mfab_sockets_t *sockets, const mfab_endpoint_t *peers, int count,
+                                      mfab_call_event_t *event);
 /* Lets in the connections that have the job's key, and no other. */
 mfab_status_t mfab_sockets_check_keys(mfab_sockets_t *sockets);
 

@@ -38,6 +38,8 @@ typedef enum mfab_launcher {
 
 /* What started this process, and so whom a fabric joins by default. Needs no fabric. */
 MFAB_API mfab_launcher_t mfab_launcher(void);
+/* How many ranks that started, or 1. */
+MFAB_API int mfab_launcher_ranks(void);
 
 MFAB_END_DECLS
 #endif

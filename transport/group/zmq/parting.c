@@ -1,0 +1,118 @@
+/* How ranks part. A call that ends is a death, unless its rank said farewell or left last words. Silence is
+ * none. */
+#include "transport/group/zmq/carrier_state.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* A dead or closing peer's two connections close together. One that stays alone for this long is broken. */
+enum { BOTH_CLOSE_WITHIN_NS = 2000000000 };
+
+static mfab_status_t queue_abort(mfab_group_t *group, int rank, const char *text) {
+  size_t length = strlen(text);
+  mfab_message_t *message = mfab_message_arrive(group, rank, sizeof(mfab_wire_header_t) + length);
+  if (!message)
+    return mfab_fail_memory("a message");
+  *message->header = mfab_wire_header(group, MFAB_MESSAGE_ABORT);
+  memcpy(message->header + 1, text, length); /* NOLINT(bugprone-not-null-terminated-result) */
+  return MFAB_OK;
+}
+
+/* The ends were seen in the last poll, so all that came before them has been delivered since. */
+mfab_status_t mfab_zmq_find_deaths(mfab_group_t *group) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  if (!zmq->has_ended_calls)
+    return MFAB_EMPTY;
+  zmq->has_ended_calls = false;
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < group->size; rank++) {
+    const mfab_zmq_peer_t *peer = &zmq->peers[rank];
+    if (peer->state == MFAB_CALL_ENDED && peer->last_words)
+      status = queue_abort(group, rank, peer->last_words);
+    else if (peer->state == MFAB_CALL_ENDED)
+      group->members[rank].unreachable = true;
+  }
+  return status;
+}
+
+static void end_call(mfab_zmq_carrier_t *zmq, int rank) {
+  if (zmq->peers[rank].state != MFAB_CALL_WELCOMED)
+    return;
+  zmq->peers[rank].state = MFAB_CALL_ENDED;
+  zmq->has_ended_calls = true;
+}
+
+mfab_status_t mfab_zmq_notice_ends(mfab_group_t *group) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  for (int rank = 0; zmq->has_closed_routes && rank < group->size; rank++) {
+    uint64_t closed_ns = zmq->peers[rank].route_closed_ns;
+    if (closed_ns > 0 && mfab_clock_ns() - closed_ns > BOTH_CLOSE_WITHIN_NS)
+      end_call(zmq, rank);
+  }
+  for (;;) {
+    mfab_call_event_t event;
+    mfab_status_t status = mfab_sockets_next_event(&zmq->sockets, zmq->endpoints, group->size, &event);
+    if (status == MFAB_OK)
+      status = mfab_zmq_receive(group, SIZE_MAX);
+    if (status == MFAB_OK)
+      status = mfab_zmq_hear_callers(group);
+    if (status != MFAB_OK)
+      return status;
+    if (!event.connected)
+      end_call(zmq, event.peer);
+  }
+}
+
+static mfab_status_t send_by_call(mfab_group_t *group, int rank, uint8_t type, const void *body,
+                                  size_t bytes) {
+  mfab_route_t route = mfab_zmq_route_of_call(group, rank);
+  return mfab_frame_send(group->zmq->sockets.caller, &route, type, body, bytes);
+}
+
+/* If only one connection broke, the rank lives, and must not go on as if it were a member. */
+mfab_status_t mfab_zmq_expel(mfab_group_t *group, int rank) {
+  bool knew_of_closed_route = group->zmq->peers[rank].route_closed_ns > 0;
+  mfab_status_t status = knew_of_closed_route ? send_by_call(group, rank, MFAB_FRAME_EXPULSION, NULL, 0)
+                                              : mfab_zmq_send(group, rank, MFAB_FRAME_EXPULSION, NULL, 0);
+  return status < 0 ? status : mfab_zmq_hang_up(group, rank);
+}
+
+/* The abort itself may wait behind parcels for longer than this rank will. So the last words also go against
+ * the traffic, where nothing is queued. The group keeps its first error. */
+void mfab_zmq_flush(mfab_group_t *group) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  if (!zmq->sockets.context || zmq->guard.inherited)
+    return;
+  size_t length = strnlen(group->failure_text, MFAB_MOST_GREETING_BYTES / 2);
+  for (int rank = 0; !zmq->expelled && rank < group->size; rank++) {
+    if (zmq->peers[rank].state != MFAB_CALL_WELCOMED)
+      continue;
+    (void)send_by_call(group, rank, MFAB_FRAME_LAST_WORDS, group->failure_text, length);
+    (void)mfab_zmq_send(group, rank, MFAB_FRAME_LAST_WORDS, group->failure_text, length);
+  }
+  (void)mfab_sockets_close(&zmq->sockets, MFAB_LINGER_MS);
+}
+
+/* -1 once every peer is closing too, or gone. */
+static int find_open_peer(const mfab_group_t *group) {
+  for (int rank = 0; rank < group->size; rank++)
+    if (group->zmq->peers[rank].state == MFAB_CALL_WELCOMED)
+      return rank;
+  return -1;
+}
+
+/* A peer that is closing needs nothing more. ZeroMQ's own linger will not do, since it sits out its whole
+ * time for a message to a peer that has gone. */
+mfab_status_t mfab_zmq_take_leave(mfab_group_t *group) {
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < group->size; rank++)
+    if (rank != group->rank && !group->members[rank].unreachable)
+      status = mfab_zmq_send(group, rank, MFAB_FRAME_FAREWELL, NULL, 0);
+  mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
+  while (status >= 0 && find_open_peer(group) >= 0) {
+    char what[32];
+    (void)snprintf(what, sizeof what, "for rank %d to close", find_open_peer(group));
+    status = mfab_deadline_pause(&deadline) ? group->carrier->poll(group) : mfab_fail_wait(&deadline, what);
+  }
+  return status < 0 ? status : MFAB_OK;
+}
