@@ -12,6 +12,7 @@ from support import BACKEND, MAILFAB, Case, command, main, tiles
 
 RANKS, FOCUS, OVERLOAD = 2, 10, 10
 FRAMES, FRAMES_A_SECOND = 400, 100
+DECLARED_RATE = 25  # frames are dropped behind this rate, and a busy machine delays the feed itself
 WORK_US = 1_000_000 * OVERLOAD * RANKS // (FOCUS * FRAMES_A_SECOND)
 WARM_FRAMES = 150  # by then the mailboxes are full, and the pool's frames have been touched
 SLACK_BYTES = 2 << 20  # a fifth of the frames that follow
@@ -43,7 +44,7 @@ class Overload(Case):
     def feed(self, clip, camera, job):
         """Returns the most that a rank grew after the warm frames."""
         with self.connect(camera, job) as pipe:
-            pipe.write(f"YUV4MPEG2 W{clip.width} H{clip.height} F{FRAMES_A_SECOND}:1 Cmono\n".encode())
+            pipe.write(f"YUV4MPEG2 W{clip.width} H{clip.height} F{DECLARED_RATE}:1 Cmono\n".encode())
             due = 0
             for number, frame in enumerate(clip.frames):
                 # Time that is lost, as to the start-up, is not made up by a burst.

@@ -55,12 +55,12 @@ static mfab_status_t destroy_writer(void) {
 }
 
 static mfab_status_t create_host_ftm(void) {
-  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_DEMOTE, MFAB_PLACEMENT_HOST, pbm};
+  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_DEMOTE, MFAB_PLACEMENT_HOST, pbm, 0};
   return mfab_ftm_create(test_device, &options, &ftm);
 }
 
 static mfab_status_t create_gpu_ftm(void) {
-  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_REFUSE, MFAB_PLACEMENT_GPU, NULL};
+  mfab_ftm_options_t options = {sizeof options, SLOTS, 2, MFAB_OVERFLOW_REFUSE, MFAB_PLACEMENT_GPU, NULL, 0};
   return mfab_ftm_create(test_device, &options, &ftm);
 }
 

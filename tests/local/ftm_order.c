@@ -1,4 +1,5 @@
 /* Stream order in the focus mailbox: step by step on staged streams, and by its effect on real ones. */
+#include "local/device/backend.h"
 #include "tests/local/cases.h"
 #include "tests/local/staged_streams.h"
 
@@ -19,6 +20,7 @@ static void set_up(void) {
 static void tear_down(void) {
   producer.finished = producer.queued;
   reader.finished = reader.queued;
+  device->info.timeout_s = 20; /* the short one is for the waits that must fail */
   assert_ok(mfab_ftm_destroy(ftm));
   assert_ok(mfab_device_close(device));
 }

@@ -12,12 +12,25 @@ from ._errors import Error
 # Closing is collective, so the garbage collector must never do it.
 _open: set[object] = set()
 _aborted = False
-_process = os.getpid()
+# The child of a fork must neither close its parent's fabrics nor abort them.
+_inherited: set[object] = set()
+
+
+def _disown() -> None:
+    global _aborted
+    _inherited.update(_open)
+    _open.clear()
+    _aborted = False
+
+
+os.register_at_fork(after_in_child=_disown)
+
+
+def is_inherited(fabric: object) -> bool:
+    return fabric in _inherited
 
 
 def watch(fabric: object) -> None:
-    global _process
-    _process = os.getpid()
     _open.add(fabric)
 
 
@@ -32,7 +45,7 @@ def note_abort() -> None:
 
 @atexit.register
 def _abort_open_fabrics() -> None:
-    if os.getpid() != _process or not (_open or _aborted):
+    if not (_open or _aborted):
         return
     error = getattr(sys, "last_value", None)
     cause = f"{type(error).__name__}: {error!s:.200}" if error else "it exited without closing the fabric"

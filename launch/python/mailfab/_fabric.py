@@ -341,6 +341,8 @@ class Fabric(Resource):
 
     def close(self) -> None:
         """Collective. Ends this rank's leases, and waits for the other ranks to end theirs."""
+        if _exit.is_inherited(self._handle):
+            return
         try:
             self.device._finish_retained()
             super().close()
@@ -351,6 +353,8 @@ class Fabric(Resource):
 
     def _leave(self, part: Resource, error: BaseException | None) -> None:
         """Ends the `with` block of the fabric or its rounds. After an error, it waits for no rank."""
+        if _exit.is_inherited(self._handle):
+            return
         if error is None or not is_failure(error):
             part.close()
             return

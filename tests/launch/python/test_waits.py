@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -91,12 +92,24 @@ def fabric():
 
 @contextlib.contextmanager
 def soon(action):
-    """The timer's thread runs only if the wait lets go of the GIL."""
-    timer = threading.Timer(0.05, action)
+    """The action comes only once the wait lets go of the GIL, however late the wait begins."""
+    entered, interval = threading.Event(), sys.getswitchinterval()
+
+    def act():
+        entered.wait()
+        time.sleep(0.05)
+        action()
+
+    actor = threading.Thread(target=act)
     start = time.monotonic()
-    timer.start()
-    yield
-    timer.join()
+    sys.setswitchinterval(DEADLINE_S)  # so that no thread is made to give the GIL up
+    try:
+        actor.start()
+        entered.set()
+        yield
+        actor.join()
+    finally:
+        sys.setswitchinterval(interval)
     assert time.monotonic() - start < DEADLINE_S / 2
 
 
