@@ -1,4 +1,4 @@
-"""usage: rank.py WAY [WORD...]   One rank of test_starting.py. It prints a line for each fabric that works."""
+"""usage: rank.py WAY [WORD...]   One rank of test_starting.py. It prints a line for each good fabric."""
 
 import os
 import sys
