@@ -75,6 +75,8 @@ START_TEST(the_survivors_hear_what_was_lost_free_it_and_go_on) {
   job_release(&lease);
   job_flush();
   meter_close_job();
+  if (kind != MFAB_LINK_P2P)
+    test_free(MFAB_MEMORY_DEVICE, items[0].tensor.data);
 }
 END_TEST
 
@@ -86,7 +88,8 @@ Suite *test_suite(void) {
   if (kind == MFAB_LINK_NCCL && access(MOCK_NCCL, R_OK) != 0)
     test_skip("this build has no NCCL");
   simulated_machine = kind == MFAB_LINK_P2P || kind == MFAB_LINK_NCCL ? MACHINE_PEERS : MACHINE_NONE;
-  if (setenv("MAILFAB_PROGRESS", "manual", 1) != 0)
+  /* hwloc's plug-ins leak when they read the real machine. */
+  if (setenv("MAILFAB_PROGRESS", "manual", 1) != 0 || setenv("HWLOC_SYNTHETIC", "core:2 pu:1", 1) != 0)
     exit(EXIT_FAILURE);
   Suite *suite = suite_create("tensor deaths");
   TCase *tests = tcase_create("tensor deaths");
