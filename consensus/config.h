@@ -8,6 +8,7 @@
 #include <mailfab/decision.h>
 #include <mailfab/ftm.h>
 #include <mailfab/link.h>
+#include <mailfab/proposal.h>
 
 MFAB_BEGIN_DECLS
 

@@ -134,7 +134,7 @@ static mfab_status_t judge(mfab_decider_t *decider, const mfab_packed_proposal_t
       mfab_reconfigurer_judge(reconfigurer, decider->config, proposal, decider->decision.round, present);
   if (status != MFAB_OK)
     return status;
-  decider->decision.reconfiguration = &reconfigurer->verdict;
+  decider->verdict = &reconfigurer->verdict;
   decider->digest =
       mfab_scramble(decider->digest + mfab_proposal_digest(proposal) + reconfigurer->verdict.version);
   return reconfigurer->coming ? mfab_selector_prepare(&decider->selector, reconfigurer->coming) : MFAB_OK;
@@ -175,6 +175,7 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
                                         .flags = tally->head.flags,
                                         .count = tally->head.candidates,
                                         .choices = decider->choices};
+  decider->verdict = NULL;
   decider->chosen = mfab_select(&decider->selector, tally, decider->choices);
   if (terms->bundle)
     status =

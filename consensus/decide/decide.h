@@ -32,6 +32,7 @@ typedef struct mfab_decider {
   uint64_t digest;
 
   mfab_decision_t decision;
+  const mfab_reconfiguration_t *verdict; /* that came with it, or NULL */
   mfab_choice_t *choices;
   mfab_ballot_t chosen; /* the choices' keys and tags; may point into the tally */
 

@@ -15,6 +15,10 @@ mfab_status_t mfab_rounds_propose(mfab_rounds_t *rounds, const mfab_proposal_t *
   return mfab_fabric_unlock(rounds->fabric, mfab_voter_propose(rounds->voter, &chosen));
 }
 
+const mfab_reconfiguration_t *mfab_rounds_verdict(const mfab_rounds_t *rounds) {
+  return rounds ? rounds->decider->verdict : NULL;
+}
+
 mfab_status_t mfab_rounds_get_producers(const mfab_rounds_t *rounds, uint64_t round,
                                         mfab_producer_state_t *producers, uint32_t capacity,
                                         uint32_t *count) {

@@ -205,7 +205,7 @@ static mfab_status_t adopt_decision(mfab_rounds_t *rounds, const mfab_decision_t
   mfab_board_pin(rounds->board, taken);
   *decision = taken;
   mfab_status_t status = mfab_ftm_age(rounds->fabric->focus);
-  if (status >= 0 && taken->reconfiguration && taken->reconfiguration->status == MFAB_OK)
+  if (status >= 0 && rounds->decider->verdict && rounds->decider->verdict->status == MFAB_OK)
     status = mfab_device_call(rounds->fabric->device, prepare_board, rounds);
   return stop_on_error(rounds, status);
 }

@@ -98,8 +98,8 @@ static mfab_status_t take_decision(play_t *play) {
   site_stop_on_error(site, outputs_on_decision(site_outputs(site), decision, play->tiles,
                                                site_frames(site, decision->round)));
   status = handover_send(site, decision, play->tiles);
-  if (status >= 0 && decision->reconfiguration) {
-    status = roster_hear(site, decision->reconfiguration);
+  if (status >= 0 && mfab_rounds_verdict(site->rounds)) {
+    status = roster_hear(site, mfab_rounds_verdict(site->rounds));
     intake_follow_sources(&play->intake);
   }
   learnt_step(site);

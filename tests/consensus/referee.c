@@ -77,7 +77,7 @@ static void consult_homes(simulation_t *simulation, const mfab_decider_t *decide
 
 /* Each rank's proposals get their verdicts once, in order, and within a turn of the others'. */
 static void record_verdict(simulation_t *simulation, const mfab_decider_t *decider, round_record_t *record) {
-  const mfab_reconfiguration_t *verdict = decider->decision.reconfiguration;
+  const mfab_reconfiguration_t *verdict = decider->verdict;
   uint32_t ranks = simulation->scenario.terms.ranks;
   uint64_t round = decider->decision.round;
   require(round >= simulation->roster->round && verdict->note_bytes == sizeof(note_t));
@@ -132,18 +132,17 @@ static void record_round(simulation_t *simulation, const mfab_decider_t *decider
   record->decision = *decision;
   record->decision.choices = memcpy(zeroed(decision->count, sizeof(mfab_choice_t)), decision->choices,
                                     decision->count * sizeof(mfab_choice_t));
-  record->decision.reconfiguration = NULL;
   record->digest = decider->digest;
   record->totals = decider->totals;
   record->proposer = -1;
   record->verdict = MFAB_EMPTY;
-  if (decision->reconfiguration)
+  if (decider->verdict)
     record_verdict(simulation, decider, record);
 }
 
 void referee_check(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider) {
   const mfab_decision_t *decision = &decider->decision;
-  const mfab_reconfiguration_t *verdict = decision->reconfiguration;
+  const mfab_reconfiguration_t *verdict = decider->verdict;
   if (decision->round == simulation->recorded)
     record_round(simulation, decider);
   round_record_t *record = &simulation->records[decision->round];

@@ -46,9 +46,9 @@ typedef struct scenario {
 } scenario_t;
 
 typedef struct round_record {
-  mfab_decision_t decision; /* without its reconfiguration */
-  int proposer;             /* or -1 */
-  mfab_status_t verdict;    /* or MFAB_EMPTY */
+  mfab_decision_t decision;
+  int proposer;          /* or -1 */
+  mfab_status_t verdict; /* or MFAB_EMPTY */
   uint64_t digest;
   mfab_totals_t totals;
   uint64_t last_cast;

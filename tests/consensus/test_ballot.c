@@ -145,7 +145,7 @@ START_TEST(a_proposal_is_checked_and_may_not_overtake_the_last) {
   assert_error(deliver_proposal(sound, sizeof sound.head + 8), MFAB_ERR_PEER, "too short");
   assert_ok(deliver_proposal(sound, sizeof sound));
   assert_ok(mfab_voter_take(root));
-  assert_ok(mfab_voter_decider(root)->decision.reconfiguration->status);
+  assert_ok(mfab_voter_decider(root)->verdict->status);
   assert_ok(mfab_voter_cast(root, MFAB_MOTION_ROUND, 0, (mfab_list_t){0}));
   proposing_t hasty = sound;
   hasty.head.step = 1;

@@ -45,7 +45,8 @@ static void outlive(job_t *job, uint32_t victim) {
   for (uint32_t round = 0; round < ROUNDS_A_LIFE; round++) {
     if (job->rank == victim && round == PROPOSES_IN)
       propose(job, (mfab_change_t){.id = RANKS + victim, .tiles = 9, .home = HEIR});
-    accepted |= play_round(job, job->rank == victim && round == dies_in[victim])->reconfiguration != NULL;
+    play_round(job, job->rank == victim && round == dies_in[victim]);
+    accepted |= mfab_rounds_verdict(job->rounds) != NULL;
   }
   ck_assert(mfab_fabric_is_lost(job->fabric, (int)victim) && (accepted || victim == 0));
   ck_assert_int_eq(state_of(job, RANKS + victim).home, accepted ? HEIR : -1);
@@ -56,7 +57,8 @@ static void take_over(job_t *job, uint32_t victim) {
   ck_assert_float_lt(orphan.terms.trust, 0.9F);
   if (job->rank == HEIR)
     propose(job, (mfab_change_t){.id = JOB_MOST_PRODUCERS - 1, .tiles = 1, .home = (int32_t)victim});
-  const mfab_reconfiguration_t *verdict = play_round(job, false)->reconfiguration;
+  play_round(job, false);
+  const mfab_reconfiguration_t *verdict = mfab_rounds_verdict(job->rounds);
   ck_assert(verdict && verdict->status == MFAB_ERR_PEER && strstr(verdict->refusal, "is lost"));
   if (job->rank == HEIR)
     propose(job,

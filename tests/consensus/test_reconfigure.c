@@ -41,8 +41,9 @@ static scenario_t scenario_with(uint32_t observers, uint32_t producers) {
   return scenario;
 }
 
-static void check_decision(const mfab_decision_t *decision, const round_record_t *expected) {
-  const mfab_reconfiguration_t *verdict = decision->reconfiguration;
+static void check_decision(const job_t *job, const mfab_decision_t *decision,
+                           const round_record_t *expected) {
+  const mfab_reconfiguration_t *verdict = mfab_rounds_verdict(job->rounds);
   bool same = decision->count == expected->decision.count &&
               (verdict ? verdict->proposer == expected->proposer && verdict->status == expected->verdict
                        : expected->proposer < 0);
@@ -87,7 +88,7 @@ START_TEST(proposals_at_random_give_the_simulations_tiles) {
       close_round(&job, by_map);
     const mfab_decision_t *decision = job_decide(&job);
     job_propose(&job, round + 1);
-    check_decision(decision, simulation_round(expected, round));
+    check_decision(&job, decision, simulation_round(expected, round));
     job_hand_over(&job, decision);
   }
   mfab_rounds_stats_t stats = job_settle(&job);
@@ -121,7 +122,8 @@ static const mfab_decision_t *play_round(job_t *job, bool by_map) {
 
 static const mfab_reconfiguration_t *await_verdict(job_t *job) {
   for (uint32_t waited = 0; waited < MFAB_RECONFIGURE_LAG; waited++) {
-    const mfab_reconfiguration_t *verdict = play_round(job, true)->reconfiguration;
+    play_round(job, true);
+    const mfab_reconfiguration_t *verdict = mfab_rounds_verdict(job->rounds);
     if (verdict)
       return verdict;
   }
@@ -219,7 +221,8 @@ START_TEST(a_proposal_that_is_wrong_in_itself_is_an_error_at_once) {
   mfab_proposal_t long_note = {.size = sizeof long_note, .note = "", .note_bytes = MFAB_MAX_NOTE_BYTES + 1};
   assert_error(mfab_rounds_propose(job.rounds, &long_note), MFAB_ERR_LIMIT, "note");
   assert_error(mfab_rounds_propose(job.rounds, NULL), MFAB_ERR_ARGUMENT, "null");
-  ck_assert_ptr_null(play_round(&job, true)->reconfiguration);
+  play_round(&job, true);
+  ck_assert_ptr_null(mfab_rounds_verdict(job.rounds));
   job_settle(&job);
   job_close(&job);
 }

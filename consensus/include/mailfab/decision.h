@@ -2,7 +2,7 @@
 #ifndef MAILFAB_DECISION_H
 #define MAILFAB_DECISION_H
 
-#include <mailfab/proposal.h>
+#include <mailfab/status.h>
 
 MFAB_BEGIN_DECLS
 
@@ -42,8 +42,7 @@ typedef struct mfab_decision {
   uint64_t round;
   uint32_t flags; /* the OR of the flags with which the ranks closed the round */
   uint32_t count;
-  const mfab_choice_t *choices;                  /* best first */
-  const mfab_reconfiguration_t *reconfiguration; /* NULL unless this round settled a proposal */
+  const mfab_choice_t *choices; /* best first */
 } mfab_decision_t;
 
 #define MFAB_NO_BUNDLE 0xffffffffU

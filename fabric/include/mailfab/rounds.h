@@ -8,6 +8,7 @@
 
 #include <mailfab/decision.h>
 #include <mailfab/fabric.h>
+#include <mailfab/proposal.h>
 #include <mailfab/signal.h>
 
 MFAB_BEGIN_DECLS
@@ -120,13 +121,16 @@ MFAB_API mfab_status_t mfab_round_hand_over(mfab_rounds_t *rounds, const mfab_it
 MFAB_API mfab_status_t mfab_rounds_try_settle(mfab_rounds_t *rounds);
 
 /* Proposes to change the producers; not collective. The proposal is copied, and goes with this rank's ballots
- * until a decision's `reconfiguration` names this rank as the proposer, so rounds must go on. Proposals take
+ * until a verdict names this rank as the proposer, so rounds must go on. Proposals take
  * turns, the oldest first. One that is wrong in itself is an error here, and one that does not fit the
  * producers at its turn is refused in that decision. MFAB_FULL while this rank's last one has no verdict.
  *
  * From the agreed round a map has the producers that stayed at this rank, in their order, and then those that
  * came, by rising id. */
 MFAB_API mfab_status_t mfab_rounds_propose(mfab_rounds_t *rounds, const mfab_proposal_t *proposal);
+
+/* The verdict on a proposal that came with the last decision taken, or NULL. It lasts as long. */
+MFAB_API const mfab_reconfiguration_t *mfab_rounds_verdict(const mfab_rounds_t *rounds);
 
 /* The job's producers in `round`, by rising id, as far as the decisions taken tell. A round that is decided
  * counts as the next to be, and UINT64_MAX gives the newest. `*count` is their number; if that is above

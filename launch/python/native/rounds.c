@@ -123,7 +123,7 @@ static PyObject *describe_verdict(const mfab_reconfiguration_t *verdict) {
   return Py_BuildValue("NNy#", head, changes, verdict->note, (Py_ssize_t)verdict->note_bytes);
 }
 
-static PyObject *describe(const mfab_decision_t *decision) {
+static PyObject *describe(const mfab_decision_t *decision, const mfab_reconfiguration_t *verdict) {
   PyObject *choices = PyList_New(decision->count);
   for (uint32_t i = 0; choices && i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
@@ -134,7 +134,7 @@ static PyObject *describe(const mfab_decision_t *decision) {
       Py_CLEAR(choices);
   }
   return Py_BuildValue("KINN", (unsigned long long)decision->round, decision->flags, choices,
-                       choices ? describe_verdict(decision->reconfiguration) : NULL);
+                       choices ? describe_verdict(verdict) : NULL);
 }
 
 /* A collection could run any Python code, and so end the decision while it is read. */
@@ -146,7 +146,8 @@ NATIVE(rounds_try_decide) {
       !CALL(rounds, CALL_QUICK, mfab_round_try_decide(rounds->pointer, &decision)))
     return end_with(NULL);
   bool collects = PyGC_Disable();
-  PyObject *described = decision ? describe(decision) : Py_NewRef(Py_None);
+  PyObject *described =
+      decision ? describe(decision, mfab_rounds_verdict(rounds->pointer)) : Py_NewRef(Py_None);
   if (collects)
     PyGC_Enable();
   return end_with(described);
