@@ -78,6 +78,8 @@ START_TEST(an_interrupt_stops_every_rank) {
   mfab_fabric_t *fabric = NULL;
   ck_assert(!has_peers() || MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
   assert_ok(mfab_fabric_open(NULL, &fabric));
+  /* Or the peer might hear of the interrupt within its open. */
+  ck_assert(!has_peers() || MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
   bool first = mfab_fabric_rank(fabric) == 0;
   mfab_set_interrupt(first ? at_once : NULL, NULL);
   assert_error(mfab_fabric_wait_focus(fabric), first ? MFAB_ERR_INTERRUPTED : MFAB_ERR_PEER, "interrupted");

@@ -79,7 +79,8 @@ START_TEST(a_lossless_run_is_counted_by_mailbox_producer_and_rank) {
   assert_timed(&found.signals, records);
   assert_timed(&found.focus, job.analysed);
   ck_assert_double_gt(found.signals.latency_p99_us, 0.9 * DELAY_US);
-  ck_assert_double_eq_tol(found.focus.popped_per_s * found.seconds, job.analysed, 0.2 * job.analysed);
+  double rated_over_s = (double)job.analysed / found.focus.popped_per_s; /* by a later look at the clock */
+  ck_assert(rated_over_s > 0.99 * found.seconds && rated_over_s < 1.01 * telemetry().seconds);
   ck_assert(found.rounds == ROUNDS && found.analysed == ROUNDS * FOCUS && found.churn == stats.churn);
   ck_assert_uint_eq(found.bytes_zero_copy, job.handed_over * sizeof(uint32_t));
   ck_assert_double_eq(found.gpu_share, test_backend == MFAB_BACKEND_CUDA);
