@@ -16,8 +16,8 @@ endif()
 
 mailfab_program(test_tensor_deaths SOURCES test_tensor_deaths.c meter.c DEPENDS test_simulated_gpus)
 foreach(link p2p shm mpi nccl)
-  mailfab_test(tensor_deaths.${link} "cpu;peers" env MAILFAB_TEST_GROUP=peers TEST_LINK=${link} ${ranks_script} 3
-               $<TARGET_FILE:test_tensor_deaths> cpu)
+  mailfab_test(tensor_deaths.${link} "cpu;peers" env MAILFAB_TEST_GROUP=peers TEST_LINK=${link}
+               ${PROJECT_SOURCE_DIR}/tests/support/with-ulfm 3 $<TARGET_FILE:test_tensor_deaths> cpu)
 endforeach()
 if(TARGET mock_nccl)
   add_dependencies(test_sizes mock_nccl)

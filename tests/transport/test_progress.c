@@ -110,6 +110,7 @@ START_TEST(credit_returns_by_itself_but_callbacks_wait_for_a_call) {
   slow_stream_end();
   doze(0.02);
   ck_assert_int_eq(__atomic_load_n(&pushed, __ATOMIC_RELAXED), 0);
+  meet(); /* or a quicker peer's tensor could take the one place first */
   assert_ok(mfab_fabric_try_send_tensors(job.fabric, job.next, &item, 1, &(mfab_owner_t){note_thread, &sent},
                                          &(uint32_t){0}, job.stream));
   lease = pop_without_progress();
