@@ -69,6 +69,9 @@ function drawFigure(figure) {
   draw(large, shot, large.clientWidth, large.clientHeight);
 }
 
+const figuresOnScreen = () => new Set(zoomed ? [...inView, zoomed] : inView);
+const redraw = () => figuresOnScreen().forEach(drawFigure);
+
 const watcher = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
     if (isIntersecting && target.isConnected) inView.add(target), drawFigure(target);
@@ -95,7 +98,7 @@ function arrange() {
   if (wall.dataset.layout === `${layout} ${width}`) return;
   wall.dataset.layout = `${layout} ${width}`;
   wall.style.cssText = layout;
-  inView.forEach(drawFigure);
+  redraw();
 }
 
 function captionZoom() {
@@ -176,7 +179,7 @@ async function poll() {
   await Promise.all(fresh.map(takeShot));
   if (isFirst && fresh.length) arrange();
   const sources = new Set(fresh.map((shot) => shot.source));
-  for (const figure of new Set([...inView, zoomed])) if (figure && sources.has(sourceOf(figure))) drawFigure(figure);
+  for (const figure of figuresOnScreen()) if (sources.has(sourceOf(figure))) drawFigure(figure);
   return view.side ? POLL_MS : QUIET_POLL_MS / 2;
 }
 
@@ -204,7 +207,7 @@ if (wall) {
   wall.addEventListener("keydown", (event) => event.key === "Enter" && (event.preventDefault(), openZoom(event)));
   zoom.addEventListener("click", () => zoom.close());
   zoom.addEventListener("close", () => (zoomed = null));
-  byId("site").addEventListener("input", () => (arrange(), inView.forEach(drawFigure)));
+  byId("site").addEventListener("input", () => (arrange(), redraw()));
   addEventListener("resize", arrange);
   arrange();
 }

@@ -25,6 +25,7 @@ class Camera:
 
     def __init__(self, path, rate):
         self.path, self.shows, self.flows, self.ends = path, True, threading.Event(), threading.Event()
+        self.format, self.chroma = "mono", b""
         self.flows.set()
         os.mkfifo(path)
         threading.Thread(target=self.play, args=(rate,), daemon=True).start()
@@ -35,14 +36,14 @@ class Camera:
 
     def play_to_one_reader(self, rate):
         with contextlib.suppress(OSError), open(os.open(self.path, os.O_WRONLY), "wb", buffering=0) as pipe:
-            pipe.write(f"YUV4MPEG2 W{WIDTH} H{HEIGHT} F{rate}:1 Cmono\n".encode())
+            pipe.write(f"YUV4MPEG2 W{WIDTH} H{HEIGHT} F{rate}:1 C{self.format}\n".encode())
             number = 0
             while self.flows.wait() and not self.ends.wait(1 / rate):
                 frame, x = bytearray([60]) * (WIDTH * HEIGHT), 8 + abs(4 * number % 300 - 150)
                 frame[0] = number % 50  # or it would count as frozen
                 for row in range(40, 70 if self.shows else 40):
                     frame[row * WIDTH + x : row * WIDTH + x + 22] = b"\xf5" * 22
-                pipe.write(b"FRAME\n" + frame)
+                pipe.write(b"FRAME\n" + frame + self.chroma)
                 number += 1
 
     def end(self):

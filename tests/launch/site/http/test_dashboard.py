@@ -5,7 +5,7 @@ from pathlib import Path
 
 from browser import PROGRAM, Browser
 from detecting import BRIGHT
-from listening import NAME, ServeCase
+from listening import HEIGHT, NAME, WIDTH, ServeCase
 from support import main, skip
 
 if not PROGRAM:
@@ -23,6 +23,8 @@ COLOURS = """[...document.querySelectorAll('%s canvas')].map(canvas => {
   }
   return counts;
 })"""
+MIDDLES = """[...document.querySelectorAll('#wall canvas')]
+  .map(canvas => [...canvas.getContext('2d').getImageData(canvas.width / 2, canvas.height / 2, 1, 1).data])"""
 PATH_WIDTH = (
     "Math.max(...[...document.querySelectorAll('#%s path[color]')].map(path => path.getBBox().width))"
 )
@@ -78,6 +80,21 @@ class Dashboard(ServeCase):
         camera.flows.set()
         self.job.terminate()
         self.until("!document.querySelector('#offline').hidden")
+
+    def test_pictures_have_their_frames_colours(self):
+        pipes, cameras = self.cameras("420", "444")
+        for pipe, name, samples in zip(pipes, cameras, (WIDTH * HEIGHT // 4, WIDTH * HEIGHT), strict=True):
+            pipe.shows, pipe.format, pipe.chroma = (
+                False,
+                name,
+                bytes([110]) * samples + bytes([200]) * samples,
+            )
+        self.listen(cameras)
+        self.browser.open(self.url)
+        self.until(MIDDLES, lambda pixels: all(pixel[3] for pixel in pixels))
+        for pixel in self.browser.ask(MIDDLES):
+            for shown, expected in zip(pixel, (166, 0, 15, 255), strict=True):
+                self.assertAlmostEqual(shown, expected, delta=5)
 
     def test_a_wall_of_128_fills_and_fits_any_screen(self):
         browser = self.browser
