@@ -70,6 +70,17 @@ static void note_health(site_t *site, const feed_t *feed, uint32_t source) {
     site_warn(site, "%s is %s", name, health_name(facts->health));
 }
 
+/* An outage that began and ended between two polls. */
+static void note_unseen_outages(site_t *site, const feed_t *feed, uint32_t source, uint64_t count) {
+  char cause[READER_CAUSE_BYTES];
+  if (count == 0 || site->cameras[source].told != HEALTH_OK || feed->state.health != HEALTH_OK)
+    return;
+  site->facts[source].outages += count;
+  reader_get_cause(feed->reader, cause);
+  site_warn(site, "%s; it was down, and is giving new frames again",
+            *cause ? cause : reader_info(feed->reader)->name);
+}
+
 /* A camera that was out of reach may next refuse its password, which its user must hear of. */
 static void note_retry(site_t *site, const feed_t *feed, uint32_t source) {
   camera_t *camera = &site->cameras[source];
@@ -116,6 +127,7 @@ static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source
   if (feed->state.reasons != before.reasons)
     reader_get_reason(feed->reader, facts->decoder_reason);
   note_losses(site, feed, source);
+  note_unseen_outages(site, feed, source, feed->state.failures - before.failures);
   if (site->roster && feed->state.health == HEALTH_DOWN &&
       (before.health != HEALTH_DOWN || feed->state.retries != before.retries))
     note_retry(site, feed, source);

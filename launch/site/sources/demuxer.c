@@ -188,6 +188,13 @@ mfab_status_t demuxer_next(demuxer_t *demuxer, const source_options_t *options, 
   return status;
 }
 
+bool demuxer_is_dry(demuxer_t *demuxer) {
+  pthread_mutex_lock(&demuxer->lock);
+  bool is_dry = demuxer->taken == demuxer->added;
+  pthread_mutex_unlock(&demuxer->lock);
+  return is_dry;
+}
+
 const demuxed_stream_t *demuxer_stream(const demuxer_t *demuxer) {
   return &demuxer->stream;
 }

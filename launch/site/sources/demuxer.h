@@ -38,5 +38,7 @@ AVRational demuxer_measure_rate(demuxer_t *demuxer);
 void demuxer_get_complaint(demuxer_t *demuxer, char *complaint, size_t bytes);
 /* After the end: whether a transfer broke. */
 bool demuxer_was_cut_off(const demuxer_t *demuxer);
+/* Whether the next packet has yet to come. */
+bool demuxer_is_dry(demuxer_t *demuxer);
 
 #endif

@@ -28,7 +28,8 @@ struct reader {
   nvdec_stream_t *nvdec;
   patience_t patience;
   double connected_at_s;
-  double due_s; /* when the next frame's turn comes, at the source's own rate */
+  double due_s;      /* when the next frame's turn comes, at the source's own rate */
+  bool is_caught_up; /* the last frame had to be waited for, so it came as late as its sender was */
   uint32_t previous;
   uint64_t frames;
   double credit; /* frames that the rate allows */
@@ -109,6 +110,7 @@ static void note_connection(reader_t *reader) {
   const source_info_t *info = source_info(reader->source);
   reader->is_recording = info->is_recording;
   reader->pace.declared_s = source_interval_s(info->rate_numerator, info->rate_denominator);
+  reader->due_s = now_s();
   reader->report = (source_report_t){0};
   note_report(reader);
 }
@@ -149,7 +151,7 @@ static mfab_status_t connect_source(reader_t *reader) {
 
 /* The oldest frame is never the previous one, which the next is compared with. */
 static uint32_t claim_buffer(reader_t *reader) {
-  reader->due_s = reader->state.ready == 0 ? now_s() : fmin(now_s(), reader->due_s + reader->pace.declared_s);
+  reader->due_s = reader->is_caught_up ? now_s() : fmin(now_s(), reader->due_s + reader->pace.declared_s);
   while (!reader->closing) {
     for (uint32_t buffer = 0; buffer < reader_buffer_count(reader); buffer++)
       if (!reader->in_use[buffer] && buffer != reader->previous)
@@ -230,6 +232,8 @@ static mfab_status_t read_frame(reader_t *reader) {
     return MFAB_EMPTY;
   if (reader->options.live)
     source_set_timeout(reader->source, reconnects(reader) ? wait_s(reader) : FOR_EVER_S);
+  reader->is_caught_up =
+      reader->previous == NO_BUFFER || (is_live_stream(reader) && source_is_dry(reader->source));
   reader->waiting_since_s = now_s();
   reader->arrived_s = 0;
   bool repeats = false;
@@ -261,6 +265,7 @@ static bool is_frozen_too_long(const reader_t *reader) {
 
 /* Ends the connection that failed, pauses, and tries once. */
 static mfab_status_t reconnect(reader_t *reader, health_t health) {
+  reader->state.failures += reader->state.health == HEALTH_OK;
   reader->state.health = health;
   if (reader->source && patience_is_earned_back(&reader->patience, now_s() - reader->connected_at_s))
     reader->patience = patience_start(reader->options.timeout_s);
@@ -322,6 +327,7 @@ static void note_opening(reader_t *reader, mfab_status_t status) {
   bool absent = reconnects(reader) && (status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_TIMEOUT);
   reader->opened = absent ? MFAB_EMPTY : status;
   reader->state.health = absent ? HEALTH_DOWN : HEALTH_OK;
+  reader->state.failures += absent;
 }
 
 static void *run(void *context) {

@@ -39,6 +39,7 @@ typedef struct reader_state {
   bool wants_buffers; /* no more will until reader_accept_size and reader_start */
   uint64_t dropped;
   uint64_t retries;
+  uint64_t failures; /* of connections that began an outage, which may be over before the next poll */
   uint64_t lost_frames;
   uint64_t damaged_frames;
   decoded_on_t decoder;

@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -211,6 +212,13 @@ void source_set_size(source_t *source, uint32_t width, uint32_t height) {
     return;
   source->info.width = width;
   source->info.height = height;
+}
+
+bool source_is_dry(source_t *source) {
+  if (source->video)
+    return video_is_dry(source->video);
+  return source->input.fd >= 0 && !input_buffered(&source->input) &&
+         poll(&(struct pollfd){.fd = source->input.fd, .events = POLLIN}, 1, 0) == 0;
 }
 
 bool source_was_cut_off(const source_t *source) {

@@ -104,6 +104,8 @@ void source_set_size(source_t *source, uint32_t width, uint32_t height);
  * After an error, the source can only be closed. */
 mfab_status_t source_read(source_t *source, const source_frame_t *frame);
 
+/* Whether all that has come is read, so that the next read waits for the sender. */
+bool source_is_dry(source_t *source);
 /* After the end: whether a server broke off. */
 bool source_was_cut_off(const source_t *source);
 /* One line that names the source and says how it has been cut short or damaged so far, or NULL. */

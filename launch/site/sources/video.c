@@ -210,6 +210,10 @@ mfab_status_t video_read(video_t *video, const source_frame_t *frame) {
   return status;
 }
 
+bool video_is_dry(video_t *video) {
+  return demuxer_is_dry(video->demuxer);
+}
+
 void video_get_report(video_t *video, source_report_t *report) {
   const char *reason = decoder_cpu_reason(video->decoder);
   report->decoder = reason ? DECODED_ON_CPU : DECODED_ON_GPU;

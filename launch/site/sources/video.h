@@ -29,6 +29,7 @@ void video_close(video_t *video);
 
 /* MFAB_EMPTY at the end. Renews the colour in `info`. */
 mfab_status_t video_read(video_t *video, const source_frame_t *frame);
+bool video_is_dry(video_t *video);
 void video_get_report(video_t *video, source_report_t *report);
 
 /* The first fault so far, fit to show; empty if there was none. */

@@ -26,6 +26,10 @@ mfab_status_t video_read(video_t *video, const source_frame_t *frame) {
   return absent();
 }
 
+bool video_is_dry(video_t *video) {
+  return false;
+}
+
 void video_get_report(video_t *video, source_report_t *report) {}
 
 void video_get_complaint(video_t *video, char *complaint, size_t bytes) {}

@@ -61,7 +61,7 @@ class Pipes(Live):
             others_played = threading.Event()
 
             def steady(played=others_played):
-                yield from paced(self.pictures(100))
+                yield from paced(self.pictures(150))
                 played.set()
                 yield from paced(self.pictures(20))
 
@@ -72,7 +72,7 @@ class Pipes(Live):
 
             pipes = self.pipe(f"steady{ranks}", steady()), self.pipe(f"stalling{ranks}", stalling())
             decisions, sources = self.live(*pipes, ranks=ranks)
-            self.assertEqual([(s["frames"], s["health"]) for s in sources], [(120, "ended"), (20, "ended")])
+            self.assertEqual([(s["frames"], s["health"]) for s in sources], [(170, "ended"), (20, "ended")])
             self.assertGreaterEqual(sources[1]["outages"], 1)
             self.assertRegex(self.done.stderr, rf"stalling{ranks} is stalled\n(.*\n)*.*{ranks} is giving new")
             resumed = min(line["round"] for line in decisions if line["source"] == 1 and line["frame"] >= 10)
@@ -149,7 +149,8 @@ class Cameras(Live):
     def test_cameras_that_stall_freeze_or_die_are_flagged_and_called_again(self):
         fates = {"stalls": "is stalled", "freezes": "is frozen", "dies": "it is down, and will be retried"}
         well = plays(self.film, rate=200)
-        cameras = [self.camera(plays(self.film, 30, then=fate), well) for fate in fates]
+        # The refusal makes each outage long enough to be seen by a rank that is off the CPU for a while.
+        cameras = [self.camera(plays(self.film, 30, then=fate), refuses, well) for fate in fates]
         decisions, sources = self.live(*(camera.url for camera in cameras), "--frames", 400, ranks=2)
         for number, (camera, warning) in enumerate(zip(cameras, fates.values(), strict=True)):
             name = camera.url.replace("hunter2", "***")
@@ -174,8 +175,8 @@ class Cameras(Live):
             for burst in paced((self.film.frames[:20], self.film.frames[20:]), 0.3):
                 peer.sendall(b"".join(b"FRAME\n" + picture for picture in burst))
 
-        _, sources = self.live(self.film, self.camera(refuses, slow).url, "--frames", 30)
-        self.assertEqual([sources[1][key] for key in ("frames", "outages", "retries")], [30, 1, 1])
+        _, sources = self.live(self.film, self.camera(refuses, refuses, slow).url, "--frames", 30)
+        self.assertEqual([sources[1][key] for key in ("frames", "outages", "retries")], [30, 1, 2])
 
     def test_a_camera_that_never_returns_does_not_keep_the_run_alive(self):
         started = time.monotonic()

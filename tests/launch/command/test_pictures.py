@@ -85,7 +85,7 @@ class Colour(Case):
                 self.assert_true_colour([source], self.dump(film, "--tile", 16, "--focus", 4))
 
     def test_a_live_run_of_colour_outlasts_slow_workers(self):
-        _, summary = self.play("--frames", 60, "--live", "--work", 20000, "--focus", 3, "--verify", ranks=2)
+        _, summary = self.play("--frames", 60, "--live", "--work", 200_000, "--focus", 3, "--verify", ranks=2)
         self.assertEqual((summary["frames"], summary["dropped_frames"]), (60, 0))
         self.assertGreater(summary["focus"]["demoted"], 0)
 

@@ -1,11 +1,14 @@
 """mailfab.Site, on clips of bright squares."""
 
+import contextlib
 import inspect
+import itertools
 import json
 import logging
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -143,6 +146,38 @@ def test_a_program_changes_the_cameras_of_a_service(clip):
     assert names[0] == "gate" and site.sources[1].name == "yard"
     with pytest.raises(mailfab.ClosedError):
         site.set_sources([])
+
+
+def test_an_outage_counts_though_the_rounds_were_held_up_throughout():
+    is_cut, is_back = threading.Event(), threading.Event()
+    said = []
+
+    def serve(listener):
+        for is_first in True, False:
+            with listener.accept()[0] as peer, contextlib.suppress(OSError):
+                peer.recv(4096)
+                peer.sendall(b"HTTP/1.0 200 OK\r\n\r\nYUV4MPEG2 W16 H16 F5:1 Cmono\n")
+                for number in itertools.count():
+                    peer.sendall(b"FRAME\n" + bytes([number % 256]) * 256)
+                    if is_first and is_cut.wait(0.2):
+                        break
+                    if not is_first and not time.sleep(0.05) and number == 15:
+                        is_back.set()
+
+    def hold_up(kind, text):
+        if is_back.is_set() and kind == "warning":
+            said.append(text)
+            site.stop()
+        if kind == "progress" and site.sources[0].frames > 1 and not is_cut.is_set():
+            is_cut.set()
+            is_back.wait(30)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, args=(listener,), daemon=True).start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/door"
+        with mailfab.Site(url, live=True, frames=200, on_message=hold_up) as site:
+            site.run()
+    assert site.sources[0].outages >= 1 and url in said[0]
 
 
 def test_it_has_every_option_of_the_command():

@@ -4,7 +4,7 @@ import json
 import random
 from collections import defaultdict
 
-from cameras import Camera, plays
+from cameras import Camera, plays, refuses
 from detecting import DetectCase
 from support import BACKEND, main
 
@@ -178,7 +178,7 @@ class Scenes(DetectCase):
         for ranks in 1, 2:
             with (
                 Camera(plays(scene, then="stalls", rate=25)) as steady,
-                Camera(plays(scene, 20), plays(scene, then="stalls")) as flaky,
+                Camera(plays(scene, 20), refuses, plays(scene, then="stalls")) as flaky,
             ):
                 summary = self.detect(
                     steady.url, flaky.url, "--live", "--frames", 75, "--passes", 2, ranks=ranks
