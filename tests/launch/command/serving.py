@@ -29,7 +29,7 @@ def whole_lines(path):
 class Service:
     """Its outputs lie in `folder`. Leaving it stops it in order, unless it was killed."""
 
-    def __init__(self, folder, cameras, ranks=1, env=None, **keys):
+    def __init__(self, folder, cameras, ranks=1, env=None, flags=(), **keys):
         self.folder, self.ranks, self.is_killed = folder, ranks, False
         self.config, self.log = folder / "site.yaml", folder / "log"
         self.keys = {"backend": BACKEND, "decisions": "tiles.jsonl", "metrics": "site.prom"} | keys
@@ -42,7 +42,13 @@ class Service:
             'echo $$ >"$0/pid.${MAILFAB_RANK:-${OMPI_COMM_WORLD_RANK:-0}}" && exec "$@"',
             folder,
         )
-        words = (*((RANKS, str(ranks)) if ranks > 1 else ()), *note_pid, MAILFAB, "serve", self.config)
+        words = (
+            *((RANKS, str(ranks), *flags) if ranks > 1 else ()),
+            *note_pid,
+            MAILFAB,
+            "serve",
+            self.config,
+        )
         with self.log.open("w") as log:
             self.job = subprocess.Popen(
                 words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | (env or {})

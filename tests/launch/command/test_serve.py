@@ -238,7 +238,9 @@ class Serve(Case):
     def test_the_cameras_of_a_rank_that_dies_move(self):
         camera = self.camera(plays(self.small))
         cameras = dict.fromkeys(("a", "b", "c"), camera.url)
-        with self.serve(cameras, ranks=3, env={"MAILFAB_TEST_GROUP": "peers"}) as service:
+        with self.serve(
+            cameras, ranks=3, env={"MAILFAB_TEST_GROUP": "peers"}, flags=("--with-ft", "ulfm")
+        ) as service:
             self.assertEqual(service.see("a")["source"], 0)
             os.kill(service.pids[0], signal.SIGKILL)
             service.see("a", lambda line: line["source"] % 3 != 0)
