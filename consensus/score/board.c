@@ -22,6 +22,7 @@ struct mfab_board {
   mfab_layout_t *layout;
   mfab_layout_t *other;        /* for `coming`; else it may hold the last shortlist of the config before */
   const mfab_config_t *coming; /* NULL unless the board has yet to change over to it */
+  uint32_t room;               /* the most tiles that a config may give this home */
   uint32_t pin_change_count;
   uint64_t producer_version;
 
@@ -42,6 +43,21 @@ static const mfab_pass_ops_t *ops_for(const mfab_device_t *device) {
 #endif
   (void)device;
   return &mfab_pass_ops_cpu;
+}
+
+/* An allocation may wait for the whole GPU, where a kernel may be waiting for this rank. So both layouts are
+ * allocated now, unless the home is larger than max_tiles: it may never reconfigure, and would pay double. */
+static mfab_status_t reserve_layouts(mfab_board_t *board, const mfab_config_t *config, const uint32_t *own,
+                                     uint32_t own_count) {
+  const mfab_terms_t *terms = board->terms;
+  uint32_t tiles = 0;
+  for (uint32_t i = 0; i < own_count; i++)
+    tiles += config->tiles_of[own[i]];
+  board->room = tiles > terms->max_tiles ? tiles : terms->max_tiles;
+  mfab_status_t status = mfab_layout_reserve(board->layout, board->device, terms, board->room);
+  if (status != MFAB_OK || tiles > terms->max_tiles)
+    return status;
+  return mfab_layout_reserve(board->other, board->device, terms, board->room);
 }
 
 mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *config, const uint32_t *own,
@@ -73,6 +89,8 @@ mfab_status_t mfab_board_create(mfab_device_t *device, const mfab_config_t *conf
         mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, sizeof *pass->workspace, (void **)&pass->workspace);
   if (status == MFAB_OK)
     status = mfab_memory_alloc(device, MFAB_MEMORY_PINNED, sizeof *pass->receipt, (void **)&pass->receipt);
+  if (status == MFAB_OK)
+    status = reserve_layouts(made, config, own, own_count);
   if (status == MFAB_OK)
     status = mfab_layout_build(made->layout, device, config, own, own_count);
   if (status != MFAB_OK)
@@ -120,13 +138,18 @@ static uint32_t list_own(const mfab_layout_t *layout, const mfab_config_t *confi
 }
 
 mfab_status_t mfab_board_prepare(mfab_board_t *board, const mfab_config_t *coming, uint32_t home) {
+  mfab_status_t status = MFAB_OK;
+  if (!board->other->on_device)
+    status = mfab_layout_reserve(board->other, board->device, board->terms, board->room);
+  if (status != MFAB_OK)
+    return status;
   uint32_t *own = malloc((coming->producers + 1) * sizeof *own);
   if (!own)
     return mfab_fail_memory("the board of tiles");
   mfab_pass_t *pass = &board->layout->pass;
   mfab_pass_t *next = &board->other->pass;
   *next = *pass;
-  mfab_status_t status =
+  status =
       mfab_layout_build(board->other, board->device, coming, own, list_own(board->layout, coming, home, own));
   free(own);
   if (status != MFAB_OK)

@@ -44,33 +44,17 @@ static void lay_out(mfab_layout_t *layout, const mfab_terms_t *terms, carver_t *
   pass->field.pins = layout->pins;
 }
 
-/* Points the carver, which has measured, at the start of enough memory. */
-static mfab_status_t draw_on(mfab_reserve_t *reserve, mfab_device_t *device, mfab_memory_kind_t kind,
-                             carver_t *carver) {
-  if (carver->bytes > reserve->bytes) {
-    size_t bytes = carver->bytes > 2 * reserve->bytes ? carver->bytes : 2 * reserve->bytes;
-    mfab_status_t status = mfab_memory_alloc(device, kind, bytes, &reserve->blocks[reserve->count]);
-    if (status != MFAB_OK)
-      return status;
-    reserve->count++;
-    reserve->bytes = bytes;
-  }
-  *carver = (carver_t){reserve->blocks[reserve->count - 1], 0};
-  return MFAB_OK;
-}
-
-static mfab_status_t allocate(mfab_layout_t *layout, mfab_device_t *device, const mfab_terms_t *terms) {
+mfab_status_t mfab_layout_reserve(mfab_layout_t *layout, mfab_device_t *device, const mfab_terms_t *terms,
+                                  uint32_t room) {
+  mfab_layout_t largest = {.pass = {.rules.observers = terms->observers,
+                                    .field = {.tiles = room, .plot_count = MFAB_MAX_PRODUCERS}}};
   carver_t on_device = {0};
   carver_t pinned = {0};
-  lay_out(layout, terms, &on_device, &pinned);
-  bool reused = on_device.bytes <= layout->on_device.bytes;
-  mfab_status_t status = draw_on(&layout->on_device, device, MFAB_MEMORY_DEVICE, &on_device);
-  if (status == MFAB_OK)
-    status = draw_on(&layout->pinned, device, MFAB_MEMORY_PINNED, &pinned);
+  lay_out(&largest, terms, &on_device, &pinned);
+  mfab_status_t status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, on_device.bytes, &layout->on_device);
   if (status != MFAB_OK)
     return status;
-  lay_out(layout, terms, &on_device, &pinned);
-  return reused ? device->ops.fill(on_device.base, 0, on_device.bytes, device->setup_stream) : MFAB_OK;
+  return mfab_memory_alloc(device, MFAB_MEMORY_PINNED, pinned.bytes, &layout->pinned);
 }
 
 mfab_status_t mfab_layout_upload_plots(const mfab_layout_t *layout, mfab_device_t *device,
@@ -102,18 +86,15 @@ mfab_status_t mfab_layout_build(mfab_layout_t *layout, mfab_device_t *device, co
   layout->pass.field = (mfab_field_t){.plot_count = own_count};
   for (uint32_t i = 0; i < own_count; i++)
     layout->pass.field.tiles += config->tiles_of[own[i]];
-  mfab_status_t status = allocate(layout, device, &config->terms);
+  carver_t on_device = {layout->on_device, 0};
+  lay_out(layout, &config->terms, &on_device, &(carver_t){layout->pinned, 0});
+  mfab_status_t status = device->ops.fill(on_device.base, 0, on_device.bytes, device->setup_stream);
   return status == MFAB_OK ? survey(layout, device, config, own) : status;
 }
 
 mfab_status_t mfab_layout_free(mfab_layout_t *layout, mfab_device_t *device) {
-  mfab_status_t status = MFAB_OK;
-  for (uint32_t i = 0; i < layout->on_device.count; i++)
-    status =
-        mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_DEVICE, layout->on_device.blocks[i]));
-  for (uint32_t i = 0; i < layout->pinned.count; i++)
-    status = mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_PINNED, layout->pinned.blocks[i]));
-  return status;
+  mfab_status_t status = mfab_memory_free(device, MFAB_MEMORY_DEVICE, layout->on_device);
+  return mfab_first_error(status, mfab_memory_free(device, MFAB_MEMORY_PINNED, layout->pinned));
 }
 
 /* Tiles that lie together in both layouts. */

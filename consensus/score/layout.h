@@ -8,20 +8,10 @@
 
 MFAB_BEGIN_DECLS
 
-enum { MFAB_RESERVE_BLOCKS = 40 };
-
-/* Freeing memory waits for the whole GPU, which a round must not. So a reserve at least doubles when it is
- * outgrown, and keeps its earlier blocks until the end. */
-typedef struct mfab_reserve {
-  void *blocks[MFAB_RESERVE_BLOCKS];
-  uint32_t count;
-  size_t bytes; /* of the last */
-} mfab_reserve_t;
-
 /* It starts zeroed. */
 typedef struct mfab_layout {
-  mfab_reserve_t on_device;
-  mfab_reserve_t pinned;
+  void *on_device; /* NULL until it is reserved */
+  void *pinned;
   mfab_pass_t pass;   /* the layout fills in its field and its arrays */
   mfab_plot_t *plots; /* pinned, as are the next four */
   int16_t *plot_of;
@@ -34,8 +24,11 @@ typedef struct mfab_layout {
   uint32_t *holds;
 } mfab_layout_t;
 
-/* `own` has the ids of this home's producers, in the order of a map's scores. No work may be using the
- * layout. */
+/* Allocates for any config that gives this home up to `room` tiles. */
+mfab_status_t mfab_layout_reserve(mfab_layout_t *layout, mfab_device_t *device, const mfab_terms_t *terms,
+                                  uint32_t room);
+/* `own` has the ids of this home's producers, in the order of a map's scores. The layout must have room for
+ * them, and no work may be using it. */
 mfab_status_t mfab_layout_build(mfab_layout_t *layout, mfab_device_t *device, const mfab_config_t *config,
                                 const uint32_t *own, uint32_t own_count);
 mfab_status_t mfab_layout_free(mfab_layout_t *layout, mfab_device_t *device);

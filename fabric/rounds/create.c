@@ -180,8 +180,9 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   rounds->label_context = options->label_context;
   rounds->created_ns = mfab_clock_ns();
   rounds->labels = calloc(options->label ? options->focus + 1 : 1, sizeof *rounds->labels);
+  rounds->producer_figures = calloc(MFAB_MAX_PRODUCERS, sizeof *rounds->producer_figures);
   rounds->rank_figures = calloc(rounds->config->terms.ranks, sizeof *rounds->rank_figures);
-  if (!rounds->labels || !rounds->rank_figures)
+  if (!rounds->labels || !rounds->producer_figures || !rounds->rank_figures)
     return mfab_fail_memory("the rounds");
 
   mfab_status_t status = mfab_voter_create(rounds->config, (uint32_t)mfab_fabric_rank(fabric),

@@ -3,8 +3,6 @@
 
 #include "local/error.h"
 
-#include <stdlib.h>
-
 static float trust_of(uint32_t fixed) {
   return (float)fixed / MFAB_TRUST_ONE;
 }
@@ -37,26 +35,11 @@ static void describe_trust(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
                                 .trust = trust_of(decider->ranks[rank].trust)};
 }
 
-static mfab_status_t make_room(mfab_rounds_t *rounds) {
-  uint32_t producers = rounds->decider->config->producers;
-  if (producers <= rounds->most_producers)
-    return MFAB_OK;
-  mfab_producer_telemetry_t *figures = realloc(rounds->producer_figures, producers * sizeof *figures);
-  if (!figures)
-    return mfab_fail_memory("the figures of producers");
-  rounds->producer_figures = figures;
-  rounds->most_producers = producers;
-  return MFAB_OK;
-}
-
 mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
-  mfab_status_t status = make_room(rounds);
-  if (status != MFAB_OK)
-    return status;
   mfab_voter_count(rounds->voter);
   const mfab_totals_t *totals = &rounds->decider->totals;
   const mfab_counts_t *counts = mfab_board_counts(rounds->board);
-  status = mfab_telemetry_count(rounds->fabric, rounds->signals.outbox, &telemetry->signals);
+  mfab_status_t status = mfab_telemetry_count(rounds->fabric, rounds->signals.outbox, &telemetry->signals);
   mfab_telemetry_rate(&telemetry->signals, rounds->created_ns);
   mfab_telemetry_time(&telemetry->signals, &rounds->hearing_ns);
   telemetry->signals_heard = counts->heard[MFAB_SOURCE_OWN] + counts->heard[MFAB_SOURCE_PEERS];

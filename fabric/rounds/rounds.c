@@ -12,8 +12,9 @@ enum {
   BALLOTS_PER_DEADLINE = 8,   /* while settling, a busy home shows this often that its tiles are ending */
 };
 
-_Static_assert(MFAB_RECONFIGURE_LAG > MFAB_OPEN_ROUNDS,
-               "every rank has prepared its board before any rank signals a reconfiguration's first round");
+/* A board that awaits the decision of round r hears signals up to round r + MFAB_HEARD_ROUNDS already. */
+_Static_assert(MFAB_RECONFIGURE_LAG > MFAB_HEARD_ROUNDS,
+               "a board is prepared before it can hear a reconfiguration's first round");
 
 mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds) {
   if (!rounds)

@@ -67,8 +67,7 @@ struct mfab_rounds {
 
   uint64_t created_ns;
   mfab_histogram_t hearing_ns;
-  mfab_producer_telemetry_t *producer_figures;
-  uint32_t most_producers; /* that those have room for */
+  mfab_producer_telemetry_t *producer_figures; /* never moves: a program holds it while a monitor renews it */
   mfab_rank_telemetry_t *rank_figures;
 };
 

@@ -109,6 +109,8 @@ static uint64_t checksum_of(const void *state, size_t bytes) {
   return mfab_vision_checksum((const char *)state + sizeof(uint64_t), bytes - sizeof(uint64_t));
 }
 
+/* Export and import wait before they copy too. A copy of pageable memory would wait for the stream without a
+ * deadline, and a captured one would outlive the caller's memory. */
 mfab_status_t mfab_vision_export(const mfab_vision_t *vision, uint32_t producer, void *state, size_t bytes,
                                  mfab_stream_t stream) {
   if (!vision || !state)
@@ -120,9 +122,11 @@ mfab_status_t mfab_vision_export(const mfab_vision_t *vision, uint32_t producer,
   if (bytes < ours.bytes)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the state of producer %u takes %zu bytes, and there is room for %zu",
                      producer, ours.bytes, bytes);
+  mfab_status_t status = mfab_stream_finish(vision->device, stream);
+  if (status < 0)
+    return status;
   memcpy(state, &ours.head, sizeof ours.head);
   char *next = (char *)state + sizeof ours.head;
-  mfab_status_t status = MFAB_OK;
   for (size_t i = 0; status >= 0 && i < PARTS && ours.parts[i].bytes; next += ours.parts[i++].bytes)
     status = mfab_memory_copy(vision->device, next, ours.parts[i].memory, ours.parts[i].bytes, stream);
   if (status >= 0)
@@ -182,6 +186,8 @@ mfab_status_t mfab_vision_import(mfab_vision_t *vision, uint32_t producer, const
     return MFAB_ERR_ARGUMENT;
   state_t ours = state_of(vision, camera);
   mfab_status_t status = check_state(&ours, state, bytes);
+  if (status >= 0)
+    status = mfab_stream_finish(vision->device, stream);
   const char *next = (const char *)state + sizeof ours.head;
   for (size_t i = 0; status >= 0 && i < PARTS && ours.parts[i].bytes; next += ours.parts[i++].bytes)
     status = mfab_memory_copy(vision->device, ours.parts[i].memory, next, ours.parts[i].bytes, stream);

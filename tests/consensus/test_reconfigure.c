@@ -1,10 +1,13 @@
 /* The reconfigure motion through the public API, on real ranks. The simulation says which tiles to expect. */
+#include "local/device/backend.h"
+#include "local/error.h"
 #include "tests/consensus/job.h"
 #include "tests/consensus/plans.h"
 #include "tests/support/harness.h"
 
 #include <malloc.h>
 #include <math.h>
+#include <sched.h>
 #include <stdlib.h>
 
 enum { FOCUS = 11, SMALL_INBOX = 64 };
@@ -69,7 +72,7 @@ START_TEST(proposals_at_random_give_the_simulations_tiles) {
   enum { ROUNDS = 150 };
   bool by_map = _i % 2;
   scenario_t scenario = scenario_with(by_map ? 1 : 3, _i < 2 ? 0 : 4);
-  scenario.seed = (uint64_t)_i;
+  scenario.seed = (uint64_t)_i + 1;
   scenario.plan = plan_at_random;
   scenario.labelled = true;
   scenario.terms.pin = 3;
@@ -194,6 +197,110 @@ START_TEST(a_map_has_those_that_stay_and_then_the_newcomers_by_id) {
   for (uint32_t i = 0; i < 5; i++)
     ck_assert(producers[i].id == ids[i] && producers[i].first == (rank ? 0 : firsts[i]));
   job_settle(&job);
+  job_close(&job);
+}
+END_TEST
+
+static uint64_t signals_heard(const job_t *job) {
+  mfab_rounds_stats_t stats = {.size = sizeof stats};
+  if (mfab_progress(fabric) < 0 || mfab_rounds_get_stats(job->rounds, &stats) < 0)
+    ck_abort_msg("%s", mfab_last_error());
+  return stats.signals_heard;
+}
+
+/* The last rank takes the verdict, closes two more rounds and signals the next. The home hears that before it
+ * has taken the verdict itself. */
+START_TEST(a_signal_from_the_rank_furthest_ahead_counts) {
+  enum { EARLY = MFAB_OPEN_ROUNDS + 1 };
+  bool is_ahead = rank == ranks - 1;
+  scenario_t scenario = scenario_with(1, 1);
+  job_t job;
+  job_open(&job, fabric, &scenario, 0);
+  if (rank == 0)
+    assert_ok(propose(&job, &(mfab_change_t){.id = 1, .tiles = 1}, 1));
+  assert_ok(mfab_round_close(job.rounds, 0, 0, test_stream));
+  assert_ok(mfab_round_close(job.rounds, 0, 0, test_stream));
+  if (is_ahead) {
+    uint64_t pushed = 0;
+    job_decide(&job);
+    assert_ok(mfab_round_close(job.rounds, 0, 0, test_stream));
+    job.records[0] = (mfab_signal_t){.round = EARLY, .tiles = 1, .observers = 1, .scores = {0.5F}};
+    assert_ok(mfab_pbm_try_push_bulk(mfab_rounds_signals(job.rounds), job.records, sizeof *job.records, 1,
+                                     &pushed, test_stream));
+  }
+  while (signals_heard(&job) == 0)
+    sched_yield();
+  if (!is_ahead) {
+    job_decide(&job);
+    assert_ok(mfab_round_close(job.rounds, 0, 0, test_stream));
+  }
+  job_decide(&job);
+  assert_ok(mfab_round_close(job.rounds, is_ahead, 0, test_stream));
+  job_decide(&job);
+  const mfab_decision_t *decision = job_decide(&job);
+  ck_assert_uint_eq(decision->round, EARLY);
+  ck_assert_uint_eq(decision->count, 1);
+  job_close(&job);
+}
+END_TEST
+
+static void play_empty_rounds(job_t *job, uint32_t count) {
+  for (uint32_t round = 0; round < count; round++) {
+    assert_ok(mfab_round_close(job->rounds, 0, 0, test_stream));
+    job_decide(job);
+  }
+}
+
+static mfab_status_t refuse_allocation(mfab_device_t *device, mfab_memory_kind_t kind, size_t bytes,
+                                       void **memory) {
+  (void)device, (void)kind, (void)memory;
+  return mfab_fail(MFAB_ERR_STATE, "a round allocated %zu bytes", bytes);
+}
+
+/* On a GPU an allocation may wait for a kernel that waits for this rank. */
+START_TEST(growing_to_max_tiles_allocates_no_device_memory) {
+  scenario_t scenario = scenario_with(3, 0);
+  scenario.terms.max_tiles = 5000;
+  scenario.terms.pin = 2;
+  job_t job;
+  job_open(&job, fabric, &scenario, 0);
+  mfab_backend_ops_t *ops = &mfab_fabric_device(fabric)->ops;
+  mfab_backend_ops_t usual = *ops;
+  ops->alloc = refuse_allocation;
+  for (uint32_t id = 0; id < 4; id++) {
+    if (rank == 0)
+      assert_ok(propose(&job, &(mfab_change_t){.id = id, .tiles = 500 * (id + 1)}, 1));
+    play_empty_rounds(&job, MFAB_RECONFIGURE_LAG + 1);
+  }
+  mfab_producer_state_t producers[JOB_MOST_PRODUCERS];
+  ck_assert_uint_eq(list_producers(&job, 0, producers), 4);
+  ops->alloc = usual.alloc;
+  job_close(&job);
+}
+END_TEST
+
+static void note_list(void *list, const mfab_telemetry_t *telemetry) {
+  *(const mfab_producer_telemetry_t **)list = telemetry->producers;
+}
+
+/* A monitor's thread may read the telemetry while the program still uses the list of its own call. */
+START_TEST(a_reader_leaves_the_programs_list_of_producers_in_place) {
+  enum { NEWCOMERS = 1000 };
+  static mfab_change_t changes[NEWCOMERS];
+  for (uint32_t i = 0; i < NEWCOMERS; i++)
+    changes[i].id = i + 1;
+  scenario_t scenario = scenario_with(1, 1);
+  job_t job;
+  job_open(&job, fabric, &scenario, 0);
+  mfab_telemetry_t kept = {.size = sizeof kept};
+  assert_ok(mfab_fabric_get_telemetry(fabric, &kept));
+  if (rank == 0)
+    assert_ok(propose(&job, changes, NEWCOMERS));
+  play_empty_rounds(&job, MFAB_RECONFIGURE_LAG);
+  const mfab_producer_telemetry_t *list = NULL;
+  assert_ok(mfab_fabric_read_telemetry(fabric, note_list, &list));
+  ck_assert_ptr_eq(list, kept.producers);
+  ck_assert_uint_eq(list[NEWCOMERS].id, NEWCOMERS);
   job_close(&job);
 }
 END_TEST
@@ -374,6 +481,9 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, proposals_at_random_give_the_simulations_tiles, 0, 4);
   tcase_add_loop_test(tests, proposals_of_all_ranks_at_once_take_turns_with_their_notes, 0, 2);
   tcase_add_test(tests, a_map_has_those_that_stay_and_then_the_newcomers_by_id);
+  tcase_add_test(tests, a_signal_from_the_rank_furthest_ahead_counts);
+  tcase_add_test(tests, growing_to_max_tiles_allocates_no_device_memory);
+  tcase_add_test(tests, a_reader_leaves_the_programs_list_of_producers_in_place);
   tcase_add_test(tests, a_proposal_that_is_wrong_in_itself_is_an_error_at_once);
   tcase_add_test(tests, one_that_does_not_fit_is_refused_whole_on_every_rank);
   tcase_add_test(tests, saved_trust_chooses_as_the_unbroken_run_does);

@@ -8,7 +8,7 @@ MFAB_BEGIN_DECLS
 
 /* What the decision of round r accepts holds from round r + MFAB_RECONFIGURE_LAG, which no rank can have
  * signalled by then. */
-#define MFAB_RECONFIGURE_LAG 3
+#define MFAB_RECONFIGURE_LAG 4
 
 #define MFAB_MAX_CHANGES (1U << 15)
 #define MFAB_MAX_NOTE_BYTES (1U << 20)

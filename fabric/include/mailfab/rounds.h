@@ -54,7 +54,7 @@ typedef struct mfab_rounds_options {
   const mfab_producer_terms_t *producer_terms; /* NULL, or one for each of `producers` */
   const float *observer_skills; /* NULL, or one each to start from, as mfab_rounds_get_skills gave them */
   /* Proposals may bring a rank up to this many tiles, or as many as it began with; it sizes the mailbox of
-   * signals. Default MFAB_DEFAULT_MAX_TILES. */
+   * signals and the board. Default MFAB_DEFAULT_MAX_TILES. */
   uint32_t max_tiles;
 } mfab_rounds_options_t;
 

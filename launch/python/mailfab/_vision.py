@@ -176,7 +176,8 @@ class Vision(Resource):
 
     def check(self) -> None:
         """Raises once a mailbox has refused one of its signals. A GPU shows that after the work has run."""
-        _native.vision_check(self._handle)
+        for handle in {self._handle, *(observed.handle for observed in self._kept.values())}:
+            _native.vision_check(handle)
 
     def _locate(self, producer: int, tile: int, round: int) -> tuple[Place, int]:
         handle, _, frames = self._kept.get(round) or _Observed(self._handle, self.cameras, {})

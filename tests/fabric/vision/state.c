@@ -2,6 +2,7 @@
 #include "fabric/vision/state.h"
 
 #include "fabric/vision/layout.h"
+#include "local/device/backend.h"
 #include "rig.h"
 
 #include <stdlib.h>
@@ -179,6 +180,36 @@ START_TEST(any_cut_or_changed_byte_is_refused_and_changes_nothing) {
 }
 END_TEST
 
+static mfab_status_t always_captures(mfab_stream_t stream, bool *capturing) {
+  (void)stream;
+  *capturing = true;
+  return MFAB_OK;
+}
+
+/* A captured copy would run later, on memory that the caller has freed. */
+START_TEST(a_stream_that_cannot_be_waited_for_gets_no_copy) {
+  const mfab_camera_t camera = CAMERA(ID, 60, 90);
+  rig_t learnt = open_and_learn(&camera, 1, setups[0]);
+  rig_t fresh = rig_open(test_device, &camera, 1, setups[0]);
+  size_t bytes = 0;
+  uint8_t *state = export_state(&learnt, ID, &bytes);
+  uint8_t *blank = export_state(&fresh, ID, &bytes);
+  mfab_backend_ops_t ops = test_device->ops;
+  test_device->ops.stream_capturing = always_captures;
+  mfab_status_t imported = mfab_vision_import(fresh.vision, ID, state, bytes, fresh.stream);
+  mfab_status_t exported = mfab_vision_export(learnt.vision, ID, blank, bytes, learnt.stream);
+  test_device->ops = ops;
+  ck_assert(imported == MFAB_ERR_STATE && exported == MFAB_ERR_STATE);
+  uint8_t *after = export_state(&fresh, ID, &bytes);
+  ck_assert(memcmp(after, blank, bytes) == 0 && memcmp(after, state, bytes) != 0);
+  free(after);
+  free(blank);
+  free(state);
+  rig_close(&learnt);
+  rig_close(&fresh);
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("vision_state");
   TCase *tests = tcase_create("state");
@@ -186,6 +217,7 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, a_camera_that_stays_is_untouched_by_those_that_come_go_and_grow, 0, SETUPS);
   tcase_add_test(tests, the_state_of_another_size_mask_or_tile_is_refused);
   tcase_add_test(tests, any_cut_or_changed_byte_is_refused_and_changes_nothing);
+  tcase_add_test(tests, a_stream_that_cannot_be_waited_for_gets_no_copy);
   suite_add_tcase(suite, tests);
   return suite;
 }

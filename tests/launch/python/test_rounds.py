@@ -137,12 +137,12 @@ def test_producers_come_and_go_at_the_agreed_round(fabric):
             rounds.propose(remove=[5], add={20: newcomer._replace(home=None), 0: 1}, note=b"\0list")
             with pytest.raises(mailfab.StateError, match="no verdict yet"):
                 rounds.propose(note=b"another")
-        decisions = [play_round(fabric, rounds) for _ in range(4)]
+        decisions = [play_round(fabric, rounds) for _ in range(5)]
         changes = [("remove", 5, None), ("add", 20, newcomer), ("add", 0, mailfab.Producer(1, last))]
-        verdict = mailfab.Reconfiguration(last, 3, None, 1, tuple(changes), b"\0list")
-        assert [decision.reconfiguration for decision in decisions] == [verdict, None, None, None]
+        verdict = mailfab.Reconfiguration(last, 4, None, 1, tuple(changes), b"\0list")
+        assert [decision.reconfiguration for decision in decisions] == [verdict] + [None] * 4
         chosen = [[choice.producer for choice in decision.choices] for decision in decisions]
-        assert chosen == [[5] * 6] * 3 + [[20, 20, 1, 1, 1, 0]]
+        assert chosen == [[5] * 6] * 4 + [[20, 20, 1, 1, 1, 0]]
         assert list(rounds.producers()) == [0, 1, 20] and rounds.producers()[20] == newcomer
         assert list(rounds.own()) == [1] * (fabric.rank == 0) + [0, 20] * (fabric.rank == last)
         rounds.settle()

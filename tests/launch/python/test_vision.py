@@ -195,10 +195,10 @@ def test_a_camera_is_replaced_while_its_last_round_is_open(fabric, torch):
     with mailfab.Rounds(fabric, vision, focus=4) as rounds:
         rounds.propose(remove=[3], add={4: 9 * 5})
         sources = []
-        for number in range(7):
-            if number == 3:
+        for number in range(8):
+            if number == 4:
                 vision.set_cameras([Camera(4, WIDTH - 10, HEIGHT)])
-            vision.observe([picture(number)[:, : WIDTH - 10 * (number >= 3)]], rounds)
+            vision.observe([picture(number)[:, : WIDTH - 10 * (number >= 4)]], rounds)
             rounds.close_round()
             if number > 0:
                 decision = rounds.decide()
@@ -210,4 +210,4 @@ def test_a_camera_is_replaced_while_its_last_round_is_open(fabric, torch):
                     ):
                         shown = picture(decision.round)[place.y : place.y + 48, place.x : place.x + 32]
                         numpy.testing.assert_array_equal(pixels, shown.transpose(2, 0, 1))
-        assert sources == [set(), {3}, {3}, set(), {4}, {4}]
+        assert sources == [set(), {3}, {3}, {3}, set(), {4}, {4}]
