@@ -1,6 +1,7 @@
 #include "launch/site/roster.h"
 
 #include "launch/site/detection.h"
+#include "launch/site/renewal.h"
 #include "launch/site/stages.h"
 #include "launch/site/wishes.h"
 
@@ -41,6 +42,7 @@ void roster_close(site_t *site) {
   roster_t *roster = site->roster;
   if (!roster)
     return;
+  renewal_close(site);
   wishes_close(site);
   wish_free(&roster->wish);
   free(roster->draft.note.bytes);

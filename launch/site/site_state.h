@@ -66,9 +66,14 @@ typedef struct camera {
   saving_t saving;
 } camera_t;
 
+static inline bool camera_is_observed(const camera_t *camera) {
+  return camera->stage >= STAGE_PREPARED && camera->stage <= STAGE_LEAVING;
+}
+
 typedef struct detection detection_t;
 typedef struct handover handover_t;
 typedef struct learnt learnt_t;
+typedef struct renewal renewal_t;
 typedef struct roster roster_t;
 typedef struct wishes wishes_t;
 typedef struct worker worker_t;
@@ -115,7 +120,7 @@ typedef struct mfab_site {
   roster_t *roster;
   wishes_t *wishes;
   bool renews_vision; /* it lacks a camera, or has one too many */
-  double renewal_due_s;
+  renewal_t *renewal;
   uint64_t map_round; /* from which this rank's last proposal holds */
   atomic_bool reload_requested;
 

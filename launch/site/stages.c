@@ -3,9 +3,9 @@
 #include "launch/now.h"
 #include "launch/site/detect/view.h"
 #include "launch/site/detection.h"
-#include "launch/site/handover.h"
 #include "launch/site/learnt.h"
 #include "launch/site/opening.h"
+#include "launch/site/renewal.h"
 #include "launch/site/service/state_file.h"
 #include "launch/site/sources/patience.h"
 
@@ -19,9 +19,7 @@ enum { DRAINING_ROUNDS = FINDINGS_MOST_LAG };
 enum { MOST_GPU_TILES = 1 << 20, MOST_CPU_TILES = 1 << 17 };
 #define MOST_PIXELS (256.0 * 1920 * 1080)
 
-/* The cameras that play wait for both of these, and must not fall behind by MOST_LAG_S. */
-#define PREPARING_S 0.05 /* in one round */
-#define RENEWAL_REST 4   /* times as long as the vision object took to make, before it is made again */
+#define PREPARING_S 0.05 /* in one round, while the cameras that play wait */
 
 uint32_t stages_most_tiles(const site_t *site) {
   double side = site->options.crop_width ? fmin(site->tile_width, site->tile_height) : site->tile_width;
@@ -38,16 +36,15 @@ static bool is_outdated(const camera_t *camera) {
   return !camera->is_listed || camera->edition != camera->opened_edition;
 }
 
-static bool is_observed(const camera_t *camera) {
-  return camera->stage >= STAGE_PREPARED && camera->stage <= STAGE_LEAVING;
-}
-
-/* Frees all that depends on the camera's size, but for the feed's buffers. */
-static void forget_size(site_t *site, uint32_t source) {
-  camera_t *camera = &site->cameras[source];
-  site->renews_vision |= is_observed(camera);
+static void free_mask(camera_t *camera) {
   free(camera->mask);
   camera->mask = NULL;
+}
+
+/* Its buffers and its mask go later, when no thread reads them. */
+static void forget_size(site_t *site, uint32_t source) {
+  camera_t *camera = &site->cameras[source];
+  site->renews_vision |= camera_is_observed(camera);
   if (site->detection)
     detection_remove_camera(site, source);
 }
@@ -95,7 +92,7 @@ static mfab_status_t check_tiles(const site_t *site, const source_info_t *info) 
   double tiles = 0;
   for (uint32_t own = 0; own <= site->own_count; own++) {
     bool is_new = own == site->own_count;
-    if (!is_new && !is_observed(&site->cameras[site_own_source(site, own)]))
+    if (!is_new && !camera_is_observed(&site->cameras[site_own_source(site, own)]))
       continue;
     const source_info_t *each = is_new ? info : reader_info(site->feeds[own].reader);
     tiles += ceil((double)each->width / site->tile_width) * ceil((double)each->height / site->tile_height);
@@ -110,6 +107,7 @@ static mfab_status_t prepare(site_t *site, uint32_t source) {
   camera_t *camera = &site->cameras[source];
   feed_t *feed = feed_of(site, source);
   feed_free_buffers(feed);
+  free_mask(camera);
   reader_accept_size(feed->reader);
   feed->state.wants_buffers = false;
   const source_info_t *info = reader_info(feed->reader);
@@ -153,7 +151,8 @@ static mfab_status_t tend(site_t *site, uint32_t source, uint64_t round, double 
   if (camera->stage >= STAGE_CONNECTING && camera->stage <= STAGE_OBSERVED &&
       (is_outdated(camera) || camera->ended))
     begin_closing(site, source);
-  if (camera->stage == STAGE_CLOSING && reader_has_exited(feed->reader)) {
+  if (camera->stage == STAGE_CLOSING && !site->renewal && reader_has_exited(feed->reader)) {
+    free_mask(camera);
     feed_close(feed);
     *feed = (feed_t){0};
     camera->stage = STAGE_CLOSED;
@@ -169,49 +168,13 @@ static mfab_status_t tend(site_t *site, uint32_t source, uint64_t round, double 
   if (camera->stage == STAGE_CLOSED && camera->is_listed && !camera->is_vacating &&
       (is_outdated(camera) || now_s() > camera->retry_at_s))
     return open_reader(site, source);
-  return camera->stage == STAGE_CONNECTING && feed->state.wants_buffers && now_s() < end_s
-             ? prepare(site, source)
-             : MFAB_OK;
+  bool has_size = camera->stage == STAGE_CONNECTING && feed->state.wants_buffers;
+  return has_size && !site->renewal && now_s() < end_s ? prepare(site, source) : MFAB_OK;
 }
 
-/* The cameras that were observed already keep what they have learnt. */
-static mfab_status_t make_vision(site_t *site, mfab_camera_t *cameras, uint32_t *count,
-                                 mfab_vision_t **vision) {
-  for (uint32_t own = 0; own < site->own_count; own++) {
-    uint32_t source = site_own_source(site, own);
-    if (!is_observed(&site->cameras[source]))
-      continue;
-    const source_info_t *info = reader_info(site->feeds[own].reader);
-    cameras[(*count)++] = (mfab_camera_t){
-        .producer = source, .width = info->width, .height = info->height, .mask = site->cameras[source].mask};
-  }
-  mfab_status_t status = cameras_create_vision(site, cameras, *count, vision);
-  for (const mfab_camera_t *camera = cameras; status >= 0 && camera < cameras + *count; camera++)
-    if (site->cameras[camera->producer].stage != STAGE_PREPARED)
-      status = mfab_vision_inherit(*vision, site->vision, camera->producer, site->signal_stream);
-  return status;
-}
-
-/* If the new object cannot be had, the old one goes on, without the cameras that were to join. */
 static mfab_status_t renew_vision(site_t *site) {
-  double start_s = now_s();
-  mfab_camera_t *cameras = calloc(site->own_count + 1, sizeof *cameras);
-  mfab_vision_t *spare = NULL;
-  uint32_t count = 0;
   first_error_t refusal = {0};
-  first_error_keep(&refusal, cameras ? make_vision(site, cameras, &count, &spare) : out_of_host_memory());
-  mfab_status_t status = mfab_stream_finish(site->device, site->signal_stream);
-  if (status >= 0)
-    status = handover_finish(site);
-  if (status >= 0 && refusal.status >= 0) {
-    mfab_vision_t *old = site->vision;
-    cameras_adopt_vision(site, spare, cameras, count);
-    spare = old;
-    status = site->detection ? detection_fit_signals(site) : MFAB_OK;
-  }
-  if (spare)
-    (void)mfab_vision_destroy(spare); /* a device that fails here fails the next round too */
-  free(cameras);
+  mfab_status_t status = renewal_finish(site, &refusal);
   for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
     uint32_t source = site_own_source(site, own);
     if (site->cameras[source].stage != STAGE_PREPARED)
@@ -222,23 +185,25 @@ static mfab_status_t renew_vision(site_t *site) {
     else
       learnt_restore(site, source);
   }
-  site->renews_vision = false;
-  site->renewal_due_s = now_s() + RENEWAL_REST * (now_s() - start_s);
   return status;
 }
 
 mfab_status_t stages_tend(site_t *site, uint64_t round, bool is_caught_up) {
-  /* The old object locates and cuts the tiles of the open rounds. */
-  if (site->renews_vision && now_s() > site->renewal_due_s) {
-    mfab_status_t status = is_caught_up ? renew_vision(site) : MFAB_EMPTY;
-    if (status != MFAB_OK)
-      return status;
-  }
+  mfab_status_t status = MFAB_OK;
+  if (renewal_is_ready(site))
+    status = is_caught_up ? renew_vision(site) : MFAB_EMPTY;
+  if (status != MFAB_OK)
+    return status;
   double end_s = now_s() + PREPARING_S;
   for (uint32_t own = 0; own < site->own_count; own++)
     if (tend(site, site_own_source(site, own), round, end_s) < 0)
       fail(site, site_own_source(site, own));
-  return site->detection && round == site->map_round ? detection_renew_map(site, round) : MFAB_OK;
+  if (site->renews_vision && !site->renewal) {
+    site->renews_vision = false;
+    status = renewal_begin(site);
+  }
+  return status >= 0 && site->detection && round == site->map_round ? detection_renew_map(site, round)
+                                                                    : status;
 }
 
 static void add_change(const site_t *site, draft_t *draft, mfab_change_kind_t kind, uint32_t source,
