@@ -81,6 +81,7 @@ typedef struct mfab_backend_ops {
   mfab_status_t (*map)(const mfab_share_t *share, void **memory);
   mfab_status_t (*unmap)(const mfab_share_t *share, void *memory);
   const mfab_foreign_ops_t *foreign; /* null on the CPU backend */
+  bool frees_wait;                   /* a free or an unmapping may wait for every kernel that runs */
 
   mfab_status_t (*stream_create)(mfab_stream_kind_t kind, mfab_stream_t *stream);
   mfab_status_t (*stream_destroy)(mfab_stream_t stream);

@@ -226,6 +226,7 @@ static const mfab_backend_ops_t ops = {
     .map = map,
     .unmap = unmap,
     .foreign = &mfab_cuda_foreign_ops,
+    .frees_wait = true,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_query = stream_query,

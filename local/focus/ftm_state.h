@@ -140,6 +140,7 @@ void mfab_watches_count(mfab_ftm_t *ftm, const mfab_item_t *item, int change);
 void mfab_watches_alert(mfab_ftm_t *ftm);
 /* A reader has popped with this match. */
 void mfab_watches_calm(mfab_ftm_t *ftm, const mfab_match_t *match);
+bool mfab_watches_any_unmet(const mfab_ftm_t *ftm);
 mfab_status_t mfab_watches_close(mfab_ftm_t *ftm);
 
 static inline bool mfab_matches(const mfab_match_t *match, const mfab_item_t *item) {

@@ -60,6 +60,13 @@ void mfab_watches_calm(mfab_ftm_t *ftm, const mfab_match_t *match) {
   }
 }
 
+bool mfab_watches_any_unmet(const mfab_ftm_t *ftm) {
+  const watch_t *watch = LIST_FIRST(&ftm->watches);
+  while (watch && watch->waiting > 0)
+    watch = LIST_NEXT(watch, link);
+  return watch != NULL;
+}
+
 static mfab_status_t free_watch(watch_t *watch) {
   mfab_status_t status = close(watch->descriptor) == 0 ? MFAB_OK : mfab_fail_system("closing a watch");
   free(watch);

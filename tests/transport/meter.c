@@ -15,6 +15,8 @@ static meter_t now;
 static meter_t at_open;
 static bool denies_memory;
 static bool denies_mappings;
+static bool stalls_frees;
+static pthread_cond_t resumed = PTHREAD_COND_INITIALIZER;
 
 static struct allocation *allocation_at(const void *memory) {
   struct allocation *found = allocations;
@@ -37,7 +39,17 @@ static mfab_status_t alloc(mfab_device_t *device, mfab_memory_kind_t kind, size_
   return MFAB_OK;
 }
 
+static void stall(void) {
+  pthread_mutex_lock(&lock);
+  now.stalled++;
+  while (stalls_frees)
+    pthread_cond_wait(&resumed, &lock);
+  now.stalled--;
+  pthread_mutex_unlock(&lock);
+}
+
 static mfab_status_t free_memory(mfab_device_t *device, mfab_memory_kind_t kind, void *memory) {
+  stall();
   pthread_mutex_lock(&lock);
   struct allocation *allocation = allocation_at(memory);
   now.bytes -= allocation->bytes;
@@ -65,6 +77,7 @@ static mfab_status_t map(const mfab_share_t *share, void **memory) {
 }
 
 static mfab_status_t unmap(const mfab_share_t *share, void *memory) {
+  stall();
   return count_mapping(real.unmap(share, memory), -1);
 }
 
@@ -78,6 +91,7 @@ static mfab_status_t map_chunk(mfab_device_t *device, const mfab_chunk_share_t *
 }
 
 static mfab_status_t unreserve(void *memory, size_t bytes, size_t mapped_bytes) {
+  stall();
   return count_mapping(real.foreign->unreserve(memory, bytes, mapped_bytes), -1);
 }
 
@@ -120,9 +134,19 @@ void meter_close_job(void) {
 meter_t meter_read(void) {
   pthread_mutex_lock(&lock);
   meter_t since = {now.bytes - at_open.bytes, now.peak_bytes - at_open.bytes, now.mappings - at_open.mappings,
-                   now.maps - at_open.maps};
+                   now.maps - at_open.maps, now.stalled};
   pthread_mutex_unlock(&lock);
   return since;
+}
+
+void meter_stall_frees(bool stalls) {
+  mfab_fabric_lock(job.fabric);
+  job.fabric->device->ops.frees_wait = true;
+  mfab_fabric_unlock(job.fabric, MFAB_OK);
+  pthread_mutex_lock(&lock);
+  stalls_frees = stalls;
+  pthread_cond_broadcast(&resumed);
+  pthread_mutex_unlock(&lock);
 }
 
 void meter_deny_memory(bool denies) {

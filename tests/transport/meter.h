@@ -9,6 +9,7 @@ typedef struct meter {
   uint64_t peak_bytes;
   int64_t mappings; /* of allocations and ranges of chunks, beside those that the open made */
   uint64_t maps;    /* so far */
+  uint64_t stalled; /* frees and unmappings that wait now */
 } meter_t;
 
 /* As job_open. */
@@ -19,5 +20,7 @@ meter_t meter_read(void);
 
 void meter_deny_memory(bool denies);
 void meter_deny_mappings(bool denies);
+/* Frees and unmappings then wait, as on a GPU that runs a kernel, until this is called with false. */
+void meter_stall_frees(bool stalls);
 
 #endif

@@ -215,6 +215,28 @@ START_TEST(a_peer_lets_go_of_freed_memory_unasked) {
 }
 END_TEST
 
+START_TEST(tensors_pass_while_an_unmapping_waits_for_a_kernel) {
+  open_job();
+  unsigned char *kept = allocator->allocate(CHUNK_BYTES);
+  unsigned char *freed = _i ? new_range(1, BY_DESCRIPTOR) : allocator->allocate(CHUNK_BYTES);
+  ck_assert_int_eq(pass_on(freed, BYTES), LENT);
+  meter_stall_frees(true);
+  job_barrier();
+  if (_i)
+    free_range(freed, 1);
+  else
+    allocator->free(freed);
+  for (double start_s = job_now_s(); meter_read().stalled == 0;)
+    job_poll(start_s);
+  job_barrier();
+  ck_assert_int_eq(pass_on(kept, BYTES), LENT);
+  meter_stall_frees(false);
+  await_mappings(1);
+  close_job();
+  allocator->free(kept);
+}
+END_TEST
+
 START_TEST(a_held_view_of_freed_memory_does_not_spoil_the_next_tensor) {
   mfab_hold_t *hold = NULL;
   open_job();
@@ -505,6 +527,7 @@ Suite *test_suite(void) {
   tcase_add_test(tests, a_tensor_without_an_owner_is_copied_and_may_change_afterwards);
   tcase_add_test(tests, new_memory_at_an_old_address_is_never_taken_for_the_old);
   tcase_add_test(tests, a_peer_lets_go_of_freed_memory_unasked);
+  tcase_add_loop_test(tests, tensors_pass_while_an_unmapping_waits_for_a_kernel, 0, 2);
   tcase_add_test(tests, a_held_view_of_freed_memory_does_not_spoil_the_next_tensor);
   tcase_add_loop_test(tests, a_range_that_grows_shrinks_and_is_mapped_anew_is_lent, 0, on_gpu ? 1 : 2);
   tcase_add_test(tests, a_tensor_over_more_chunks_than_one_message_names_is_lent);

@@ -5,6 +5,7 @@
 #include "tests/transport/simulated_gpus.h"
 #include "transport/tensors/sender.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -223,6 +224,52 @@ START_TEST(a_slow_reader_keeps_two_buffers_and_an_idle_one_none) {
 }
 END_TEST
 
+/* The reader's free waits, or else the sender's unmapping, before which the buffer must not be freed. */
+START_TEST(tensors_pass_while_a_buffers_end_waits_for_a_kernel) {
+  open_small();
+  bool stalls = job.rank == (_i ? 0 : 1);
+  mfab_item_t item = new_item(LARGE_BYTES, 9);
+  meter_stall_frees(stalls);
+  job_barrier();
+  for (int turn = 0; turn < 2; turn++) {
+    send_times(item, 1, NULL);
+    read_times(LARGE_BYTES, 9, 1);
+    job_flush();
+    for (double start_s = job_now_s(); stalls && meter_read().stalled == 0;)
+      job_poll(start_s);
+    job_barrier();
+    if (job.rank == 1)
+      ck_assert_uint_ge(meter_read().bytes, (turn + 1) * (uint64_t)BUFFER_BYTES);
+    job_barrier();
+  }
+  meter_stall_frees(false);
+  for (double start_s = job_now_s(); meter_read().bytes > PIECES_BYTES || meter_read().mappings > 0;)
+    job_poll(start_s);
+  finish(&item);
+}
+END_TEST
+
+/* The reader makes no pop until its descriptor is readable. */
+START_TEST(a_reader_that_watches_for_a_tag_gets_it_past_the_tensors_that_fill_the_space) {
+  struct pollfd watch = {.events = POLLIN};
+  open_small();
+  mfab_item_t item = new_item(LARGE_BYTES, 10);
+  assert_ok(mfab_ftm_watch(job.focus, &(mfab_match_t){.by_tag = true, .tag = 11}, &watch.fd));
+  job_barrier();
+  send_times(item, 3, NULL);
+  item.tag = 11;
+  send_times(item, 1, NULL);
+  for (double start_s = job_now_s(); job.rank == 1 && poll(&watch, 1, 0) != 1;)
+    job_poll(start_s);
+  for (int i = 0; job.rank == 1 && i < 4; i++) {
+    mfab_lease_t lease = job_pop();
+    ck_assert_uint_eq(lease.item.tag, i < 3 ? 10 : 11);
+    job_release(&lease);
+  }
+  finish(&item);
+}
+END_TEST
+
 START_TEST(a_reader_holds_many_times_the_staging_space) {
   enum { HELD = 12 };
   size_t bytes = _i ? MIB : STAGING_BYTES / 2;
@@ -408,6 +455,8 @@ START_TEST(the_default_limit_leaves_pools_alone_and_lets_two_tensors_pass) {
 END_TEST
 
 static void add_mapped_tests(TCase *tests) {
+  tcase_add_loop_test(tests, tensors_pass_while_a_buffers_end_waits_for_a_kernel, 0, 2);
+  tcase_add_test(tests, a_reader_that_watches_for_a_tag_gets_it_past_the_tensors_that_fill_the_space);
   tcase_add_loop_test(tests, a_tensor_waits_while_its_reader_has_no_memory, 1, 2);
   tcase_add_loop_test(tests, sends_stop_at_the_bytes_and_the_backlog_says_who_holds_them, 0, 2);
   tcase_add_test(tests, the_default_limit_leaves_pools_alone_and_lets_two_tensors_pass);

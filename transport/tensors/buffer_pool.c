@@ -1,6 +1,7 @@
 #include "transport/tensors/buffer_pool.h"
 #include "local/focus/borrowed.h"
 #include "transport/fifo.h"
+#include "transport/tensors/disposal.h"
 #include "transport/tensors/wire.h"
 
 #include <stdlib.h>
@@ -25,6 +26,7 @@ struct mfab_buffer_pool {
   peer_t *peers;
   uint64_t unanswered;
   bool turns_away;
+  mfab_disposal_t disposal;
 };
 
 static buffer_t *find(const peer_t *peer, uint32_t number) {
@@ -37,23 +39,22 @@ static mfab_status_t tell(const mfab_buffer_pool_t *pool, int rank, mfab_wire_bu
   return mfab_group_send(pool->mesh->group, rank, MFAB_MESSAGE_BUFFER_GRANT, &message, sizeof message);
 }
 
-static mfab_status_t free_bounce(const mfab_buffer_pool_t *pool, peer_t *peer) {
+static mfab_status_t free_bounce(mfab_buffer_pool_t *pool, peer_t *peer) {
   unsigned char *bounce = peer->bounce;
   peer->bounce = NULL;
-  return mfab_memory_free(pool->mesh->device, MFAB_MEMORY_PINNED, bounce);
+  return mfab_disposal_free(&pool->disposal, MFAB_MEMORY_PINNED, bounce);
 }
 
-static mfab_status_t free_buffer(const mfab_buffer_pool_t *pool, peer_t *peer, buffer_t *buffer) {
-  mfab_device_t *device = pool->mesh->device;
-  mfab_borrowed_remove(device->borrowed, buffer->memory);
-  mfab_status_t status = mfab_memory_free(device, MFAB_MEMORY_SHAREABLE, buffer->memory);
+static mfab_status_t free_buffer(mfab_buffer_pool_t *pool, peer_t *peer, buffer_t *buffer) {
+  mfab_borrowed_remove(pool->mesh->device->borrowed, buffer->memory);
+  mfab_status_t status = mfab_disposal_free(&pool->disposal, MFAB_MEMORY_SHAREABLE, buffer->memory);
   *buffer = (buffer_t){0};
   peer->held--;
   return peer->held > 0 ? status : mfab_first_error(status, free_bounce(pool, peer));
 }
 
 /* MFAB_FULL if the memory cannot be had. */
-static mfab_status_t make_buffer(const mfab_buffer_pool_t *pool, int rank, buffer_t *buffer, uint64_t bytes,
+static mfab_status_t make_buffer(mfab_buffer_pool_t *pool, int rank, buffer_t *buffer, uint64_t bytes,
                                  mfab_share_t *share) {
   mfab_mesh_t *mesh = pool->mesh;
   mfab_device_t *device = mesh->device;
@@ -139,6 +140,7 @@ mfab_status_t mfab_buffer_pool_open(mfab_mesh_t *mesh, mfab_buffer_pool_t **pool
   if (!made)
     return mfab_fail_memory("the receive buffers");
   *made = (mfab_buffer_pool_t){.mesh = mesh, .peers = calloc((size_t)mesh->size, sizeof *made->peers)};
+  mfab_disposal_open(&made->disposal, mesh->device);
   if (!made->peers)
     return mfab_fail_memory("the receive buffers");
   for (int rank = 0; rank < mesh->size; rank++)
@@ -168,6 +170,7 @@ mfab_status_t mfab_buffer_pool_close(mfab_buffer_pool_t *pool) {
     status = mfab_first_error(status, free_buffers(pool, rank, pool->mesh->mpi_unfinished));
     mfab_fifo_free(&pool->peers[rank].buffers);
   }
+  status = mfab_first_error(status, mfab_disposal_close(&pool->disposal));
   free(pool->peers);
   free(pool);
   return status;

@@ -1,6 +1,7 @@
 #include "transport/tensors/buffers.h"
 #include "local/device/memory.h"
 #include "transport/fifo.h"
+#include "transport/tensors/disposal.h"
 #include "transport/tensors/wire.h"
 
 #include <stdlib.h>
@@ -20,6 +21,7 @@ typedef struct buffer {
   mfab_arena_t arena; /* its space is empty unless the buffer is held or asked for */
   void *mapping;
   bool held;
+  bool leaving; /* it goes back once it is unmapped, since its peer must not free it before */
   uint64_t used_ns;
 } buffer_t;
 
@@ -36,7 +38,9 @@ struct mfab_buffers {
   mfab_staging_t *staging;
   peer_t *peers;
   size_t held;
+  size_t leaving;
   uint64_t sweep_ns;
+  mfab_disposal_t disposal;
 };
 
 static buffer_t *buffer_at(const peer_t *peer, uint32_t number) {
@@ -60,16 +64,21 @@ static mfab_status_t request(const mfab_buffers_t *buffers, int rank, mfab_wire_
 }
 
 static mfab_status_t let_go(mfab_buffers_t *buffers, buffer_t *buffer) {
-  mfab_status_t status = mfab_memory_unmap(buffers->mesh->device, buffer->mapping);
+  mfab_status_t status = mfab_disposal_unmap(&buffers->disposal, buffer->mapping);
   buffers->held -= buffer->held;
+  buffers->leaving -= buffer->leaving;
   mfab_arena_free(&buffer->arena);
   *buffer = (buffer_t){0};
   return status;
 }
 
 static mfab_status_t give_back(mfab_buffers_t *buffers, int rank, uint32_t number) {
-  mfab_status_t status = let_go(buffers, buffer_at(&buffers->peers[rank], number));
-  if (status < 0)
+  buffer_t *buffer = buffer_at(&buffers->peers[rank], number);
+  bool was_mapped = buffer->mapping != NULL;
+  mfab_status_t status = let_go(buffers, buffer);
+  buffer->leaving = was_mapped && !mfab_disposal_is_done(&buffers->disposal);
+  buffers->leaving += buffer->leaving;
+  if (status < 0 || buffer->leaving)
     return status;
   return request(buffers, rank,
                  (mfab_wire_buffer_request_t){.word = MFAB_BUFFER_GIVE_BACK, .buffer = number});
@@ -83,6 +92,17 @@ static mfab_status_t give_back_empty(mfab_buffers_t *buffers, int rank, uint64_t
     if (buffer->held && buffer->arena.count == 0 && buffer->used_ns <= empty_since_ns)
       status = give_back(buffers, rank, number);
   }
+  return status;
+}
+
+static mfab_status_t give_back_unmapped(mfab_buffers_t *buffers) {
+  mfab_status_t status = MFAB_OK;
+  if (buffers->leaving == 0 || !mfab_disposal_is_done(&buffers->disposal))
+    return MFAB_OK;
+  for (int rank = 0; rank < buffers->mesh->size; rank++)
+    for (uint32_t number = 1; status >= 0 && number <= buffers->peers[rank].buffers.count; number++)
+      if (buffer_at(&buffers->peers[rank], number)->leaving)
+        status = give_back(buffers, rank, number);
   return status;
 }
 
@@ -152,6 +172,7 @@ mfab_status_t mfab_buffers_open(mfab_mesh_t *mesh, mfab_staging_t *staging, mfab
     return mfab_fail_memory("the receive buffers");
   *made = (mfab_buffers_t){
       .mesh = mesh, .staging = staging, .peers = calloc((size_t)mesh->size, sizeof *made->peers)};
+  mfab_disposal_open(&made->disposal, mesh->device);
   if (!made->peers)
     return mfab_fail_memory("the receive buffers");
   for (int rank = 0; rank < mesh->size; rank++)
@@ -177,6 +198,7 @@ mfab_status_t mfab_buffers_close(mfab_buffers_t *buffers) {
   mfab_group_listen(buffers->mesh->group, MFAB_MESSAGE_BUFFER_GRANT, NULL, NULL);
   for (int rank = 0; buffers->peers && rank < buffers->mesh->size; rank++)
     status = mfab_first_error(status, mfab_buffers_forget(buffers, rank));
+  status = mfab_first_error(status, mfab_disposal_close(&buffers->disposal));
   free(buffers->peers);
   free(buffers);
   return status;
@@ -216,7 +238,7 @@ mfab_status_t mfab_buffers_ask(mfab_buffers_t *buffers, int rank, uint64_t bytes
     return MFAB_OK;
   mfab_status_t status = give_back_empty(buffers, rank, UINT64_MAX);
   uint32_t number = 1;
-  while (number <= peer->buffers.count && buffer_at(peer, number)->held)
+  while (number <= peer->buffers.count && (buffer_at(peer, number)->held || buffer_at(peer, number)->leaving))
     number++;
   if (status < 0 || number > MFAB_MOST_BUFFERS)
     return status;
@@ -264,13 +286,13 @@ mfab_status_t mfab_buffers_ship_piece(mfab_buffers_t *buffers, int rank, mfab_ro
 }
 
 mfab_status_t mfab_buffers_progress(mfab_buffers_t *buffers) {
-  if (buffers->held == 0)
-    return MFAB_OK;
+  mfab_status_t status = give_back_unmapped(buffers);
+  if (status < 0 || buffers->held == 0)
+    return status;
   uint64_t now_ns = mfab_clock_ns();
   if (now_ns < mfab_max(buffers->sweep_ns, LINGER_NS))
     return MFAB_OK;
   buffers->sweep_ns = now_ns + SWEEP_NS;
-  mfab_status_t status = MFAB_OK;
   for (int rank = 0; status >= 0 && rank < buffers->mesh->size; rank++)
     status = give_back_empty(buffers, rank, now_ns - LINGER_NS);
   return status;

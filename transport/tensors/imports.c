@@ -1,6 +1,7 @@
 #include "transport/tensors/imports.h"
 #include "local/device/memory.h"
 #include "local/focus/borrowed.h"
+#include "transport/tensors/disposal.h"
 #include "transport/tensors/wire.h"
 
 #include <stdlib.h>
@@ -20,19 +21,20 @@ typedef struct lender {
 struct mfab_imports {
   mfab_mesh_t *mesh;
   lender_t *lenders;
+  mfab_disposal_t disposal;
 };
 
 static mfab_status_t answer(const mfab_imports_t *imports, int peer, mfab_wire_import_t message) {
   return mfab_group_send(imports->mesh->group, peer, MFAB_MESSAGE_IMPORT, &message, sizeof message);
 }
 
-static mfab_status_t unmap(const mfab_imports_t *imports, import_t *import) {
+static mfab_status_t unmap(mfab_imports_t *imports, import_t *import) {
   mfab_device_t *device = imports->mesh->device;
   void *memory = import->memory;
   import->memory = NULL;
   if (memory && import->heard_bytes == import->bytes)
     mfab_borrowed_remove(device->borrowed, memory);
-  return mfab_memory_unmap(device, memory);
+  return mfab_disposal_unmap(&imports->disposal, memory);
 }
 
 /* The whole export has been heard. */
@@ -58,7 +60,7 @@ static mfab_status_t hear_whole(const mfab_imports_t *imports, int peer, const m
 }
 
 /* Takes the chunks' descriptors from the socket whatever happens, since later chunks' lie behind them. */
-static mfab_status_t map_chunks(const mfab_imports_t *imports, int peer, import_t *import,
+static mfab_status_t map_chunks(mfab_imports_t *imports, int peer, import_t *import,
                                 const mfab_chunk_share_t *chunks, size_t count) {
   int descriptors[MFAB_MOST_DESCRIPTORS];
   size_t descriptor_count = 0;
@@ -79,7 +81,7 @@ static mfab_status_t map_chunks(const mfab_imports_t *imports, int peer, import_
   return status;
 }
 
-static mfab_status_t hear_chunks(const mfab_imports_t *imports, int peer, const mfab_wire_export_t *offer,
+static mfab_status_t hear_chunks(mfab_imports_t *imports, int peer, const mfab_wire_export_t *offer,
                                  size_t count) {
   import_t *import = &imports->lenders[peer].slots[offer->slot];
   const mfab_chunk_share_t *chunks = (const mfab_chunk_share_t *)(offer + 1);
@@ -151,7 +153,8 @@ mfab_status_t mfab_imports_open(mfab_mesh_t *mesh, mfab_imports_t **imports) {
   mfab_imports_t *made = *imports = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("the peers' exports");
-  *made = (mfab_imports_t){mesh, calloc((size_t)mesh->size, sizeof *made->lenders)};
+  *made = (mfab_imports_t){.mesh = mesh, .lenders = calloc((size_t)mesh->size, sizeof *made->lenders)};
+  mfab_disposal_open(&made->disposal, mesh->device);
   if (!made->lenders)
     return mfab_fail_memory("the peers' exports");
   for (int peer = 0; peer < mesh->size; peer++)
@@ -176,6 +179,7 @@ mfab_status_t mfab_imports_close(mfab_imports_t *imports) {
   mfab_group_listen(imports->mesh->group, MFAB_MESSAGE_EXPORT, NULL, NULL);
   for (int peer = 0; imports->lenders && peer < imports->mesh->size; peer++)
     status = mfab_first_error(status, mfab_imports_forget(imports, peer));
+  status = mfab_first_error(status, mfab_disposal_close(&imports->disposal));
   free(imports->lenders);
   free(imports);
   return status;

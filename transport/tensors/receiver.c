@@ -210,7 +210,8 @@ static mfab_status_t hear_query(void *context, int rank, const void *body, size_
   if (bytes != 0)
     return mfab_fail_malformed(rank, "its query on what this rank holds has a body");
   mfab_holdings_t holdings = mfab_ftm_get_holdings(receiver->focus, (mfab_owner_t){note_return, peer});
-  bool wants_more = (holdings.depth == 0 && receiver->held > 0) || holdings.misses != peer->misses;
+  bool wants_more =
+      (holdings.depth == 0 && receiver->held > 0) || holdings.misses != peer->misses || holdings.watch_unmet;
   mfab_wire_backlog_t report = {holdings.leased_tensors, holdings.leased_bytes,
                                 wants_more && peer->items.count == 0};
   peer->misses = holdings.misses;
