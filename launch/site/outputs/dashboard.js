@@ -173,8 +173,9 @@ async function poll() {
   const answer = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (!answer.ok) throw new Error(answer.statusText);
   const posts = (await answer.text()).split("\n").slice(0, -1).map((line) => JSON.parse(line));
+  // The first answer may hold panels that were made for somebody long ago.
+  if (serial) posts.filter((post) => post.html).forEach((post) => renewPanels(post.html));
   serial = answer.headers.get("Serial");
-  posts.filter((post) => post.html).forEach((post) => renewPanels(post.html));
   const fresh = posts.filter((post) => !post.html), isFirst = !shots.size;
   await Promise.all(fresh.map(takeShot));
   if (isFirst && fresh.length) arrange();
