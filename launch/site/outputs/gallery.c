@@ -79,7 +79,9 @@ mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger
   *gallery = (gallery_t){
       site,  messenger,         shrinker,           calloc((size_t)count + 1, sizeof *gallery->panels),
       count, choose_side(site), jpeg_is_available()};
-  mfab_status_t status = gallery->panels ? MFAB_OK : out_of_memory();
+  if (!gallery->panels)
+    return out_of_memory();
+  mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; status >= 0 && i < count && i < site->source_count; i++)
     status = start_panel(gallery, i, 0);
   messenger_listen(messenger, MESSAGE_PICTURE, read_message, gallery);

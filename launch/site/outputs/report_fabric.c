@@ -140,8 +140,9 @@ static words_t tile_words(double count) {
 
 static void write_matrix(const totals_t *totals, const history_t *history, output_t *to) {
   double tiles[MATRIX_BANDS * MATRIX_BANDS];
-  for (int i = 0; i < MATRIX_BANDS * MATRIX_BANDS; i++)
-    tiles[i] = (double)history->sent[i / MATRIX_BANDS][i % MATRIX_BANDS];
+  for (int home = 0; home < MATRIX_BANDS; home++)
+    for (int worker = 0; worker < MATRIX_BANDS; worker++)
+      tiles[home * MATRIX_BANDS + worker] = (double)history->sent[home][worker];
   output_print(to, "<div class=\"card\">");
   report_write_matrix(totals, tiles, tile_words, to);
   output_print(to, "</div>\n");

@@ -35,6 +35,15 @@ class Dashboard(ServeCase):
     def setUpClass(cls):
         cls.browser = cls.enterClassContext(Browser())
 
+    def tearDown(self):
+        self.browser.open("about:blank")  # or the page would go on asking for a port that is free
+
+    def show(self, *page):
+        """A job that is kept from its cores may answer too late."""
+        self.wait_for(
+            lambda: self.browser.open(*page) or self.browser.ask("!!document.querySelector('#wall')")
+        )
+
     def until(self, script, condition=bool):
         self.wait_for(lambda: condition(self.browser.ask(script)))
 
@@ -55,7 +64,7 @@ class Dashboard(ServeCase):
         browser = self.browser
         (camera, _), cameras = self.cameras("gate", NAME)
         self.listen(cameras, ranks=2, detector=str(BRIGHT), token="sesame")
-        browser.open(self.url.replace("//", "//anybody:sesame@"), 1300, "dark")
+        self.show(self.url.replace("//", "//anybody:sesame@"), 1300, "dark")
         self.assertEqual(browser.ask(NAMES), ["gate", NAME])
         self.until(
             COLOURS % "#wall",
@@ -90,7 +99,7 @@ class Dashboard(ServeCase):
                 bytes([110]) * samples + bytes([200]) * samples,
             )
         self.listen(cameras)
-        self.browser.open(self.url)
+        self.show(self.url)
         self.until(MIDDLES, lambda pixels: all(pixel[3] for pixel in pixels))
         for pixel in self.browser.ask(MIDDLES):
             for shown, expected in zip(pixel, (166, 0, 15, 255), strict=True):
@@ -99,13 +108,13 @@ class Dashboard(ServeCase):
     def test_a_wall_of_128_fills_and_fits_any_screen(self):
         browser = self.browser
         self.listen(self.cameras(*(f"camera {i}" for i in range(128)), rate=2)[1])
-        browser.open(self.url, 1600)
+        self.show(self.url, 1600)
         browser.ask("document.querySelector('#wall').scrollIntoView()")
         self.until(
             COLOURS % "#wall", lambda found: len(found) == 128 and all(each["ground"] for each in found)
         )
         self.leave("128")
-        browser.open(self.url, 380)
+        self.show(self.url, 380)
         self.assertLessEqual(browser.ask("document.documentElement.scrollWidth"), 380)
         browser.ask("document.querySelector('#find').focus()")
         browser.call("Input.insertText", text="A 12")

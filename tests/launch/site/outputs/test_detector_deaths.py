@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from unittest import mock
 
 from detecting import DetectCase
@@ -18,12 +19,16 @@ class Deaths(SignalledCase, DetectCase):
     def survive(self, victims, *words, step=30):
         """The file keeps what it had, and has every frame of the sources that lived."""
         self.enterContext(mock.patch.dict(os.environ, BRIGHT_NAP_US="8000"))
-        words = (*self.lanes(*[FRAMES] * 4), *self.detector, "--passes", 4, "--timeout", 20, *words)
+        *clips, last = self.lanes(*[FRAMES] * 4)
+        killed = threading.Event()
+        held = self.held_source(last, FRAMES - 1, killed)  # so that the run cannot end before a late kill
+        words = (*clips, held, *self.detector, "--passes", 4, "--timeout", 20, *words)
         with self.running(4, *words, *self.everything, ulfm=True):
             for count, victim in enumerate(victims, 1):
                 self.reach_round(step * count)
                 early = self.detections.read_bytes()
                 os.kill(self.pid(victim), signal.SIGKILL)
+            killed.set()
         self.assertEqual(self.job.returncode, 0, self.log.read_text())
         self.assertTrue(early and self.detections.read_bytes().startswith(early[: len(early) // 2]))
         lines = self.lines()

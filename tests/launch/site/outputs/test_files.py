@@ -1,5 +1,6 @@
 """No output costs the user a file: a recording, an input, an earlier result, or another job's output."""
 
+import contextlib
 import json
 import os
 import random
@@ -16,6 +17,11 @@ from watching import PATIENCE_S, Film, Page, WatchCase
 
 TEXT_OPTIONS = ("--decisions", "--summary", "--metrics", "--report")
 PICTURE = b"P5 32 32 255\n" + b"\xf0" * 1024
+
+
+def children_of(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
 
 
 class FilesCase(WatchCase):
@@ -228,8 +234,10 @@ class Signals(FilesCase):
                 words = (option, pipe, "--report", self.report, "--timeout", 600)
                 job = self.start(*words, ranks=ranks, stderr=subprocess.DEVNULL)
                 self.wait_for(lambda: not select.select([], [reader], [], 0)[1])
-                launcher = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text()
-                os.kill(int(launcher) if ranks > 1 else job.pid, signal.SIGTERM)
+                # The signal goes past mpirun, which would leave its ranks only a second for the report.
+                for pid in children_of(*children_of(job.pid)) if ranks > 1 else [job.pid]:
+                    with contextlib.suppress(ProcessLookupError):  # one rank's signal stops them all
+                        os.kill(pid, signal.SIGTERM)
                 self.wait_for(self.report.exists)
                 self.assertTrue(json.loads(self.summary.read_text())["interrupted"])
                 self.assertIn("stopped by a signal", self.report.read_text())

@@ -149,6 +149,7 @@ class WatchCase(Case):
                 go_on.wait(PATIENCE_S)
                 pipe.write(content[cut:])
 
+        path.unlink(missing_ok=True)
         os.mkfifo(path)
         threading.Thread(target=write, daemon=True).start()
         self.addCleanup(go_on.set)
