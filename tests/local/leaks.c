@@ -94,8 +94,8 @@ static mfab_status_t open_site(site_t *site) {
       (status = mfab_pool_create(test_device, 256, 4, &site->pool)) < 0)
     return status;
   mfab_ftm_options_t options[] = {
-      {sizeof *options, 8, 4, MFAB_OVERFLOW_DEMOTE, MFAB_PLACEMENT_HOST, site->pbm},
-      {sizeof *options, 8, 4, MFAB_OVERFLOW_REFUSE, MFAB_PLACEMENT_GPU, NULL}};
+      {sizeof *options, 8, 4, MFAB_OVERFLOW_DEMOTE, MFAB_PLACEMENT_HOST, site->pbm, 0},
+      {sizeof *options, 8, 4, MFAB_OVERFLOW_REFUSE, MFAB_PLACEMENT_GPU, NULL, 0}};
   for (int i = 0; status >= 0 && i < PLACEMENTS && i < placement_count(); i++)
     status = mfab_ftm_create(test_device, &options[i], &site->ftms[i]);
   return status;
