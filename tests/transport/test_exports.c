@@ -54,6 +54,16 @@ static void send_owned(int rank, const mfab_item_t *item) {
                                          job.stream));
 }
 
+/* Collective. Sends a message of one tensor, and gives the previous rank's. */
+static mfab_tensor_t exchange_in_message(mfab_tensor_t tensor, mfab_lease_t *lease) {
+  mfab_contents_t contents = {.tensors = &tensor, .tensor_count = 1};
+  assert_ok(
+      mfab_fabric_try_send_message(job.fabric, job.next, &(mfab_item_t){0}, &contents, NULL, job.stream));
+  *lease = job_pop();
+  assert_ok(mfab_ftm_read_message(job.focus, lease, &contents));
+  return contents.tensors[0];
+}
+
 /* Collective. Sends fresh bytes, and gives the lease of the previous rank's, checked. */
 static mfab_lease_t exchange(unsigned char *memory, size_t bytes) {
   next_seed += (uint64_t)job.ranks;
@@ -134,22 +144,40 @@ START_TEST(tensors_all_over_an_allocation_share_one_mapping) {
 }
 END_TEST
 
-START_TEST(a_lent_tensor_keeps_its_strides_and_is_the_senders_memory) {
+START_TEST(a_tensor_in_a_message_keeps_its_strides_and_is_the_senders_memory) {
   uint8_t seen = 0;
   open_job();
   unsigned char *memory = allocator->allocate(BYTES);
   job_fill(memory, BYTES, 1);
   mfab_item_t item = {.tensor = {memory + BYTES - 1, {MFAB_DTYPE_UINT, 8, 1}, 2, {10, 7}, {-1, -100}}};
-  send_owned(job.next, &item);
-  mfab_lease_t lease = job_pop();
-  ck_assert_mem_eq(lease.item.tensor.strides, item.tensor.strides, sizeof item.tensor.strides);
+  mfab_lease_t lease;
+  mfab_tensor_t came = exchange_in_message(item.tensor, &lease);
+  ck_assert_mem_eq(came.strides, item.tensor.strides, sizeof item.tensor.strides);
   job_barrier();
   job_fill(memory, BYTES, 2);
   job_barrier();
-  job_copy(&seen, (uint8_t *)lease.item.tensor.data - 609, 1);
+  job_copy(&seen, (uint8_t *)came.data - 609, 1);
   ck_assert_uint_ne(job_byte(1, BYTES - 610), job_byte(2, BYTES - 610));
   ck_assert_uint_eq(seen, job_byte(2, BYTES - 610));
   settle(&lease);
+  close_job();
+  allocator->free(memory);
+}
+END_TEST
+
+START_TEST(a_strided_tensor_by_itself_arrives_dense) {
+  uint8_t seen = 0;
+  open_job();
+  unsigned char *memory = allocator->allocate(BYTES);
+  mfab_fabric_stats_t before = job_traffic();
+  job_fill(memory, BYTES, 1);
+  send_owned(job.next, &(mfab_item_t){.tensor = {memory, {MFAB_DTYPE_UINT, 8, 1}, 2, {10, 7}, {1, 100}}});
+  mfab_lease_t lease = job_pop();
+  ck_assert(lease.item.tensor.strides[0] == 7 && lease.item.tensor.strides[1] == 1);
+  job_copy(&seen, (uint8_t *)lease.item.tensor.data + 69, 1);
+  ck_assert_uint_eq(seen, job_byte(1, 609));
+  settle(&lease);
+  ck_assert_int_eq(way_since(&before, 70), MFAB_COPY_STRIDED);
   close_job();
   allocator->free(memory);
 }
@@ -288,11 +316,11 @@ START_TEST(a_tensor_over_more_chunks_than_one_message_names_is_lent) {
   mfab_item_t item = {.tensor = {range, {MFAB_DTYPE_UINT, 8, 1}, 2, {RANGE_CHUNKS, 2}, {CHUNK_BYTES, 1}}};
   for (size_t i = 0; i < RANGE_CHUNKS; i++)
     job_fill(range + i * CHUNK_BYTES, 2, i);
-  send_owned(job.next, &item);
-  mfab_lease_t lease = job_pop();
-  ck_assert_int_eq(lease.item.tensor.strides[0], CHUNK_BYTES);
+  mfab_lease_t lease;
+  mfab_tensor_t came = exchange_in_message(item.tensor, &lease);
+  ck_assert_int_eq(came.strides[0], CHUNK_BYTES);
   for (size_t i = 0; i < RANGE_CHUNKS; i++) {
-    mfab_item_t row = job_bytes_item((uint8_t *)lease.item.tensor.data + i * CHUNK_BYTES, 2, i);
+    mfab_item_t row = job_bytes_item((uint8_t *)came.data + i * CHUNK_BYTES, 2, i);
     job_expect_bytes(&row, 2, i);
   }
   settle(&lease);
@@ -523,7 +551,8 @@ Suite *test_suite(void) {
   TCase *tests = tcase_create("exports");
   tcase_add_test(tests, a_first_fabric_opens);
   tcase_add_test(tests, tensors_all_over_an_allocation_share_one_mapping);
-  tcase_add_test(tests, a_lent_tensor_keeps_its_strides_and_is_the_senders_memory);
+  tcase_add_test(tests, a_tensor_in_a_message_keeps_its_strides_and_is_the_senders_memory);
+  tcase_add_test(tests, a_strided_tensor_by_itself_arrives_dense);
   tcase_add_test(tests, a_tensor_without_an_owner_is_copied_and_may_change_afterwards);
   tcase_add_test(tests, new_memory_at_an_old_address_is_never_taken_for_the_old);
   tcase_add_test(tests, a_peer_lets_go_of_freed_memory_unasked);

@@ -8,7 +8,8 @@ const char *mfab_copy_reason_name(mfab_copy_reason_t reason) {
                                       [MFAB_COPY_FORWARDED] = "forwarded",
                                       [MFAB_COPY_UNSHAREABLE] = "unshareable",
                                       [MFAB_COPY_UNMAPPED] = "unmapped",
-                                      [MFAB_COPY_CACHE_FULL] = "cache_full"};
+                                      [MFAB_COPY_CACHE_FULL] = "cache_full",
+                                      [MFAB_COPY_STRIDED] = "strided"};
   _Static_assert(sizeof names / sizeof *names <= MFAB_MAX_COPY_REASONS, "the counts have a place for each");
   return (unsigned)reason < sizeof names / sizeof *names ? names[reason] : NULL;
 }

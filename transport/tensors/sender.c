@@ -227,6 +227,8 @@ static mfab_status_t choose_loan(mfab_sender_t *sender, send_t *send, manner_t m
     send->reason = send->region ? MFAB_COPY_UNSHAREABLE : MFAB_COPY_UNREGISTERED;
   else if (!send->region && !send->owner.release)
     send->reason = MFAB_COPY_NO_OWNER;
+  else if (!send->region && !send->extent.dense && manner != ALL)
+    send->reason = MFAB_COPY_STRIDED;
   else
     return mfab_exports_find(sender->exports, send->peer, &send->extent, &send->loan, &send->reason);
   return MFAB_OK;

@@ -11,7 +11,7 @@ MFAB_BEGIN_DECLS
 #define MFAB_DTYPE_MESSAGE 3
 
 typedef struct mfab_contents {
-  const mfab_tensor_t *tensors; /* lent or copied, as by mfab_fabric_try_send_tensors */
+  const mfab_tensor_t *tensors; /* lent where the link allows, with their strides */
   uint32_t tensor_count;        /* less than focus_capacity */
   const void *bytes;            /* in host memory, and copied within the send */
   size_t byte_count;

@@ -157,8 +157,8 @@ class Fabric(Resource):
     ) -> bool:
         """As FocusMailbox.try_push, into the focus mailbox of `rank`, which may be this one.
 
-        Leave the tensor unchanged until it ends. It is lent in place on a p2p link, or from a Pool or a
-        Region on a shm link. Otherwise it is copied, and arrives dense.
+        Leave the tensor unchanged until it ends. It is lent in place from a Pool or a Region, and on a p2p
+        link also if it is dense or in a message. Otherwise it is copied, and arrives dense.
 
         A dict, list or tuple is a message, of tensors on the GPU or the host, None, bools, numbers, strings,
         bytes and more such containers. It is sent whole or not at all, and `on_end` hears of it once.

@@ -39,7 +39,8 @@ def test_a_reader_holds_one_large_batch_while_it_takes_the_next(fabric, torch, l
         held = lease
     held.release()
     fabric.flush()
-    assert copies(fabric) == ({} if ON_GPU or fabric.ranks == 1 else {"unregistered": 3})
+    reason = "unregistered" if not ON_GPU else "strided" if layout == "channels_last" else None
+    assert copies(fabric) == ({reason: 3} if reason and fabric.ranks > 1 else {})
 
 
 def test_a_channels_last_tensor_registers_and_is_lent(fabric, torch):

@@ -44,6 +44,7 @@ typedef enum mfab_copy_reason {
   MFAB_COPY_UNSHAREABLE,  /* its kind of memory cannot be exported */
   MFAB_COPY_UNMAPPED,     /* the peer could not map its memory */
   MFAB_COPY_CACHE_FULL,   /* every cached mapping is in use */
+  MFAB_COPY_STRIDED,      /* it is in no pool, region or message, and so must arrive dense */
 } mfab_copy_reason_t;
 
 /* The length of an array of counts by reason. */
