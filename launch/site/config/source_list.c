@@ -1,6 +1,7 @@
 #include "launch/site/config/source_list.h"
 
 #include "launch/first_error.h"
+#include "launch/path.h"
 #include "launch/site/sources/mask.h"
 
 #include <mailfab/decision.h>
@@ -71,7 +72,8 @@ static mfab_status_t check_settings(const mfab_site_options_t *options, const mf
   return MFAB_OK;
 }
 
-static mfab_status_t check_for_service(const mfab_source_t *source) {
+static mfab_status_t check_for_service(const mfab_site_options_t *options, const mfab_source_t *source) {
+  const char *mask = source->mask ? source->mask : options->mask;
   const char *texts[] = {source->location, source->mask, source->classes};
   for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
     if (texts[i] && strlen(texts[i]) > MOST_TEXT_BYTES)
@@ -80,6 +82,9 @@ static mfab_status_t check_for_service(const mfab_source_t *source) {
     return mfab_fail(MFAB_ERR_ARGUMENT, "a name has from 1 to %d bytes", MFAB_SITE_MAX_NAME);
   if (!*source->location || strcmp(source->location, "-") == 0)
     return mfab_fail(MFAB_ERR_ARGUMENT, "a service reads files and URLs, and not standard input");
+  /* A service reads a mask again and again, and a pipe would hold up every later change. */
+  if (mask && !path_is_ordinary(mask))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the mask %s is not an ordinary file", mask);
   return MFAB_OK;
 }
 
@@ -97,7 +102,7 @@ mfab_status_t sources_check(const mfab_site_options_t *options, const mfab_sourc
       return mfab_fail(MFAB_ERR_ARGUMENT, "source %u sets a field that this version lacks", i);
     mfab_status_t status = check_settings(options, &sources[i]);
     if (status >= 0 && options->service)
-      status = check_for_service(&sources[i]);
+      status = check_for_service(options, &sources[i]);
     if (status < 0)
       return source_blame(&sources[i], i, status);
   }

@@ -181,10 +181,13 @@ static ssize_t read_posts(void *context, uint64_t position, char *to, size_t roo
   return (ssize_t)count;
 }
 
+/* libmicrohttpd 0.9.75 would send a last chunk even for HEAD, which the client reads as its next answer. */
 static struct MHD_Response *response_of_posts(request_t *request) {
+  const char *type = request->server->options.pages[request->page].type;
+  if (request->is_head)
+    return response_of(type, "", 0);
   return with_usual_headers(
-      MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_posts, request, NULL),
-      request->server->options.pages[request->page].type);
+      MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_posts, request, NULL), type);
 }
 
 static uint64_t number_in(const char *text, uint64_t most, uint64_t otherwise) {
@@ -260,7 +263,7 @@ answer_request(void *context, struct MHD_Connection *connection, const char *pat
   request_t *request = *state = malloc(sizeof *request);
   if (!request)
     return MHD_NO;
-  *request = (request_t){.server = server, .connection = connection};
+  *request = (request_t){.server = server, .connection = connection, .is_head = strcmp(method, "HEAD") == 0};
   while (request->page < server->options.page_count &&
          strcmp(path, server->options.pages[request->page].path) != 0)
     request->page++;

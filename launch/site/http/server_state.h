@@ -21,6 +21,7 @@ typedef struct request {
   http_server_t *server;
   struct MHD_Connection *connection;
   uint32_t page;
+  bool is_head;
   LIST_ENTRY(request) sleepers;
   double wake_at_s; /* 0 until it has slept */
   uint64_t seen;  /* the page's answers when it began to wait, or the serial of the last post that it took */

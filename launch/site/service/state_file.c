@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -27,13 +29,14 @@ static uint64_t hash_on(uint64_t hash, const void *bytes, size_t count) {
 char *state_path(const char *folder, const char *name) {
   char stem[MOST_STEM_BYTES];
   char *path = NULL;
+  const char *slash = *folder && folder[strlen(folder) - 1] == '/' ? "" : "/";
   if (!name)
-    return asprintf(&path, "%s/observers.state", folder) < 0 ? NULL : path;
+    return asprintf(&path, "%s%sobservers.state", folder, slash) < 0 ? NULL : path;
   (void)snprintf(stem, sizeof stem, "%s", name);
   for (char *at = stem; *at; at++)
     *at = (char)(strchr("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", *at) ? *at : '_');
   uint64_t hash = hash_on(FNV_START, name, strlen(name));
-  return asprintf(&path, "%s/%s-%016" PRIx64 ".state", folder, stem, hash) < 0 ? NULL : path;
+  return asprintf(&path, "%s%s%s-%016" PRIx64 ".state", folder, slash, stem, hash) < 0 ? NULL : path;
 }
 
 /* A new password is the same camera. The hash is too short to give away a secret in the rest. */
@@ -113,12 +116,20 @@ static int write_draft(const char *draft, const char *bytes, size_t count) {
   return close(descriptor) != 0 && !error ? errno : error;
 }
 
+/* Somebody may delete the folder while a service runs. */
+static void make_folder_of(const char *path) {
+  char folder[PATH_MAX];
+  (void)snprintf(folder, sizeof folder, "%s", path);
+  (void)mkdir(dirname(folder), 0700); /* the write tells of a folder that cannot be had */
+}
+
 /* The draft has one name, so that kills leave no more than one of them. */
 mfab_status_t state_write(const char *path, state_header_t *state) {
   char *draft = NULL;
   if (asprintf(&draft, "%s.draft", path) < 0)
     return out_of_host_memory();
   state_seal(state);
+  make_folder_of(path);
   int error = write_draft(draft, (const char *)state, state_bytes(state));
   if (!error && rename(draft, path) != 0)
     error = errno;

@@ -167,6 +167,7 @@ class Serve(Case):
         gate = {"gate": camera.url}
         with self.serve(gate, ranks=2, detector=LIGHTS) as service:
             line = service.text_of({}).count("\n") + 1
+            os.mkfifo(self.folder / "pipe")
             for text, cause in (
                 (
                     service.text_of({"yard": {"urll": "a"}}),
@@ -175,7 +176,11 @@ class Serve(Case):
                 (service.text_of({}, tile=32), "a change of tile needs a restart"),
                 ("cameras: {}\n", "away needs a restart"),
                 ("", "the key cameras is missing"),
-                (service.text_of({"yard": {"url": "a", "mask": "log"}}), f"site.yaml:{line}: yard: the mask"),
+                (
+                    service.text_of({"yard": {"url": "a", "mask": "site.prom"}}),
+                    f"site.yaml:{line}: yard: the mask",
+                ),
+                (service.text_of({"yard": {"url": "a", "mask": "pipe"}}), "pipe is not an ordinary file"),
                 (
                     service.text_of({"yard": {"url": "a", "classes": ["cat"]}}),
                     "none of the detector's 1 classes",
@@ -188,7 +193,7 @@ class Serve(Case):
             service.see("gate")
             service.save(gate | {"yard": camera.url})
             service.see("yard")
-        self.assertEqual(service.said().count("the running set-up is kept"), 7)
+        self.assertEqual(service.said().count("the running set-up is kept"), 8)
         self.assertEqual(camera.connections, 2)
         self.assertNotIn("removed", service.said())
 

@@ -100,6 +100,16 @@ class State(Case):
             self.assert_refused(mailfab("run", "--backend", BACKEND, "--state", folder), 2, "--state")
 
     @needs_ffmpeg
+    def test_a_folder_that_is_taken_away_is_made_again(self):
+        with (
+            Camera(plays(self.gate)) as gate,
+            Service(self.folder, {"gate": gate.url}, state="state/") as service,
+        ):
+            service.see("gate")
+            self.state.rename(self.folder / "old")
+            service.wait_until(lambda: list(self.state.glob("gate-*.state")))
+
+    @needs_ffmpeg
     def test_a_service_that_is_killed_remembers(self):
         with Camera(plays(self.noise(), rate=200)) as noise:
             keys = {"tile": 16, "state": "state", "analyser": ANALYSER}

@@ -37,6 +37,14 @@ class Clients(ServeCase):
             self.assertIsNone(answer.headers["Access-Control-Allow-Origin"])
             self.assertIn("default-src 'none'", answer.headers["Content-Security-Policy"])
 
+    def test_an_answer_to_head_has_no_body(self):
+        self.listen(self.cameras("gate")[1])
+        for path in PATHS:
+            request = f"HEAD {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+            with self.connect(request.encode()).makefile("rb") as answer:
+                headers, _, body = answer.read().partition(b"\r\n\r\n")
+            self.assertEqual((headers.split()[1], body), (b"200", b""), path)
+
     def test_a_token_guards_every_page_and_shows_nowhere(self):
         self.listen(self.cameras("gate")[1], env={"MAILFAB_TOKEN": TOKEN}, report=str(self.report))
         basic = "Basic " + base64.b64encode(f"anybody:{TOKEN}".encode()).decode()
