@@ -152,7 +152,17 @@ with mailfab.Fabric(timeout=60) as fabric:
 
 def test_nothing_is_seen_of_a_message_whose_sender_dies_in_it(tmp_path):
     done = subprocess.run(
-        [ROOT / "tests/support/peers", "3", sys.executable, "-B", "-c", DYING_SENDER, tmp_path / "sent"],
+        [
+            ROOT / "tests/support/peers",
+            "3",
+            "--with-ft",
+            "ulfm",
+            sys.executable,
+            "-B",
+            "-c",
+            DYING_SENDER,
+            tmp_path / "sent",
+        ],
         env=os.environ | {"MAILFAB_PROGRESS": "manual"},
         capture_output=True,
         text=True,
