@@ -32,6 +32,12 @@ mailfab_command_test(footage cpu)
 mailfab_command_test(stops cpu cuda)
 mailfab_command_test(deaths cpu cuda)
 set_property(TEST command_stops.cpu command_deaths.cpu APPEND PROPERTY LABELS deaths)
+if(MAILFAB_HAS_ZEROMQ)
+  foreach(backend cpu cuda)
+    mailfab_test(command_deaths.${backend}.peers "${backend};command;peers" env MAILFAB_TEST_GROUP=peers
+                 ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_deaths.py ${backend})
+  endforeach()
+endif()
 
 # A sanitizer keeps what was freed. At 2 frames a second, a loaded machine drops none.
 if(MAILFAB_SANITIZE)
