@@ -105,11 +105,27 @@ static snapshot_t first_snapshot(const site_t *site) {
                       .stop_requested = &site->stop_requested};
 }
 
+static output_paths_t list_outputs(const mfab_site_options_t *options) {
+  return (output_paths_t){options->decisions, options->summary, options->metrics,
+                          options->report,    options->overlay, options->detections};
+}
+
+mfab_status_t site_check_outputs(const mfab_site_options_t *options) {
+  output_paths_t paths = list_outputs(options);
+  inputs_t inputs = list_inputs(options);
+  if (!inputs.names)
+    return out_of_host_memory();
+  claims_t claims;
+  mfab_status_t status = paths_check(&paths, inputs, &claims);
+  paths_release(&claims);
+  free((void *)inputs.names);
+  return status;
+}
+
 mfab_status_t site_open_outputs(site_t *site) {
   const mfab_site_options_t *given = &site->options;
   outputs_options_t options = {.site = &site->snapshot,
-                               .paths = {given->decisions, given->summary, given->metrics, given->report,
-                                         given->overlay, given->detections},
+                               .paths = list_outputs(given),
                                .inputs = list_inputs(given),
                                .fabric = site->fabric,
                                .messenger = site->messenger,

@@ -165,7 +165,7 @@ static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
   return status < 0 ? status : site_open_outputs(site);
 }
 
-static mfab_status_t check_output_folders(const mfab_site_options_t *options) {
+static mfab_status_t check_folders(const mfab_site_options_t *options) {
   const char *const outputs[][2] = {
       {"--decisions", options->decisions}, {"--detections", options->detections},
       {"--summary", options->summary},     {"--report", options->report},
@@ -177,6 +177,9 @@ static mfab_status_t check_output_folders(const mfab_site_options_t *options) {
                        outputs[i][1]);
     free(folder);
   }
+  struct stat facts;
+  if (options->state && stat(options->state, &facts) == 0 && !S_ISDIR(facts.st_mode))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "--state takes a folder, and %s is none", options->state);
   return MFAB_OK;
 }
 
@@ -186,7 +189,9 @@ mfab_status_t mfab_site_check(const mfab_site_options_t *options) {
   if (status >= 0)
     status = sources_check_masks(copy.sources, copy.source_count);
   if (status >= 0)
-    status = check_output_folders(&copy);
+    status = check_folders(&copy);
+  if (status >= 0)
+    status = site_check_outputs(&copy);
   if (status >= 0 && copy.listen)
     status = outputs_check_listen(copy.listen, copy.token);
   status = config_locate_error(copy.config, status);

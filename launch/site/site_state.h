@@ -173,6 +173,8 @@ void site_warn(const site_t *site, const char *format, ...) __attribute__((forma
 void site_notify(const site_t *site, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Collective, and the last step of set-up. */
 mfab_status_t site_open_outputs(site_t *site);
+/* Looks at the outputs' names, and touches no file. */
+mfab_status_t site_check_outputs(const mfab_site_options_t *options);
 /* Renews the snapshot, and returns the outputs for an event. */
 outputs_t *site_outputs(site_t *site);
 /* Collective, once every tile has ended. The writer completes the outputs. Then the ranks agree on the run's

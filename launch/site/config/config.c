@@ -377,7 +377,8 @@ mfab_status_t config_locate_error(const mfab_site_config_t *given, mfab_status_t
     if (strncmp(text, config->sources[i].name, length) == 0 && strncmp(text + length, ": ", 2) == 0)
       return at_line(config, config->camera_lines[i], status);
   }
-  const char *name = strncmp(text, "--", 2) == 0 ? text + 2 : "";
+  const char *option = strncmp(text, "--", 2) == 0 ? text : strstr(text, " --");
+  const char *name = option ? option + strspn(option, " -") : "";
   const entry_t *entry = find_entry(&config->entries, name, strspn(name, "abcdefghijklmnopqrstuvwxyz"));
   return entry ? at_line(config, entry->line, status) : status;
 }

@@ -68,7 +68,7 @@ static mfab_status_t check(claims_t *claims, destination_t *output, inputs_t inp
                    is_standard ? "standard output" : output->path, output->option);
 }
 
-mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t *claims) {
+mfab_status_t paths_check(const output_paths_t *paths, inputs_t inputs, claims_t *claims) {
   *claims = (claims_t){{{"--decisions", paths->decisions, .holds_text = true},
                         {"--summary", paths->summary, .holds_text = true},
                         {"--metrics", paths->metrics, .holds_text = true, .needs_rename = true},
@@ -79,6 +79,11 @@ mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t
   for (size_t i = 0; status >= 0 && i < OUTPUT_KINDS; i++)
     if (claims->each[i].path)
       status = check(claims, &claims->each[i], inputs);
+  return status;
+}
+
+mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t *claims) {
+  mfab_status_t status = paths_check(paths, inputs, claims);
   for (size_t i = 0; status >= 0 && i < OUTPUT_KINDS; i++)
     if (claims->each[i].path)
       status = destination_claim(&claims->each[i]);

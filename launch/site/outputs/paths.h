@@ -26,8 +26,9 @@ typedef struct claims {
   destination_t each[OUTPUT_KINDS];
 } claims_t;
 
-/* Refuses an output that would replace an input or another output, and all that destination_claim does.
- * Release the claims after an error too. */
+/* Refuses an output that would replace an input or another output. Release the claims after an error too. */
+mfab_status_t paths_check(const output_paths_t *paths, inputs_t inputs, claims_t *claims);
+/* The same, and then all that destination_claim does. */
 mfab_status_t paths_claim(const output_paths_t *paths, inputs_t inputs, claims_t *claims);
 /* `--overlay a.mp4 b.mp4` may lack the overlay's name. So a file that is no overlay is renamed rather than
  * replaced, unless the new name is taken. `*backup` is that name, which the caller frees, or NULL. */
