@@ -65,16 +65,22 @@ static void expect_view(const mfab_tensor_t *tensor, const view_t *view, uint64_
   ck_assert_uint_eq(wrong, 0);
 }
 
-static bool is_lent(int from, int to, int place) {
+static bool is_dense(const view_t *view) {
+  for (size_t i = 0; i < elements(view); i++)
+    if (byte_offset(view, view->strides, i) != (int64_t)(i * element_bytes(view)))
+      return false;
+  return true;
+}
+
+static bool is_lent(int from, int to, int place, const view_t *view) {
   mfab_link_kind_t kind = job_link(from, to).kind;
   bool mapped = kind == MFAB_LINK_P2P || kind == MFAB_LINK_SHM;
-  bool reachable = place != ELSEWHERE || kind == MFAB_LINK_P2P;
+  bool reachable = place != ELSEWHERE || (kind == MFAB_LINK_P2P && is_dense(view));
   return from == to || (mapped && reachable && !conformance_options.copy_tensors);
 }
 
-static uint64_t send_views(uint8_t *memory, ledger_t *ledger) {
+static void send_views(uint8_t *memory, ledger_t *ledger) {
   mfab_item_t items[VIEWS];
-  uint64_t bytes = 0;
   for (uint32_t i = 0; i < VIEWS; i++) {
     items[i] = (mfab_item_t){.tensor = {NULL, views[i].dtype, views[i].ndim, {0}, {0}},
                              .tag = 100 + i,
@@ -85,22 +91,27 @@ static uint64_t send_views(uint8_t *memory, ledger_t *ledger) {
     items[i].tensor.data = memory + views[i].offset;
     memcpy(items[i].tensor.shape, views[i].shape, sizeof views[i].shape);
     memcpy(items[i].tensor.strides, views[i].strides, sizeof views[i].strides);
-    bytes += elements(&views[i]) * element_bytes(&views[i]);
   }
   job_send(job.next, items, VIEWS, ledger);
-  return bytes;
 }
 
-static void expect_traffic(mfab_fabric_stats_t before, uint64_t bytes, bool lent) {
+static void expect_traffic(mfab_fabric_stats_t before, int place) {
+  uint64_t lent = 0;
+  uint64_t copied = 0;
+  for (const view_t *view = views; view < views + VIEWS; view++) {
+    uint64_t *sum = is_lent(job.rank, job.next, place, view) ? &lent : &copied;
+    *sum += elements(view) * element_bytes(view);
+  }
   mfab_fabric_stats_t after = job_traffic();
   mfab_link_kind_t kind = job_link(job.rank, job.next).kind;
   bool through_host = kind == MFAB_LINK_MPI || kind == MFAB_LINK_ZMQ;
   ck_assert_uint_eq(after.tensors_sent - before.tensors_sent, VIEWS);
   ck_assert_uint_eq(after.tensors_received - before.tensors_received, VIEWS);
-  ck_assert_uint_eq(after.bytes_zero_copy - before.bytes_zero_copy, lent ? bytes : 0);
-  ck_assert_uint_eq(after.bytes_device_copy - before.bytes_device_copy, lent || through_host ? 0 : bytes);
-  ck_assert_uint_eq(after.bytes_through_host - before.bytes_through_host, through_host ? bytes : 0);
-  ck_assert_uint_eq(after.parcels_sent - before.parcels_sent, lent ? 0 : 1);
+  ck_assert_uint_eq(after.bytes_zero_copy - before.bytes_zero_copy, lent);
+  ck_assert_uint_eq(after.bytes_device_copy - before.bytes_device_copy, through_host ? 0 : copied);
+  ck_assert_uint_eq(after.bytes_through_host - before.bytes_through_host, through_host ? copied : 0);
+  if (lent == 0 || copied == 0) /* a tensor that waits for its mapping may part a mixed batch */
+    ck_assert_uint_eq(after.parcels_sent - before.parcels_sent, copied > 0);
 }
 
 START_TEST(tensors_of_every_layout_arrive_by_the_expected_path) {
@@ -118,7 +129,7 @@ START_TEST(tensors_of_every_layout_arrive_by_the_expected_path) {
   if (_i == REGISTERED)
     assert_ok(mfab_fabric_register(job.fabric, memory, BUFFER_BYTES));
   job_fill(memory, BUFFER_BYTES, (uint64_t)job.rank * PLACES + (uint64_t)_i);
-  uint64_t bytes = send_views(memory, &ledger);
+  send_views(memory, &ledger);
   if (pool) {
     assert_ok(mfab_pool_release(pool, memory, job.stream));
     ck_assert_uint_eq(mfab_pool_available(pool), 0);
@@ -129,14 +140,14 @@ START_TEST(tensors_of_every_layout_arrive_by_the_expected_path) {
     ck_assert(lease.item.tag == 100 + i && lease.item.origin == job.previous && lease.item.producer == 7 &&
               lease.item.score == 0.5F);
     expect_view(&lease.item.tensor, &views[i], (uint64_t)job.previous * PLACES + (uint64_t)_i,
-                is_lent(job.previous, job.rank, _i));
+                is_lent(job.previous, job.rank, _i, &views[i]));
     assert_ok(mfab_ftm_release(job.focus, &lease, (float)i / VIEWS, job.stream));
   }
   job_flush();
   ledger_expect(&ledger, 0, VIEWS, MFAB_OUTCOME_RELEASED);
   for (uint32_t i = 0; i < VIEWS; i++)
     ck_assert_float_eq(ledger.insights[i], (float)i / VIEWS);
-  expect_traffic(before, bytes, is_lent(job.rank, job.next, _i));
+  expect_traffic(before, _i);
   if (_i == REGISTERED)
     assert_ok(mfab_fabric_unregister(job.fabric, memory));
   job_barrier();
