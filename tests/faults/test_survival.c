@@ -49,11 +49,13 @@ static void expect_orphans(mfab_lease_t lease, const ledger_t *ledger) {
   assert_status(mfab_ftm_try_pop(job.focus, &lease, job.stream), MFAB_EMPTY);
 }
 
+static void *copied_memory;
+
 /* The tensor needs one of rank 1's staging blocks. */
 static mfab_lease_t copy_to_rank_1(int sender) {
   if (job.rank == sender) {
-    mfab_item_t item =
-        job_bytes_item(job_alloc(MFAB_MEMORY_DEVICE, STAGING_BYTES), STAGING_BYTES, (uint64_t)sender);
+    copied_memory = job_alloc(MFAB_MEMORY_DEVICE, STAGING_BYTES);
+    mfab_item_t item = job_bytes_item(copied_memory, STAGING_BYTES, (uint64_t)sender);
     job_fill(item.tensor.data, STAGING_BYTES, item.tag);
     job_send(1, &item, 1, NULL);
   }
@@ -99,6 +101,7 @@ START_TEST(the_survivors_go_on_and_hear_what_was_lost) {
   ck_assert_uint_eq(job_share(2, 5), 0);
 
   await_loss(1);
+  job_free(MFAB_MEMORY_DEVICE, copied_memory);
   broadcast(); /* with nobody to hear it, the outbox must not fill */
   job_close();
 }

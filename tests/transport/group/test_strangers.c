@@ -106,17 +106,18 @@ static mfab_keys_t keys_for(visit_t visit) {
   return visit == WITH_ANOTHER_SECRET ? others : keys;
 }
 
+/* The rank may have cut the visitor off before a send, which is then MFAB_EMPTY. */
 static void greet(void *caller, const mfab_route_t *route, visit_t visit) {
   mfab_greeting_t greeting = {.incarnation = 7, .from = 1, .to = 0, .ranks = 2};
   void *huge = calloc(1, HUGE_BYTES);
   if (visit == TOO_LONG)
-    assert_ok(mfab_frame_send(caller, route, MFAB_FRAME_GREETING, huge, HUGE_BYTES));
+    ck_assert_int_ge(mfab_frame_send(caller, route, MFAB_FRAME_GREETING, huge, HUGE_BYTES), 0);
   for (uint8_t type = 0; visit == MISSHAPEN && type <= MFAB_FRAME_LAST_WORDS + 1; type++)
-    assert_ok(mfab_frame_send(caller, route, type, huge, sizeof greeting - 1));
+    ck_assert_int_ge(mfab_frame_send(caller, route, type, huge, sizeof greeting - 1), 0);
   if (visit == MISSHAPEN)
     greeting.from = INT32_MAX;
   if (visit != TOO_LONG)
-    assert_ok(mfab_frame_send(caller, route, MFAB_FRAME_GREETING, &greeting, sizeof greeting));
+    ck_assert_int_ge(mfab_frame_send(caller, route, MFAB_FRAME_GREETING, &greeting, sizeof greeting), 0);
   free(huge);
 }
 
