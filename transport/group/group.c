@@ -194,6 +194,15 @@ mfab_message_t *mfab_message_arrive(mfab_group_t *group, int peer, size_t bytes)
   return message;
 }
 
+mfab_status_t mfab_message_arrive_abort(mfab_group_t *group, int peer, const void *cause, size_t bytes) {
+  mfab_message_t *message = mfab_message_arrive(group, peer, sizeof(mfab_wire_header_t) + bytes);
+  if (!message)
+    return mfab_fail_memory("a message");
+  *message->header = mfab_wire_header(group, MFAB_MESSAGE_ABORT);
+  memcpy(message->header + 1, cause, bytes);
+  return MFAB_OK;
+}
+
 mfab_status_t mfab_group_draft(mfab_group_t *group, size_t most_bytes, void **body) {
   if (most_bytes > MFAB_MOST_BODY_BYTES)
     return mfab_fail(MFAB_ERR_LIMIT, "a message of %zu bytes is too long", most_bytes);

@@ -127,6 +127,8 @@ mfab_message_t *mfab_message_fit(mfab_group_t *group, mfab_message_t *message, s
 
 /* Adds a message to `arriving`, for the caller to fill. NULL when out of memory. */
 mfab_message_t *mfab_message_arrive(mfab_group_t *group, int peer, size_t bytes);
+/* Adds an abort that came another way. It goes in line behind what the peer sent before it. */
+mfab_status_t mfab_message_arrive_abort(mfab_group_t *group, int peer, const void *cause, size_t bytes);
 
 /* Call once the size is known. */
 mfab_status_t mfab_group_make_members(mfab_group_t *group);

@@ -181,25 +181,15 @@ static mfab_status_t read_messages(mfab_group_t *group, int peer) {
   return MFAB_OK;
 }
 
-/* The abort goes in line behind what the peer sent before it. */
-static mfab_status_t read_abort(mfab_group_t *group, int peer) {
-  const mfab_message_ring_t *ring = group->members[peer].reader.ring;
-  size_t bytes = sizeof(mfab_wire_header_t) + sizeof ring->cause;
-  mfab_message_t *message = mfab_message_arrive(group, peer, bytes);
-  if (!message)
-    return mfab_fail_memory("a message");
-  *message->header = mfab_wire_header(group, MFAB_MESSAGE_ABORT);
-  memcpy(message->header + 1, ring->cause, sizeof ring->cause);
-  return MFAB_OK;
-}
-
 static mfab_status_t read_ring(mfab_group_t *group, int peer) {
   mfab_ring_end_t *reader = &group->members[peer].reader;
   bool aborted = mfab_ring_is_aborted(reader);
   if (!mfab_ring_look(reader))
     return mfab_fail_malformed(peer, "it has written more than its ring holds");
   mfab_status_t status = reader->position != reader->limit ? read_messages(group, peer) : MFAB_OK;
-  return status >= 0 && aborted ? read_abort(group, peer) : status;
+  if (status < 0 || !aborted)
+    return status;
+  return mfab_message_arrive_abort(group, peer, reader->ring->cause, sizeof reader->ring->cause);
 }
 
 mfab_status_t mfab_neighbours_progress(mfab_group_t *group) {

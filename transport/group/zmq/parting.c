@@ -8,16 +8,6 @@
 /* A dead or closing peer's two connections close together. One that stays alone for this long is broken. */
 enum { BOTH_CLOSE_WITHIN_NS = 2000000000 };
 
-static mfab_status_t queue_abort(mfab_group_t *group, int rank, const char *text) {
-  size_t length = strlen(text);
-  mfab_message_t *message = mfab_message_arrive(group, rank, sizeof(mfab_wire_header_t) + length);
-  if (!message)
-    return mfab_fail_memory("a message");
-  *message->header = mfab_wire_header(group, MFAB_MESSAGE_ABORT);
-  memcpy(message->header + 1, text, length); /* NOLINT(bugprone-not-null-terminated-result) */
-  return MFAB_OK;
-}
-
 /* The ends were seen in the last poll, so all that came before them has been delivered since. */
 mfab_status_t mfab_zmq_find_deaths(mfab_group_t *group) {
   mfab_zmq_carrier_t *zmq = group->zmq;
@@ -28,7 +18,7 @@ mfab_status_t mfab_zmq_find_deaths(mfab_group_t *group) {
   for (int rank = 0; status >= 0 && rank < group->size; rank++) {
     const mfab_zmq_peer_t *peer = &zmq->peers[rank];
     if (peer->state == MFAB_CALL_ENDED && peer->last_words)
-      status = queue_abort(group, rank, peer->last_words);
+      status = mfab_message_arrive_abort(group, rank, peer->last_words, strlen(peer->last_words));
     else if (peer->state == MFAB_CALL_ENDED)
       group->members[rank].unreachable = true;
   }
