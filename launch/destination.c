@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -138,10 +139,16 @@ static int lock_file(destination_t *destination) {
   return fcntl(descriptor, F_OFD_SETLK, &lock) != 0 && (errno == EAGAIN || errno == EACCES) ? EAGAIN : 0;
 }
 
-/* Permissions do not tell of every filesystem, so the file is made and removed. Returns an errno. */
-static int try_to_create(const char *path) {
-  int descriptor = open(path, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
-  return descriptor >= 0 && close(descriptor) == 0 && unlink(path) == 0 ? 0 : errno;
+/* Permissions do not tell of every filesystem, so a file is made and removed. It has another name, since
+ * whoever waits for the output would read it empty. Returns an errno. */
+static int try_to_create_beside(const char *path) {
+  char *probe = NULL;
+  if (asprintf(&probe, "%.*s/.mailfab.XXXXXX", (int)(strrchr(path, '/') - path), path) < 0)
+    return ENOMEM;
+  int descriptor = mkostemp(probe, O_CLOEXEC);
+  int error = descriptor >= 0 && close(descriptor) == 0 && unlink(probe) == 0 ? 0 : errno;
+  free(probe);
+  return error;
 }
 
 static int check_folder(const char *path) {
@@ -157,7 +164,7 @@ mfab_status_t destination_claim(destination_t *destination) {
     return status;
   int error = name_is_taken(destination) ? EAGAIN : lock_file(destination);
   if (error == ENOENT)
-    error = try_to_create(destination->resolved);
+    error = try_to_create_beside(destination->resolved);
   if (!error && destination->needs_rename)
     error = check_folder(destination->resolved);
   if (error == EAGAIN)
