@@ -47,8 +47,10 @@ struct mfab_fabric {
   size_t pool_count;
   uint64_t opened_ns;
   mfab_attention_t attention;
-  mfab_rounds_t *rounds; /* set and cleared by the rounds */
-  mfab_tiles_t *tiles;   /* null until mfab_fabric_open_tiles */
+  mfab_rounds_t *rounds;       /* set and cleared by the rounds */
+  mfab_tiles_t *tiles;         /* null until mfab_fabric_open_tiles */
+  struct mfab_router *routers; /* a list */
+  uint64_t last_router_id;
   mfab_callbacks_t callbacks;
   mfab_progress_thread_t thread;
   uint8_t *progress_kinds; /* by rank */

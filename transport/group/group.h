@@ -37,6 +37,8 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_EXPORT,
   MFAB_MESSAGE_IMPORT,
   MFAB_MESSAGE_ENVELOPE,
+  MFAB_MESSAGE_SEAT,
+  MFAB_MESSAGE_ROUTE,
   MFAB_MESSAGE_KINDS,
 } mfab_message_kind_t;
 
