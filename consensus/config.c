@@ -246,6 +246,36 @@ mfab_status_t mfab_config_amend(const mfab_config_t *config, const mfab_change_t
   return finish(made, status, amended);
 }
 
+static bool is_restorable(const mfab_terms_t *terms, const mfab_holding_t *holdings, size_t count,
+                          const uint32_t *room) {
+  bool is_sound = true;
+  for (size_t i = 0; i < count; i++)
+    is_sound &=
+        holdings[i].home < terms->ranks && (!terms->revisit || holdings[i].revisit_phase < terms->revisit);
+  for (uint32_t rank = 0; rank < terms->ranks; rank++)
+    is_sound &= room[rank] <= MFAB_MAX_TILES;
+  return is_sound;
+}
+
+mfab_status_t mfab_config_restore(const mfab_terms_t *terms, const mfab_holding_t *holdings, size_t count,
+                                  uint64_t version, uint64_t round, const uint32_t *room,
+                                  mfab_config_t **config) {
+  if (!is_restorable(terms, holdings, count, room))
+    return finish(NULL, mfab_fail(MFAB_ERR_PEER, "its producers are out of range"), config);
+  mfab_config_t *made = allocate(terms);
+  if (!made)
+    return finish(NULL, mfab_fail_memory("the producers"), config);
+  made->version = version;
+  made->round = round;
+  mfab_status_t status = check_holdings(made, holdings, count);
+  memcpy(made->room, room, terms->ranks * sizeof *room);
+  if (status == MFAB_OK)
+    status = arrange(made, holdings, count);
+  if (status == MFAB_OK)
+    status = check_room(made);
+  return finish(made, status, config);
+}
+
 void mfab_config_destroy(mfab_config_t *config) {
   if (!config)
     return;

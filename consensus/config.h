@@ -81,6 +81,10 @@ mfab_status_t mfab_config_create(const mfab_terms_t *terms, const mfab_holding_t
  * a producer. */
 mfab_status_t mfab_config_amend(const mfab_config_t *config, const mfab_change_t *changes, uint32_t count,
                                 uint64_t round, const bool *present, mfab_config_t **amended);
+/* A config that another rank has, with the rounds and phases that are in its holdings. */
+mfab_status_t mfab_config_restore(const mfab_terms_t *terms, const mfab_holding_t *holdings, size_t count,
+                                  uint64_t version, uint64_t round, const uint32_t *room,
+                                  mfab_config_t **config);
 void mfab_config_destroy(mfab_config_t *config);
 
 /* The plot of a known producer with full trust, from tile `first` of its home. */

@@ -21,6 +21,9 @@ typedef enum mfab_account {
   MFAB_ACCOUNT_PRODUCER, /* producer   tiles with insight           their insight */
   MFAB_ACCOUNT_LOAD,     /* worker     tiles held or analysed       those analysed */
   MFAB_ACCOUNT_RATING,   /* see below  tiles returned               their ages */
+  MFAB_ACCOUNT_SEAT,     /* newcomer   voters who would seat it */
+  MFAB_ACCOUNT_LEAVING,  /* rank       1 */
+  MFAB_ACCOUNT_MARK,     /* producer   1                            its mark */
 } mfab_account_t;
 
 /* Tiles that are in none of these, and in no load, are lost. So a dead home need report nothing. */

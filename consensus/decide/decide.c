@@ -21,11 +21,14 @@ mfab_status_t mfab_decider_init(mfab_decider_t *decider, const mfab_config_t *co
   decider->chains = calloc((size_t)1 << decider->chain_bits, sizeof *decider->chains);
   decider->analysed_by = calloc(terms->ranks, sizeof *decider->analysed_by);
   decider->chosen_of = calloc(config->producers + 1, sizeof *decider->chosen_of);
-  if (!decider->analysed_by || !decider->chosen_of || !decider->ranks || !decider->choices ||
-      !decider->seen || !decider->chains)
+  decider->marks = calloc(config->producers + 1, sizeof *decider->marks);
+  if (!decider->analysed_by || !decider->chosen_of || !decider->marks || !decider->ranks ||
+      !decider->choices || !decider->seen || !decider->chains)
     return mfab_fail_memory("decisions");
   mfab_rank_trust_init(decider->ranks, terms->ranks);
   mfab_status_t status = mfab_selector_init(&decider->selector, config);
+  if (status == MFAB_OK)
+    status = mfab_seats_init(&decider->seats, terms->ranks);
   if (status == MFAB_OK && terms->bundle)
     status = mfab_bundles_init(&decider->bundles, terms);
   return status == MFAB_OK ? mfab_placer_init(&decider->placer, terms) : status;
@@ -36,6 +39,8 @@ void mfab_decider_free(mfab_decider_t *decider) {
   mfab_reconfigurer_free(&decider->reconfigurer);
   mfab_placer_free(&decider->placer);
   mfab_bundles_free(&decider->bundles);
+  mfab_seats_free(&decider->seats);
+  free(decider->marks);
   free(decider->ranks);
   free(decider->analysed_by);
   free(decider->chosen_of);
@@ -69,6 +74,8 @@ static mfab_status_t count_tiles(mfab_decider_t *decider, const mfab_ballot_t *t
       mfab_rank_trust_rate(&decider->ranks[mfab_rating_worker(id)],
                            mfab_rating_rater(terms->ranks, tally->head.step, id), entry,
                            mfab_decider_rounds(decider));
+    } else if (account == MFAB_ACCOUNT_MARK) {
+      decider->marks[decider->config->index_of[id]] = entry->sum;
     }
   }
   uint64_t known = totals->in_flight;
@@ -97,6 +104,19 @@ static void add_to_digest(mfab_decider_t *decider) {
   decider->digest = mfab_scramble(digest);
 }
 
+void mfab_decider_chain(mfab_decider_t *decider, uint32_t count) {
+  uint32_t shift = 64 - decider->chain_bits;
+  uint32_t *chains = decider->chains;
+  struct mfab_seen *seen = decider->seen;
+  memset(chains, 0, sizeof *chains << decider->chain_bits);
+  for (uint32_t i = 1; i <= count; i++) {
+    uint64_t name = seen[i].name;
+    uint32_t *chain = &chains[name * odd_multiplier >> shift];
+    seen[i] = (struct mfab_seen){name, *chain};
+    *chain = i;
+  }
+}
+
 void mfab_decider_count(mfab_decider_t *decider) {
   if (!decider->uncounted)
     return;
@@ -116,12 +136,9 @@ void mfab_decider_count(mfab_decider_t *decider) {
     churn += !entry;
     chosen_of[index_of[choices[i].producer]]++;
   }
-  memset(chains, 0, sizeof *chains << decider->chain_bits);
-  for (uint32_t i = 0; i < count; i++) {
-    uint32_t *chain = &chains[name_of(&choices[i]) * odd_multiplier >> shift];
-    seen[i + 1] = (struct mfab_seen){name_of(&choices[i]), *chain};
-    *chain = i + 1;
-  }
+  for (uint32_t i = 0; i < count; i++)
+    seen[i + 1] = (struct mfab_seen){name_of(&choices[i]), 0};
+  mfab_decider_chain(decider, count);
   decider->totals.churn += churn;
   add_to_digest(decider);
   decider->uncounted = false;
@@ -145,12 +162,20 @@ static mfab_status_t change_over(mfab_decider_t *decider) {
   static const uint64_t no_name = (uint64_t)MFAB_MAX_PRODUCERS << MFAB_TILE_BITS;
   const mfab_config_t *coming = decider->reconfigurer.coming;
   uint64_t *chosen_of = calloc(coming->producers + 1, sizeof *chosen_of);
-  if (!chosen_of)
+  uint64_t *marks = calloc(coming->producers + 1, sizeof *marks);
+  if (!chosen_of || !marks) {
+    free(chosen_of);
+    free(marks);
     return mfab_fail_memory("decisions");
+  }
   mfab_decider_count(decider);
-  for (uint32_t i = 0; i < coming->producers; i++)
-    if (coming->holdings[i].added_in < coming->round)
-      chosen_of[i] = decider->chosen_of[decider->config->index_of[coming->holdings[i].producer]];
+  for (uint32_t i = 0; i < coming->producers; i++) {
+    if (coming->holdings[i].added_in == coming->round)
+      continue;
+    int before = decider->config->index_of[coming->holdings[i].producer];
+    chosen_of[i] = decider->chosen_of[before];
+    marks[i] = decider->marks[before];
+  }
   for (uint32_t i = 0; i < decider->decision.count; i++) {
     uint32_t producer = decider->choices[i].producer;
     if (!mfab_config_knows(coming, producer) ||
@@ -158,13 +183,16 @@ static mfab_status_t change_over(mfab_decider_t *decider) {
       decider->seen[i + 1].name = no_name;
   }
   free(decider->chosen_of);
+  free(decider->marks);
   decider->chosen_of = chosen_of;
+  decider->marks = marks;
   decider->config = mfab_reconfigurer_enact(&decider->reconfigurer);
   return MFAB_OK;
 }
 
 mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, const bool *present) {
   mfab_status_t status = count_tiles(decider, tally);
+  mfab_seats_follow(&decider->seats, tally, present, mfab_decider_rounds(decider) + 1);
   if (status != MFAB_OK || tally->head.motion != MFAB_MOTION_ROUND)
     return status;
   const mfab_terms_t *terms = &decider->config->terms;
@@ -186,7 +214,12 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
 
   mfab_rank_trust_update(decider->ranks, present, ranks, round);
   for (uint32_t rank = 0; rank < ranks; rank++)
-    decider->placer.workers[rank].trust = decider->ranks[rank].trust;
+    decider->placer.workers[rank].trust =
+        mfab_seats_employ(&decider->seats, rank) ? decider->ranks[rank].trust : 0;
+  if (decider->seats.newcomer >= 0) {
+    mfab_rank_trust_restart(&decider->ranks[decider->seats.newcomer]);
+    decider->placer.workers[decider->seats.newcomer].credit = 0;
+  }
   uint32_t placed = terms->bundle
                         ? mfab_bundles_place(&decider->bundles, &decider->placer, decider->choices, count)
                         : mfab_place(&decider->placer, decider->chosen.tags, decider->choices, count);
@@ -196,7 +229,8 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
   decider->totals.ended[MFAB_DEMOTED] += count - placed;
   decider->totals.unplaced += count - placed;
   decider->uncounted = true;
-  if (tally->head.proposes)
+  if (tally->head.proposes &&
+      decider->seats.newcomer < 0) /* else it waits, so the newcomer gets one config */
     return judge(decider, tally->proposal, present);
   return decider->selector.config == decider->config ? MFAB_OK : change_over(decider);
 }

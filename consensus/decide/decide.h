@@ -6,6 +6,7 @@
 #include "consensus/decide/place.h"
 #include "consensus/decide/rank_trust.h"
 #include "consensus/decide/reconfigure.h"
+#include "consensus/decide/seats.h"
 #include "consensus/decide/select.h"
 
 MFAB_BEGIN_DECLS
@@ -26,9 +27,11 @@ typedef struct mfab_decider {
   mfab_placer_t placer;
   mfab_bundles_t bundles; /* empty without a bundler */
   mfab_rank_trust_t *ranks;
+  mfab_seats_t seats;
   mfab_totals_t totals;
   uint64_t *analysed_by; /* by rank */
   uint64_t *chosen_of;   /* by producer, in the config's order */
+  uint64_t *marks;       /* likewise: the last that a tally had, or 0 */
   uint64_t digest;
 
   mfab_decision_t decision;
@@ -56,6 +59,9 @@ mfab_status_t mfab_decide(mfab_decider_t *decider, const mfab_ballot_t *tally, c
 /* Brings the digest, the churn and `chosen_of` up to date. The decision's user needs none of them, so this
  * can wait for an idle moment before the next ballot. The last tally must be unchanged until then. */
 void mfab_decider_count(mfab_decider_t *decider);
+
+/* Makes the first `count` of `seen`, from entry 1, the tiles of the last decision. */
+void mfab_decider_chain(mfab_decider_t *decider, uint32_t count);
 
 /* The rounds decided so far. */
 static inline uint64_t mfab_decider_rounds(const mfab_decider_t *decider) {

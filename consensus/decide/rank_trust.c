@@ -13,11 +13,16 @@ enum {
   VERDICT_ROUNDS = 8,                          /* for which trust moves after the newest rating */
   STANDING_ROUNDS = 12,                        /* over which it would move all the way */
   LEAST_STANDING = MFAB_TRUST_ONE / 32,
+  NEWCOMER_STANDING = MFAB_TRUST_ONE / 4,
 };
 
 void mfab_rank_trust_init(mfab_rank_trust_t *ranks, uint32_t count) {
   for (uint32_t rank = 0; rank < count; rank++)
     ranks[rank] = (mfab_rank_trust_t){.trust = MFAB_TRUST_ONE, .standing = MFAB_TRUST_ONE};
+}
+
+void mfab_rank_trust_restart(mfab_rank_trust_t *worker) {
+  *worker = (mfab_rank_trust_t){.standing = NEWCOMER_STANDING};
 }
 
 void mfab_rank_trust_rate(mfab_rank_trust_t *worker, uint32_t rater, const mfab_entry_t *entry,

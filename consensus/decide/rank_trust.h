@@ -23,6 +23,8 @@ typedef struct mfab_rank_trust {
 } mfab_rank_trust_t;
 
 void mfab_rank_trust_init(mfab_rank_trust_t *ranks, uint32_t count);
+/* A rank that returns starts with little trust, and earns the rest by returning its tiles on time. */
+void mfab_rank_trust_restart(mfab_rank_trust_t *worker);
 /* Takes an entry of MFAB_ACCOUNT_RATING about `worker`. */
 void mfab_rank_trust_rate(mfab_rank_trust_t *worker, uint32_t rater, const mfab_entry_t *entry,
                           uint64_t round);

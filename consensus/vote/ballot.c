@@ -10,15 +10,16 @@ _Static_assert(sizeof(mfab_ballot_head_t) == 40 && sizeof(mfab_entry_t) == 16,
                "the wire format has no padding");
 
 _Static_assert(MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * MFAB_MAX_PRODUCERS +
-                       (1 + MFAB_PANEL_SEATS) * MFAB_MAX_RANKS <=
+                       (3 + MFAB_PANEL_SEATS) * MFAB_MAX_RANKS <=
                    UINT16_MAX,
-               "a head can count the most entries");
+               "a head can count the most entries, but for the marks");
 
 static uint16_t zero_tags[MFAB_MAX_FOCUS]; /* never written; a const array would take room in the file */
 
 uint32_t mfab_ballot_most_entries(const mfab_config_t *config) {
-  return MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * config->producers +
-         (1 + MFAB_PANEL_SEATS) * config->terms.ranks;
+  uint32_t most = MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 3 * config->producers +
+                  (3 + MFAB_PANEL_SEATS) * config->terms.ranks;
+  return most < UINT16_MAX ? most : UINT16_MAX;
 }
 
 mfab_status_t mfab_ballot_box_init(mfab_ballot_box_t *box, const mfab_config_t *config) {
@@ -214,7 +215,7 @@ static bool merge_entries(const mfab_ballot_t *a, const mfab_ballot_t *b, mfab_b
       if (__builtin_add_overflow(entry.count, other->count, &entry.count))
         return false;
     }
-    if (!overfills_panel(box->entries, count, &entry))
+    if (!overfills_panel(box->entries, count, &entry) && count < UINT16_MAX)
       box->entries[count++] = entry;
   }
   box->ballot.head.entries = (uint16_t)count;
@@ -303,6 +304,11 @@ static bool entry_is_sound(const mfab_config_t *config, const mfab_entry_t *entr
   case MFAB_ACCOUNT_RATING:
     return mfab_rating_worker(id) < ranks && id % MFAB_MAX_RANKS < ranks &&
            entry->sum <= count * MFAB_AGE_LOST;
+  case MFAB_ACCOUNT_SEAT:
+  case MFAB_ACCOUNT_LEAVING:
+    return id < ranks && entry->sum == 0;
+  case MFAB_ACCOUNT_MARK:
+    return mfab_config_knows(config, id);
   default:
     return false;
   }

@@ -1,13 +1,24 @@
 #include "consensus/vote/voter.h"
 
+#include "consensus/decide/transfer.h"
 #include "local/error.h"
 
 #include <stdlib.h>
 
 enum { NOBODY = -1 };
+/* The first has counted a leaver's last tile, and the second shows that every rank holds the first. */
+enum { IDLE_TALLIES_TO_GO = 2 };
+#define SEATED UINT32_MAX
+
+typedef struct attendance {
+  uint32_t unseated_in; /* the first epoch without it, or SEATED */
+  uint32_t lost_in;     /* the epoch of its latest loss, with or without a seat */
+  bool knocks;
+} attendance_t;
 
 struct mfab_voter {
   const mfab_config_t *config; /* the first, for its terms */
+  mfab_config_t *restored;     /* that one, if it is the voter's own */
   uint32_t rank;
   mfab_send_t send;
   void *context;
@@ -17,8 +28,8 @@ struct mfab_voter {
   uint32_t most_producers;          /* that the ballots have room for */
 
   uint32_t epoch;
-  uint32_t *last_epoch; /* by rank: the last in which it was present */
-  bool *present;        /* in the tally's epoch */
+  attendance_t *attendance; /* by rank */
+  bool *present;            /* in the tally's epoch */
   int parent;
   uint32_t children[MFAB_TREE_FAN_OUT];
   uint32_t child_count;
@@ -28,6 +39,11 @@ struct mfab_voter {
   mfab_ballot_t own;
   const mfab_note_t *notes;
   mfab_entry_t *own_entries;
+  mfab_entry_t *marks; /* for its next ballot */
+  uint32_t mark_count;
+  bool leaves;
+  bool cast_idle; /* it was leaving, and had no tile out */
+  uint32_t idle_tallies;
   uint32_t heard; /* a bit for each child that is in `gathered` */
   mfab_ballot_box_t *gathered;
   mfab_ballot_box_t *spare;
@@ -43,43 +59,61 @@ static void swap(mfab_ballot_box_t **a, mfab_ballot_box_t **b) {
   *b = held;
 }
 
-/* The present ranks, in order, form a heap. */
+static bool votes_in(const mfab_voter_t *voter, uint32_t rank, uint32_t epoch) {
+  return voter->attendance[rank].unseated_in > epoch;
+}
+
+/* The seated ranks form a heap, the longest seated first. So a newcomer is a leaf, and no other edge changes
+ * while some ranks have taken the tally that seats it and others have not. */
 static void find_neighbours(mfab_voter_t *voter) {
+  const mfab_seats_t *seats = &voter->decider.seats;
   uint32_t own_place = 0;
-  for (uint32_t rank = 0; rank < voter->rank; rank++)
-    own_place += voter->last_epoch[rank] >= voter->epoch;
+  for (const uint32_t *rank = seats->order; *rank != voter->rank; rank++)
+    own_place += votes_in(voter, *rank, voter->epoch);
   voter->parent = NOBODY;
   voter->child_count = 0;
   uint32_t place = 0;
-  for (uint32_t rank = 0; rank < voter->config->terms.ranks; rank++) {
-    if (voter->last_epoch[rank] < voter->epoch)
+  for (const uint32_t *rank = seats->order; rank < seats->order + seats->ranks; rank++) {
+    if (!votes_in(voter, *rank, voter->epoch))
       continue;
     if (own_place && place == (own_place - 1) / MFAB_TREE_FAN_OUT)
-      voter->parent = (int)rank;
+      voter->parent = (int)*rank;
     if (place && own_place == (place - 1) / MFAB_TREE_FAN_OUT)
-      voter->children[voter->child_count++] = rank;
+      voter->children[voter->child_count++] = *rank;
     place++;
   }
 }
 
+/* Once it has its decider. */
 static mfab_status_t equip(mfab_voter_t *voter) {
   const mfab_config_t *config = voter->config;
-  voter->last_epoch = malloc(config->terms.ranks * sizeof *voter->last_epoch);
+  voter->attendance = calloc(config->terms.ranks, sizeof *voter->attendance);
   voter->present = malloc(config->terms.ranks * sizeof *voter->present);
   voter->own_entries = malloc(mfab_ballot_most_entries(config) * sizeof *voter->own_entries);
-  if (!voter->last_epoch || !voter->present || !voter->own_entries)
+  voter->marks = malloc((config->producers + 1) * sizeof *voter->marks);
+  if (!voter->attendance || !voter->present || !voter->own_entries || !voter->marks)
     return mfab_fail_memory("the consensus");
   for (uint32_t rank = 0; rank < config->terms.ranks; rank++)
-    voter->last_epoch[rank] = UINT32_MAX;
+    voter->attendance[rank].unseated_in = mfab_seats_have(&voter->decider.seats, rank) ? SEATED : 0;
   find_neighbours(voter);
   voter->most_producers = config->producers;
   voter->gathered = &voter->boxes[0];
   voter->spare = &voter->boxes[1];
   voter->kept = &voter->boxes[2];
-  mfab_status_t status = mfab_decider_init(&voter->decider, config);
+  mfab_status_t status = MFAB_OK;
   for (size_t i = 0; status == MFAB_OK && i < sizeof voter->boxes / sizeof voter->boxes[0]; i++)
     status = mfab_ballot_box_init(&voter->boxes[i], config);
   return status == MFAB_OK ? mfab_ledger_create(config, voter->rank, &voter->ledger) : status;
+}
+
+static mfab_status_t finish(mfab_voter_t *made, mfab_status_t status, mfab_voter_t **voter) {
+  if (status == MFAB_OK)
+    status = equip(made);
+  if (status == MFAB_OK)
+    *voter = made;
+  else
+    mfab_voter_destroy(made);
+  return status;
 }
 
 mfab_status_t mfab_voter_create(const mfab_config_t *config, uint32_t rank, mfab_send_t send, void *context,
@@ -88,12 +122,27 @@ mfab_status_t mfab_voter_create(const mfab_config_t *config, uint32_t rank, mfab
   if (!made)
     return mfab_fail_memory("the consensus");
   *made = (mfab_voter_t){.config = config, .rank = rank, .send = send, .context = context};
-  mfab_status_t status = equip(made);
-  if (status == MFAB_OK)
-    *voter = made;
-  else
-    mfab_voter_destroy(made);
-  return status;
+  return finish(made, mfab_decider_init(&made->decider, config), voter);
+}
+
+mfab_status_t mfab_voter_restore(const mfab_terms_t *terms, uint32_t rank, mfab_send_t send, void *context,
+                                 uint32_t peer, const void *state, size_t bytes, mfab_voter_t **voter) {
+  mfab_voter_t *made = calloc(1, sizeof *made);
+  if (!made)
+    return mfab_fail_memory("the consensus");
+  *made = (mfab_voter_t){.rank = rank, .send = send, .context = context};
+  mfab_status_t status = mfab_transfer_read(terms, state, bytes, &made->restored, &made->decider);
+  if (status == MFAB_OK && made->decider.seats.newcomer != (int32_t)rank)
+    status = mfab_fail(MFAB_ERR_PEER, "it seats another rank");
+  if (status == MFAB_OK) {
+    made->config = made->restored;
+    made->step = ((const mfab_transfer_head_t *)state)->step;
+    made->epoch = ((const mfab_transfer_head_t *)state)->epoch;
+  } else if (status != MFAB_ERR_MEMORY) {
+    status =
+        mfab_fail(MFAB_ERR_PEER, "rank %u sent a malformed state of the rounds: %s", peer, mfab_last_error());
+  }
+  return finish(made, status, voter);
 }
 
 void mfab_voter_destroy(mfab_voter_t *voter) {
@@ -103,7 +152,9 @@ void mfab_voter_destroy(mfab_voter_t *voter) {
     mfab_ballot_box_free(&voter->boxes[i]);
   mfab_ledger_destroy(voter->ledger);
   mfab_decider_free(&voter->decider);
-  free(voter->last_epoch);
+  mfab_config_destroy(voter->restored);
+  free(voter->attendance);
+  free(voter->marks);
   free(voter->present);
   free(voter->own_entries);
   free(voter->proposal);
@@ -127,6 +178,10 @@ mfab_status_t mfab_voter_propose(mfab_voter_t *voter, const mfab_proposal_t *pro
     return MFAB_FULL;
   return mfab_proposal_pack(&voter->config->terms, proposal, voter->rank,
                             mfab_decider_rounds(&voter->decider), &voter->proposal);
+}
+
+void mfab_voter_mark(mfab_voter_t *voter, uint32_t producer, uint64_t mark) {
+  voter->marks[voter->mark_count++] = (mfab_entry_t){mfab_entry_key(MFAB_ACCOUNT_MARK, producer), 1, mark};
 }
 
 bool mfab_voter_has_cast(const mfab_voter_t *voter) {
@@ -179,10 +234,37 @@ static mfab_status_t pass_on(mfab_voter_t *voter) {
   return accept_tally(voter, merged, NOBODY);
 }
 
+static int lowest_knocker(const mfab_voter_t *voter) {
+  for (uint32_t rank = 0; voter->epoch && rank < voter->config->terms.ranks; rank++)
+    if (voter->attendance[rank].knocks)
+      return (int)rank;
+  return NOBODY;
+}
+
+/* Adds to a round's ballot what the ledger does not know. A config that is coming would have to go to a
+ * newcomer too, so that waits. */
+static void add_motions(mfab_voter_t *voter) {
+  mfab_ballot_head_t *head = &voter->own.head;
+  bool is_free = !voter->decider.reconfigurer.coming;
+  int knocker = is_free ? lowest_knocker(voter) : NOBODY;
+  head->proposes = voter->proposal && is_free;
+  if (knocker != NOBODY)
+    voter->own_entries[head->entries++] =
+        (mfab_entry_t){mfab_entry_key(MFAB_ACCOUNT_SEAT, (uint32_t)knocker), 1, 0};
+  if (voter->leaves)
+    voter->own_entries[head->entries++] =
+        (mfab_entry_t){mfab_entry_key(MFAB_ACCOUNT_LEAVING, voter->rank), 1, 0};
+  for (uint32_t i = 0; i < voter->mark_count; i++)
+    voter->own_entries[head->entries++] = voter->marks[i];
+  voter->mark_count = 0;
+}
+
 mfab_status_t mfab_voter_cast(mfab_voter_t *voter, mfab_motion_t motion, uint32_t flags,
                               mfab_list_t shortlist) {
   mfab_ballot_t *own = &voter->own;
   mfab_decider_count(&voter->decider);
+  if (voter->tally == own) /* it voted alone, so no other rank lacks that tally */
+    voter->tally = NULL;
   own->head = (mfab_ballot_head_t){.step = voter->step,
                                    .digest = voter->decider.digest,
                                    .epoch = voter->epoch,
@@ -198,7 +280,9 @@ mfab_status_t mfab_voter_cast(mfab_voter_t *voter, mfab_motion_t motion, uint32_
   own->tags = shortlist.tags;
   own->head.untagged = !mfab_ballot_has_tags(own);
   own->proposal = voter->proposal;
-  own->head.proposes = voter->proposal && motion == MFAB_MOTION_ROUND && !voter->decider.reconfigurer.coming;
+  if (motion == MFAB_MOTION_ROUND)
+    add_motions(voter);
+  voter->cast_idle = motion == MFAB_MOTION_ROUND && voter->leaves && !mfab_ledger_open(voter->ledger);
   voter->notes = shortlist.notes;
   own->entries = voter->own_entries;
   voter->cast = true;
@@ -275,6 +359,10 @@ static mfab_status_t make_room(mfab_voter_t *voter, const mfab_config_t *config)
     return mfab_fail_memory("ballots");
   voter->own_entries = entries;
   voter->own.entries = entries;
+  mfab_entry_t *marks = realloc(voter->marks, config->producers * sizeof *marks);
+  if (!marks)
+    return mfab_fail_memory("ballots");
+  voter->marks = marks;
   mfab_status_t status = MFAB_OK;
   for (size_t i = 0; status == MFAB_OK && i < sizeof voter->boxes / sizeof voter->boxes[0]; i++)
     status = mfab_ballot_box_grow(&voter->boxes[i], config);
@@ -291,25 +379,88 @@ static mfab_status_t follow_verdict(mfab_voter_t *voter) {
   return reconfigurer->coming ? make_room(voter, reconfigurer->coming) : MFAB_OK;
 }
 
+/* A newcomer that was lost after the tally was cast has its seat for no epoch. */
+static void follow_seats(mfab_voter_t *voter) {
+  int newcomer = voter->decider.seats.newcomer;
+  if (newcomer == NOBODY || voter->attendance[newcomer].lost_in > voter->tally->head.epoch)
+    return;
+  voter->attendance[newcomer].unseated_in = SEATED;
+  voter->attendance[newcomer].knocks = false;
+  find_neighbours(voter);
+}
+
+static bool is_idle(const mfab_voter_t *voter) {
+  const mfab_decider_t *decider = &voter->decider;
+  bool idle =
+      voter->cast_idle && decider->placer.workers[voter->rank].free_slots == voter->config->terms.slots;
+  for (uint32_t i = 0; idle && i < decider->decision.count; i++)
+    idle = decider->choices[i].home != (int)voter->rank && decider->choices[i].rank != (int)voter->rank;
+  return idle;
+}
+
 mfab_status_t mfab_voter_take(mfab_voter_t *voter) {
   if (!voter->tally_waits)
     return MFAB_EMPTY;
   voter->tally_waits = false;
   for (uint32_t rank = 0; rank < voter->config->terms.ranks; rank++)
-    voter->present[rank] = voter->last_epoch[rank] >= voter->tally->head.epoch;
+    voter->present[rank] = votes_in(voter, rank, voter->tally->head.epoch);
   const mfab_config_t *before = voter->decider.config;
   mfab_status_t status = mfab_decide(&voter->decider, voter->tally, voter->present);
-  if (status == MFAB_OK && voter->tally->head.proposes)
+  follow_seats(voter);
+  voter->idle_tallies = status == MFAB_OK && is_idle(voter) ? voter->idle_tallies + 1 : 0;
+  if (status == MFAB_OK && voter->tally->head.proposes && voter->decider.verdict)
     status = follow_verdict(voter);
   if (status == MFAB_OK && voter->decider.config != before)
     status = mfab_ledger_reconfigure(voter->ledger, voter->decider.config);
   return status;
 }
 
-mfab_status_t mfab_voter_regroup(mfab_voter_t *voter, uint32_t epoch, const bool *present) {
-  for (uint32_t rank = 0; rank < voter->config->terms.ranks; rank++)
-    if (!present[rank] && voter->last_epoch[rank] == UINT32_MAX)
-      voter->last_epoch[rank] = epoch - 1;
+/* Its ballot may be sent again in a later epoch, in which that rank is another process. */
+static void withdraw_seat(mfab_voter_t *voter, uint32_t rank) {
+  uint32_t kept = 0;
+  for (uint32_t i = 0; i < voter->own.head.entries; i++)
+    if (voter->own_entries[i].key != mfab_entry_key(MFAB_ACCOUNT_SEAT, rank))
+      voter->own_entries[kept++] = voter->own_entries[i];
+  voter->own.head.entries = (uint16_t)kept;
+}
+
+void mfab_voter_lose(mfab_voter_t *voter, uint32_t rank, uint32_t epoch) {
+  attendance_t *attendance = &voter->attendance[rank];
+  attendance->lost_in = epoch;
+  attendance->knocks = false;
+  if (attendance->unseated_in == SEATED)
+    attendance->unseated_in = epoch;
+  if (voter->cast)
+    withdraw_seat(voter, rank);
+}
+
+bool mfab_voter_is_seated(const mfab_voter_t *voter, uint32_t rank) {
+  return voter->attendance[rank].unseated_in == SEATED;
+}
+
+void mfab_voter_hear_knock(mfab_voter_t *voter, uint32_t rank) {
+  voter->attendance[rank].knocks = !mfab_voter_is_seated(voter, rank);
+}
+
+int mfab_voter_newcomer(const mfab_voter_t *voter) {
+  int newcomer = voter->decider.seats.newcomer;
+  return newcomer != NOBODY && mfab_voter_is_seated(voter, (uint32_t)newcomer) ? newcomer : NOBODY;
+}
+
+mfab_status_t mfab_voter_describe(mfab_voter_t *voter, void **state, size_t *bytes) {
+  mfab_decider_count(&voter->decider);
+  return mfab_transfer_write(&voter->decider, voter->step, voter->tally->head.epoch, state, bytes);
+}
+
+void mfab_voter_leave(mfab_voter_t *voter) {
+  voter->leaves = true;
+}
+
+bool mfab_voter_may_go(const mfab_voter_t *voter) {
+  return voter->idle_tallies >= IDLE_TALLIES_TO_GO;
+}
+
+mfab_status_t mfab_voter_regroup(mfab_voter_t *voter, uint32_t epoch) {
   voter->epoch = epoch;
   voter->heard = 0;
   find_neighbours(voter);

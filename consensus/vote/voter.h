@@ -22,6 +22,10 @@ typedef struct mfab_voter mfab_voter_t;
 /* The config outlives it. */
 mfab_status_t mfab_voter_create(const mfab_config_t *config, uint32_t rank, mfab_send_t send, void *context,
                                 mfab_voter_t **voter);
+/* For a newcomer, from what mfab_voter_describe gave `peer`. Tell it of the losses that this rank knows of,
+ * and then regroup it. */
+mfab_status_t mfab_voter_restore(const mfab_terms_t *terms, uint32_t rank, mfab_send_t send, void *context,
+                                 uint32_t peer, const void *state, size_t bytes, mfab_voter_t **voter);
 void mfab_voter_destroy(mfab_voter_t *voter);
 
 const mfab_decider_t *mfab_voter_decider(const mfab_voter_t *voter);
@@ -33,6 +37,9 @@ mfab_ledger_t *mfab_voter_ledger(mfab_voter_t *voter);
 /* Its ballots carry a copy until a decision has the verdict. MFAB_FULL while an earlier one has none. An
  * error changes nothing, and leaves the voter usable. */
 mfab_status_t mfab_voter_propose(mfab_voter_t *voter, const mfab_proposal_t *proposal);
+
+/* For its next ballot, which must be a round's. Give own producers only, by rising id. */
+void mfab_voter_mark(mfab_voter_t *voter, uint32_t producer, uint64_t mark);
 
 /* Whether it has cast a ballot whose tally it has yet to take. */
 bool mfab_voter_has_cast(const mfab_voter_t *voter);
@@ -46,9 +53,26 @@ bool mfab_voter_has_tally(const mfab_voter_t *voter);
 /* Applies the tally to the decider; MFAB_EMPTY while there is none. */
 mfab_status_t mfab_voter_take(mfab_voter_t *voter);
 
-/* Only the ranks in `present`, this one among them, remain. Call it before passing on any message of
- * `epoch`. A tally that any of them holds stands; else the step is voted again. */
-mfab_status_t mfab_voter_regroup(mfab_voter_t *voter, uint32_t epoch, const bool *present);
+/* Another rank is gone from `epoch` on, whether or not it had a seat. Regroup before the next message. */
+void mfab_voter_lose(mfab_voter_t *voter, uint32_t rank, uint32_t epoch);
+/* Call it before passing on any message of `epoch`. A tally that any of the remaining ranks holds stands;
+ * else the step is voted again. */
+mfab_status_t mfab_voter_regroup(mfab_voter_t *voter, uint32_t epoch);
+/* False from a rank's loss until this voter has taken a tally that seats it again. */
+bool mfab_voter_is_seated(const mfab_voter_t *voter, uint32_t rank);
+
+/* A rank asks for a seat. Ballots name the lowest that asks, once no config is coming. */
+void mfab_voter_hear_knock(mfab_voter_t *voter, uint32_t rank);
+/* After each tally that is taken: the rank that it seated, if that is still there, or -1. Send it the state.
+ */
+int mfab_voter_newcomer(const mfab_voter_t *voter);
+/* The caller frees `*state`. */
+mfab_status_t mfab_voter_describe(mfab_voter_t *voter, void **state, size_t *bytes);
+
+/* Its ballots ask for no more tiles from now on. */
+void mfab_voter_leave(mfab_voter_t *voter);
+/* Whether it may go without loss: it has no tile out or in hand, and every rank has counted its last. */
+bool mfab_voter_may_go(const mfab_voter_t *voter);
 
 /* The peer whose ballot or tally it awaits, or -1. */
 int mfab_voter_awaited(const mfab_voter_t *voter, mfab_post_t *post);

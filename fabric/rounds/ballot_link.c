@@ -17,11 +17,11 @@ mfab_status_t mfab_ballot_link_follow_membership(mfab_ballot_link_t *ballot_link
   const mfab_group_t *group = ballot_link->group;
   if (!group || ballot_link->epoch == mfab_group_epoch(group))
     return MFAB_OK;
-  bool present[MFAB_MAX_RANKS];
-  for (int rank = 0; rank < mfab_group_size(group); rank++)
-    present[rank] = mfab_group_is_member(group, rank);
   ballot_link->epoch = mfab_group_epoch(group);
-  return mfab_voter_regroup(ballot_link->voter, ballot_link->epoch, present);
+  for (int rank = 0; rank < mfab_group_size(group); rank++)
+    if (!mfab_group_is_member(group, rank) && mfab_voter_is_seated(ballot_link->voter, (uint32_t)rank))
+      mfab_voter_lose(ballot_link->voter, (uint32_t)rank, ballot_link->epoch);
+  return mfab_voter_regroup(ballot_link->voter, ballot_link->epoch);
 }
 
 static mfab_status_t receive(mfab_ballot_link_t *ballot_link, int peer, mfab_post_t post, const void *body,

@@ -1,7 +1,7 @@
-mailfab_library(test_simulation SOURCES simulation.c referee.c reference.c roster.c plans.c
+mailfab_library(test_simulation SOURCES simulation.c faults.c referee.c reference.c roster.c plans.c
                 DEPENDS mailfab_consensus mailfab_test_support)
 
-foreach(suite agreement motion trust holds place ballot)
+foreach(suite agreement motion healing trust holds place ballot)
   mailfab_suite(${suite} SOURCES test_${suite}.c DEPENDS mailfab_test_simulation)
 endforeach()
 mailfab_suite(board BACKENDS cpu cuda SOURCES test_board.c DEPENDS mailfab_consensus)

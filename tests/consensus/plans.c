@@ -42,3 +42,43 @@ uint32_t plan_at_random(const scenario_t *scenario, uint64_t round, uint32_t ran
   }
   return count;
 }
+
+float some_stand_still(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
+  bool found = scenario_noise(scenario, round / 40, producer, tile, 99) < 0.3F;
+  return producer / scenario->id_step % 2 == 0 && found ? 1.0F : 0.0F;
+}
+
+static uint32_t some_ranks_are_slow(const scenario_t *scenario, uint32_t rank, uint64_t round) {
+  (void)round;
+  return scenario_noise(scenario, 0, rank, 0, 98) < 0.25F ? 6 : 1;
+}
+
+scenario_t scenario_at_random(uint64_t seed) {
+  uint64_t random = seed;
+  scenario_t scenario = {.seed = seed,
+                         .uneven = true,
+                         .dawdles = true,
+                         .latency = 1,
+                         .insight = some_stand_still,
+                         .work = some_ranks_are_slow,
+                         .plan = plan_at_random};
+  mfab_terms_t *terms = &scenario.terms;
+  terms->ranks = 1 + below(&random, seed % 4 ? 5 : 20);
+  scenario.homes = 1 + below(&random, terms->ranks);
+  scenario.producers = below(&random, 6);
+  scenario.spare_ids = 1 + below(&random, 4);
+  scenario.id_step = 1 + below(&random, 1800);
+  scenario.tiles = 1 + below(&random, 20);
+  scenario.jitter = below(&random, 9);
+  terms->max_tiles = scenario.tiles * (2 + below(&random, 6));
+  terms->focus = 1 + below(&random, 12);
+  terms->min_score = below(&random, 2) * (MFAB_SCORE_ONE / 2);
+  terms->floor = below(&random, 2) * below(&random, 3);
+  terms->cap = below(&random, 2) * (terms->floor + 1 + below(&random, 6));
+  terms->pin = below(&random, 2) * below(&random, 5);
+  terms->live = below(&random, 4) == 0;
+  if (below(&random, 3) == 0)
+    terms->revisit = scenario.tiles * (1 + scenario.producers / terms->focus);
+  assert_ok(mfab_terms_weigh(terms, 1 + below(&random, 3), NULL));
+  return scenario;
+}

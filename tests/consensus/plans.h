@@ -9,4 +9,9 @@
 uint32_t plan_at_random(const scenario_t *scenario, uint64_t round, uint32_t rank, const mfab_change_t *known,
                         mfab_change_t *changes);
 
+/* Odd producers show nothing, and in the others things stand for a while. */
+float some_stand_still(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile);
+/* A small job with any terms, which follows plan_at_random. */
+scenario_t scenario_at_random(uint64_t seed);
+
 #endif

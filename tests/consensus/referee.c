@@ -68,8 +68,8 @@ static void consult_homes(simulation_t *simulation, const mfab_decider_t *decide
        tile++) {
     const member_t *member = member_at(simulation, round, tile->producer);
     const rank_t *home = &simulation->ranks[member->home];
-    tile->absent = !decider->ranks[member->home].trust;
-    require(!tile->absent || !simulation->alive[member->home]);
+    tile->absent = !decider->seats.each[member->home].voted;
+    require(!tile->absent || !is_seated(simulation, member->home));
     tile->hold = tile->absent ? 0 : home->holds[plot_of(home, tile->producer)->first + tile->tile];
     require(!tile->hold || round > member->since + (simulation->scenario.terms.live ? 0 : MFAB_INSIGHT_LAG));
   }
@@ -83,13 +83,14 @@ static void record_verdict(simulation_t *simulation, const mfab_decider_t *decid
   require(round >= simulation->roster->round && verdict->note_bytes == sizeof(note_t));
   rank_t *proposer = &simulation->ranks[verdict->proposer];
   const note_t *note = verdict->note;
-  require(note->serial == proposer->verdicts++ && round <= note->round + MFAB_RECONFIGURE_LAG * (ranks + 1));
+  require(note->serial == proposer->verdicts++);
+  require(simulation->scenario.faults || round <= note->round + MFAB_RECONFIGURE_LAG * (ranks + 1));
   require(verdict->change_count == proposer->change_count &&
           memcmp((const char *)verdict->changes, (const char *)proposer->changes,
                  verdict->change_count * sizeof(mfab_change_t)) == 0);
   bool present[MFAB_MAX_RANKS];
   for (uint32_t rank = 0; rank < ranks; rank++)
-    present[rank] = decider->ranks[rank].trust > 0;
+    present[rank] = decider->seats.each[rank].voted;
   roster_t *amended = roster_amend(&simulation->scenario, simulation->roster, verdict->changes,
                                    verdict->change_count, round + MFAB_RECONFIGURE_LAG, present);
   if (amended && strstr(verdict->refusal, "between the others")) { /* the roster knows no gaps in revisits */
@@ -102,6 +103,20 @@ static void record_verdict(simulation_t *simulation, const mfab_decider_t *decid
           verdict->round == (amended ? amended->round : 0));
   record->proposer = verdict->proposer;
   record->verdict = verdict->status;
+}
+
+/* A mark is the round in which it was set, plus 1. A home that returns has no pins. */
+static void follow_seats(simulation_t *simulation, const mfab_decider_t *decider) {
+  uint64_t round = decider->decision.round;
+  const mfab_config_t *config = decider->config;
+  for (uint32_t i = 0; i < config->producers; i++) {
+    const mfab_holding_t *holding = &config->holdings[i];
+    if (simulation->scenario.faults && holding->since <= round)
+      require((decider->marks[i] == round + 1) == (bool)decider->seats.each[holding->home].voted);
+    if ((int32_t)holding->home == decider->seats.newcomer)
+      memset(&simulation->pinned_until[tile_number(simulation, holding->producer, 0)], 0,
+             holding->tiles * sizeof(uint64_t));
+  }
 }
 
 static void record_round(simulation_t *simulation, const mfab_decider_t *decider) {
@@ -121,13 +136,15 @@ static void record_round(simulation_t *simulation, const mfab_decider_t *decider
     require(choice->rank < 0 ? terms->live : i == 0 || choice[-1].rank >= 0);
     if (choice->rank < 0)
       continue;
-    require(decider->ranks[choice->rank].trust > 0);
+    require(decider->seats.each[choice->rank].voted &&
+            mfab_seats_employ(&decider->seats, (uint32_t)choice->rank));
     /* A dead home's tiles are forgotten while workers may still hold them. */
     require(++simulation->ranks[choice->rank].held <= terms->slots || simulation->epoch > 0);
     if (choice->reason == MFAB_REASON_SCORE)
       simulation->pinned_until[tile_number(simulation, choice->producer, choice->tile)] =
           decision->round + 1 + terms->pin;
   }
+  follow_seats(simulation, decider);
   round_record_t *record = &simulation->records[simulation->recorded++];
   record->decision = *decision;
   record->decision.choices = memcpy(zeroed(decision->count, sizeof(mfab_choice_t)), decision->choices,
@@ -157,13 +174,22 @@ void referee_check(simulation_t *simulation, rank_t *rank, const mfab_decider_t 
   rank->bytes = 0;
 }
 
+void referee_check_count(simulation_t *simulation, const rank_t *rank, uint64_t analysed_before) {
+  const mfab_decider_t *decider = mfab_voter_decider(rank->voter);
+  uint32_t ranks = simulation->scenario.terms.ranks;
+  for (uint32_t id = 0; id < ranks; id++)
+    analysed_before += decider->seats.each[id].voted ? simulation->reported[rank->step * ranks + id] : 0;
+  require(decider->totals.ended[MFAB_ANALYSED] == analysed_before);
+}
+
 void referee_forget_unshared_decision(simulation_t *simulation) {
   for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++) {
     const mfab_voter_t *voter = simulation->ranks[id].voter;
-    uint64_t rounds = mfab_decider_rounds(mfab_voter_decider(voter)) + mfab_voter_has_tally(voter);
-    if (simulation->alive[id] && rounds >= simulation->recorded)
+    if (is_seated(simulation, id) &&
+        mfab_decider_rounds(mfab_voter_decider(voter)) + mfab_voter_has_tally(voter) >= simulation->recorded)
       return;
   }
+  simulation->faults.voted_again++;
   simulation->prepared = --simulation->recorded;
   const round_record_t *record = &simulation->records[simulation->recorded];
   free((void *)record->decision.choices);

@@ -2,7 +2,7 @@
 
 #include "consensus/score/shortlist.h"
 
-enum { STALL_TICKS = 1000000, RANKS_PER_HOST = 8 };
+enum { STALL_TICKS = 1000000, RANKS_PER_HOST = 8, KNOCK_TICKS = 8 };
 
 float scenario_noise(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
                      uint32_t stream) {
@@ -16,14 +16,16 @@ static uint32_t cost_by_host(const void *context, uint32_t from, uint32_t to) {
   return from == to ? 0 : from / RANKS_PER_HOST == to / RANKS_PER_HOST ? 1 : 8;
 }
 
-static void post(simulation_t *simulation, uint32_t from, uint32_t to, message_t *message) {
+void simulation_post(simulation_t *simulation, uint32_t from, uint32_t to, message_t *message) {
   const scenario_t *scenario = &simulation->scenario;
   rank_t *sender = &simulation->ranks[from];
-  if (!simulation->alive[to] && message->kind == TILE) {
+  uint32_t born_in = simulation->ranks[to].born_in;
+  bool arrives = simulation->alive[to] &&
+                 (message->kind > TILE ? message->home_born_in == born_in : sender->epoch >= born_in);
+  if (message->kind == TILE && !(arrives && mfab_voter_is_seated(sender->voter, to))) {
     message->kind = LOST;
     to = from;
-  }
-  if (!simulation->alive[to]) {
+  } else if (!arrives) {
     free(message);
     return;
   }
@@ -43,14 +45,14 @@ static void post(simulation_t *simulation, uint32_t from, uint32_t to, message_t
   TAILQ_INSERT_TAIL(&simulation->ranks[to].inbox, message, link);
 }
 
-static mfab_status_t send_ballot(void *context, uint32_t peer, mfab_post_t kind,
-                                 const mfab_ballot_t *ballot) {
+mfab_status_t simulation_send_ballot(void *context, uint32_t peer, mfab_post_t kind,
+                                     const mfab_ballot_t *ballot) {
   rank_t *rank = context;
   message_t *message = zeroed(sizeof *message + mfab_ballot_bytes(ballot), 1);
   message->kind = (kind_t)kind;
   message->bytes = mfab_ballot_bytes(ballot);
   mfab_ballot_encode(ballot, message->body);
-  post(rank->simulation, rank->id, peer, message);
+  simulation_post(rank->simulation, rank->id, peer, message);
   return MFAB_OK;
 }
 
@@ -60,8 +62,8 @@ static void free_field(const rank_t *rank) {
     free(parts[i]);
 }
 
-/* The roster says whose pins and holds stay. */
-static void lay_out_field(simulation_t *simulation, rank_t *rank, const mfab_config_t *config) {
+/* The roster says whose pins and holds stay, unless the rank starts afresh. */
+static void lay_out_field(simulation_t *simulation, rank_t *rank, const mfab_config_t *config, bool afresh) {
   const rank_t former = *rank;
   mfab_field_t *field = &rank->field;
   uint32_t own = 0;
@@ -82,7 +84,7 @@ static void lay_out_field(simulation_t *simulation, rank_t *rank, const mfab_con
   field->holds = rank->holds = zeroed(field->tiles, sizeof *rank->holds);
   rank->shortlist = zeroed(field->tiles, MFAB_LIST_BYTES_PER_TILE);
   for (const mfab_plot_t *plot = rank->plots; plot < rank->plots + own; plot++) {
-    if (member_at(simulation, config->round, plot->producer)->since == config->round)
+    if (afresh || member_at(simulation, config->round, plot->producer)->since == config->round)
       continue;
     uint32_t first = plot_of(&former, plot->producer)->first;
     memcpy(rank->pins + plot->first, former.pins + first, plot->tiles * sizeof *rank->pins);
@@ -94,8 +96,9 @@ static void lay_out_field(simulation_t *simulation, rank_t *rank, const mfab_con
 static void create_rank(simulation_t *simulation, rank_t *rank) {
   TAILQ_INIT(&rank->inbox);
   TAILQ_INIT(&rank->tiles);
-  require(mfab_voter_create(simulation->config, rank->id, send_ballot, rank, &rank->voter) == MFAB_OK);
-  lay_out_field(simulation, rank, simulation->config);
+  require(mfab_voter_create(simulation->config, rank->id, simulation_send_ballot, rank, &rank->voter) ==
+          MFAB_OK);
+  lay_out_field(simulation, rank, simulation->config, true);
 }
 
 static void fill_defaults(scenario_t *scenario) {
@@ -135,6 +138,9 @@ simulation_t *simulation_create(const scenario_t *given, uint32_t most_rounds) {
   simulation->scratch = zeroed(2 * (size_t)simulation->tile_count, sizeof(uint64_t));
   simulation->reference = zeroed(simulation->tile_count, sizeof *simulation->reference);
   simulation->alive = zeroed(scenario->terms.ranks, sizeof(bool));
+  simulation->lost_in = zeroed(MOST_EPOCHS, sizeof *simulation->lost_in);
+  simulation->reported =
+      zeroed(((size_t)most_rounds + MOST_SETTLING_STEPS) * scenario->terms.ranks, sizeof(uint32_t));
   simulation->ranks = zeroed(scenario->terms.ranks, sizeof(rank_t));
   for (uint32_t id = 0; id < scenario->terms.ranks; id++) {
     simulation->alive[id] = true;
@@ -157,6 +163,7 @@ void simulation_destroy(simulation_t *simulation) {
     discard_all(&rank->inbox);
     discard_all(&rank->tiles);
     mfab_voter_destroy(rank->voter);
+    mfab_newcomer_destroy(rank->newcomer);
     free(rank->in_hand);
     free_field(rank);
   }
@@ -167,9 +174,17 @@ void simulation_destroy(simulation_t *simulation) {
   mfab_config_destroy(simulation->config);
   void *parts[] = {
       simulation->ranks,        simulation->alive,   simulation->records,   simulation->first_entry,
-      simulation->pinned_until, simulation->scratch, simulation->reference, simulation};
+      simulation->pinned_until, simulation->scratch, simulation->reference, simulation->lost_in,
+      simulation->reported,     simulation};
   for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
     free(parts[i]);
+}
+
+static void cast(simulation_t *simulation, rank_t *rank, mfab_motion_t motion, mfab_list_t list) {
+  require(rank->step < simulation->most_rounds + MOST_SETTLING_STEPS);
+  simulation->reported[rank->step * simulation->scenario.terms.ranks + rank->id] = rank->unreported;
+  rank->unreported = 0;
+  require(mfab_voter_cast(rank->voter, motion, 0, list) == MFAB_OK);
 }
 
 static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_selector_t *selector) {
@@ -178,7 +193,7 @@ static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_select
   if (round == simulation->prepared)
     referee_prepare(simulation, selector);
   if (rank->version != selector->config->version)
-    lay_out_field(simulation, rank, selector->config);
+    lay_out_field(simulation, rank, selector->config, false);
   for (const mfab_plot_t *plot = rank->plots; plot < rank->plots + field->plot_count; plot++) {
     const reference_tile_t *entries =
         simulation->reference + simulation->first_entry[plot->producer / simulation->scenario.id_step];
@@ -195,7 +210,9 @@ static void cast_round(simulation_t *simulation, rank_t *rank, const mfab_select
   mfab_list_t list = mfab_shortlist(&selector->rules, field, simulation->scratch,
                                     simulation->scratch + field->tiles, rank->shortlist, &ignored);
   simulation->records[round].last_cast = simulation->now;
-  require(mfab_voter_cast(rank->voter, MFAB_MOTION_ROUND, 0, list) == MFAB_OK);
+  for (uint32_t i = field->plot_count; simulation->scenario.faults && i-- > 0;)
+    mfab_voter_mark(rank->voter, rank->plots[i].producer, round + 1);
+  cast(simulation, rank, MFAB_MOTION_ROUND, list);
 }
 
 static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider) {
@@ -212,9 +229,10 @@ static void hand_over(simulation_t *simulation, rank_t *rank, const mfab_decider
     message_t *message = zeroed(0, sizeof *message);
     message->kind = TILE;
     message->home = rank->id;
+    message->home_born_in = rank->born_in;
     message->assignment = mfab_voter_assignment(rank->voter, i);
     mfab_ledger_sent(mfab_voter_ledger(rank->voter), &message->assignment);
-    post(simulation, rank->id, (uint32_t)choice->rank, message);
+    simulation_post(simulation, rank->id, (uint32_t)choice->rank, message);
   }
 }
 
@@ -225,15 +243,29 @@ static void end_tile(simulation_t *simulation, rank_t *home, const message_t *me
   float insight = scenario->insight
                       ? scenario->insight(scenario, assignment->round, assignment->producer, assignment->tile)
                       : MFAB_NO_INSIGHT;
+  home->unreported += message->kind == ANALYSED;
   mfab_ledger_ended(mfab_voter_ledger(home->voter), assignment,
                     message->kind == LOST ? MFAB_OUTCOME_LOST : MFAB_OUTCOME_RELEASED, insight,
                     scenario->rating ? scenario->rating(scenario, home->id, assignment->worker, age) : age);
 }
 
+static void hear(simulation_t *simulation, rank_t *rank, const message_t *message) {
+  if (message->kind == STATE)
+    require(rank->newcomer &&
+            mfab_newcomer_hear(rank->newcomer, message->from, message->body, message->bytes) == MFAB_OK);
+  else if (rank->voter && message->kind == KNOCK)
+    mfab_voter_hear_knock(rank->voter, message->from);
+  else if (rank->voter)
+    require(mfab_voter_receive(rank->voter, message->from, (mfab_post_t)message->kind, message->body,
+                               message->bytes) == MFAB_OK);
+}
+
 static void read_inbox(simulation_t *simulation, rank_t *rank) {
   for (message_t *next, *message = TAILQ_FIRST(&rank->inbox); message; message = next) {
     next = TAILQ_NEXT(message, link);
-    if (message->due > simulation->now || message->epoch > rank->epoch)
+    const rank_t *sender = &simulation->ranks[message->from];
+    if (message->due > simulation->now || message->epoch > rank->epoch ||
+        (simulation->alive[sender->id] && sender->is_cut_off != rank->is_cut_off))
       continue;
     TAILQ_REMOVE(&rank->inbox, message, link);
     rank->bytes += message->bytes;
@@ -243,18 +275,17 @@ static void read_inbox(simulation_t *simulation, rank_t *rank) {
     }
     if (message->kind > TILE)
       end_tile(simulation, rank, message);
-    else if (simulation->alive[message->from])
-      require(mfab_voter_receive(rank->voter, message->from, (mfab_post_t)message->kind, message->body,
-                                 message->bytes) == MFAB_OK);
+    else if (simulation->alive[sender->id] && message->epoch >= sender->born_in)
+      hear(simulation, rank, message);
     free(message);
   }
 }
 
-static void return_tile(simulation_t *simulation, rank_t *worker, message_t *message, kind_t kind) {
+void simulation_return_tile(simulation_t *simulation, rank_t *worker, message_t *message, kind_t kind) {
   message->kind = kind;
   worker->held--;
   worker->analysed += kind == ANALYSED;
-  post(simulation, worker->id, message->home, message);
+  simulation_post(simulation, worker->id, message->home, message);
 }
 
 static bool dawdles(simulation_t *simulation) {
@@ -292,18 +323,72 @@ static void propose(simulation_t *simulation, rank_t *rank, const mfab_decider_t
   memcpy(rank->changes, changes, proposal.change_count * sizeof *changes);
 }
 
-static void vote(simulation_t *simulation, rank_t *rank) {
+static void send_state(simulation_t *simulation, rank_t *rank, uint32_t newcomer) {
+  void *state = NULL;
+  size_t bytes = 0;
+  require(mfab_voter_describe(rank->voter, &state, &bytes) == MFAB_OK);
+  message_t *message = zeroed(sizeof *message + bytes, 1);
+  message->kind = STATE;
+  message->bytes = bytes;
+  memcpy(message->body, state, bytes);
+  free(state);
+  simulation_post(simulation, rank->id, newcomer, message);
+}
+
+static void take(simulation_t *simulation, rank_t *rank) {
   const mfab_decider_t *decider = mfab_voter_decider(rank->voter);
-  const mfab_ledger_t *ledger = mfab_voter_ledger(rank->voter);
-  if (rank->epoch < simulation->epoch && simulation->now >= rank->regroup_at)
-    require(mfab_voter_regroup(rank->voter, rank->epoch = simulation->epoch, simulation->alive) == MFAB_OK);
-  read_inbox(simulation, rank);
   uint64_t round = mfab_decider_rounds(decider);
-  require(dawdles(simulation) || mfab_voter_take(rank->voter) >= 0);
+  uint64_t analysed = decider->totals.ended[MFAB_ANALYSED];
+  mfab_status_t status = mfab_voter_take(rank->voter);
+  require(status >= 0);
+  if (status == MFAB_EMPTY)
+    return;
   mfab_voter_count(rank->voter);
+  referee_check_count(simulation, rank, analysed);
+  rank->step++;
+  if (mfab_voter_newcomer(rank->voter) >= 0)
+    send_state(simulation, rank, (uint32_t)mfab_voter_newcomer(rank->voter));
   if (mfab_decider_rounds(decider) > round)
     hand_over(simulation, rank, decider);
-  round = mfab_decider_rounds(decider);
+}
+
+static void await_seat(simulation_t *simulation, rank_t *rank) {
+  mfab_status_t status = mfab_newcomer_try_sit(rank->newcomer, rank->epoch, &rank->voter);
+  require(status >= 0);
+  if (status == MFAB_OK) {
+    const mfab_decider_t *decider = mfab_voter_decider(rank->voter);
+    rank->step = mfab_decider_rounds(decider);
+    require(decider->digest == simulation->records[rank->step - 1].digest);
+    mfab_newcomer_destroy(rank->newcomer);
+    rank->newcomer = NULL;
+    rank->proposals = rank->verdicts;
+    lay_out_field(simulation, rank, decider->config, true);
+    simulation->faults.returns++;
+  } else if (simulation->now >= rank->knock_at) {
+    rank->knock_at = simulation->now + KNOCK_TICKS;
+    for (uint32_t peer = 0; peer < simulation->scenario.terms.ranks; peer++) {
+      message_t *message = zeroed(0, sizeof *message);
+      message->kind = KNOCK;
+      if (peer == rank->id)
+        free(message);
+      else
+        simulation_post(simulation, rank->id, peer, message);
+    }
+  }
+}
+
+static void vote(simulation_t *simulation, rank_t *rank) {
+  faults_follow(simulation, rank);
+  read_inbox(simulation, rank);
+  if (!rank->voter) {
+    await_seat(simulation, rank);
+    return;
+  }
+  const mfab_decider_t *decider = mfab_voter_decider(rank->voter);
+  const mfab_ledger_t *ledger = mfab_voter_ledger(rank->voter);
+  if (!dawdles(simulation))
+    take(simulation, rank);
+  uint64_t round = mfab_decider_rounds(decider);
   if (simulation->scenario.plan && rank->planned <= round && !dawdles(simulation))
     propose(simulation, rank, decider);
   if (mfab_voter_has_cast(rank->voter))
@@ -312,13 +397,13 @@ static void vote(simulation_t *simulation, rank_t *rank) {
       simulation->now >= round * simulation->scenario.round_ticks)
     cast_round(simulation, rank, &decider->selector);
   else if (simulation->settling && decider->totals.in_flight && !mfab_ledger_open(ledger))
-    require(mfab_voter_cast(rank->voter, MFAB_MOTION_SETTLE, 0, (mfab_list_t){0}) == MFAB_OK);
+    cast(simulation, rank, MFAB_MOTION_SETTLE, (mfab_list_t){0});
 }
 
 static void act(simulation_t *simulation, rank_t *rank) {
   const scenario_t *scenario = &simulation->scenario;
   if (rank->in_hand && simulation->now >= rank->working_until) {
-    return_tile(simulation, rank, rank->in_hand, ANALYSED);
+    simulation_return_tile(simulation, rank, rank->in_hand, ANALYSED);
     rank->in_hand = NULL;
   }
   if (!rank->in_hand || !scenario->deaf_at_work)
@@ -331,29 +416,8 @@ static void act(simulation_t *simulation, rank_t *rank) {
     if (work)
       rank->in_hand = message;
     else
-      return_tile(simulation, rank, message, ANALYSED);
+      simulation_return_tile(simulation, rank, message, ANALYSED);
   }
-}
-
-static void die(simulation_t *simulation, rank_t *rank) {
-  simulation->alive[rank->id] = false;
-  simulation->epoch++;
-  referee_forget_unshared_decision(simulation);
-  if (rank->in_hand)
-    TAILQ_INSERT_TAIL(&rank->tiles, rank->in_hand, link);
-  rank->in_hand = NULL;
-  TAILQ_CONCAT(&rank->tiles, &rank->inbox, link);
-  for (message_t *next, *message = TAILQ_FIRST(&rank->tiles); message; message = next) {
-    next = TAILQ_NEXT(message, link);
-    if (message->kind == TILE)
-      return_tile(simulation, rank, message, LOST);
-    else
-      free(message);
-  }
-  TAILQ_INIT(&rank->tiles);
-  uint32_t spread = 4 * (simulation->scenario.latency + simulation->scenario.jitter) + 1;
-  for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++)
-    simulation->ranks[id].regroup_at = simulation->now + test_random(&simulation->random) % spread;
 }
 
 void simulation_kill(simulation_t *simulation, uint32_t rank, uint64_t ticks) {
@@ -366,12 +430,15 @@ void simulation_run(simulation_t *simulation, uint32_t rounds) {
   for (bool done = false; !done;) {
     uint32_t recorded = simulation->recorded;
     if (++simulation->now == simulation->doom_at && simulation->alive[simulation->doomed])
-      die(simulation, &simulation->ranks[simulation->doomed]);
+      faults_remove(simulation, &simulation->ranks[simulation->doomed]);
+    if (simulation->scenario.faults)
+      faults_strike(simulation);
     done = true;
     for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++) {
-      if (!simulation->alive[id])
+      if (simulation->alive[id] && simulation->now >= simulation->ranks[id].stopped_until)
+        act(simulation, &simulation->ranks[id]);
+      if (!is_seated(simulation, id))
         continue;
-      act(simulation, &simulation->ranks[id]);
       const mfab_decider_t *decider = mfab_voter_decider(simulation->ranks[id].voter);
       done &= mfab_decider_rounds(decider) >= rounds && !(simulation->settling && decider->totals.in_flight);
     }
@@ -392,9 +459,13 @@ const round_record_t *simulation_round(const simulation_t *simulation, uint32_t 
 
 const mfab_decider_t *simulation_decider(const simulation_t *simulation) {
   uint32_t id = 0;
-  while (!simulation->alive[id])
+  while (!is_seated(simulation, id))
     id++;
   return mfab_voter_decider(simulation->ranks[id].voter);
+}
+
+const fault_counts_t *simulation_faults(const simulation_t *simulation) {
+  return &simulation->faults;
 }
 
 uint64_t simulation_now(const simulation_t *simulation) {

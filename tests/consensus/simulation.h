@@ -10,6 +10,26 @@ typedef struct simulation simulation_t;
 
 enum { SCENARIO_MOST_CHANGES = 6 };
 
+/* A stop or a partition may end in time, or else in an eviction, unless FAULT_EVICTION is left out. */
+enum {
+  FAULT_KILL = 1,
+  FAULT_STOP = 2,
+  FAULT_PARTITION = 4,
+  FAULT_LEAVE = 8,
+  FAULT_EVICTION = 16,
+  FAULT_ALL = 31
+};
+
+typedef struct fault_counts {
+  uint64_t kills;
+  uint64_t stops;
+  uint64_t partitions;
+  uint64_t evictions;
+  uint64_t leaves;
+  uint64_t returns;     /* that got a seat */
+  uint64_t voted_again; /* decisions that only the lost had taken */
+} fault_counts_t;
+
 /* A function that is NULL gives the default. Time is in ticks. */
 typedef struct scenario {
   uint64_t seed;
@@ -29,6 +49,8 @@ typedef struct scenario {
   uint32_t round_ticks;    /* the least time between rounds */
   bool deaf_at_work;       /* a rank does nothing else while it works on a tile */
   bool dawdles;            /* ranks propose, and take their tallies, after seeded delays */
+  uint32_t fault_ticks;    /* the mean time between the faults below, and between a loss and its return */
+  uint32_t faults;         /* a set of FAULT_ bits */
 
   const void *context;
   float (*score)(const struct scenario *, uint64_t round, uint32_t producer, uint32_t tile,
@@ -66,6 +88,8 @@ void simulation_destroy(simulation_t *simulation);
 /* The rank dies after `ticks`, and what it has sent but not delivered is lost. The others learn of it one
  * by one. One death at a time may be pending. */
 void simulation_kill(simulation_t *simulation, uint32_t rank, uint64_t ticks);
+/* A rank that is dead starts again. */
+void simulation_revive(simulation_t *simulation, uint32_t rank);
 /* Runs until every living rank has taken this many decisions. Ranks go no further than `most_rounds`. */
 void simulation_run(simulation_t *simulation, uint32_t rounds);
 /* After the last round, runs until no tile is in flight. */
@@ -74,6 +98,7 @@ void simulation_settle(simulation_t *simulation);
 const round_record_t *simulation_round(const simulation_t *simulation, uint32_t round);
 /* That of the first living rank. */
 const mfab_decider_t *simulation_decider(const simulation_t *simulation);
+const fault_counts_t *simulation_faults(const simulation_t *simulation);
 uint64_t simulation_now(const simulation_t *simulation);
 /* The tiles that a rank has finished. */
 uint64_t simulation_analysed(const simulation_t *simulation, uint32_t rank);

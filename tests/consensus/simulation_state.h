@@ -1,7 +1,9 @@
-/* The inside of a simulation: simulation.c plays the ranks, and referee.c checks their decisions. */
+/* The inside of a simulation: simulation.c plays the ranks, faults.c takes them away and brings them back,
+ * and referee.c checks their decisions. */
 #ifndef MFAB_TESTS_CONSENSUS_SIMULATION_STATE_H
 #define MFAB_TESTS_CONSENSUS_SIMULATION_STATE_H
 
+#include "consensus/vote/newcomer.h"
 #include "tests/consensus/reference.h"
 #include "tests/consensus/roster.h"
 #include "tests/support/harness.h"
@@ -9,7 +11,15 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-typedef enum kind { BALLOT = MFAB_POST_BALLOT, TALLY = MFAB_POST_TALLY, TILE, ANALYSED, LOST } kind_t;
+typedef enum kind {
+  BALLOT = MFAB_POST_BALLOT,
+  TALLY = MFAB_POST_TALLY,
+  KNOCK,
+  STATE,
+  TILE,
+  ANALYSED,
+  LOST
+} kind_t;
 
 typedef struct message {
   TAILQ_ENTRY(message) link;
@@ -19,9 +29,13 @@ typedef struct message {
   uint64_t due;
   mfab_assignment_t assignment;
   uint32_t home;
+  uint32_t home_born_in;
   size_t bytes;
   uint64_t body[];
 } message_t;
+
+#define NO_RANK UINT32_MAX
+enum { MOST_EPOCHS = 4096, MOST_SETTLING_STEPS = 256 };
 
 typedef TAILQ_HEAD(queue, message) queue_t;
 
@@ -34,7 +48,16 @@ typedef struct note {
 typedef struct rank {
   simulation_t *simulation;
   uint32_t id;
-  mfab_voter_t *voter;
+  mfab_voter_t *voter; /* NULL while it waits for a seat */
+  mfab_newcomer_t *newcomer;
+  uint32_t born_in; /* the epoch in which it last started */
+  uint64_t knock_at;
+  uint64_t stopped_until;
+  uint64_t evict_at; /* 0 for never */
+  uint64_t return_at;
+  bool is_cut_off;
+  uint32_t unreported; /* its own tiles that were analysed since its last ballot */
+  uint64_t step;       /* the tallies that it has taken, or was told of */
   queue_t inbox;
   queue_t tiles;
   uint32_t epoch;
@@ -68,6 +91,10 @@ struct simulation {
   rank_t *ranks;
   bool *alive;
   uint32_t epoch;
+  uint32_t *lost_in; /* by epoch: the rank that was lost, or NO_RANK */
+  uint64_t heal_at;  /* the partition; 0 if there is none */
+  fault_counts_t faults;
+  uint32_t *reported; /* by step and rank: the analysed tiles in its ballot */
   uint64_t now;
   uint64_t random;
   uint32_t doomed;
@@ -117,10 +144,28 @@ static inline const mfab_plot_t *plot_of(const rank_t *home, uint32_t producer) 
   abort();
 }
 
+static inline bool is_seated(const simulation_t *simulation, uint32_t id) {
+  return simulation->alive[id] && simulation->ranks[id].voter;
+}
+
+void simulation_post(simulation_t *simulation, uint32_t from, uint32_t to, message_t *message);
+mfab_status_t simulation_send_ballot(void *context, uint32_t peer, mfab_post_t kind,
+                                     const mfab_ballot_t *ballot);
+void simulation_return_tile(simulation_t *simulation, rank_t *worker, message_t *message, kind_t kind);
+
+/* Once a tick. */
+void faults_strike(simulation_t *simulation);
+/* The rank is gone, for whatever cause. */
+void faults_remove(simulation_t *simulation, rank_t *rank);
+/* The rank learns of the next epoch, if it is time. */
+void faults_follow(simulation_t *simulation, rank_t *rank);
+
 /* The first rank to reach a round draws its scores. */
 void referee_prepare(simulation_t *simulation, const mfab_selector_t *selector);
 /* Each rank's decision must be the first one's, and that the reference's. */
 void referee_check(simulation_t *simulation, rank_t *rank, const mfab_decider_t *decider);
+/* After any tally that a rank takes: it counts each tile that its voters have reported, once. */
+void referee_check_count(simulation_t *simulation, const rank_t *rank, uint64_t analysed_before);
 /* A decision that only the dead have taken is voted again. */
 void referee_forget_unshared_decision(simulation_t *simulation);
 

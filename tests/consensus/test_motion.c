@@ -10,47 +10,6 @@ static uint32_t below(uint64_t *random, uint32_t bound) {
   return (uint32_t)(test_random(random) % bound);
 }
 
-/* Odd producers show nothing, and in the others things stand for a while. */
-static float finds(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
-  bool found = scenario_noise(scenario, round / 40, producer, tile, 99) < 0.3F;
-  return producer / scenario->id_step % 2 == 0 && found ? 1.0F : 0.0F;
-}
-
-static uint32_t some_ranks_are_slow(const scenario_t *scenario, uint32_t rank, uint64_t round) {
-  (void)round;
-  return scenario_noise(scenario, 0, rank, 0, 98) < 0.25F ? 6 : 1;
-}
-
-static scenario_t random_scenario(uint64_t seed) {
-  uint64_t random = seed;
-  scenario_t scenario = {.seed = seed,
-                         .uneven = true,
-                         .dawdles = true,
-                         .latency = 1,
-                         .insight = finds,
-                         .work = some_ranks_are_slow,
-                         .plan = plan_at_random};
-  mfab_terms_t *terms = &scenario.terms;
-  terms->ranks = 1 + below(&random, seed % 4 ? 5 : 20);
-  scenario.homes = 1 + below(&random, terms->ranks);
-  scenario.producers = below(&random, 6);
-  scenario.spare_ids = 1 + below(&random, 4);
-  scenario.id_step = 1 + below(&random, 1800);
-  scenario.tiles = 1 + below(&random, 20);
-  scenario.jitter = below(&random, 9);
-  terms->max_tiles = scenario.tiles * (2 + below(&random, 6));
-  terms->focus = 1 + below(&random, 12);
-  terms->min_score = below(&random, 2) * (MFAB_SCORE_ONE / 2);
-  terms->floor = below(&random, 2) * below(&random, 3);
-  terms->cap = below(&random, 2) * (terms->floor + 1 + below(&random, 6));
-  terms->pin = below(&random, 2) * below(&random, 5);
-  terms->live = below(&random, 4) == 0;
-  if (below(&random, 3) == 0)
-    terms->revisit = scenario.tiles * (1 + scenario.producers / terms->focus);
-  assert_ok(mfab_terms_weigh(terms, 1 + below(&random, 3), NULL));
-  return scenario;
-}
-
 typedef struct tally {
   uint64_t accepted;
   uint64_t refused[-MFAB_ERR_PEER + 1]; /* by status */
@@ -59,7 +18,7 @@ typedef struct tally {
 
 static void play(uint64_t seed, uint32_t deaths, tally_t *tally) {
   enum { ROUNDS = 40 };
-  scenario_t scenario = random_scenario(seed);
+  scenario_t scenario = scenario_at_random(seed);
   simulation_t *simulation = simulation_create(&scenario, ROUNDS);
   uint64_t random = ~seed;
   deaths = deaths < scenario.terms.ranks ? deaths : scenario.terms.ranks - 1;
@@ -137,7 +96,7 @@ START_TEST(the_others_keep_their_trust_holds_pins_and_revisits) {
       .producers = 5,
       .spare_ids = 2,
       .tiles = 12,
-      .insight = finds,
+      .insight = some_stand_still,
       .silent = visitors_are_dark};
   assert_ok(mfab_terms_weigh(&scenario.terms, 3, NULL));
   scenario.terms.min_score = MFAB_SCORE_ONE / 4 * 3; /* which leaves slots for holds */
@@ -178,7 +137,7 @@ START_TEST(a_dead_ranks_producer_moves_with_its_trust) {
   scenario_t scenario = {.terms = {.ranks = 3, .focus = 9, .floor = 1, .max_tiles = 20},
                          .producers = 3,
                          .tiles = 10,
-                         .insight = finds,
+                         .insight = some_stand_still,
                          .latency = 1,
                          .plan = plan_move};
   simulation_t *simulation = simulation_create(&scenario, MOVED_IN + 1);
