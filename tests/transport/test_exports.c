@@ -472,6 +472,7 @@ START_TEST(a_full_cache_copies_and_later_ends_its_oldest_mapping) {
     assert_ok(mfab_ftm_release_bulk(job.focus, leases, COUNT, NULL, job.stream));
   job_flush();
   ck_assert_uint_eq(job_traffic().copies[MFAB_COPY_CACHE_FULL], job.rank == 0);
+  job_barrier(); /* a rank that took no part has waited long */
   int way = MFAB_COPY_CACHE_FULL;
   for (double start_s = job_now_s(); way == MFAB_COPY_CACHE_FULL; job_poll(start_s)) {
     job_progress_for(0.05);

@@ -194,14 +194,15 @@ START_TEST(a_relay_without_room_holds_its_sender_back_and_loses_nothing) {
   attach_old_consumer(reader);
   job_barrier();
   uint64_t sent = 0;
-  for (int turn = 0; turn < TURNS; turn++) {
+  double start_s = job_now_s();
+  for (int full_turns = 0; full_turns < TURNS; job_poll(start_s)) {
     sent += offer(sent, TOTAL - sent);
     ck_assert_uint_lt(sent, TOTAL);
-    assert_ok(mfab_progress(job.fabric));
-    job_barrier();
+    bool is_full = sent > SMALL_MAILBOX && subscription_stats(reader).depth >= SMALL_MAILBOX;
+    uint64_t full_ranks = job_share(0, is_full);
+    full_ranks += job_share(1, is_full);
+    full_turns += full_ranks == 2;
   }
-  ck_assert_uint_gt(sent, SMALL_MAILBOX);
-  ck_assert_uint_ge(subscription_stats(reader).depth, SMALL_MAILBOX);
   job_barrier();
   exchange_the_rest(reader, sent, TOTAL);
   close_pair();

@@ -6,6 +6,7 @@ import enum
 import gc
 import math
 import random
+import re
 import weakref
 
 import mailfab
@@ -222,8 +223,10 @@ def test_a_send_that_times_out_leaves_no_half_message(fabric):
     tensors = [fabric.device.zeros(1)] * 40
     fabric.send(after, tensors)
     assert not fabric.try_send(after, tensors, on_end=ends.append)
-    with pytest.raises(TimeoutError, match=f"rank {after} to release tensors: .*41 tensors"):
+    with pytest.raises(TimeoutError, match=f"rank {after} to release tensors: ") as caught:
         fabric.send(after, tensors, timeout=0.01, on_end=ends.append)
+    held_and_unsent = re.findall(r"(?<=holds )\d+|\d+(?= yet to leave)", str(caught.value))
+    assert sum(map(int, held_and_unsent)) == 41
     fabric.agree()
     assert len(fabric.recv()) == 40
     assert exchange(fabric, ["next"]) == ["next"]
