@@ -25,7 +25,7 @@ uint64_t mfab_clock_ns(void) {
 }
 
 mfab_deadline_t mfab_deadline_after(double seconds) {
-  return (mfab_deadline_t){mfab_clock_ns(), (uint64_t)(seconds * 1e9)};
+  return (mfab_deadline_t){.start_ns = mfab_clock_ns(), .span_ns = (uint64_t)(seconds * 1e9)};
 }
 
 void mfab_set_interrupt(bool (*interrupted)(void *context), void *context) {
@@ -50,11 +50,14 @@ void mfab_pause(uint64_t waited_ns) {
     (void)sched_yield();
 }
 
-bool mfab_deadline_pause(const mfab_deadline_t *deadline) {
+/* This process may have been stopped since its last poll, which then says nothing about the deadline. */
+bool mfab_deadline_pause(mfab_deadline_t *deadline) {
   uint64_t waited_ns = mfab_clock_ns() - deadline->start_ns;
-  if (waited_ns >= deadline->span_ns || mfab_interrupted(waited_ns))
+  if (deadline->overdue || mfab_interrupted(waited_ns))
     return false;
-  mfab_pause(waited_ns);
+  deadline->overdue = waited_ns >= deadline->span_ns;
+  if (!deadline->overdue)
+    mfab_pause(waited_ns);
   return true;
 }
 

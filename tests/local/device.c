@@ -1,6 +1,7 @@
 /* Devices, streams, settings and sized structs. */
 #include "tests/local/pbm_rig.h"
 
+#include "local/clock.h"
 #include "local/device/backend.h"
 #include "local/settings.h"
 
@@ -150,6 +151,13 @@ static bool at_the_third_asking(void *asked) {
   return ++*(int *)asked == 3;
 }
 
+START_TEST(a_wait_polls_once_after_its_deadline) {
+  mfab_deadline_t deadline = mfab_deadline_after(0);
+  ck_assert(mfab_deadline_pause(&deadline));
+  ck_assert(!mfab_deadline_pause(&deadline));
+}
+END_TEST
+
 START_TEST(an_interrupt_ends_a_wait) {
   mfab_device_t *device = NULL;
   int asked = 0;
@@ -255,6 +263,7 @@ Suite *test_suite(void) {
   tcase_add_test(tests, older_and_newer_structs_work_unless_an_unknown_option_is_set);
   tcase_add_loop_test(tests, memory_of_each_kind_is_zeroed_and_aligned, 0, MFAB_MEMORY_SHAREABLE + 1);
   tcase_add_loop_test(tests, held_memory_outlives_its_free_and_its_device, 0, MFAB_MEMORY_SHAREABLE + 1);
+  tcase_add_test(tests, a_wait_polls_once_after_its_deadline);
   tcase_add_test(tests, an_interrupt_ends_a_wait);
   tcase_add_test(tests, bad_device_calls_are_named);
   tcase_add_test(tests, a_call_on_the_device_gives_the_jobs_status);

@@ -1,6 +1,8 @@
 /* Frees and unmaps memory while the fabric runs. On a GPU that waits for every kernel, and a kernel may wait
  * for the fabric, as an allreduce does whose other rank is in a pop. So a thread does it, which holds no lock
- * of the fabric's and lives only while it has work. Calls run within the device's scope. */
+ * of the fabric's and lives only while it has work. Meanwhile the driver answers queries, but holds every
+ * launch back. No wait for an idle GPU comes first, since that would break a graph capture on another thread.
+ * Calls run within the device's scope. */
 #ifndef MFAB_TRANSPORT_DISPOSAL_H
 #define MFAB_TRANSPORT_DISPOSAL_H
 
