@@ -4,6 +4,7 @@ mailfab_library(fabric SOURCES lifecycle.c progress.c progress_thread.c callback
                 DEPENDS mailfab_consensus mailfab_transport)
 add_subdirectory(rounds)
 add_subdirectory(tiles)
+add_subdirectory(route)
 add_subdirectory(batch)
 add_subdirectory(vision)
 

@@ -126,4 +126,9 @@ mfab_status_t mfab_tiles_stop_borrowing(mfab_tiles_t *tiles);
 /* Call it once the peers have let go of this rank's memory. */
 mfab_status_t mfab_tiles_free(mfab_tiles_t *tiles);
 
+/* The routers' parts of a death and of the close. The first two run within the device's scope. */
+mfab_status_t mfab_routers_forget(mfab_fabric_t *fabric, int rank);
+mfab_status_t mfab_routers_disconnect(mfab_fabric_t *fabric);
+mfab_status_t mfab_routers_free(mfab_fabric_t *fabric);
+
 #endif

@@ -148,6 +148,7 @@ static mfab_status_t forget_rank(void *context, int rank) {
     status = mfab_staging_pool_forget(fabric->staging, rank);
   if (status >= 0 && fabric->tiles)
     status = mfab_tiles_forget(fabric->tiles, rank);
+  status = mfab_first_error(status, mfab_routers_forget(fabric, rank));
   return status < 0 ? status : mfab_receiver_forget(fabric->receiver, rank);
 }
 
@@ -199,6 +200,7 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
     mfab_sender_abandon(fabric->sender);
     mfab_callbacks_run_returned(fabric);
   }
+  status = mfab_first_error(status, mfab_routers_disconnect(fabric));
   mfab_envelopes_close(fabric->envelopes);
   status = mfab_first_error(status, mfab_fabric_close_watches(fabric));
   if (fabric->rounds)
@@ -220,6 +222,7 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
 
 static mfab_status_t free_memory(mfab_fabric_t *fabric) {
   mfab_status_t status = fabric->staging ? mfab_staging_pool_close(fabric->staging) : MFAB_OK;
+  status = mfab_first_error(status, mfab_routers_free(fabric));
   if (fabric->mesh)
     status = mfab_first_error(status, mfab_mesh_close(fabric->mesh));
   if (fabric->tiles)

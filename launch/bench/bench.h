@@ -48,6 +48,7 @@ mfab_status_t bench_link(bench_t *bench);
 mfab_status_t bench_fabric(bench_t *bench);
 mfab_status_t bench_consensus(bench_t *bench);
 mfab_status_t bench_pipeline(bench_t *bench);
+mfab_status_t bench_route(bench_t *bench);
 
 MFAB_END_DECLS
 #endif

@@ -6,6 +6,7 @@
 #include <mailfab/group.h>
 #include <mailfab/message.h>
 #include <mailfab/rounds.h>
+#include <mailfab/route.h>
 #include <mailfab/settings.h>
 #include <mailfab/telemetry.h>
 #include <mailfab/tiles.h>

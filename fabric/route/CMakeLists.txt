@@ -1,0 +1,5 @@
+target_sources(mailfab_fabric PRIVATE open.c close.c calls.c reports.c hosted.c steps_cpu.c gate.c)
+if(MAILFAB_HAS_CUDA)
+  target_sources(mailfab_fabric PRIVATE dispatch_cuda.cu combine_cuda.cu gate_cuda.cu)
+  target_link_libraries(mailfab_fabric PRIVATE mailfab_cudart)
+endif()
