@@ -1,12 +1,18 @@
 if(MAILFAB_SANITIZE)
-  return() # these run none of the library's code
+  return() # these build plain programs, or run none of the library's code
 endif()
 
 mailfab_script(includes "cpu;release" test_includes.py)
 mailfab_script(headers "cpu;release" test_headers.py)
 mailfab_script(api_c "cpu;release" test_api.py C)
 mailfab_script(api_python "cpu;release;python" test_api.py Python)
+mailfab_script(first_release_command "cpu;release;mpi" test_first_release.py cpu Command)
+mailfab_script(first_release_python "cpu;release;python" test_first_release.py cpu Python)
+foreach(backend cpu cuda)
+  mailfab_script(first_release_programs.${backend} "${backend};release;mpi" test_first_release.py ${backend} Programs)
+endforeach()
 if(MAILFAB_HAS_CUDA)
+  mailfab_script(first_release_kernel.cuda "cuda;release" test_first_release.py cuda Kernel ${CMAKE_CUDA_COMPILER})
   mailfab_script(headers_cuda release test_headers.py ${CMAKE_CUDA_COMPILER})
 else()
   mailfab_test(headers_cuda release ${PROJECT_SOURCE_DIR}/tests/support/no-gpu "this build has no CUDA")
