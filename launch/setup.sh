@@ -64,7 +64,6 @@ is_present() {
   qemu-user) has qemu-aarch64 ;;
   python3-dev) has python3 && [ -e "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ] ;;
   python3-venv) python_has python3 ensurepip ;;
-  python3-*) python_has python3 "${1#python3-}" ;;
   *) has "$1" ;;
   esac
 }
@@ -101,8 +100,7 @@ require() {
   fi
 }
 
-# For packages that only some jobs need. An install that does not help is tried once for each build folder:
-# Debian's Python modules are of no use to another Python.
+# For packages that only some jobs need. An install that does not help is tried once for each build folder.
 want() {
   local missing
   mapfile -t missing < <(missing_among "$@")
@@ -133,12 +131,24 @@ require_toolchain() {
   want "${site_packages[@]}"
 }
 
+# usage: pip_install ENVIRONMENT PACKAGE...   The environment lies in the build folder, and sees python3's modules.
 pip_install() {
-  say "installing $* in $build/model-venv"
+  say "installing ${*:2} in $build/$1"
   {
-    [ -x "$build/model-venv/bin/pip" ] || python3 -m venv --system-site-packages "$build/model-venv"
-    "$build/model-venv/bin/python" -m pip install --disable-pip-version-check "$@"
+    [ -x "$build/$1/bin/pip" ] || python3 -m venv --system-site-packages "$build/$1"
+    "$build/$1/bin/python" -m pip install --disable-pip-version-check "${@:2}"
   } </dev/null &>>"$build/install.log"
+}
+
+# usage: want_modules MODULE...   Puts a python3 that has them first on the PATH, or goes on without them.
+want_modules() {
+  local environment=$build/tools-venv
+  ! python_has python3 "$@" || return 0
+  if ! python_has "$environment/bin/python" "$@"; then
+    want python3-venv
+    PIP_RETRIES=0 pip_install tools-venv "$@" || { say "going on without $*; see $build/install.log" && return 0; }
+  fi
+  export PATH=$environment/bin:$PATH
 }
 
 # usage: require_model MODEL   Exports MAILFAB_MODEL_PYTHON: a Python that has what the model needs.
@@ -157,10 +167,10 @@ require_model() {
   ! python_has "$python" "${modules[@]}" || return 0
   require python3-venv
   if [ "${modules[1]:-}" = onnxruntime ] && nvidia-smi --list-gpus &>/dev/null &&
-    pip_install numpy 'onnxruntime-gpu[cuda,cudnn]'; then
+    pip_install model-venv numpy 'onnxruntime-gpu[cuda,cudnn]'; then
     return
   fi
-  if ! pip_install "${modules[@]}"; then
+  if ! pip_install model-venv "${modules[@]}"; then
     say "cannot install ${modules[*]}; see $build/install.log, or set MAILFAB_MODEL_PYTHON to a Python that has them"
     exit 1
   fi

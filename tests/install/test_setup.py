@@ -69,14 +69,31 @@ class Setup(unittest.TestCase):
         self.assertEqual(self.set_up(**bare | {"CMAKE_PREFIX_PATH": prefixes}), ("", []))
         self.assertEqual(self.set_up(**bare | {"PKG_CONFIG_PATH": described})[1], ["libcsv-dev"])
 
-    def test_what_a_model_needs_is_installed_once_and_only_if_python_lacks_it(self):
+    def fake_python(self):
         """This python3 has only numpy. Its environments have whatever their pip was asked for."""
         has = 'shift 2; for name; do grep -qw "$name" "$notes" || [ "$name" = numpy ] || exit 1; done'
-        pip = '[ "$2" != pip ] || exec echo "$*" >>"$notes"'
+        pip = '[ "$2" != pip ] || { [ -z "$OFFLINE" ] && echo "$*" >>"$notes"; exit; }'
         inner = write_script(self.folder / "inner", f"notes={self.folder}/pip\n{pip}\n{has}")
-        make = f'mkdir -p "$4/bin" && cp {inner} "$4/bin/python" && cp {inner} "$4/bin/pip"'
+        make = f'mkdir -p "$4/bin" && for name in python python3 pip; do cp {inner} "$4/bin/$name"; done'
         cases = f'*venv\\ *) {make}; exit ;; *sysconfig* | *ensurepip) exec {sys.executable} "$@" ;;'
         write_script(self.folder / "python3", f'notes=/dev/null\ncase "$*" in {cases} esac\n{has}')
+
+    def test_a_python_that_lacks_modules_gets_an_environment_unless_it_is_offline(self):
+        def want(modules, **env):
+            said, _ = self.set_up(f"want_modules {modules}; command -v python3 >&2", **env)
+            return said.replace(f"{self.build}/", "")
+
+        self.fake_python()
+        self.build.mkdir()
+        installing, own = "mailfab: installing numpy pytest in tools-venv\n", "tools-venv/bin/python3\n"
+        self.assertEqual(want("numpy"), f"{self.folder}/python3\n")
+        without = f"mailfab: going on without numpy pytest; see install.log\n{self.folder}/python3\n"
+        self.assertEqual(want("numpy pytest", OFFLINE=1), installing + without)
+        self.assertEqual(want("numpy pytest"), installing + own)
+        self.assertEqual(want("numpy pytest"), own)
+
+    def test_what_a_model_needs_is_installed_once_and_only_if_python_lacks_it(self):
+        self.fake_python()
         write_script(self.folder / "nvidia-smi", "exit 9")
         (model := self.folder / "model.onnx").touch()
 
