@@ -46,7 +46,7 @@ class InstalledTree(OutsideCase):
     def test_nothing_else_is_installed(self):
         expected = (
             rf"bin/mailfab|include/mailfab/.*\.(h|cuh)|{LIBDIR}/(libmailfab(_site)?\.so|cmake/|pkgconfig/).*"
-            r"|share/doc/mailfab/site\.yaml|lib/systemd/system/mailfab\.service"
+            r"|share/doc/mailfab/site\.yaml|share/man/man1/mailfab\.1|lib/systemd/system/mailfab\.service"
         )
         files = [str(path.relative_to(self.prefix)) for path in self.prefix.rglob("*") if path.is_file()]
         self.assertEqual([name for name in files if not re.fullmatch(expected, name)], [])

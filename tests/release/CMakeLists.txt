@@ -4,6 +4,7 @@ endif()
 
 mailfab_script(includes "cpu;release" test_includes.py)
 mailfab_script(headers "cpu;release" test_headers.py)
+mailfab_script(reference "cpu;release" test_reference.py)
 mailfab_script(api_c "cpu;release" test_api.py C)
 mailfab_script(api_python "cpu;release;python" test_api.py Python)
 mailfab_script(first_release_command "cpu;release;mpi" test_first_release.py cpu Command)

@@ -1,4 +1,4 @@
-"""usage: test_first_release.py BACKEND CLASS [NVCC]   What was written against 0.1.0 works with this build."""
+"""usage: test_first_release.py BACKEND CLASS [NVCC]   What was written for 0.1.0 works with this build."""
 
 import json
 import sys
