@@ -56,6 +56,6 @@ endfunction()
 
 foreach(folder local transport transport/group consensus fabric/batch fabric/messages fabric/tiles fabric/vision
                launch/site launch/site/sources launch/command
-               launch/site/outputs launch/site/detect launch/python launch/examples install release faults fuzz peers bench)
+               launch/site/outputs launch/site/detect launch/python launch/examples launch/tutorials install release faults fuzz peers bench)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,7 @@
+file(GLOB pages RELATIVE ${PROJECT_SOURCE_DIR}/docs/tutorials ${PROJECT_SOURCE_DIR}/docs/tutorials/*.md)
+foreach(page ${pages})
+  get_filename_component(name ${page} NAME_WE)
+  foreach(backend cpu cuda)
+    mailfab_script(tutorial_${name}.${backend} "${backend};python;mpi" test_tutorials.py ${backend} ${page})
+  endforeach()
+endforeach()
