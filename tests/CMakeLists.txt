@@ -54,8 +54,8 @@ function(mailfab_suite name)
   endforeach()
 endfunction()
 
-foreach(folder local transport transport/group consensus fabric/batch fabric/messages fabric/tiles fabric/vision
-               launch/site launch/site/sources launch/command
-               launch/site/outputs launch/site/detect launch/python launch/examples launch/tutorials install release faults fuzz peers bench)
+foreach(folder local transport transport/group consensus fabric/batch fabric/messages fabric/route fabric/tiles
+               fabric/vision launch/site launch/site/sources launch/command launch/site/outputs launch/site/detect
+               launch/python launch/examples launch/tutorials install release faults fuzz peers bench)
   add_subdirectory(${folder})
 endforeach()
