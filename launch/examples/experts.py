@@ -1,104 +1,141 @@
-"""Routes FP8 tokens to the ranks that own their experts, and gathers the results in bf16."""
+"""A mixture-of-experts layer in FP8, with its 256 experts spread over the ranks. Start it by torchrun."""
 
 import argparse
 import json
-from typing import NamedTuple
+import time
 
 import mailfab
 import torch
 from torch import Tensor
 
-WIDTH, GROUP, EXPERTS, TOP = 7168, 128, 256, 8
-HIDDEN = 8  # the experts are small, so that all of them fit any machine
+EXPERTS, TOP_K, GROUPS, TOP_GROUPS = 256, 8, 8, 4
+BLOCK = 128  # values share a scale: a run of a row, or a square of a matrix
+ALIGN = 64  # rows in a tile of the products
+FP8 = torch.float8_e4m3fn
 
 
-class Tokens(NamedTuple):
-    values: Tensor  # e4m3 [n, WIDTH]
-    scales: Tensor  # float32 [n, WIDTH / GROUP]
-    experts: Tensor  # int64 [n, TOP]
-    gates: Tensor  # float32 [n, TOP]
+def multiply(
+    rows: Tensor, row_scales: Tensor | None, experts: Tensor, matrices: Tensor, scales: Tensor
+) -> Tensor:
+    """Each row times the transpose of its expert's matrix, in bf16."""
+    out = rows.new_empty(len(rows), matrices.shape[1], dtype=torch.bfloat16)
+    if rows.is_cuda:
+        from grouped_product import fill_products
 
-
-def make_tokens(count: int, device: str) -> Tokens:
-    groups = torch.randn(count, WIDTH // GROUP, GROUP, device=device)
-    scales = groups.abs().amax(-1) / torch.finfo(torch.float8_e4m3fn).max
-    scores, experts = torch.randn(count, EXPERTS, device=device).topk(TOP)
-    return Tokens(
-        (groups / scales[..., None]).flatten(1).to(torch.float8_e4m3fn), scales, experts, scores.softmax(1)
-    )
-
-
-def apply_experts(tokens: Tokens, weights: Tensor, experts: range) -> Tensor:
-    """The part of each token's result that these experts give."""
-    inputs = tokens.values.float() * tokens.scales.repeat_interleave(GROUP, 1)
-    result = torch.zeros_like(inputs)
-    for expert in experts:
-        rows, slots = torch.where(tokens.experts == expert)
-        down, up = weights[expert]
-        result[rows] += tokens.gates[rows, slots, None] * ((inputs[rows] @ down.T).tanh() @ up)
-    return result
+        fill_products(out, rows, row_scales, experts, matrices, scales, ALIGN, BLOCK)
+        return out
+    for expert, matrix in enumerate(matrices):
+        own = experts == expert
+        inputs = rows[own].float() * (
+            1 if row_scales is None else row_scales[own].repeat_interleave(BLOCK, 1)
+        )
+        factors = scales[expert].repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
+        out[own] = (inputs @ (matrix.float() * factors).T).bfloat16()
+    return out
 
 
 class Layer:
-    """Rank r owns the experts r, r + ranks, and so on. A token goes to a rank at most once."""
-
-    def __init__(self, fabric: mailfab.Fabric, most_tokens: int) -> None:
-        self.fabric = fabric
-        self.pool = mailfab.Pool(
-            fabric.device, most_tokens * WIDTH * 2, (len(Tokens._fields) + 1) * fabric.ranks
+    def __init__(self, fabric: mailfab.Fabric, max_tokens: int, width: int) -> None:
+        self.router = mailfab.Router(
+            fabric, experts=EXPERTS, top_k=TOP_K, max_rows=max_tokens, width=width, dtype=FP8, flights=1
         )
-        weights = torch.randn(EXPERTS, 2, HIDDEN, WIDTH, generator=torch.Generator().manual_seed(0))
-        self.weights = weights.to(fabric.device.info.backend) * WIDTH**-0.5
 
-    def lend(self, rank: int, tensor: Tensor, dtype: torch.dtype, tag: int = 0) -> None:
-        with self.pool.acquire(tensor.shape, dtype) as block:  # a peer on this host reads it in place
-            self.fabric.send(rank, block.to(torch).copy_(tensor), tag=tag)
+    def __call__(
+        self,
+        routing_logits: Tensor,  # [T, 256]
+        routing_bias: Tensor,  # [256]
+        hidden_states: Tensor,  # FP8 [T, 7168]
+        hidden_states_scale: Tensor,  # [56, T]
+        up_weights: Tensor,  # FP8 [32, 4096, 7168]
+        up_scales: Tensor,  # [32, 32, 56]
+        down_weights: Tensor,  # FP8 [32, 7168, 2048]
+        down_scales: Tensor,  # [32, 56, 16]
+        first_expert: int,
+        scaling_factor: float,
+        output: Tensor,  # bf16 [T, 7168]
+    ) -> None:
+        """Collective. On p2p links it waits for nothing, and can be captured in a graph."""
+        router = self.router
+        if (first_expert, len(up_weights)) != (router.first_expert, router.local_experts):
+            raise ValueError(f"this rank owns {router.local_experts} experts, from {router.first_expert} on")
+        with torch.no_grad():
+            ids, weights = router.gate(
+                routing_logits, routing_bias, groups=GROUPS, top_groups=TOP_GROUPS, scale=scaling_factor
+            )
+            routed = router.dispatch(hidden_states, ids, weights, scales=hidden_states_scale.T, align=ALIGN)
+            linear, gate = multiply(routed.rows, routed.scales, routed.experts, up_weights, up_scales).chunk(
+                2, 1
+            )
+            inner = torch.nn.functional.silu(gate) * linear
+            router.combine(
+                routed, multiply(inner, None, routed.experts, down_weights, down_scales), out=output
+            )
 
-    def receive(self, each: int) -> mailfab.Batch:
-        count = each * self.fabric.ranks
-        batch = self.fabric.focus.pop_bulk(count, least=count)
-        self.fabric.agree()  # so that nothing of the next step overtakes this one
-        return batch
 
-    def forward(self, tokens: Tokens, out: Tensor) -> None:
-        """Collective. Fills `out`, which is bf16 [n, WIDTH]."""
-        ranks = self.fabric.ranks
-        rows = [(tokens.experts % ranks == rank).any(1).nonzero()[:, 0] for rank in range(ranks)]
-        for rank in range(ranks):
-            for tag, part in enumerate(tokens):
-                self.lend(rank, part[rows[rank]], part.dtype, tag)
+def make_tokens(seed: int, count: int, width: int, device: str) -> list[Tensor]:
+    """The layer's first four arguments."""
+    torch.manual_seed(0)
+    bias = torch.randn(EXPERTS, device=device).bfloat16() / 10
+    torch.manual_seed(1 + seed)
+    values = (torch.randn(count, width, device=device) * 64).to(FP8)
+    scales = (0.5 + torch.rand(width // BLOCK, count, device=device)) / 64
+    return [torch.randn(count, EXPERTS, device=device), bias, values, scales]
 
-        with self.receive(len(tokens)) as leases:
-            parts = {(lease.origin, lease.tag): lease.to(torch) for lease in leases}
-            for rank in range(ranks):
-                theirs = Tokens(*(parts[rank, tag] for tag in range(len(tokens))))
-                result = apply_experts(theirs, self.weights, range(self.fabric.rank, EXPERTS, ranks))
-                self.lend(rank, result, torch.bfloat16)
 
-        with self.receive(1) as leases:
-            total = torch.zeros_like(out, dtype=torch.float32)
-            for lease in sorted(leases, key=lambda lease: lease.origin):  # the same sum in every run
-                total[rows[lease.origin]] += lease.to(torch)
-            out.copy_(total)
+def make_matrices(count: int, height: int, width: int, device: str) -> list[Tensor]:
+    matrices = torch.empty(count, height, width, dtype=FP8, device=device)
+    for matrix in matrices:
+        matrix.copy_(torch.randn(height, width, device=device) * 64)
+    return [
+        matrices,
+        (0.5 + torch.rand(count, height // BLOCK, width // BLOCK, device=device)) / (64 * width**0.5),
+    ]
+
+
+def make_experts(router: mailfab.Router, width: int, inner: int, device: str) -> list[Tensor]:
+    """The next four: random weights, which stand in for your model's."""
+    torch.manual_seed(1000 + router.first_expert)
+    count = router.local_experts
+    return make_matrices(count, 2 * inner, width, device) + make_matrices(count, width, inner, device)
+
+
+def choose_device(fabric: mailfab.Fabric) -> str:
+    if fabric.device.info.backend == "cuda":
+        torch.cuda.set_device(fabric.device.info.ordinal)
+    return fabric.device.info.backend
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=128, help="on each rank")
-    count = parser.parse_args().tokens
+    parser.add_argument("--width", type=int, default=7168, help="of a token; a multiple of 128")
+    parser.add_argument("--inner", type=int, default=2048, help="an expert's inner width; a multiple of 128")
+    parser.add_argument("--steps", type=int, default=10)
+    options = parser.parse_args()
+    if min(vars(options).values()) < 1 or options.width % BLOCK or options.inner % BLOCK:
+        parser.error("every number must be above 0, and the widths multiples of 128")
 
     with mailfab.Fabric() as fabric:
-        device = fabric.device.info.backend
-        if device == "cuda":
-            torch.cuda.set_device(fabric.device.info.ordinal)
-        torch.manual_seed(fabric.rank)
-        layer, tokens = Layer(fabric, count), make_tokens(count, device)
-        out = torch.empty(count, WIDTH, dtype=torch.bfloat16, device=device)
-        layer.forward(tokens, out)
-
-        alone = apply_experts(tokens, layer.weights, range(EXPERTS))
-        worst = ((out - alone).norm(dim=1) / alone.norm(dim=1)).max().item()
-        facts = {"rank": fabric.rank, "worst_error": worst, "bytes_zero_copy": fabric.stats().bytes_zero_copy}
+        device = choose_device(fabric)
+        layer = Layer(fabric, options.tokens, options.width)
+        logits, bias, hidden, hidden_scales = make_tokens(fabric.rank, options.tokens, options.width, device)
+        up, up_scales, down, down_scales = make_experts(layer.router, options.width, options.inner, device)
+        first = layer.router.first_expert
+        output = torch.empty(options.tokens, options.width, dtype=torch.bfloat16, device=device)
+        for steps in (1, options.steps):  # the first compiles the products
+            start = time.perf_counter()
+            for _ in range(steps):
+                layer(
+                    logits, bias, hidden, hidden_scales, up, up_scales, down, down_scales, first, 2.5, output
+                )
+            absent = layer.router.check()
+        step_ms = 1e3 * (time.perf_counter() - start) / options.steps
+        facts = {
+            "rank": fabric.rank,
+            "step_ms": step_ms,
+            "rms": output.float().std().item(),
+            "absent": sorted(absent),
+        }
         print(json.dumps(facts) + "\n", end="")
 
 

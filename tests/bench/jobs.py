@@ -49,6 +49,7 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
         suite("consensus"),
         suite("consensus", *ranks(4), only=("round.ranks", "round.whole")),
         suite("pipeline"),
+        suite("route", *ranks(4), why=no_gpu),
         Job(
             "ck_ring",
             [ck_ring, *quick_option],
@@ -56,6 +57,7 @@ def all_jobs(build: Path, backend: str, quick: bool) -> list[Job]:
         ),
         Job("nvshmem", [TESTS / "peers/nvshmem"], skip_reason=no_gpu),
         script("topk", no_gpu),
+        Job("all_to_all", [*ranks(4), sys.executable, TESTS / "peers/all_to_all.py"], skip_reason=no_gpu),
         script("torch_queue", no_gpu),
         Job(
             "torch_fresh",

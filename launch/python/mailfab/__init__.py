@@ -30,6 +30,7 @@ from ._peripheral import PeripheralMailbox, PeripheralStats, Subscription, Subsc
 from ._pool import Pool
 from ._producers import Change, Producer, Reconfiguration, Terms
 from ._rounds import Rounds, RoundsStats
+from ._router import Answered, Routed, Router, RouteTraffic, Sent
 from ._site import Detection, Site, Source, SourceStatus
 from ._telemetry import (
     Backlog,
@@ -55,6 +56,7 @@ _native.set_hooks(
 __version__ = _version()
 
 __all__ = [
+    "Answered",
     "ArgumentError",
     "BackendError",
     "Backlog",
@@ -98,6 +100,10 @@ __all__ = [
     "Region",
     "Rounds",
     "RoundsStats",
+    "RouteTraffic",
+    "Routed",
+    "Router",
+    "Sent",
     "Setting",
     "Site",
     "Source",

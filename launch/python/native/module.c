@@ -68,10 +68,11 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "mailfab._native", .m_size = -1,
                                    .m_methods = functions};
-  PyMethodDef *const parts[] = {batch_functions,  device_functions,     fabric_functions,  group_functions,
-                                focus_functions,  loan_functions,       message_functions, monitor_functions,
-                                node_functions,   peripheral_functions, pool_functions,    rounds_functions,
-                                stream_functions, telemetry_functions,  tensor_functions,  vision_functions};
+  PyMethodDef *const parts[] = {batch_functions, device_functions,     fabric_functions,    group_functions,
+                                focus_functions, loan_functions,       message_functions,   monitor_functions,
+                                node_functions,  peripheral_functions, pool_functions,      rounds_functions,
+                                route_functions, stream_functions,     telemetry_functions, tensor_functions,
+                                vision_functions};
   PyObject *module = PyModule_Create(&definition);
   bool made = module && tensor_add_type(module) && loans_add_types(module);
   for (size_t i = 0; made && i < sizeof parts / sizeof(PyMethodDef *); i++)

@@ -19,8 +19,8 @@
 
 extern PyMethodDef batch_functions[], device_functions[], fabric_functions[], focus_functions[],
     group_functions[], loan_functions[], message_functions[], monitor_functions[], node_functions[],
-    peripheral_functions[], pool_functions[], rounds_functions[], stream_functions[], telemetry_functions[],
-    tensor_functions[], vision_functions[];
+    peripheral_functions[], pool_functions[], rounds_functions[], route_functions[], stream_functions[],
+    telemetry_functions[], tensor_functions[], vision_functions[];
 
 /* The package's Python objects that the extension calls. The package sets them before any other call, so
  * that the extension imports none of the modules that import it. */

@@ -2,7 +2,7 @@ set(support ${PROJECT_SOURCE_DIR}/tests/support)
 mailfab_library(test_route_rig SOURCES rig.c DEPENDS mailfab_test_fabric)
 mailfab_suite(route_gate BACKENDS cpu cuda SOURCES gate.c DEPENDS mailfab_fabric)
 
-mailfab_suite(route RANKS 1 3 5 SOURCES routing.c DEPENDS mailfab_test_route_rig test_simulated_gpus)
+mailfab_suite(route RANKS 1 3 SOURCES routing.c DEPENDS mailfab_test_route_rig test_simulated_gpus)
 mailfab_test(route.cuda.np3 "cuda;mpi" ${PROJECT_SOURCE_DIR}/tests/transport/with-gpu ${support}/with-mps
              ${support}/ranks 3 $<TARGET_FILE:test_route> cuda)
 mailfab_test(route.simulated.np4 "cpu;mpi" env MAILFAB_SIMULATED_GPUS=1 CK_RUN_CASE=two_hosts

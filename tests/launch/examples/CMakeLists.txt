@@ -7,7 +7,7 @@ foreach(ranks 1 2)
 endforeach()
 
 foreach(backend cpu cuda)
-  mailfab_script(example_experts.${backend} "${backend};python" test_experts.py ${backend} 3)
+  mailfab_script(example_experts.${backend} "${backend};python" test_experts.py ${backend})
   mailfab_script(example_training.${backend} "${backend};python" test_training.py ${backend})
 endforeach()
 mailfab_script(example_detector.cpu "cpu;python" test_detector.py)

@@ -1,37 +1,14 @@
 """usage: test_training.py BACKEND   Training jobs under torchrun, with the fabric's traffic between steps."""
 
-import json
 import runpy
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 
-from programs import need_gpu, need_modules, run
-from running import EXAMPLES
+from programs import need_gpu, need_modules
+from running import EXAMPLES, bytecode, torchrun
 
 BACKEND = sys.argv[1]
-LOOPBACK = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1")
-# Eight processes import PyTorch. Where it was installed without bytecode, only the first need compile it.
-bytecode = tempfile.TemporaryDirectory()
-
-
-def torchrun(ranks, path, *words):
-    launcher = (sys.executable, "-m", "torch.distributed.run", *LOOPBACK, "--nproc-per-node", ranks)
-    env = {
-        "MAILFAB_BACKEND": BACKEND,
-        "MAILFAB_TIMEOUT": 240,
-        "OMP_NUM_THREADS": 1,
-        "PYTHONPYCACHEPREFIX": bytecode.name,
-        "PYTHONDONTWRITEBYTECODE": None,
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
-    }
-    return [
-        json.loads(line)
-        for line in run(*launcher, path, *words, env=env).splitlines()
-        if line.startswith("{")
-    ]
 
 
 def reference_losses(steps):
@@ -53,14 +30,14 @@ def reference_losses(steps):
 
 class Training(unittest.TestCase):
     def test_three_producers_give_the_losses_of_one_process(self):
-        (facts,) = torchrun(4, EXAMPLES / "feed.py", "--steps", 40)
+        (facts,) = torchrun(BACKEND, 4, EXAMPLES / "feed.py", "--steps", 40)
         self.assertEqual((facts["producers"], len(facts["losses"])), (3, 40))
         for loss, expected in zip(facts["losses"], reference_losses(40), strict=True):
             self.assertAlmostEqual(loss, expected, places=4)
         self.assertLess(facts["losses"][-1], facts["losses"][0] / 5)
 
     def test_a_data_parallel_job_has_the_same_losses_beside_a_fabric(self):
-        ranks = torchrun(2, Path(__file__).with_name("data_parallel.py"))
+        ranks = torchrun(BACKEND, 2, Path(__file__).with_name("data_parallel.py"))
         self.assertEqual(sorted(facts["rank"] for facts in ranks), [0, 1])
         for facts in ranks:
             self.assertEqual(facts["beside"], facts["alone"])

@@ -21,6 +21,7 @@ foreach(backend cpu cuda)
   mailfab_pytest(hosting ${backend} 1 hosting)
   mailfab_pytest(processes ${backend} 1 exits jobs)
   mailfab_pytest(senders ${backend} 3 senders)
+  mailfab_pytest(router ${backend} 2 router)
 endforeach()
 
 # These read the GPU's free memory, and race its streams.
