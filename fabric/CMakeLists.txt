@@ -1,6 +1,6 @@
 mailfab_library(fabric SOURCES lifecycle.c progress.c progress_thread.c callbacks.c
                         traffic.c lending.c inquiry.c telemetry.c
-                        messages.c envelopes.c watches.c
+                        messages.c envelopes.c watches.c members.c linking.c parting.c
                 DEPENDS mailfab_consensus mailfab_transport)
 add_subdirectory(rounds)
 add_subdirectory(tiles)

@@ -42,6 +42,9 @@ struct mfab_fabric {
   struct mfab_sender *sender;
   struct mfab_receiver *receiver;
   struct mfab_envelopes *envelopes;
+  struct mfab_linking *linking; /* these two are null unless the fabric heals */
+  struct mfab_parting *parting;
+  bool has_disowned_peers;
   mfab_inbox_watch_t inbox_watch;
   mfab_pool_t **pools;
   size_t pool_count;
@@ -62,6 +65,12 @@ struct mfab_fabric {
 mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t *options,
                                   void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric);
 
+/* The options that all ranks must share. */
+enum { MFAB_SHARED_SETTINGS = 6 };
+void mfab_fabric_list_settings(const mfab_fabric_t *fabric,
+                               mfab_shared_value_t settings[MFAB_SHARED_SETTINGS]);
+mfab_status_t mfab_fabric_hear_admission(void *context, int rank, const void *body, size_t bytes);
+
 void mfab_fabric_lock(const mfab_fabric_t *fabric);
 /* Passes `status` on. */
 mfab_status_t mfab_fabric_unlock(const mfab_fabric_t *fabric, mfab_status_t status);
@@ -71,13 +80,16 @@ mfab_status_t mfab_fabric_unlock(const mfab_fabric_t *fabric, mfab_status_t stat
 mfab_status_t mfab_fabric_begin(mfab_fabric_t *fabric, const int *rank, const char *function);
 /* The same for a call that a callback may not make, and that goes ahead on a fabric that has failed. */
 mfab_status_t mfab_fabric_begin_collective(mfab_fabric_t *fabric, const char *function);
-/* mfab_fabric_begin, and then into the device's scope. `leave` undoes both, and passes `status` on. */
+/* mfab_fabric_begin for a send, which a rank that is leaving does not take, and then into the device's scope.
+ * `leave` undoes both, and passes `status` on. */
 mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const char *function,
                                 mfab_scope_t *scope);
 mfab_status_t mfab_fabric_leave(mfab_fabric_t *fabric, const mfab_scope_t *scope, mfab_status_t status);
 
 /* The rest need the fabric locked. */
 
+/* This rank is out of the job, and the peers may be using again what they lent it. */
+void mfab_fabric_disown_peers(mfab_fabric_t *fabric);
 /* Moves messages, records and tensors, and runs none of the user's code. Call within the device's scope. */
 mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric);
 

@@ -29,7 +29,7 @@ bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank) {
   if (rank < 0 || rank >= mfab_fabric_ranks(fabric))
     return false;
   mfab_fabric_lock(fabric);
-  bool lost = !mfab_group_is_member(fabric->group, rank);
+  bool lost = !mfab_group_is_present(fabric->group, rank);
   mfab_fabric_unlock(fabric, MFAB_OK);
   return lost;
 }

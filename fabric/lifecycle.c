@@ -1,6 +1,8 @@
 /* Opening and closing a fabric. */
 #include "fabric/envelopes.h"
 #include "fabric/fabric_state.h"
+#include "fabric/linking.h"
+#include "fabric/parting.h"
 #include "local/device/pool_holds.h"
 #include "local/error.h"
 #include "local/focus/borrowed.h"
@@ -15,15 +17,35 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { DEFAULT_FOCUS_CAPACITY = 1024, FALLBACK_TIMEOUT_S = 60 };
+#define LEAST_EVICT_S 0.1
 
-static mfab_status_t read_options(mfab_fabric_options_t *options, const mfab_fabric_options_t *given) {
+static mfab_status_t check_deadline(const mfab_fabric_options_t *options) {
+  if (options->evict_s == 0 ||
+      (options->evict_s >= LEAST_EVICT_S && options->evict_s <= options->timeout_s / 4))
+    return MFAB_OK;
+  return mfab_fail(
+      MFAB_ERR_ARGUMENT,
+      "evict_s (MAILFAB_EVICT) is %g s; it lies between %g s and a quarter of the timeout, which is %g s",
+      options->evict_s, LEAST_EVICT_S, options->timeout_s);
+}
+
+static mfab_status_t read_options(mfab_fabric_options_t *options, const mfab_fabric_options_t *given,
+                                  const void *comm) {
   if (mfab_options_read(options, sizeof *options, given) < 0)
     return MFAB_ERR_ARGUMENT;
+  if (options->evict_s == 0)
+    options->evict_s = mfab_setting_number(MFAB_SETTING_EVICT);
+  if (comm ||
+      (!options->group && (mfab_launcher() == MFAB_LAUNCHER_MPI || mfab_launcher() == MFAB_LAUNCHER_NONE)))
+    options->evict_s = 0;
+  options->starts_with_majority |= mfab_setting_flag(MFAB_SETTING_START);
   if (options->abstain)
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s", options->abstain);
-  if (mfab_settings_check() < 0 || mfab_settle_timeout(&options->timeout_s) < 0)
+  if (mfab_settings_check() < 0 || mfab_settle_timeout(&options->timeout_s) < 0 ||
+      check_deadline(options) < 0)
     return MFAB_ERR_ARGUMENT;
   if ((unsigned)options->transport > MFAB_LINK_MPI)
     return mfab_fail(MFAB_ERR_ARGUMENT, "there is no transport %d", (int)options->transport);
@@ -53,16 +75,24 @@ static int64_t version_number(void) {
   return number;
 }
 
-static mfab_status_t require_same_options(const mfab_fabric_t *fabric) {
+void mfab_fabric_list_settings(const mfab_fabric_t *fabric,
+                               mfab_shared_value_t settings[MFAB_SHARED_SETTINGS]) {
   const mfab_fabric_options_t *options = &fabric->options;
-  const mfab_shared_value_t values[] = {
-      {"the version of mailfab", version_number()},
+  const mfab_shared_value_t values[MFAB_SHARED_SETTINGS] = {
       {"the transport (MAILFAB_TRANSPORT; 0 auto, 1 p2p, 2 nccl, 3 shm, 4 mpi)", options->transport},
       {"record_bytes", options->record_bytes},
       {"lane_bytes (MAILFAB_LANE_BYTES)", (int64_t)options->lane_bytes},
       {"focus_capacity", options->focus_capacity},
       {"staging_bytes (MAILFAB_STAGING_BYTES)", (int64_t)options->staging_bytes},
+      {"mailbox_records", mfab_group_heals(fabric->group) ? (int64_t)options->mailbox_records : 0},
   };
+  memcpy(settings, values, sizeof values);
+}
+
+/* A rank that joins later may have another version, as in an upgrade, if it speaks the same wire. */
+static mfab_status_t require_same_options(const mfab_fabric_t *fabric) {
+  mfab_shared_value_t values[1 + MFAB_SHARED_SETTINGS] = {{"the version of mailfab", version_number()}};
+  mfab_fabric_list_settings(fabric, values + 1);
   return mfab_group_require_same(fabric->group, values, sizeof values / sizeof *values);
 }
 
@@ -103,10 +133,14 @@ static mfab_status_t join_mailboxes(mfab_fabric_t *fabric) {
   if (status >= 0)
     status = mfab_sender_open(fabric->mesh, fabric->regions, credits, fabric->options.focus_bytes,
                               fabric->options.copy_tensors, &fabric->sender);
-  if (status < 0)
+  if (status >= 0)
+    status = mfab_receiver_open(fabric->mesh, fabric->regions, fabric->staging, fabric->focus, credits,
+                                &fabric->receiver);
+  if (status < 0 || !mfab_group_heals(fabric->group))
     return status;
-  return mfab_receiver_open(fabric->mesh, fabric->regions, fabric->staging, fabric->focus, credits,
-                            &fabric->receiver);
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_ADMISSION, mfab_fabric_hear_admission, fabric);
+  status = mfab_parting_open(fabric, &fabric->parting);
+  return status < 0 ? status : mfab_linking_open(fabric, &fabric->linking);
 }
 
 static mfab_status_t meet_neighbours(mfab_fabric_t *fabric) {
@@ -138,6 +172,10 @@ static mfab_status_t forget_rank(void *context, int rank) {
   if (fabric->closed)
     return MFAB_OK;
   uint64_t came = 0;
+  if (fabric->linking) {
+    mfab_linking_forget(fabric->linking, rank);
+    mfab_parting_forget(fabric->parting, rank);
+  }
   mfab_status_t status = mfab_mesh_forget(fabric->mesh, rank);
   status = mfab_first_error(status, mfab_channel_forget(fabric->records, rank, &came));
   mfab_regions_forget(fabric->regions, rank);
@@ -150,6 +188,19 @@ static mfab_status_t forget_rank(void *context, int rank) {
     status = mfab_tiles_forget(fabric->tiles, rank);
   status = mfab_first_error(status, mfab_routers_forget(fabric, rank));
   return status < 0 ? status : mfab_receiver_forget(fabric->receiver, rank);
+}
+
+static mfab_status_t meet_rank(void *context, int rank) {
+  mfab_fabric_t *fabric = context;
+  return fabric->closed ? MFAB_OK : mfab_linking_begin(fabric->linking, rank);
+}
+
+/* Their tensors end as a dead rank's do. The rings are left alone, since a push would then overrun them. */
+void mfab_fabric_disown_peers(mfab_fabric_t *fabric) {
+  for (int rank = 0; !fabric->has_disowned_peers && rank < fabric->mesh->size; rank++)
+    if (rank != fabric->mesh->rank)
+      (void)mfab_receiver_forget(fabric->receiver, rank); /* the fabric has its error already */
+  fabric->has_disowned_peers = true;
 }
 
 /* The thread stands back until the open unlocks the fabric. */
@@ -202,6 +253,9 @@ static mfab_status_t disconnect(mfab_fabric_t *fabric) {
   }
   status = mfab_first_error(status, mfab_routers_disconnect(fabric));
   mfab_envelopes_close(fabric->envelopes);
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_ADMISSION, NULL, NULL);
+  mfab_parting_close(fabric->parting);
+  status = mfab_first_error(status, mfab_linking_close(fabric->linking));
   status = mfab_first_error(status, mfab_fabric_close_watches(fabric));
   if (fabric->rounds)
     status = mfab_first_error(status, mfab_rounds_free(fabric->rounds));
@@ -247,7 +301,11 @@ static mfab_status_t dismantle(mfab_fabric_t *fabric, mfab_status_t so_far) {
   mfab_status_t status = fabric->device ? mfab_device_enter(fabric->device, &scope) : MFAB_OK;
   if (fabric->device && status >= 0)
     status = mfab_device_leave(fabric->device, &scope, disconnect(fabric));
+  if (!mfab_group_is_member(fabric->group, mfab_group_rank(fabric->group)))
+    mfab_group_stand_alone(fabric->group);
   status = mfab_group_agree(fabric->group, mfab_first_error(status, stopped), "to let go of its peers");
+  if (mfab_group_heals(fabric->group))
+    status = mfab_first_error(status, mfab_group_take_leave(fabric->group));
   status = mfab_first_error(status, free_memory(fabric));
   status = mfab_first_error(status, mfab_group_close(fabric->group));
   mfab_topology_free(fabric->topology);
@@ -259,23 +317,45 @@ static mfab_status_t dismantle(mfab_fabric_t *fabric, mfab_status_t so_far) {
   return so_far < 0 ? mfab_fail(so_far, "%s", text) : status;
 }
 
-mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t *options,
-                                  void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric) {
+/* A rank with bad options still joins, so that the others learn why it fails. */
+static mfab_status_t open_group(mfab_fabric_t *fabric, const void *comm, double timeout_s) {
+  const mfab_fabric_options_t *options = &fabric->options;
+  mfab_healing_t healing = {options->evict_s, options->starts_with_majority};
+  if (!(healing.evict_s >= LEAST_EVICT_S && healing.evict_s <= timeout_s))
+    return mfab_group_open(comm, options->group, timeout_s, &fabric->group);
+  return mfab_group_open_to_heal(options->group, timeout_s, healing, &fabric->group);
+}
+
+static mfab_status_t join_job(mfab_fabric_t *fabric) {
+  mfab_member_change_t change;
+  mfab_group_on_wait(fabric->group, keep_moving, fabric);
+  mfab_group_on_loss(fabric->group, forget_rank, fabric);
+  mfab_group_on_arrival(fabric->group, meet_rank);
+  mfab_status_t status = mfab_group_is_outside(fabric->group) ? mfab_linking_enter(fabric->linking) : MFAB_OK;
+  while (mfab_group_next_change(fabric->group, &change)) /* the program hears of those after the open */
+    continue;
+  return status;
+}
+
+static mfab_status_t open_once(const void *comm, const mfab_fabric_options_t *options,
+                               void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric,
+                               double *patience_s) {
   mfab_fabric_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("a fabric");
-  /* A rank with bad options still joins, so that the others learn why it fails. */
-  mfab_status_t own = fabric ? read_options(&made->options, options)
+  mfab_status_t own = fabric ? read_options(&made->options, options, comm)
                              : mfab_fail_null("mfab_fabric_open", "the place for the fabric");
   const mfab_group_options_t *group = made->options.group;
   bool by_mpi = comm || (!group && mfab_launcher() == MFAB_LAUNCHER_MPI);
-  mfab_status_t status =
-      mfab_group_open(comm, group, own < 0 ? FALLBACK_TIMEOUT_S : made->options.timeout_s, &made->group);
+  double timeout_s = own < 0 ? FALLBACK_TIMEOUT_S : made->options.timeout_s;
+  mfab_status_t status = open_group(made, comm, timeout_s);
+  *patience_s = timeout_s;
   if (status < 0) {
     free(made);
     return by_mpi ? mfab_explain_open_timeout(status) : status;
   }
   made->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  made->attention.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   made->callbacks.due = MFAB_FIFO_OF(mfab_ending_t);
   mfab_fabric_lock(made);
   status = mfab_group_agree(made->group, own, "to open the fabric");
@@ -283,14 +363,28 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
     status = mfab_explain_open_timeout(status);
   if (status >= 0)
     status = mfab_first_error(own, start(made, tamper));
-  if (status < 0)
+  if (status >= 0)
+    status = join_job(made);
+  if (status < 0 || !fabric)
     return dismantle(made, status);
-  mfab_group_on_wait(made->group, keep_moving, made);
-  mfab_group_on_loss(made->group, forget_rank, made);
   made->opened_ns = mfab_clock_ns();
-  made->attention.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   *fabric = made;
   return mfab_fabric_unlock(made, MFAB_OK);
+}
+
+/* Where ranks come and go, one that dies or is cut off during the open is no reason to give up. */
+mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t *options,
+                                  void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric) {
+  uint64_t started_ns = mfab_clock_ns();
+  for (;;) {
+    double patience_s = 0;
+    mfab_status_t status = open_once(comm, options, tamper, fabric, &patience_s);
+    if (status != MFAB_ERR_EVICTED)
+      return status;
+    if ((double)(mfab_clock_ns() - started_ns) / 1e9 >= patience_s)
+      return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s trying to join: %s", patience_s,
+                       mfab_last_error());
+  }
 }
 
 mfab_status_t mfab_fabric_open(const mfab_fabric_options_t *options, mfab_fabric_t **fabric) {
@@ -306,6 +400,19 @@ static mfab_status_t empty_focus(void *focus) {
   return mfab_ftm_empty(focus);
 }
 
+/* Guests may go on, and a rank that leaves alone has no other barrier, so it parts from each peer by itself.
+ */
+static mfab_status_t meet_to_close(mfab_fabric_t *fabric) {
+  int rank = mfab_group_rank(fabric->group);
+  if (!mfab_group_is_member(fabric->group, rank) || mfab_group_is_leaving(fabric->group, rank))
+    mfab_group_stand_alone(fabric->group);
+  mfab_status_t status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric");
+  if (status < 0 || !fabric->parting)
+    return status;
+  status = mfab_parting_finish(fabric->parting);
+  return status < 0 ? status : mfab_group_agree(fabric->group, MFAB_OK, "to part from its peers");
+}
+
 static mfab_status_t wind_down(mfab_fabric_t *fabric) {
   mfab_receiver_turn_away(fabric->receiver);
   mfab_status_t status = mfab_channel_stop_delivery(fabric->records);
@@ -314,7 +421,7 @@ static mfab_status_t wind_down(mfab_fabric_t *fabric) {
   if (status >= 0)
     status = mfab_fabric_drain(fabric, fabric->device->setup_stream);
   if (status >= 0)
-    status = mfab_group_agree(fabric->group, MFAB_OK, "to close the fabric");
+    status = meet_to_close(fabric);
   if (status < 0)
     return mfab_group_abort(fabric->group, status);
   /* What is left in the focus mailbox was pushed there directly. */

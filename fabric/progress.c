@@ -1,5 +1,7 @@
 /* The fabric's lock, its step, and the waits that repeat the step. */
 #include "fabric/fabric_state.h"
+#include "fabric/linking.h"
+#include "fabric/parting.h"
 #include "local/error.h"
 #include "local/focus/ftm_link.h"
 #include "transport/tensors/receiver.h"
@@ -22,7 +24,8 @@ static mfab_status_t check_call(const mfab_fabric_t *fabric, const int *rank, co
     return mfab_fail(MFAB_ERR_STATE, "%s: the fabric is closing", function);
   if (rank && (*rank < 0 || *rank >= ranks))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d among %d", function, *rank, ranks);
-  if (rank && !mfab_group_is_member(fabric->group, *rank))
+  if (rank && !mfab_group_is_present(fabric->group, *rank) &&
+      mfab_group_health(fabric->group) != MFAB_ERR_EVICTED)
     return mfab_fail(MFAB_ERR_PEER, "%s: rank %d is lost", function, *rank);
   return mfab_group_health(fabric->group);
 }
@@ -40,7 +43,10 @@ mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const ch
   mfab_status_t status = mfab_fabric_begin(fabric, rank, function);
   if (status < 0)
     return status;
-  status = mfab_device_enter(fabric->device, scope);
+  if (rank && mfab_group_is_leaving(fabric->group, *rank))
+    status = mfab_fail(MFAB_ERR_PEER, "%s: rank %d is leaving", function, *rank);
+  else
+    status = mfab_device_enter(fabric->device, scope);
   return status < 0 ? mfab_fabric_unlock(fabric, status) : MFAB_OK;
 }
 
@@ -50,6 +56,11 @@ mfab_status_t mfab_fabric_leave(mfab_fabric_t *fabric, const mfab_scope_t *scope
 
 static uint64_t count_records(const mfab_fabric_t *fabric) {
   return fabric->mesh->traffic.records_sent + fabric->mesh->traffic.records_received;
+}
+
+static mfab_status_t move_members(mfab_fabric_t *fabric) {
+  mfab_status_t status = mfab_linking_progress(fabric->linking);
+  return status < 0 ? status : mfab_parting_progress(fabric->parting);
 }
 
 /* The sender goes first, so that what a rank sends itself arrives within the one step. */
@@ -70,6 +81,10 @@ mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric) {
     status = mfab_receiver_progress(fabric->receiver);
   if (status >= 0 && fabric->rounds)
     status = mfab_rounds_move_links(fabric->rounds);
+  if (status >= 0 && fabric->linking)
+    status = move_members(fabric);
+  if (status == MFAB_ERR_EVICTED)
+    mfab_fabric_disown_peers(fabric);
   if (count_records(fabric) != records)
     mfab_group_note_movement(fabric->group);
   mfab_fabric_update_watches(fabric);

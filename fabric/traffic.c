@@ -173,5 +173,5 @@ mfab_status_t mfab_fabric_abort(mfab_fabric_t *fabric, mfab_status_t status) {
   if (!fabric)
     return mfab_fail_null(__func__, "the fabric");
   mfab_fabric_lock(fabric);
-  return mfab_fabric_unlock(fabric, mfab_group_abort(fabric->group, status));
+  return mfab_fabric_unlock(fabric, mfab_group_abort_all(fabric->group, status));
 }

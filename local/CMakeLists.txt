@@ -2,7 +2,7 @@ mailfab_library(local
   SOURCES status.c clock.c settings.c
           device/device.c device/memory.c device/backend_cpu.c device/tensor.c device/pool.c device/marks.c
           ring/pbm.c ring/pbm_stats.c ring/pbm_transfer.c ring/pbm_writer.c ring/ring_cpu.c
-          ring/split_rings.c ring/relay.c
+          ring/split_rings.c ring/split_relink.c ring/relay.c
           focus/item.c focus/borrowed.c focus/ftm.c focus/ftm_entries.c focus/ftm_host.c
           focus/ftm_messages.c focus/ftm_watch.c focus/ftm_holdings.c
   CUDA device/backend_cuda.c device/cuda_driver.c device/cuda_virtual.c

@@ -48,6 +48,13 @@ static const row_t rows[MFAB_SETTINGS] = {
     [MFAB_SETTING_SECRET] = {.setting = {"MAILFAB_SECRET", "", NULL, "The secret that lets a peer in"}},
     [MFAB_SETTING_ADDRESS] = {.setting = {"MAILFAB_ADDRESS", "", NULL,
                                           "Where a rank listens in a PyTorch job on several hosts"}},
+    [MFAB_SETTING_EVICT] =
+        {{"MAILFAB_EVICT", "0", NULL,
+          "Without MPI: evict a rank after this many silent seconds, and let ranks return"},
+         0,
+         MOST_SECONDS},
+    [MFAB_SETTING_START] = {.setting = {"MAILFAB_START", "all", "all|majority",
+                                        "The ranks that an open waits for, with MAILFAB_EVICT"}},
 };
 
 const mfab_setting_t *mfab_setting_at(size_t index) {
@@ -99,7 +106,8 @@ double mfab_setting_number(mfab_setting_id_t id) {
       value += (*at - '0') * scale;
     }
   static const char units[] = "KMG";
-  const char *unit = *at && id != MFAB_SETTING_TIMEOUT ? strchr(units, *at) : NULL;
+  const char *unit =
+      *at && id != MFAB_SETTING_TIMEOUT && id != MFAB_SETTING_EVICT ? strchr(units, *at) : NULL;
   if (unit) {
     value *= (double)(1024U << 10 * (unit - units));
     at++;

@@ -19,6 +19,8 @@ typedef enum mfab_setting_id {
   MFAB_SETTING_RANK,
   MFAB_SETTING_SECRET,
   MFAB_SETTING_ADDRESS,
+  MFAB_SETTING_EVICT,
+  MFAB_SETTING_START,
   MFAB_SETTINGS,
 } mfab_setting_id_t;
 

@@ -32,10 +32,11 @@ const char *mfab_status_name(mfab_status_t status) {
   static const char *const results[] = {"ok", "full", "empty", "queued", "peer lost"};
   static const char *const errors[] = {"bad argument",  "past a limit", "unavailable", "wrong state",
                                        "out of memory", "timed out",    "peer failed", "system error",
-                                       "CUDA error",    "NCCL error",   "MPI error",   "interrupted"};
+                                       "CUDA error",    "NCCL error",   "MPI error",   "interrupted",
+                                       "evicted"};
   if (status >= MFAB_OK && status <= MFAB_LOST)
     return results[status];
-  return status < 0 && status >= MFAB_ERR_INTERRUPTED ? errors[-status - 1] : "unknown status";
+  return status < 0 && status >= MFAB_ERR_EVICTED ? errors[-status - 1] : "unknown status";
 }
 
 const char *mfab_version(void) {

@@ -1,13 +1,13 @@
 mailfab_library(transport
   SOURCES fifo.c
-          group/launcher.c group/group.c group/pieces.c group/membership.c group/collectives.c
+          group/launcher.c group/group.c group/pieces.c group/membership.c group/view.c group/collectives.c
           group/mpi_runtime.c group/mpi_carrier.c group/ulfm.c group/zmq/addresses.c
           group/background.c group/rings.c group/neighbours.c
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
           topology/nvml_survey.c topology/network.c topology/rates.c
-          links/mesh.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_host.c
+          links/mesh.c links/relink.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_host.c
           records/ring_set.c records/channel_open.c records/channel.c records/outlets.c records/direct.c
-          records/forward.c records/arrivals.c
+          records/forward.c records/arrivals.c records/relink.c
   CUDA links/gather_cuda.cu
   DEPENDS mailfab_local MPI::MPI_C PkgConfig::HWLOC)
 add_subdirectory(tensors)
@@ -16,7 +16,8 @@ add_subdirectory(tensors)
 if(MAILFAB_HAS_ZEROMQ)
   target_sources(mailfab_transport PRIVATE group/zmq/library.c group/zmq/keys.c group/zmq/listener.c
                  group/zmq/roster.c group/zmq/forks.c group/zmq/sockets.c group/zmq/calls.c
-                 group/zmq/join.c group/zmq/parting.c group/zmq/carrier.c)
+                 group/zmq/join.c group/zmq/parting.c group/zmq/carrier.c
+                 group/zmq/probe.c group/zmq/beats.c group/zmq/entry.c group/zmq/eviction.c)
   target_link_libraries(mailfab_transport PRIVATE mailfab_zeromq)
 else()
   target_sources(mailfab_transport PRIVATE group/zmq/absent.c)

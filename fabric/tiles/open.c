@@ -151,7 +151,7 @@ static mfab_status_t meet_peers(mfab_tiles_t *tiles, const mfab_region_t *own, c
   tiles->phase = MFAB_TILES_OPEN;
   mfab_receiver_divert_loans(fabric->receiver, mfab_tiles_hear, tiles);
   for (int rank = 0; status >= 0 && rank < fabric->mesh->size; rank++)
-    if (fabric->mesh->links[rank].lost)
+    if (!mfab_group_is_member(fabric->group, rank))
       status = mfab_tiles_forget(tiles, rank);
   return status < 0 ? status : mfab_stream_drain(fabric->device, tiles->stream);
 }

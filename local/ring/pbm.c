@@ -178,9 +178,10 @@ mfab_status_t mfab_pbm_create_shaped(mfab_device_t *device, const mfab_pbm_optio
     status = mfab_pbm_assemble(device, &parts, &made);
   if (!made)
     return status;
-  status =
-      mfab_pbm_change(made, (mfab_ring_change_t){made->ring, MFAB_RING_START, shape.first_position, NULL},
-                      device->setup_stream);
+  status = mfab_pbm_change(
+      made,
+      (mfab_ring_change_t){.ring = made->ring, .order = MFAB_RING_START, .position = shape.first_position},
+      device->setup_stream);
   if (status < 0)
     return mfab_first_error(status, mfab_pbm_destroy(made));
   *pbm = made;

@@ -30,14 +30,25 @@ typedef struct mfab_backlog {
   uint64_t *taken;
 } mfab_backlog_t;
 
-typedef enum mfab_ring_order { MFAB_RING_START, MFAB_RING_JOIN, MFAB_RING_LEAVE } mfab_ring_order_t;
+typedef enum mfab_ring_order {
+  MFAB_RING_START,
+  MFAB_RING_JOIN,
+  MFAB_RING_LEAVE,
+  MFAB_RING_RESTART, /* the rest are in ring_relink.h */
+  MFAB_RING_AIM,
+  MFAB_RING_SEAL,
+  MFAB_RING_WIPE,
+  MFAB_RING_RESUME,
+} mfab_ring_order_t;
 
 /* A change to the ring's sides. `*accepted` becomes 1, or 0 if a claim was in flight. */
 typedef struct mfab_ring_change {
   mfab_pbm_view_t ring;
   mfab_ring_order_t order;
-  uint64_t position; /* for MFAB_RING_START */
+  uint64_t position; /* for MFAB_RING_AIM, whether the gate is open */
   uint64_t *accepted;
+  uint32_t index;            /* of the target that is aimed */
+  mfab_ring_target_t target; /* for a source, its credit and its flag */
 } mfab_ring_change_t;
 
 /* What a host asks of a split ring. */

@@ -1,6 +1,6 @@
 #include "local/ring/ring_cpu.h"
 #include "local/ring/ring_queries.h"
-#include "local/ring/ring_sides.h"
+#include "local/ring/ring_relink.h"
 
 enum { MOST_WORDS = 256 / sizeof(uint64_t) };
 

@@ -1,7 +1,7 @@
 /* The kernels behind the host's pushes and pops. */
 #include "local/device/cuda_check.h"
 #include "local/ring/ring_queries.h"
-#include "local/ring/ring_sides.h"
+#include "local/ring/ring_relink.h"
 
 #include <mailfab/device.cuh>
 

@@ -8,7 +8,7 @@
 
 MFAB_INLINE void mfab_ring_count(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_answer_t *answer) {
   answer->claimed = answer->published = mfab_ring_pushed(ring, team);
-  if (ring->layout != MFAB_RING_SOURCE)
+  if (!mfab_ring_is_source(ring))
     answer->published = mfab_ring_frontier(ring, team, MFAB_PUSH_SIDE, answer->claimed);
 }
 

@@ -170,13 +170,4 @@ MFAB_INLINE bool mfab_ring_leave(const mfab_pbm_view_t *ring, mfab_team_t team) 
   return true;
 }
 
-MFAB_INLINE bool mfab_ring_apply(const mfab_ring_change_t *change, mfab_team_t team) {
-  if (change->order == MFAB_RING_JOIN)
-    return mfab_ring_join(&change->ring, team);
-  if (change->order == MFAB_RING_LEAVE)
-    return mfab_ring_leave(&change->ring, team);
-  mfab_ring_start(&change->ring, team, change->position);
-  return true;
-}
-
 #endif

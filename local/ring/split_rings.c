@@ -52,6 +52,14 @@ static size_t row_bytes(const mfab_pbm_view_t *ring, size_t rows) {
   return rows * ring->segments * sizeof(uint64_t);
 }
 
+size_t mfab_split_source_bytes(const mfab_pbm_view_t *ring) {
+  return slot_bytes(ring) + ring->slots * sizeof(uint64_t) + row_bytes(ring, MFAB_SOURCE_ROWS);
+}
+
+size_t mfab_split_credit_bytes(const mfab_pbm_view_t *ring) {
+  return sizeof(mfab_ring_credit_t) + row_bytes(ring, 1);
+}
+
 static bool are_mapped(const mfab_split_plan_t *plan, int rank, int peer) {
   return plan->sizes[rank].inbox > 0 && plan->sizes[peer].inbox > 0 &&
          plan->is_mapped(plan->context, rank, peer);
@@ -72,12 +80,11 @@ static places_t place_peer(const mfab_split_plan_t *plan, int rank, int peer, in
     if (arriving > 0) {
       mfab_pbm_view_t ring = split_geometry(plan, arriving);
       places.sources[way] = layout->ring_count++;
-      places.records[way] = carve(&layout->bytes, slot_bytes(&ring) + ring.slots * sizeof(uint64_t) +
-                                                      row_bytes(&ring, MFAB_SOURCE_ROWS));
+      places.records[way] = carve(&layout->bytes, mfab_split_source_bytes(&ring));
     }
     if (leaving > 0) {
       mfab_pbm_view_t ring = split_geometry(plan, leaving);
-      places.credits[way] = carve(&layout->bytes, sizeof(mfab_ring_credit_t) + row_bytes(&ring, 1));
+      places.credits[way] = carve(&layout->bytes, mfab_split_credit_bytes(&ring));
     }
   }
   return places;
@@ -133,8 +140,34 @@ static void place_sender(mfab_pbm_view_t *ring, bool has_slots, size_t targets, 
   ring->tallies = (uint64_t *)(memory + tallies);
 }
 
+static void place_sink(const mfab_split_plan_t *plan, mfab_split_sink_t *sink, unsigned char *memory,
+                       size_t *used) {
+  size_t record_bytes = 0;
+  size_t credit_bytes = 0;
+  for (int peer = 0; peer < plan->size; peer++)
+    for (int turn = 0; turn < 2 * MFAB_WAYS && peer != plan->rank && are_mapped(plan, plan->rank, peer);
+         turn++) {
+      uint64_t records = turn < MFAB_WAYS ? records_between(plan, turn, plan->rank, peer)
+                                          : records_between(plan, turn - MFAB_WAYS, peer, plan->rank);
+      mfab_pbm_view_t ring = split_geometry(plan, mfab_max(records, 1));
+      record_bytes = mfab_max(record_bytes, mfab_split_source_bytes(&ring));
+      credit_bytes = mfab_max(credit_bytes, mfab_split_credit_bytes(&ring));
+    }
+  size_t records = carve(used, record_bytes);
+  size_t credits[MFAB_WAYS + 1];
+  for (int i = 0; i <= MFAB_WAYS; i++)
+    credits[i] = carve(used, credit_bytes);
+  if (!memory)
+    return;
+  sink->records = memory + records;
+  for (int way = 0; way < MFAB_WAYS; way++)
+    sink->gates[way] = (mfab_ring_credit_t *)(memory + credits[way]);
+  sink->unread = (mfab_ring_credit_t *)(memory + credits[MFAB_WAYS]);
+}
+
 static size_t lay_out_senders(const mfab_split_plan_t *plan, unsigned char *memory, mfab_pbm_view_t *outbox,
-                              mfab_split_peer_t *peers) {
+                              mfab_split_rings_t *rings) {
+  mfab_split_peer_t *peers = rings->peers;
   size_t used = 0;
   size_t targets = 0;
   bool is_heard = false;
@@ -149,7 +182,14 @@ static size_t lay_out_senders(const mfab_split_plan_t *plan, unsigned char *memo
     peers[peer].direct = (mapped ? split_geometry : whole_geometry)(plan, records);
     peers[peer].direct.layout = MFAB_RING_SENDER;
     place_sender(&peers[peer].direct, !mapped, mapped, memory, &used);
+    if (!plan->relinks || !mapped || peer == plan->rank || plan->forwarded == 0)
+      continue;
+    peers[peer].spare = whole_geometry(plan, plan->forwarded);
+    peers[peer].spare.layout = MFAB_RING_SENDER;
+    place_sender(&peers[peer].spare, true, 0, memory, &used);
   }
+  if (plan->relinks)
+    place_sink(plan, &rings->sink, memory, &used);
   *outbox = (targets > 0 ? split_geometry : whole_geometry)(plan, plan->sizes[plan->rank].outbox);
   if (targets > 0 || (is_heard && plan->bells))
     outbox->layout = MFAB_RING_SENDER;
@@ -161,11 +201,11 @@ static mfab_status_t create_outbox(mfab_device_t *device, const mfab_split_plan_
                                    mfab_split_rings_t *rings) {
   mfab_pbm_parts_t parts = {.pop_layout = MFAB_RING_WHOLE, .capacity = plan->sizes[plan->rank].outbox};
   parts.memory_kind = MFAB_MEMORY_DEVICE;
-  parts.memory_bytes = lay_out_senders(plan, NULL, &parts.ring, rings->peers);
+  parts.memory_bytes = lay_out_senders(plan, NULL, &parts.ring, rings);
   mfab_status_t status = mfab_memory_alloc(device, parts.memory_kind, parts.memory_bytes, &parts.memory);
   if (status < 0)
     return status;
-  lay_out_senders(plan, parts.memory, &parts.ring, rings->peers);
+  lay_out_senders(plan, parts.memory, &parts.ring, rings);
   return mfab_pbm_assemble(device, &parts, &rings->outbox);
 }
 
@@ -222,6 +262,9 @@ static mfab_status_t connect_peer(mfab_split_rings_t *rings, const mfab_split_pl
   for (int way = 0; status >= 0 && way < MFAB_WAYS; way++) {
     if (ours.credits[way]) {
       peer->credits[way] = (mfab_ring_credit_t *)(here + ours.credits[way]);
+      targets[way] = mfab_split_sink_target(rings, way);
+    }
+    if (ours.credits[way] && there) {
       uint8_t *flags = there + theirs.controls - MFAB_INBOX_FLAG_BYTES;
       targets[way] = (mfab_ring_target_t){there + theirs.peer.records[way], flags + theirs.peer.sources[way],
                                           peer->credits[way]};
@@ -234,7 +277,8 @@ static mfab_status_t connect_peer(mfab_split_rings_t *rings, const mfab_split_pl
     source->control = rings->inbox->ring.control + ours.sources[way];
     source->records = here + ours.records[way];
     source->tallies = mfab_source_row(source, source->records, 0);
-    peer->its_credits[way] = (mfab_ring_credit_t *)(there + theirs.peer.credits[way]);
+    peer->its_credits[way] =
+        there ? (mfab_ring_credit_t *)(there + theirs.peer.credits[way]) : rings->sink.unread;
     status = store_links(rings->inbox->device, source,
                          &(mfab_ring_links_t){.view = *source, .credit = peer->its_credits[way]});
   }
@@ -262,11 +306,14 @@ mfab_status_t mfab_split_connect(mfab_split_rings_t *rings, const mfab_split_pla
     mfab_ring_target_t targets[MFAB_WAYS] = {0};
     if (are_mapped(plan, plan->rank, rank))
       status = connect_peer(rings, plan, rank, inboxes[rank], targets);
+    rings->peers[rank].target = (uint32_t)listener_count;
     if (targets[MFAB_BROADCAST].records)
       listeners[listener_count++] = targets[MFAB_BROADCAST];
     rings->peers[rank].direct_slots = targets[MFAB_DIRECT].records;
     if (status >= 0 && direct->layout)
       status = start_sender(rings->outbox, plan, direct, &targets[MFAB_DIRECT], !direct->records, rank);
+    if (status >= 0 && rings->peers[rank].spare.layout)
+      status = start_sender(rings->outbox, plan, &rings->peers[rank].spare, targets, 0, rank);
   }
   if (status >= 0)
     status = start_sender(rings->outbox, plan, &rings->outbox->ring, listeners, listener_count, plan->size);

@@ -39,6 +39,12 @@ typedef struct mfab_carrier {
   /* May be NULL. The group has failed and told its peers, and the process may end without a close. */
   void (*flush)(mfab_group_t *group);
   mfab_status_t (*close)(mfab_group_t *group);
+
+  /* The rest are for a group that heals. `tend` takes the place of `find_deaths`, and changes the view. */
+  mfab_status_t (*tend)(mfab_group_t *group);
+  void (*welcome)(mfab_group_t *group, int rank);
+  mfab_status_t (*take_leave)(mfab_group_t *group);
+  bool (*share_a_host)(const mfab_group_t *group, int rank, int other);
 } mfab_carrier_t;
 
 /* For a carrier: as mfab_group_abort, but no peer is told. */

@@ -12,6 +12,8 @@ static mfab_status_t hear_ping(void *context, int peer, const void *body, size_t
   mfab_group_t *group = context;
   (void)body;
   (void)bytes;
+  if (!group->asked)
+    group->asked_ns = mfab_clock_ns();
   group->members[peer].asked = true;
   group->asked = true;
   return MFAB_OK;
@@ -41,7 +43,7 @@ static mfab_status_t hear_gather(void *context, int peer, const void *body, size
   mfab_group_t *group = context;
   mfab_member_t *member = &group->members[peer];
   mfab_contribution_t *contribution = &member->contributions[member->gathers % 2];
-  if (member->gathers > group->gathers + 1)
+  if (member->gathers > member->gathers_taken + 1)
     return mfab_fail_malformed(peer, "it is two collective calls ahead");
   if (bytes < sizeof *contribution->gather)
     return mfab_fail_malformed(peer, "its part of a gather is cut short");
@@ -136,7 +138,8 @@ mfab_status_t mfab_wait_pause(mfab_group_t *group, mfab_wait_t *wait, int suspec
 }
 
 static bool is_awaited(const mfab_group_t *group, int peer) {
-  return group->members[peer].gathers <= group->gathers && !group->members[peer].lost;
+  const mfab_member_t *member = &group->members[peer];
+  return member->gathering && member->gathers <= member->gathers_taken && !member->lost;
 }
 
 static mfab_status_t await_member(mfab_group_t *group, mfab_wait_t *wait, int peer) {
@@ -152,7 +155,8 @@ static mfab_status_t await_member(mfab_group_t *group, mfab_wait_t *wait, int pe
 /* The peer's part of the gather that is under way. NULL if the peer died without giving one. */
 static const mfab_contribution_t *contribution_of(const mfab_group_t *group, int peer) {
   const mfab_member_t *member = &group->members[peer];
-  return member->gathers > group->gathers ? &member->contributions[group->gathers % 2] : NULL;
+  bool has_given = member->gathering && member->gathers > member->gathers_taken;
+  return has_given ? &member->contributions[member->gathers_taken % 2] : NULL;
 }
 
 static mfab_status_t contribute(mfab_group_t *group, int peer, const mfab_wire_gather_t *head,
@@ -174,9 +178,16 @@ static mfab_status_t fail_other_call(const mfab_group_t *group, int peer, const 
   mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call (%.*s), and was expected %s", peer,
             (int)sizeof theirs->step, theirs->step, step);
   for (int rank = 0; rank < group->size; rank++)
-    if (group->members[rank].lost)
+    if (group->members[rank].lost && group->members[rank].losses > 0)
       return mfab_fail(MFAB_ERR_PEER, "rank %d died; %s", rank, mfab_last_error());
   return MFAB_ERR_PEER;
+}
+
+static mfab_status_t refuse_guest(const mfab_group_t *group) {
+  if (group->members[group->rank].enrolled)
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_STATE,
+                   "this rank joined a running job, and makes no collective call until it is admitted");
 }
 
 /* Gives every rank `mine`, and waits for theirs. End it with end_gather, whatever the status. */
@@ -184,8 +195,11 @@ static mfab_status_t begin_gather(mfab_group_t *group, const void *mine, size_t 
   mfab_wire_gather_t head = {0};
   memcpy(head.step, step, strnlen(step, sizeof head.step));
   mfab_status_t status = mfab_group_health(group);
+  for (int peer = 0; peer < group->size; peer++)
+    group->members[peer].gathering = group->members[peer].enrolled;
   for (int peer = 0; status >= 0 && peer < group->size; peer++)
-    status = contribute(group, peer, &head, mine, bytes);
+    if (group->members[peer].gathering)
+      status = contribute(group, peer, &head, mine, bytes);
   mfab_wait_t wait = mfab_wait_begin(group, step);
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
     status = await_member(group, &wait, peer);
@@ -199,18 +213,23 @@ static mfab_status_t begin_gather(mfab_group_t *group, const void *mine, size_t 
 /* A barrier should allocate nothing, and a long gather should leave nothing behind. */
 static mfab_status_t end_gather(mfab_group_t *group, mfab_status_t status) {
   for (int peer = 0; peer < group->size; peer++) {
-    mfab_contribution_t *contribution = &group->members[peer].contributions[group->gathers % 2];
+    mfab_member_t *member = &group->members[peer];
+    if (!member->gathering)
+      continue;
+    member->gathering = false;
+    mfab_contribution_t *contribution = &member->contributions[member->gathers_taken++ % 2];
     if (contribution->capacity > MOST_KEPT_BYTES) {
       free(contribution->gather);
       *contribution = (mfab_contribution_t){0};
     }
   }
-  group->gathers++;
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }
 
 mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,
                                    const char *step) {
+  if (refuse_guest(group) < 0)
+    return MFAB_ERR_STATE;
   mfab_status_t status = begin_gather(group, mine, bytes, step);
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
     const mfab_contribution_t *theirs = contribution_of(group, peer);
@@ -241,6 +260,8 @@ static mfab_status_t first_verdict(const mfab_group_t *group) {
       first = theirs;
       first_rank = rank;
     }
+    if (!theirs && group->view)
+      continue;
     unanimous &= failed && theirs->bytes == first->bytes &&
                  memcmp(theirs->gather->bytes, first->gather->bytes, first->bytes) == 0;
   }
@@ -254,6 +275,8 @@ static mfab_status_t first_verdict(const mfab_group_t *group) {
 }
 
 mfab_status_t mfab_group_agree(mfab_group_t *group, mfab_status_t status, const char *step) {
+  if (refuse_guest(group) < 0)
+    return MFAB_ERR_STATE;
   verdict_t mine;
   size_t bytes = 0;
   mine.status = status;
@@ -281,6 +304,8 @@ static void *gather_new(mfab_group_t *group, const void *mine, size_t bytes, con
 }
 
 mfab_status_t mfab_group_require_same(mfab_group_t *group, const mfab_shared_value_t *values, size_t count) {
+  if (refuse_guest(group) < 0)
+    return MFAB_ERR_STATE;
   int64_t *mine = calloc(count + 1, sizeof *mine);
   if (!mine)
     return mfab_group_abort(group, mfab_fail_memory("a gather"));

@@ -65,6 +65,10 @@ static void free_group(mfab_group_t *group) {
     free_member(group, &group->members[rank]);
   free(group->members);
   free(group->readers);
+  free(group->view);
+  free(group->next_view);
+  free(group->last_view);
+  mfab_fifo_free(&group->changes);
   free(group);
 }
 
@@ -84,8 +88,10 @@ mfab_status_t mfab_group_make_members(mfab_group_t *group) {
   group->members = calloc((size_t)group->size, sizeof *group->members);
   if (!group->members)
     return mfab_fail_memory("a group");
-  for (int rank = 0; rank < group->size; rank++)
+  for (int rank = 0; rank < group->size; rank++) {
+    group->members[rank] = (mfab_member_t){.enrolled = true, .state = MFAB_MEMBER_ADMITTED};
     TAILQ_INIT(&group->members[rank].backlog);
+  }
   return MFAB_OK;
 }
 
@@ -103,13 +109,16 @@ static mfab_status_t join(mfab_group_t *group, const void *comm, const mfab_grou
   return mfab_launcher_ranks() > 1 ? mfab_mpi_join(group, NULL) : mfab_group_make_members(group);
 }
 
-mfab_status_t mfab_group_open(const void *comm, const mfab_group_options_t *options, double timeout_s,
-                              mfab_group_t **group) {
+static mfab_status_t open_group(const void *comm, const mfab_group_options_t *options, double timeout_s,
+                                mfab_healing_t healing, mfab_group_t **group) {
   mfab_group_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("a group");
   made->size = 1;
   made->timeout_s = timeout_s;
+  made->evict_ns = (uint64_t)(healing.evict_s * 1e9);
+  made->starts_with_majority = healing.starts_with_majority;
+  made->changes = MFAB_FIFO_OF(mfab_member_change_t);
   TAILQ_INIT(&made->sending);
   TAILQ_INIT(&made->arriving);
   TAILQ_INIT(&made->spare);
@@ -121,9 +130,20 @@ mfab_status_t mfab_group_open(const void *comm, const mfab_group_options_t *opti
   made->needs_carrier = made->carrier != NULL;
   mfab_group_listen(made, MFAB_MESSAGE_ABORT, hear_abort, made);
   mfab_group_listen(made, MFAB_MESSAGE_PIECE, mfab_pieces_hear, made);
+  mfab_group_listen(made, MFAB_MESSAGE_STANDING, mfab_membership_hear_standing, made);
   mfab_collectives_listen(made);
   *group = made;
   return MFAB_OK;
+}
+
+mfab_status_t mfab_group_open(const void *comm, const mfab_group_options_t *options, double timeout_s,
+                              mfab_group_t **group) {
+  return open_group(comm, options, timeout_s, (mfab_healing_t){0}, group);
+}
+
+mfab_status_t mfab_group_open_to_heal(const mfab_group_options_t *options, double timeout_s,
+                                      mfab_healing_t healing, mfab_group_t **group) {
+  return open_group(NULL, options, timeout_s, healing, group);
 }
 
 /* A peer to which a message has yet to leave, or -1. */
@@ -134,7 +154,7 @@ static int find_unsent(const mfab_group_t *group) {
   return TAILQ_EMPTY(&group->sending) ? -1 : TAILQ_FIRST(&group->sending)->peer;
 }
 
-mfab_status_t mfab_group_close(mfab_group_t *group) {
+static mfab_status_t finish_sending(mfab_group_t *group) {
   mfab_status_t status = MFAB_OK;
   mfab_wait_t wait = {.deadline = mfab_deadline_after(group->timeout_s), .step = "to close", .pinged = true};
   for (int rank = 0; rank < group->size; rank++)
@@ -146,6 +166,16 @@ mfab_status_t mfab_group_close(mfab_group_t *group) {
       break;
     status = mfab_wait_pause(group, &wait, find_unsent(group));
   }
+  return status;
+}
+
+mfab_status_t mfab_group_take_leave(mfab_group_t *group) {
+  mfab_status_t status = finish_sending(group);
+  return status < 0 || group->failure < 0 ? status : group->carrier->take_leave(group);
+}
+
+mfab_status_t mfab_group_close(mfab_group_t *group) {
+  mfab_status_t status = group->view ? MFAB_OK : finish_sending(group);
   if (group->carrier)
     status = mfab_first_error(status, group->carrier->close(group));
   status = mfab_first_error(status, mfab_neighbours_close(group));
@@ -173,6 +203,7 @@ mfab_message_t *mfab_message_fit(mfab_group_t *group, mfab_message_t *message, s
   if (!message && !(message = calloc(1, sizeof *message)))
     return NULL;
   message->transfer = (mfab_transfer_t){0};
+  message->dropped = false;
   if (message->capacity < bytes || !message->header) {
     free(message->header);
     message->capacity = bytes + bytes / 2 + 256;
@@ -201,6 +232,11 @@ mfab_status_t mfab_message_arrive_abort(mfab_group_t *group, int peer, const voi
   *message->header = mfab_wire_header(group, MFAB_MESSAGE_ABORT);
   memcpy(message->header + 1, cause, bytes);
   return MFAB_OK;
+}
+
+void mfab_group_drop_arrivals(mfab_group_t *group, int rank) {
+  for (mfab_message_t *message = TAILQ_FIRST(&group->arriving); message; message = TAILQ_NEXT(message, link))
+    message->dropped |= message->peer == rank;
 }
 
 mfab_status_t mfab_group_draft(mfab_group_t *group, size_t most_bytes, void **body) {
@@ -234,7 +270,16 @@ static mfab_status_t post_whole(mfab_group_t *group, int peer, mfab_message_kind
   return MFAB_OK;
 }
 
+/* Any other message to a rank that is being linked is an answer to its last life. */
+static bool passes_while_linking(mfab_message_kind_t kind) {
+  return kind == MFAB_MESSAGE_PING || kind == MFAB_MESSAGE_PONG || kind == MFAB_MESSAGE_ABORT ||
+         kind == MFAB_MESSAGE_NCCL || kind == MFAB_MESSAGE_RING || kind == MFAB_MESSAGE_VIEW ||
+         kind == MFAB_MESSAGE_STANDING || kind == MFAB_MESSAGE_LINK;
+}
+
 mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
+  if (group->members[peer].linking && !passes_while_linking(kind))
+    return MFAB_OK;
   bool cut = bytes > MFAB_EAGER_BYTES && bytes <= MFAB_MOST_CUT_BYTES && peer != group->rank &&
              !group->members[peer].writer.ring && group->carrier->cuts_messages;
   return (cut ? mfab_pieces_post : post_whole)(group, peer, kind, bytes);
@@ -270,6 +315,8 @@ mfab_status_t mfab_group_deliver(mfab_group_t *group, int peer, const mfab_wire_
                      header->version, MFAB_WIRE_VERSION);
   if (header->kind == MFAB_MESSAGE_DEATH)
     return mfab_membership_hear(group, peer, header + 1, bytes - sizeof *header);
+  if (header->kind == MFAB_MESSAGE_VIEW)
+    return mfab_view_hear(group, peer, header + 1, bytes - sizeof *header);
   if (header->kind >= MFAB_MESSAGE_KINDS || header->epoch > group->epoch)
     return mfab_fail_malformed(peer, "its kind or epoch is unknown");
   if ((header->epoch < group->epoch && dies_with_its_epoch(header->kind)) ||
@@ -293,6 +340,24 @@ static mfab_status_t reap_sent(mfab_group_t *group) {
   return MFAB_OK;
 }
 
+/* A view may come from a rank that this one has yet to hear is back. */
+static bool is_view(const mfab_group_t *group, const mfab_message_t *message) {
+  return group->view && message->bytes >= sizeof *message->header &&
+         message->header->kind == MFAB_MESSAGE_VIEW;
+}
+
+/* A view may show that this rank has a majority after all. */
+static mfab_status_t deliver_views(mfab_group_t *group) {
+  mfab_status_t status = MFAB_OK;
+  for (mfab_message_t *message = TAILQ_FIRST(&group->arriving); status >= 0 && message;
+       message = TAILQ_NEXT(message, link))
+    if (!message->dropped && is_view(group, message)) {
+      message->dropped = true;
+      status = mfab_group_deliver(group, message->peer, message->header, message->bytes);
+    }
+  return status;
+}
+
 static mfab_status_t deliver_arrivals(mfab_group_t *group) {
   group->pass++;
   for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
@@ -300,7 +365,8 @@ static mfab_status_t deliver_arrivals(mfab_group_t *group) {
     bool stalled = sender->stalled_in_pass == group->pass;
     mfab_status_t status = stalled ? MFAB_OK : test(group, message);
     bool done = !stalled && !message->transfer.pending;
-    if (status >= 0 && done && message->header && !sender->unreachable)
+    if (status >= 0 && done && message->header && !message->dropped &&
+        (!sender->unreachable || is_view(group, message)))
       status = mfab_group_deliver(group, message->peer, message->header, message->bytes);
     if (status < 0)
       return status;
@@ -345,7 +411,7 @@ mfab_status_t mfab_group_progress(mfab_group_t *group) {
   if (status >= 0)
     status = mfab_neighbours_progress(group);
   if (status >= 0)
-    status = deliver_arrivals(group);
+    status = group->holds ? deliver_views(group) : deliver_arrivals(group);
   if (status >= 0 && group->asked && !mfab_in_background())
     status = mfab_collectives_answer_pings(group);
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
@@ -375,10 +441,15 @@ mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status) {
   if (group->failure == MFAB_OK) {
     mfab_group_stop(group, status);
     for (int peer = 0; peer < group->size; peer++)
-      if (peer != group->rank)
+      if (peer != group->rank && (!group->view || group->stops_all))
         tell_of_failure(group, peer);
   }
   if (group->carrier && group->carrier->flush)
     group->carrier->flush(group);
   return mfab_group_health(group);
+}
+
+mfab_status_t mfab_group_abort_all(mfab_group_t *group, mfab_status_t status) {
+  group->stops_all |= group->failure == MFAB_OK;
+  return mfab_group_abort(group, status);
 }

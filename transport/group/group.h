@@ -6,6 +6,7 @@
 #include "local/clock.h"
 
 #include <mailfab/group.h>
+#include <mailfab/member.h>
 
 MFAB_BEGIN_DECLS
 
@@ -39,6 +40,11 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_ENVELOPE,
   MFAB_MESSAGE_SEAT,
   MFAB_MESSAGE_ROUTE,
+  MFAB_MESSAGE_VIEW,
+  MFAB_MESSAGE_STANDING,
+  MFAB_MESSAGE_LINK,
+  MFAB_MESSAGE_ADMISSION,
+  MFAB_MESSAGE_PARTING,
   MFAB_MESSAGE_KINDS,
 } mfab_message_kind_t;
 
@@ -55,6 +61,16 @@ typedef mfab_status_t (*mfab_listener_t)(void *context, int peer, const void *bo
  */
 mfab_status_t mfab_group_open(const void *comm, const mfab_group_options_t *options, double timeout_s,
                               mfab_group_t **group);
+/* The same, but the group heals unless it is MPI's: it evicts ranks that are silent for `evict_s`, and takes
+ * ranks back. If the job is running already, the group opens outside it, with no member but this rank. */
+typedef struct mfab_healing {
+  double evict_s;
+  bool starts_with_majority;
+} mfab_healing_t;
+mfab_status_t mfab_group_open_to_heal(const mfab_group_options_t *options, double timeout_s,
+                                      mfab_healing_t healing, mfab_group_t **group);
+/* In a group that heals: tells the peers that this rank has left. Only the close may follow. */
+mfab_status_t mfab_group_take_leave(mfab_group_t *group);
 /* Waits for what was sent to leave, unless the group has failed. */
 mfab_status_t mfab_group_close(mfab_group_t *group);
 
@@ -69,13 +85,48 @@ bool mfab_group_uses_mpi(const mfab_group_t *group);
 int mfab_group_rank(const mfab_group_t *group);
 int mfab_group_size(const mfab_group_t *group);
 uint32_t mfab_group_epoch(const mfab_group_t *group);
+/* A rank that is present has its links. A member is also enrolled, and so takes part in collective calls. */
+bool mfab_group_is_present(const mfab_group_t *group, int rank);
 bool mfab_group_is_member(const mfab_group_t *group, int rank);
+/* How many members this rank has lost. Unlike the epoch, it stays as it is while guests come and go. */
+uint32_t mfab_group_member_losses(const mfab_group_t *group);
+mfab_member_info_t mfab_group_describe(const mfab_group_t *group, int rank);
+/* Takes the oldest change that has not been taken. */
+bool mfab_group_next_change(mfab_group_t *group, mfab_member_change_t *change);
 
 /* Whether the carrier lets the group outlive a rank. */
 bool mfab_group_tolerates_loss(const mfab_group_t *group);
 /* `forget` runs within mfab_group_progress, before any message of the new epoch. Until it is set, a death
  * stops the group. Messages to the lost are discarded, and in a gather they contribute zeros. */
 void mfab_group_on_loss(mfab_group_t *group, mfab_status_t (*forget)(void *context, int rank), void *context);
+
+bool mfab_group_heals(const mfab_group_t *group);
+/* Whether the job runs without this rank. It asks to be let in once `forget` and `meet` are set. */
+bool mfab_group_is_outside(const mfab_group_t *group);
+/* `meet` runs as `forget` does, and has its context: for a rank that enters, and on that rank for each peer.
+ * Until the linking is finished, only the messages that make links go to the peer. */
+void mfab_group_on_arrival(mfab_group_t *group, mfab_status_t (*meet)(void *context, int rank));
+void mfab_group_finish_linking(mfab_group_t *group, int rank);
+/* This rank has linked to every peer, and is now present. */
+mfab_status_t mfab_group_finish_entering(mfab_group_t *group);
+/* Differs for each life of a rank that is present, and is the same on all ranks. */
+uint32_t mfab_group_generation(const mfab_group_t *group, int rank);
+/* A member that listens on the same host as an absent rank would, or -1. */
+int mfab_group_presumed_neighbour(const mfab_group_t *group, int rank);
+/* The two halves of mfab_group_meet_neighbours, for a rank that has arrived. */
+struct mfab_share;
+void mfab_group_share_rings(const mfab_group_t *group, struct mfab_share *share);
+mfab_status_t mfab_group_meet_neighbour(mfab_group_t *group, int peer, const struct mfab_share *share);
+
+/* Makes a rank that is present a member, here. Each pair must enrol each other between the same two
+ * collective calls, and a guest enrols itself too. A loss undoes it. */
+mfab_status_t mfab_group_enrol(mfab_group_t *group, int rank);
+/* From now on, collective calls wait for no peer. */
+void mfab_group_stand_alone(mfab_group_t *group);
+/* Tells the peers where this rank stands. Neither value ever goes back. */
+mfab_status_t mfab_group_declare(mfab_group_t *group, mfab_member_state_t state, bool leaving);
+bool mfab_group_has_leavers(const mfab_group_t *group);
+bool mfab_group_is_leaving(const mfab_group_t *group, int rank);
 
 /* Messages of a kind that has no listener are discarded, so agree with the peers after setting one. */
 void mfab_group_listen(mfab_group_t *group, mfab_message_kind_t kind, mfab_listener_t listener,
@@ -98,8 +149,10 @@ mfab_status_t mfab_group_progress(mfab_group_t *group);
 uint64_t mfab_group_movements(const mfab_group_t *group);
 void mfab_group_note_movement(mfab_group_t *group);
 
-/* Stops the group with this thread's last error, tells the peers, and returns `status`. */
+/* Stops the group with this thread's last error, tells the peers, and returns `status`. The peers in a group
+ * that heals take that for a death and go on, unless it is the second call. */
 mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status);
+mfab_status_t mfab_group_abort_all(mfab_group_t *group, mfab_status_t status);
 /* MFAB_OK, or the error that stopped the group, with its text. */
 mfab_status_t mfab_group_health(const mfab_group_t *group);
 

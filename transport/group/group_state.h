@@ -3,9 +3,11 @@
 #define MFAB_TRANSPORT_GROUP_STATE_H
 
 #include "local/error.h"
+#include "transport/fifo.h"
 #include "transport/group/carrier.h"
 #include "transport/group/group.h"
 #include "transport/group/rings.h"
+#include "transport/group/view.h"
 
 #include <mailfab/device.h>
 #include <mailfab/link.h>
@@ -45,6 +47,7 @@ typedef struct mfab_message {
   TAILQ_ENTRY(mfab_message) link;
   mfab_transfer_t transfer;
   int peer;
+  bool dropped;
   size_t bytes; /* with the header */
   size_t capacity;
   uint64_t moved;             /* into a ring or out of one */
@@ -56,10 +59,20 @@ typedef TAILQ_HEAD(mfab_messages, mfab_message) mfab_messages_t;
 typedef struct mfab_member {
   bool unreachable; /* the carrier has said so; the member is lost at the next progress call */
   bool lost;
+  bool entering; /* it has been let in, and has yet to link to every rank */
+  bool linking;  /* to this one */
+  bool enrolled;
+  bool leaving;
+  mfab_member_state_t state; /* unless it is absent */
+  uint32_t losses;
+  mfab_member_change_kind_t last_loss;
+  uint64_t heard_ns;        /* 0 in a group that does not heal */
   uint64_t stalled_in_pass; /* later messages wait behind one that is still arriving */
   bool answered;            /* since the last ping */
   bool asked;               /* it has sent a ping that is still to be answered */
   uint64_t gathers;         /* its contributions so far; it is at most one gather ahead */
+  uint64_t gathers_taken;
+  bool gathering; /* it takes part in the gather that is under way */
   mfab_contribution_t contributions[2];
   void *assembly; /* of a message that is coming in pieces */
   uint32_t assembled_bytes;
@@ -89,7 +102,20 @@ struct mfab_group {
   bool asked;             /* by any member */
   uint64_t next_look_ns;  /* for deaths */
   mfab_status_t (*on_loss)(void *context, int rank);
+  mfab_status_t (*on_arrival)(void *context, int rank);
   void *loss_context;
+  mfab_fifo_t changes;
+  uint32_t member_losses;
+
+  uint64_t evict_ns; /* this and the rest are for a group that heals */
+  bool starts_with_majority;
+  mfab_view_t *view; /* null in any other */
+  mfab_view_t *next_view;
+  mfab_view_t *last_view;
+  bool holds;     /* back its messages, since a majority may have evicted this rank */
+  bool stops_all; /* its failure is to stop the peers */
+  int leavers;
+  uint64_t asked_ns;
 
   struct {
     mfab_listener_t call;
@@ -108,7 +134,6 @@ struct mfab_group {
   int reader_count;
   size_t backlog_count;
 
-  uint64_t gathers;
   mfab_status_t (*on_wait)(void *context);
   void *wait_context;
   mfab_status_t (*on_pause)(void *context);
@@ -144,6 +169,15 @@ mfab_status_t mfab_pieces_hear(void *context, int peer, const void *body, size_t
 mfab_status_t mfab_membership_progress(mfab_group_t *group);
 mfab_status_t mfab_membership_hear(mfab_group_t *group, int peer, const void *body, size_t bytes);
 
+mfab_status_t mfab_membership_hear_standing(void *context, int peer, const void *body, size_t bytes);
+void mfab_group_note_change(mfab_group_t *group, int rank, mfab_member_change_kind_t kind);
+/* The group's own part in a change. The layers above hear of it afterwards. */
+mfab_status_t mfab_member_lose(mfab_group_t *group, int rank, mfab_member_change_kind_t loss);
+mfab_status_t mfab_member_arrive(mfab_group_t *group, int rank);
+mfab_status_t mfab_member_tell_standing(mfab_group_t *group, int peer);
+/* What has come from the rank so far is never delivered, even once it is back. */
+void mfab_group_drop_arrivals(mfab_group_t *group, int rank);
+
 /* Sets the listeners for pings and gathers. */
 void mfab_collectives_listen(mfab_group_t *group);
 mfab_status_t mfab_collectives_answer_pings(mfab_group_t *group);
@@ -152,6 +186,8 @@ mfab_status_t mfab_collectives_answer_pings(mfab_group_t *group);
 mfab_status_t mfab_neighbour_post(mfab_group_t *group);
 /* Writes what has waited for room, and adds what has come to `arriving`. */
 mfab_status_t mfab_neighbours_progress(mfab_group_t *group);
+/* Messages to and from a rank's new life go by the carrier at first. */
+mfab_status_t mfab_neighbour_renew(mfab_group_t *group, int peer);
 mfab_status_t mfab_neighbours_close(mfab_group_t *group);
 
 #endif

@@ -27,6 +27,15 @@ static mfab_ring_end_t end_of(const mfab_group_t *group, void *memory, int write
                            .capacity = ring_capacity(group)};
 }
 
+static bool all_are_neighbours(const mfab_group_t *group) {
+  for (int peer = 0; peer < group->size; peer++) {
+    const mfab_member_t *member = &group->members[peer];
+    if (peer != group->rank && !member->lost && !(member->writer.ring && member->reader.ring))
+      return false;
+  }
+  return true;
+}
+
 static mfab_status_t hear_marker(void *context, int peer, const void *body, size_t bytes) {
   mfab_group_t *group = context;
   mfab_member_t *member = &group->members[peer];
@@ -35,6 +44,7 @@ static mfab_status_t hear_marker(void *context, int peer, const void *body, size
     return mfab_fail_malformed(peer, "it changes to a ring that it cannot have");
   member->reader = end_of(group, group->rings, peer);
   group->readers[group->reader_count++] = peer;
+  group->needs_carrier &= !member->linking || !all_are_neighbours(group);
   return MFAB_OK;
 }
 
@@ -48,8 +58,8 @@ static mfab_status_t make_rings(mfab_group_t *group, mfab_share_t *share) {
   mfab_status_t status = mfab_device_open(&options, &group->host);
   if (status >= 0)
     status = mfab_memory_alloc(group->host, MFAB_MEMORY_SHAREABLE, bytes, &group->rings);
-  if (status >= 0 && group->host->ops.share(group->host, group->rings, bytes, share) < 0)
-    *share = (mfab_share_t){0};
+  if (status >= 0)
+    mfab_group_share_rings(group, share);
   return status == MFAB_ERR_SYSTEM ? MFAB_OK : status;
 }
 
@@ -66,11 +76,38 @@ static mfab_status_t change_to_ring(mfab_group_t *group, int peer, const mfab_sh
   return status;
 }
 
-static bool all_are_neighbours(const mfab_group_t *group) {
-  for (int peer = 0; peer < group->size; peer++)
-    if (peer != group->rank && !(group->members[peer].writer.ring && group->members[peer].reader.ring))
-      return false;
-  return true;
+void mfab_group_share_rings(const mfab_group_t *group, mfab_share_t *share) {
+  if (!group->rings ||
+      group->host->ops.share(group->host, group->rings, ring_offset(group, group->size), share) < 0)
+    *share = (mfab_share_t){0};
+}
+
+mfab_status_t mfab_group_meet_neighbour(mfab_group_t *group, int peer, const mfab_share_t *share) {
+  mfab_status_t status = change_to_ring(group, peer, share);
+  group->needs_carrier = !all_are_neighbours(group);
+  return status;
+}
+
+/* The last life held the rank's address until it had unmapped the rings. */
+mfab_status_t mfab_neighbour_renew(mfab_group_t *group, int peer) {
+  mfab_member_t *member = &group->members[peer];
+  for (mfab_message_t *message; (message = TAILQ_FIRST(&member->backlog)); group->backlog_count--) {
+    TAILQ_REMOVE(&member->backlog, message, link);
+    TAILQ_INSERT_HEAD(&group->spare, message, link);
+  }
+  if (member->inbound)
+    TAILQ_INSERT_HEAD(&group->spare, member->inbound, link);
+  for (int i = 0; i < group->reader_count; i++)
+    if (group->readers[i] == peer)
+      group->readers[i] = group->readers[--group->reader_count];
+  if (group->rings)
+    memset(end_of(group, group->rings, peer).ring, 0, sizeof(mfab_message_ring_t));
+  void *mapping = member->mapping;
+  member->mapping = NULL;
+  member->inbound = NULL;
+  member->reader = member->writer = (mfab_ring_end_t){0};
+  group->needs_carrier = true;
+  return mapping ? mfab_memory_unmap(group->host, mapping) : MFAB_OK;
 }
 
 mfab_status_t mfab_group_meet_neighbours(mfab_group_t *group, const bool *near) {
@@ -87,7 +124,7 @@ mfab_status_t mfab_group_meet_neighbours(mfab_group_t *group, const bool *near) 
   if (status >= 0)
     status = mfab_group_allgather(group, &mine, sizeof mine, all, step);
   for (int peer = 0; status >= 0 && peer < group->size; peer++)
-    if (near[peer])
+    if (near[peer] && !group->members[peer].lost)
       status = change_to_ring(group, peer, &all[peer]);
   free(all);
   if (status < 0)

@@ -6,8 +6,6 @@
 
 #include <stdlib.h>
 
-enum { PACKS_BELOW = 128 << 10 };
-
 typedef struct piece {
   mfab_transfer_t transfer;
   mfab_landing_t place; /* or, for a send, where its bytes are */
@@ -35,14 +33,8 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
   state_t *state = mesh->host_links = calloc(1, sizeof *state);
   if (!state || !(state->peers = calloc((size_t)mesh->size, sizeof *state->peers)))
     return mfab_fail_memory("the links through the host");
-  for (int peer = 0; peer < mesh->size; peer++) {
+  for (int peer = 0; peer < mesh->size; peer++)
     state->peers[peer].sends = state->peers[peer].receives = MFAB_FIFO_OF(piece_t);
-    if (mesh->links[peer].ops == &mfab_link_host) {
-      mesh->links[peer].ships_in_place = !on_gpu;
-      mesh->links[peer].packs_below = on_gpu ? 0 : PACKS_BELOW;
-      mesh->links[peer].through_host = true;
-    }
-  }
   mfab_status_t status = mfab_event_create(mesh->device, &state->uploaded);
   if (status >= 0)
     status = mfab_mesh_give_outgoing(mesh, mfab_host_link_kind(mesh->topology), MFAB_MEMORY_PINNED, on_gpu,
@@ -70,6 +62,12 @@ static mfab_status_t forget(mfab_mesh_t *mesh, mfab_link_t *link) {
   peer_t *peer = &mesh->host_links->peers[link->peer];
   mfab_status_t status = abandon_all(mesh, link->peer, &peer->sends);
   return mfab_first_error(status, abandon_all(mesh, link->peer, &peer->receives));
+}
+
+static mfab_status_t expect_peer(mfab_mesh_t *mesh, mfab_link_t *link) {
+  mesh->host_links->peers[link->peer] =
+      (peer_t){.sends = MFAB_FIFO_OF(piece_t), .receives = MFAB_FIFO_OF(piece_t)};
+  return MFAB_OK;
 }
 
 static mfab_status_t close_links(mfab_mesh_t *mesh) {
@@ -197,4 +195,4 @@ static mfab_status_t progress(mfab_mesh_t *mesh) {
   return status < 0 ? status : land_uploads(mesh);
 }
 
-const mfab_link_ops_t mfab_link_host = {open_links, close_links, ship, expect, progress, forget};
+const mfab_link_ops_t mfab_link_host = {open_links, close_links, ship, expect, progress, forget, expect_peer};

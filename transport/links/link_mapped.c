@@ -17,7 +17,7 @@ static mfab_status_t open_links(mfab_mesh_t *mesh) {
     mfab_link_t *link = &mesh->links[peer];
     if (peer == mesh->rank) /* a process cannot open its own handle */
       link->outgoing = link->incoming;
-    else if (mfab_link_is_mapped(link))
+    else if (mfab_link_is_mapped(link) && !link->lost)
       link->outgoing = mfab_window_at_peer(mesh, link);
     else
       status = mfab_first_error(status, unmap(mesh, link));
@@ -47,4 +47,5 @@ static mfab_status_t expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t
   return MFAB_OK;
 }
 
-const mfab_link_ops_t mfab_link_mapped = {open_links, close_links, ship, expect, NULL, NULL};
+const mfab_link_ops_t mfab_link_mapped = {
+    .open = open_links, .close = close_links, .ship = ship, .expect = expect};

@@ -16,8 +16,8 @@
  * peer. The peer has launched that exchange already, so its turn is earlier than any that the offer holds
  * back: along a chain of waits, the turns fall.
  *
- * A death voids all offers and groups. The survivors make a new communicator, and their next offers say which
- * parcels to repeat. */
+ * A death voids all offers and groups, and so does a rank that enters. The ranks make a new communicator, and
+ * their next offers say which parcels to repeat. */
 #include "local/error.h"
 #include "transport/links/nccl_state.h"
 #include "transport/links/windows.h"
@@ -107,9 +107,8 @@ static mfab_status_t allocate(mfab_mesh_t *mesh) {
     return mfab_fail_memory("the nccl links");
   state->landings = MFAB_FIFO_OF(landing_t);
   for (int peer = 0; peer < mesh->size; peer++) {
-    state->peers[peer].takes_part = mfab_has_link(mesh->topology, peer, MFAB_LINK_NCCL);
+    state->peers[peer].takes_part = !mesh->links[peer].lost && mfab_nccl_takes_part(mesh, peer);
     state->peers[peer].sends = state->peers[peer].receives = MFAB_FIFO_OF(transfer_t);
-    mesh->links[peer].ships_in_place |= mesh->links[peer].kind == MFAB_LINK_NCCL;
   }
   mfab_status_t status = mfab_stream_create(mesh->device, MFAB_STREAM_FOCUS, &state->stream);
   for (int i = 0; status >= 0 && i < MFAB_NCCL_GROUPS; i++)
@@ -121,8 +120,7 @@ static mfab_status_t allocate(mfab_mesh_t *mesh) {
 }
 
 static mfab_status_t open_links(mfab_mesh_t *mesh) {
-  return mfab_nccl_connect(mesh, mfab_has_link(mesh->topology, mesh->rank, MFAB_LINK_NCCL) ? allocate(mesh)
-                                                                                           : MFAB_OK);
+  return mfab_nccl_connect(mesh, mfab_nccl_takes_part(mesh, mesh->rank) ? allocate(mesh) : MFAB_OK);
 }
 
 /* When all is well nothing is in flight, and an abort frees the communicator without waiting for a peer. */
@@ -300,9 +298,8 @@ static mfab_status_t progress(mfab_mesh_t *mesh) {
 }
 
 /* What has not landed is sent again on the new communicator. */
-static mfab_status_t forget(mfab_mesh_t *mesh, mfab_link_t *link) {
+static mfab_status_t start_again(mfab_mesh_t *mesh) {
   state_t *state = mesh->nccl;
-  state->peers[link->peer].takes_part = false;
   state->doubts = false;
   state->unsettled = true;
   state->finished = state->started;
@@ -316,4 +313,19 @@ static mfab_status_t forget(mfab_mesh_t *mesh, mfab_link_t *link) {
   return mfab_nccl_halt(mesh);
 }
 
-const mfab_link_ops_t mfab_link_nccl = {open_links, close_links, ship, expect, progress, forget};
+static mfab_status_t forget(mfab_mesh_t *mesh, mfab_link_t *link) {
+  mesh->nccl->peers[link->peer].takes_part = false;
+  return start_again(mesh);
+}
+
+/* It is taken to take part until its facts say otherwise. */
+static mfab_status_t expect_peer(mfab_mesh_t *mesh, mfab_link_t *link) {
+  peer_t *peer = &mesh->nccl->peers[link->peer];
+  mfab_fifo_drop(&peer->sends, peer->sends.count);
+  mfab_fifo_drop(&peer->receives, peer->receives.count);
+  peer->sends_landed = 0;
+  peer->takes_part = link->undescribed = true;
+  return start_again(mesh);
+}
+
+const mfab_link_ops_t mfab_link_nccl = {open_links, close_links, ship, expect, progress, forget, expect_peer};

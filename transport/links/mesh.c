@@ -18,11 +18,13 @@ static mfab_status_t allocate(mfab_mesh_t *mesh, const mfab_mesh_options_t *opti
   if (!mesh->links)
     return mfab_fail_memory("the links");
   for (int peer = 0; peer < mesh->size; peer++)
-    mesh->links[peer].peer = peer;
+    mesh->links[peer] = (mfab_link_t){.peer = peer, .lost = !mfab_group_is_member(mesh->group, peer)};
   mfab_status_t status = mfab_stream_create(mesh->device, MFAB_STREAM_PERIPHERAL, &mesh->peripheral_stream);
   if (status < 0)
     return status;
   status = mfab_stream_create(mesh->device, MFAB_STREAM_FOCUS, &mesh->focus_stream);
+  if (status >= 0 && mfab_group_heals(mesh->group))
+    status = mfab_proof_keep_scratch(mesh);
   return status < 0 ? status : mfab_windows_open(mesh, options);
 }
 
@@ -30,13 +32,29 @@ static mfab_status_t allocate(mfab_mesh_t *mesh, const mfab_mesh_options_t *opti
 static mfab_status_t look_for_nccl(mfab_mesh_t *mesh) {
   mfab_topology_t *topology = mesh->topology;
   bool asked = topology->wanted == MFAB_LINK_NCCL && topology->ranks[mesh->rank].backend == MFAB_BACKEND_CUDA;
-  mfab_status_t loaded =
-      asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL) ? mfab_nccl_load() : MFAB_OK;
-  topology->ranks[mesh->rank].lacks_nccl = loaded < 0;
+  bool needed = asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL);
+  mfab_status_t loaded = needed ? mfab_nccl_load() : MFAB_OK;
+  topology->ranks[mesh->rank].lacks_nccl = loaded < 0 || (!needed && mfab_group_heals(mesh->group));
   if (loaded < 0 && asked)
     loaded = mfab_fail(loaded, "the nccl transport cannot be had: %s", mfab_last_error());
   mfab_status_t status = mfab_group_agree(mesh->group, asked ? loaded : MFAB_OK, "to load NCCL");
   return status < 0 ? status : mfab_topology_exchange(topology, mesh->group);
+}
+
+/* Where ranks come and go, not all know of each pair's link. So every rank that has loaded NCCL takes part.
+ */
+bool mfab_nccl_takes_part(const mfab_mesh_t *mesh, int rank) {
+  const mfab_rank_facts_t *facts = &mesh->topology->ranks[rank];
+  if (!mfab_group_heals(mesh->group))
+    return mfab_has_link(mesh->topology, rank, MFAB_LINK_NCCL);
+  return facts->backend == MFAB_BACKEND_CUDA && !facts->lacks_nccl;
+}
+
+static bool any_takes_part_in_nccl(const mfab_mesh_t *mesh) {
+  for (int rank = 0; rank < mesh->size; rank++)
+    if (!mesh->links[rank].lost && mfab_nccl_takes_part(mesh, rank))
+      return true;
+  return false;
 }
 
 mfab_status_t mfab_nccl_share_id(mfab_mesh_t *mesh, mfab_status_t status, int root, char *id) {
@@ -59,12 +77,21 @@ static bool any_pair_has(const mfab_topology_t *topology, mfab_link_kind_t kind)
   return false;
 }
 
+void mfab_link_set_kind(const mfab_mesh_t *mesh, mfab_link_t *link, mfab_link_kind_t kind) {
+  enum { PACKS_BELOW = 128 << 10 };
+  link->kind = kind;
+  link->ops = ops_of_kind[kind];
+  link->through_host = link->ops == &mfab_link_host;
+  bool is_on_hosts = link->through_host && !mfab_device_is_gpu(mesh->device);
+  link->ships_in_place = kind == MFAB_LINK_NCCL || is_on_hosts;
+  link->packs_below = is_on_hosts ? PACKS_BELOW : 0;
+}
+
 static void choose_links(mfab_mesh_t *mesh) {
   for (int peer = 0; peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
-    link->kind = mfab_choose_link(mesh->topology, mesh->rank, peer).kind;
-    link->ops = ops_of_kind[link->kind];
-    link->ships_in_place = false;
+    mfab_link_set_kind(mesh, link, mfab_choose_link(mesh->topology, mesh->rank, peer).kind);
+    link->twins[0] = NULL;
     link->expected = link->landed = 0;
   }
 }
@@ -103,10 +130,10 @@ static mfab_status_t try_nccl(mfab_mesh_t *mesh) {
 static mfab_status_t connect_links(mfab_mesh_t *mesh) {
   choose_links(mesh);
   mfab_status_t status = open_links(mesh, &mfab_link_mapped);
-  if (status >= 0 && any_pair_has(mesh->topology, MFAB_LINK_NCCL))
+  if (status >= 0 && any_takes_part_in_nccl(mesh))
     status = try_nccl(mesh);
   mfab_link_kind_t through_host = mfab_host_link_kind(mesh->topology);
-  if (status < 0 || !any_pair_has(mesh->topology, through_host))
+  if (status < 0 || !(any_pair_has(mesh->topology, through_host) || mfab_group_heals(mesh->group)))
     return status;
   status = open_links(mesh, &mfab_link_host);
   return status < 0 ? status : mfab_prove_packed_links(mesh, through_host);
@@ -148,6 +175,7 @@ mfab_status_t mfab_mesh_close(mfab_mesh_t *mesh) {
   mfab_status_t status = mfab_first_error(mfab_windows_close(mesh), mfab_pbm_destroy_retired(&mesh->retired));
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->peripheral_stream));
   status = mfab_first_error(status, mfab_stream_destroy(mesh->device, mesh->focus_stream));
+  status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, mesh->scratch));
   free(mesh->links);
   free(mesh);
   return status;
@@ -161,6 +189,7 @@ mfab_status_t mfab_mesh_progress(mfab_mesh_t *mesh) {
 mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer) {
   mfab_link_t *link = &mesh->links[peer];
   link->lost = true;
+  link->undescribed = false;
   mfab_status_t status = mesh->nccl ? mfab_link_nccl.forget(mesh, link) : MFAB_OK;
   return status >= 0 && mesh->host_links ? mfab_link_host.forget(mesh, link) : status;
 }

@@ -43,6 +43,8 @@ typedef struct mfab_link_ops {
   mfab_status_t (*progress)(mfab_mesh_t *mesh);
   /* A rank has died, whatever its link. */
   mfab_status_t (*forget)(mfab_mesh_t *mesh, mfab_link_t *link);
+  /* A rank has entered, whatever its link is to be. */
+  mfab_status_t (*expect_peer)(mfab_mesh_t *mesh, mfab_link_t *link);
 } mfab_link_ops_t;
 
 extern const mfab_link_ops_t mfab_link_mapped; /* self, p2p and shm */
@@ -59,7 +61,11 @@ struct mfab_link {
   bool ships_in_place;   /* `from` may be any device memory */
   uint64_t packs_below;  /* unless 0, dense tensors this long ship sooner one by one than packed */
   bool through_host;
-  bool lost;          /* its peer has died. What is mapped of it stays mapped */
+  bool lost;               /* its peer is absent. What is mapped of it stays mapped */
+  bool undescribed;        /* its peer has entered, and has yet to give its facts */
+  size_t window_bytes;     /* at `incoming` */
+  unsigned char *twins[2]; /* of the window, for an nccl link and for one through the host */
+  bool owns_twin[2];
   mfab_share_t share; /* of the peer's windows */
   void *mapping;
   mfab_arena_t arenas[MFAB_FLOWS];
@@ -102,6 +108,7 @@ struct mfab_mesh {
 
   bool recovering; /* a kernel may still be reading what was shipped to a lost peer */
   mfab_trial_t trial;
+  struct mfab_proof_scratch *scratch; /* kept in a group that heals, since a free would wait for kernels */
   struct mfab_nccl_state *nccl;
   struct mfab_host_links *host_links;
   mfab_stream_t peripheral_stream;
@@ -130,6 +137,8 @@ mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t
 mfab_status_t mfab_link_expect_in(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t place,
                                   mfab_range_t parcel, uint64_t *ticket);
 
+void mfab_link_set_kind(const mfab_mesh_t *mesh, mfab_link_t *link, mfab_link_kind_t kind);
+
 static inline mfab_landing_t mfab_link_window(const mfab_mesh_t *mesh, const mfab_link_t *link) {
   return (mfab_landing_t){link->incoming, link->bounce, mesh->parcel_window_bytes};
 }
@@ -148,11 +157,17 @@ static inline bool mfab_link_is_mapped(const mfab_link_t *link) {
  * its links closed and the group in good health. */
 mfab_status_t mfab_prove_mappings(mfab_mesh_t *mesh);
 mfab_status_t mfab_prove_packed_links(mfab_mesh_t *mesh, mfab_link_kind_t kind);
+/* The same patterns for one pair. They need the mesh's scratch. */
+mfab_status_t mfab_proof_keep_scratch(mfab_mesh_t *mesh);
+mfab_status_t mfab_proof_write(mfab_mesh_t *mesh, int peer, uint32_t salt, void *to);
+mfab_status_t mfab_proof_read(mfab_mesh_t *mesh, int peer, uint32_t salt, bool *intact);
 /* Collective. Waits for NCCL to start. Its failure is MFAB_ERR_NCCL on every rank. */
 mfab_status_t mfab_await_nccl(mfab_mesh_t *mesh);
 
 enum { MFAB_NCCL_ID_BYTES = 128 };
 mfab_status_t mfab_nccl_load(void);
+/* Whether the rank is in NCCL's communicator. */
+bool mfab_nccl_takes_part(const mfab_mesh_t *mesh, int rank);
 /* Collective. Agrees on `status`, and then gives every rank the id of rank `root`. */
 mfab_status_t mfab_nccl_share_id(mfab_mesh_t *mesh, mfab_status_t status, int root, char *id);
 

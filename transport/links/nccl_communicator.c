@@ -47,14 +47,15 @@ static mfab_status_t start(mfab_mesh_t *mesh) {
 mfab_status_t mfab_nccl_connect(mfab_mesh_t *mesh, mfab_status_t status) {
   ncclUniqueId id = {0};
   int root = 0;
+  int members = 0;
   if (status >= 0 && mesh->nccl) {
-    number_members(mesh, &root);
+    members = number_members(mesh, &root);
     status = prepare_environment(mesh);
-    if (status >= 0 && root == mesh->rank)
+    if (status >= 0 && root == mesh->rank && members > 1)
       status = MFAB_NCCL(ncclGetUniqueId, &id);
   }
   status = mfab_nccl_share_id(mesh, status, root, id.internal);
-  if (status < 0 || !mesh->nccl)
+  if (status < 0 || members < 2)
     return status;
   mesh->nccl->id = id;
   return start(mesh);
@@ -81,9 +82,14 @@ mfab_status_t mfab_nccl_halt(mfab_mesh_t *mesh) {
 
 static mfab_status_t leave_old(mfab_mesh_t *mesh) {
   mfab_nccl_state_t *state = mesh->nccl;
-  for (int rank = 0; rank < mesh->size; rank++)
-    if (state->peers[rank].takes_part && !state->peers[rank].halted)
+  for (int rank = 0; rank < mesh->size; rank++) {
+    mfab_nccl_peer_t *peer = &state->peers[rank];
+    if (mesh->links[rank].undescribed)
       return MFAB_OK;
+    peer->takes_part = peer->takes_part && mfab_nccl_takes_part(mesh, rank);
+    if (peer->takes_part && !peer->halted)
+      return MFAB_OK;
+  }
   mfab_status_t status = mfab_nccl_thread_stop(state->thread);
   state->thread = NULL;
   if (status >= 0)

@@ -12,7 +12,7 @@
 
 enum { WORDS = MFAB_PROOF_BYTES / sizeof(uint32_t) };
 
-typedef struct scratch {
+typedef struct mfab_proof_scratch {
   uint32_t words[WORDS];
   mfab_gather_job_t job;
 } scratch_t;
@@ -45,9 +45,25 @@ static mfab_status_t read_pattern(mfab_mesh_t *mesh, scratch_t *scratch, int pee
   return MFAB_OK;
 }
 
+mfab_status_t mfab_proof_keep_scratch(mfab_mesh_t *mesh) {
+  return mfab_memory_alloc(mesh->device, MFAB_MEMORY_PINNED, sizeof *mesh->scratch, (void **)&mesh->scratch);
+}
+
+mfab_status_t mfab_proof_write(mfab_mesh_t *mesh, int peer, uint32_t salt, void *to) {
+  return write_pattern(mesh, mesh->scratch, peer, salt, to);
+}
+
+mfab_status_t mfab_proof_read(mfab_mesh_t *mesh, int peer, uint32_t salt, bool *intact) {
+  return read_pattern(mesh, mesh->scratch, peer, salt, intact);
+}
+
+static bool has_link(const mfab_mesh_t *mesh, int peer, mfab_link_kind_t kind) {
+  return mesh->links[peer].kind == kind && !mesh->links[peer].lost;
+}
+
 static bool is_candidate(const mfab_mesh_t *mesh, int peer) {
   mfab_link_kind_t kind = mfab_choose_link(mesh->topology, mesh->rank, peer).kind;
-  return kind == MFAB_LINK_P2P || kind == MFAB_LINK_SHM;
+  return (kind == MFAB_LINK_P2P || kind == MFAB_LINK_SHM) && !mesh->links[peer].lost;
 }
 
 static mfab_status_t exchange_shares(mfab_mesh_t *mesh) {
@@ -162,7 +178,7 @@ static mfab_status_t start_pattern(mfab_mesh_t *mesh, scratch_t *scratch, mfab_l
 static mfab_status_t carry_patterns(mfab_mesh_t *mesh, scratch_t *scratch, mfab_link_kind_t kind) {
   mfab_status_t status = MFAB_OK;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++)
-    if (mesh->links[peer].kind == kind)
+    if (has_link(mesh, peer, kind))
       status = start_pattern(mesh, scratch, &mesh->links[peer]);
   if (status >= 0)
     status = mfab_group_agree(mesh->group, MFAB_OK, "to start the test of its links");
@@ -185,7 +201,7 @@ static mfab_status_t check_patterns(mfab_mesh_t *mesh, scratch_t *scratch, mfab_
   for (int peer = 0; peer < mesh->size; peer++) {
     bool intact = true;
     mfab_status_t status =
-        mesh->links[peer].kind == kind ? read_pattern(mesh, scratch, peer, kind, &intact) : MFAB_OK;
+        has_link(mesh, peer, kind) ? read_pattern(mesh, scratch, peer, kind, &intact) : MFAB_OK;
     if (status < 0)
       return status;
     if (!intact)

@@ -72,7 +72,8 @@ mfab_status_t mfab_windows_open(mfab_mesh_t *mesh, const mfab_mesh_options_t *op
   for (int peer = 0; peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
     link->incoming = window;
-    window += window_bytes(mesh, mesh->rank, peer);
+    link->window_bytes = window_bytes(mesh, mesh->rank, peer);
+    window += link->window_bytes;
     for (int flow = 0; flow < MFAB_FLOWS; flow++)
       link->arenas[flow].space = mesh->flows[flow];
   }
@@ -80,11 +81,19 @@ mfab_status_t mfab_windows_open(mfab_mesh_t *mesh, const mfab_mesh_options_t *op
 }
 
 mfab_status_t mfab_windows_close(mfab_mesh_t *mesh) {
-  for (int peer = 0; mesh->links && peer < mesh->size; peer++)
+  mfab_status_t status = MFAB_OK;
+  for (int peer = 0; mesh->links && peer < mesh->size; peer++) {
+    mfab_link_t *link = &mesh->links[peer];
     for (int flow = 0; flow < MFAB_FLOWS; flow++)
-      mfab_arena_free(&mesh->links[peer].arenas[flow]);
-  return mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE,
-                          mfab_mpi_may_write_device(mesh) ? NULL : mesh->windows);
+      mfab_arena_free(&link->arenas[flow]);
+    for (int on_host = 0; on_host < 2; on_host++)
+      if (link->owns_twin[on_host])
+        status = mfab_first_error(status, mfab_memory_free(mesh->device,
+                                                           on_host ? MFAB_MEMORY_PINNED : MFAB_MEMORY_DEVICE,
+                                                           link->twins[on_host]));
+  }
+  return mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE,
+                                                   mfab_mpi_may_write_device(mesh) ? NULL : mesh->windows));
 }
 
 size_t mfab_windows_bytes(const mfab_mesh_t *mesh) {
@@ -103,8 +112,8 @@ mfab_status_t mfab_mesh_give_outgoing(mfab_mesh_t *mesh, mfab_link_kind_t kind, 
     links += mesh->links[peer].kind == kind;
   mfab_status_t status =
       links > 0 ? mfab_memory_alloc(mesh->device, where, links * stride, (void **)memory) : MFAB_OK;
-  for (int peer = 0; status >= 0 && peer < mesh->size; peer++)
-    if (mesh->links[peer].kind == kind)
-      mesh->links[peer].outgoing = *memory + --links * stride;
+  for (mfab_link_t *link = mesh->links; status >= 0 && link < mesh->links + mesh->size; link++)
+    if (link->kind == kind)
+      link->outgoing = link->twins[link->through_host] = *memory + --links * stride;
   return status;
 }

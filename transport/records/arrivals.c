@@ -185,5 +185,7 @@ mfab_status_t mfab_arrivals_forget(mfab_channel_t *channel, int rank) {
       break;
     peer->records -= newest->parcel.bytes / channel->options.record_bytes;
   }
+  for (size_t i = 0; i < peer->arrivals.count; i++) /* the link counts afresh for the peer's next life */
+    ((mfab_arrival_t *)mfab_fifo_at(&peer->arrivals, i))->ticket = 0;
   return MFAB_OK;
 }

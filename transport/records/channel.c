@@ -1,5 +1,6 @@
 /* A channel's messages: a parcel for each run of records, and an answer once that is in the inbox. */
 #include "local/error.h"
+#include "local/ring/split_relink.h"
 #include "transport/records/channel_state.h"
 
 mfab_status_t mfab_channel_tell(mfab_channel_t *channel, int peer, mfab_wire_records_t message) {
@@ -54,9 +55,9 @@ mfab_status_t mfab_channel_hear(void *context, int rank, const void *body, size_
 /* A mapped peer has its records already. While it does not answer, later ones gather into one parcel. */
 static mfab_status_t note_records(mfab_channel_t *channel, int rank) {
   mfab_channel_peer_t *peer = &channel->peers[rank];
-  uint64_t broadcast = peer->listens ? channel->outbox.published - peer->sent[MFAB_BROADCAST] : 0;
+  uint64_t broadcast = peer->listens ? mfab_excess(channel->outbox.published, peer->sent[MFAB_BROADCAST]) : 0;
   uint64_t direct = peer->direct.published - peer->sent[MFAB_DIRECT];
-  if (broadcast + direct == 0 || peer->unanswered.count == MFAB_MOST_NOTES || channel->mesh->links[rank].lost)
+  if (broadcast + direct == 0 || peer->unanswered.count == MFAB_MOST_NOTES || peer->lost)
     return MFAB_OK;
   mfab_departure_t note = {{0, (broadcast + direct) * channel->options.record_bytes},
                            {broadcast, direct},
@@ -93,11 +94,16 @@ int mfab_channel_straggler(const mfab_channel_t *channel) {
   const mfab_mesh_t *mesh = channel->mesh;
   bool waits = channel->sends_ended < channel->flush_sends;
   for (int rank = 0; rank < mesh->size; rank++)
-    waits |= !mesh->links[rank].lost && is_owed(channel, &channel->peers[rank]);
+    waits |= !channel->peers[rank].lost && is_owed(channel, &channel->peers[rank]);
   for (int rank = 0; waits && rank < mesh->size; rank++)
     if (channel->peers[rank].unanswered.count > 0)
       return rank;
   return waits ? mesh->rank : -1;
+}
+
+bool mfab_channel_has_directs_for(const mfab_channel_t *channel, int rank) {
+  const mfab_channel_peer_t *peer = &channel->peers[rank];
+  return peer->answered[MFAB_DIRECT] < peer->direct.claimed;
 }
 
 uint64_t mfab_channel_delivered(const mfab_channel_t *channel) {
@@ -112,16 +118,23 @@ const mfab_channel_stats_t *mfab_channel_stats(const mfab_channel_t *channel) {
 mfab_status_t mfab_channel_forget(mfab_channel_t *channel, int rank, uint64_t *came) {
   mfab_mesh_t *mesh = channel->mesh;
   mfab_channel_peer_t *peer = &channel->peers[rank];
+  bool was_lost = peer->lost;
+  channel->newcomers -= peer->pauses_broadcasts;
+  peer->pauses_broadcasts = false;
+  peer->lost = true;
   channel->listeners -= peer->listens;
   channel->far_listeners -= peer->listens && !peer->mapped;
   channel->has_news = true;
   peer->listens = false;
   mfab_fifo_drop(&peer->unanswered, peer->unanswered.count);
-  mfab_status_t status = mfab_split_open_gate(
-      mesh->device, channel->set.rings.peers[rank].credits[MFAB_BROADCAST], mesh->peripheral_stream);
-  if (status >= 0)
+  mfab_status_t status =
+      mfab_group_heals(mesh->group) /* where the peer may only be stopped */
+          ? mfab_split_cut(&channel->set.rings, rank, mesh->peripheral_stream)
+          : mfab_split_open_gate(mesh->device, channel->set.rings.peers[rank].credits[MFAB_BROADCAST],
+                                 mesh->peripheral_stream);
+  if (status >= 0 && !was_lost)
     status = mfab_arrivals_forget(channel, rank);
-  *came = peer->records;
+  *came = was_lost ? 0 : peer->records;
   return status;
 }
 

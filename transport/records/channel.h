@@ -23,6 +23,7 @@ typedef struct mfab_channel_options {
   uint64_t direct_records;    /* from each p2p or shm peer to this rank alone; 0 for no such rings */
   uint64_t forwarded_records; /* to each nccl or mpi peer alone */
   bool listens;
+  bool relinks; /* see relink.h. Every rank must then have the same sizes */
   bool vouched; /* the host learns of pushes from mfab_channel_vouch alone, which spares it a launch for each
                  */
 } mfab_channel_options_t;
@@ -56,13 +57,17 @@ void mfab_channel_begin_flush(mfab_channel_t *channel, uint64_t total);
 /* A peer that has yet to answer for the records of the last flush, or -1. */
 int mfab_channel_straggler(const mfab_channel_t *channel);
 
+/* Whether records to this peer alone, as far as the host knows them, have yet to reach its inbox. */
+bool mfab_channel_has_directs_for(const mfab_channel_t *channel, int rank);
+
 /* Records that are known to be in the inbox, or to have been: a pop that is queued now sees them. */
 uint64_t mfab_channel_delivered(const mfab_channel_t *channel);
 /* Records beyond those, which the CPU backend can see in its inbox before their senders tell of them. */
 uint64_t mfab_channel_untold(const mfab_channel_t *channel);
 const mfab_channel_stats_t *mfab_channel_stats(const mfab_channel_t *channel);
 
-/* After mfab_mesh_forget. `*came` is the records from that peer in all; those still reach the inbox. */
+/* After mfab_mesh_forget. `*came` is the records from that peer in all; those still reach the inbox.
+ * It is 0 for a peer that was forgotten before. */
 mfab_status_t mfab_channel_forget(mfab_channel_t *channel, int rank, uint64_t *came);
 
 /* From now on, arriving records are discarded, so that their senders can finish. It enters the scope itself.

@@ -1,5 +1,6 @@
 /* Sizing a channel's rings, opening it and closing it. */
 #include "local/error.h"
+#include "local/ring/split_relink.h"
 #include "transport/records/channel_state.h"
 
 #include <stdlib.h>
@@ -22,20 +23,24 @@ mfab_status_t mfab_channel_size(const mfab_mesh_t *mesh, const mfab_pbm_options_
   uint64_t near = 0;
   for (int peer = 0; peer < mesh->size; peer++)
     near += peer != mesh->rank && mfab_link_is_mapped(&mesh->links[peer]);
+  /* A rank that comes back must fit the rings of its last life, so then no size depends on the links. */
+  bool relinks = mfab_group_heals(mesh->group);
+  uint64_t far = (uint64_t)mesh->size - 1 - (relinks ? 0 : near);
+  near = relinks ? far : near;
   uint64_t lane = mfab_min(lane_bytes / chosen.record_bytes, MFAB_PBM_MAX_CAPACITY);
   uint64_t whole = mfab_max(chosen.capacity, lane);
   /* A capacity that was asked for holds for each sender, however many there are. */
   uint64_t fewest = mfab_max(mailbox->capacity, FEWEST_MAPPED_BYTES / chosen.record_bytes);
   uint64_t mapped = share_out(MAPPED_MAILBOXES * whole, near + 1, fewest, whole);
-  *options = (mfab_channel_options_t){.flow = MFAB_FLOW_RECORDS,
-                                      .record_bytes = chosen.record_bytes,
-                                      .outbox_records = near > 0 ? mapped : chosen.capacity,
-                                      .inbox_records = chosen.capacity,
-                                      .direct_records = mapped,
-                                      .forwarded_records = share_out(FORWARDED_MAILBOXES * whole,
-                                                                     (uint64_t)mesh->size - 1 - near,
-                                                                     FEWEST_FORWARDED_RECORDS, lane),
-                                      .listens = true};
+  *options = (mfab_channel_options_t){
+      .flow = MFAB_FLOW_RECORDS,
+      .record_bytes = chosen.record_bytes,
+      .outbox_records = near > 0 ? mapped : chosen.capacity,
+      .inbox_records = chosen.capacity,
+      .direct_records = mapped,
+      .forwarded_records = share_out(FORWARDED_MAILBOXES * whole, far, FEWEST_FORWARDED_RECORDS, lane),
+      .listens = true,
+      .relinks = relinks};
   return MFAB_OK;
 }
 
@@ -93,14 +98,19 @@ static mfab_status_t meet_peers(mfab_channel_t *channel) {
   for (int rank = 0; status >= 0 && rank < mesh->size; rank++) {
     mfab_channel_peer_t *peer = &channel->peers[rank];
     peer->mapped = mfab_link_is_mapped(&mesh->links[rank]);
-    peer->listens = rank != mesh->rank && channel->set.sizes[rank].listens;
+    peer->lost = channel->set.is_absent[rank] || channel->set.sizes[rank].inbox == 0;
+    peer->listens = rank != mesh->rank && channel->set.sizes[rank].listens && !peer->lost;
     peer->direct.ring = &channel->set.rings.peers[rank].direct;
+    peer->idle.ring = &channel->set.rings.peers[rank].spare;
     channel->listeners += peer->listens;
     channel->far_listeners += peer->listens && !peer->mapped;
-    if (!peer->mapped && peer->direct.ring->layout)
+    mfab_outlet_t forwarded = {.ring = peer->mapped ? peer->idle.ring : peer->direct.ring};
+    if (forwarded.ring->layout)
       status = mfab_pbm_change(
-          outbox, (mfab_ring_change_t){mfab_outlet_reader(&peer->direct), MFAB_RING_JOIN, 0, NULL},
+          outbox, (mfab_ring_change_t){.ring = mfab_outlet_reader(&forwarded), .order = MFAB_RING_JOIN},
           mesh->peripheral_stream);
+    if (status >= 0 && channel->set.is_absent[rank])
+      status = mfab_split_cut(&channel->set.rings, rank, mesh->peripheral_stream);
   }
   channel->outbox.ring = &outbox->ring;
   channel->outbox.bell = channel->set.bells ? channel->set.bells + mesh->size : NULL;
@@ -122,7 +132,8 @@ mfab_status_t mfab_channel_open(mfab_mesh_t *mesh, const mfab_channel_options_t 
       .sizes = {options->outbox_records, options->direct_records, options->inbox_records, options->listens},
       .record_bytes = options->record_bytes,
       .forwarded = options->forwarded_records,
-      .has_bells = !options->vouched};
+      .has_bells = !options->vouched,
+      .awaits_absent = options->relinks};
   mfab_status_t status = mfab_ring_set_open(&made->set, mesh, &rings, so_far < 0 ? so_far : allocate(made));
   if (status < 0)
     return status;

@@ -56,10 +56,21 @@ typedef struct mfab_direct_send {
   uint64_t started_ns;
 } mfab_direct_send_t;
 
+/* The ring to a peer that its present link does not use. */
+typedef struct mfab_idle_outlet {
+  const mfab_pbm_view_t *ring;
+  uint64_t claimed;
+  uint64_t published;
+  uint64_t sent;
+} mfab_idle_outlet_t;
+
 typedef struct mfab_channel_peer {
+  bool lost;
+  bool pauses_broadcasts;
   bool mapped;
   bool listens;
   mfab_outlet_t direct;
+  mfab_idle_outlet_t idle;
   uint64_t limit; /* to which a host that is the ring's only producer may count slots out */
   bool watched;   /* by a lossy reader, within that limit */
 
@@ -91,6 +102,7 @@ struct mfab_channel {
   mfab_channel_stats_t stats;
 
   mfab_outlet_t outbox;
+  uint64_t first_broadcast; /* its position */
   int listeners;
   int *attached; /* the peers that kernels push to */
   int attached_count;
@@ -105,6 +117,7 @@ struct mfab_channel {
 
   mfab_subscription_t *subscription; /* to the outbox, for the nccl and mpi listeners */
   int far_listeners;
+  int newcomers; /* that are about to be far listeners */
   mfab_forward_t forwards[MFAB_BROADCAST_FORWARDS];
   size_t oldest_forward;
   uint64_t forwarded;

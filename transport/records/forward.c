@@ -13,7 +13,7 @@ typedef struct route {
 
 static bool is_on(const mfab_channel_t *channel, route_t route, int rank) {
   const mfab_channel_peer_t *peer = &channel->peers[rank];
-  return route.rank == EVERY_LISTENER ? peer->listens && !peer->mapped : !channel->mesh->links[rank].lost;
+  return route.rank == EVERY_LISTENER ? peer->listens && !peer->mapped : !peer->lost;
 }
 
 static int first_rank(route_t route) {
@@ -81,7 +81,7 @@ static mfab_status_t stop_broadcasts(mfab_channel_t *channel) {
 
 /* A backlog queues a second forward, so that the link does not idle while the host hears of the first. */
 static mfab_status_t start_broadcasts(mfab_channel_t *channel) {
-  if (!channel->subscription)
+  if (!channel->subscription || channel->newcomers > 0)
     return MFAB_OK;
   if (channel->far_listeners == 0)
     return stop_broadcasts(channel);
@@ -142,6 +142,8 @@ static mfab_status_t finish(mfab_channel_t *channel, route_t route) {
   channel->forwarding--;
   channel->has_news = true;
   route.forward->most = 0;
+  if (route.rank != EVERY_LISTENER && channel->peers[route.rank].lost) /* the rest are for its next life */
+    channel->peers[route.rank].sent[MFAB_DIRECT] += records;
   mfab_status_t status = MFAB_OK;
   for (int rank = first_rank(route); status >= 0 && rank < end_rank(channel, route); rank++) {
     if (!is_on(channel, route, rank))

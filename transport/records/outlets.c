@@ -94,6 +94,7 @@ mfab_status_t mfab_channel_vouch(mfab_channel_t *channel, uint64_t total, const 
 }
 
 void mfab_channel_begin_flush(mfab_channel_t *channel, uint64_t total) {
+  total += channel->first_broadcast;
   channel->outbox.flush_records = total;
   channel->outbox.claimed = mfab_max(channel->outbox.claimed, total);
   channel->flush_sends = channel->sends_ended + channel->direct_sends.count;

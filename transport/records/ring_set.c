@@ -13,7 +13,8 @@ static bool is_mapped(const void *topology, int rank, int peer) {
 
 static bool maps(const mfab_ring_set_t *set, int peer) {
   const mfab_mesh_t *mesh = set->mesh;
-  return peer != mesh->rank && set->sizes[peer].inbox > 0 && mfab_link_is_mapped(&mesh->links[peer]);
+  return peer != mesh->rank && set->sizes[peer].inbox > 0 && !set->is_absent[peer] &&
+         mfab_link_is_mapped(&mesh->links[peer]);
 }
 
 static mfab_status_t explain(const mfab_mesh_t *mesh, int peer, mfab_status_t status) {
@@ -27,7 +28,9 @@ static mfab_status_t allocate(mfab_ring_set_t *set, bool has_bells) {
   size_t size = (size_t)set->mesh->size;
   set->sizes = calloc(size, sizeof *set->sizes);
   set->inboxes = calloc(size, sizeof *set->inboxes);
-  if (!set->sizes || !set->inboxes)
+  set->last_inboxes = calloc(size, sizeof *set->last_inboxes);
+  set->is_absent = calloc(size, sizeof *set->is_absent);
+  if (!set->sizes || !set->inboxes || !set->last_inboxes || !set->is_absent)
     return mfab_fail_memory("the rings to the peers");
   if (!has_bells)
     return MFAB_OK;
@@ -72,8 +75,8 @@ static mfab_status_t connect(mfab_ring_set_t *set, const mfab_split_plan_t *plan
 }
 
 /* A death that only some ranks saw in time would leave them with different layouts. */
-static mfab_status_t require_same_members(const mfab_mesh_t *mesh, uint32_t epoch) {
-  if (mfab_group_epoch(mesh->group) == epoch)
+static mfab_status_t require_same_members(const mfab_mesh_t *mesh, uint32_t losses) {
+  if (mfab_group_member_losses(mesh->group) == losses)
     return MFAB_OK;
   return mfab_fail(MFAB_ERR_PEER, "a rank died while the mailboxes were being joined");
 }
@@ -81,7 +84,7 @@ static mfab_status_t require_same_members(const mfab_mesh_t *mesh, uint32_t epoc
 static mfab_status_t join(mfab_ring_set_t *set, const mfab_ring_set_options_t *options,
                           mfab_share_t *shares) {
   mfab_mesh_t *mesh = set->mesh;
-  uint32_t epoch = mfab_group_epoch(mesh->group);
+  uint32_t losses = mfab_group_member_losses(mesh->group);
   mfab_share_t own = {0};
   mfab_split_plan_t plan = {.rank = mesh->rank,
                             .size = mesh->size,
@@ -90,16 +93,22 @@ static mfab_status_t join(mfab_ring_set_t *set, const mfab_ring_set_options_t *o
                             .is_mapped = is_mapped,
                             .context = mesh->topology,
                             .forwarded = options->forwarded,
-                            .bells = set->bells};
+                            .bells = set->bells,
+                            .relinks = mfab_group_heals(mesh->group)};
   mfab_status_t status =
       mfab_group_allgather(mesh->group, &options->sizes, sizeof options->sizes, set->sizes, step);
+  for (int peer = 0; options->awaits_absent && peer < mesh->size; peer++) {
+    set->is_absent[peer] = !mfab_group_is_member(mesh->group, peer);
+    if (set->is_absent[peer])
+      set->sizes[peer] = options->sizes;
+  }
   if (status >= 0)
     status = mfab_group_agree(mesh->group, create(set, &plan, &own), step);
   if (status >= 0)
     status = mfab_group_allgather(mesh->group, &own, sizeof own, shares, step);
   if (status < 0)
     return status;
-  status = require_same_members(mesh, epoch);
+  status = require_same_members(mesh, losses);
   return mfab_group_agree(mesh->group, status < 0 ? status : connect(set, &plan, shares), step);
 }
 
@@ -129,7 +138,11 @@ mfab_status_t mfab_ring_set_close(mfab_ring_set_t *set) {
   for (int peer = 0; set->inboxes && peer < mesh->size; peer++)
     if (peer != mesh->rank)
       status = mfab_first_error(status, mfab_memory_unmap(mesh->device, set->inboxes[peer]));
+  for (int peer = 0; set->last_inboxes && peer < mesh->size; peer++)
+    status = mfab_first_error(status, mfab_memory_unmap(mesh->device, set->last_inboxes[peer]));
   status = mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_PINNED, set->bells));
+  free(set->last_inboxes);
+  free(set->is_absent);
   free(set->rings.peers);
   free(set->inboxes);
   free(set->sizes);

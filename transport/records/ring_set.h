@@ -10,14 +10,17 @@ typedef struct mfab_ring_set_options {
   uint32_t record_bytes;
   uint64_t forwarded; /* as in mfab_split_plan_t */
   bool has_bells;
+  bool awaits_absent; /* they get rings of this rank's sizes */
 } mfab_ring_set_options_t;
 
 typedef struct mfab_ring_set {
   mfab_mesh_t *mesh;
   mfab_split_rings_t rings;
-  mfab_split_sizes_t *sizes; /* by rank, as are the next two */
+  mfab_split_sizes_t *sizes; /* by rank, as are the next four */
+  bool *is_absent;           /* at the open, though it has rings */
   void **inboxes;
-  uint64_t *bells; /* and then the outbox's; pinned */
+  void **last_inboxes; /* of peers' past lives */
+  uint64_t *bells;     /* and then the outbox's; pinned */
 } mfab_ring_set_t;
 
 /* Collective. `so_far` is this rank's status: any rank's error fails all. Close the set after an error too.

@@ -183,6 +183,18 @@ mfab_status_t mfab_buffer_pool_forget(mfab_buffer_pool_t *pool, int rank) {
   return free_buffers(pool, rank, pool->mesh->links[rank].through_host);
 }
 
+mfab_status_t mfab_buffer_pool_vacate(mfab_buffer_pool_t *pool, int rank, mfab_fifo_t *remains) {
+  peer_t *peer = &pool->peers[rank];
+  for (; peer->buffers.count > 0; mfab_fifo_drop(&peer->buffers, 1)) {
+    const buffer_t *buffer = mfab_fifo_front(&peer->buffers);
+    mfab_status_t status = mfab_remains_add(remains, (mfab_remnant_t){buffer->memory, buffer->memory, false});
+    if (status < 0)
+      return status;
+  }
+  peer->held = 0;
+  return mfab_first_error(mfab_buffer_pool_forget(pool, rank), free_bounce(pool, peer));
+}
+
 mfab_landing_t mfab_buffer_pool_find(const mfab_buffer_pool_t *pool, int rank, uint32_t number) {
   const buffer_t *buffer = find(&pool->peers[rank], number);
   return buffer ? (mfab_landing_t){buffer->memory, NULL, buffer->bytes} : (mfab_landing_t){0};

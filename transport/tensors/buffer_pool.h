@@ -4,6 +4,7 @@
 #define MFAB_TRANSPORT_BUFFER_POOL_H
 
 #include "transport/links/mesh.h"
+#include "transport/tensors/remains.h"
 
 typedef struct mfab_buffer_pool mfab_buffer_pool_t;
 
@@ -23,5 +24,8 @@ void mfab_buffer_pool_turn_away(mfab_buffer_pool_t *pool);
 /* Frees the buffers of a dead sender whose tensors have all ended. One that MPI was filling stays until the
  * close, since a transfer that has begun cannot be cancelled. */
 mfab_status_t mfab_buffer_pool_forget(mfab_buffer_pool_t *pool, int rank);
+
+/* Moves the buffers of a sender's last life to `remains`. No link writes to them any more. */
+mfab_status_t mfab_buffer_pool_vacate(mfab_buffer_pool_t *pool, int rank, mfab_fifo_t *remains);
 
 #endif

@@ -46,6 +46,7 @@ void mfab_exports_forget(mfab_exports_t *exports, int peer) {
     if (exports->slots[slot])
       exports->slots[slot]->loans[peer] = MFAB_LOAN_NONE;
   mfab_descriptor_socket_close(&exports->borrowers[peer].socket);
+  exports->borrowers[peer].state = SOCKET_NONE;
 }
 
 /* The number of sorted exports that start below `start`, or start there and have at most `bytes`. */

@@ -174,6 +174,18 @@ mfab_status_t mfab_imports_forget(mfab_imports_t *imports, int peer) {
   return status;
 }
 
+mfab_status_t mfab_imports_vacate(mfab_imports_t *imports, int peer, mfab_fifo_t *remains) {
+  import_t *slots = imports->lenders[peer].slots;
+  for (import_t *import = slots; slots && import < slots + MFAB_MOST_EXPORTS; import++) {
+    const void *borrowed = import->heard_bytes == import->bytes ? import->memory : NULL;
+    mfab_status_t status = mfab_remains_add(remains, (mfab_remnant_t){import->memory, borrowed, true});
+    if (status < 0)
+      return status;
+    import->memory = NULL;
+  }
+  return mfab_imports_forget(imports, peer);
+}
+
 mfab_status_t mfab_imports_close(mfab_imports_t *imports) {
   mfab_status_t status = MFAB_OK;
   mfab_group_listen(imports->mesh->group, MFAB_MESSAGE_EXPORT, NULL, NULL);

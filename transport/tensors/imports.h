@@ -4,6 +4,7 @@
 #define MFAB_TRANSPORT_IMPORTS_H
 
 #include "transport/links/mesh.h"
+#include "transport/tensors/remains.h"
 
 typedef struct mfab_imports mfab_imports_t;
 
@@ -16,5 +17,8 @@ unsigned char *mfab_imports_find(const mfab_imports_t *imports, int peer, uint32
                                  size_t *bytes);
 /* Unmaps all of a peer whose tensors have ended for good. */
 mfab_status_t mfab_imports_forget(mfab_imports_t *imports, int peer);
+
+/* The same for one whose tensors may still be leased: the mappings go to `remains`. */
+mfab_status_t mfab_imports_vacate(mfab_imports_t *imports, int peer, mfab_fifo_t *remains);
 
 #endif

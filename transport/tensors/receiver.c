@@ -1,4 +1,5 @@
 #include "transport/tensors/receiver.h"
+#include "local/device/memory.h"
 #include "local/error.h"
 #include "local/focus/borrowed.h"
 #include "local/focus/ftm_holdings.h"
@@ -6,6 +7,7 @@
 #include "local/focus/item.h"
 #include "transport/fifo.h"
 #include "transport/links/windows.h"
+#include "transport/tensors/disposal.h"
 #include "transport/tensors/imports.h"
 #include "transport/tensors/wire.h"
 
@@ -40,6 +42,13 @@ typedef struct peer {
   mfab_fifo_t returns;
   uint64_t misses; /* the mailbox's, at the last report */
   bool lingers;    /* it is dead, and its memory is kept for the tensors that have yet to end */
+  uint64_t newest_id;
+
+  bool has_past; /* it has come back, and something of its past lives is left */
+  bool withholds_window;
+  uint64_t past_id; /* the newest of theirs */
+  size_t past_held; /* among `held` */
+  mfab_fifo_t remains;
 } peer_t;
 
 struct mfab_receiver {
@@ -54,6 +63,9 @@ struct mfab_receiver {
   size_t waiting;
   size_t held; /* of all peers */
   int lingering;
+  int pasts;
+  mfab_fifo_t kept; /* remains that stay until the close */
+  mfab_disposal_t disposal;
   int first_served;
   bool turns_away;
   mfab_loan_listener_t hear_loan;
@@ -164,7 +176,7 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   if (bytes <= sizeof *message || (bytes - sizeof *message) % sizeof *message->tensors != 0)
     return mfab_fail_malformed(rank, "a list of tensors is cut short");
   batch_t batch = {.tensors = (bytes - sizeof *message) / sizeof *message->tensors};
-  if (batch.tensors > receiver->credits - peer->held)
+  if (batch.tensors > receiver->credits - (peer->held - peer->past_held))
     return mfab_fail_malformed(rank, "it sends more tensors than it has credit for");
   size_t announced = batch.tensors;
   mfab_status_t status = unpack(receiver, rank, message, &batch);
@@ -175,6 +187,7 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   if (status < 0)
     return status;
   peer->items.count += batch.tensors;
+  peer->newest_id = message->tensors[announced - 1].item.owner_tag;
   peer->held += announced;
   receiver->held += announced;
   receiver->waiting += batch.tensors;
@@ -229,20 +242,37 @@ mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfa
                             .buffers = mfab_staging_pool_buffers(staging),
                             .focus = focus,
                             .credits = credits,
+                            .kept = MFAB_FIFO_OF(mfab_remnant_t),
                             .lock = PTHREAD_MUTEX_INITIALIZER};
+  mfab_disposal_open(&made->disposal, mesh->device);
   if (!(made->peers = calloc((size_t)mesh->size, sizeof *made->peers)))
     return mfab_fail_memory("the receiver");
   for (int rank = 0; rank < mesh->size; rank++)
     made->peers[rank] = (peer_t){.receiver = made,
                                  .items = MFAB_FIFO_OF(mfab_item_t),
                                  .batches = MFAB_FIFO_OF(batch_t),
-                                 .returns = MFAB_FIFO_OF(ended_t)};
+                                 .returns = MFAB_FIFO_OF(ended_t),
+                                 .remains = MFAB_FIFO_OF(mfab_remnant_t)};
   mfab_group_listen(mesh->group, MFAB_MESSAGE_TENSORS, hear, made);
   mfab_group_listen(mesh->group, MFAB_MESSAGE_BACKLOG_QUERY, hear_query, made);
   mfab_status_t status = mfab_imports_open(mesh, &made->imports);
   if (status < 0 || mesh->size == 1)
     return status;
   return mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mfab_windows_bytes(mesh));
+}
+
+static mfab_status_t dispose_of(mfab_receiver_t *receiver, mfab_fifo_t *remains) {
+  mfab_status_t status = MFAB_OK;
+  for (const mfab_remnant_t *remnant; (remnant = mfab_fifo_front(remains)); mfab_fifo_drop(remains, 1)) {
+    if (remnant->borrowed)
+      mfab_borrowed_remove(receiver->mesh->device->borrowed, remnant->borrowed);
+    status = mfab_first_error(
+        status, remnant->mapped
+                    ? mfab_disposal_unmap(&receiver->disposal, remnant->memory)
+                    : mfab_disposal_free(&receiver->disposal, MFAB_MEMORY_SHAREABLE, remnant->memory));
+  }
+  mfab_fifo_free(remains);
+  return status;
 }
 
 mfab_status_t mfab_receiver_close(mfab_receiver_t *receiver) {
@@ -253,7 +283,10 @@ mfab_status_t mfab_receiver_close(mfab_receiver_t *receiver) {
     mfab_fifo_free(&receiver->peers[rank].items);
     mfab_fifo_free(&receiver->peers[rank].batches);
     mfab_fifo_free(&receiver->peers[rank].returns);
+    status = mfab_first_error(status, dispose_of(receiver, &receiver->peers[rank].remains));
   }
+  status = mfab_first_error(status, dispose_of(receiver, &receiver->kept));
+  status = mfab_first_error(status, mfab_disposal_close(&receiver->disposal));
   free(receiver->peers);
   free(receiver);
   return status;
@@ -320,18 +353,22 @@ static mfab_status_t return_to(mfab_receiver_t *receiver, int rank) {
   mfab_group_t *group = receiver->mesh->group;
   size_t count = peer->returns.count;
   size_t listed = 0;
+  size_t past = 0;
   mfab_wire_return_t *list = NULL;
   mfab_status_t status = mfab_group_draft(group, count * sizeof *list, (void **)&list);
   for (size_t i = 0; status >= 0 && i < count; i++) {
     const ended_t *ended = mfab_fifo_at(&peer->returns, i);
-    if (ended->span.low == ended->span.high)
-      list[listed++] = ended->back;
-    else
+    if (ended->span.low != ended->span.high)
       status = hold_back(receiver, rank, ended);
+    else if (peer->past_held > past && ended->back.id <= peer->past_id)
+      past++;
+    else
+      list[listed++] = ended->back;
   }
   mfab_fifo_drop(&peer->returns, count);
-  peer->held -= listed;
-  receiver->held -= listed;
+  peer->past_held -= past;
+  peer->held -= listed + past;
+  receiver->held -= listed + past;
   __atomic_store_n(&receiver->returns, receiver->returns - count, __ATOMIC_RELAXED);
   return status < 0 || listed == 0
              ? status
@@ -375,6 +412,24 @@ static mfab_status_t let_go_of_the_dead(mfab_receiver_t *receiver) {
   return status;
 }
 
+/* A window can be granted only to a peer that is linked. */
+static mfab_status_t let_go_of_past_lives(mfab_receiver_t *receiver) {
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && receiver->pasts > 0 && rank < receiver->mesh->size; rank++) {
+    peer_t *peer = &receiver->peers[rank];
+    if (!peer->has_past || peer->past_held > 0 ||
+        (peer->withholds_window && !mfab_group_is_present(receiver->mesh->group, rank)))
+      continue;
+    peer->has_past = false;
+    receiver->pasts--;
+    status = mfab_first_error(dispose_of(receiver, &peer->remains),
+                              mfab_staging_pool_reclaim(receiver->staging, rank));
+    if (status >= 0 && peer->withholds_window)
+      status = mfab_staging_pool_grant_window(receiver->staging, rank);
+  }
+  return status;
+}
+
 mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
   mfab_status_t status = receiver->turns_away ? mfab_ftm_close_waiting(receiver->focus) : MFAB_OK;
   if (status >= 0)
@@ -386,6 +441,8 @@ mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
   if (status >= 0)
     status = let_go_of_the_dead(receiver);
   if (status >= 0)
+    status = let_go_of_past_lives(receiver);
+  if (status >= 0)
     status = admit_all(receiver);
   if (status >= 0)
     status = send_returns(receiver);
@@ -394,14 +451,38 @@ mfab_status_t mfab_receiver_progress(mfab_receiver_t *receiver) {
 
 mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank) {
   peer_t *peer = &receiver->peers[rank];
+  receiver->lingering += !peer->lingers;
   peer->lingers = true;
-  receiver->lingering++;
+  peer->withholds_window = false;
   peer->held -= peer->items.count;
   receiver->held -= peer->items.count;
   receiver->waiting -= peer->items.count;
   mfab_fifo_drop(&peer->items, peer->items.count);
   mfab_fifo_drop(&peer->batches, peer->batches.count);
   return mfab_ftm_orphan(receiver->focus, (mfab_owner_t){note_return, peer});
+}
+
+mfab_status_t mfab_receiver_vacate(mfab_receiver_t *receiver, int rank, bool for_good,
+                                   mfab_past_lives_t *past) {
+  peer_t *peer = &receiver->peers[rank];
+  receiver->lingering -= peer->lingers;
+  receiver->pasts += !peer->has_past;
+  peer->lingers = false;
+  peer->has_past = true;
+  peer->past_id = peer->newest_id;
+  peer->past_held = peer->held;
+  peer->withholds_window = peer->held > 0;
+  *past = (mfab_past_lives_t){peer->past_id, peer->withholds_window};
+  mfab_staging_pool_vacate(receiver->staging, rank);
+  mfab_status_t status =
+      mfab_regions_vacate(receiver->regions, rank, for_good ? &receiver->kept : &peer->remains);
+  if (status >= 0)
+    status = mfab_imports_vacate(receiver->imports, rank, &peer->remains);
+  return status < 0 ? status : mfab_buffer_pool_vacate(receiver->buffers, rank, &peer->remains);
+}
+
+bool mfab_receiver_has_waiting(const mfab_receiver_t *receiver) {
+  return receiver->waiting > 0;
 }
 
 void mfab_receiver_turn_away(mfab_receiver_t *receiver) {

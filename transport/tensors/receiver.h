@@ -28,6 +28,13 @@ void mfab_receiver_return_loan(mfab_receiver_t *receiver, int rank, uint64_t id,
 /* A dead peer's tensors end, but for those that are leased: their release says that it is lost. */
 mfab_status_t mfab_receiver_forget(mfab_receiver_t *receiver, int rank);
 
+/* Makes way for that peer's next life. What its leases may be reading is kept until they end. With `for_good`
+ * its regions stay mapped until the close. */
+mfab_status_t mfab_receiver_vacate(mfab_receiver_t *receiver, int rank, bool for_good,
+                                   mfab_past_lives_t *past);
+/* Whether a tensor that was announced has yet to enter the focus mailbox. */
+bool mfab_receiver_has_waiting(const mfab_receiver_t *receiver);
+
 /* From now on, tensors that are not leased return as MFAB_OUTCOME_CLOSED. */
 void mfab_receiver_turn_away(mfab_receiver_t *receiver);
 

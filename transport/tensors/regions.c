@@ -127,6 +127,39 @@ void mfab_regions_forget(mfab_regions_t *regions, int peer) {
       regions->own[i]->loans[peer] = MFAB_LOAN_NONE;
 }
 
+mfab_status_t mfab_regions_vacate(mfab_regions_t *regions, int peer, mfab_fifo_t *remains) {
+  const lender_t *lender = &regions->lenders[peer];
+  for (mapping_t *mapping = lender->regions; mapping && mapping < lender->regions + lender->count;
+       mapping++) {
+    mfab_status_t status =
+        mapping->memory
+            ? mfab_remains_add(remains, (mfab_remnant_t){mapping->memory, allocation_of(mapping), true})
+            : MFAB_OK;
+    if (status < 0)
+      return status;
+    *mapping = (mapping_t){0};
+  }
+  return MFAB_OK;
+}
+
+mfab_status_t mfab_regions_offer_all(mfab_regions_t *regions, int peer) {
+  mfab_device_t *device = regions->mesh->device;
+  mfab_status_t status = MFAB_OK;
+  mfab_regions_forget(regions, peer); /* an offer made while the peer was being linked went nowhere */
+  for (uint32_t i = 0;
+       status >= 0 && mfab_link_is_mapped(&regions->mesh->links[peer]) && i < regions->own_count; i++) {
+    mfab_region_t *region = regions->own[i];
+    if (!region || !region->shared || region->retiring || !mfab_region_is_current(regions, region))
+      continue;
+    mfab_wire_region_t offer = {.region = i, .generation = region->generation, .bytes = region->bytes};
+    if (device->ops.share(device, region->memory, region->bytes, &offer.share) < 0)
+      continue;
+    region->loans[peer] = MFAB_LOAN_PENDING;
+    status = tell(regions, peer, offer, MFAB_REGION_OFFER);
+  }
+  return status;
+}
+
 static mfab_status_t find_place(mfab_regions_t *regions, uintptr_t start, size_t bytes, uint32_t *place) {
   *place = regions->own_count;
   for (uint32_t i = regions->own_count; i-- > 0;) {

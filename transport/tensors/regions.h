@@ -5,6 +5,7 @@
 
 #include "local/device/tensor_layout.h"
 #include "transport/links/mesh.h"
+#include "transport/tensors/remains.h"
 
 enum { MFAB_MAX_REGIONS = 4096 };
 
@@ -34,6 +35,10 @@ mfab_status_t mfab_regions_open(mfab_mesh_t *mesh, mfab_regions_t **regions);
 mfab_status_t mfab_regions_close(mfab_regions_t *regions);
 /* A dead peer borrows nothing. Its own regions stay mapped, since leases may be reading them. */
 void mfab_regions_forget(mfab_regions_t *regions, int peer);
+/* Moves those mappings to `remains`, to make way for its next life's. */
+mfab_status_t mfab_regions_vacate(mfab_regions_t *regions, int peer, mfab_fifo_t *remains);
+/* Offers every region to a peer that has just been linked. */
+mfab_status_t mfab_regions_offer_all(mfab_regions_t *regions, int peer);
 
 mfab_status_t mfab_region_add(mfab_regions_t *regions, void *memory, size_t bytes);
 mfab_region_t *mfab_region_starting_at(mfab_regions_t *regions, const void *memory);

@@ -166,6 +166,26 @@ static mfab_status_t write_off(mfab_sender_t *sender, int rank) {
   return mfab_buffers_forget(sender->buffers, rank);
 }
 
+mfab_status_t mfab_sender_vacate(mfab_sender_t *sender, int rank, mfab_disposal_t *disposal) {
+  peer_t *peer = &sender->peers[rank];
+  if (peer->in_flight > 0)
+    return MFAB_QUEUED;
+  *peer = (peer_t){0};
+  STAILQ_INIT(&peer->queued);
+  mfab_exports_forget(sender->exports, rank);
+  mfab_status_t status = mfab_buffers_forget(sender->buffers, rank);
+  return status < 0 ? status : mfab_staging_vacate(sender->staging, rank, disposal);
+}
+
+mfab_status_t mfab_sender_link(mfab_sender_t *sender, int rank, const mfab_past_lives_t *past) {
+  sender->sequence = mfab_max(sender->sequence, past->newest_id >> INDEX_BITS);
+  return past->holds_window ? mfab_staging_await_window(sender->staging, rank) : MFAB_OK;
+}
+
+bool mfab_sender_has_queued(const mfab_sender_t *sender, int rank) {
+  return !STAILQ_EMPTY(&sender->peers[rank].queued);
+}
+
 mfab_status_t mfab_sender_progress(mfab_sender_t *sender) {
   const mfab_mesh_t *mesh = sender->mesh;
   bool has_losses = mfab_group_epoch(mesh->group) > 0;

@@ -5,6 +5,7 @@
 #define MFAB_TRANSPORT_SENDER_H
 
 #include "local/focus/item.h"
+#include "transport/tensors/disposal.h"
 #include "transport/tensors/regions.h"
 
 #include <mailfab/ftm.h>
@@ -47,5 +48,13 @@ void mfab_sender_describe_backlog(const mfab_sender_t *sender, int rank, mfab_te
 
 /* A rank that has yet to return a tensor; this rank while one waits to be taken; or -1. */
 int mfab_sender_straggler(const mfab_sender_t *sender);
+
+/* Whether a tensor has yet to be announced to this peer. */
+bool mfab_sender_has_queued(const mfab_sender_t *sender, int rank);
+
+/* Lets go of a peer's last life. MFAB_QUEUED until its tensors have returned as lost. */
+mfab_status_t mfab_sender_vacate(mfab_sender_t *sender, int rank, mfab_disposal_t *disposal);
+/* Call before the first send to its next, with what it says of this rank's past lives. */
+mfab_status_t mfab_sender_link(mfab_sender_t *sender, int rank, const mfab_past_lives_t *past);
 
 #endif

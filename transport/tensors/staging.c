@@ -27,6 +27,7 @@ typedef struct peer {
   tenure_t tenure;
   bool crowded; /* others wait for the block, so it takes no parcel but its first */
   bool used;
+  bool awaits_window;
   uint64_t used_ns;
   mfab_arena_t block;
   unsigned char *memory; /* the block, on a mapped link */
@@ -98,6 +99,19 @@ static mfab_status_t accept_block(mfab_staging_t *staging, int rank, const mfab_
   return MFAB_OK;
 }
 
+mfab_status_t mfab_staging_await_window(mfab_staging_t *staging, int rank) {
+  staging->peers[rank].awaits_window = true;
+  return mfab_arena_take(window_at(staging, rank), window_at(staging, rank)->space, 1);
+}
+
+static mfab_status_t accept_window(mfab_staging_t *staging, int rank) {
+  if (!staging->peers[rank].awaits_window)
+    return mfab_fail_malformed(rank, "it grants a window that it had not withheld");
+  staging->peers[rank].awaits_window = false;
+  mfab_arena_release(window_at(staging, rank), window_at(staging, rank)->space.offset);
+  return MFAB_OK;
+}
+
 void mfab_staging_free_packing(mfab_staging_t *staging, int rank, uint64_t offset) {
   mfab_arena_release(&space_for(staging, rank)->arena, offset);
 }
@@ -116,6 +130,8 @@ static mfab_status_t hear(void *context, int rank, const void *body, size_t byte
   if (bytes != sizeof *grant || grant->word > MFAB_GRANT_RECEIPT ||
       (grant->word == MFAB_GRANT_RECEIPT && grant->number > peer->packed.count))
     return mfab_fail_malformed(rank, "its word on staging space is out of range");
+  if (grant->word == MFAB_GRANT_WINDOW)
+    return accept_window(staging, rank);
   if (grant->word == MFAB_GRANT_BLOCK)
     return accept_block(staging, rank, grant);
   if (grant->word == MFAB_GRANT_RECEIPT)
@@ -275,4 +291,16 @@ mfab_status_t mfab_staging_progress(mfab_staging_t *staging) {
 void mfab_staging_forget(mfab_staging_t *staging, int rank) {
   end_tenure(&staging->peers[rank]);
   free_packed(staging, rank, staging->peers[rank].packed.count);
+}
+
+mfab_status_t mfab_staging_vacate(mfab_staging_t *staging, int rank, mfab_disposal_t *disposal) {
+  peer_t *peer = &staging->peers[rank];
+  mfab_status_t status = MFAB_OK;
+  mfab_staging_forget(staging, rank);
+  for (; peer->mappings.count > 0; mfab_fifo_drop(&peer->mappings, 1))
+    status = mfab_first_error(
+        status, mfab_disposal_unmap(disposal, ((mapping_t *)mfab_fifo_front(&peer->mappings))->memory));
+  mfab_arena_free(&peer->block);
+  peer->awaits_window = false;
+  return status;
 }

@@ -6,6 +6,7 @@
 #define MFAB_TRANSPORT_STAGING_H
 
 #include "transport/links/mesh.h"
+#include "transport/tensors/disposal.h"
 
 typedef struct mfab_staging mfab_staging_t;
 
@@ -49,5 +50,10 @@ void mfab_staging_free_packing(mfab_staging_t *staging, int rank, uint64_t offse
 mfab_status_t mfab_staging_progress(mfab_staging_t *staging);
 /* No work reads what was packed for this dead peer any more. */
 void mfab_staging_forget(mfab_staging_t *staging, int rank);
+
+/* Unmaps the blocks of a peer's last life. */
+mfab_status_t mfab_staging_vacate(mfab_staging_t *staging, int rank, mfab_disposal_t *disposal);
+/* The window at this peer has no room until the peer grants it. */
+mfab_status_t mfab_staging_await_window(mfab_staging_t *staging, int rank);
 
 #endif

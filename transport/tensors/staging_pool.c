@@ -6,13 +6,14 @@
 
 #include <stdlib.h>
 
-enum { NOBODY = -1, THE_DEAD = -2, NO_BLOCK = -1 };
+enum { NOBODY = -1, THE_DEAD = -2, THE_GONE = -3, NO_BLOCK = -1 };
 
 typedef struct block {
   unsigned char *memory;
   unsigned char *bounce; /* made once an mpi link needs it */
   mfab_share_t share;    /* made once a mapped link needs it */
-  int holder;
+  int holder;            /* THE_DEAD may only be stopped, and write again. THE_GONE cannot */
+  int last_holder;
 } block_t;
 
 typedef struct peer {
@@ -79,7 +80,7 @@ static mfab_status_t grant(mfab_staging_pool_t *pool, int rank, int index) {
     status = device->ops.share(device, block->memory, mesh->staging_bytes, &block->share);
   if (status < 0)
     return status;
-  block->holder = rank;
+  block->holder = block->last_holder = rank;
   pool->peers[rank].block = index;
   pool->peers[rank].waits = false;
   mfab_wire_grant_t message = {.word = MFAB_GRANT_BLOCK, .number = (uint32_t)index, .share = block->share};
@@ -222,4 +223,23 @@ mfab_status_t mfab_staging_pool_forget(mfab_staging_pool_t *pool, int rank) {
   peer->block = NO_BLOCK;
   peer->waits = false;
   return serve_waiters(pool);
+}
+
+void mfab_staging_pool_vacate(mfab_staging_pool_t *pool, int rank) {
+  for (size_t index = 0; index < pool->blocks.count; index++)
+    if (block_at(pool, index)->holder == THE_DEAD && block_at(pool, index)->last_holder == rank)
+      block_at(pool, index)->holder = THE_GONE;
+}
+
+mfab_status_t mfab_staging_pool_reclaim(mfab_staging_pool_t *pool, int rank) {
+  for (size_t index = 0; index < pool->blocks.count; index++)
+    if (block_at(pool, index)->holder == THE_GONE && block_at(pool, index)->last_holder == rank) {
+      block_at(pool, index)->holder = NOBODY;
+      pool->usable++;
+    }
+  return serve_waiters(pool);
+}
+
+mfab_status_t mfab_staging_pool_grant_window(mfab_staging_pool_t *pool, int rank) {
+  return tell(pool, rank, (mfab_wire_grant_t){.word = MFAB_GRANT_WINDOW});
 }

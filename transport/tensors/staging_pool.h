@@ -29,4 +29,11 @@ mfab_status_t mfab_staging_pool_owe_receipt(mfab_staging_pool_t *pool, int rank,
 mfab_status_t mfab_staging_pool_progress(mfab_staging_pool_t *pool);
 mfab_status_t mfab_staging_pool_forget(mfab_staging_pool_t *pool, int rank);
 
+/* The sender's last life can write no more. Its blocks are free once no lease of its past lives is left,
+ * which the second call says. */
+void mfab_staging_pool_vacate(mfab_staging_pool_t *pool, int rank);
+mfab_status_t mfab_staging_pool_reclaim(mfab_staging_pool_t *pool, int rank);
+/* Lets a sender that has come back use its window. */
+mfab_status_t mfab_staging_pool_grant_window(mfab_staging_pool_t *pool, int rank);
+
 #endif

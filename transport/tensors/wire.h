@@ -97,6 +97,7 @@ typedef enum mfab_grant_word {
   MFAB_GRANT_BLOCK,   /* `number` names it */
   MFAB_GRANT_CROWDED, /* other senders wait for a block */
   MFAB_GRANT_ROOMY,   /* they wait no longer */
+  MFAB_GRANT_WINDOW,  /* no tensor of the sender's past lives lies in its window any more */
   MFAB_GRANT_RECEIPT, /* for the oldest `number` parcels that want one */
 } mfab_grant_word_t;
 

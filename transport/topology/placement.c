@@ -17,12 +17,34 @@ typedef struct survey {
   hwloc_cpuset_t cores;
 } survey_t;
 
+/* Room is kept for a rank that may yet come. It is taken to be like a member on its host, or else far away.
+ */
+static void presume(mfab_topology_t *topology, const mfab_group_t *group, int rank) {
+  int neighbour = mfab_group_presumed_neighbour(group, rank);
+  int first = 0;
+  while (!mfab_group_is_member(group, first))
+    first++;
+  mfab_rank_facts_t *facts = &topology->ranks[rank];
+  if (neighbour >= 0) {
+    *facts = topology->ranks[neighbour];
+    return;
+  }
+  bool on_gpu = topology->ranks[first].backend == MFAB_BACKEND_CUDA;
+  *facts = (mfab_rank_facts_t){
+      .backend = topology->ranks[first].backend, .ordinal = on_gpu - 1, .gpu_count = on_gpu};
+  (void)snprintf(facts->host, sizeof facts->host, "(the host of rank %d)", rank);
+  (void)snprintf(facts->machine, sizeof facts->machine, "%s", facts->host);
+}
+
 mfab_status_t mfab_topology_exchange(mfab_topology_t *topology, mfab_group_t *group) {
   mfab_rank_facts_t mine = topology->ranks[mfab_group_rank(group)];
   mfab_status_t status =
       mfab_group_allgather(group, &mine, sizeof mine, topology->ranks, "to describe itself");
   if (status < 0)
     return status;
+  for (int rank = 0; rank < topology->size; rank++)
+    if (!mfab_group_is_member(group, rank))
+      presume(topology, group, rank);
   status = mfab_topology_check(topology);
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }

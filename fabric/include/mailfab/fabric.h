@@ -32,6 +32,10 @@ typedef struct mfab_fabric_options {
   /* Of the tensors in flight to each peer; two always pass. The default is 1 GiB, beside those in pools and
    * regions. A value that is given counts those too. */
   uint64_t focus_bytes;
+  /* Without MPI: the silence after which a rank is evicted, up to a quarter of the timeout. It also lets
+   * ranks come back; see <mailfab/members.h>. Default: MAILFAB_EVICT, which is 0 for neither. */
+  double evict_s;
+  bool starts_with_majority; /* with `evict_s`, the open need not wait for every rank; or MAILFAB_START */
 } mfab_fabric_options_t;
 
 /* What moves a rank's links. */

@@ -4,6 +4,7 @@
 
 #include <mailfab/fabric.h>
 #include <mailfab/group.h>
+#include <mailfab/members.h>
 #include <mailfab/message.h>
 #include <mailfab/rounds.h>
 #include <mailfab/route.h>

@@ -14,6 +14,7 @@ from ._errors import (
     ClosedError,
     DeadlineError,
     Error,
+    EvictedError,
     LimitError,
     OutOfMemoryError,
     PeerError,
@@ -23,6 +24,7 @@ from ._errors import (
 from ._fabric import Fabric, Region
 from ._focus import Demoted, FocusMailbox, FocusStats
 from ._frame import Frame
+from ._members import Member, MemberChange
 from ._monitor import Monitor
 from ._native import Block, Lease, Tensor
 from ._offer import Outcome
@@ -75,6 +77,7 @@ __all__ = [
     "Device",
     "DeviceInfo",
     "Error",
+    "EvictedError",
     "Fabric",
     "FabricStats",
     "FocusMailbox",
@@ -84,6 +87,8 @@ __all__ = [
     "LimitError",
     "LinkInfo",
     "MailboxTelemetry",
+    "Member",
+    "MemberChange",
     "Monitor",
     "OutOfMemoryError",
     "Outcome",

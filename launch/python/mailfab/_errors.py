@@ -46,6 +46,10 @@ class PeerError(Error):
     """A rank failed, disagreed or stopped the fabric."""
 
 
+class EvictedError(PeerError):
+    """This rank is out of its job. Close the fabric, and open it again to join afresh."""
+
+
 class BackendError(Error):
     """A call on CUDA, NCCL, MPI or the system failed."""
 
@@ -59,6 +63,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     -6: DeadlineError,
     -7: PeerError,
     -12: StateError,  # the fabric was stopped by an earlier Ctrl-C
+    -13: EvictedError,
 }
 
 

@@ -54,6 +54,6 @@ def _abort_open_fabrics() -> None:
         return
     for fabric in _open:
         with contextlib.suppress(Error, ValueError):
-            _native.fabric_abort(fabric, cause)
+            _native.fabric_abort(fabric, cause, False)
     if mpi:  # mpi4py's MPI_Finalize would wait for the other ranks
         importlib.import_module("mpi4py.run").set_abort_status(1)

@@ -13,6 +13,7 @@ from ._device import BACKENDS, Backend, Device, device_options
 from ._errors import ArgumentError, Error
 from ._focus import OVERFLOWS, FocusMailbox, Overflow
 from ._frameworks import StreamLike, TensorLike
+from ._members import Member, MemberChange, read_member, take_changes
 from ._message import Message, Packed, is_message
 from ._offer import Floats, Ints, Offer, OnEnd, deliver_all, offer_of
 from ._peripheral import PeripheralMailbox, count_records, import_records
@@ -48,11 +49,15 @@ class Fabric(Resource):
 
     Opening and closing are collective. The options are those of mfab_fabric_options_t; None takes the
     MAILFAB_* setting. If its `with` block raises, it stops the fabric on every rank and waits for none.
+
+    Without MPI, `evict` makes it heal: a rank that is silent for that many seconds is evicted, a rank that
+    opens while the job runs joins as a guest, and a rank that raises stops only itself.
     """
 
     rank: int
     ranks: int
     tolerates_loss: bool
+    heals: bool
     device: Device
     outbox: PeripheralMailbox
     inbox: PeripheralMailbox
@@ -83,6 +88,8 @@ class Fabric(Resource):
         copy_tensors: bool = False,
         bind_cores: bool = False,
         abstain: str | None = None,
+        evict: float | None = None,
+        starts_with_majority: bool = False,
     ) -> None:
         whom = _group.whom((comm, group), name, peers, rank, ranks, secret, timeout)
         try:
@@ -98,12 +105,15 @@ class Fabric(Resource):
                 "focus_overflow": code_of("focus_overflow", focus_overflow, OVERFLOWS),
                 "copy_tensors": copy_tensors,
                 "bind_cores": bind_cores,
+                "evict": evict,
+                "starts_with_majority": starts_with_majority,
             }
             _native.fabric_check_options(options)
         except (ArgumentError, TypeError) as error:  # the rank still joins, to tell the others why
-            options, abstain = {}, str(error)
+            options, abstain = {"evict": evict} if isinstance(evict, int | float) else {}, str(error)
         opened = _native.fabric_open(options, abstain and _text(abstain), whom)
         self._handle, device, outbox, inbox, focus, self.rank, self.ranks, self.tolerates_loss = opened
+        self.heals = _native.fabric_heals(self._handle)
         if self.ranks > 1:
             _exit.watch(self._handle)
         self.device = Device.__new__(Device)._adopt(device, self)
@@ -127,7 +137,7 @@ class Fabric(Resource):
 
     def _pack(self, rank: int, message: object, stream: StreamLike) -> Packed:
         """Only between CPU ranks can a tensor in host memory be lent, or arrive in host memory."""
-        if rank not in self._through_host:
+        if rank not in self._through_host or self.heals:  # a rank may come back with another backend
             self._through_host[rank] = "cuda" in (self.device.info.backend, self.rank_info(rank).backend)
         return Packed(message, self.device, stream, self._through_host[rank])
 
@@ -310,9 +320,30 @@ class Fabric(Resource):
 
     def abort(self, cause: BaseException | str) -> None:
         """Stops the fabric on every rank, where calls then raise a PeerError with the cause."""
+        self._stop(cause, stops_all=True)
+
+    def _stop(self, cause: BaseException | str, *, stops_all: bool) -> None:
         if self.ranks > 1 and not self.closed:
             _exit.note_abort()
-        _native.fabric_abort(self._handle, _text(cause))
+        _native.fabric_abort(self._handle, _text(cause), stops_all)
+
+    def member(self, rank: int) -> Member:
+        return read_member(self._handle, rank)
+
+    def changes(self) -> list[MemberChange]:
+        """The changes of members since the last call, oldest first. The fabric keeps the last 4,096."""
+        return take_changes(self._handle)
+
+    def admit(self) -> None:
+        """A guest waits here. The admitted ranks call it collectively, to let those that wait into such calls."""
+        _native.fabric_admit(self._handle)
+
+    def try_withdraw(self) -> bool:
+        """Starts to leave a fabric that heals. True once all that the peers had sent is in the mailboxes.
+
+        The peers refuse further sends to this rank, and its close is not collective.
+        """
+        return _native.fabric_try_withdraw(self._handle)
 
     def rank_info(self, rank: int) -> RankInfo:
         fields, lost = _native.fabric_rank_info(self._handle, rank)
@@ -360,7 +391,7 @@ class Fabric(Resource):
             return
         with contextlib.suppress(Error):  # a second error would hide the cause
             if self.ranks > 1:
-                self.abort(error)
+                self._stop(error, stops_all=False)
             part.close()
 
     def __exit__(

@@ -29,6 +29,8 @@ static bool read_options(PyObject *given, mfab_fabric_options_t *options) {
                                    OPTION(focus_overflow),
                                    OPTION(copy_tensors),
                                    OPTION(bind_cores),
+                                   FIELD_AS("evict", mfab_fabric_options_t, evict_s),
+                                   OPTION(starts_with_majority),
                                    {0}};
   return fields_from_dict(fields, given, options);
 }
@@ -215,24 +217,70 @@ NATIVE(fabric_agree) {
 NATIVE(fabric_abort) {
   node_t *fabric;
   const char *cause;
+  int stops_all;
   call_t call;
-  if (!PyArg_ParseTuple(arguments, "O&s", to_fabric, &fabric, &cause))
+  if (!PyArg_ParseTuple(arguments, "O&sp", to_fabric, &fabric, &cause, &stops_all))
     return NULL;
   if (node_is_closing(fabric))
     return Py_NewRef(Py_None);
   fabric->closer = PyThread_get_thread_ident();
   bool begun = call_begin(&call, fabric, CALL_CLOSES);
   fabric->closer = 0;
-  if (begun) /* mfab_fabric_abort returns the error that it was given */
-    (void)mfab_fabric_abort(fabric->pointer, mfab_fail(MFAB_ERR_PEER, "%s", cause));
+  if (begun) /* each returns the error that it was given */
+    (void)(stops_all ? mfab_fabric_abort : mfab_fabric_resign)(fabric->pointer,
+                                                               mfab_fail(MFAB_ERR_PEER, "%s", cause));
   return end_with_none(begun && call_end(&call, MFAB_OK));
 }
 
-PyMethodDef fabric_functions[] = {EXPORT(fabric_check_options), EXPORT(fabric_open),
-                                  EXPORT(fabric_progress),      EXPORT(fabric_try_progress),
-                                  EXPORT(fabric_send),          EXPORT(fabric_send_records),
-                                  EXPORT(fabric_flush),         EXPORT(fabric_register),
-                                  EXPORT(fabric_unregister),    EXPORT(fabric_attach_lane),
-                                  EXPORT(fabric_attach_peer),   EXPORT(fabric_allgather),
-                                  EXPORT(fabric_agree),         EXPORT(fabric_abort),
-                                  EXPORT(fabric_watch_inbox),   {0}};
+NATIVE(fabric_heals) {
+  node_t *fabric;
+  if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) || !CALL(fabric, CALL_QUICK, MFAB_OK))
+    return NULL;
+  return PyBool_FromLong(mfab_fabric_heals(fabric->pointer));
+}
+
+NATIVE(fabric_member) {
+  mfab_member_info_t info = {.size = sizeof info};
+  node_t *fabric;
+  int rank;
+  if (!PyArg_ParseTuple(arguments, "O&i", to_fabric, &fabric, &rank) ||
+      !CALL(fabric, CALL_QUICK, mfab_fabric_get_member(fabric->pointer, rank, &info)))
+    return NULL;
+  return Py_BuildValue("iNIid", info.state, PyBool_FromLong(info.leaving), info.losses, info.last_loss,
+                       info.silent_s);
+}
+
+NATIVE(fabric_next_change) {
+  mfab_member_change_t change = {.size = sizeof change};
+  mfab_status_t status = MFAB_OK;
+  node_t *fabric;
+  if (!PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) ||
+      !CALL(fabric, CALL_QUICK, status = mfab_fabric_next_change(fabric->pointer, &change)))
+    return NULL;
+  return status == MFAB_OK ? Py_BuildValue("iiI", change.kind, change.rank, change.epoch)
+                           : Py_NewRef(Py_None);
+}
+
+NATIVE(fabric_admit) {
+  node_t *fabric;
+  return end_with_none(PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) &&
+                       CALL(fabric, CALL_WAITS, mfab_fabric_admit(fabric->pointer)));
+}
+
+NATIVE(fabric_try_withdraw) {
+  mfab_status_t status = MFAB_OK;
+  node_t *fabric;
+  run_deferred();
+  bool done = PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) &&
+              CALL(fabric, CALL_QUICK, status = mfab_fabric_try_withdraw(fabric->pointer));
+  return end_with(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
+}
+
+PyMethodDef fabric_functions[] = {
+    EXPORT(fabric_heals),       EXPORT(fabric_member),       EXPORT(fabric_next_change),
+    EXPORT(fabric_admit),       EXPORT(fabric_try_withdraw), EXPORT(fabric_check_options),
+    EXPORT(fabric_open),        EXPORT(fabric_progress),     EXPORT(fabric_try_progress),
+    EXPORT(fabric_send),        EXPORT(fabric_send_records), EXPORT(fabric_flush),
+    EXPORT(fabric_register),    EXPORT(fabric_unregister),   EXPORT(fabric_attach_lane),
+    EXPORT(fabric_attach_peer), EXPORT(fabric_allgather),    EXPORT(fabric_agree),
+    EXPORT(fabric_abort),       EXPORT(fabric_watch_inbox),  {0}};

@@ -39,6 +39,7 @@ typedef enum mfab_status {
   MFAB_ERR_NCCL = -10,
   MFAB_ERR_MPI = -11,
   MFAB_ERR_INTERRUPTED = -12, /* see mfab_set_interrupt */
+  MFAB_ERR_EVICTED = -13,     /* this rank is out of its job; close the fabric, and open it again */
 } mfab_status_t;
 
 /* The cause and remedy of this thread's last error. Valid until the thread's next error. */

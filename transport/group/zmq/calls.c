@@ -56,6 +56,8 @@ mfab_status_t mfab_zmq_hang_up(mfab_group_t *group, int rank) {
   bool is_open = peer->state != MFAB_CALL_NONE && zmq->sockets.caller;
   peer->state = MFAB_CALL_NONE;
   peer->calls++;
+  peer->connected = peer->has_beat = false;
+  peer->next_try_ns = 0;
   free(peer->last_words);
   peer->last_words = NULL;
   while (!STAILQ_EMPTY(&peer->parcels))
@@ -67,6 +69,7 @@ static void forget_incarnation(mfab_group_t *group, int rank) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
   free(peer->last_words);
   peer->last_words = NULL;
+  peer->has_beat = false;
   for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
     next = TAILQ_NEXT(message, link);
     if (message->peer == rank) {
@@ -81,7 +84,7 @@ static mfab_status_t take_welcome(mfab_group_t *group, int rank, const mfab_fram
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
   if (frame->bytes != sizeof peer->called_incarnation)
     return mfab_fail_malformed(rank, "its welcome has the wrong length");
-  if (group->zmq->joined)
+  if (mfab_zmq_is_settled(group, rank))
     return MFAB_OK;
   if (memcmp(&peer->called_incarnation, frame->body, frame->bytes) != 0)
     forget_incarnation(group, rank);
@@ -105,7 +108,14 @@ static mfab_status_t take_last_words(mfab_zmq_peer_t *peer, const mfab_frame_in_
 
 /* The others go on, so this rank must not abort them. */
 static mfab_status_t take_expulsion(mfab_group_t *group, int rank) {
+  if (group->zmq->has_parted) {
+    group->zmq->peers[rank].state = MFAB_CALL_LEFT;
+    return MFAB_OK;
+  }
   group->zmq->expelled = true;
+  if (group->view)
+    return mfab_group_stop(group,
+                           mfab_fail(MFAB_ERR_EVICTED, "rank %d says that this rank has been evicted", rank));
   mfab_fail(MFAB_ERR_PEER, "rank %d takes this rank for dead, because a connection to it has closed", rank);
   return mfab_group_stop(group, MFAB_ERR_PEER);
 }
@@ -130,6 +140,10 @@ static mfab_status_t take_parcel(mfab_zmq_peer_t *peer, mfab_frame_in_t *frame) 
 
 static mfab_status_t take_frame(mfab_group_t *group, int rank, mfab_frame_in_t *frame) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  bool is_parting = frame->type >= MFAB_FRAME_FAREWELL && frame->type != MFAB_FRAME_BEAT;
+  if (peer->shunned || (group->view && is_parting && !mfab_zmq_is_settled(group, rank)))
+    return MFAB_OK;
+  peer->heard = true;
   switch (frame->type) {
   case MFAB_LOAD_MESSAGE:
     return take_message(group, rank, frame);
@@ -138,8 +152,13 @@ static mfab_status_t take_frame(mfab_group_t *group, int rank, mfab_frame_in_t *
   case MFAB_FRAME_WELCOME:
     return take_welcome(group, rank, frame);
   case MFAB_FRAME_REFUSAL:
+    group->zmq->stirred_ns = mfab_clock_ns();
     return take_refusal(peer, frame);
+  case MFAB_FRAME_BEAT:
+    return mfab_beat_take(group, rank, frame);
   case MFAB_FRAME_FAREWELL:
+  case MFAB_FRAME_FAILURE:
+    peer->has_failed = frame->type == MFAB_FRAME_FAILURE;
     peer->state = MFAB_CALL_LEFT;
     return MFAB_OK;
   case MFAB_FRAME_EXPULSION:
@@ -177,14 +196,17 @@ static bool is_same_route(const mfab_route_t *a, const mfab_route_t *b) {
 }
 
 /* Until all have joined, a rank may go and come again. A send to its old call shows whether that is gone. */
-static mfab_status_t check_vacant(mfab_zmq_carrier_t *zmq, const mfab_greeting_t *greeting,
+static mfab_status_t check_vacant(mfab_group_t *group, const mfab_greeting_t *greeting,
                                   const mfab_route_t *route) {
-  const mfab_zmq_peer_t *peer = &zmq->peers[greeting->from];
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_zmq_peer_t *peer = &zmq->peers[greeting->from];
   if (is_same_route(&peer->route, route))
     return MFAB_OK;
-  if (zmq->joined)
+  if (mfab_zmq_is_settled(group, greeting->from)) {
+    peer->is_gone |= peer->state == MFAB_CALL_ENDED && greeting->incarnation != peer->calling_incarnation;
     return MFAB_FULL;
-  if (peer->route.length == 0 || peer->calling_incarnation == greeting->incarnation)
+  }
+  if (group->view || peer->route.length == 0 || peer->calling_incarnation == greeting->incarnation)
     return MFAB_OK;
   mfab_status_t sent = welcome(zmq, &peer->route);
   return sent == MFAB_OK ? MFAB_FULL : sent == MFAB_EMPTY ? MFAB_OK : sent;
@@ -200,13 +222,20 @@ static mfab_status_t judge(mfab_group_t *group, const mfab_greeting_t *greeting,
            greeting->from == group->rank)
     (void)snprintf(why, bytes, "rank %d listens there, so the lists of peers differ", group->rank);
   else
-    status = check_vacant(group->zmq, greeting, route);
+    status = check_vacant(group, greeting, route);
   if (status == MFAB_FULL)
     (void)snprintf(why, bytes,
                    group->members[greeting->from].lost ? "it has lost rank %d, which cannot come back"
                                                        : "it has a rank %d already, so that is doubled",
                    greeting->from);
   return status;
+}
+
+/* This rank's own call may lead to a process that vanished with its host. */
+static mfab_status_t call_back(mfab_group_t *group, const mfab_greeting_t *greeting) {
+  const mfab_zmq_peer_t *peer = &group->zmq->peers[greeting->from];
+  bool is_stale = peer->state == MFAB_CALL_WELCOMED && peer->called_incarnation != greeting->incarnation;
+  return is_stale ? mfab_zmq_hang_up(group, greeting->from) : MFAB_OK;
 }
 
 static mfab_status_t answer_greeting(mfab_group_t *group, const mfab_frame_in_t *frame) {
@@ -219,9 +248,19 @@ static mfab_status_t answer_greeting(mfab_group_t *group, const mfab_frame_in_t 
     return status;
   if (*why)
     return mfab_frame_send(zmq->sockets.listener, &frame->route, MFAB_FRAME_REFUSAL, why, strlen(why));
-  zmq->peers[greeting.from].route = frame->route;
-  zmq->peers[greeting.from].calling_incarnation = greeting.incarnation;
-  return welcome(zmq, &frame->route);
+  mfab_zmq_peer_t *peer = &zmq->peers[greeting.from];
+  bool is_known = peer->calling_incarnation == greeting.incarnation;
+  if (group->view && is_known && greeting.call < peer->its_call) /* it lingered on a call that was hung up */
+    return MFAB_OK;
+  if (group->view && !is_same_route(&peer->route, &frame->route))
+    status = call_back(group, &greeting);
+  peer->route = frame->route;
+  peer->route_closed_ns = 0;
+  peer->calling_incarnation = greeting.incarnation;
+  peer->its_call = greeting.call;
+  zmq->stirred_ns = mfab_clock_ns();
+  zmq->next_beat_ns = 0;
+  return status < 0 ? status : welcome(zmq, &frame->route);
 }
 
 static mfab_status_t hear_caller(mfab_group_t *group, mfab_frame_in_t *frame) {

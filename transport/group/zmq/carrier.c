@@ -6,7 +6,6 @@
 
 enum {
   FRAMES_PER_CALL = 256,
-  LOOK_EVERY_NS = 2000000,
   PARCEL_BYTES = 256 << 10, /* each is encrypted whole, so small ones keep both ends busy */
   SPARE_FILES = 64,
 };
@@ -53,7 +52,7 @@ static mfab_status_t poll_sockets(mfab_group_t *group) {
   uint64_t now_ns = mfab_clock_ns();
   if (status < 0 || now_ns < zmq->next_look_ns)
     return status;
-  zmq->next_look_ns = now_ns + LOOK_EVERY_NS;
+  zmq->next_look_ns = now_ns + MFAB_LOOK_EVERY_NS;
   status = mfab_zmq_hear_callers(group);
   return status < 0 ? status : mfab_zmq_notice_ends(group);
 }
@@ -63,8 +62,11 @@ static mfab_status_t free_carrier(mfab_group_t *group) {
   if (zmq->guard.inherited) /* ZeroMQ's threads are in the parent, so any call on it would hang */
     zmq->sockets = (mfab_sockets_t){0};
   mfab_status_t status = mfab_sockets_close(&zmq->sockets, 0);
-  for (int rank = 0; zmq->peers && rank < group->size; rank++)
+  for (int rank = 0; zmq->peers && rank < group->size; rank++) {
     status = mfab_first_error(status, mfab_zmq_hang_up(group, rank));
+    if (!zmq->guard.inherited)
+      mfab_probe_stop(&zmq->peers[rank].probe);
+  }
   mfab_fork_guard_remove(&zmq->guard);
   mfab_roster_free(&zmq->roster);
   free(zmq->endpoints);
@@ -75,8 +77,14 @@ static mfab_status_t free_carrier(mfab_group_t *group) {
 }
 
 static mfab_status_t close_carrier(mfab_group_t *group) {
-  mfab_status_t status = group->failure < 0 ? MFAB_OK : mfab_zmq_take_leave(group);
+  mfab_status_t status = group->failure < 0 || group->view ? MFAB_OK : mfab_zmq_take_leave(group);
   return mfab_first_error(status, free_carrier(group));
+}
+
+static bool share_a_host(const mfab_group_t *group, int rank, int other) {
+  const mfab_zmq_carrier_t *zmq = group->zmq;
+  const char *host = zmq->roster.addresses[rank].host;
+  return *host == '@' || strcmp(host, zmq->roster.addresses[other].host) == 0;
 }
 
 static const mfab_carrier_t carrier = {.most_parcel_bytes = PARCEL_BYTES,
@@ -88,7 +96,11 @@ static const mfab_carrier_t carrier = {.most_parcel_bytes = PARCEL_BYTES,
                                        .poll = poll_sockets,
                                        .expel = mfab_zmq_expel,
                                        .flush = mfab_zmq_flush,
-                                       .close = close_carrier};
+                                       .close = close_carrier,
+                                       .tend = mfab_zmq_tend,
+                                       .welcome = mfab_zmq_welcome,
+                                       .take_leave = mfab_zmq_take_leave,
+                                       .share_a_host = share_a_host};
 
 /* Without files ZeroMQ would only try again, until the deadline. */
 static mfab_status_t require_files(int ranks) {
@@ -116,6 +128,8 @@ static mfab_status_t connect_ranks(mfab_group_t *group) {
   mfab_status_t status = require_files(group->size);
   if (status >= 0)
     status = mfab_random_bytes(&zmq->incarnation, sizeof zmq->incarnation);
+  if (status >= 0 && group->evict_ns > 0)
+    status = mfab_view_open(group, zmq->incarnation);
   if (status >= 0)
     status = mfab_address_resolve(&roster->addresses[group->rank], own);
   if (status >= 0)

@@ -27,7 +27,7 @@ static mfab_status_t call(mfab_group_t *group, int rank) {
   if (status >= 0)
     status = mfab_sockets_call(&zmq->sockets, &zmq->endpoints[rank], &route);
   peer->state = MFAB_CALL_RINGING;
-  uint32_t doublings = peer->calls < MOST_DOUBLINGS ? peer->calls : MOST_DOUBLINGS;
+  uint32_t doublings = group->view ? 0 : peer->calls < MOST_DOUBLINGS ? peer->calls : MOST_DOUBLINGS;
   peer->next_try_ns = mfab_clock_ns() + ((uint64_t)FIRST_RING_NS << doublings);
   return status;
 }
@@ -37,12 +37,12 @@ static mfab_status_t call(mfab_group_t *group, int rank) {
 static mfab_status_t greet(mfab_group_t *group, int rank) {
   mfab_zmq_carrier_t *zmq = group->zmq;
   mfab_route_t route = mfab_zmq_route_of_call(group, rank);
-  mfab_greeting_t greeting = {zmq->incarnation, group->rank, rank, group->size, 0};
+  mfab_greeting_t greeting = {zmq->incarnation, group->rank, rank, group->size, zmq->peers[rank].calls};
   zmq->peers[rank].next_try_ns = mfab_clock_ns() + TRY_AGAIN_NS;
   return mfab_frame_send(zmq->sockets.caller, &route, MFAB_FRAME_GREETING, &greeting, sizeof greeting);
 }
 
-static void take_event(mfab_zmq_peer_t *peer, bool connected) {
+void mfab_zmq_take_event(mfab_zmq_peer_t *peer, bool connected) {
   if (peer->state == MFAB_CALL_NONE || peer->state == MFAB_CALL_LEFT)
     return;
   if (!connected && (peer->state == MFAB_CALL_WELCOMED || !peer->connected))
@@ -51,7 +51,34 @@ static void take_event(mfab_zmq_peer_t *peer, bool connected) {
                                    : "it hangs up, so it may have another secret");
   peer->state = MFAB_CALL_RINGING;
   peer->connected = connected;
+  peer->has_beat = false;
   peer->next_try_ns = connected ? 0 : mfab_clock_ns() + FIRST_RING_NS;
+}
+
+/* TCP would try a connection across a mended cut only after ever longer pauses, so a silent one is replaced.
+ */
+static mfab_status_t drop_if_silent(mfab_group_t *group, int rank, uint64_t now_ns) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  uint64_t *heard_ns = &group->members[rank].heard_ns;
+  if (peer->heard || !peer->connected)
+    *heard_ns = now_ns;
+  peer->heard = false;
+  return now_ns < *heard_ns + group->evict_ns ? MFAB_OK : mfab_zmq_hang_up(group, rank);
+}
+
+mfab_status_t mfab_zmq_call_outsiders(mfab_group_t *group) {
+  uint64_t now_ns = mfab_clock_ns();
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < group->size; rank++) {
+    const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+    if (rank == group->rank || mfab_zmq_is_settled(group, rank))
+      continue;
+    if (group->view)
+      status = drop_if_silent(group, rank, now_ns);
+    if (status >= 0 && peer->state < MFAB_CALL_WELCOMED && now_ns >= peer->next_try_ns)
+      status = peer->connected ? greet(group, rank) : call(group, rank);
+  }
+  return status;
 }
 
 /* The last look is for events, so that none is left that is older than a welcome. */
@@ -66,18 +93,12 @@ static mfab_status_t take_turn(mfab_group_t *group) {
     if (status == MFAB_OK)
       status = mfab_zmq_receive(group, SIZE_MAX);
     if (status == MFAB_OK)
-      take_event(&zmq->peers[event.peer], event.connected);
+      mfab_zmq_take_event(&zmq->peers[event.peer], event.connected);
   }
-  uint64_t now_ns = mfab_clock_ns();
-  for (int rank = 0; status >= 0 && rank < group->size; rank++) {
-    const mfab_zmq_peer_t *peer = &zmq->peers[rank];
-    if (rank != group->rank && peer->state < MFAB_CALL_WELCOMED && now_ns >= peer->next_try_ns)
-      status = peer->connected ? greet(group, rank) : call(group, rank);
-  }
-  return status;
+  return status < 0 ? status : mfab_zmq_call_outsiders(group);
 }
 
-static bool has_joined(const mfab_group_t *group, int rank) {
+bool mfab_zmq_is_connected(const mfab_group_t *group, int rank) {
   const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
   return rank == group->rank || (peer->state >= MFAB_CALL_WELCOMED && peer->route.length > 0 &&
                                  peer->called_incarnation == peer->calling_incarnation);
@@ -85,7 +106,7 @@ static bool has_joined(const mfab_group_t *group, int rank) {
 
 static bool have_all_joined(const mfab_group_t *group) {
   for (int rank = 0; rank < group->size; rank++)
-    if (!has_joined(group, rank))
+    if (!mfab_zmq_is_connected(group, rank))
       return false;
   return true;
 }
@@ -107,7 +128,7 @@ static void describe_missing(const mfab_group_t *group, char *text, size_t bytes
   for (int turn = 0; turn < 2 * group->size; turn++) {
     int rank = turn % group->size;
     bool came = zmq->peers[rank].route.length > 0;
-    if (has_joined(group, rank) || came != (turn >= group->size) || named++ >= MOST_NAMED_RANKS)
+    if (mfab_zmq_is_connected(group, rank) || came != (turn >= group->size) || named++ >= MOST_NAMED_RANKS)
       continue;
     char address[MFAB_ADDRESS_TEXT_BYTES];
     bool is_local = *zmq->roster.addresses[rank].host == '@';
@@ -117,7 +138,9 @@ static void describe_missing(const mfab_group_t *group, char *text, size_t bytes
                    trouble_with(&zmq->peers[rank]));
   }
   (void)snprintf(text + strlen(text), bytes - strlen(text), "%s to join",
-                 named > MOST_NAMED_RANKS ? " and more" : "");
+                 named > MOST_NAMED_RANKS ? " and more"
+                 : named == 0             ? "for the ranks"
+                                          : "");
 }
 
 static bool is_hidden_by_loopback(const mfab_group_t *group) {
@@ -140,10 +163,15 @@ static mfab_status_t fail_to_join(const mfab_group_t *group, const mfab_deadline
 
 mfab_status_t mfab_zmq_await_peers(mfab_group_t *group) {
   mfab_deadline_t deadline = mfab_deadline_after(group->timeout_s);
+  group->zmq->stirred_ns = deadline.start_ns;
   for (;;) {
     mfab_status_t status = take_turn(group);
-    if (status < 0 || have_all_joined(group))
-      return status < 0 ? status : MFAB_OK;
+    if (status >= 0 && group->view)
+      status = mfab_entry_look_for_job(group, mfab_clock_ns());
+    else if (status >= 0)
+      status = have_all_joined(group) ? MFAB_OK : MFAB_EMPTY;
+    if (status != MFAB_EMPTY)
+      return status;
     if (!mfab_deadline_pause(&deadline))
       return fail_to_join(group, &deadline);
   }

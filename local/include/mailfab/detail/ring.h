@@ -70,7 +70,7 @@ MFAB_INLINE uint64_t *mfab_ring_stored_limit(const mfab_pbm_view_t *ring) {
 
 MFAB_INLINE uint64_t mfab_ring_scan_limit(const mfab_pbm_view_t *ring, mfab_team_t team, uint64_t limit,
                                           uint64_t goal) {
-  if (ring->layout == MFAB_RING_SOURCE)
+  if (mfab_ring_is_source(ring))
     return mfab_source_scan(ring, team, limit, goal);
   if (ring->side != MFAB_PUSH_SIDE)
     return mfab_ring_scan(ring, team, MFAB_PUSH_SIDE, limit, goal);
@@ -181,7 +181,7 @@ MFAB_INLINE void mfab_ring_count_unmet(const mfab_pbm_view_t *ring, mfab_team_t 
 
 /* How far the pushes have claimed; or for a source, which cannot know that, how far they have published. */
 MFAB_INLINE uint64_t mfab_ring_pushed(const mfab_pbm_view_t *ring, mfab_team_t team) {
-  if (ring->layout == MFAB_RING_SOURCE)
+  if (mfab_ring_is_source(ring))
     return mfab_source_frontier(ring, team);
   return mfab_team_leaders(team, mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket));
 }
@@ -280,7 +280,7 @@ MFAB_INLINE void mfab_ring_hasten(const mfab_pbm_view_t *ring, mfab_team_t team,
 MFAB_INLINE uint32_t mfab_ring_count_overrun(const mfab_pbm_view_t *ring, mfab_team_t team,
                                              mfab_ring_span_t span) {
   uint64_t overwritten =
-      ring->layout == MFAB_RING_SOURCE
+      mfab_ring_is_source(ring)
           ? mfab_source_overwritten(ring, span)
           : mfab_excess(mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket), ring->slots);
   uint64_t overrun = mfab_min(span.count, mfab_excess(mfab_team_leaders(team, overwritten), span.position));

@@ -16,7 +16,12 @@ enum {
   MFAB_RING_SENDER = 0x4d460102, /* the pushing half of a split ring; see split.h */
   MFAB_RING_SOURCE = 0x4d460202, /* a popping half, which only an inbox's view leads to */
   MFAB_RING_INBOX = 0x4d460302,  /* a whole ring, merged with sources; see merge.h */
+  MFAB_RING_SEALED = 0x4d460203, /* a source whose sender is lost: it ends at its stored frontier */
 };
+
+MFAB_INLINE bool mfab_ring_is_source(const mfab_pbm_view_t *ring) {
+  return (ring->layout | 1) == MFAB_RING_SEALED;
+}
 
 enum { MFAB_PUSH_SIDE = 0, MFAB_RING_SIDES = 1 + MFAB_PBM_MAX_SUBSCRIPTIONS };
 
@@ -53,7 +58,7 @@ typedef struct __attribute__((aligned(16))) mfab_ring_fan {
   unsigned char *near[MFAB_NEAR_TARGETS];
 } mfab_ring_fan_t;
 
-/* How a ring is joined to others. Only `parked` changes after set-up. */
+/* How a ring is joined to others. After set-up only `parked` changes, unless a peer is lost. */
 typedef struct mfab_ring_links {
   mfab_ring_fan_t fan; /* this and the next two are a sender's */
   const mfab_ring_target_t *targets;

@@ -222,6 +222,9 @@ MFAB_INLINE uint64_t mfab_source_pass_segments(const mfab_pbm_view_t *ring, mfab
  * sender that never pauses. */
 MFAB_INLINE uint64_t mfab_source_scan(const mfab_pbm_view_t *ring, mfab_team_t team, uint64_t done,
                                       uint64_t goal) {
+  if (MFAB_RARELY(ring->layout == MFAB_RING_SEALED))
+    return mfab_max(done,
+                    mfab_team_leaders(team, mfab_load_acquire(&ring->control->sides[MFAB_PUSH_SIDE].done)));
   for (uint64_t steps = 0; done < goal && steps < 4 * (uint64_t)ring->slots; steps++) {
     uint64_t found = mfab_source_follow(ring, team, done);
     if (found == done)

@@ -1,0 +1,37 @@
+/* The ranks of a fabric as they come and go.
+ *
+ * A fabric heals if it is opened without MPI, and with `evict_s`. It then evicts a rank that is silent for
+ * that long, and a rank that opens while the job runs joins it as a guest. A rank that is evicted, or in a
+ * minority, gets MFAB_ERR_EVICTED from every call: close the fabric, and open it again. A rank that fails
+ * stops only itself, unless it calls mfab_fabric_abort. */
+#ifndef MAILFAB_MEMBERS_H
+#define MAILFAB_MEMBERS_H
+
+#include <mailfab/fabric.h>
+#include <mailfab/member.h>
+
+MFAB_BEGIN_DECLS
+
+MFAB_API bool mfab_fabric_heals(const mfab_fabric_t *fabric);
+
+/* These two work in any fabric, and after a failure too. */
+MFAB_API mfab_status_t mfab_fabric_get_member(const mfab_fabric_t *fabric, int rank,
+                                              mfab_member_info_t *info);
+/* Takes the oldest change since the open, or gives MFAB_EMPTY. The fabric keeps the last 4,096. */
+MFAB_API mfab_status_t mfab_fabric_next_change(mfab_fabric_t *fabric, mfab_member_change_t *change);
+
+/* Lets guests into the collective calls. A guest waits in it. The admitted ranks make it as a collective
+ * call, which admits the guests that any of them knows to be waiting, if there are some. Where no admitted
+ * rank is left, the guests that wait admit each other. */
+MFAB_API mfab_status_t mfab_fabric_admit(mfab_fabric_t *fabric);
+
+/* Starts to leave in order, in a fabric that heals: the peers refuse further sends to this rank. It makes
+ * progress, and gives MFAB_QUEUED until all that they had sent is in this rank's mailboxes, so pop meanwhile.
+ * The close that follows is not collective. Nor is a guest's. */
+MFAB_API mfab_status_t mfab_fabric_try_withdraw(mfab_fabric_t *fabric);
+
+/* As mfab_fabric_abort, but where the fabric heals it stops only this rank, which the others see die. */
+MFAB_API mfab_status_t mfab_fabric_resign(mfab_fabric_t *fabric, mfab_status_t status);
+
+MFAB_END_DECLS
+#endif

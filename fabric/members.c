@@ -1,0 +1,135 @@
+/* What a program asks of the members, and the admission of guests to the collective calls. */
+#include "fabric/fabric_state.h"
+#include "transport/links/relink.h"
+
+#include <mailfab/members.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+bool mfab_fabric_heals(const mfab_fabric_t *fabric) {
+  return fabric && mfab_group_heals(fabric->group);
+}
+
+mfab_status_t mfab_fabric_get_member(const mfab_fabric_t *fabric, int rank, mfab_member_info_t *info) {
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  if (rank < 0 || rank >= mfab_fabric_ranks(fabric))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d", __func__, rank);
+  mfab_fabric_lock(fabric);
+  mfab_member_info_t found = mfab_group_describe(fabric->group, rank);
+  return mfab_fabric_unlock(fabric, mfab_sized_write(info, &found, sizeof found));
+}
+
+mfab_status_t mfab_fabric_next_change(mfab_fabric_t *fabric, mfab_member_change_t *change) {
+  mfab_member_change_t found = {0};
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  mfab_status_t status =
+      mfab_sized_write(change, &found, sizeof found); /* a bad struct must lose no change */
+  if (status < 0)
+    return status;
+  mfab_fabric_lock(fabric);
+  status = mfab_group_next_change(fabric->group, &found) ? mfab_sized_write(change, &found, sizeof found)
+                                                         : MFAB_EMPTY;
+  return mfab_fabric_unlock(fabric, status);
+}
+
+mfab_status_t mfab_fabric_resign(mfab_fabric_t *fabric, mfab_status_t status) {
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  mfab_fabric_lock(fabric);
+  return mfab_fabric_unlock(fabric, mfab_group_abort(fabric->group, status));
+}
+
+static mfab_member_state_t state_of(const mfab_fabric_t *fabric, int rank) {
+  return mfab_group_describe(fabric->group, rank).state;
+}
+
+/* Lists of ranks name each by its generation, or have 0, so that no later life is taken for one that was
+ * meant. */
+static mfab_status_t enrol_all(mfab_fabric_t *fabric, const uint32_t *list) {
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < fabric->mesh->size; rank++)
+    if (list[rank] == mfab_group_generation(fabric->group, rank))
+      status = mfab_group_enrol(fabric->group, rank);
+  return status;
+}
+
+/* Each admitted rank sends the list of members, and the first that comes counts. */
+mfab_status_t mfab_fabric_hear_admission(void *context, int rank, const void *body, size_t bytes) {
+  mfab_fabric_t *fabric = context;
+  if (bytes != (size_t)fabric->mesh->size * sizeof(uint32_t))
+    return mfab_fail_malformed(rank, "its list of members has the wrong length");
+  return mfab_group_is_member(fabric->group, fabric->mesh->rank) ? MFAB_OK : enrol_all(fabric, body);
+}
+
+static mfab_status_t merge_lists(mfab_fabric_t *fabric, uint32_t *list, uint32_t *all) {
+  size_t size = (size_t)fabric->mesh->size;
+  mfab_status_t status =
+      mfab_group_allgather(fabric->group, list, size * sizeof *list, all, "to admit guests");
+  for (size_t i = 0; status >= 0 && i < size * size; i++)
+    list[i % size] = (uint32_t)mfab_max(list[i % size], all[i]);
+  return status;
+}
+
+/* A rank that dies may have told only some of a guest. In the second gather, those tell the rest. */
+static mfab_status_t admit_listed(mfab_fabric_t *fabric, uint32_t *list, uint32_t *all) {
+  mfab_group_t *group = fabric->group;
+  int size = fabric->mesh->size;
+  for (int rank = 0; rank < size; rank++)
+    if (mfab_group_is_member(group, rank) || state_of(fabric, rank) == MFAB_MEMBER_WAITING)
+      list[rank] = mfab_group_generation(group, rank);
+  mfab_status_t status = merge_lists(fabric, list, all);
+  if (status >= 0)
+    status = merge_lists(fabric, list, all);
+  for (int rank = 0; status >= 0 && rank < size; rank++)
+    if (!mfab_group_is_member(group, rank) && list[rank] == mfab_group_generation(group, rank))
+      status = mfab_group_send(group, rank, MFAB_MESSAGE_ADMISSION, list, (size_t)size * sizeof *list);
+  return status < 0 ? status : enrol_all(fabric, list);
+}
+
+static mfab_status_t admit_guests(mfab_fabric_t *fabric) {
+  size_t size = (size_t)fabric->mesh->size;
+  uint32_t *lists = calloc((size + 1) * size, sizeof *lists);
+  mfab_status_t status =
+      lists ? admit_listed(fabric, lists, lists + size) : mfab_fail_memory("a list of members");
+  free(lists);
+  return status < 0 ? mfab_group_abort(fabric->group, status) : MFAB_OK;
+}
+
+/* The wait ends too once this is the lowest guest, and no rank is left to admit it. */
+static mfab_status_t look_for_host(mfab_fabric_t *fabric, void *subject, int *straggler) {
+  (void)subject;
+  *straggler = MFAB_NO_RANK;
+  for (int rank = fabric->mesh->size - 1;
+       !mfab_group_is_member(fabric->group, fabric->mesh->rank) && rank >= 0; rank--) {
+    mfab_member_state_t state = state_of(fabric, rank);
+    if (state == MFAB_MEMBER_ADMITTED || (state != MFAB_MEMBER_ABSENT && rank < fabric->mesh->rank))
+      *straggler = rank;
+  }
+  return MFAB_OK;
+}
+
+static mfab_status_t await_admission(mfab_fabric_t *fabric) {
+  mfab_group_t *group = fabric->group;
+  mfab_status_t status = mfab_group_declare(group, MFAB_MEMBER_WAITING, false);
+  if (status >= 0)
+    status = mfab_fabric_wait(fabric, look_for_host, NULL, "to admit this rank");
+  if (status < 0 || mfab_group_is_member(group, fabric->mesh->rank))
+    return status;
+  status = mfab_group_enrol(group, fabric->mesh->rank);
+  return status < 0 ? status : admit_guests(fabric);
+}
+
+mfab_status_t mfab_fabric_admit(mfab_fabric_t *fabric) {
+  mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
+  if (status < 0)
+    return status;
+  status = mfab_group_health(fabric->group);
+  if (status < 0 || !mfab_group_heals(fabric->group))
+    return mfab_fabric_unlock(fabric, status);
+  status = mfab_group_is_member(fabric->group, fabric->mesh->rank) ? admit_guests(fabric)
+                                                                   : await_admission(fabric);
+  return mfab_fabric_unlock(fabric, status < 0 ? status : mfab_mesh_compare_links(fabric->mesh));
+}

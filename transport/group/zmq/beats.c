@@ -1,0 +1,61 @@
+/* The heartbeats of a group that heals. They go to every rank that is connected, in the job or outside it. */
+#include "transport/group/zmq/carrier_state.h"
+
+#include <mailfab/detail/atomics.h>
+
+#include <string.h>
+
+enum { BEATS_PER_DEADLINE = 8, LONGEST_BEAT_NS = 250000000 };
+
+uint64_t mfab_beat_period_ns(const mfab_group_t *group) {
+  return mfab_min(group->evict_ns / BEATS_PER_DEADLINE, LONGEST_BEAT_NS);
+}
+
+/* Incarnations are random, so their sum tells one set of processes from another. */
+uint64_t mfab_beat_digest(const mfab_group_t *group, const mfab_rank_set_t *ranks) {
+  uint64_t digest = 0;
+  for (int rank = 0; rank < group->size; rank++)
+    if (mfab_rank_set_has(ranks, rank))
+      digest += rank == group->rank ? group->zmq->incarnation : group->zmq->peers[rank].called_incarnation;
+  return digest | 1;
+}
+
+const mfab_beat_t *mfab_beat_of(const mfab_group_t *group, int rank) {
+  const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  return rank != group->rank && peer->has_beat && mfab_zmq_is_connected(group, rank) ? &peer->beat : NULL;
+}
+
+mfab_status_t mfab_beat_take(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  if (frame->bytes != sizeof peer->beat)
+    return mfab_fail_malformed(rank, "its heartbeat has the wrong length");
+  memcpy(&peer->beat, frame->body, sizeof peer->beat);
+  peer->has_beat = peer->beat.evict_ns == group->evict_ns;
+  if (peer->beat.echo_ns > 0)
+    peer->lease_ns = mfab_max(peer->lease_ns, peer->beat.echo_ns + group->evict_ns);
+  if (peer->has_beat || (group->view && group->view->job != 0))
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_ARGUMENT,
+                   "the ranks differ in evict_s (MAILFAB_EVICT): rank %d has %g, and rank %d has %g", rank,
+                   (double)peer->beat.evict_ns / 1e9, group->rank, (double)group->evict_ns / 1e9);
+}
+
+mfab_status_t mfab_beats_send(mfab_group_t *group, const mfab_beat_t *beat, uint64_t now_ns) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  bool is_due = now_ns >= zmq->next_beat_ns || memcmp(beat, &zmq->last_beat, sizeof *beat) != 0;
+  if (!is_due)
+    return MFAB_OK;
+  zmq->last_beat = *beat;
+  zmq->next_beat_ns = now_ns + mfab_beat_period_ns(group);
+  mfab_beat_t sent = *beat;
+  sent.evict_ns = group->evict_ns;
+  sent.clock_ns = now_ns;
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < group->size; rank++) {
+    const mfab_zmq_peer_t *peer = &zmq->peers[rank];
+    sent.echo_ns = peer->has_beat ? peer->beat.clock_ns : 0;
+    if (peer->route.length > 0 && !peer->shunned)
+      status = mfab_zmq_send(group, rank, MFAB_FRAME_BEAT, &sent, sizeof sent);
+  }
+  return status;
+}

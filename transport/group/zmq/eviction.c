@@ -1,0 +1,220 @@
+/* Who stays in a group that heals, such that no two parts of it go on apart.
+ *
+ * A rank accuses a member that has been silent for the deadline, and from then on neither hears nor answers
+ * it. The accused go once all the others accuse them too, if those others are a majority of the members. A
+ * rank that cannot be part of one stops. A broken connection is only silence. Where two members cannot hear
+ * each other, the rest side with the lower, by shunning the higher until they too find it silent.
+ *
+ * A death needs no vote, and makes the next majority smaller. It is believed only if the rank's address is
+ * vacant or has a new process, and only within a lease: a peer that has echoed this rank's clock accuses it
+ * no sooner than one deadline after that time. So the dead rank cannot have helped to evict this one.
+ *
+ * Deaths and evictions can shrink a job until the ranks outside it are enough to found another. So a job also
+ * stops unless it has, or can reach the addresses of, a majority of all ranks. */
+#include "transport/group/zmq/carrier_state.h"
+
+#include <mailfab/detail/atomics.h>
+
+enum { PROBE_THE_BROKEN_NS = 10000000, PROBES_PER_DEADLINE = 4 };
+
+static bool is_peer(const mfab_group_t *group, int rank) {
+  return rank != group->rank && !group->members[rank].lost;
+}
+
+static void shun(mfab_group_t *group, int rank) {
+  group->zmq->peers[rank].shunned = group->members[rank].unreachable = true;
+}
+
+void mfab_zmq_welcome(mfab_group_t *group, int rank) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  group->members[rank].heard_ns = mfab_clock_ns();
+  peer->route_closed_ns = 0;
+  if (!mfab_zmq_is_connected(group, rank) || peer->called_incarnation != group->view->ranks[rank].incarnation)
+    shun(group, rank);
+  else
+    peer->lease_ns = group->members[rank].heard_ns + group->evict_ns;
+}
+
+/* A rank that was itself away has heard nobody, and must not hold that against them. */
+static void note_signs_of_life(mfab_group_t *group, uint64_t now_ns) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  uint64_t away_ns = now_ns - zmq->tended_ns > group->evict_ns / 2 ? now_ns - zmq->tended_ns : 0;
+  zmq->tended_ns = now_ns;
+  for (int rank = 0; rank < group->size; rank++) {
+    uint64_t *heard_ns = &group->members[rank].heard_ns;
+    if (zmq->peers[rank].heard || (!group->on_loss && is_peer(group, rank)))
+      *heard_ns = now_ns;
+    else if (*heard_ns > 0)
+      *heard_ns = mfab_min(*heard_ns + away_ns, now_ns);
+    zmq->peers[rank].heard = false;
+  }
+}
+
+static void probe(mfab_group_t *group, int rank, uint64_t now_ns) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  const mfab_endpoint_t *endpoint = &group->zmq->endpoints[rank];
+  uint64_t pause_ns = group->evict_ns / PROBES_PER_DEADLINE;
+  bool is_broken = peer->state == MFAB_CALL_ENDED && now_ns < peer->lease_ns;
+  bool is_in_doubt =
+      group->members[rank].lost || is_broken || now_ns - group->members[rank].heard_ns > pause_ns;
+  if (is_broken && !peer->probe.running)
+    pause_ns = PROBE_THE_BROKEN_NS;
+  mfab_probe_result_t result = mfab_probe_check(&peer->probe);
+  if (result == MFAB_PROBE_UNKNOWN && is_in_doubt && endpoint->bytes > 0 &&
+      now_ns - peer->probe.started_ns >= pause_ns)
+    result = mfab_probe_start(&peer->probe, endpoint, now_ns);
+  if (result != MFAB_PROBE_UNKNOWN)
+    peer->reached_ns = peer->probe.started_ns;
+  peer->is_gone |= result == MFAB_PROBE_VACANT && peer->state == MFAB_CALL_ENDED;
+}
+
+static void follow_accusations(mfab_group_t *group, int accuser) {
+  const mfab_beat_t *theirs = &group->zmq->peers[accuser].beat;
+  for (int rank = accuser + 1; theirs->epoch == group->epoch && rank < group->size; rank++)
+    if (is_peer(group, rank) && mfab_rank_set_has(&theirs->accused, rank))
+      shun(group, rank);
+}
+
+/* What the last poll brought from the rank has been delivered since. */
+static mfab_status_t judge(mfab_group_t *group, int rank, uint64_t now_ns) {
+  mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  if (peer->state == MFAB_CALL_ENDED && peer->last_words)
+    return mfab_zmq_deliver_last_words(group, rank);
+  if (peer->state == MFAB_CALL_ENDED)
+    shun(group, rank);
+  if (peer->state == MFAB_CALL_LEFT)
+    mfab_view_remove(group, rank, peer->has_failed ? MFAB_RANK_DIED : MFAB_RANK_LEFT);
+  else if (peer->is_gone && (now_ns < peer->lease_ns || !group->on_loss))
+    mfab_view_remove(group, rank, MFAB_RANK_DIED);
+  else if (now_ns - group->members[rank].heard_ns >= group->evict_ns)
+    peer->accused = true;
+  if (peer->accused)
+    shun(group, rank);
+  if (!peer->shunned && peer->has_beat)
+    follow_accusations(group, rank);
+  return MFAB_OK;
+}
+
+/* A rank that is entering is known only to some, so it counts against a majority and never for one. */
+static bool have_majority(const mfab_group_t *group, uint64_t lease_past_ns) {
+  int voters = 0;
+  int votes = 0;
+  bool has_lowest = false;
+  for (int rank = 0; rank < group->size; rank++) {
+    const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+    if (group->members[rank].lost)
+      continue;
+    bool agrees = rank == group->rank || (!peer->accused && peer->lease_ns >= lease_past_ns);
+    has_lowest |= voters++ == 0 && agrees;
+    votes += agrees && !group->members[rank].entering;
+  }
+  return mfab_is_majority(votes, voters, has_lowest);
+}
+
+static bool do_all_accuse(const mfab_group_t *group, int accused) {
+  for (int rank = 0; rank < group->size; rank++) {
+    const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+    if (!is_peer(group, rank) || peer->accused || group->members[rank].entering)
+      continue;
+    if (peer->shunned || peer->beat.epoch != group->epoch || !mfab_rank_set_has(&peer->beat.accused, accused))
+      return false;
+  }
+  return true;
+}
+
+static mfab_status_t vote(mfab_group_t *group) {
+  int accused = -1;
+  bool unanimous = true;
+  for (int rank = group->size - 1; rank >= 0; rank--)
+    if (is_peer(group, rank) && group->zmq->peers[rank].accused) {
+      accused = rank;
+      unanimous &= do_all_accuse(group, rank);
+    }
+  if (accused < 0)
+    return MFAB_OK;
+  if (group->members[group->rank].entering || !have_majority(group, 0))
+    return mfab_fail(MFAB_ERR_EVICTED, "this rank is in a minority: it has not heard rank %d for %g s",
+                     accused, (double)group->evict_ns / 1e9);
+  for (int rank = accused; unanimous && rank < group->size; rank++)
+    if (group->zmq->peers[rank].accused)
+      mfab_view_remove(group, rank, MFAB_RANK_EVICTED);
+  return mfab_view_commit(group);
+}
+
+static bool is_within_reach(const mfab_group_t *group, int rank, uint64_t now_ns) {
+  const mfab_beat_t *theirs = mfab_beat_of(group, rank);
+  if (!group->members[rank].lost)
+    return true;
+  bool is_rival = theirs && theirs->job != 0 && theirs->job != group->view->job;
+  return !is_rival && now_ns < group->zmq->peers[rank].reached_ns + group->evict_ns;
+}
+
+static mfab_status_t require_reach(const mfab_group_t *group, uint64_t now_ns) {
+  int reached = 0;
+  for (int rank = 0; rank < group->size; rank++)
+    reached += is_within_reach(group, rank, now_ns);
+  if (mfab_is_majority(reached, group->size, is_within_reach(group, 0, now_ns)))
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_EVICTED, "this rank is in a minority: it reaches only %d of %d ranks' addresses",
+                   reached, group->size);
+}
+
+/* A peer pings halfway through its wait. A program that hangs must not outlast the ranks that wait for it. */
+static mfab_status_t require_program(const mfab_group_t *group, uint64_t now_ns) {
+  double patience_s = group->timeout_s * 0.45;
+  if (!group->asked || !mfab_in_background() ||
+      (double)mfab_excess(now_ns, group->asked_ns) / 1e9 < patience_s)
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_EVICTED, "this rank's program made no call for %g s while a peer waited",
+                   patience_s);
+}
+
+static mfab_beat_t describe_member(const mfab_group_t *group) {
+  mfab_beat_t beat = {.job = group->view->job, .epoch = group->epoch};
+  beat.ready = group->on_loss && !group->members[group->rank].entering;
+  for (int rank = 0; rank < group->size; rank++) {
+    if (!group->members[rank].lost)
+      mfab_rank_set_add(&beat.ranks, rank);
+    if (group->zmq->peers[rank].accused)
+      mfab_rank_set_add(&beat.accused, rank);
+  }
+  return beat;
+}
+
+static mfab_status_t keep_members(mfab_group_t *group, uint64_t now_ns) {
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < group->size; rank++)
+    if (is_peer(group, rank))
+      status = judge(group, rank, now_ns);
+  if (status >= 0)
+    status = mfab_view_commit(group);
+  if (status >= 0)
+    status = vote(group);
+  bool is_settled = group->on_loss && !group->members[group->rank].entering;
+  if (status >= 0 && is_settled)
+    status = require_reach(group, now_ns);
+  if (status >= 0)
+    status = require_program(group, now_ns);
+  if (status < 0)
+    return status;
+  group->holds = is_settled && !have_majority(group, now_ns);
+  mfab_beat_t beat = describe_member(group);
+  mfab_entry_sponsor(group, &beat);
+  status = mfab_beats_send(group, &beat, now_ns);
+  return status < 0 ? status : mfab_view_commit(group);
+}
+
+mfab_status_t mfab_zmq_tend(mfab_group_t *group) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  uint64_t now_ns = mfab_clock_ns();
+  if (now_ns - zmq->tended_ns < MFAB_LOOK_EVERY_NS || zmq->guard.inherited || zmq->has_parted)
+    return MFAB_OK;
+  note_signs_of_life(group, now_ns);
+  for (int rank = 0; rank < group->size; rank++)
+    if (rank != group->rank)
+      probe(group, rank, now_ns);
+  mfab_status_t status = mfab_zmq_call_outsiders(group);
+  if (status < 0)
+    return status;
+  return group->view->job == 0 ? mfab_entry_knock(group, now_ns) : keep_members(group, now_ns);
+}
