@@ -178,6 +178,8 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   mfab_device_t *device = fabric->device;
   rounds->label = options->label;
   rounds->label_context = options->label_context;
+  rounds->mark = options->mark;
+  rounds->mark_context = options->mark_context;
   rounds->created_ns = mfab_clock_ns();
   rounds->labels = calloc(options->label ? options->focus + 1 : 1, sizeof *rounds->labels);
   rounds->producer_figures = calloc(MFAB_MAX_PRODUCERS, sizeof *rounds->producer_figures);

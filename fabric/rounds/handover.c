@@ -109,8 +109,9 @@ static void end_tile(mfab_handover_t *handover, const mfab_item_t *item, mfab_ou
   }
 }
 
-static bool is_present(const void *group, int rank) {
-  return mfab_group_is_member(group, rank);
+static bool takes_tiles(const void *voter, int rank) {
+  return mfab_voter_is_seated(voter, (uint32_t)rank) &&
+         mfab_seats_employ(&mfab_voter_decider(voter)->seats, (uint32_t)rank);
 }
 
 /* A tile whose worker has died waits for another, if it is still fresh. */
@@ -182,9 +183,9 @@ static mfab_status_t send_waiting(mfab_handover_t *handover, bool held, mfab_str
   uint32_t kept = 0;
   const mfab_group_t *group = handover->fabric->group;
   for (uint32_t i = 0; mfab_group_epoch(group) > 0 && i < handover->waiting_count; i++)
-    if (!is_present(group, ticket_of(handover, i)->assignment.worker))
+    if (!mfab_voter_is_seated(handover->voter, ticket_of(handover, i)->assignment.worker))
       mfab_ledger_reassign(mfab_voter_ledger(handover->voter), &ticket_of(handover, i)->assignment,
-                           is_present, group);
+                           takes_tiles, handover->voter);
   for (uint32_t first = 0, end = 0; first < handover->waiting_count; first = end) {
     uint32_t worker = ticket_of(handover, first)->assignment.worker;
     while (end < handover->waiting_count && ticket_of(handover, end)->assignment.worker == worker)

@@ -142,6 +142,21 @@ static mfab_status_t label_shortlist(void *context) {
   return MFAB_OK;
 }
 
+static mfab_status_t mark_producers(void *context) {
+  mfab_rounds_t *rounds = context;
+  const mfab_config_t *config = rounds->decider->config;
+  uint32_t rank = (uint32_t)mfab_fabric_rank(rounds->fabric);
+  for (const mfab_holding_t *holding = config->holdings; holding < config->holdings + config->producers;
+       holding++) {
+    uint64_t mark = holding->home == rank
+                        ? rounds->mark(rounds->mark_context, holding->producer, mfab_rounds_taken(rounds))
+                        : 0;
+    if (mark)
+      mfab_voter_mark(rounds->voter, holding->producer, mark);
+  }
+  return MFAB_OK;
+}
+
 static bool can_cast(mfab_rounds_t *rounds) {
   return !rounds->signals.leaving && !rounds->tiles_due &&
          mfab_ledger_ready(mfab_voter_ledger(rounds->voter), mfab_rounds_taken(rounds));
@@ -152,6 +167,8 @@ static mfab_status_t cast_ballot(mfab_rounds_t *rounds, mfab_open_round_t *round
   mfab_trace_step(&round->range, "agree", mfab_rounds_taken(rounds));
   mfab_status_t status =
       rounds->label ? mfab_callbacks_run(rounds->fabric, label_shortlist, rounds) : MFAB_OK;
+  if (status == MFAB_OK && rounds->mark)
+    status = mfab_callbacks_run(rounds->fabric, mark_producers, rounds);
   if (status != MFAB_OK)
     return status;
   return mfab_voter_cast(rounds->voter, MFAB_MOTION_ROUND, round->flags, rounds->shortlist);
@@ -202,5 +219,6 @@ mfab_status_t mfab_rounds_move_links(mfab_rounds_t *rounds) {
 }
 
 mfab_status_t mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
+  mfab_voter_lose(rounds->voter, (uint32_t)rank, mfab_group_epoch(rounds->fabric->group));
   return mfab_signals_forget(&rounds->signals, rank);
 }

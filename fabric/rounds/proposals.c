@@ -55,3 +55,24 @@ mfab_status_t mfab_rounds_get_skills(const mfab_rounds_t *rounds, float skills[M
     skills[o] = o < rounds->config->terms.observers ? (float)learnt[o] / MFAB_TRUST_ONE : 0;
   return mfab_fabric_unlock(rounds->fabric, MFAB_OK);
 }
+
+uint64_t mfab_rounds_get_mark(const mfab_rounds_t *rounds, uint32_t producer) {
+  const mfab_config_t *config = rounds ? rounds->decider->config : NULL;
+  return config && mfab_config_knows(config, producer) ? rounds->decider->marks[config->index_of[producer]]
+                                                       : 0;
+}
+
+mfab_status_t mfab_rounds_get_seat(const mfab_rounds_t *rounds, int rank, mfab_seat_t *seat) {
+  if (!rounds)
+    return mfab_fail_null(__func__, "the rounds' handle");
+  const mfab_seats_t *seats = &rounds->decider->seats;
+  if ((uint32_t)rank >= seats->ranks)
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: there is no rank %d among %u", __func__, rank, seats->ranks);
+  mfab_fabric_lock(rounds->fabric);
+  mfab_seat_t ours = {.size = sizeof ours,
+                      .since = seats->each[rank].since,
+                      .is_agreed = mfab_seats_have(seats, (uint32_t)rank),
+                      .is_leaving = seats->each[rank].leaving,
+                      .is_seated = mfab_voter_is_seated(rounds->voter, (uint32_t)rank)};
+  return mfab_fabric_unlock(rounds->fabric, mfab_sized_write(seat, &ours, sizeof ours));
+}

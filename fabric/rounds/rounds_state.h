@@ -58,6 +58,8 @@ struct mfab_rounds {
   mfab_list_t shortlist;
   mfab_labeller_t label;
   void *label_context;
+  mfab_marker_t mark;
+  void *mark_context;
   uint64_t *labels;   /* of the shortlist */
   uint32_t tiles_due; /* to be handed over */
 

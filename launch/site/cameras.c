@@ -14,13 +14,13 @@ enum { MOST_OWN_SOURCES = 4000 }; /* each has a pool, and a fabric has room for 
 /* What a home sends the other ranks of each source. A rank that has died sends zeros. */
 typedef struct shared_facts {
   source_facts_t facts;
+  uint32_t source;
   bool present;
 } shared_facts_t;
 
 static mfab_status_t allocate(site_t *site) {
   uint32_t ranks = (uint32_t)site->ranks;
   uint32_t count = site->options.service ? MFAB_SITE_MAX_CAMERAS : site->options.source_count;
-  uint32_t own_count = (count + ranks - 1) / ranks;
   if (count > (uint64_t)MOST_OWN_SOURCES * ranks)
     return mfab_fail(MFAB_ERR_LIMIT, "there are %u sources, and a rank takes at most %d; use more ranks",
                      count, MOST_OWN_SOURCES);
@@ -28,17 +28,25 @@ static mfab_status_t allocate(site_t *site) {
   site->facts = calloc(count, sizeof *site->facts);
   site->names = calloc(count, sizeof *site->names);
   site->producers = calloc(count, sizeof *site->producers);
-  site->feeds = calloc(own_count, sizeof *site->feeds);
-  site->frames = calloc((size_t)MFAB_OPEN_ROUNDS * own_count, sizeof *site->frames);
-  site->observed = calloc(own_count, sizeof *site->observed);
-  site->observed_frames = calloc(own_count, sizeof *site->observed_frames);
+  site->homes = calloc(count, sizeof *site->homes);
+  site->own = calloc(count, sizeof *site->own);
+  site->feeds = calloc(count, sizeof *site->feeds);
+  site->frames = calloc((size_t)MFAB_OPEN_ROUNDS * count, sizeof *site->frames);
+  site->observed = calloc(count, sizeof *site->observed);
+  site->observed_frames = calloc(count, sizeof *site->observed_frames);
   if (!site->cameras || !site->facts || !site->names || !site->producers || !site->feeds || !site->frames ||
-      !site->observed || !site->observed_frames)
+      !site->homes || !site->own || !site->observed || !site->observed_frames)
     return out_of_host_memory();
   site->capacity = count;
-  site->own_capacity = own_count;
-  site_count_cameras(site, site->options.service ? 0 : count);
+  site->camera_count = site->options.service ? 0 : count;
   return MFAB_OK;
+}
+
+void cameras_list_own(site_t *site) {
+  site->own_count = 0;
+  for (uint32_t i = 0; i < site->camera_count; i++)
+    if (site_is_home(site, i) || site->cameras[i].stage != STAGE_CLOSED)
+      site->own[site->own_count++] = i;
 }
 
 /* A run has all its sources from the start. */
@@ -46,35 +54,49 @@ static mfab_status_t enter_sources(site_t *site) {
   for (uint32_t i = 0; i < site->camera_count; i++) {
     const mfab_source_t *source = &site->options.sources[i];
     const char *location = source->location ? source->location : "the built-in scene";
-    site->cameras[i] = (camera_t){.stage = STAGE_PLAYING, .opened_location = state_hash_location(location)};
+    site->homes[i].rank = (int)(i % (uint32_t)site->ranks);
+    site->cameras[i] = (camera_t){.is_listed = true,
+                                  .stage = site_is_home(site, i) ? STAGE_PLAYING : STAGE_CLOSED,
+                                  .opened_location = state_hash_location(location)};
     site->names[i] = source->name ? strdup(source->name) : name_for_display(location);
     if (source_copy(source, &site->cameras[i].source) < 0 || !site->names[i])
       return out_of_host_memory();
   }
+  cameras_list_own(site);
   return MFAB_OK;
+}
+
+static size_t most_at_a_home(site_t *site) {
+  size_t most = 0;
+  for (int rank = 0; rank < site->ranks; rank++)
+    site->attendees[rank].load = 0;
+  for (uint32_t i = 0; i < site->camera_count; i++) {
+    size_t load = ++site->attendees[site->homes[i].rank].load;
+    most = load > most ? load : most;
+  }
+  return most;
 }
 
 mfab_status_t cameras_share_facts(site_t *site) {
   size_t ranks = (size_t)site->ranks;
-  size_t each = (site->camera_count + ranks - 1) / ranks;
+  size_t each = most_at_a_home(site);
   if (each == 0)
     return MFAB_OK;
   shared_facts_t *all = calloc(each * (ranks + 1), sizeof *all);
   if (!all)
     return mfab_fabric_abort(site->fabric, out_of_host_memory());
   shared_facts_t *mine = all + each * ranks;
-  for (uint32_t own = 0; own < site->own_count; own++)
-    mine[own] = (shared_facts_t){site->facts[site_own_source(site, own)], true};
+  for (uint32_t i = 0, count = 0; i < site->camera_count; i++)
+    if (site_is_home(site, i))
+      mine[count++] = (shared_facts_t){site->facts[i], i, true};
   mfab_status_t status = mfab_fabric_allgather(site->fabric, mine, each * sizeof *mine, all);
-  for (size_t i = 0; status >= 0 && i < site->camera_count; i++) {
-    const shared_facts_t *shared = &all[i % ranks * each + i / ranks];
-    if (shared->present) {
-      site->facts[i] = shared->facts;
-    } else if (site->facts[i].tiles == 0 && !site->has_run) {
-      status =
-          mfab_fabric_abort(site->fabric, mfab_fail(MFAB_ERR_PEER, "rank %zu died during set-up", i % ranks));
-    }
-  }
+  for (const shared_facts_t *shared = all; status >= 0 && shared < mine; shared++)
+    if (shared->present && shared->source < site->camera_count)
+      site->facts[shared->source] = shared->facts;
+  for (uint32_t i = 0; status >= 0 && !site->has_run && i < site->camera_count; i++)
+    if (site->facts[i].tiles == 0 && !all[(size_t)site->homes[i].rank * each].present)
+      status = mfab_fabric_abort(site->fabric,
+                                 mfab_fail(MFAB_ERR_PEER, "rank %d died during set-up", site->homes[i].rank));
   free(all);
   return status;
 }
@@ -90,19 +112,20 @@ static const source_facts_t *first_opened(const site_t *site) {
 static mfab_status_t assume_sizes(site_t *site) {
   const source_facts_t *model = first_opened(site);
   for (uint32_t own = 0; own < site->own_count; own++) {
-    source_facts_t *facts = &site->facts[site_own_source(site, own)];
+    source_facts_t *facts = &site->facts[site->own[own]];
     if (facts->width > 0)
       continue;
     if (!model) {
       char cause[READER_CAUSE_BYTES];
-      reader_get_cause(site->feeds[own].reader, cause);
+      reader_get_cause(site->feeds[site->own[own]].reader, cause);
       return mfab_fail(MFAB_ERR_ARGUMENT, "%s", cause);
     }
     *facts = (source_facts_t){.width = model->width,
                               .height = model->height,
                               .rate_numerator = model->rate_numerator,
-                              .rate_denominator = model->rate_denominator};
-    reader_assume(site->feeds[own].reader, facts->width, facts->height);
+                              .rate_denominator = model->rate_denominator,
+                              .is_fixed = opening_is_fixed(site->cameras[site->own[own]].source.location)};
+    reader_assume(site->feeds[site->own[own]].reader, facts->width, facts->height);
   }
   return MFAB_OK;
 }
@@ -130,7 +153,7 @@ mfab_status_t cameras_open(site_t *site) {
 
 mfab_status_t cameras_load_mask(const site_t *site, uint32_t source, uint8_t **mask) {
   const mfab_source_t *given = &site->cameras[source].source;
-  const source_info_t *info = reader_info(site->feeds[source / (uint32_t)site->ranks].reader);
+  const source_info_t *info = reader_info(site->feeds[source].reader);
   mfab_status_t status = mask_load(given->mask, info->width, info->height, opening_silence_s(site), mask);
   if (status < 0 || memchr(*mask, 1, (size_t)info->width * info->height))
     return status;
@@ -141,7 +164,8 @@ mfab_status_t cameras_load_mask(const site_t *site, uint32_t source, uint8_t **m
   return MFAB_OK;
 }
 
-/* Sources in a row often share their mask and their size, and then share one copy of the mask. */
+/* Sources in a row often share their mask and their size, and then share one copy of the mask. Where the
+ * run outlives a rank, each keeps its own, for the next vision object. */
 static bool shares_mask(const site_t *site, const mfab_camera_t *camera, const mfab_camera_t *before) {
   return before->mask && before->width == camera->width && before->height == camera->height &&
          strcmp(site->options.sources[before->producer].mask, site->options.sources[camera->producer].mask) ==
@@ -150,14 +174,14 @@ static bool shares_mask(const site_t *site, const mfab_camera_t *camera, const m
 
 static mfab_status_t describe_own(const site_t *site, mfab_camera_t *cameras) {
   for (uint32_t own = 0; own < site->own_count; own++) {
-    uint32_t source = site_own_source(site, own);
+    uint32_t source = site->own[own];
     const source_facts_t *facts = &site->facts[source];
     const char *path = site->options.sources[source].mask;
     cameras[own] = (mfab_camera_t){.producer = source, .width = facts->width, .height = facts->height};
     if (!path)
       continue;
     uint8_t *mask = NULL;
-    bool shares = own > 0 && shares_mask(site, &cameras[own], &cameras[own - 1]);
+    bool shares = own > 0 && !site->survives && shares_mask(site, &cameras[own], &cameras[own - 1]);
     mfab_status_t status = shares ? MFAB_OK : cameras_load_mask(site, source, &mask);
     cameras[own].mask = shares ? cameras[own - 1].mask : mask;
     if (status < 0)
@@ -181,7 +205,7 @@ void cameras_adopt_vision(site_t *site, mfab_vision_t *vision, const mfab_camera
   site->vision = vision;
   site->observed_count = count;
   for (uint32_t i = 0; i < count; i++)
-    site->observed[i] = cameras[i].producer / (uint32_t)site->ranks;
+    site->observed[i] = cameras[i].producer;
 }
 
 mfab_status_t cameras_observe(site_t *site, uint64_t round, mfab_pbm_t *signals, uint64_t *records) {
@@ -189,6 +213,35 @@ mfab_status_t cameras_observe(site_t *site, uint64_t round, mfab_pbm_t *signals,
     site->observed_frames[i] = site_frames(site, round)[site->observed[i]];
   return mfab_vision_observe(site->vision, site->observed_frames, round, signals, records,
                              site->signal_stream);
+}
+
+static mfab_status_t observe_alone(site_t *site, uint32_t source, const mfab_frame_t *frame, uint64_t round) {
+  mfab_pbm_t *signals = NULL;
+  uint64_t records = 0;
+  mfab_pbm_options_t options = {.size = sizeof options, .capacity = site->facts[source].records + 1};
+  mfab_status_t status = mfab_pbm_create(site->device, &options, &signals);
+  if (status < 0)
+    return status;
+  for (uint32_t i = 0; i < site->observed_count; i++)
+    site->observed_frames[i] = site->observed[i] == source ? *frame : (mfab_frame_t){0};
+  first_error_t error = {0};
+  first_error_keep(&error, mfab_vision_observe(site->vision, site->observed_frames, round, signals, &records,
+                                               site->signal_stream));
+  first_error_keep(&error, mfab_stream_finish(site->device, site->signal_stream));
+  first_error_keep(&error, mfab_pbm_destroy(signals));
+  return first_error_raise(&error);
+}
+
+mfab_status_t cameras_rehearse(site_t *site, uint32_t source, uint64_t round) {
+  feed_t *feed = &site->feeds[source];
+  mfab_frame_t frame;
+  read_frame_t taken;
+  mfab_status_t status = feed_take(feed, true, &frame, &taken, site->signal_stream);
+  feed->state.ready--;
+  if (status < 0 || !frame.data)
+    return status;
+  status = observe_alone(site, source, &frame, round);
+  return status < 0 ? status : feed_release(feed, &frame, site->signal_stream);
 }
 
 mfab_producer_terms_t cameras_terms(const site_t *site, uint32_t source) {
@@ -210,26 +263,35 @@ static mfab_status_t create_vision(site_t *site) {
     status = cameras_create_vision(site, cameras, site->own_count, &vision);
   cameras_adopt_vision(site, vision, cameras, site->own_count);
   for (uint32_t own = 0; own < site->own_count; own++)
-    if (cameras[own].mask != cameras[own + 1].mask)
+    if (site->survives)
+      site->cameras[site->own[own]].mask = (uint8_t *)cameras[own].mask;
+    else if (cameras[own].mask != cameras[own + 1].mask)
       free((void *)cameras[own].mask);
   free(cameras);
   return status;
 }
 
+/* A service's cameras come and go, so each has a pool that goes with it. */
+mfab_status_t cameras_prepare_feed(site_t *site, uint32_t source, uint64_t grey_bytes) {
+  feed_t *feed = &site->feeds[source];
+  return feed_prepare(feed, site->device, site->options.service ? NULL : site->fabric,
+                      site_lends_views(site, feed) ? site_blocks_for_tiles(site, grey_bytes)
+                                                   : MFAB_OPEN_ROUNDS + 1);
+}
+
 mfab_status_t cameras_prepare(site_t *site) {
   uint64_t grey_bytes = 0;
   for (uint32_t own = 0; own < site->own_count; own++)
-    grey_bytes += site_lends_views(site, &site->feeds[own]) ? feed_frame_bytes(&site->feeds[own]) : 0;
+    grey_bytes += site_lends_views(site, &site->feeds[site->own[own]])
+                      ? feed_frame_bytes(&site->feeds[site->own[own]])
+                      : 0;
   mfab_status_t status = create_vision(site);
   for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
-    source_facts_t *facts = &site->facts[site_own_source(site, own)];
-    feed_t *feed = &site->feeds[own];
+    source_facts_t *facts = &site->facts[site->own[own]];
     mfab_camera_info_t info = {.size = sizeof info};
-    status = mfab_vision_get_camera(site->vision, site_own_source(site, own), &info);
+    status = mfab_vision_get_camera(site->vision, site->own[own], &info);
     if (status >= 0)
-      status = feed_prepare(feed, site->device, site->fabric,
-                            site_lends_views(site, feed) ? site_blocks_for_tiles(site, grey_bytes)
-                                                         : MFAB_OPEN_ROUNDS + 1);
+      status = cameras_prepare_feed(site, site->own[own], grey_bytes);
     facts->tiles = info.tiles;
     facts->records = info.records;
   }
@@ -238,9 +300,9 @@ mfab_status_t cameras_prepare(site_t *site) {
 
 void cameras_close(site_t *site) {
   for (uint32_t own = 0; own < site->own_count; own++)
-    reader_stop(site->feeds[own].reader);
+    reader_stop(site->feeds[site->own[own]].reader);
   for (uint32_t own = 0; own < site->own_count; own++)
-    feed_close(&site->feeds[own]);
+    feed_close(&site->feeds[site->own[own]]);
   nvdec_close(site->nvdec);
   if (site->vision)
     (void)mfab_vision_destroy(site->vision); /* a device that fails here fails the fabric's close too */
@@ -250,6 +312,8 @@ void cameras_close(site_t *site) {
     free(site->cameras[i].mask);
     free(site->names[i]);
   }
+  free(site->homes);
+  free(site->own);
   free(site->names);
   free(site->producers);
   free(site->observed);

@@ -14,6 +14,7 @@ _Static_assert((int)MOST_PICTURE_REGIONS <= (int)PACK_MOST_PIECES, "a plan's pic
 _Static_assert((int)DETECT_LAG <= (int)FINDINGS_MOST_LAG, "the outputs keep a frame until its objects come");
 _Static_assert(DETECT_LAG > MFAB_OPEN_ROUNDS, "a round is decided before it is waited for");
 
+#define IDS_A_HOME 10000000000U /* a new home cannot know the last id that the old one gave */
 #define OUTAGE_S 2.0 /* between the frames of a live source, beyond what their numbers account for */
 
 /* A source's own time, which unlike the arrival of its frames is free of the network's jitter. */
@@ -37,7 +38,7 @@ struct detection {
   mfab_subscription_t *subscription;
   mfab_signal_t *heard; /* pinned */
 
-  source_clock_t *clocks; /* by own source, as the frames are */
+  source_clock_t *clocks; /* by source, as the frames are */
   home_frame_t *frames;
   double waiting_since_s; /* for a peer; 0 while there is no such wait */
 };
@@ -93,7 +94,7 @@ mfab_status_t detection_fit_signals(site_t *site) {
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; status >= 0 && i < site->observed_count; i++) {
     mfab_camera_info_t info = {.size = sizeof info};
-    status = mfab_vision_get_camera(site->vision, site_own_source(site, site->observed[i]), &info);
+    status = mfab_vision_get_camera(site->vision, site->observed[i], &info);
     options.capacity += info.records;
   }
   if (status < 0 || options.capacity <= detection->signal_capacity)
@@ -142,10 +143,10 @@ void detection_follow_size(site_t *site, uint32_t source, uint64_t next_frame) {
 }
 
 mfab_status_t detection_add_camera(site_t *site, uint32_t source) {
-  uint32_t own = source / (uint32_t)site->ranks;
-  const source_info_t *info = reader_info(site->feeds[own].reader);
-  site->detection->clocks[own] = (source_clock_t){.frame = site->cameras[source].next_frame};
-  return home_add_camera(site->detection->home, source, (extent_t){info->width, info->height});
+  const source_info_t *info = reader_info(site->feeds[source].reader);
+  site->detection->clocks[source] = (source_clock_t){.frame = site->cameras[source].next_frame};
+  return home_add_camera(site->detection->home, source, (extent_t){info->width, info->height},
+                         (uint64_t)site->homes[source].moves * IDS_A_HOME);
 }
 
 void detection_remove_camera(site_t *site, uint32_t source) {
@@ -161,24 +162,26 @@ mfab_status_t detection_renew_map(site_t *site, uint64_t round) {
   uint32_t count = 0;
   mfab_status_t status =
       mfab_rounds_get_producers(site->rounds, round, site->producers, site->capacity, &count);
-  for (uint32_t own = 0; own < site->own_capacity; own++)
-    frames[own].first_score = NOT_IN_MAP;
+  for (uint32_t i = 0; i < site->capacity; i++)
+    frames[i].first_score = NOT_IN_MAP;
   for (uint32_t i = 0; status >= 0 && i < count; i++)
     if (site->producers[i].home == site->rank)
-      frames[site->producers[i].id / (uint32_t)site->ranks].first_score = site->producers[i].first;
+      frames[site->producers[i].id].first_score = site->producers[i].first;
   return status < 0 ? status : MFAB_OK;
 }
 
 /* A run has all its sources from the start, in the order of their numbers. */
 static mfab_status_t enter_sources(site_t *site) {
   mfab_status_t status = MFAB_OK;
+  for (uint32_t i = 0; i < site->capacity; i++)
+    site->detection->frames[i].first_score = NOT_IN_MAP;
   for (uint32_t i = 0; status >= 0 && i < site->camera_count; i++) {
     status = detection_follow_settings(site, i);
     detection_follow_size(site, i, 0);
   }
   for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
-    status = detection_add_camera(site, site_own_source(site, own));
-    site->detection->frames[own].first_score = own * MOST_VIEW_REGIONS;
+    status = detection_add_camera(site, site->own[own]);
+    site->detection->frames[site->own[own]].first_score = own * MOST_VIEW_REGIONS;
   }
   return status;
 }
@@ -187,8 +190,8 @@ mfab_status_t detection_prepare(site_t *site) {
   detection_t *detection = site->detection;
   const mfab_site_options_t *options = &site->options;
   const mfab_model_t *model = detection_model(site);
-  detection->clocks = calloc(site->own_capacity, sizeof *detection->clocks);
-  detection->frames = calloc(site->own_capacity, sizeof *detection->frames);
+  detection->clocks = calloc(site->capacity, sizeof *detection->clocks);
+  detection->frames = calloc(site->capacity, sizeof *detection->frames);
   detection->classes_of = calloc(site->capacity, sizeof(classes_t *));
   if (!detection->clocks || !detection->frames || !detection->classes_of)
     return out_of_host_memory();
@@ -246,7 +249,9 @@ void detection_shape_rounds(const site_t *site, mfab_rounds_options_t *rounds, m
                                     .bundle = agenda_bundle,
                                     .bundle_context = &site->detection->agenda,
                                     .producer_terms = rounds->producer_terms,
-                                    .max_tiles = rounds->max_tiles};
+                                    .max_tiles = rounds->max_tiles,
+                                    .mark = rounds->mark,
+                                    .mark_context = rounds->mark_context};
 }
 
 /* Gives the outputs the objects of the rounds before `end`, as far as their boxes have come. */
@@ -296,10 +301,9 @@ mfab_status_t detection_await(site_t *site, uint64_t round) {
   return status;
 }
 
-static home_frame_t describe_frame(site_t *site, uint32_t own, uint64_t round) {
-  uint32_t source = site_own_source(site, own);
+static home_frame_t describe_frame(site_t *site, uint32_t source, uint64_t round) {
   const source_facts_t *facts = &site->facts[source];
-  source_clock_t *clock = &site->detection->clocks[own];
+  source_clock_t *clock = &site->detection->clocks[source];
   read_frame_t frame = site->cameras[source].taken[round % MFAB_OPEN_ROUNDS];
   double interval_s = source_interval_s(facts->rate_numerator, facts->rate_denominator);
   double step_s = (double)(frame.number - clock->frame) * interval_s;
@@ -334,10 +338,11 @@ mfab_status_t detection_close_round(site_t *site, uint64_t round, bool has_frame
   if (status < 0)
     return status;
   for (uint32_t own = 0; own < site->own_count; own++) {
+    uint32_t source = site->own[own];
     home_frame_t frame =
-        site_frames(site, round)[own].data ? describe_frame(site, own, round) : (home_frame_t){0};
-    frame.first_score = detection->frames[own].first_score;
-    detection->frames[own] = frame;
+        site_frames(site, round)[source].data ? describe_frame(site, source, round) : (home_frame_t){0};
+    frame.first_score = detection->frames[source].first_score;
+    detection->frames[source] = frame;
   }
   const float *scores = home_offer(detection->home, detection->frames, detection->heard, heard);
   return mfab_round_close_scores(site->rounds, scores, flags, site->signal_stream);

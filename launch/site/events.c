@@ -100,7 +100,9 @@ static snapshot_t first_snapshot(const site_t *site) {
                                    site->detection ? *detection_model(site) : (mfab_model_t){0}},
                       .source_count = site->camera_count,
                       .names = (const char *const *)site->names,
+                      .homes = site->homes,
                       .sources = site->facts,
+                      .writer = site->writer,
                       .lost = site->lost,
                       .stop_requested = &site->stop_requested};
 }
@@ -143,7 +145,7 @@ mfab_status_t site_open_outputs(site_t *site) {
   if (status >= 0)
     status = outputs_open(&options, &site->outputs);
   free((void *)options.inputs.names);
-  if (status < 0 || site->rank != 0)
+  if (status < 0 || site->rank != site->writer)
     return status;
   tell_notices(site);
   recall_warn_of_missing_sources(site);
@@ -168,7 +170,6 @@ static mfab_status_t write_if_due(site_t *site, first_error_t error) {
   if (site->writer != site->rank || site->concluded)
     return first_error_raise(&error);
   site->concluded = true;
-  first_error_keep(&error, losses_count_frames(site));
   site->snapshot.recall = recall_score(site);
   recall_warn_of_missing_frames(site);
   return outputs_conclude(site_outputs(site), error);

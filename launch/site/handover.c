@@ -27,33 +27,38 @@ static uint64_t rgb_bytes(uint64_t width, uint64_t height) {
   return (COLOURS * width * height + TILE_ALIGNMENT - 1) / TILE_ALIGNMENT * TILE_ALIGNMENT;
 }
 
+/* After a death any source may come here. */
+static bool may_play(const site_t *site, uint32_t source) {
+  return site->survives || site_is_home(site, source);
+}
+
 static uint64_t rgb_bytes_of_a_round(const site_t *site) {
   if (site->detection) {
     const mfab_model_t *model = detection_model(site);
     uint64_t pictures = site->options.passes * rgb_bytes(model->width, model->height);
-    return site->own_count > 0 || site->options.service
-               ? pictures + (uint64_t)site->options.focus * TILE_ALIGNMENT
-               : 0;
+    return site->own_count > 0 || site->roster ? pictures + (uint64_t)site->options.focus * TILE_ALIGNMENT
+                                               : 0;
   }
   if (site->options.service)
     return rgb_bytes(site->tile_width, site->tile_height) * site->options.focus;
   uint64_t largest = 0;
   uint64_t all = 0;
-  for (uint32_t own = 0; own < site->own_count; own++) {
-    const source_info_t *info = reader_info(site->feeds[own].reader);
-    if (info->format == MFAB_PIXELS_GREY)
+  for (uint32_t i = 0; i < site->camera_count; i++) {
+    const source_facts_t *facts = &site->facts[i];
+    if (facts->is_grey || !may_play(site, i))
       continue;
-    uint64_t bytes = rgb_bytes(least(site->tile_width, info->width), least(site->tile_height, info->height));
+    uint64_t bytes =
+        rgb_bytes(least(site->tile_width, facts->width), least(site->tile_height, facts->height));
     largest = bytes > largest ? bytes : largest;
-    all += bytes * site->facts[site_own_source(site, own)].tiles;
+    all += bytes * facts->tiles;
   }
   return least(all, largest * site->options.focus);
 }
 
 static size_t most_own_choices(const site_t *site) {
   uint64_t tiles = 0;
-  for (uint32_t own = 0; own < site->own_count; own++)
-    tiles += site->facts[site_own_source(site, own)].tiles;
+  for (uint32_t i = 0; i < site->camera_count; i++)
+    tiles += may_play(site, i) ? site->facts[i].tiles : 0;
   return site->detection || site->options.service ? site->options.focus : least(tiles, site->options.focus);
 }
 
@@ -126,14 +131,14 @@ static mfab_status_t make_tensors(site_t *site, const mfab_decision_t *decision,
   for (uint32_t i = 0; i < decision->count; i++) {
     if (decision->choices[i].home != site->rank)
       continue;
-    const mfab_frame_t *frame = site_frames(site, decision->round) + tiles[i].source / (uint32_t)site->ranks;
+    const mfab_frame_t *frame = site_frames(site, decision->round) + tiles[i].source;
     mfab_rect_t rect = tiles[i].rect;
     handover->items[*count].tag = i;
     mfab_tile_t *tile = &handover->tiles[(*count)++];
     if (!frame->data)
       return mfab_fail(MFAB_ERR_STATE, "a tile was chosen from source %u, which gave no frame",
                        tiles[i].source);
-    if (site_lends_views(site, &site->feeds[tiles[i].source / (uint32_t)site->ranks])) {
+    if (site_lends_views(site, &site->feeds[tiles[i].source])) {
       tile->pixels =
           planes_of((uint8_t *)frame->data + (size_t)rect.y * frame->pitch + rect.x, 1, rect, frame->pitch);
       continue;
@@ -161,9 +166,10 @@ static mfab_status_t release_blocks(site_t *site, uint64_t round) {
   mfab_status_t status = *block ? mfab_pool_release(handover->pool, *block, handover->stream) : MFAB_OK;
   *block = NULL;
   for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
-    if (frames[own].data)
-      status = feed_release(&site->feeds[own], &frames[own], handover->stream);
-    frames[own] = (mfab_frame_t){0};
+    uint32_t source = site->own[own];
+    if (frames[source].data)
+      status = feed_release(&site->feeds[source], &frames[source], handover->stream);
+    frames[source] = (mfab_frame_t){0};
   }
   return status;
 }

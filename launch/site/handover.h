@@ -4,7 +4,8 @@
 
 #include "launch/site/site_state.h"
 
-/* Once the cameras are prepared. Sets `site->handover`. Close it after an error too. */
+/* Once every rank has the facts of the prepared cameras. Sets `site->handover`. Close it after an error too.
+ */
 mfab_status_t handover_open(site_t *site);
 void handover_close(site_t *site);
 

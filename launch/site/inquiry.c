@@ -20,7 +20,7 @@ mfab_status_t mfab_site_get_source(const mfab_site_t *site, uint32_t source, mfa
                                 .name = site->names[source] ? site->names[source] : "",
                                 .health = health_name(facts->health),
                                 .decoder = decoder_name(facts->decoder),
-                                .home = (int)(source % (uint32_t)site->ranks),
+                                .home = site->homes[source].rank,
                                 .width = facts->width,
                                 .height = facts->height,
                                 .frames = facts->frames,

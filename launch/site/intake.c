@@ -2,6 +2,7 @@
 
 #include "launch/now.h"
 #include "launch/site/handover.h"
+#include "launch/site/homes.h"
 #include "launch/site/sources/refusal.h"
 
 #include <inttypes.h>
@@ -12,7 +13,8 @@
 #define EARLY 0.9          /* of a frame interval: rounds come a little faster than frames, so none pile up */
 #define MOST_ROUND_S 0.25  /* peers and metrics wait no longer for a rank whose sources are silent */
 #define LAST_CHANCE_S 10.0 /* for the sources that are out, when the others have ended */
-#define WARNING_GAP_S 60.0 /* between warnings of one stream's losses */
+#define EMPTY_ROUND_S 0.005 /* between rounds that pass only for a source that has moved */
+#define WARNING_GAP_S 60.0  /* between warnings of one stream's losses */
 
 typedef struct survey {
   uint32_t flags;
@@ -39,7 +41,7 @@ void intake_start(intake_t *intake, site_t *site) {
   *intake = (intake_t){.site = site, .closed_at_s = now, .paced = true, .heard_at_s = now};
   intake_follow_sources(intake);
   for (uint32_t own = 0; own < site->own_count; own++)
-    reader_start(site->feeds[own].reader, site->feeds[own].buffers);
+    reader_start(site->feeds[site->own[own]].reader, site->feeds[site->own[own]].buffers);
 }
 
 /* One warning for an outage, however it goes on, and one when it is over. A service's camera is not well
@@ -65,7 +67,7 @@ static void note_health(site_t *site, const feed_t *feed, uint32_t source) {
   facts->outages++;
   if (facts->health == HEALTH_DOWN)
     site_warn(site, "%s; it is down%s", cause,
-              feed->state.finished && !site->roster ? "" : ", and will be retried");
+              feed->state.finished && !site->options.service ? "" : ", and will be retried");
   else
     site_warn(site, "%s is %s", name, health_name(facts->health));
 }
@@ -115,7 +117,7 @@ static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source
   mfab_status_t status = feed_poll(feed);
   bool spent = feed->state.finished && feed->state.ready == 0;
   if (spent && site->options.live)
-    site_fail_later(site, site->roster ? MFAB_OK : status);
+    site_fail_later(site, site->options.service ? MFAB_OK : status);
   else
     site_stop_on_error(site, status);
   facts->frames += feed->state.dropped - before.dropped;
@@ -128,7 +130,7 @@ static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source
     reader_get_reason(feed->reader, facts->decoder_reason);
   note_losses(site, feed, source);
   note_unseen_outages(site, feed, source, feed->state.failures - before.failures);
-  if (site->roster && feed->state.health == HEALTH_DOWN &&
+  if (site->options.service && feed->state.health == HEALTH_DOWN &&
       (before.health != HEALTH_DOWN || feed->state.retries != before.retries))
     note_retry(site, feed, source);
   if (status >= 0 || site->options.live)
@@ -136,17 +138,29 @@ static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source
   else
     facts->health = HEALTH_DOWN;
   intake->unsent |= spent ? ROUND_ENDED : 0;
-  return spent ? losses_announce_end(site, source) : MFAB_OK;
+  if (spent)
+    homes_note_end(site, source, intake->round);
+  return MFAB_OK;
+}
+
+static uint32_t adoption_flags(const site_t *site, uint32_t source) {
+  const camera_t *camera = &site->cameras[source];
+  bool is_joining = camera->stage >= STAGE_OBSERVED && camera->stage <= STAGE_JOINED;
+  bool is_awaited = camera->stage != STAGE_PLAYING && !camera->course.has_ended && camera->is_listed;
+  return (is_awaited && !site->options.service ? ROUND_ADOPTS : 0) |
+         (is_joining && camera->course.is_producer ? ROUND_HURRIES : 0);
 }
 
 static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
   site_t *site = intake->site;
   *survey = (survey_t){.ready_interval_s = INFINITY, .healthy_interval_s = INFINITY};
   for (uint32_t own = 0; own < site->own_count; own++) {
-    feed_t *feed = &site->feeds[own];
-    const camera_t *camera = &site->cameras[site_own_source(site, own)];
-    bool is_polled = !camera->ended && (camera->stage == STAGE_PLAYING || camera->stage == STAGE_CONNECTING);
-    mfab_status_t status = is_polled ? poll_source(intake, feed, site_own_source(site, own)) : MFAB_OK;
+    feed_t *feed = &site->feeds[site->own[own]];
+    const camera_t *camera = &site->cameras[site->own[own]];
+    bool is_polled = !camera->ended && (camera->stage == STAGE_PLAYING || camera->stage == STAGE_SEEKING ||
+                                        (camera->stage == STAGE_CONNECTING && site->options.service));
+    survey->flags |= adoption_flags(site, site->own[own]);
+    mfab_status_t status = is_polled ? poll_source(intake, feed, site->own[own]) : MFAB_OK;
     if (status < 0)
       return status;
     if (camera->ended || camera->stage != STAGE_PLAYING)
@@ -179,8 +193,8 @@ static bool live_round_is_due(const intake_t *intake, const survey_t *survey, do
                           fmin(MOST_ROUND_S, intake->site->device_info.timeout_s / 4));
   if (!(survey->flags & ROUND_EXPECTS) && (survey->flags & ROUND_HAS_FRAMES || intake->paced))
     return true;
-  return survey->flags & ROUND_BEHIND || is_hurried(intake, now) ||
-         waited_s >= fmin(longest_s, EARLY * survey->ready_interval_s);
+  return survey->flags & ROUND_BEHIND || (intake->hurried && waited_s >= EMPTY_ROUND_S) ||
+         is_hurried(intake, now) || waited_s >= fmin(longest_s, EARLY * survey->ready_interval_s);
 }
 
 static mfab_status_t upload_frames(site_t *site, uint64_t round) {
@@ -188,17 +202,19 @@ static mfab_status_t upload_frames(site_t *site, uint64_t round) {
   mfab_status_t status = handover_reserve(site, round);
   bool can_cut = status == MFAB_OK;
   for (uint32_t own = 0; status >= 0 && own < site->own_count; own++) {
-    feed_t *feed = &site->feeds[own];
-    camera_t *camera = &site->cameras[site_own_source(site, own)];
-    source_facts_t *facts = &site->facts[site_own_source(site, own)];
-    if (feed->state.ready == 0)
+    feed_t *feed = &site->feeds[site->own[own]];
+    camera_t *camera = &site->cameras[site->own[own]];
+    source_facts_t *facts = &site->facts[site->own[own]];
+    mfab_frame_t *frame = &frames[site->own[own]];
+    if (feed->state.ready == 0 || camera->stage != STAGE_PLAYING)
       continue;
-    status = feed_take(feed, can_cut || site_lends_views(site, feed), &frames[own],
+    status = feed_take(feed, can_cut || site_lends_views(site, feed), frame,
                        &camera->taken[round % MFAB_OPEN_ROUNDS], site->signal_stream);
     camera->next_frame = camera->taken[round % MFAB_OPEN_ROUNDS].number + 1;
     camera->has_learnt = true;
     facts->frames++;
-    facts->dropped += !frames[own].data;
+    facts->dropped += !frame->data;
+    homes_note_frame(site, site->own[own], round);
   }
   return status;
 }
@@ -212,12 +228,16 @@ static double most_silence_s(const intake_t *intake, uint32_t flags) {
 mfab_status_t intake_gather(intake_t *intake, uint64_t round, uint32_t *flags) {
   site_t *site = intake->site;
   survey_t survey;
+  intake->round = round;
   mfab_status_t status = survey_sources(intake, &survey);
   double now = now_s();
   if (status < 0)
     return status;
   if (site->options.live ? !live_round_is_due(intake, &survey, now)
                          : survey.flags & ROUND_EXPECTS || survey.lacks_a_block)
+    return MFAB_EMPTY;
+  if (survey.flags & ROUND_ADOPTS && !(survey.flags & ROUND_HAS_FRAMES) && !intake->paced &&
+      now < intake->closed_at_s + EMPTY_ROUND_S)
     return MFAB_EMPTY;
   *flags = survey.flags | intake->unsent;
   intake->unsent = 0;
@@ -230,11 +250,12 @@ void intake_hear(intake_t *intake, uint32_t flags) {
   double now = now_s();
   if (flags & ROUND_BEHIND && intake->site->ranks > 1)
     intake->any_behind_at_s = now;
+  intake->hurried = flags & ROUND_HURRIES;
   intake->paced = flags & (ROUND_HAS_FRAMES | ROUND_EXPECTS);
-  if (flags & (ROUND_HAS_FRAMES | ROUND_ENDED)) {
+  if (flags & (ROUND_HAS_FRAMES | ROUND_ENDED | ROUND_ADOPTS)) {
     intake->heard_at_s = now;
     intake->last_heard_an_end = flags & ROUND_ENDED;
-  } else if (flags & (ROUND_OUT | ROUND_EXPECTS) && !intake->site->roster &&
+  } else if (flags & (ROUND_OUT | ROUND_EXPECTS) && !intake->site->options.service &&
              now > intake->heard_at_s + most_silence_s(intake, flags)) {
     intake->unsent |= ROUND_STOPS | ROUND_SILENT;
   }

@@ -10,22 +10,26 @@ enum {
   ROUND_STOPS = 2,
   ROUND_INTERRUPTED = 4,
   /* The rest are a live run's. */
-  ROUND_EXPECTS = 8,      /* a source in good health has no frame yet */
-  ROUND_OUT = 16,         /* one is stalled, frozen or down, and may come back */
-  ROUND_ENDED = 32,       /* one has just come to its end */
-  ROUND_BEHIND = 64,      /* a stream's frames are piling up */
-  ROUND_SILENT = 128,     /* it stops since no frame has come for too long */
-  ROUND_RELOADS = 1 << 16 /* past the outputs' flags */
+  ROUND_EXPECTS = 8,       /* a source in good health has no frame yet */
+  ROUND_OUT = 16,          /* one is stalled, frozen or down, and may come back */
+  ROUND_ENDED = 32,        /* one has just come to its end */
+  ROUND_BEHIND = 64,       /* a stream's frames are piling up */
+  ROUND_SILENT = 128,      /* it stops since no frame has come for too long */
+  ROUND_RELOADS = 1 << 16, /* past the outputs' flags */
+  ROUND_ADOPTS = 1 << 17,  /* a source that has moved is not playing yet */
+  ROUND_HURRIES = 1 << 18, /* and it waits only for rounds to pass */
 };
 
 typedef struct intake {
   site_t *site;
   double fastest_s; /* the shortest frame interval in the job */
   double closed_at_s;
+  uint64_t round;  /* that is being gathered */
   uint32_t unsent; /* flags for the next round */
   double behind_at_s;
   double any_behind_at_s;
   bool paced; /* by other ranks, which have frames or wait for some */
+  bool hurried;
   double heard_at_s;
   bool last_heard_an_end;
 } intake_t;

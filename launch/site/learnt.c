@@ -80,10 +80,10 @@ mfab_status_t learnt_share_skills(site_t *site, float skills[MFAB_VISION_OBSERVE
   if (!all)
     return mfab_fabric_abort(site->fabric, out_of_host_memory());
   put_off(&site->learnt->observers);
-  if (site->rank == 0)
+  if (site->rank == site->writer)
     load(site, NULL, skills, adopt_skills);
   mfab_status_t status = mfab_fabric_allgather(site->fabric, skills, bytes, all);
-  memcpy(skills, all, bytes);
+  memcpy(skills, all + (size_t)site->writer * MFAB_VISION_OBSERVERS, bytes);
   free(all);
   return status;
 }
@@ -212,7 +212,7 @@ void learnt_step(site_t *site) {
     return;
   const camera_t *oldest = NULL;
   for (uint32_t own = 0; own < site->own_count; own++) {
-    const camera_t *camera = &site->cameras[site_own_source(site, own)];
+    const camera_t *camera = &site->cameras[site->own[own]];
     if (camera->has_learnt && (!oldest || camera->saving.due_s < oldest->saving.due_s))
       oldest = camera;
   }
@@ -227,7 +227,7 @@ void learnt_finish(site_t *site) {
   if (!site->learnt)
     return;
   for (uint32_t own = 0; own < site->own_count; own++)
-    learnt_save(site, site_own_source(site, own));
+    learnt_save(site, site->own[own]);
   save_skills(site);
   for (double end_s = now_s() + site->device_info.timeout_s / 2;
        !saver_is_idle(site->learnt->saver) && now_s() < end_s;)

@@ -9,7 +9,7 @@
 mfab_status_t learnt_open(site_t *site);
 void learnt_close(site_t *site);
 
-/* Collective. Gives every rank the observers' skills that rank 0 finds, or zeros. */
+/* Collective. Gives every rank the observers' skills that the writer finds, or zeros. */
 mfab_status_t learnt_share_skills(site_t *site, float skills[MFAB_VISION_OBSERVERS]);
 /* For a source of this rank that is new to the vision object. Sets its camera's trust too. */
 void learnt_restore(site_t *site, uint32_t source);

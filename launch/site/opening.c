@@ -2,6 +2,7 @@
 
 #include "launch/now.h"
 #include "launch/site/sources/cores.h"
+#include "launch/site/sources/secret.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -109,13 +110,19 @@ reader_options_t opening_options(const site_t *site, const mfab_source_t *source
                             .nvdec = site->nvdec,
                             .cpu_reason = site->cpu_reason,
                             .needs_gpu = site->options.decoder == MFAB_DECODER_GPU,
-                            .sources = site->own_count};
+                            .sources = site->own_count > 0 ? site->own_count : 1};
+}
+
+bool opening_is_fixed(const char *location) {
+  source_kind_t kind = source_kind(location);
+  return kind == SOURCE_PIPE || (location && strcmp(location, "-") == 0) ||
+         (kind == SOURCE_CAMERA && !name_is_url(location));
 }
 
 static mfab_status_t begin_turn(opener_t *opener, uint32_t own) {
   site_t *site = opener->site;
-  feed_t *feed = &site->feeds[own];
-  reader_options_t options = opening_options(site, &site->options.sources[site_own_source(site, own)]);
+  feed_t *feed = &site->feeds[site->own[own]];
+  reader_options_t options = opening_options(site, &site->options.sources[site->own[own]]);
   options.patient = opener->attempt > 0;
   bool is_file = source_kind(options.name) == SOURCE_FILE;
   turn_t turn = {own, is_file ? STREAMS_PER_FILE : 1, now_s() + (is_file ? FILE_TURN_S : STREAM_TURN_S)};
@@ -153,17 +160,20 @@ static mfab_status_t check_memory(opener_t *opener, const feed_t *feed) {
 
 static mfab_status_t note_opened(opener_t *opener, uint32_t own) {
   site_t *site = opener->site;
-  const source_info_t *info = reader_info(site->feeds[own].reader);
-  source_facts_t *facts = &site->facts[site_own_source(site, own)];
+  const source_info_t *info = reader_info(site->feeds[site->own[own]].reader);
+  source_facts_t *facts = &site->facts[site->own[own]];
   reader_state_t state;
-  mfab_status_t status = reader_poll(site->feeds[own].reader, &state);
+  mfab_status_t status = reader_poll(site->feeds[site->own[own]].reader, &state);
   *facts = (source_facts_t){.width = info->width,
                             .height = info->height,
                             .rate_numerator = info->rate_numerator,
                             .rate_denominator = info->rate_denominator,
+                            .is_recording = info->is_recording,
+                            .is_grey = info->format == MFAB_PIXELS_GREY,
+                            .is_fixed = opening_is_fixed(site->cameras[site->own[own]].source.location),
                             .decoder = state.decoder};
-  reader_get_reason(site->feeds[own].reader, facts->decoder_reason);
-  return status < 0 ? status : check_memory(opener, &site->feeds[own]);
+  reader_get_reason(site->feeds[site->own[own]].reader, facts->decoder_reason);
+  return status < 0 ? status : check_memory(opener, &site->feeds[site->own[own]]);
 }
 
 /* Ends the turns of the sources that have opened or are down. */
@@ -175,7 +185,8 @@ static mfab_status_t review_turns(opener_t *opener, bool awaits_keyframes) {
   for (uint32_t i = 0; i < count; i++) {
     turn_t turn = opener->turns[i];
     opening_t opening = OPENING_CONNECTS;
-    mfab_status_t status = reader_poll_opening(opener->site->feeds[turn.own].reader, &opening);
+    mfab_status_t status =
+        reader_poll_opening(opener->site->feeds[opener->site->own[turn.own]].reader, &opening);
     if (status >= 0 && opening == OPENING_DONE)
       status = note_opened(opener, turn.own);
     if (status < 0)
@@ -190,7 +201,7 @@ static mfab_status_t review_turns(opener_t *opener, bool awaits_keyframes) {
 
 static bool any_has_opened(const site_t *site) {
   for (uint32_t own = 0; own < site->own_count; own++)
-    if (site->facts[site_own_source(site, own)].width > 0)
+    if (site->facts[site->own[own]].width > 0)
       return true;
   return false;
 }

@@ -11,6 +11,8 @@ enum { OPENING_ATTEMPTS = 3 };
 /* Checks what can be checked before any source opens, and readies the decoders. */
 mfab_status_t opening_prepare(site_t *site);
 reader_options_t opening_options(const site_t *site, const mfab_source_t *source);
+/* See source_facts_t. */
+bool opening_is_fixed(const char *location);
 /* Sets the facts of each source that opens. */
 mfab_status_t opening_attempt(site_t *site, int attempt);
 

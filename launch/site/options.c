@@ -152,11 +152,7 @@ void site_options_free(mfab_site_options_t *copy) {
   free((void *)copy->weights);
 }
 
-/* An option that every rank must give alike, as the user would write its value. */
-typedef struct shared_option {
-  char name[24];
-  char value[24];
-} shared_option_t;
+typedef struct shared_option shared_option_t;
 
 static shared_option_t shared_number(const char *name, uint64_t value) {
   shared_option_t option = {"", ""};
@@ -165,40 +161,52 @@ static shared_option_t shared_number(const char *name, uint64_t value) {
   return option;
 }
 
-mfab_status_t site_options_require_same(const mfab_site_options_t *options, mfab_fabric_t *fabric) {
+shared_options_t site_options_list_shared(const mfab_site_options_t *options) {
   shared_option_t crop = {"--crop", ""};
   (void)snprintf(crop.value, sizeof crop.value, "%ux%u", options->crop_width, options->crop_height);
   shared_option_t confidence = {"--confidence", ""};
   (void)snprintf(confidence.value, sizeof confidence.value, "%g", options->confidence);
-  const shared_option_t mine[] = {
-      shared_number("--passes", options->passes),
-      confidence,
-      shared_number("--tile", options->tile),
-      crop,
-      shared_number("--focus", options->focus),
-      shared_number("--frames", options->frames),
-      shared_number("--pin", options->pin),
-      shared_number("--ttl", options->ttl),
-      shared_number("--cap", options->cap),
-      shared_number("--floor", options->floor),
-      shared_number("--revisit", options->revisit),
-      shared_number("--live", options->live),
-      shared_number("--verify", options->verify),
-      shared_number("--state", options->state != NULL),
-      shared_number("being a service", options->service),
-      shared_number("the number of sources",
-                    options->sources[0].location && !options->service ? options->source_count : 0)};
-  size_t count = sizeof mine / sizeof *mine;
-  size_t ranks = (size_t)mfab_fabric_ranks(fabric);
-  shared_option_t *all = calloc(ranks, sizeof mine);
+  return (shared_options_t){
+      {shared_number("--passes", options->passes), confidence, shared_number("--tile", options->tile), crop,
+       shared_number("--focus", options->focus), shared_number("--frames", options->frames),
+       shared_number("--pin", options->pin), shared_number("--ttl", options->ttl),
+       shared_number("--cap", options->cap), shared_number("--floor", options->floor),
+       shared_number("--revisit", options->revisit), shared_number("--live", options->live),
+       shared_number("--verify", options->verify), shared_number("--state", options->state != NULL),
+       shared_number("being a service", options->service),
+       shared_number("the number of sources",
+                     options->sources[0].location && !options->service ? options->source_count : 0)}};
+}
+
+static mfab_status_t compare(const shared_options_t *first, int first_rank, const shared_options_t *second,
+                             int second_rank) {
+  for (size_t i = 0; i < SHARED_OPTIONS; i++)
+    if (strncmp(first->each[i].value, second->each[i].value, sizeof first->each->value) != 0)
+      return mfab_fail(
+          MFAB_ERR_ARGUMENT, "the ranks differ in %.23s: rank %d has %.23s, and rank %d has %.23s",
+          first->each[i].name, first_rank, first->each[i].value, second_rank, second->each[i].value);
+  return MFAB_OK;
+}
+
+mfab_status_t site_options_compare(const mfab_site_options_t *options, int rank,
+                                   const shared_options_t *theirs, int other) {
+  shared_options_t mine = site_options_list_shared(options);
+  return compare(theirs, other, &mine, rank);
+}
+
+/* A rank that is absent gives zeros. */
+mfab_status_t site_options_require_same(const mfab_site_options_t *options, mfab_fabric_t *fabric) {
+  shared_options_t mine = site_options_list_shared(options);
+  int ranks = mfab_fabric_ranks(fabric);
+  shared_options_t *all = calloc((size_t)ranks, sizeof mine);
   if (!all)
     return mfab_fabric_abort(fabric, out_of_host_memory());
-  mfab_status_t status = mfab_fabric_allgather(fabric, mine, sizeof mine, all);
-  for (size_t at = count; status >= 0 && at < ranks * count; at++)
-    if (strncmp(all[at].value, all[at % count].value, sizeof all->value) != 0)
-      status =
-          mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank 0 has %.23s, and rank %zu has %.23s",
-                    mine[at % count].name, all[at % count].value, at / count, all[at].value);
+  mfab_status_t status = mfab_fabric_allgather(fabric, &mine, sizeof mine, all);
+  int first = 0;
+  while (status >= 0 && !*all[first].each->name)
+    first++;
+  for (int rank = first + 1; status >= 0 && rank < ranks; rank++)
+    status = *all[rank].each->name ? compare(&all[first], first, &all[rank], rank) : MFAB_OK;
   free(all);
   return status;
 }

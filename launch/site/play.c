@@ -2,6 +2,7 @@
 #include "launch/now.h"
 #include "launch/site/detection.h"
 #include "launch/site/handover.h"
+#include "launch/site/homes.h"
 #include "launch/site/intake.h"
 #include "launch/site/learnt.h"
 #include "launch/site/roster.h"
@@ -45,7 +46,7 @@ static mfab_status_t signal_round(play_t *play) {
   if (status != MFAB_OK)
     return status;
   flags |= outputs_round_flags(site_outputs(site));
-  if (site->roster && atomic_exchange(&site->reload_requested, false))
+  if (site->options.service && atomic_exchange(&site->reload_requested, false))
     flags |= ROUND_RELOADS;
   return (site->detection ? detection_close_round : close_with_signals)(site, play->closed++,
                                                                         flags & ROUND_HAS_FRAMES, flags);
@@ -61,7 +62,10 @@ static void follow_flags(play_t *play, const mfab_decision_t *decision) {
     wishes_reload(site);
   if (flags & ROUND_RELOADS && site->writer == site->rank)
     outputs_reopen(site_outputs(site));
-  bool has_more = site->roster || flags & (ROUND_HAS_FRAMES | ROUND_EXPECTS | ROUND_OUT);
+  /* A new home may have closed the next round before it knew of its source. */
+  bool has_more = site->options.service ||
+                  flags & (ROUND_HAS_FRAMES | ROUND_EXPECTS | ROUND_OUT | ROUND_ADOPTS) ||
+                  (site->moved_round > 0 && decision->round + 1 < site->moved_round + MFAB_OPEN_ROUNDS);
   if (play->last_round != UINT64_MAX || (has_more && !(flags & ROUND_STOPS)))
     return;
   /* A peer may have closed the next rounds already, so all close them. */
@@ -81,6 +85,9 @@ static mfab_status_t take_decision(play_t *play) {
   if (status != MFAB_OK)
     return mfab_vision_check(site->vision) < 0 ? MFAB_ERR_LIMIT : status;
   site_stop_on_error(site, losses_notice(site));
+  site->rounds_decided = decision->round + 1;
+  if (site->roster)
+    site_stop_on_error(site, homes_follow(site, decision->round));
   if (site->detection)
     detection_adopt(site, decision, play->tiles);
   for (uint32_t i = 0; i < decision->count; i++) {
@@ -89,7 +96,6 @@ static mfab_status_t take_decision(play_t *play) {
         site->detection ? MFAB_OK : site_locate_tile(site, choice->producer, choice->label, &play->tiles[i]);
     if (status < 0)
       return status;
-    site->cameras[choice->producer].known_frames = play->tiles[i].frame + 1;
     if (site->rank == 0 || site->survives)
       truth_find(&site->truth, choice->producer, play->tiles[i].frame, play->tiles[i].rect, true);
   }
@@ -131,7 +137,7 @@ static bool awaits_nvdec(const play_t *play) {
   if (play->taken < play->closed || play->last_round != UINT64_MAX)
     return false;
   for (uint32_t own = 0; own < site->own_count; own++) {
-    const reader_state_t *state = &site->feeds[own].state;
+    const reader_state_t *state = &site->feeds[site->own[own]].state;
     if (state->decoder == DECODED_ON_GPU && state->ready == 0 && !state->finished)
       return true;
   }
@@ -140,7 +146,8 @@ static bool awaits_nvdec(const play_t *play) {
 
 /* A detector takes milliseconds, and may want the core. A service mostly waits for its cameras. */
 static void rest(const play_t *play, double idle_us, bool simulating) {
-  if (!simulating && idle_us > SPIN_US && (play->site->detection || play->site->roster || awaits_nvdec(play)))
+  if (!simulating && idle_us > SPIN_US &&
+      (play->site->detection || play->site->options.service || awaits_nvdec(play)))
     sleep_for(fmin(SLEEP_NS + idle_us * SLEEP_NS_PER_IDLE_US, MOST_SLEEP_NS));
   else if (simulating || idle_us > YIELD_US)
     sleep_for(SLEEP_NS);

@@ -35,10 +35,10 @@ mfab_status_t renewal_begin(site_t *site) {
     return out_of_host_memory();
   made->site = site;
   for (uint32_t own = 0; own < site->own_count; own++) {
-    uint32_t source = site_own_source(site, own);
+    uint32_t source = site->own[own];
     if (!camera_is_observed(&site->cameras[source]))
       continue;
-    const source_info_t *info = reader_info(site->feeds[own].reader);
+    const source_info_t *info = reader_info(site->feeds[site->own[own]].reader);
     made->cameras[made->count++] = (mfab_camera_t){
         .producer = source, .width = info->width, .height = info->height, .mask = site->cameras[source].mask};
   }

@@ -1,13 +1,14 @@
 #include "launch/site/roster.h"
 
 #include "launch/site/detection.h"
+#include "launch/site/homes.h"
 #include "launch/site/renewal.h"
 #include "launch/site/stages.h"
 #include "launch/site/wishes.h"
 
 #include <stdlib.h>
 
-/* A rank takes fresh slots up to twice its cameras and this many, so that a name that returns mostly finds
+/* Fresh slots are taken up to twice the cameras and this many, so that a name that returns mostly finds
  * its counts. */
 enum { SPARE_SLOTS = 16 };
 #define NO_SLOT UINT32_MAX
@@ -18,11 +19,12 @@ struct roster {
   bool has_warned; /* that the wish does not fit */
   bool awaits_verdict;
   uint64_t tended_rounds;
+  int writer; /* at the last proposal */
 
   /* For the proposal that is being drafted. */
   draft_t draft;
-  bool *is_taken;  /* by slot */
-  uint32_t *loads; /* by rank: the slots that are taken */
+  bool *is_taken; /* by slot */
+  uint32_t taken;
 };
 
 mfab_status_t roster_open(site_t *site) {
@@ -30,12 +32,11 @@ mfab_status_t roster_open(site_t *site) {
   if (!made)
     return out_of_host_memory();
   made->draft.note.bytes = malloc(MFAB_MAX_NOTE_BYTES);
-  made->draft.changes = calloc(site->own_capacity + 1, sizeof *made->draft.changes);
+  made->draft.changes = calloc(site->capacity + 1, sizeof *made->draft.changes);
   made->is_taken = calloc(site->capacity, sizeof *made->is_taken);
-  made->loads = calloc((size_t)site->ranks, sizeof *made->loads);
-  if (!made->draft.note.bytes || !made->draft.changes || !made->is_taken || !made->loads)
+  if (!made->draft.note.bytes || !made->draft.changes || !made->is_taken)
     return out_of_host_memory();
-  return wishes_open(site);
+  return site->options.service ? wishes_open(site) : MFAB_OK;
 }
 
 void roster_close(site_t *site) {
@@ -48,7 +49,6 @@ void roster_close(site_t *site) {
   free(roster->draft.note.bytes);
   free(roster->draft.changes);
   free(roster->is_taken);
-  free(roster->loads);
   free(roster);
 }
 
@@ -69,46 +69,29 @@ static bool is_as_listed(const camera_t *camera, const item_t *item) {
          old->cap == item->source.cap && old->floor == item->source.floor && old->rate == item->source.rate;
 }
 
-static int home_of(const site_t *site, uint32_t slot) {
-  return (int)(slot % (uint32_t)site->ranks);
-}
-
-/* The slot that has the name, or had it last, on a rank that lives. */
+/* The slot that has the name, or had it last. */
 static uint32_t find_slot(const site_t *site, const char *name) {
   uint32_t found = NO_SLOT;
   for (uint32_t slot = 0; slot < site->camera_count; slot++)
-    if (!site->lost[home_of(site, slot)] && is_same_text(site->cameras[slot].source.name, name) &&
+    if (is_same_text(site->cameras[slot].source.name, name) &&
         (found == NO_SLOT || site->cameras[slot].is_listed))
       found = slot;
   return found;
 }
 
-static uint32_t free_slot_of(const site_t *site, int rank) {
+static uint32_t choose_slot(const site_t *site) {
   const roster_t *roster = site->roster;
   uint32_t oldest = NO_SLOT;
-  uint32_t used = 0;
-  for (uint32_t slot = (uint32_t)rank; slot < site->capacity; slot += (uint32_t)site->ranks, used++) {
+  for (uint32_t slot = 0; slot < site->capacity; slot++) {
     const camera_t *camera = &site->cameras[slot];
     if (roster->is_taken[slot] || site->names[slot])
       continue;
     if (!camera->source.name)
-      return oldest == NO_SLOT || used < 2 * roster->loads[rank] + SPARE_SLOTS ? slot : oldest;
+      return oldest == NO_SLOT || slot < 2 * roster->taken + SPARE_SLOTS ? slot : oldest;
     if (oldest == NO_SLOT || camera->vacated_round < site->cameras[oldest].vacated_round)
       oldest = slot;
   }
   return oldest;
-}
-
-/* On the rank with the fewest cameras that has one. */
-static uint32_t choose_slot(const site_t *site) {
-  const uint32_t *loads = site->roster->loads;
-  uint32_t chosen = NO_SLOT;
-  for (int rank = 0; rank < site->ranks; rank++) {
-    bool is_better = !site->lost[rank] && (chosen == NO_SLOT || loads[rank] < loads[home_of(site, chosen)]);
-    uint32_t slot = is_better ? free_slot_of(site, rank) : NO_SLOT;
-    chosen = slot == NO_SLOT ? chosen : slot;
-  }
-  return chosen;
 }
 
 /* What the note has no room for is drafted again after its verdict. */
@@ -119,7 +102,7 @@ static void draft_listing(site_t *site, uint32_t wished, uint32_t slot) {
                  .source = roster->wish.list.each[wished],
                  .mask_stamp = roster->wish.mask_stamps[wished]};
   roster->is_taken[slot] = true;
-  roster->loads[home_of(site, slot)]++;
+  roster->taken++;
   if (!is_as_listed(&site->cameras[slot], &item))
     (void)note_add(&roster->draft.note, &item);
 }
@@ -134,8 +117,6 @@ static bool draft_removals(site_t *site) {
     is_any_leaving = true;
     if (site->cameras[slot].is_listed)
       (void)note_add(&roster->draft.note, &(item_t){.kind = ITEM_UNLISTED, .slot = slot});
-    if (site->lost[home_of(site, slot)])
-      (void)note_add(&roster->draft.note, &(item_t){.kind = ITEM_VACATED, .slot = slot});
   }
   return is_any_leaving;
 }
@@ -145,7 +126,7 @@ static void draft_wish(site_t *site) {
   const source_list_t *list = &roster->wish.list;
   bool is_new[MFAB_SITE_MAX_CAMERAS] = {false};
   memset(roster->is_taken, 0, site->capacity * sizeof *roster->is_taken);
-  memset(roster->loads, 0, (size_t)site->ranks * sizeof *roster->loads);
+  roster->taken = 0;
   for (uint32_t i = 0; i < list->count; i++) {
     uint32_t slot = find_slot(site, list->each[i].name);
     is_new[i] = slot == NO_SLOT;
@@ -161,7 +142,7 @@ static void draft_wish(site_t *site) {
       draft_listing(site, i, slot);
   }
   if (homeless > 0 && !may_get_room && !roster->has_warned) {
-    site_warn(site, "the ranks that live have no room for %u of the cameras", homeless);
+    site_warn(site, "there is no room for %u of the cameras", homeless);
     roster->has_warned = true;
   }
 }
@@ -172,7 +153,9 @@ static mfab_status_t propose(site_t *site, uint64_t round) {
   draft->note.length = 0;
   draft->change_count = 0;
   mfab_status_t status = stages_draft(site, round, draft);
-  if (roster->may_differ && site->rank == site->writer) {
+  roster->may_differ |= roster->writer != site->writer;
+  roster->writer = site->writer;
+  if (roster->may_differ && site->rank == site->writer && site->options.service) {
     roster->may_differ = false;
     draft_wish(site);
   }
@@ -194,7 +177,7 @@ mfab_status_t roster_prepare_round(site_t *site, uint64_t round, bool is_caught_
   if (status != MFAB_OK)
     return status;
   roster->tended_rounds = round + 1;
-  if (wishes_take(site, &roster->wish)) {
+  if (site->options.service && wishes_take(site, &roster->wish)) {
     roster->may_differ = true;
     roster->has_warned = false;
   }
@@ -206,17 +189,22 @@ static void tell(const site_t *site, uint32_t slot, const char *what) {
     site_notify(site, "%s %s", site->cameras[slot].source.name, what);
 }
 
-/* Another name starts from nothing. */
+/* Another name starts from nothing, though a former home may still be closing the last. */
 static mfab_status_t occupy(site_t *site, const item_t *item) {
   camera_t *camera = &site->cameras[item->slot];
+  bool is_fresh = !camera->source.name;
   if (!is_same_text(camera->source.name, item->source.name)) {
     source_free(&camera->source);
-    *camera = (camera_t){0};
+    *camera = (camera_t){.course = {.is_producer = camera->course.is_producer, .mark = camera->course.mark},
+                         .stage = camera->stage,
+                         .stage_round = camera->stage_round,
+                         .opened_moves = camera->opened_moves,
+                         .mask = camera->mask};
     site->facts[item->slot] = (source_facts_t){0};
   }
-  site->facts[item->slot].health = HEALTH_DOWN;
   if (item->slot >= site->camera_count)
-    site_count_cameras(site, item->slot + 1);
+    site->camera_count = item->slot + 1;
+  homes_assign(site, item->slot, is_fresh);
   site->names[item->slot] = strdup(item->source.name);
   return site->names[item->slot] ? MFAB_OK : out_of_host_memory();
 }
@@ -230,6 +218,7 @@ static mfab_status_t list(site_t *site, const item_t *item) {
   if (status < 0)
     return status;
   bool was_listed = camera->is_listed;
+  camera->course.has_ended &= !needs_opening(camera, item);
   camera->edition += needs_opening(camera, item);
   camera->has_new_terms |=
       camera->source.cap != item->source.cap || camera->source.floor != item->source.floor;
@@ -245,6 +234,14 @@ static mfab_status_t list(site_t *site, const item_t *item) {
 
 static void set_shape(site_t *site, uint32_t slot, const camera_shape_t *shape) {
   source_facts_t *facts = &site->facts[slot];
+  course_t *course = &site->cameras[slot].course;
+  course->shape = *shape;
+  if (!site->options.service)
+    return;
+  course->next_frame = shape->next_frame;
+  course->has_ended = false;
+  facts->is_recording = shape->is_recording;
+  facts->is_fixed = shape->is_fixed;
   facts->width = shape->width;
   facts->height = shape->height;
   facts->rate_numerator = shape->rate_numerator;
@@ -265,9 +262,10 @@ static mfab_status_t apply(site_t *site, const item_t *item, uint64_t round) {
     set_shape(site, item->slot, &item->shape);
   } else if (item->kind == ITEM_UNLISTED) {
     camera->is_listed = false;
+    if (!site->options.service) /* it is lost with its first home */
+      site->homes[item->slot].rank = (int)(item->slot % (uint32_t)site->ranks);
   } else if (!camera->is_listed) {
-    if (!site->lost[home_of(site, item->slot)])
-      tell(site, item->slot, "was removed");
+    tell(site, item->slot, "was removed");
     free(site->names[item->slot]);
     site->names[item->slot] = NULL;
     site->facts[item->slot].health = HEALTH_ENDED;
@@ -288,13 +286,12 @@ mfab_status_t roster_hear(site_t *site, const mfab_reconfiguration_t *verdict) {
   }
   if (status < 0)
     return status;
+  for (uint32_t i = 0; verdict->status >= 0 && i < verdict->change_count; i++)
+    site->cameras[verdict->changes[i].id].course.is_producer = verdict->changes[i].kind != MFAB_CHANGE_REMOVE;
+  site->map_round = verdict->status < 0 ? site->map_round : verdict->round;
   if (verdict->proposer == site->rank) {
     roster->awaits_verdict = false;
     stages_hear(site, verdict);
   }
   return outputs_on_change(site_outputs(site));
-}
-
-void roster_note_loss(site_t *site) {
-  site->roster->may_differ = true;
 }

@@ -6,6 +6,7 @@
 #include "launch/site/config/source_list.h"
 #include "launch/site/detection.h"
 #include "launch/site/handover.h"
+#include "launch/site/homes.h"
 #include "launch/site/learnt.h"
 #include "launch/site/options.h"
 #include "launch/site/roster.h"
@@ -64,20 +65,20 @@ static uint64_t label_tile(void *context, uint32_t source, uint32_t tile, uint64
 static mfab_status_t prepare_device(site_t *site) {
   mfab_status_t status = gpu_use(site->device);
   if (status >= 0)
-    status = messenger_open(site->fabric, &site->messenger);
-  if (status >= 0)
-    status = losses_prepare(site);
-  if (status >= 0)
     status = mfab_stream_create(site->device, MFAB_STREAM_PERIPHERAL, &site->signal_stream);
   if (status >= 0)
     status = cameras_prepare(site);
-  if (status >= 0)
-    status = handover_open(site);
-  if (status >= 0 && site->options.service)
+  if (status >= 0 && (site->options.service || site->survives))
     status = roster_open(site);
   if (status >= 0)
     status = learnt_open(site);
   return status < 0 || site->detection ? status : worker_open(site, &site->worker);
+}
+
+/* Once every rank has the facts. */
+static mfab_status_t prepare_work(site_t *site) {
+  mfab_status_t status = handover_open(site);
+  return status < 0 || !site->detection ? status : detection_prepare(site);
 }
 
 static mfab_status_t create_rounds(site_t *site, const float *skills) {
@@ -90,7 +91,7 @@ static mfab_status_t create_rounds(site_t *site, const float *skills) {
     return mfab_fabric_abort(site->fabric, out_of_host_memory());
   }
   for (uint32_t own = 0; own < site->own_count; own++) {
-    uint32_t source = site_own_source(site, own);
+    uint32_t source = site->own[own];
     producers[own] = (mfab_producer_t){.id = source, .tiles = site->facts[source].tiles};
     learnt_restore(site, source);
     terms[own] = cameras_terms(site, source);
@@ -112,12 +113,20 @@ static mfab_status_t create_rounds(site_t *site, const float *skills) {
                                   .label_context = site,
                                   .producer_terms = terms,
                                   .observer_skills = site->learnt ? skills : NULL,
-                                  .max_tiles = options->service ? stages_most_tiles(site) : 0};
+                                  .max_tiles = site->roster ? stages_most_tiles(site) : 0,
+                                  .mark = site->survives ? homes_mark : NULL,
+                                  .mark_context = site};
   if (site->detection)
     detection_shape_rounds(site, &rounds, producers);
   mfab_status_t status = mfab_rounds_create(site->fabric, &rounds, &site->rounds);
   free(producers);
   free(terms);
+  messenger_follow(site->messenger, site->rounds);
+  uint32_t count = 0; /* a rank that has died by now has brought none */
+  if (status >= 0)
+    status = mfab_rounds_get_producers(site->rounds, UINT64_MAX, site->producers, site->capacity, &count);
+  for (uint32_t i = 0; status >= 0 && i < count; i++)
+    site->cameras[site->producers[i].id].course.is_producer = true;
   return status;
 }
 
@@ -146,6 +155,8 @@ static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
   first_error_keep(&refusal, site_options_copy(options, &site->options));
   mfab_status_t status = open_fabric(site, &refusal);
   if (status >= 0)
+    status = mfab_fabric_agree(site->fabric, losses_prepare(site));
+  if (status >= 0)
     status = site_options_require_same(&site->options, site->fabric);
   if (status >= 0 && site->options.detector)
     status = detection_open(site);
@@ -155,8 +166,8 @@ static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
     status = mfab_fabric_agree(site->fabric, prepare_device(site));
   if (status >= 0)
     status = cameras_share_facts(site);
-  if (status >= 0 && site->detection)
-    status = mfab_fabric_agree(site->fabric, detection_prepare(site));
+  if (status >= 0)
+    status = mfab_fabric_agree(site->fabric, prepare_work(site));
   float skills[MFAB_VISION_OBSERVERS];
   if (status >= 0)
     status = learnt_share_skills(site, skills);
@@ -263,6 +274,7 @@ mfab_status_t mfab_site_close(mfab_site_t *site) {
   mfab_status_t status = site->fabric ? mfab_fabric_close(site->fabric) : MFAB_OK;
   site_options_free(&site->options);
   free(site->lost);
+  free(site->attendees);
   free(site);
   return status;
 }

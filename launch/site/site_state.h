@@ -4,6 +4,7 @@
 
 #include "launch/first_error.h"
 #include "launch/site/outputs/outputs.h"
+#include "launch/site/service/note.h"
 #include "launch/site/sources/feed.h"
 #include "launch/site/truth/truth.h"
 
@@ -12,7 +13,8 @@
 
 #include <stdatomic.h>
 
-/* Where a camera stands at its home. Only a service has any other stage than STAGE_PLAYING. */
+/* Where a camera stands at its home. In a run, only one that has moved has any other stage than
+ * STAGE_PLAYING. */
 typedef enum stage {
   STAGE_CLOSED,
   STAGE_CONNECTING, /* it has a reader, which has yet to tell its size */
@@ -20,6 +22,7 @@ typedef enum stage {
   STAGE_OBSERVED,   /* the vision object has it */
   STAGE_JOINING,    /* its producer is proposed */
   STAGE_JOINED,     /* and agreed, from `stage_round` on */
+  STAGE_SEEKING,    /* a recording is read up to where its last home left it */
   STAGE_PLAYING,
   STAGE_DRAINING, /* it gives no frame, and by `stage_round` its last ones are done with */
   STAGE_LEAVING,  /* the removal of its producer is proposed */
@@ -32,17 +35,28 @@ typedef struct saving {
   double gap_s;
 } saving_t;
 
+/* What all ranks agree on about a source, beside its settings and its home. It holds no pointer. */
+typedef struct course {
+  camera_shape_t shape; /* as its producer last came with */
+  bool is_producer;
+  bool has_ended;
+  uint64_t mark;       /* the rounds' own, at the last look */
+  uint64_t next_frame; /* after the last that was decided */
+  uint64_t frames;     /* that were decided */
+  uint64_t free_round; /* once as many are decided, no former home has a frame of it in a round */
+} course_t;
+
 /* What the engine keeps of a source, beside the facts that the outputs show. */
 typedef struct camera {
   mfab_source_t source; /* a copy; a vacant slot keeps its last */
   bool ended;
-  uint64_t known_frames;                /* up to the last that had a tile chosen */
-  uint64_t final_frames;                /* as its home announced them, if it has `ended` elsewhere */
+  course_t course;
   read_frame_t taken[MFAB_OPEN_ROUNDS]; /* for the open rounds */
+  uint64_t marks[MFAB_OPEN_ROUNDS];     /* likewise */
   uint64_t warned_frames;               /* lost or damaged, as of the last warning */
   double warned_at_s;
 
-  /* The roster's entry, in a service. */
+  /* The roster's entry. */
   bool is_listed;
   uint32_t edition; /* grows with each change for which the camera must be opened again */
   uint64_t mask_stamp;
@@ -52,6 +66,10 @@ typedef struct camera {
   stage_t stage;
   uint64_t stage_round;
   uint32_t opened_edition;
+  uint32_t opened_moves;
+  uint64_t origin;          /* the number of its reader's first frame */
+  bool rehearses;           /* its reader begins with a frame that has been decided */
+  bool is_given_up;         /* in a run, by a new home */
   uint32_t opened_location; /* its hash */
   double retry_at_s;
   bool has_new_terms; /* its cap or floor is yet to be proposed */
@@ -70,6 +88,13 @@ static inline bool camera_is_observed(const camera_t *camera) {
   return camera->stage >= STAGE_PREPARED && camera->stage <= STAGE_LEAVING;
 }
 
+/* A rank, as of the last decision. */
+typedef struct attendee {
+  mfab_seat_t seat;
+  uint64_t noticed_since; /* the stay that losses_notice knows of */
+  uint32_t load;          /* scratch: the cameras that it plays */
+} attendee_t;
+
 typedef struct detection detection_t;
 typedef struct handover handover_t;
 typedef struct learnt learnt_t;
@@ -85,8 +110,9 @@ typedef struct mfab_site {
   mfab_device_info_t device_info;
   int rank;
   int ranks;
-  int writer;    /* the lowest rank that lives */
-  bool *lost;    /* for each rank */
+  int writer; /* see messenger_writer */
+  bool *lost; /* for each rank */
+  attendee_t *attendees;
   bool survives; /* the death of a rank */
   messenger_t *messenger;
 
@@ -95,17 +121,18 @@ typedef struct mfab_site {
   char **names; /* without their secrets; NULL for a vacant slot */
   uint32_t camera_count;
   uint32_t capacity; /* of those arrays; a service's count grows up to it */
-  uint32_t own_capacity;
-  uint32_t own_count;                    /* the sources whose home is this rank */
-  feed_t *feeds;                         /* of those sources */
-  mfab_frame_t *frames;                  /* of those sources, for each open round */
+  source_home_t *homes;
+  uint32_t *own; /* the sources whose home is this rank, and those that it has yet to close, in order */
+  uint32_t own_count;
+  feed_t *feeds;                         /* by source */
+  mfab_frame_t *frames;                  /* by open round and source */
   nvdec_t *nvdec;                        /* NULL if no source can be decoded on the GPU */
   char cpu_reason[DECODER_REASON_BYTES]; /* why */
   uint32_t tile_width;                   /* the grid's side, or the crops' size */
   uint32_t tile_height;
   truth_t truth;
   mfab_vision_t *vision;
-  uint32_t *observed; /* its cameras, as indices of this rank's sources */
+  uint32_t *observed; /* its sources */
   uint32_t observed_count;
   mfab_frame_t *observed_frames; /* scratch */
   mfab_rounds_t *rounds;
@@ -116,18 +143,20 @@ typedef struct mfab_site {
   detection_t *detection;
   learnt_t *learnt; /* NULL without --state */
 
-  /* A service's. */
+  /* A service's, and where a run outlives a rank. */
   roster_t *roster;
   wishes_t *wishes;
   bool renews_vision; /* it lacks a camera, or has one too many */
   renewal_t *renewal;
-  uint64_t map_round; /* from which this rank's last proposal holds */
+  uint64_t map_round;   /* from which the last accepted proposal holds */
+  uint64_t moved_round; /* the last whose decision gave a source another home, plus 1; or 0 */
   atomic_bool reload_requested;
 
   outputs_t *outputs; /* give them events through site_outputs */
   snapshot_t snapshot;
 
   double seconds;
+  uint64_t rounds_decided;
   uint64_t rounds_played;
   atomic_bool stop_requested; /* on this rank */
   bool interrupted;           /* by a request on any rank */
@@ -137,17 +166,12 @@ typedef struct mfab_site {
   first_error_t failure; /* reported after the summary */
 } site_t;
 
-static inline uint32_t site_own_source(const site_t *site, uint32_t own) {
-  return own * (uint32_t)site->ranks + (uint32_t)site->rank;
-}
-
 static inline mfab_frame_t *site_frames(const site_t *site, uint64_t round) {
-  return site->frames + round % MFAB_OPEN_ROUNDS * site->own_capacity;
+  return site->frames + round % MFAB_OPEN_ROUNDS * site->capacity;
 }
 
-static inline void site_count_cameras(site_t *site, uint32_t count) {
-  site->camera_count = count;
-  site->own_count = (count + (uint32_t)(site->ranks - 1 - site->rank)) / (uint32_t)site->ranks;
+static inline bool site_is_home(const site_t *site, uint32_t source) {
+  return site->homes[source].rank == site->rank;
 }
 
 /* A grey tile is a view, and holds its frame. Any other is cut out, and its frame is then free. A service
@@ -191,6 +215,8 @@ mfab_status_t site_play(site_t *site);
 
 /* Collective. Opens the sources and the truth. Close them after an error too. */
 mfab_status_t cameras_open(site_t *site);
+/* Renews `own`. */
+void cameras_list_own(site_t *site);
 /* Makes the vision object and the feeds. */
 mfab_status_t cameras_prepare(site_t *site);
 /* Collective. Gives every rank the facts that the homes have. */
@@ -205,16 +231,17 @@ mfab_status_t cameras_create_vision(const site_t *site, const mfab_camera_t *cam
 void cameras_adopt_vision(site_t *site, mfab_vision_t *vision, const mfab_camera_t *cameras, uint32_t count);
 /* As mfab_vision_observe, for the round's frames. */
 mfab_status_t cameras_observe(site_t *site, uint64_t round, mfab_pbm_t *signals, uint64_t *records);
+/* Shows a source's background one frame, which is in no round. */
+mfab_status_t cameras_rehearse(site_t *site, uint32_t source, uint64_t round);
+/* For a source whose reader knows its size, or has been told one. */
+mfab_status_t cameras_prepare_feed(site_t *site, uint32_t source, uint64_t grey_bytes);
 mfab_producer_terms_t cameras_terms(const site_t *site, uint32_t source);
 
 /* losses.c */
 
 mfab_status_t losses_prepare(site_t *site);
-mfab_status_t losses_announce_end(site_t *site, uint32_t source);
 /* Call before each use of the outputs. */
 mfab_status_t losses_notice(site_t *site);
-/* Corrects the frames of lost sources that had ended already. */
-mfab_status_t losses_count_frames(site_t *site);
 
 /* recall.c */
 

@@ -1,5 +1,5 @@
-/* Takes each camera of a service's rank through its stages, from the roster's entry to a producer and back.
- * Nothing here waits for a camera. One that fails is warned of, and tried again. */
+/* Takes each camera of a rank through its stages, from the roster's entry to a producer and back.
+ * Nothing here waits for a camera. One that fails is warned of, and a service tries it again. */
 #ifndef MAILFAB_SITE_STAGES_H
 #define MAILFAB_SITE_STAGES_H
 
@@ -19,6 +19,9 @@ mfab_status_t stages_tend(site_t *site, uint64_t round, bool is_caught_up);
 mfab_status_t stages_draft(site_t *site, uint64_t round, draft_t *draft);
 /* For the verdict on that proposal. */
 void stages_hear(site_t *site, const mfab_reconfiguration_t *verdict);
+
+/* The source has another home from now on. `round` is the first that this rank cannot have closed yet. */
+void stages_give_up(site_t *site, uint32_t source, uint64_t round);
 
 /* The most tiles that the cameras of one rank may have. */
 uint32_t stages_most_tiles(const site_t *site);

@@ -31,7 +31,13 @@ typedef struct mfab_producer {
  * that the round was closed after is done. It must not call the fabric or the rounds. */
 typedef uint64_t (*mfab_labeller_t)(void *context, uint32_t producer, uint32_t tile, uint64_t round);
 
-/* All ranks give the same values, but for their producers, those producers' terms, and their labeller. */
+/* Gives 64 bits that say how far a producer has come in `round`, or 0 to leave its mark as it is. The mark is
+ * agreed with that round's decision, so whoever takes the producer over knows where to go on. It runs as a
+ * labeller does, for each producer of this rank. */
+typedef uint64_t (*mfab_marker_t)(void *context, uint32_t producer, uint64_t round);
+
+/* All ranks give the same values, but for their producers, those producers' terms, their labeller and marker.
+ */
 typedef struct mfab_rounds_options {
   size_t size;
   const mfab_producer_t *producers; /* those whose home is this rank */
@@ -56,6 +62,8 @@ typedef struct mfab_rounds_options {
   /* Proposals may bring a rank up to this many tiles, or as many as it began with; it sizes the mailbox of
    * signals and the board. Default MFAB_DEFAULT_MAX_TILES. */
   uint32_t max_tiles;
+  mfab_marker_t mark; /* may be NULL */
+  void *mark_context;
 } mfab_rounds_options_t;
 
 /* The tile counts are for the whole job, and the same on every rank.
@@ -83,6 +91,16 @@ typedef struct mfab_producer_state {
   uint32_t first;              /* where its scores start in this rank's map; 0 if its home is elsewhere */
   mfab_producer_terms_t terms; /* its own cap and floor as given, and its trust and dull level now */
 } mfab_producer_state_t;
+
+/* A rank's part in the rounds. But for `is_seated`, it is as of the last decision, and the same on every
+ * rank. */
+typedef struct mfab_seat {
+  size_t size;
+  uint64_t since;  /* the first round of its present stay: 0, unless it has joined later */
+  bool is_agreed;  /* it cast a ballot for that decision, or was seated by it */
+  bool is_leaving; /* it gets no more tiles */
+  bool is_seated;  /* false from the moment that this rank learns of its loss */
+} mfab_seat_t;
 
 /* Collective. A fabric has one at a time, and destroys it when it closes. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
@@ -140,6 +158,11 @@ MFAB_API mfab_status_t mfab_rounds_get_producers(const mfab_rounds_t *rounds, ui
                                                  uint32_t *count);
 /* What has been learnt of each observer, from -1 to 1. The rest of `skills` is set to 0. */
 MFAB_API mfab_status_t mfab_rounds_get_skills(const mfab_rounds_t *rounds, float skills[MFAB_MAX_OBSERVERS]);
+
+/* The last mark that a decision had for it. 0 without one, or for an unknown producer. */
+MFAB_API uint64_t mfab_rounds_get_mark(const mfab_rounds_t *rounds, uint32_t producer);
+
+MFAB_API mfab_status_t mfab_rounds_get_seat(const mfab_rounds_t *rounds, int rank, mfab_seat_t *seat);
 
 /* Cheap enough for every round. <mailfab/telemetry.h> has more, and the trust. */
 MFAB_API mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats);

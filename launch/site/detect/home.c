@@ -12,7 +12,7 @@ typedef enum reply { REPLY_NONE, REPLY_SEEN, REPLY_UNSEEN } reply_t;
 
 /* What the home keeps of a round until it is finished. */
 typedef struct page {
-  home_frame_t *frames; /* by own camera, as the evidence is */
+  home_frame_t *frames; /* by source, as the evidence is */
   evidence_t *evidence;
   float *scores; /* pinned */
   region_t *regions;
@@ -38,10 +38,6 @@ struct home {
   object_t *objects;
   size_t object_capacity;
 };
-
-static uint32_t source_of(const home_t *home, uint32_t camera) {
-  return camera * home->ranks + home->rank;
-}
 
 static size_t most_sightings(const home_t *home) {
   return (size_t)home->options.agenda->passes * MFAB_MAX_BOXES;
@@ -82,13 +78,15 @@ mfab_status_t home_open(const home_options_t *options, home_t **home) {
   const agenda_t *agenda = options->agenda;
   uint32_t rank = (uint32_t)mfab_fabric_rank(options->fabric);
   uint32_t ranks = (uint32_t)mfab_fabric_ranks(options->fabric);
-  uint32_t cameras = (agenda->source_count + ranks - 1 - rank) / ranks;
+  uint32_t cameras = agenda->source_count;
   home_t *made = *home = malloc(sizeof *made);
   if (!made)
     return out_of_host_memory();
   *made = (home_t){.options = *options,
                    .rank = rank,
                    .ranks = ranks,
+                   .offered = agenda->rounds,
+                   .finished = agenda->rounds,
                    .views = calloc(cameras + 1, sizeof *made->views),
                    .looks = calloc(agenda->most_pieces + 1, sizeof(const piece_t *)),
                    .found = calloc(cameras + 1, sizeof *made->found)};
@@ -113,34 +111,32 @@ static mfab_status_t fit_finder(home_t *home, size_t cells) {
   return MFAB_OK;
 }
 
-mfab_status_t home_add_camera(home_t *home, uint32_t source, extent_t frame) {
-  uint32_t camera = source / home->ranks;
-  view_t *view = &home->views[camera];
+mfab_status_t home_add_camera(home_t *home, uint32_t source, extent_t frame, uint64_t spent_ids) {
+  view_t *view = &home->views[source];
   grid_t grid = grid_over(frame.width, frame.height, home->options.cell);
-  uint64_t last_id = view->tracks.last_id;
-  home->cameras = camera < home->cameras ? home->cameras : camera + 1;
+  uint64_t last_id = view->tracks.last_id > spent_ids ? view->tracks.last_id : spent_ids;
+  home->cameras = source < home->cameras ? home->cameras : source + 1;
   mfab_status_t status = view_init(view, frame, home->options.agenda->picture, home->options.confidence);
   view->tracks.last_id = last_id;
   for (page_t *page = home->pages; status >= 0 && page < home->pages + DETECT_LAG; page++) {
-    page->evidence[camera] = (evidence_t){grid, calloc(grid_squares(grid), 1)};
-    status = page->evidence[camera].cells ? MFAB_OK : out_of_host_memory();
+    page->evidence[source] = (evidence_t){grid, calloc(grid_squares(grid), 1)};
+    status = page->evidence[source].cells ? MFAB_OK : out_of_host_memory();
   }
   return status < 0 ? status : fit_finder(home, grid_squares(grid));
 }
 
 void home_remove_camera(home_t *home, uint32_t source) {
-  uint32_t camera = source / home->ranks;
-  view_t *view = &home->views[camera];
+  view_t *view = &home->views[source];
   view_free(view);
   *view = (view_t){.tracks.last_id = view->tracks.last_id};
   for (page_t *page = home->pages; page < home->pages + DETECT_LAG; page++) {
-    free(page->evidence[camera].cells);
-    page->evidence[camera].cells = NULL;
+    free(page->evidence[source].cells);
+    page->evidence[source].cells = NULL;
   }
 }
 
 places_t *home_places(home_t *home, uint32_t source) {
-  return &home->views[source / home->ranks].places;
+  return &home->views[source].places;
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
@@ -148,7 +144,7 @@ void home_close(home_t *home) {
   if (!home)
     return;
   for (uint32_t camera = 0; camera < home->cameras; camera++)
-    home_remove_camera(home, source_of(home, camera));
+    home_remove_camera(home, camera);
   for (page_t *page = home->pages; page < home->pages + DETECT_LAG; page++) {
     (void)mfab_memory_free(mfab_fabric_device(home->options.fabric), MFAB_MEMORY_PINNED, page->scores);
     free(page->frames);
@@ -172,8 +168,8 @@ const float *home_offer(home_t *home, const home_frame_t *frames, const mfab_sig
   memset(page->replies, REPLY_NONE, home->ranks);
   page->sighting_count = 0;
   for (const mfab_signal_t *signal = signals; signal < signals + signal_count; signal++)
-    evidence_hear(&page->evidence[signal->producer / home->ranks], signal, home->options.weights);
-  for (uint32_t camera = 0; camera < home->cameras; camera++) {
+    evidence_hear(&page->evidence[signal->producer], signal, home->options.weights);
+  for (uint32_t camera = 0; camera < home->options.agenda->source_count; camera++) {
     region_t *regions = page->regions + (size_t)camera * MOST_VIEW_REGIONS;
     page->frames[camera] = frames[camera];
     if (frames[camera].first_score == NOT_IN_MAP)
@@ -191,8 +187,8 @@ const float *home_offer(home_t *home, const home_frame_t *frames, const mfab_sig
 uint64_t home_label(void *context, uint32_t source, uint32_t tile, uint64_t round) {
   const home_t *home = context;
   const page_t *page = &home->pages[round % DETECT_LAG];
-  size_t camera = source / home->ranks;
-  return region_label(&page->regions[camera * MOST_VIEW_REGIONS + tile], page->frames[camera].facts.frame);
+  return region_label(&page->regions[(size_t)source * MOST_VIEW_REGIONS + tile],
+                      page->frames[source].facts.frame);
 }
 
 uint64_t home_rounds(const home_t *home) {
@@ -204,7 +200,7 @@ int home_awaited(const home_t *home) {
   const page_t *page = &home->pages[home->finished % DETECT_LAG];
   for (const piece_t *piece = plan->pieces; piece < plan->pieces + plan->count; piece++)
     if (piece->home == (int)home->rank && piece->worker >= 0 && page->replies[piece->worker] == REPLY_NONE &&
-        !mfab_fabric_is_lost(home->options.fabric, piece->worker))
+        messenger_has_kept(home->options.messenger, piece->worker, plan->round))
       return piece->worker;
   return -1;
 }
@@ -251,9 +247,9 @@ mfab_status_t home_finish(home_t *home, findings_t *findings) {
                          .evidence = &page->evidence[camera],
                          .looks = look,
                          .sightings = sighting};
-    for (; look < looks_end && (*look)->source == source_of(home, camera); look++)
+    for (; look < looks_end && (*look)->source == camera; look++)
       outcome.look_count++;
-    for (; sighting < sightings_end && sighting->source == source_of(home, camera); sighting++)
+    for (; sighting < sightings_end && sighting->source == camera; sighting++)
       outcome.sighting_count++;
     if (!page->frames[camera].present)
       continue;

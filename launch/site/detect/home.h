@@ -10,7 +10,7 @@
 
 typedef struct home home_t;
 
-/* All that it points at outlives the home. Source i is this rank's if i % ranks is its rank. */
+/* All that it points at outlives the home. */
 typedef struct home_options {
   mfab_fabric_t *fabric;
   messenger_t *messenger;
@@ -35,12 +35,12 @@ mfab_status_t home_open(const home_options_t *options, home_t **home);
 void home_close(home_t *home);
 
 /* Remove a camera after an error too, and only when no unfinished round has a frame of it. The ids of a
- * source's objects go on from those that it had before. */
-mfab_status_t home_add_camera(home_t *home, uint32_t source, extent_t frame);
+ * source's objects go on from those that it had before, and lie above `spent_ids`. */
+mfab_status_t home_add_camera(home_t *home, uint32_t source, extent_t frame, uint64_t spent_ids);
 void home_remove_camera(home_t *home, uint32_t source);
 places_t *home_places(home_t *home, uint32_t source);
 
-/* Begins the next round, of which at most DETECT_LAG may be unfinished. `frames` has one for each own camera.
+/* Begins the next round, of which at most DETECT_LAG may be unfinished. `frames` has one for each source.
  * Gives the map for mfab_round_close_scores, with MOST_VIEW_REGIONS scores for each that is in it. */
 const float *home_offer(home_t *home, const home_frame_t *frames, const mfab_signal_t *signals,
                         uint64_t signal_count);

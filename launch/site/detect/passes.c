@@ -49,6 +49,8 @@ mfab_status_t passes_open(const passes_options_t *options, passes_t **passes) {
   *made =
       (passes_t){.options = *options,
                  .rank = mfab_fabric_rank(options->fabric),
+                 .submitted = options->agenda->rounds,
+                 .finished = options->agenda->rounds,
                  .early = calloc(MFAB_INSIGHT_LAG * pieces, sizeof *made->early),
                  .slot_of = calloc(pictures, sizeof *made->slot_of),
                  .leaving = calloc(pieces, sizeof *made->leaving),
@@ -298,7 +300,7 @@ int passes_awaited(const passes_t *passes) {
   const job_t *job = &passes->jobs[passes->submitted % DETECT_LAG];
   for (uint32_t i = 0; passes->submitted < passes->options.agenda->rounds && i < plan->count; i++)
     if (plan->pieces[i].worker == passes->rank && !job->held[i] &&
-        !mfab_fabric_is_lost(passes->options.fabric, plan->pieces[i].home))
+        messenger_has_kept(passes->options.messenger, plan->pieces[i].home, plan->round))
       return plan->pieces[i].home;
   return -1;
 }

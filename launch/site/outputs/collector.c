@@ -35,10 +35,12 @@ struct collector {
   const parcel_t **parts;  /* room for one from each rank */
 };
 
-/* In a service any rank may get a camera, so all take part. The writer's own part then also shows that it
- * knows the round's names. */
+/* In a service, or after a death, any rank may get a camera, so all take part. The writer's own part then
+ * also shows that it knows the round's names. */
 static int count_homes(const snapshot_t *site) {
-  return site->service || site->source_count > (uint32_t)site->ranks ? site->ranks : (int)site->source_count;
+  return site->service || site->survives || site->source_count > (uint32_t)site->ranks
+             ? site->ranks
+             : (int)site->source_count;
 }
 
 /* The queue takes the parcel over, also after an error. It is NULL if memory ran out. */
@@ -92,7 +94,8 @@ static mfab_status_t read_written(void *context, int from, const void *body, siz
   collector_t *collector = context;
   if (parcel_check(body, bytes, from, snapshot_capacity(collector->site)) < 0)
     return MFAB_ERR_PEER;
-  return from < collector->writer ? MFAB_OK : note_written(collector, body);
+  bool is_former = from != collector->writer && messenger_has_lost(collector->messenger, from);
+  return is_former ? MFAB_OK : note_written(collector, body);
 }
 
 mfab_status_t collector_open(const snapshot_t *site, messenger_t *messenger, detections_t *detections,
@@ -104,6 +107,7 @@ mfab_status_t collector_open(const snapshot_t *site, messenger_t *messenger, det
                         .messenger = messenger,
                         .detections = detections,
                         .tally = tally,
+                        .writer = site->writer,
                         .homes = calloc((size_t)site->ranks, sizeof *made->homes),
                         .parts = calloc((size_t)site->ranks, sizeof(const parcel_t *))};
   if (!made->homes || !made->parts)
@@ -157,7 +161,7 @@ static size_t list_parts(collector_t *collector, bool whole) {
   for (int rank = 0; rank < count_homes(site); rank++) {
     queue_t *home = &collector->homes[rank];
     drop_before(home, collector->next_round);
-    if (!home->oldest && whole && !mfab_fabric_is_lost(site->fabric, rank))
+    if (!home->oldest && whole && !messenger_has_lost(collector->messenger, rank))
       return 0;
     if (!home->oldest)
       continue;
@@ -173,8 +177,9 @@ static size_t list_parts(collector_t *collector, bool whole) {
 static mfab_status_t pass_on(const collector_t *collector, const parcel_t *round) {
   const snapshot_t *site = collector->site;
   mfab_status_t status = MFAB_OK;
-  for (int rank = site->rank + 1; site->survives && status >= 0 && rank < site->ranks; rank++)
-    status = messenger_send(collector->messenger, rank, MESSAGE_WRITTEN, round, parcel_bytes(round));
+  for (int rank = 0; site->survives && status >= 0 && rank < site->ranks; rank++)
+    if (rank != site->rank)
+      status = messenger_send(collector->messenger, rank, MESSAGE_WRITTEN, round, parcel_bytes(round));
   return status;
 }
 

@@ -12,7 +12,7 @@ mfab_status_t outputs_on_settled(outputs_t *outputs) {
     first_error_keep(&error, outputs_follow_writer(outputs));
     first_error_keep(&error, stream_flush(&outputs->detections.stream));
   }
-  first_error_keep(&error, stream_flush(&outputs->decisions.stream));
+  first_error_keep(&error, decisions_finish(&outputs->decisions));
   return first_error_raise(&error);
 }
 
@@ -44,7 +44,7 @@ static mfab_status_t write_report(outputs_t *outputs, const char *failure) {
 static void write_documents(outputs_t *outputs, first_error_t *error) {
   const output_paths_t *paths = &outputs->options.paths;
   totals_t *totals = &outputs->totals;
-  if (outputs->site->rank != 0)
+  if (!outputs->has_documents)
     first_error_keep(error, outputs_open_documents(outputs));
 #if MAILFAB_HAS_JANSSON
   summary_write_json(totals, &outputs->summary);

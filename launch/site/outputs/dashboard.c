@@ -33,9 +33,9 @@ void dashboard_close(dashboard_t *dashboard) {
 }
 
 static void sample_frame_rate(const totals_t *totals, uint32_t source, frame_rate_t *rate) {
-  double home_s = totals->ranks[source % (uint32_t)totals->site->ranks].telemetry.seconds;
+  double home_s = totals->ranks[totals->site->homes[source].rank].telemetry.seconds;
   uint64_t frames = totals->sources[source].frames;
-  if (rate->at_s == 0 || frames < rate->frames)
+  if (rate->at_s == 0 || frames < rate->frames || home_s < rate->at_s)
     *rate = (frame_rate_t){frames, home_s, 0};
   else if (home_s >= rate->at_s + RATE_SPAN_S)
     *rate = (frame_rate_t){frames, home_s, (double)(frames - rate->frames) / (home_s - rate->at_s)};
@@ -119,12 +119,12 @@ static void write_camera(const dashboard_t *dashboard, uint32_t source, output_t
   else
     output_print(to, "%s", health);
   output_print(to,
-               "</span><p>%u&times;%u &middot; home rank %u &middot; decoder %s &middot; %s frames, %s "
+               "</span><p>%u&times;%u &middot; home rank %d &middot; decoder %s &middot; %s frames, %s "
                "dropped &middot; "
                "%s outage%s &middot; %ld%% of the focus &middot; trust %ld%%</p></figcaption></figure>\n",
-               facts->width, facts->height, source % (uint32_t)totals->site->ranks,
-               decoder_name(facts->decoder), count_words(facts->frames).text,
-               count_words(facts->dropped).text, count_words(facts->outages).text, plural(facts->outages),
+               facts->width, facts->height, totals->site->homes[source].rank, decoder_name(facts->decoder),
+               count_words(facts->frames).text, count_words(facts->dropped).text,
+               count_words(facts->outages).text, plural(facts->outages),
                lround(totals->producers[source].share * 100.0),
                lround(totals->producers[source].trust * 100.0));
 }

@@ -5,17 +5,43 @@
 #include "launch/site/sources/source.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
-mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, const source_names_t *names,
-                             const char *path) {
-  *decisions = (decisions_t){.site = site, .names = names};
+mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, mfab_fabric_t *fabric,
+                             const source_names_t *names, const char *path) {
+  *decisions = (decisions_t){.site = site, .names = names, .fabric = fabric};
+  output_stand_by(&decisions->held, path);
   return stream_open(&decisions->stream, site, path);
+}
+
+/* Only a run that has failed leaves the stream open, and its own error is the one to tell. */
+void decisions_close(decisions_t *decisions) {
+  (void)stream_close(&decisions->stream);
+  free(decisions->held.text);
+}
+
+static bool holds_back(const decisions_t *decisions) {
+  return decisions->site->service && decisions->site->survives && decisions->site->ranks > 1;
+}
+
+static void release_round(decisions_t *decisions) {
+  output_t *file = &decisions->stream.file;
+  output_t *held = &decisions->held;
+  size_t *oldest = &decisions->round_bytes[decisions->rounds++ % DECISIONS_UNSURE_ROUNDS];
+  if (held->length > 0)
+    output_append(file, held->text, held->length);
+  file->out_of_memory |= held->out_of_memory;
+  if (!decisions->stream.writes && *oldest <= file->length)
+    output_pass(file, *oldest);
+  *oldest = held->length;
+  held->length = 0;
+  held->out_of_memory = false;
 }
 
 /* Every rank's clock gives as many digits, so a rank that stands by still knows the file's length. */
 static void add_name_and_time(decisions_t *decisions, const mfab_tile_t *tile, double decided_s) {
   const source_facts_t *facts = &decisions->site->sources[tile->source];
-  output_t *file = &decisions->stream.file;
+  output_t *file = &decisions->held;
   double played_s = (double)tile->frame * source_interval_s(facts->rate_numerator, facts->rate_denominator);
   output_print(file, ",\"name\":\"");
   text_print_json(file, source_name(decisions->names, tile->source));
@@ -24,10 +50,19 @@ static void add_name_and_time(decisions_t *decisions, const mfab_tile_t *tile, d
 
 mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decision,
                             const mfab_tile_t *tiles) {
-  output_t *file = &decisions->stream.file;
-  if (!file->path)
+  output_t *file = &decisions->held;
+  if (!decisions->stream.file.path)
     return MFAB_OK;
-  size_t before = file->length;
+  /* A writer that was stopped since it took this decision learns here that another has its file. */
+  mfab_status_t status = holds_back(decisions) && decisions->stream.writes && file->length > 0
+                             ? mfab_progress(decisions->fabric)
+                             : MFAB_OK;
+  if (status < 0)
+    return status;
+  if (holds_back(decisions)) {
+    release_round(decisions);
+    status = stream_flush(&decisions->stream);
+  }
   double decided_s = now_since_1970_s();
   for (uint32_t i = 0; i < decision->count; i++) {
     const mfab_choice_t *choice = &decision->choices[i];
@@ -41,10 +76,21 @@ mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decis
       add_name_and_time(decisions, tile, decided_s);
     output_append(file, "}\n", 2);
   }
-  size_t added = file->length - before;
-  size_t *oldest = &decisions->round_bytes[decision->round % DECISIONS_UNSURE_ROUNDS];
-  if (!decisions->stream.writes)
-    output_pass(file, *oldest);
-  *oldest = added;
+  if (holds_back(decisions))
+    return status;
+  release_round(decisions);
   return decisions->site->survives ? stream_flush(&decisions->stream) : MFAB_OK;
+}
+
+/* The last writer may have written the round that is held here. */
+mfab_status_t decisions_take_over(decisions_t *decisions) {
+  if (holds_back(decisions))
+    release_round(decisions);
+  return stream_take_over(&decisions->stream);
+}
+
+mfab_status_t decisions_finish(decisions_t *decisions) {
+  if (holds_back(decisions))
+    release_round(decisions);
+  return stream_flush(&decisions->stream);
 }

@@ -167,9 +167,8 @@ mfab_status_t gallery_add_frames(gallery_t *gallery, uint64_t round, const mfab_
   const snapshot_t *site = gallery->site;
   double enough_us = site->live ? now_us() + MOST_LIVE_US : INFINITY;
   mfab_status_t status = MFAB_OK;
-  for (uint32_t i = (uint32_t)site->rank;
-       status >= 0 && gallery->takes_pictures && i < gallery->count && i < site->source_count;
-       i += (uint32_t)site->ranks, frames++) {
+  for (uint32_t i = 0; status >= 0 && gallery->takes_pictures && i < gallery->count && i < site->source_count;
+       i++, frames++) {
     panel_t *panel = &gallery->panels[i];
     if (!frames->data || panel->frames_seen++ < panel->next_picture || now_us() > enough_us)
       continue;
@@ -202,8 +201,9 @@ mfab_status_t gallery_add_findings(gallery_t *gallery, const findings_t *finding
 mfab_status_t gallery_send_again(const gallery_t *gallery, int writer) {
   const snapshot_t *site = gallery->site;
   mfab_status_t status = MFAB_OK;
-  for (uint32_t i = (uint32_t)site->rank; status >= 0 && i < gallery->count; i += (uint32_t)site->ranks)
-    status = send_picture(gallery, i, writer);
+  for (uint32_t i = 0; status >= 0 && i < gallery->count; i++)
+    if (snapshot_is_home(site, i))
+      status = send_picture(gallery, i, writer);
   return status;
 }
 

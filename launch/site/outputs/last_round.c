@@ -41,21 +41,21 @@ static bool waits_for_writer(const outputs_t *outputs) {
 
 /* A writer that lives has more on the way, until its own word comes. */
 static bool is_done(const outputs_t *outputs) {
-  return outputs->heard_done ||
-         (outputs->done_writer != NOBODY && mfab_fabric_is_lost(outputs->site->fabric, outputs->done_writer));
+  return outputs->heard_done || (outputs->done_writer != NOBODY &&
+                                 messenger_has_lost(outputs->options.messenger, outputs->done_writer));
 }
 
 /* For pictures alone, a writer that has taken over does not wait, since its peers may have left. */
 static int awaited_for_parts(const outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
-  int writer = waits_for_writer(outputs) ? outputs->writer : 0;
+  int writer = waits_for_writer(outputs) ? outputs->writer : outputs->first_writer;
   if (is_done(outputs))
     return NOBODY;
   if (site->rank != writer)
     return waits_for_writer(outputs) || messenger_is_sending(outputs->options.messenger, writer) ? writer
                                                                                                  : NOBODY;
-  for (int rank = writer + 1; rank < site->ranks; rank++)
-    if (!outputs->drained[rank] && !mfab_fabric_is_lost(site->fabric, rank))
+  for (int rank = 0; rank < site->ranks; rank++)
+    if (rank != writer && !outputs->drained[rank] && !messenger_has_lost(outputs->options.messenger, rank))
       return rank;
   return NOBODY;
 }

@@ -9,8 +9,9 @@ enum { RECORD_BYTES = 128, TEXT_BYTES = 120, BUFFER_RECORDS = 4096 };
 
 typedef struct __attribute__((aligned(16))) record {
   uint16_t from;
-  uint16_t kind;
-  uint32_t left; /* the message's bytes, from this record's on */
+  uint8_t kind;
+  uint8_t is_first; /* a rank that was lost and has returned may have sent, or missed, half a message */
+  uint32_t left;    /* the message's bytes, from this record's on */
   unsigned char text[TEXT_BYTES];
 } record_t;
 _Static_assert(sizeof(record_t) == RECORD_BYTES, "the fabric's default record");
@@ -29,6 +30,9 @@ typedef struct peer {
 
 struct messenger {
   mfab_fabric_t *fabric;
+  const mfab_rounds_t *rounds;
+  int writer;
+  uint64_t writer_since;
   mfab_device_t *device;
   mfab_stream_t stream;
   mfab_subscription_t *subscription;
@@ -84,6 +88,38 @@ void messenger_listen(messenger_t *messenger, message_kind_t kind, messenger_rea
   messenger->contexts[kind] = context;
 }
 
+void messenger_follow(messenger_t *messenger, const mfab_rounds_t *rounds) {
+  messenger->rounds = rounds;
+}
+
+static mfab_seat_t seat_of(const messenger_t *messenger, int rank) {
+  mfab_seat_t seat = {.size = sizeof seat};
+  if (messenger->rounds)
+    (void)mfab_rounds_get_seat(messenger->rounds, rank, &seat); /* the rank is the job's own */
+  else
+    seat.is_seated = !mfab_fabric_is_lost(messenger->fabric, rank);
+  return seat;
+}
+
+bool messenger_has_kept(const messenger_t *messenger, int rank, uint64_t round) {
+  mfab_seat_t seat = seat_of(messenger, rank);
+  return seat.is_seated && seat.since <= round;
+}
+
+int messenger_writer(messenger_t *messenger) {
+  if (messenger_has_kept(messenger, messenger->writer, messenger->writer_since))
+    return messenger->writer;
+  messenger->writer_since = UINT64_MAX;
+  for (int rank = 0; rank < messenger->ranks; rank++) {
+    mfab_seat_t seat = seat_of(messenger, rank);
+    if (seat.is_seated && seat.since < messenger->writer_since) {
+      messenger->writer = rank;
+      messenger->writer_since = seat.since;
+    }
+  }
+  return messenger->writer;
+}
+
 static mfab_status_t make_room(bytes_t *bytes, size_t more) {
   if (bytes->data && bytes->length + more <= bytes->capacity)
     return MFAB_OK;
@@ -100,13 +136,15 @@ static mfab_status_t push_to(messenger_t *messenger, int rank) {
   uint64_t waiting = (peer->outgoing.length - peer->sent) / RECORD_BYTES;
   uint64_t sent = waiting;
   mfab_status_t status = MFAB_OK;
-  if (!mfab_fabric_is_lost(messenger->fabric, rank)) {
+  if (!messenger_has_lost(messenger, rank)) {
     status = mfab_fabric_try_send_records(messenger->fabric, rank, peer->outgoing.data + peer->sent, waiting,
                                           &sent, messenger->stream);
     if (status >= 0 && sent > 0)
       status = mfab_stream_finish(messenger->device, messenger->stream);
   }
-  if (status < 0)
+  if (status == MFAB_ERR_PEER) /* it has just gone; if the fabric has failed, its next call says so too */
+    sent = waiting;
+  else if (status < 0)
     return status;
   peer->sent += sent * RECORD_BYTES;
   if (sent == waiting) {
@@ -138,7 +176,10 @@ mfab_status_t messenger_send(messenger_t *messenger, int rank, message_kind_t ki
     return MFAB_ERR_MEMORY;
   messenger->peers_waiting += queue->length == 0;
   for (size_t done = 0; records-- > 0; done += TEXT_BYTES, queue->length += RECORD_BYTES) {
-    record_t record = {.from = (uint16_t)self, .kind = (uint16_t)kind, .left = (uint32_t)(bytes - done)};
+    record_t record = {.from = (uint16_t)self,
+                       .kind = (uint8_t)kind,
+                       .is_first = done == 0,
+                       .left = (uint32_t)(bytes - done)};
     if (record.left > 0)
       memcpy(record.text, (const char *)body + done, record.left < TEXT_BYTES ? record.left : TEXT_BYTES);
     memcpy(queue->data + queue->length, &record, sizeof record);
@@ -162,6 +203,10 @@ static mfab_status_t read_record(messenger_t *messenger, const record_t *record)
   if (record->from >= messenger->ranks || record->kind >= MESSAGE_KINDS)
     return mfab_fail(MFAB_ERR_PEER, "the inbox holds a record that is no part of this run");
   bytes_t *message = &messenger->peers[record->from].incoming;
+  if (record->is_first)
+    message->length = 0;
+  else if (message->length == 0)
+    return MFAB_OK;
   if (make_room(message, record->left) < 0)
     return MFAB_ERR_MEMORY;
   size_t bytes = record->left < TEXT_BYTES ? record->left : TEXT_BYTES;

@@ -3,12 +3,12 @@
 #ifndef MAILFAB_OUTPUTS_MESSENGER_H
 #define MAILFAB_OUTPUTS_MESSENGER_H
 
-#include <mailfab/fabric.h>
+#include <mailfab/rounds.h>
 
 typedef struct messenger messenger_t;
 
 typedef enum message_kind {
-  MESSAGE_ENDING,
+  MESSAGE_WELCOME,
   MESSAGE_TOTALS,
   MESSAGE_PICTURE,
   MESSAGE_OVERLAY,
@@ -31,6 +31,17 @@ typedef mfab_status_t (*messenger_reader_t)(void *context, int from, const void 
 mfab_status_t messenger_open(mfab_fabric_t *fabric, messenger_t **messenger);
 void messenger_close(messenger_t *messenger);
 void messenger_listen(messenger_t *messenger, message_kind_t kind, messenger_reader_t reader, void *context);
+
+/* From now on, the run's ranks are those that have a seat in these rounds. */
+void messenger_follow(messenger_t *messenger, const mfab_rounds_t *rounds);
+/* Whether the rank has been in the run from `round` until now. */
+bool messenger_has_kept(const messenger_t *messenger, int rank, uint64_t round);
+static inline bool messenger_has_lost(const messenger_t *messenger, int rank) {
+  return !messenger_has_kept(messenger, rank, UINT64_MAX);
+}
+/* The rank that writes the outputs: the lowest of those that have been in the run the longest. So a rank that
+ * returns takes no file back. */
+int messenger_writer(messenger_t *messenger);
 
 /* Copies the message, and sends what the lane has room for. One to this rank is read within the call. */
 mfab_status_t messenger_send(messenger_t *messenger, int rank, message_kind_t kind, const void *body,

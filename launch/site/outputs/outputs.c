@@ -25,7 +25,7 @@ static mfab_status_t share_requests(const outputs_options_t *options, requested_
   requested_t mine = {paths->metrics != NULL, paths->report != NULL, paths->overlay != NULL,
                       options->listen != NULL};
   mfab_status_t status = mfab_fabric_allgather(options->fabric, &mine, sizeof mine, all);
-  *requested = all[0];
+  *requested = all[options->site->writer];
   free(all);
   return status;
 }
@@ -103,7 +103,7 @@ static mfab_status_t prepare(outputs_t *outputs) {
     status = totals_open(&outputs->totals, site, &outputs->names, options->fabric, options->messenger);
   if (status >= 0 && site->detector.name)
     status = prepare_detections(outputs);
-  if (status >= 0 && site->rank == 0)
+  if (status >= 0 && site->rank == site->writer)
     status = check_files(outputs);
   if (status >= 0 && requested.listen)
     status = prepare_web(outputs);
@@ -120,6 +120,7 @@ static mfab_status_t prepare(outputs_t *outputs) {
 mfab_status_t outputs_open_documents(outputs_t *outputs) {
   const output_paths_t *paths = &outputs->options.paths;
   double timeout_s = snapshot_output_timeout_s(outputs->site);
+  outputs->has_documents = true;
   mfab_status_t status = output_open_document(&outputs->summary, paths->summary, timeout_s);
   if (status >= 0 && outputs->requested.report)
     status = output_open_document(&outputs->report, paths->report, timeout_s);
@@ -136,7 +137,8 @@ static mfab_status_t open_streams(outputs_t *outputs, bool ordinary) {
   const output_paths_t *paths = &outputs->options.paths;
   mfab_status_t status = MFAB_OK;
   if (is_ordinary(paths->decisions) == ordinary)
-    status = decisions_open(&outputs->decisions, outputs->site, &outputs->names, paths->decisions);
+    status = decisions_open(&outputs->decisions, outputs->site, outputs->options.fabric, &outputs->names,
+                            paths->decisions);
   if (status >= 0 && outputs->collector && is_ordinary(paths->detections) == ordinary)
     status = stream_open(&outputs->detections.stream, outputs->site, paths->detections);
   return status;
@@ -159,7 +161,7 @@ static mfab_status_t start_overlay(outputs_t *outputs) {
 static mfab_status_t open_files(outputs_t *outputs) {
   const output_paths_t *paths = &outputs->options.paths;
   const snapshot_t *site = outputs->site;
-  bool writes = site->rank == 0;
+  bool writes = site->rank == site->writer;
   mfab_status_t status = writes ? outputs_open_documents(outputs) : MFAB_OK;
   if (status >= 0)
     status = open_streams(outputs, false);
@@ -184,6 +186,7 @@ mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs
     return mfab_fabric_abort(options->fabric, out_of_host_memory());
   made->options = *options;
   made->site = options->site;
+  made->writer = made->first_writer = made->site->writer;
   mfab_status_t status = share_requests(options, &made->requested);
   if (status >= 0)
     status = mfab_fabric_agree(options->fabric, prepare(made));
@@ -199,7 +202,7 @@ void outputs_close(outputs_t *outputs) {
   collector_close(outputs->collector);
   web_close(outputs->web);
   (void)stream_close(&outputs->detections.stream);
-  (void)stream_close(&outputs->decisions.stream);
+  decisions_close(&outputs->decisions);
   (void)output_close(&outputs->summary);
   (void)output_close(&outputs->report);
   overlay_close(outputs->overlay);
@@ -219,18 +222,18 @@ void outputs_close(outputs_t *outputs) {
 uint32_t outputs_round_flags(const outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
   uint32_t healths = 0;
-  for (uint32_t i = (uint32_t)site->rank; site->live && i < site->source_count; i += (uint32_t)site->ranks)
-    healths |= site->names[i] ? 1U << site->sources[i].health : 0;
+  for (uint32_t i = 0; site->live && i < site->source_count; i++)
+    healths |= site->names[i] && snapshot_is_home(site, i) ? 1U << site->sources[i].health : 0;
   return healths << HEALTHS_SHIFT & OUTPUTS_FLAGS;
 }
 
 /* Pictures and objects that went to a writer that has died go again to the next. */
 mfab_status_t outputs_follow_writer(outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
-  if (!mfab_fabric_is_lost(site->fabric, outputs->writer))
+  int writer = messenger_writer(outputs->options.messenger);
+  if (writer == outputs->writer)
     return MFAB_OK;
-  while (mfab_fabric_is_lost(site->fabric, outputs->writer))
-    outputs->writer++;
+  outputs->writer = writer;
   if (outputs->overlay && outputs->writer == site->rank)
     outputs_show(outputs, TEXT_WARNING, "the overlay has ended with rank 0, which wrote it");
   first_error_t error = {0};
@@ -390,5 +393,5 @@ mfab_status_t outputs_on_take_over(outputs_t *outputs) {
   /* The claims ended with the rank that died. The files were good at the start, so this rank writes them even
    * if it cannot claim them. */
   (void)paths_claim(&outputs->options.paths, (inputs_t){0}, &outputs->claims);
-  return stream_take_over(&outputs->decisions.stream);
+  return decisions_take_over(&outputs->decisions);
 }

@@ -52,13 +52,15 @@ uint32_t outputs_round_flags(const outputs_t *outputs);
 /* After an error from any of the next events, the run can still end in order, with its summary. */
 
 /* Every rank calls this with every decision. `tiles` has one for each choice, without pixels.
- * `frames` has the round's frame of each of this rank's sources, in device memory and complete; its `data` is
- * null for a source that gave none. */
+ * `frames` has the round's frame of each source, in device memory and complete; its `data` is
+ * null for a source that gave this rank none. */
 mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *decision,
                                   const mfab_tile_t *tiles, const mfab_frame_t *frames);
 /* Every rank calls this at the same round, once the snapshot shows the cameras that were added, removed or
  * resized. A slot's counts go on while it keeps or regains its name, and start at 0 for another name. */
 mfab_status_t outputs_on_change(outputs_t *outputs);
+/* Call before sources are given other homes, and outputs_on_change after it. */
+mfab_status_t outputs_before_moves(outputs_t *outputs);
 /* Opens the streams of lines again by their names, as after a log rotation. Call it on any rank or on all. */
 void outputs_reopen(outputs_t *outputs);
 /* With a detector, every rank calls this once for every round, in order, after that round's decision. */

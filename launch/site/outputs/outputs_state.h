@@ -9,7 +9,7 @@
 #include "launch/site/outputs/report.h"
 #include "launch/site/outputs/web.h"
 
-/* The outputs that need every rank. Rank 0's options decide for all. */
+/* The outputs that need every rank. The first writer's options decide for all. */
 typedef struct requested {
   bool metrics;
   bool report;
@@ -37,9 +37,10 @@ struct outputs {
   outputs_options_t options;
   const snapshot_t *site;
   requested_t requested;
-  int writer;      /* where this rank sends its pictures and totals */
-  double start_us; /* 0 until the first tick */
-  double due_us;   /* the earliest of the schedule */
+  int writer;       /* where this rank sends its pictures and totals */
+  int first_writer; /* when this rank began */
+  double start_us;  /* 0 until the first tick */
+  double due_us;    /* the earliest of the schedule */
   schedule_t schedule;
   uint32_t healths; /* as progress_describe takes them */
   bool *drained;    /* for each rank: its last message has come */
@@ -57,6 +58,7 @@ struct outputs {
   overlay_t *overlay;
   gallery_t gallery;
   history_t *history; /* for a report or a dashboard, on the ranks that may come to write */
+  bool has_documents; /* the next two are open */
   output_t summary;
   output_t report;
   web_t *web; /* on every rank, with --listen */

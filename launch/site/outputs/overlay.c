@@ -11,7 +11,7 @@
 enum { USUAL_RATE = 25, MOST_LIVE_RATE = 60 };
 #define MOST_LAG_SECONDS 1.0
 
-/* A message has one of these for each source of its home, and then the cell of each that is SHOWN. */
+/* A message has one of these for each source, and then the cell of each that is SHOWN. */
 enum { UNCHANGED, SHOWN, ABSENT };
 
 typedef struct strip {
@@ -43,7 +43,7 @@ struct overlay {
 
   sheet_t sheets[FINDINGS_MOST_LAG + 1];
   uint32_t sheet_count;
-  double *drawn_s; /* of this rank's sources */
+  double *drawn_s; /* by source */
   uint8_t *message;
 
   encoder_t *encoder; /* null but on rank 0, from the start until the end or an error */
@@ -64,12 +64,11 @@ static void dim(overlay_t *overlay, uint32_t source) {
 /* Without a message, the home is lost. */
 static void apply(overlay_t *overlay, int from, const uint8_t *message) {
   const snapshot_t *site = overlay->site;
-  size_t cell = snapshot_sources_of(site, from);
-  for (uint32_t source = (uint32_t)from, i = 0; source < site->source_count;
-       source += (uint32_t)site->ranks, i++) {
-    if (!message || message[i] == ABSENT) {
+  size_t cell = site->source_count;
+  for (uint32_t source = 0; source < site->source_count; source++) {
+    if (message ? message[source] == ABSENT : site->homes[source].rank == from) {
       dim(overlay, source);
-    } else if (message[i] == SHOWN) {
+    } else if (message && message[source] == SHOWN) {
       mosaic_place(&overlay->mosaic, overlay->whole, source, message + cell);
       cell += overlay->mosaic.cell_bytes;
       overlay->fresh = overlay->lit[source] = true;
@@ -80,7 +79,7 @@ static void apply(overlay_t *overlay, int from, const uint8_t *message) {
 static mfab_status_t read_message(void *context, int from, const void *body, size_t bytes) {
   overlay_t *overlay = context;
   const uint8_t *message = body;
-  size_t count = snapshot_sources_of(overlay->site, from);
+  size_t count = overlay->site->source_count;
   size_t expected = count;
   for (size_t i = 0; i < count && i < bytes; i++)
     expected += message[i] == SHOWN ? overlay->mosaic.cell_bytes : 0;
@@ -135,21 +134,21 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t
   if (!made)
     return out_of_host_memory();
   mosaic_t mosaic = mosaic_plan(site);
-  size_t own = snapshot_sources_of(site, site->rank);
+  size_t count = site->source_count;
   *made = (overlay_t){site,
                       messenger,
                       shrinker,
                       mosaic,
                       {path, mosaic.width, mosaic.height, .rate_denominator = 1},
                       .sheet_count = site->detector.name ? FINDINGS_MOST_LAG + 1 : 1,
-                      .drawn_s = calloc(own + 1, sizeof *made->drawn_s),
-                      .message = malloc(own * (1 + mosaic.cell_bytes) + 1)};
+                      .drawn_s = calloc(count + 1, sizeof *made->drawn_s),
+                      .message = malloc(count * (1 + mosaic.cell_bytes) + 1)};
   choose_rate(made);
   if (!made->drawn_s || !made->message)
     return out_of_host_memory();
   for (sheet_t *sheet = made->sheets; sheet < made->sheets + made->sheet_count; sheet++) {
-    sheet->states = malloc(own + 1);
-    sheet->cells = calloc(own * mosaic.cell_width * mosaic.cell_height + 1, sizeof *sheet->cells);
+    sheet->states = malloc(count + 1);
+    sheet->cells = calloc(count * mosaic.cell_width * mosaic.cell_height + 1, sizeof *sheet->cells);
     if (!sheet->states || !sheet->cells)
       return out_of_host_memory();
   }
@@ -200,8 +199,7 @@ void overlay_close(overlay_t *overlay) {
 }
 
 static pixel_t *cell_of(const overlay_t *overlay, const sheet_t *sheet, uint32_t source) {
-  size_t index = source / (uint32_t)overlay->site->ranks;
-  return sheet->cells + index * overlay->mosaic.cell_width * overlay->mosaic.cell_height;
+  return sheet->cells + (size_t)source * overlay->mosaic.cell_width * overlay->mosaic.cell_height;
 }
 
 static picture_t view_of(const overlay_t *overlay, const sheet_t *sheet, uint32_t source) {
@@ -210,7 +208,9 @@ static picture_t view_of(const overlay_t *overlay, const sheet_t *sheet, uint32_
 
 static uint8_t state_of(overlay_t *overlay, uint32_t source, const mfab_frame_t *frame) {
   const snapshot_t *site = overlay->site;
-  double *drawn_s = &overlay->drawn_s[source / (uint32_t)site->ranks];
+  double *drawn_s = &overlay->drawn_s[source];
+  if (!snapshot_is_home(site, source))
+    return UNCHANGED;
   if (!site->live)
     return frame->data ? SHOWN : ABSENT;
   if (!frame->data)
@@ -221,17 +221,22 @@ static uint8_t state_of(overlay_t *overlay, uint32_t source, const mfab_frame_t 
   return SHOWN;
 }
 
-static bool shows(const overlay_t *overlay, const sheet_t *sheet, uint32_t source) {
-  uint32_t ranks = (uint32_t)overlay->site->ranks;
-  return source % ranks == (uint32_t)overlay->site->rank && sheet->states[source / ranks] == SHOWN;
+static bool shows(const sheet_t *sheet, uint32_t source) {
+  return sheet->states[source] == SHOWN;
+}
+
+/* After a death any rank may get a source. */
+static int count_homes(const snapshot_t *site) {
+  return site->source_count < (uint32_t)site->ranks && !site->survives ? (int)site->source_count
+                                                                       : site->ranks;
 }
 
 static mfab_status_t send_sheet(overlay_t *overlay, sheet_t *sheet) {
   const snapshot_t *site = overlay->site;
-  size_t bytes = snapshot_sources_of(site, site->rank);
+  size_t bytes = site->source_count;
   memcpy(overlay->message, sheet->states, bytes);
-  for (uint32_t source = (uint32_t)site->rank; source < site->source_count; source += (uint32_t)site->ranks) {
-    if (!shows(overlay, sheet, source))
+  for (uint32_t source = 0; source < site->source_count; source++) {
+    if (!shows(sheet, source))
       continue;
     picture_t view = view_of(overlay, sheet, source);
     if (site->source_count > 1)
@@ -247,8 +252,7 @@ static mfab_status_t send_sheet(overlay_t *overlay, sheet_t *sheet) {
 mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                            const mfab_frame_t *frames) {
   const snapshot_t *site = overlay->site;
-  uint32_t count = snapshot_sources_of(site, site->rank);
-  if (count == 0 || mfab_fabric_is_lost(site->fabric, 0) ||
+  if (site->rank >= count_homes(site) || mfab_fabric_is_lost(site->fabric, 0) ||
       (site->live && messenger_is_sending(overlay->messenger, 0)))
     return MFAB_OK;
   sheet_t *sheet = &overlay->sheets[decision->round % overlay->sheet_count];
@@ -256,15 +260,15 @@ mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, 
   mfab_status_t status = sheet->waits ? send_sheet(overlay, sheet) : MFAB_OK;
   sheet->waits = true;
   sheet->round = decision->round;
-  for (uint32_t i = 0, source = (uint32_t)site->rank; i < count; i++, source += (uint32_t)site->ranks) {
+  for (uint32_t source = 0; source < site->source_count; source++) {
     picture_t view = view_of(overlay, sheet, source);
-    sheet->states[i] = status < 0 ? ABSENT : state_of(overlay, source, &frames[i]);
-    if (sheet->states[i] == SHOWN)
-      status = shrinker_take(overlay->shrinker, source, &frames[i], &view);
+    sheet->states[source] = state_of(overlay, source, status < 0 ? &(mfab_frame_t){0} : &frames[source]);
+    if (shows(sheet, source))
+      status = shrinker_take(overlay->shrinker, source, &frames[source], &view);
   }
   for (uint32_t i = decision->count; i-- > 0;) { /* the best on top */
     uint32_t source = tiles[i].source;
-    if (!shows(overlay, sheet, source))
+    if (!shows(sheet, source))
       continue;
     picture_t view = view_of(overlay, sheet, source);
     if (site->detector.name)
@@ -284,7 +288,7 @@ mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *finding
   for (uint32_t i = 0; i < findings->frame_count; i++) {
     const found_frame_t *frame = &findings->frames[i];
     picture_t view = view_of(overlay, sheet, frame->source);
-    for (size_t at = first; shows(overlay, sheet, frame->source) && at < first + frame->objects; at++) {
+    for (size_t at = first; shows(sheet, frame->source) && at < first + frame->objects; at++) {
       const object_t *object = &findings->objects[at];
       mosaic_draw_object(&view, &overlay->site->sources[frame->source], object,
                          labels_name(labels, object->class_id));
@@ -292,10 +296,6 @@ mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *finding
     first += frame->objects;
   }
   return send_sheet(overlay, sheet);
-}
-
-static int count_homes(const snapshot_t *site) {
-  return site->source_count < (uint32_t)site->ranks ? (int)site->source_count : site->ranks;
 }
 
 /* Applies the oldest round, if every home that lives has sent it. */

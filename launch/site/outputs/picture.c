@@ -66,7 +66,7 @@ mfab_status_t shrinker_open(const snapshot_t *site, mfab_device_t *device, shrin
   made->site = site;
   made->device = device;
   uint32_t widest = 1;
-  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
+  for (uint32_t i = 0; i < site->source_count; i++)
     widest = site->sources[i].width > widest ? site->sources[i].width : widest;
   mfab_status_t status = mfab_stream_create(device, MFAB_STREAM_PERIPHERAL, &made->stream);
   return status < 0 ? status : make_room(made, widest);

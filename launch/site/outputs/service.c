@@ -23,6 +23,10 @@ mfab_status_t outputs_on_change(outputs_t *outputs) {
   return status < 0 ? status : gallery_follow_change(&outputs->gallery, &outputs->totals);
 }
 
+mfab_status_t outputs_before_moves(outputs_t *outputs) {
+  return outputs->site->service ? totals_send(&outputs->totals, outputs->writer) : MFAB_OK;
+}
+
 /* A claim holds its file open, and would keep the room of one that was deleted. */
 static mfab_status_t read_reopen(void *context, int from, const void *body, size_t bytes) {
   (void)from, (void)body, (void)bytes;

@@ -54,15 +54,16 @@ typedef struct snapshot {
   bool named;   /* the user has named the cameras, so the decisions and the metrics' labels name them too */
   uint32_t source_capacity; /* which `source_count` never passes; 0 if that never grows */
 
-  /* A source's number is a slot, whose home is rank i % ranks. These change on every rank at the same round,
-   * and so do the sources' sizes; see outputs_on_change. */
+  /* A source's number is a slot. These change on every rank at the same round, and so do the sources' sizes;
+   * see outputs_on_change. */
   uint32_t source_count;    /* only grows */
   const char *const *names; /* without their secrets; NULL for a vacant slot */
+  const source_home_t *homes;
 
   const source_facts_t *sources;
   mfab_vision_t *vision; /* is replaced between events when this rank's cameras change */
   const bool *lost;      /* for each rank */
-  int writer;            /* the lowest rank that lives */
+  int writer;            /* see messenger_writer */
   uint64_t rounds_played;
   work_totals_t work; /* this rank's */
   bool interrupted;
@@ -81,9 +82,8 @@ static inline bool snapshot_has_names(const snapshot_t *site) {
   return site->named || site->service;
 }
 
-/* The slots of that rank, vacant or not. */
-static inline uint32_t snapshot_sources_of(const snapshot_t *site, int rank) {
-  return (site->source_count + (uint32_t)(site->ranks - 1 - rank)) / (uint32_t)site->ranks;
+static inline bool snapshot_is_home(const snapshot_t *site, uint32_t source) {
+  return site->homes[source].rank == site->rank;
 }
 
 /* What the user calls a chosen part of a frame. */

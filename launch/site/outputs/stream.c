@@ -5,7 +5,7 @@ enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000, FULL_FLUSH_US = 1000 };
 mfab_status_t stream_open(stream_t *stream, const snapshot_t *site, const char *path) {
   output_t *file = &stream->file;
   mfab_status_t status = MFAB_OK;
-  *stream = (stream_t){.writes = site->rank == 0, .is_journal = site->service && path};
+  *stream = (stream_t){.writes = site->rank == site->writer, .is_journal = site->service && path};
   output_stand_by(file, stream->writes || site->survives ? path : NULL);
   if (stream->writes && stream->is_journal)
     status = journal_open(&stream->journal, file);

@@ -1,5 +1,5 @@
-/* What the decisions and the detections share: a stream of lines that rank 0 writes, and that the next rank
- * takes over. In a service it is a journal, and no call but the open fails. */
+/* What the decisions and the detections share: a stream of lines that one rank writes, and that the next
+ * writer takes over. In a service it is a journal, and no call but the open fails. */
 #ifndef MAILFAB_OUTPUTS_STREAM_H
 #define MAILFAB_OUTPUTS_STREAM_H
 

@@ -9,6 +9,7 @@ enum { COUNTS = 6 };
 typedef struct entry {
   uint64_t source;
   uint64_t name_hash;
+  uint64_t moves; /* in a service, the counts are those since the last */
   source_facts_t facts;
 } entry_t;
 
@@ -21,7 +22,8 @@ typedef struct account {
   entry_t heard;              /* from the source's home, which may have changed the slot before this rank */
   source_facts_t kept;        /* on the home: the engine's facts, with counts that only rise */
   source_facts_t seen;        /* on the home: the engine's facts at the last look */
-  uint64_t inherited[COUNTS]; /* from the slots that the camera had before */
+  uint64_t inherited[COUNTS]; /* from the slots and the homes that the camera had before */
+  uint32_t moves;             /* on the home: at the last look */
   uint64_t chosen;
 } account_t;
 
@@ -30,6 +32,18 @@ typedef struct account {
 static uint64_t *count_of(source_facts_t *facts, int which) {
   return (uint64_t *[COUNTS]){&facts->frames,         &facts->dropped, &facts->lost_frames,
                               &facts->damaged_frames, &facts->retries, &facts->outages}[which];
+}
+
+/* A former home's word may come after the new one's. */
+static void hear_entry(totals_t *totals, const entry_t *entry) {
+  account_t *account = &totals->accounts[entry->source];
+  bool is_same = account->heard.name_hash == entry->name_hash;
+  if (is_same && entry->moves < account->heard.moves)
+    return;
+  for (int which = 0;
+       totals->site->service && is_same && entry->moves > account->heard.moves && which < COUNTS; which++)
+    account->inherited[which] += *count_of(&account->heard.facts, which);
+  account->heard = *entry;
 }
 
 static mfab_status_t read_part(void *context, int from, const void *body, size_t bytes) {
@@ -46,7 +60,7 @@ static mfab_status_t read_part(void *context, int from, const void *body, size_t
   totals->ranks[from] = part->rank;
   totals->heard_at[from] = totals->seconds;
   for (size_t i = 0; i < count; i++)
-    totals->accounts[part->sources[i].source].heard = part->sources[i];
+    hear_entry(totals, &part->sources[i]);
   return MFAB_OK;
 }
 
@@ -90,6 +104,9 @@ static void add_frames(frame_totals_t *sum, const source_facts_t *facts) {
 /* A count of the engine's that has fallen has started again, as it may for a camera that was changed. */
 static void look_at_source(totals_t *totals, uint32_t source) {
   account_t *account = &totals->accounts[source];
+  if (account->moves != totals->site->homes[source].moves)
+    account->kept = account->seen = (source_facts_t){0};
+  account->moves = totals->site->homes[source].moves;
   source_facts_t now = totals->site->sources[source];
   source_facts_t rise = now;
   source_facts_t kept = now;
@@ -105,17 +122,19 @@ static void look_at_source(totals_t *totals, uint32_t source) {
 
 static void look_at_sources(totals_t *totals) {
   const snapshot_t *site = totals->site;
-  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
-    if (site->names[i])
+  for (uint32_t i = 0; i < site->source_count; i++)
+    if (site->names[i] && snapshot_is_home(site, i))
       look_at_source(totals, i);
 }
 
-/* A camera whose home has died comes back in another slot. */
+/* A name that was removed may come back in another slot. */
 static void open_account(totals_t *totals, uint32_t source) {
   const source_name_t *name = &totals->names->each[source];
   account_t *account = &totals->accounts[source];
   account_t *former = &totals->accounts[name->former];
-  *account = (account_t){.heard = account->heard, .seen = totals->site->sources[source]};
+  *account = (account_t){.heard = account->heard,
+                         .seen = totals->site->sources[source],
+                         .moves = totals->site->homes[source].moves};
   if (former == account)
     return;
   bool was_heard = former->heard.name_hash == name->hash;
@@ -132,7 +151,7 @@ void totals_follow_change(totals_t *totals) {
       open_account(totals, i);
     if (!site->names[i]) /* as a camera is when it returns */
       totals->accounts[i].heard.facts.health = HEALTH_DOWN;
-    if (i % (uint32_t)site->ranks == (uint32_t)site->rank)
+    if (snapshot_is_home(site, i))
       look_at_source(totals, i);
   }
 }
@@ -152,20 +171,21 @@ static mfab_status_t own_totals(totals_t *totals, rank_totals_t *mine) {
   return status;
 }
 
-/* Any later rank of a service may come to write, and must then have all that was ever shown. */
+/* Any rank of a service may come to write, and must then have all that was ever shown. */
 mfab_status_t totals_send(totals_t *totals, int writer) {
   const snapshot_t *site = totals->site;
-  int last = site->service && site->survives ? site->ranks - 1 : writer;
-  part_t *part = malloc(sizeof *part + snapshot_sources_of(site, site->rank) * sizeof(entry_t));
+  bool tells_all = site->service && site->survives;
+  part_t *part = malloc(sizeof *part + site->source_count * sizeof(entry_t));
   if (!part)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the metrics");
   mfab_status_t status = own_totals(totals, &part->rank);
   size_t count = 0;
-  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks)
-    if (site->names[i])
-      part->sources[count++] = (entry_t){i, totals->names->each[i].hash, totals->accounts[i].kept};
-  for (int rank = writer; status >= 0 && rank <= last; rank++)
-    if (!messenger_is_sending(totals->messenger, rank))
+  for (uint32_t i = 0; i < site->source_count; i++)
+    if (site->names[i] && snapshot_is_home(site, i))
+      part->sources[count++] =
+          (entry_t){i, totals->names->each[i].hash, site->homes[i].moves, totals->accounts[i].kept};
+  for (int rank = 0; status >= 0 && rank < site->ranks; rank++)
+    if ((tells_all || rank == writer) && !messenger_is_sending(totals->messenger, rank))
       status = messenger_send(totals->messenger, rank, MESSAGE_TOTALS, part,
                               sizeof *part + count * sizeof(entry_t));
   free(part);
@@ -245,6 +265,9 @@ static source_facts_t facts_of(const totals_t *totals, uint32_t source) {
   for (int which = 0; which < COUNTS; which++)
     if (*count_of(&facts, which) < *count_of(&heard, which))
       *count_of(&facts, which) = *count_of(&heard, which);
+  if (!totals->final && totals->accounts[source].heard.moves < site->homes[source].moves &&
+      facts.health != HEALTH_ENDED)
+    facts.health = HEALTH_DOWN;
   facts.width = known.width;
   facts.height = known.height;
   return facts;
@@ -274,6 +297,7 @@ static void list_sources(totals_t *totals) {
 static void add_sources(totals_t *totals) {
   const snapshot_t *site = totals->site;
   frame_totals_t *sum = &totals->sum.frames;
+  uint64_t records = 0;
   for (int rank = 0; site->service && rank < site->ranks; rank++) {
     const frame_totals_t *frames = &totals->ranks[rank].frames;
     *sum =
@@ -284,9 +308,14 @@ static void add_sources(totals_t *totals) {
     uint32_t i = totals->present[at];
     const source_facts_t *facts = &totals->sources[i];
     add_frames(sum, facts);
-    if (totals->final && totals->ranks[i % (uint32_t)site->ranks].telemetry.size == 0) /* its home died */
-      totals->mailboxes[MAILBOX_PERIPHERAL].pushed += facts->frames * facts->records;
+    records += facts->frames * facts->records;
   }
+  bool has_lost = false;
+  for (int rank = 0; rank < site->ranks; rank++)
+    has_lost |= totals->ranks[rank].telemetry.size == 0;
+  if (totals->final && has_lost && !site->service &&
+      !site->detector.name) /* the dead cannot tell what they pushed */
+    totals->mailboxes[MAILBOX_PERIPHERAL].pushed = records - sum->dropped_records;
 }
 
 mfab_status_t totals_add_up(totals_t *totals) {
@@ -327,7 +356,7 @@ double totals_passes_a_round(const totals_t *totals) {
 }
 
 bool totals_source_is_lost(const totals_t *totals, uint32_t source) {
-  return totals->site->lost[source % (uint32_t)totals->site->ranks];
+  return totals->site->lost[totals->site->homes[source].rank];
 }
 
 const char *totals_health(const totals_t *totals, uint32_t source) {

@@ -43,7 +43,7 @@ struct wall {
     double at_s;
   } told[HTTP_VIEWS];
 
-  frame_slot_t *slots; /* by source / ranks */
+  frame_slot_t *slots; /* by source */
   uint32_t slot_count;
   double watched_until_s;
   double credit_s;
@@ -52,7 +52,7 @@ struct wall {
 };
 
 static frame_slot_t *slot_of(const wall_t *wall, uint32_t source) {
-  return &wall->slots[source / (uint32_t)wall->options.site->ranks];
+  return &wall->slots[source];
 }
 
 static mfab_status_t read_watch(void *context, int from, const void *body, size_t bytes) {
@@ -65,11 +65,8 @@ static mfab_status_t read_watch(void *context, int from, const void *body, size_
       (uint32_t)fmin(fmax(ceil((double)view->side / SIDE_STEP), 1) * SIDE_STEP, THUMBNAIL_MOST_SIDE);
   double now = now_s();
   wall->watched_until_s = now + WATCH_S;
-  for (uint32_t i = (uint32_t)site->rank; i <= view->last && i < site->source_count;
-       i += (uint32_t)site->ranks) {
+  for (uint32_t i = view->first; i <= view->last && i < site->source_count; i++) {
     frame_slot_t *slot = slot_of(wall, i);
-    if (i < view->first)
-      continue;
     slot->watched_until_s = now + WATCH_S;
     if (side >= slot->side || now > slot->side_until_s) {
       slot->side = side;
@@ -95,7 +92,7 @@ mfab_status_t wall_open(const wall_options_t *options, wall_t **wall) {
   wall_t *made = *wall = calloc(1, sizeof *made);
   if (!made)
     return out_of_host_memory();
-  uint32_t count = snapshot_capacity(options->site) / (uint32_t)options->site->ranks + 1;
+  uint32_t count = snapshot_capacity(options->site) + 1;
   made->options = *options;
   made->slots = calloc(count, sizeof *made->slots);
   if (!made->slots)
@@ -123,7 +120,7 @@ mfab_status_t wall_watch(wall_t *wall, int place, http_view_t view) {
     return MFAB_OK;
   *told = (struct told){view, now_s()};
   mfab_status_t status = MFAB_OK;
-  for (int rank = site->rank; status >= 0 && rank < site->ranks; rank++)
+  for (int rank = 0; status >= 0 && rank < site->ranks; rank++)
     if (!messenger_is_sending(wall->options.messenger, rank))
       status = messenger_send(wall->options.messenger, rank, MESSAGE_WATCH, &view, sizeof view);
   return status;
@@ -203,7 +200,7 @@ static bool choose_source(const wall_t *wall, uint64_t round, const mfab_frame_t
   double now = now_s();
   double oldest_s = now - LEAST_GAP_S;
   bool found = false;
-  for (uint32_t i = (uint32_t)site->rank; i < site->source_count; i += (uint32_t)site->ranks, frames++) {
+  for (uint32_t i = 0; i < site->source_count; i++, frames++) {
     const frame_slot_t *slot = slot_of(wall, i);
     bool is_busy = slot->awaits_objects && round <= slot->round + FINDINGS_MOST_LAG;
     if (!frames->data || !site->names[i] || is_busy || now > slot->watched_until_s ||
@@ -236,7 +233,7 @@ mfab_status_t wall_add_decision(wall_t *wall, const mfab_decision_t *decision, c
   while (status >= 0 && spent_s < fmin(wall->credit_s, MOST_A_ROUND_S) &&
          !messenger_is_sending(wall->options.messenger, writer) &&
          choose_source(wall, decision->round, frames, &source)) {
-    status = take_shot(wall, source, decision, tiles, &frames[source / (uint32_t)wall->options.site->ranks]);
+    status = take_shot(wall, source, decision, tiles, &frames[source]);
     if (status >= 0 && !wall->options.labels)
       status = send_shot(wall, slot_of(wall, source), writer);
     spent_s = thread_time_s() - start_s;

@@ -66,7 +66,7 @@ mfab_status_t web_open(const web_options_t *options, web_t **web) {
                          .messenger = totals->messenger,
                          .show = show_shot,
                          .context = made};
-  mfab_status_t status = made->site->rank == 0 ? start_server(made) : MFAB_OK;
+  mfab_status_t status = made->site->rank == made->site->writer ? start_server(made) : MFAB_OK;
   if (status >= 0)
     status = dashboard_open(&made->dashboard);
   return status < 0 ? status : wall_open(&wall, &made->wall);
@@ -85,7 +85,7 @@ mfab_status_t web_announce(web_t *web) {
   if (!ports)
     return mfab_fabric_abort(fabric, out_of_host_memory());
   mfab_status_t status = mfab_fabric_allgather(fabric, &port, sizeof port, ports);
-  web->options.http.port = ports[0];
+  web->options.http.port = ports[web->site->writer];
   free(ports);
   if (status >= 0 && web->server)
     tell_address(web);

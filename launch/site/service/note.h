@@ -6,7 +6,7 @@
 
 typedef enum item_kind {
   ITEM_LISTED,   /* from the writer: the slot has this camera, with these settings */
-  ITEM_UNLISTED, /* from the writer: its camera is to go */
+  ITEM_UNLISTED, /* from the writer: its camera is to go. In a run, from a new home that cannot play it */
   ITEM_SIZED,    /* from the home, with the camera's producer */
   ITEM_VACATED,  /* from the home, once the camera has gone */
   ITEM_KINDS
@@ -20,6 +20,11 @@ typedef struct camera_shape {
   uint64_t tiles;
   uint64_t records;
   uint64_t next_frame;
+  uint64_t origin;  /* the number of a recording's first frame */
+  uint32_t edition; /* of the camera, and its moves, when it was opened */
+  uint32_t moves;
+  uint32_t is_recording; /* these two are as in its facts */
+  uint32_t is_fixed;
 } camera_shape_t;
 
 typedef struct item {

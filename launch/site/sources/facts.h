@@ -3,6 +3,7 @@
 #ifndef MAILFAB_SOURCES_FACTS_H
 #define MAILFAB_SOURCES_FACTS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Only a live run has the three in the middle. */
@@ -21,6 +22,12 @@ static inline const char *decoder_name(decoded_on_t decoder) {
   return (const char *[]){"none", "cpu", "gpu"}[decoder];
 }
 
+/* Where a source is played. Every rank changes it at the same round. */
+typedef struct source_home {
+  int rank;
+  uint32_t moves; /* grows each time that it is given a home */
+} source_home_t;
+
 /* Every rank knows the fields before `frames`. Only the source's home has the rest, until the totals are
  * gathered. */
 typedef struct source_facts {
@@ -30,6 +37,9 @@ typedef struct source_facts {
   uint32_t rate_denominator;
   uint32_t tiles;   /* that can be chosen */
   uint64_t records; /* of signals, for each frame */
+  bool is_recording;
+  bool is_grey;
+  bool is_fixed; /* a pipe or a device, which only its home can read */
 
   uint64_t frames;
   uint64_t dropped;        /* of those frames, for want of a block or of time */

@@ -244,7 +244,7 @@ static mfab_status_t read_frame(reader_t *reader) {
   note_report(reader);
   if (status != MFAB_OK)
     return status == MFAB_FULL ? MFAB_OK : status;
-  if (is_within_rate(reader)) {
+  if (reader->frames >= reader->options.first_given && is_within_rate(reader)) {
     reader->in_use[buffer] = true;
     reader->previous = buffer;
     reader->ready[reader->state.ready++] =

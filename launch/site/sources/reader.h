@@ -23,6 +23,7 @@ typedef struct reader_options {
   double silence_s;     /* after which any other source fails to open or, unless live, to be read */
   uint32_t sources;     /* that share the cores with this one, itself too */
   uint64_t first_frame; /* the number that it gets */
+  uint64_t first_given; /* frames with lower numbers are read, and passed over */
   bool live;
   /* It starts at once, and asks for buffers whenever a camera's size is new, rather than scale its frames. */
   bool keeps_size;

@@ -22,7 +22,7 @@ class Deaths(SignalledCase):
     def setUp(self):
         super().setUp()
         self.clips = [self.clip(f"{i}.y4m", 192, 128, FRAMES, squares=4, seed=i) for i in range(3)]
-        self.words = ("--tile", 32, "--focus", FOCUS, "--verify")
+        self.words = ("--tile", 32, "--focus", FOCUS, "--floor", 1, "--verify")
         self.delays = []
 
     def kill(self, rank, at_round, pause_s=0.0):
@@ -43,7 +43,11 @@ class Deaths(SignalledCase):
         self.assertEqual(summary["focus"]["wrong"], 0)
         rounds = [line["round"] for line in decisions]
         self.assertEqual(rounds, sorted(rounds))
-        self.assertEqual(set(rounds), set(range(1, FRAMES)))
+        for source in summary["sources"]:
+            decided = sorted(
+                {(line["round"], line["frame"]) for line in decisions if line["source"] == source["source"]}
+            )
+            self.assertEqual([frame for _, frame in decided], list(range(1, source["frames"])))
         self.assertEqual(len(set(tiles(decisions))), len(decisions))
         self.assertLessEqual(max(Counter(rounds).values()), FOCUS)
         return decisions, summary
@@ -62,9 +66,7 @@ class Deaths(SignalledCase):
                 lost_tiles += summary["focus"]["lost"]
                 self.assertLessEqual(summary["focus"]["lost"], 5 * FOCUS if victim < len(self.clips) else 0)
                 for source in summary["sources"]:
-                    self.assertEqual(source["lost"], source["source"] == victim)
-                    self.assertEqual(source["frames"] == FRAMES, not source["lost"])
-                    self.assertGreaterEqual(source["frames"], at_round)
+                    self.assertEqual((source["frames"], source["lost"]), (FRAMES, False))
         print(f"{KILLS} kills: {lost_tiles} tiles lost; 8 more rounds took {max(self.delays):.2f} s at most")
 
     def test_a_dead_workers_tiles_are_placed_again(self):
@@ -78,21 +80,48 @@ class Deaths(SignalledCase):
         print(f"8 more rounds took {max(self.delays):.2f} s at most")
 
     @unittest.skipUnless(shutil.which("ffmpeg"), "ffmpeg is not installed")
-    def test_a_lost_live_source_counts_its_own_frames_and_not_the_rounds(self):
+    def test_a_live_camera_goes_on_at_another_rank(self):
         with (
-            Camera(plays(self.clips[0], rate=100)) as fast,
-            Camera(plays(self.clips[1], 10, "stalls")) as slow,
-            self.running(2, fast.url, slow.url, "--live", "--frames", 600, *self.words, ulfm=True),
+            Camera(plays(self.clips[0], rate=100)) as kept,
+            Camera(plays(self.clips[1], rate=100)) as moved,
+            self.running(2, kept.url, moved.url, "--live", "--frames", 400, *self.words, ulfm=True),
         ):
-            self.kill(1, 100)
+            self.kill(1, 50)
+        decisions, summary = self.outputs()
+        self.assertEqual([source["frames"] for source in summary["sources"]], [400, 400])
+        self.assertEqual((kept.connections, moved.connections), (1, 2))
+        self.assertEqual(len(set(tiles(decisions))), len(decisions))
+
+    def test_sources_go_to_the_least_loaded_with_their_trust(self):
+        truth = self.folder / "truth.csv"
+        truth.write_text(
+            "source,frame,x,y,w,h\n"
+            + "".join(f"0,{f},{x},{y},{w},{h}\n" for f, x, y, w, h in self.clips[0].boxes)
+        )
+        words = (*self.clips, "--analyser", "truth", "--truth", truth)
+        decisions, _ = self.survive([(1, 60)], *words)
+        best = {}
+        for line in decisions:
+            if line["source"] == 1:
+                best.setdefault(line["round"], line["score"])
+        resumed = next(number for number in best if number > 1 and number - 1 not in best)
+        self.assertIn("1.y4m moves to rank 3", self.log.read_text())
+        self.assertLess(best[resumed], 0.5 * best[1])
+
+    def test_a_file_that_the_new_home_cannot_read_is_lost_and_the_rest_goes_on(self):
+        with self.running(2, *self.clips[:2], *self.words, "--work", 4000, ulfm=True):
+            self.clips[1].path.unlink()
+            self.kill(1, 20)
         decisions, summary = self.outputs()
         last = max(line["frame"] for line in decisions if line["source"] == 1)
-        self.assertEqual([source["frames"] for source in summary["sources"]], [600, last + 1])
+        found = [(source["frames"], source["lost"]) for source in summary["sources"]]
+        self.assertEqual((self.job.returncode, found), (0, [(FRAMES, False), (last + 1, True)]))
+        self.assertIn("1.y4m is lost, since rank 0 cannot play it", self.log.read_text())
 
     def test_two_writers_in_a_row_and_a_source_that_had_ended(self):
         short = self.clip("short.y4m", 64, 64, 5)
         _, summary = self.survive([(0, 12), (1, 30)], short, *self.clips)
-        self.assertEqual([source["frames"] for source in summary["sources"]][::2], [5, FRAMES])
+        self.assertEqual([source["frames"] for source in summary["sources"]], [5, FRAMES, FRAMES, FRAMES])
 
 
 if os.environ.get("MAILFAB_LAUNCHER"):  # something to call in place of tests/support/ranks

@@ -7,7 +7,6 @@ import signal
 import threading
 import time
 import unittest
-from pathlib import Path
 
 from cameras import Camera, RtspCamera, needs_encoders, plays, refuses, require_ffmpeg, streams_h264
 from serving import STEADY_RATE, Service, require_yaml, whole_lines
@@ -212,9 +211,7 @@ class Serve(Case):
         gate = {"gate": self.camera(plays(self.small)).url}
         tiles = self.folder / "tiles.jsonl"
         with self.serve(gate, ranks=2) as service:
-            launcher = int(Path(f"/proc/{service.pids[0]}/stat").read_text().rpartition(")")[2].split()[1])
-            by_mpirun = [(launcher, signal.SIGUSR1)] * (os.environ.get("MAILFAB_TEST_GROUP") != "peers")
-            for pid, number in (service.pids[1], signal.SIGHUP), *by_mpirun:
+            for pid, number in (service.pids[1], signal.SIGHUP), (service.pids[0], signal.SIGUSR1):
                 service.see("gate")
                 tiles.rename(self.folder / "old.jsonl")
                 os.kill(pid, number)
@@ -248,7 +245,9 @@ class Serve(Case):
         ) as service:
             self.assertEqual(service.see("a")["source"], 0)
             os.kill(service.pids[0], signal.SIGKILL)
-            service.see("a", lambda line: line["source"] % 3 != 0)
+            service.hear("a moves to rank 1")
+            service.wait_until(lambda: camera.connections == 4)
+            self.assertEqual(service.see("a")["source"], 0)
             service.save(cameras | {"d": camera.url})
             service.see("d")
         self.assertEqual(set(self.sources()), {"a", "b", "c", "d"})

@@ -14,7 +14,12 @@ if not has_ulfm():
 
 class Deaths(ServeCase):
     def start_ranks(self, *words):
-        note_pid = ("sh", "-c", 'echo $$ >"$0/pid.$OMPI_COMM_WORLD_RANK" && exec "$@"', self.folder)
+        note_pid = (
+            "sh",
+            "-c",
+            'echo $$ >"$0/pid.${MAILFAB_RANK:-$OMPI_COMM_WORLD_RANK}" && exec "$@"',
+            self.folder,
+        )
         self.launch([RANKS, "3", "--with-ft", "ulfm", *note_pid, MAILFAB, *words])
 
     def signal_rank(self, rank, number):
@@ -55,13 +60,11 @@ class Deaths(ServeCase):
         self.kill_the_writer()
         for name in cameras:
             self.follow(counters, plays(name, before.one("source_frames_total", name=name) + 30))
-        self.assertNotIn(
-            0, [source["source"] % 3 for source in json.loads(self.get("/api/summary"))["sources"]]
-        )
+        chosen = counters["mailfab_tiles_chosen_total", frozenset()]
+        self.wait_for(lambda: self.decisions.read_text().count("\n") >= chosen)
         lines = [json.loads(line) for line in self.decisions.read_text().split("\n")[:-1]]
         tiles = [(line["round"], line["source"], line["x"], line["y"]) for line in lines]
         self.assertEqual(len(tiles), len(set(tiles)))
-        self.assertGreaterEqual(len(tiles), counters["mailfab_tiles_chosen_total", frozenset()])
 
 
 main()

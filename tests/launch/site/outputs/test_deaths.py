@@ -26,7 +26,7 @@ class Deaths(SignalledCase, WatchCase):
         (decisions, summary), metrics, page = self.outputs(), Metrics(self.metrics), Page(self.report)
         self.assertEqual(metrics.values_of("rank_up"), [rank != victim for rank in range(3)])
         self.assertEqual((metrics.one("running"), metrics.one("tiles_chosen_total")), (0, len(decisions)))
-        self.assertEqual(summary["sources"][victim]["health"], "lost")
+        self.assertEqual([source["frames"] for source in summary["sources"]], [FRAMES] * 3)
         self.assert_figures_match(page.figures, summary)
         self.assertIn("1 rank died", page.text)
         return page
@@ -35,11 +35,11 @@ class Deaths(SignalledCase, WatchCase):
         for transport in TRANSPORTS:
             self.assertEqual(len(self.survive(1, "--transport", transport).images("picture")), 3)
             film = Film(self.overlay.read_bytes())
-            self.assertEqual(len(film.frames), FRAMES)
-            self.assertLess(film.rgb(FRAMES - 1, 200, 40)[1], 85)
+            self.assertGreater(len(film.frames), FRAMES)  # the source that moved is the last to end
+            self.assertLess(film.rgb(len(film.frames) - 1, 40, 40)[1], film.rgb(10, 40, 40)[1])
 
     def test_the_writer_dies(self):
-        self.assertEqual(len(self.survive(0).images("picture")), 2)
+        self.assertEqual(len(self.survive(0).images("picture")), 3)
         self.assertIn("the overlay has ended with rank 0", self.log.read_text())
 
     def test_metrics_show_a_rank_that_is_stopped_and_the_job_goes_on_with_it(self):
