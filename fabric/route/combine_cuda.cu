@@ -50,7 +50,8 @@ struct adder_t {
     return word;
   }
 
-  /* By a warp, whose lanes bring the terms. */
+  /* By a warp, whose lanes bring the terms. Each is read for the last time, and so gives up its room in L2.
+   */
   static __device__ void add_up(term_t term, uint32_t row_bytes, uint32_t piece, unsigned char *sum) {
     uint32_t index = piece * 32 + lane();
     bool inside = index < row_bytes / sizeof(Word);
@@ -62,7 +63,7 @@ struct adder_t {
       for (uint32_t t = 0; t < TERMS_AT_ONCE; t++, to_load &= to_load - 1) {
         uintptr_t row = __shfl_sync(ALL_LANES, reinterpret_cast<uintptr_t>(term.row), __ffs(to_load) - 1);
         if (to_load != 0 && inside)
-          words[t] = __ldcg(reinterpret_cast<const Word *>(row) + index);
+          words[t] = __ldcs(reinterpret_cast<const Word *>(row) + index);
       }
 #pragma unroll
       for (uint32_t t = 0; t < TERMS_AT_ONCE && left != 0; t++, left &= left - 1)

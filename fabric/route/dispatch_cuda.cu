@@ -27,7 +27,15 @@ struct piece_t {
         words[i] = __ldcg(reinterpret_cast<const Word *>(row) + first + 32 * i);
   }
 
-  __device__ void store(unsigned char *row, float * = nullptr) const {
+  /* The groups are several times the window's size, and would push it out of L2. */
+  __device__ void stream(unsigned char *row) const {
+#pragma unroll
+    for (uint32_t i = 0; i < LANE_WORDS; i++)
+      if (first + 32 * i < count)
+        __stcs(reinterpret_cast<Word *>(row) + first + 32 * i, words[i]);
+  }
+
+  __device__ void store(unsigned char *row, float *) const {
 #pragma unroll
     for (uint32_t i = 0; i < LANE_WORDS; i++)
       if (first + 32 * i < count)
@@ -405,7 +413,7 @@ __device__ void copy_tile(const route_job_t &job, const arrivals_t &arrivals, sp
                 task % tasks - 1);
     for (uint32_t k = 0; k < job.top_k; k++)
       if (own[k] >= 0)
-        piece.store(static_cast<unsigned char *>(job.groups.rows) + size_t(own[k]) * job.row_bytes);
+        piece.stream(static_cast<unsigned char *>(job.groups.rows) + size_t(own[k]) * job.row_bytes);
   }
 }
 

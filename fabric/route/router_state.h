@@ -93,7 +93,7 @@ mfab_status_t mfab_route_report(mfab_router_t *router);
 
 /* These need the fabric locked, and run within the device's scope. */
 
-mfab_status_t mfab_route_hear(void *fabric, int peer, const void *body, size_t bytes);
+mfab_status_t mfab_route_hear(void *fabric, int rank, const void *body, size_t bytes);
 mfab_status_t mfab_route_say(mfab_router_t *router, uint32_t peer, route_word_t word);
 /* Carries the notes that the job has told, and their parcels. The job's stream has finished. */
 mfab_status_t mfab_route_carry(mfab_router_t *router, const route_job_t *job);
@@ -104,7 +104,7 @@ mfab_status_t mfab_route_wait_a_while(mfab_router_t *router, bool (*done)(void *
 /* Takes the closed routers as far towards their end as they can go. */
 mfab_status_t mfab_routers_tidy(mfab_fabric_t *fabric);
 /* Tells a peer that this rank has let go of it, once that is so. */
-mfab_status_t mfab_route_let_go(mfab_router_t *router, uint32_t peer);
+mfab_status_t mfab_route_let_go(mfab_router_t *router, uint32_t rank);
 mfab_status_t mfab_route_unmap(mfab_router_t *router);
 /* Takes the router off the list too. */
 mfab_status_t mfab_route_free(mfab_router_t *router);

@@ -78,20 +78,20 @@ static void send_row(const route_job_t *job, uint32_t row) {
   uint64_t served = 0;
   for (uint32_t k = 0; k < job->top_k; k++) {
     int64_t id = route_id(job, row, k);
-    int owner = route_owner(job, id);
+    uint32_t owner = (uint32_t)route_owner(job, id);
     int32_t *place = &job->places[(size_t)row * job->top_k + k];
     *place = ROUTE_NOWHERE;
-    if (owner < 0 && id != -1)
+    if (owner >= MFAB_ROUTE_MAX_RANKS && id != -1)
       route_note_bad_id(job, row, id);
-    if (owner < 0)
+    if (owner >= MFAB_ROUTE_MAX_RANKS)
       continue;
-    *place = owner << ROUTE_OWNER_SHIFT;
+    *place = (int32_t)(owner << ROUTE_OWNER_SHIFT);
     if (job->state->absent >> owner & 1)
       continue;
     if (served >> owner & 1)
       *place |= ROUTE_REPEAT;
     else
-      store_row(job, row, (uint32_t)owner, sent[owner]++);
+      store_row(job, row, owner, sent[owner]++);
     *place |= (int32_t)sent[owner] - 1;
     served |= 1ULL << owner;
   }

@@ -118,11 +118,12 @@ MFAB_API mfab_status_t mfab_router_open(mfab_fabric_t *fabric, const mfab_router
  * that no call has reported. The handle is gone whatever the status, as it is once the fabric has closed. */
 MFAB_API mfab_status_t mfab_router_close(mfab_router_t *router);
 
+/* This rank's experts, the router's memory, and who is absent. It does not wait. */
 MFAB_API mfab_status_t mfab_router_get_info(const mfab_router_t *router, mfab_router_info_t *info);
 /* A sender's rows and scales are dense, so their places within its share depend on the dispatch's form. */
 MFAB_API mfab_status_t mfab_router_get_arrivals(const mfab_router_t *router, uint32_t flight,
                                                 mfab_arrivals_t *arrivals);
-/* Waits for `stream`. */
+/* Waits for `stream`, and gives the counts since the open. */
 MFAB_API mfab_status_t mfab_router_get_traffic(mfab_router_t *router, int rank, mfab_route_traffic_t *traffic,
                                                mfab_stream_t stream);
 
@@ -130,9 +131,10 @@ MFAB_API mfab_status_t mfab_router_get_traffic(mfab_router_t *router, int rank, 
  * An error means that nothing was done. Faults in the data are reported by the combine. */
 MFAB_API mfab_status_t mfab_router_dispatch(mfab_router_t *router, uint32_t flight, const mfab_rows_t *rows,
                                             const mfab_groups_t *groups, mfab_stream_t stream);
-/* The same in two halves. No kernel runs between them. */
+/* The first half of a dispatch. No kernel of the router runs between the halves. */
 MFAB_API mfab_status_t mfab_router_dispatch_send(mfab_router_t *router, uint32_t flight,
                                                  const mfab_rows_t *rows, mfab_stream_t stream);
+/* The second half: waits for the rows of all ranks, and groups them if asked. */
 MFAB_API mfab_status_t mfab_router_dispatch_receive(mfab_router_t *router, uint32_t flight,
                                                     const mfab_groups_t *groups, mfab_stream_t stream);
 
@@ -143,8 +145,10 @@ MFAB_API mfab_status_t mfab_router_dispatch_receive(mfab_router_t *router, uint3
 MFAB_API mfab_status_t mfab_router_combine(mfab_router_t *router, uint32_t flight,
                                            const mfab_answers_t *answers, void *sums, uint32_t *missing,
                                            mfab_stream_t stream);
+/* The first half of a combine: offers this rank's answers. It ends the life of the arrivals. */
 MFAB_API mfab_status_t mfab_router_combine_send(mfab_router_t *router, uint32_t flight,
                                                 const mfab_answers_t *answers, mfab_stream_t stream);
+/* The second half, with the same results and status as the whole. */
 MFAB_API mfab_status_t mfab_router_combine_receive(mfab_router_t *router, uint32_t flight, void *sums,
                                                    uint32_t *missing, mfab_stream_t stream);
 
@@ -173,7 +177,7 @@ typedef struct mfab_gate {
   float *weights; /* [count, top_k] */
 } mfab_gate_t;
 
-/* Needs no router, and can be captured. */
+/* Chooses ids and weights from logits. It needs no router, and can be captured. */
 MFAB_API mfab_status_t mfab_route_gate(mfab_device_t *device, const mfab_gate_t *gate, mfab_stream_t stream);
 
 MFAB_END_DECLS

@@ -302,10 +302,11 @@ class Router(Resource):
         return self.absent
 
     def traffic(self, rank: int) -> RouteTraffic:
-        """Waits for the stream."""
+        """Waits for the stream, and gives the counts since the router was made."""
         return RouteTraffic(*_native.router_traffic(self._handle, rank, self._routing.stream()))
 
     def close(self) -> None:
+        """Waits for the GPU, and up to the timeout for the other ranks. Raises a fault that no call has."""
         self._routing.views.clear()
         super().close()
 

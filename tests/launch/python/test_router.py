@@ -148,6 +148,16 @@ def test_numpy_answers_in_place_and_its_views_outlive_the_router(fabric, router)
         router.dispatch(rows, ids)
 
 
+@pytest.mark.gpu
+def test_cupy_arrays_are_routed_too(cupy, router):
+    rows = cupy.arange(5 * WIDTH, dtype="float32").reshape(5, WIDTH)
+    ids, weights = router.gate(cupy.asarray(numpy.random.default_rng(1).random((5, EXPERTS), "float32")))
+    for align in (None, 2):
+        routed = router.dispatch(rows, ids, weights, align=align)
+        answers = routed.rows if align else routed.rows * routed.weights.sum(2, keepdims=True)
+        numpy.testing.assert_allclose(router.combine(routed, answers).get(), rows.get(), rtol=1e-5)
+
+
 def test_faults_are_raised_and_the_router_goes_on(torch, fabric, router):
     def step(count, bad_row=None):
         ids = torch.zeros(count, TOP_K, dtype=torch.int64, device=BACKEND)
