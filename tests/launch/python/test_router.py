@@ -9,6 +9,10 @@ import pytest
 from kit import BACKEND, ROOT
 
 EXPERTS, TOP_K, MAX_ROWS, WIDTH = 10, 3, 12, 20
+# Compiling is slow, so on a GPU it is tested only on request, as by TEST_COMPILER=inductor.
+COMPILER = os.environ.get("TEST_COMPILER")
+compiles = (lambda test: test) if COMPILER else pytest.mark.cpu
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # starts no pool of workers
 
 
 @pytest.fixture
@@ -92,14 +96,15 @@ def test_results_and_gradients_match_a_plain_layer(torch, fabric, router, make, 
         check_gradients(torch, fabric, router, make(router, align), seed)
 
 
+@compiles
 @pytest.mark.parametrize(("make", "align"), [(whole_layer, None), (split_layer, 4)])
 def test_it_compiles_into_one_graph(torch, fabric, router, make, align):
-    compiler = os.environ.get("TEST_COMPILER", "aot_eager")  # inductor takes a minute
-    layer = torch.compile(make(router, align), fullgraph=True, backend=compiler, dynamic=True)
+    layer = torch.compile(make(router, align), fullgraph=True, backend=COMPILER or "aot_eager", dynamic=True)
     for seed in (1, 2):
         check_gradients(torch, fabric, router, layer, seed)
 
 
+@compiles
 def test_the_compiler_keeps_a_flight_whose_result_is_unused(torch, fabric, router):
     @torch.compile(fullgraph=True, backend="inductor")
     def step(rows, ids):
