@@ -59,6 +59,8 @@ const option_t run_option_table[] = {
      "serve the dashboard, metrics and events over HTTP"},
     {"state", "FOLDER", OPTION_OUTPUT, AT(site.state), 0, 0,
      "keep what each camera has learnt, for the next run"},
+    {"evict", "S", OPTION_SECONDS, AT(fabric.evict_s), 0, 0,
+     "without MPI: go on without a rank that is silent this long (serve: 5)"},
     {0}};
 
 const option_t fabric_option_table[] = {

@@ -41,7 +41,7 @@ static mfab_status_t on_tally(void *context, int peer, const void *body, size_t 
 }
 
 void mfab_ballot_link_open(mfab_ballot_link_t *ballot_link, mfab_group_t *group, mfab_voter_t *voter) {
-  *ballot_link = (mfab_ballot_link_t){.group = group, .voter = voter};
+  *ballot_link = (mfab_ballot_link_t){.group = group, .voter = voter, .epoch = UINT32_MAX};
   mfab_group_listen(group, MFAB_MESSAGE_BALLOT, on_ballot, ballot_link);
   mfab_group_listen(group, MFAB_MESSAGE_TALLY, on_tally, ballot_link);
 }

@@ -5,10 +5,11 @@
 #include "local/error.h"
 #include "local/settings.h"
 
+#include <mailfab/detail/atomics.h>
+
 #include <stdlib.h>
 
 enum {
-  COSTLIEST_LINK = 255,
   TILES_PER_NEWCOMER = 64, /* a guess, for the producers that a rank may come to have */
 };
 
@@ -21,18 +22,13 @@ typedef struct introduction {
 
 /* What the ranks learn of each other. */
 typedef struct census {
-  uint32_t epoch; /* in which it began */
+  uint32_t losses; /* of members, when it began */
   introduction_t *ranks;
   bool *listeners;
   mfab_holding_t *own; /* padded to the longest list */
   mfab_holding_t *holdings;
   size_t holding_count;
 } census_t;
-
-static uint32_t link_cost(const void *fabric, uint32_t from, uint32_t to) {
-  mfab_link_info_t link = {.size = sizeof link};
-  return mfab_fabric_get_link_info(fabric, (int)from, (int)to, &link) == MFAB_OK ? link.cost : COSTLIEST_LINK;
-}
 
 static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_options_t *given,
                                 mfab_rounds_options_t *options, mfab_terms_t *terms) {
@@ -61,25 +57,21 @@ static mfab_status_t read_terms(const mfab_fabric_t *fabric, const mfab_rounds_o
                           .revisit = options->revisit,
                           .live = options->live,
                           .no_hold = options->no_hold,
-                          .link_cost = link_cost,
-                          .link_context = fabric,
+                          .link_cost = mfab_seating_link_cost,
                           .bundle = options->bundle,
                           .bundle_context = options->bundle_context};
   status = mfab_terms_weigh(terms, options->observers ? options->observers : 1, options->observer_weights);
   return status == MFAB_OK ? mfab_terms_set_skills(terms, options->observer_skills) : status;
 }
 
-static mfab_status_t require_same_terms(mfab_group_t *group, const mfab_terms_t *terms, uint32_t ttl) {
+static void list_terms(const mfab_terms_t *terms, uint32_t ttl,
+                       mfab_shared_value_t listed[MFAB_SHARED_TERMS]) {
   uint64_t weights = 0;
-  uint64_t skills = 0;
-  for (uint32_t o = 0; o < terms->observers; o++) {
+  for (uint32_t o = 0; o < terms->observers; o++)
     weights = mfab_scramble(weights + terms->weights[o]);
-    skills = mfab_scramble(skills + terms->doubts[o]);
-  }
   const mfab_shared_value_t values[] = {{"focus", terms->focus},
                                         {"observers", terms->observers},
                                         {"the checksum of observer_weights", (uint32_t)weights},
-                                        {"the checksum of observer_skills", (uint32_t)skills},
                                         {"max_tiles", terms->max_tiles},
                                         {"min_score times 2^24", terms->min_score},
                                         {"cap", terms->cap},
@@ -91,7 +83,19 @@ static mfab_status_t require_same_terms(mfab_group_t *group, const mfab_terms_t 
                                         {"no_hold", terms->no_hold},
                                         {"whether there is a bundler", terms->bundle != NULL},
                                         {"focus_capacity", terms->slots}};
-  return mfab_group_require_same(group, values, sizeof values / sizeof values[0]);
+  _Static_assert(sizeof values == MFAB_SHARED_TERMS * sizeof *values, "a knock has them all");
+  memcpy(listed, values, sizeof values);
+}
+
+/* A guest gets the skills with the state, so only the founders compare theirs. */
+static mfab_status_t require_same_terms(mfab_group_t *group, const mfab_terms_t *terms, uint32_t ttl) {
+  mfab_shared_value_t values[MFAB_SHARED_TERMS + 1];
+  uint64_t skills = 0;
+  for (uint32_t o = 0; o < terms->observers; o++)
+    skills = mfab_scramble(skills + terms->doubts[o]);
+  list_terms(terms, ttl, values);
+  values[MFAB_SHARED_TERMS] = (mfab_shared_value_t){"the checksum of observer_skills", (uint32_t)skills};
+  return mfab_group_require_same(group, values, MFAB_SHARED_TERMS + 1);
 }
 
 static mfab_status_t agree(mfab_group_t *group, mfab_status_t status) {
@@ -145,37 +149,42 @@ static mfab_status_t take_census(mfab_group_t *group, const mfab_rounds_options_
   return gather_holdings(group, options, census);
 }
 
-/* The most tiles that this rank may come to have. */
-static uint32_t own_room(const mfab_rounds_t *rounds) {
-  return rounds->config ? rounds->config->room[mfab_fabric_rank(rounds->fabric)] : 0;
-}
-
-/* Collective. */
-static mfab_status_t open_signals(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
-                                  const mfab_terms_t *terms, const census_t *census, mfab_status_t so_far) {
-  /* Observers need not fill their records. */
-  uint64_t scores = (uint64_t)own_room(rounds) * terms->observers;
+/* For a rank that may come to have `room` tiles. Observers need not fill their records. */
+static uint64_t records_per_round(const mfab_rounds_options_t *options, const mfab_terms_t *terms,
+                                  uint64_t room) {
+  uint64_t scores = room * terms->observers;
   uint64_t producers = options->producer_count + terms->max_tiles / TILES_PER_NEWCOMER;
-  uint64_t records =
-      2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) + producers * terms->observers;
-  return mfab_signals_open(&rounds->signals, rounds->fabric, census->listeners, records, so_far);
+  return 2 * ((scores + MFAB_SIGNAL_SCORES - 1) / MFAB_SIGNAL_SCORES) + producers * terms->observers;
 }
 
+/* Those of the options that are this rank's, which for a founder are all, and then any others by id. */
 static mfab_status_t create_board(mfab_rounds_t *rounds, const mfab_rounds_options_t *options) {
-  uint32_t *own = malloc((options->producer_count + 1) * sizeof *own);
+  const mfab_config_t *config = rounds->decider->config;
+  uint32_t rank = (uint32_t)mfab_fabric_rank(rounds->fabric);
+  bool is_listed[MFAB_MAX_PRODUCERS] = {false};
+  uint32_t *own = malloc((config->producers + 1) * sizeof *own);
   if (!own)
     return mfab_fail_memory("the rounds");
-  for (uint32_t i = 0; i < options->producer_count; i++)
-    own[i] = options->producers[i].id;
-  mfab_status_t status = mfab_board_create(rounds->fabric->device, rounds->config, own,
-                                           options->producer_count, rounds->signals.sources, &rounds->board);
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < options->producer_count + config->producers; i++) {
+    uint32_t id = i < options->producer_count ? options->producers[i].id
+                                              : config->holdings[i - options->producer_count].producer;
+    if (!mfab_config_knows(config, id) || config->home_of[id] != rank || is_listed[id])
+      continue;
+    is_listed[id] = true;
+    own[count++] = id;
+  }
+  mfab_status_t status =
+      mfab_board_create(rounds->fabric->device, config, own, count, rounds->signals.sources, &rounds->board);
   free(own);
   return status;
 }
 
+/* Once it has its voter. */
 static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *options) {
   mfab_fabric_t *fabric = rounds->fabric;
   mfab_device_t *device = fabric->device;
+  rounds->decider = mfab_voter_decider(rounds->voter);
   rounds->label = options->label;
   rounds->label_context = options->label_context;
   rounds->mark = options->mark;
@@ -183,57 +192,88 @@ static mfab_status_t equip(mfab_rounds_t *rounds, const mfab_rounds_options_t *o
   rounds->created_ns = mfab_clock_ns();
   rounds->labels = calloc(options->label ? options->focus + 1 : 1, sizeof *rounds->labels);
   rounds->producer_figures = calloc(MFAB_MAX_PRODUCERS, sizeof *rounds->producer_figures);
-  rounds->rank_figures = calloc(rounds->config->terms.ranks, sizeof *rounds->rank_figures);
+  rounds->rank_figures = calloc((size_t)mfab_fabric_ranks(fabric), sizeof *rounds->rank_figures);
   if (!rounds->labels || !rounds->producer_figures || !rounds->rank_figures)
     return mfab_fail_memory("the rounds");
 
-  mfab_status_t status = mfab_voter_create(rounds->config, (uint32_t)mfab_fabric_rank(fabric),
-                                           mfab_ballot_link_send, &rounds->ballot_link, &rounds->voter);
+  mfab_ballot_link_open(&rounds->ballot_link, fabric->group, rounds->voter);
+  mfab_status_t status = mfab_ballot_link_follow_membership(&rounds->ballot_link);
   if (status == MFAB_OK)
     status = mfab_stream_create(device, MFAB_STREAM_FOCUS, &rounds->stream);
-  if (status != MFAB_OK)
-    return status;
-  rounds->decider = mfab_voter_decider(rounds->voter);
-  mfab_ballot_link_open(&rounds->ballot_link, fabric->group, rounds->voter);
   for (uint32_t i = 0; status == MFAB_OK && i < MFAB_OPEN_ROUNDS; i++)
     status = mfab_event_create(device, &rounds->open[i].ready);
   if (status == MFAB_OK)
     status = create_board(rounds, options);
   if (status == MFAB_OK)
-    status = mfab_handover_create(fabric, rounds->voter, own_room(rounds), options->ttl, rounds->stream,
-                                  &rounds->handover);
+    status =
+        mfab_handover_create(fabric, rounds->voter, rounds->decider->config->room[mfab_fabric_rank(fabric)],
+                             options->ttl, rounds->stream, &rounds->handover);
   return status;
 }
 
 /* The dead rank's part of the census may have reached only some of the others. */
-static mfab_status_t require_no_death(const mfab_fabric_t *fabric, uint32_t epoch) {
-  if (mfab_group_epoch(fabric->group) == epoch)
+static mfab_status_t require_no_death(const mfab_fabric_t *fabric, uint32_t losses) {
+  if (mfab_group_member_losses(fabric->group) == losses)
     return MFAB_OK;
   return mfab_fail(MFAB_ERR_PEER, "a rank died while the rounds were being created");
 }
 
-static mfab_status_t build_in_scope(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
-                                    const mfab_terms_t *terms, const census_t *census) {
-  mfab_status_t status = require_no_death(rounds->fabric, census->epoch);
+/* Collective. */
+static mfab_status_t found(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
+                           const mfab_terms_t *terms, const census_t *census) {
+  uint32_t rank = (uint32_t)mfab_fabric_rank(rounds->fabric);
+  mfab_status_t status = require_no_death(rounds->fabric, census->losses);
   if (status == MFAB_OK)
     status = mfab_config_create(terms, census->holdings, census->holding_count, &rounds->config);
-  status = open_signals(rounds, options, terms, census, status);
+  uint64_t records = records_per_round(options, terms, rounds->config ? rounds->config->room[rank] : 0);
+  status = mfab_signals_open(&rounds->signals, rounds->fabric, census->listeners, records, status);
   if (status == MFAB_OK)
-    status = require_no_death(rounds->fabric, census->epoch);
+    status = require_no_death(rounds->fabric, census->losses);
+  if (status == MFAB_OK)
+    status = mfab_seating_open(rounds);
+  if (status == MFAB_OK)
+    status =
+        mfab_voter_create(rounds->config, rank, mfab_ballot_link_send, &rounds->ballot_link, &rounds->voter);
   return status == MFAB_OK ? equip(rounds, options) : status;
 }
 
-/* Collective. On success the fabric has the new rounds. */
-static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
-                           const mfab_terms_t *terms, const census_t *census) {
+/* The fabric has the rounds during the wait, so that they hear of its losses. */
+static mfab_status_t join(mfab_rounds_t *rounds, const mfab_rounds_options_t *options,
+                          const mfab_terms_t *terms) {
+  uint64_t room = 0;
+  for (uint32_t i = 0; i < options->producer_count; i++)
+    room += options->producers[i].tiles;
+  room = mfab_min(mfab_max(room, terms->max_tiles), MFAB_MAX_TILES);
+  mfab_status_t status =
+      mfab_signals_open_apart(&rounds->signals, rounds->fabric, records_per_round(options, terms, room));
+  if (status == MFAB_OK)
+    status = mfab_seating_open(rounds);
+  if (status != MFAB_OK)
+    return status;
+  rounds->fabric->rounds = rounds;
+  status = mfab_seating_await(rounds, terms);
+  if (status != MFAB_OK)
+    return status;
+  mfab_signals_begin_at(&rounds->signals, mfab_decider_rounds(mfab_voter_decider(rounds->voter)));
+  status = equip(rounds, options);
+  return status < 0 ? mfab_group_abort(rounds->fabric->group, status)
+                    : status; /* the others await its ballot */
+}
+
+/* Collective, unless there is no census, as for a guest. On success the fabric has the new rounds. */
+static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *options, mfab_terms_t *terms,
+                           const census_t *census) {
   mfab_scope_t scope;
   mfab_rounds_t *rounds = calloc(1, sizeof *rounds);
   if (!rounds)
     return mfab_group_abort(fabric->group, mfab_fail_memory("the rounds"));
   rounds->fabric = fabric;
+  terms->link_context = rounds;
+  list_terms(terms, options->ttl, rounds->seating.terms);
   mfab_status_t status = mfab_device_enter(fabric->device, &scope);
   if (status == MFAB_OK)
-    status = mfab_device_leave(fabric->device, &scope, build_in_scope(rounds, options, terms, census));
+    status = mfab_device_leave(fabric->device, &scope,
+                               census ? found(rounds, options, terms, census) : join(rounds, options, terms));
   else
     mfab_group_abort(fabric->group, status);
   if (status != MFAB_OK)
@@ -242,26 +282,36 @@ static mfab_status_t build(mfab_fabric_t *fabric, const mfab_rounds_options_t *o
   return MFAB_OK;
 }
 
+/* Collective, and `so_far` may be an error. */
+static mfab_status_t create_together(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
+                                     mfab_terms_t *terms, mfab_status_t so_far) {
+  census_t census = {.losses = mfab_group_member_losses(fabric->group)};
+  mfab_status_t status = agree(fabric->group, so_far);
+  if (status == MFAB_OK)
+    status = require_same_terms(fabric->group, terms, options->ttl);
+  if (status == MFAB_OK)
+    status = take_census(fabric->group, options, &census);
+  if (status == MFAB_OK)
+    status = agree(fabric->group, build(fabric, options, terms, &census));
+  free(census.ranks);
+  free(census.listeners);
+  free(census.own);
+  free(census.holdings);
+  return status;
+}
+
 static mfab_status_t create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                             mfab_rounds_t **rounds) {
   if (fabric->rounds)
     return mfab_fail(MFAB_ERR_STATE, "the fabric has rounds already; destroy them first");
   mfab_rounds_options_t chosen = {0};
   mfab_terms_t terms = {0};
-  census_t census = {.epoch = mfab_group_epoch(fabric->group)};
-  mfab_status_t status =
-      agree(fabric->group, rounds ? read_terms(fabric, options, &chosen, &terms)
-                                  : mfab_fail_null("mfab_rounds_create", "the place for the rounds"));
-  if (status == MFAB_OK)
-    status = require_same_terms(fabric->group, &terms, chosen.ttl);
-  if (status == MFAB_OK)
-    status = take_census(fabric->group, &chosen, &census);
-  if (status == MFAB_OK)
-    status = agree(fabric->group, build(fabric, &chosen, &terms, &census));
-  free(census.ranks);
-  free(census.listeners);
-  free(census.own);
-  free(census.holdings);
+  mfab_status_t status = rounds ? read_terms(fabric, options, &chosen, &terms)
+                                : mfab_fail_null("mfab_rounds_create", "the place for the rounds");
+  if (mfab_group_describe(fabric->group, mfab_fabric_rank(fabric)).state != MFAB_MEMBER_GUEST)
+    status = create_together(fabric, &chosen, &terms, status);
+  else if (status == MFAB_OK)
+    status = build(fabric, &chosen, &terms, NULL);
   if (status != MFAB_OK)
     return fabric->rounds ? mfab_first_error(status, mfab_rounds_free(fabric->rounds)) : status;
   *rounds = fabric->rounds;
@@ -289,6 +339,7 @@ static mfab_status_t free_in_scope(mfab_rounds_t *rounds) {
 mfab_status_t mfab_rounds_free(mfab_rounds_t *rounds) {
   mfab_fabric_t *fabric = rounds->fabric;
   mfab_ballot_link_close(&rounds->ballot_link);
+  mfab_seating_close(rounds);
   fabric->rounds = NULL;
   mfab_scope_t scope;
   mfab_status_t entered = mfab_device_enter(fabric->device, &scope);

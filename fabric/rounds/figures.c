@@ -36,6 +36,8 @@ static void describe_trust(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
 }
 
 mfab_status_t mfab_rounds_describe(mfab_rounds_t *rounds, mfab_telemetry_t *telemetry) {
+  if (!rounds->decider)
+    return MFAB_OK;
   mfab_voter_count(rounds->voter);
   const mfab_totals_t *totals = &rounds->decider->totals;
   const mfab_counts_t *counts = mfab_board_counts(rounds->board);

@@ -197,6 +197,8 @@ static mfab_status_t advance(mfab_rounds_t *rounds, mfab_open_round_t *round) {
 }
 
 mfab_status_t mfab_rounds_step(mfab_rounds_t *rounds, mfab_step_t purpose) {
+  if (!rounds->decider)
+    return MFAB_OK;
   mfab_open_round_t *round = mfab_rounds_oldest(rounds);
   mfab_status_t status = mfab_handover_progress(rounds->handover);
   if (status == MFAB_OK && round->phase != MFAB_PHASE_SHORTLISTING)
@@ -219,6 +221,10 @@ mfab_status_t mfab_rounds_move_links(mfab_rounds_t *rounds) {
 }
 
 mfab_status_t mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
-  mfab_voter_lose(rounds->voter, (uint32_t)rank, mfab_group_epoch(rounds->fabric->group));
+  uint32_t epoch = mfab_group_epoch(rounds->fabric->group);
+  if (rounds->voter)
+    mfab_voter_lose(rounds->voter, (uint32_t)rank, epoch);
+  else if (rounds->seating.newcomer)
+    mfab_newcomer_lose(rounds->seating.newcomer, (uint32_t)rank, epoch);
   return mfab_signals_forget(&rounds->signals, rank);
 }

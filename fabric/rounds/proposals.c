@@ -52,7 +52,7 @@ mfab_status_t mfab_rounds_get_skills(const mfab_rounds_t *rounds, float skills[M
   mfab_fabric_lock(rounds->fabric);
   const int32_t *learnt = rounds->decider->selector.observers.skill;
   for (uint32_t o = 0; o < MFAB_MAX_OBSERVERS; o++)
-    skills[o] = o < rounds->config->terms.observers ? (float)learnt[o] / MFAB_TRUST_ONE : 0;
+    skills[o] = o < rounds->decider->config->terms.observers ? (float)learnt[o] / MFAB_TRUST_ONE : 0;
   return mfab_fabric_unlock(rounds->fabric, MFAB_OK);
 }
 

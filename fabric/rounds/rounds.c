@@ -162,6 +162,8 @@ static mfab_status_t step_and_take(mfab_rounds_t *rounds) {
   mfab_open_round_t *round = mfab_rounds_oldest(rounds);
   mfab_trace_step(&round->range, round->phase == MFAB_PHASE_AGREEING ? "decide" : NULL, number);
   status = mfab_voter_take(rounds->voter);
+  if (status == MFAB_OK)
+    status = mfab_seating_follow(rounds);
   mfab_trace_step(&round->range, NULL, number);
   round->phase = MFAB_PHASE_OPEN;
   return stop_on_error(rounds, status);

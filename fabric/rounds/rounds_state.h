@@ -5,6 +5,7 @@
 #include "consensus/score/board.h"
 #include "fabric/rounds/ballot_link.h"
 #include "fabric/rounds/handover.h"
+#include "fabric/rounds/seating.h"
 #include "fabric/rounds/signals.h"
 #include "fabric/rounds/trace.h"
 
@@ -41,9 +42,11 @@ typedef struct mfab_patience {
 struct mfab_rounds {
   mfab_fabric_t *fabric;
   mfab_stream_t stream;
-  mfab_config_t *config; /* the first; the decider has the one in force */
+  mfab_config_t
+      *config; /* the first, but NULL on a rank that joined later; the decider has the one in force */
   mfab_voter_t *voter;
-  const mfab_decider_t *decider;
+  const mfab_decider_t *decider; /* NULL while a guest waits for its seat */
+  mfab_seating_t seating;
   mfab_board_t *board;
   mfab_handover_t *handover;
   mfab_signals_t signals; /* counts the rounds closed, and those shortlisted */

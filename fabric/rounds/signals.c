@@ -5,7 +5,6 @@
 #include <mailfab/detail/atomics.h>
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { SPARE_RECORDS = 4096, INBOX_RECORDS = 65536 };
 
@@ -100,12 +99,16 @@ static mfab_status_t open_channel(mfab_signals_t *signals, mfab_fabric_t *fabric
 }
 
 static mfab_status_t allocate(mfab_signals_t *signals, const bool *listeners, size_t ranks) {
-  signals->listeners = malloc(ranks * sizeof *signals->listeners);
+  signals->listeners = calloc(ranks, sizeof *signals->listeners);
+  signals->linked = calloc(ranks, sizeof *signals->linked);
   signals->counted = calloc(ranks, sizeof *signals->counted);
   signals->dues_by_peer = calloc(ranks, sizeof *signals->dues_by_peer);
-  if (!signals->listeners || !signals->counted || !signals->dues_by_peer)
+  if (!signals->listeners || !signals->linked || !signals->counted || !signals->dues_by_peer)
     return mfab_fail_memory("the counts of signals");
-  memcpy(signals->listeners, listeners, ranks * sizeof *listeners);
+  for (size_t rank = 0; listeners && rank < ranks; rank++) {
+    signals->linked[rank] = is_peer(signals, (int)rank);
+    signals->listeners[rank] = listeners[rank] && signals->linked[rank];
+  }
   return MFAB_OK;
 }
 
@@ -127,6 +130,23 @@ mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, 
                             fabric->device->setup_stream);
 }
 
+mfab_status_t mfab_signals_open_apart(mfab_signals_t *signals, mfab_fabric_t *fabric,
+                                      uint64_t records_per_round) {
+  *signals = (mfab_signals_t){.group = fabric->group};
+  mfab_status_t status = allocate(signals, NULL, (size_t)mfab_group_size(fabric->group));
+  if (status >= 0)
+    status = open_alone(signals, fabric->device, records_per_round);
+  if (status < 0)
+    return status;
+  mfab_group_listen(fabric->group, MFAB_MESSAGE_SIGNAL_COUNT, receive_count, signals); /* for the farewells */
+  return mfab_pbm_subscribe(signals->outbox, MFAB_DELIVERY_RELIABLE, &signals->sources[MFAB_SOURCE_OWN],
+                            fabric->device->setup_stream);
+}
+
+void mfab_signals_begin_at(mfab_signals_t *signals, uint64_t round) {
+  signals->round = signals->closed = signals->told = round;
+}
+
 mfab_status_t mfab_signals_close(mfab_signals_t *signals) {
   mfab_status_t status = MFAB_OK;
   if (signals->group)
@@ -136,6 +156,7 @@ mfab_status_t mfab_signals_close(mfab_signals_t *signals) {
   else if (signals->outbox)
     status = mfab_pbm_destroy(signals->outbox);
   free(signals->listeners);
+  free(signals->linked);
   free(signals->counted);
   free(signals->dues_by_peer);
   return status;
@@ -166,7 +187,7 @@ mfab_status_t mfab_signals_close_round(mfab_signals_t *signals, bool by_map, uin
 
 int mfab_signals_uncounted(const mfab_signals_t *signals) {
   for (int rank = 0; signals->listening && rank < mfab_group_size(signals->group); rank++)
-    if (signals->counted[rank] <= signals->round && is_peer(signals, rank))
+    if (signals->counted[rank] <= signals->round && signals->linked[rank] && is_peer(signals, rank))
       return rank;
   return -1;
 }
@@ -195,6 +216,9 @@ void mfab_signals_next_round(mfab_signals_t *signals) {
 }
 
 mfab_status_t mfab_signals_forget(mfab_signals_t *signals, int rank) {
+  if (!signals->linked[rank])
+    return MFAB_OK;
+  signals->linked[rank] = signals->listeners[rank] = false;
   mfab_signal_dues_t *dues = &signals->dues_by_peer[rank];
   uint64_t came = 0;
   mfab_status_t status = mfab_channel_forget(signals->channel, rank, &came);

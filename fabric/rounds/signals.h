@@ -14,10 +14,11 @@ typedef struct mfab_signal_dues {
 typedef struct mfab_signals {
   mfab_group_t *group;
   mfab_pbm_t *outbox;
-  mfab_channel_t *channel; /* NULL for a rank alone */
+  mfab_channel_t *channel; /* NULL for a rank alone, or that joined later */
   mfab_subscription_t *sources[MFAB_SOURCES];
   uint64_t inbox_records;
   bool *listeners;
+  bool *linked; /* by the channel, which a rank that returns is not */
   bool listening;
 
   uint64_t pushed;    /* the sum of this rank's counts */
@@ -40,6 +41,11 @@ typedef struct mfab_signals {
  * also after a failure. */
 mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
                                 uint64_t records_per_round, mfab_status_t so_far);
+/* For a guest, which hears only its own observers. Not collective. */
+mfab_status_t mfab_signals_open_apart(mfab_signals_t *signals, mfab_fabric_t *fabric,
+                                      uint64_t records_per_round);
+/* For a guest, once it has its seat. */
+void mfab_signals_begin_at(mfab_signals_t *signals, uint64_t round);
 mfab_status_t mfab_signals_close(mfab_signals_t *signals);
 
 /* A round that is closed with a map has no records, and does not wait for the peers'. */

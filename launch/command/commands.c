@@ -27,9 +27,9 @@ static bool has_own_terminal(void) {
 
 void command_choose_reporter(const mfab_fabric_t *fabric) {
   int lowest = 0;
-  while (mfab_fabric_is_lost(fabric, lowest))
+  while (fabric && mfab_fabric_is_lost(fabric, lowest))
     lowest++;
-  tells_errors = lowest == mfab_fabric_rank(fabric) || has_own_terminal();
+  tells_errors = !fabric || lowest == mfab_fabric_rank(fabric) || has_own_terminal();
 }
 
 mfab_status_t command_end(const first_error_t *error, mfab_status_t closed) {

@@ -24,10 +24,17 @@ static void reload_running(int number) {
   mfab_site_reload(running);
 }
 
+static void leave_running(int number) {
+  (void)number;
+  mfab_site_leave(running);
+}
+
 /* mpirun ends its job on SIGHUP, and passes SIGUSR1 on. */
-static bool catch_reloads(void) {
+static bool catch_service_signals(void) {
   struct sigaction reload = {.sa_handler = reload_running, .sa_flags = SA_RESTART};
-  return sigaction(SIGHUP, &reload, NULL) == 0 && sigaction(SIGUSR1, &reload, NULL) == 0;
+  struct sigaction leave = {.sa_handler = leave_running, .sa_flags = SA_RESTART};
+  return sigaction(SIGUSR2, &leave, NULL) == 0 && sigaction(SIGHUP, &reload, NULL) == 0 &&
+         sigaction(SIGUSR1, &reload, NULL) == 0;
 }
 
 /* A terminal that closes may send SIGHUP twice, and nohup has it ignored. */
@@ -43,7 +50,7 @@ static mfab_status_t catch_signals(mfab_site_t *site, bool is_service) {
   struct sigaction once = {.sa_handler = stop_running, .sa_flags = SA_RESETHAND | SA_RESTART};
   running = site;
   if (sigaction(SIGINT, &once, NULL) != 0 || sigaction(SIGTERM, &once, NULL) != 0 ||
-      !(is_service ? catch_reloads() : catch_hangups()))
+      !(is_service ? catch_service_signals() : catch_hangups()))
     return mfab_fabric_abort(mfab_site_fabric(site), mfab_fail(MFAB_ERR_SYSTEM, "cannot catch signals"));
   return MFAB_OK;
 }

@@ -45,7 +45,7 @@ static mfab_status_t allocate(site_t *site) {
 void cameras_list_own(site_t *site) {
   site->own_count = 0;
   for (uint32_t i = 0; i < site->camera_count; i++)
-    if (site_is_home(site, i) || site->cameras[i].stage != STAGE_CLOSED)
+    if (site_tends(site, i))
       site->own[site->own_count++] = i;
 }
 
@@ -137,7 +137,7 @@ mfab_status_t cameras_open(site_t *site) {
   if (status >= 0)
     status = opening_prepare(site);
   if (site->options.service)
-    return mfab_fabric_agree(site->fabric, status);
+    return site_agree(site, status);
   if (status >= 0 && site->options.truth)
     status = truth_load(site->options.truth, &site->truth);
   /* A slow camera is waited for only when there is nothing else to play. */

@@ -49,11 +49,13 @@ static mfab_status_t require_same_picture(site_t *site, const mfab_model_t *mode
   if (!all)
     return mfab_fabric_abort(site->fabric, out_of_host_memory());
   mfab_status_t status = mfab_fabric_allgather(site->fabric, &mine, sizeof mine, all);
-  for (int rank = 1; status >= 0 && rank < site->ranks; rank++)
-    if (all[rank].width != all[0].width || all[rank].height != all[0].height)
+  const extent_t *first = &all[site->writer];
+  for (int rank = 0; status >= 0 && rank < site->ranks; rank++)
+    if (all[rank].width > 0 && first->width > 0 &&
+        (all[rank].width != first->width || all[rank].height != first->height))
       status = mfab_fail(MFAB_ERR_ARGUMENT,
-                         "the ranks' detectors differ: rank 0's takes %u x %u, and rank %d's %u x %u",
-                         all[0].width, all[0].height, rank, all[rank].width, all[rank].height);
+                         "the ranks' detectors differ: rank %d's takes %u x %u, and rank %d's %u x %u",
+                         site->writer, first->width, first->height, rank, all[rank].width, all[rank].height);
   free(all);
   return status;
 }
@@ -72,9 +74,8 @@ static mfab_status_t open_model(site_t *site) {
 }
 
 mfab_status_t detection_open(site_t *site) {
-  mfab_status_t status = mfab_fabric_agree(site->fabric, open_model(site));
-  site->options.plug_in = NULL; /* the caller's, and only for this call */
-  return status < 0 ? status : require_same_picture(site, detection_model(site));
+  mfab_status_t status = site_agree(site, open_model(site));
+  return status < 0 || site->is_guest ? status : require_same_picture(site, detection_model(site));
 }
 
 /* A device that fails here fails the fabric's close too, which reports it. */
@@ -111,9 +112,14 @@ mfab_status_t detection_fit_signals(site_t *site) {
                            (void **)&detection->heard);
 }
 
-mfab_status_t detection_check_classes(const site_t *site, const char *classes) {
-  classes_t read;
-  return classes_read(classes, detection_model(site), &read);
+void detection_begin_at(site_t *site, uint64_t round) {
+  site->detection->agenda.rounds = round;
+  home_begin_at(site->detection->home, round);
+  passes_begin_at(site->detection->passes, round);
+}
+
+standing_t *detection_standing(site_t *site, uint32_t source) {
+  return &site->detection->agenda.standings[source];
 }
 
 static void forget_classes(detection_t *detection, uint32_t source) {

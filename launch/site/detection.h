@@ -2,6 +2,7 @@
 #ifndef MAILFAB_SITE_DETECTION_H
 #define MAILFAB_SITE_DETECTION_H
 
+#include "launch/site/detect/agenda.h"
 #include "launch/site/detect/places.h"
 #include "launch/site/site_state.h"
 
@@ -16,8 +17,11 @@ const mfab_model_t *detection_model(const site_t *site);
 /* Changes the options of the rounds to suit regions. */
 void detection_shape_rounds(const site_t *site, mfab_rounds_options_t *rounds, mfab_producer_t *producers);
 
-/* Any thread may call. */
-mfab_status_t detection_check_classes(const site_t *site, const char *classes);
+/* On a rank that joins later, before its first round. */
+void detection_begin_at(site_t *site, uint64_t round);
+/* The same on every rank. */
+standing_t *detection_standing(site_t *site, uint32_t source);
+
 /* Every rank calls these at the same round: when a source's settings are new, and when its facts have a new
  * size. */
 mfab_status_t detection_follow_settings(site_t *site, uint32_t source);

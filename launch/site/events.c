@@ -43,6 +43,9 @@ static void show(void *context, outputs_text_t kind, const char *text) {
 static void tell_notices(const site_t *site) {
   if (*site->device_info.fallback)
     site_notify(site, "running on the CPU backend, since %s", site->device_info.fallback);
+  for (int rank = 0; rank < site->ranks; rank++)
+    if (site->lost[rank])
+      site_warn(site, "the service starts without rank %d, which may join later", rank);
   for (int rank = 0; rank < site->ranks; rank++) {
     mfab_rank_info_t info = {.size = sizeof info};
     if (mfab_fabric_get_rank_info(site->fabric, rank, &info) >= 0 && *info.advice) {
@@ -84,6 +87,7 @@ static snapshot_t first_snapshot(const site_t *site) {
                       .rank = site->rank,
                       .ranks = site->ranks,
                       .survives = site->survives,
+                      .is_guest = site->is_guest,
                       .live = options->live,
                       .service = options->service,
                       .named = has_names(options),
@@ -139,8 +143,7 @@ mfab_status_t site_open_outputs(site_t *site) {
                                .listen = given->listen,
                                .token = given->token,
                                .hosts = given->hosts};
-  mfab_status_t status =
-      mfab_fabric_agree(site->fabric, options.inputs.names ? MFAB_OK : out_of_host_memory());
+  mfab_status_t status = site_agree(site, options.inputs.names ? MFAB_OK : out_of_host_memory());
   site->snapshot = first_snapshot(site);
   if (status >= 0)
     status = outputs_open(&options, &site->outputs);

@@ -147,6 +147,8 @@ mfab_status_t homes_follow(site_t *site, uint64_t round) {
       return status;
     has_changed |= seat->is_agreed != before.is_agreed || seat->is_leaving != before.is_leaving;
     has_newcomer |= seat->since != before.since;
+    if (seat->since != before.since)
+      losses_note_return(site, rank);
   }
   if (!has_changed && !has_newcomer)
     return MFAB_OK;

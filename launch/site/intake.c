@@ -41,7 +41,8 @@ void intake_start(intake_t *intake, site_t *site) {
   *intake = (intake_t){.site = site, .closed_at_s = now, .paced = true, .heard_at_s = now};
   intake_follow_sources(intake);
   for (uint32_t own = 0; own < site->own_count; own++)
-    reader_start(site->feeds[site->own[own]].reader, site->feeds[site->own[own]].buffers);
+    if (site->cameras[site->own[own]].stage == STAGE_PLAYING)
+      reader_start(site->feeds[site->own[own]].reader, site->feeds[site->own[own]].buffers);
 }
 
 /* One warning for an outage, however it goes on, and one when it is over. A service's camera is not well

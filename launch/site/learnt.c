@@ -74,7 +74,7 @@ static mfab_status_t adopt_skills(site_t *site, const state_header_t *state, voi
 mfab_status_t learnt_share_skills(site_t *site, float skills[MFAB_VISION_OBSERVERS]) {
   size_t bytes = MFAB_VISION_OBSERVERS * sizeof *skills;
   memset(skills, 0, bytes);
-  if (!site->learnt || site->detection)
+  if (!site->learnt || site->detection || site->is_guest)
     return MFAB_OK;
   float *all = calloc((size_t)site->ranks, bytes);
   if (!all)

@@ -6,6 +6,7 @@
 #include "launch/site/intake.h"
 #include "launch/site/learnt.h"
 #include "launch/site/roster.h"
+#include "launch/site/welcome.h"
 #include "launch/site/wishes.h"
 
 #include <math.h>
@@ -18,7 +19,7 @@ typedef struct play {
   site_t *site;
   uint64_t closed;
   uint64_t taken;
-  uint64_t last_round; /* every rank closes up to this one; UINT64_MAX until they have agreed to stop */
+  bool has_drained; /* it is leaving, and has sent its last totals */
   intake_t intake;
   mfab_tile_t *tiles; /* those of one decision */
 } play_t;
@@ -32,7 +33,7 @@ static mfab_status_t close_with_signals(site_t *site, uint64_t round, bool has_f
 
 static mfab_status_t signal_round(play_t *play) {
   site_t *site = play->site;
-  if (play->closed - play->taken == MFAB_OPEN_ROUNDS || play->closed > play->last_round)
+  if (play->closed - play->taken == MFAB_OPEN_ROUNDS || play->closed > site->last_round)
     return MFAB_EMPTY;
   mfab_status_t status = site->detection ? detection_await(site, play->closed) : MFAB_OK;
   if (status == MFAB_OK && site->roster)
@@ -41,7 +42,7 @@ static mfab_status_t signal_round(play_t *play) {
     return status;
   bool interrupted = atomic_load(&site->stop_requested);
   uint32_t flags = interrupted ? ROUND_STOPS | ROUND_INTERRUPTED : ROUND_STOPS;
-  bool stops = interrupted || site->stopping || play->last_round != UINT64_MAX;
+  bool stops = interrupted || site->stopping || site->last_round != UINT64_MAX;
   status = stops ? MFAB_OK : intake_gather(&play->intake, play->closed, &flags);
   if (status != MFAB_OK)
     return status;
@@ -66,10 +67,10 @@ static void follow_flags(play_t *play, const mfab_decision_t *decision) {
   bool has_more = site->options.service ||
                   flags & (ROUND_HAS_FRAMES | ROUND_EXPECTS | ROUND_OUT | ROUND_ADOPTS) ||
                   (site->moved_round > 0 && decision->round + 1 < site->moved_round + MFAB_OPEN_ROUNDS);
-  if (play->last_round != UINT64_MAX || (has_more && !(flags & ROUND_STOPS)))
+  if (site->last_round != UINT64_MAX || (has_more && !(flags & ROUND_STOPS)))
     return;
   /* A peer may have closed the next rounds already, so all close them. */
-  play->last_round = decision->round + MFAB_OPEN_ROUNDS - 1;
+  site->last_round = decision->round + MFAB_OPEN_ROUNDS - 1;
   if (flags & ROUND_SILENT && site->writer == site->rank)
     site_warn(site, "no source has come back in time, so the run ends");
 }
@@ -108,8 +109,10 @@ static mfab_status_t take_decision(play_t *play) {
     status = roster_hear(site, mfab_rounds_verdict(site->rounds));
     intake_follow_sources(&play->intake);
   }
+  if (status >= 0 && site->options.service)
+    status = welcome_send(site, decision->round);
   learnt_step(site);
-  if (status >= 0 && play->taken > play->last_round && !site->detection)
+  if (status >= 0 && play->taken > site->last_round && !site->detection)
     site_stop_on_error(site, outputs_on_last_round(site_outputs(site)));
   return status;
 }
@@ -134,7 +137,7 @@ static void sleep_for(double nanoseconds) {
 /* NVDEC works ahead by several frames, so a rank that has only its decoders to wait for need not spin. */
 static bool awaits_nvdec(const play_t *play) {
   const site_t *site = play->site;
-  if (play->taken < play->closed || play->last_round != UINT64_MAX)
+  if (play->taken < play->closed || site->last_round != UINT64_MAX)
     return false;
   for (uint32_t own = 0; own < site->own_count; own++) {
     const reader_state_t *state = &site->feeds[site->own[own]].state;
@@ -155,10 +158,55 @@ static void rest(const play_t *play, double idle_us, bool simulating) {
     (void)sched_yield();
 }
 
+static bool has_heir(const site_t *site) {
+  for (int rank = 0; rank < site->ranks; rank++)
+    if (rank != site->rank && !site->lost[rank] && !site->attendees[rank].seat.is_leaving)
+      return true;
+  return false;
+}
+
+/* MFAB_OK once this rank has neither a camera nor a tile, and has said all that it had to. */
+static mfab_status_t try_leave(play_t *play) {
+  site_t *site = play->site;
+  if (!site->options.service || (site->ranks > 1 && !mfab_fabric_heals(site->fabric))) {
+    site_warn(site, "only a service without MPI, and with --evict, can do without one of its ranks");
+    atomic_store(&site->leave_requested, false);
+    return MFAB_EMPTY;
+  }
+  if (!has_heir(site))
+    mfab_site_stop(site);
+  mfab_status_t status = mfab_rounds_try_leave(site->rounds);
+  if (status != MFAB_OK || site->own_count > 0 || site->last_round != UINT64_MAX || !has_heir(site))
+    return status < 0 ? status : MFAB_EMPTY;
+  if (!play->has_drained)
+    status = outputs_before_moves(site_outputs(site));
+  play->has_drained = true;
+  for (int rank = 0; status >= 0 && rank < site->ranks; rank++)
+    if (messenger_is_sending(site->messenger, rank))
+      return MFAB_EMPTY;
+  return status;
+}
+
+/* What comes meanwhile is read, so that no peer waits for room. */
+static mfab_status_t withdraw(site_t *site) {
+  mfab_status_t status = MFAB_OK;
+  while (status >= 0 && (status = mfab_fabric_try_withdraw(site->fabric)) == MFAB_QUEUED) {
+    status = messenger_receive(site->messenger);
+    sleep_for(SLEEP_NS);
+  }
+  site->goes_alone = true;
+  if (status >= 0)
+    site_notify(site, "this rank has handed its cameras over, and leaves");
+  return status < 0 ? status : MFAB_EMPTY;
+}
+
 static mfab_status_t loop(play_t *play) {
   site_t *site = play->site;
   for (double busy_us = now_us();;) {
-    bool settling = play->taken > play->last_round;
+    bool settling = play->taken > site->last_round;
+    mfab_status_t left = atomic_load(&site->leave_requested) ? try_leave(play) : MFAB_EMPTY;
+    if (left != MFAB_EMPTY)
+      return left < 0 ? left : withdraw(site);
     mfab_status_t signalled = settling ? MFAB_EMPTY : signal_round(play);
     if (signalled < 0)
       return signalled;
@@ -179,14 +227,16 @@ static mfab_status_t loop(play_t *play) {
 }
 
 mfab_status_t site_play(site_t *site) {
-  play_t play = {
-      .site = site, .last_round = UINT64_MAX, .tiles = calloc(site->options.focus + 1, sizeof *play.tiles)};
+  play_t play = {.site = site,
+                 .closed = site->first_round,
+                 .taken = site->first_round,
+                 .tiles = calloc(site->options.focus + 1, sizeof *play.tiles)};
   double start_s = now_s();
   intake_start(&play.intake, site);
   mfab_status_t status = play.tiles ? loop(&play) : out_of_host_memory();
   free(play.tiles);
-  if (status < 0)
-    return mfab_fabric_abort(site->fabric, status);
+  site->goes_alone |=
+      status < 0 && site->options.service && mfab_fabric_heals(site->fabric); /* the others go on */
   site->seconds = now_s() - start_s;
-  return MFAB_OK;
+  return status < 0 && !site->goes_alone ? mfab_fabric_abort(site->fabric, status) : status;
 }

@@ -36,7 +36,7 @@ mfab_status_t roster_open(site_t *site) {
   made->is_taken = calloc(site->capacity, sizeof *made->is_taken);
   if (!made->draft.note.bytes || !made->draft.changes || !made->is_taken)
     return out_of_host_memory();
-  return site->options.service ? wishes_open(site) : MFAB_OK;
+  return site->options.service && !site->wishes ? wishes_open(site) : MFAB_OK;
 }
 
 void roster_close(site_t *site) {
@@ -44,8 +44,8 @@ void roster_close(site_t *site) {
   if (!roster)
     return;
   renewal_close(site);
-  wishes_close(site);
-  wish_free(&roster->wish);
+  if (site->wishes)
+    wishes_give_back(site, &roster->wish);
   free(roster->draft.note.bytes);
   free(roster->draft.changes);
   free(roster->is_taken);
@@ -204,8 +204,8 @@ static mfab_status_t occupy(site_t *site, const item_t *item) {
   }
   if (item->slot >= site->camera_count)
     site->camera_count = item->slot + 1;
-  homes_assign(site, item->slot, is_fresh);
   site->names[item->slot] = strdup(item->source.name);
+  homes_assign(site, item->slot, is_fresh);
   return site->names[item->slot] ? MFAB_OK : out_of_host_memory();
 }
 

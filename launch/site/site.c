@@ -13,6 +13,8 @@
 #include "launch/site/site_state.h"
 #include "launch/site/sources/secret.h"
 #include "launch/site/stages.h"
+#include "launch/site/welcome.h"
+#include "launch/site/wishes.h"
 
 #include <stdlib.h>
 
@@ -131,11 +133,8 @@ static mfab_status_t create_rounds(site_t *site, const float *skills) {
 }
 
 /* A rank that cannot start still joins the others, to tell them of its `refusal`. */
-static mfab_status_t open_fabric(site_t *site, first_error_t *refusal) {
-  mfab_fabric_options_t settings = {.size = sizeof settings};
-  first_error_keep(refusal, mfab_options_read(&settings, sizeof settings, site->options.fabric));
-  site->options.fabric = NULL; /* the caller's, and only for this call */
-  settings.size = sizeof settings;
+static mfab_status_t open_fabric(site_t *site, const first_error_t *refusal) {
+  mfab_fabric_options_t settings = site->fabric_options;
   settings.focus_capacity = focus_capacity(site);
   if (refusal->status < 0)
     settings.abstain = refusal->text;
@@ -146,34 +145,39 @@ static mfab_status_t open_fabric(site_t *site, first_error_t *refusal) {
   site->device_info.size = sizeof site->device_info;
   site->rank = mfab_fabric_rank(site->fabric);
   site->ranks = mfab_fabric_ranks(site->fabric);
-  return mfab_device_get_info(site->device, &site->device_info);
+  mfab_member_info_t own = {.size = sizeof own};
+  status = mfab_fabric_get_member(site->fabric, site->rank, &own);
+  site->is_guest = own.state == MFAB_MEMBER_GUEST;
+  if (site->is_guest && !site->options.service)
+    return mfab_fail(MFAB_ERR_STATE,
+                     "the run has begun without this rank, and only a service takes a rank back");
+  return status < 0 ? status : mfab_device_get_info(site->device, &site->device_info);
 }
 
 /* The outputs come last, so that a run that cannot start leaves the old ones as they were. */
-static mfab_status_t set_up(site_t *site, const mfab_site_options_t *options) {
-  first_error_t refusal = {0};
-  first_error_keep(&refusal, site_options_copy(options, &site->options));
+mfab_status_t site_set_up(site_t *site, first_error_t refusal) {
+  site->last_round = UINT64_MAX;
   mfab_status_t status = open_fabric(site, &refusal);
   if (status >= 0)
-    status = mfab_fabric_agree(site->fabric, losses_prepare(site));
-  if (status >= 0)
+    status = site_agree(site, losses_prepare(site));
+  if (status >= 0 && !site->is_guest)
     status = site_options_require_same(&site->options, site->fabric);
   if (status >= 0 && site->options.detector)
     status = detection_open(site);
   if (status >= 0)
     status = cameras_open(site);
   if (status >= 0)
-    status = mfab_fabric_agree(site->fabric, prepare_device(site));
+    status = site_agree(site, prepare_device(site));
   if (status >= 0)
     status = cameras_share_facts(site);
   if (status >= 0)
-    status = mfab_fabric_agree(site->fabric, prepare_work(site));
+    status = site_agree(site, prepare_work(site));
   float skills[MFAB_VISION_OBSERVERS];
   if (status >= 0)
     status = learnt_share_skills(site, skills);
   if (status >= 0)
     status = create_rounds(site, skills);
-  return status < 0 ? status : site_open_outputs(site);
+  return status < 0 ? status : site->is_guest ? welcome_await(site) : site_open_outputs(site);
 }
 
 static mfab_status_t check_folders(const mfab_site_options_t *options) {
@@ -219,7 +223,11 @@ mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **s
     return out_of_host_memory();
   first_error_t error = {0};
   locale_t locale = use_c_locale();
-  mfab_status_t status = set_up(made, options);
+  first_error_t refusal = {0};
+  first_error_keep(&refusal, site_options_copy(options, &made->options));
+  first_error_keep(&refusal, stays_keep_options(made));
+  mfab_status_t status = stays_begin(made, refusal);
+  made->fabric_options.abstain = NULL; /* the caller's, and only for this call */
   first_error_keep(&error, config_locate_error(made->options.config, status));
   restore_locale(locale);
   if (error.status < 0) {
@@ -237,10 +245,7 @@ mfab_status_t mfab_site_run(mfab_site_t *site) {
     return mfab_fail(MFAB_ERR_STATE, "a site runs once; close it, and open another");
   site->has_run = true;
   locale_t locale = use_c_locale();
-  mfab_status_t status = gpu_use(site->device); /* this may be another thread than the open's */
-  status = status < 0 ? mfab_fabric_abort(site->fabric, status) : site_play(site);
-  if (status >= 0)
-    status = site_conclude(site);
+  mfab_status_t status = stays_run(site);
   restore_locale(locale);
   return fail_without_secrets(status);
 }
@@ -250,15 +255,18 @@ void mfab_site_stop(mfab_site_t *site) {
     atomic_store(&site->stop_requested, true);
 }
 
+void mfab_site_leave(mfab_site_t *site) {
+  if (site)
+    atomic_store(&site->leave_requested, true);
+}
+
 void mfab_site_reload(mfab_site_t *site) {
   if (site)
     atomic_store(&site->reload_requested, true);
 }
 
 /* A device that fails in any step here fails the fabric's close too, which reports it. */
-mfab_status_t mfab_site_close(mfab_site_t *site) {
-  if (!site)
-    return MFAB_OK;
+mfab_status_t site_tear_down(site_t *site) {
   if (site->signal_stream)
     (void)mfab_stream_finish(site->device, site->signal_stream);
   roster_close(site);
@@ -271,10 +279,22 @@ mfab_status_t mfab_site_close(mfab_site_t *site) {
   cameras_close(site);
   if (site->signal_stream)
     (void)mfab_stream_destroy(site->device, site->signal_stream);
+  if (site->fabric && site->goes_alone && mfab_fabric_heals(site->fabric))
+    (void)mfab_fabric_try_withdraw(site->fabric); /* the close gives its error again */
   mfab_status_t status = site->fabric ? mfab_fabric_close(site->fabric) : MFAB_OK;
-  site_options_free(&site->options);
   free(site->lost);
   free(site->attendees);
+  memset(&site->fabric, 0, sizeof *site - offsetof(site_t, fabric));
+  return status;
+}
+
+mfab_status_t mfab_site_close(mfab_site_t *site) {
+  if (!site)
+    return MFAB_OK;
+  mfab_status_t status = site_tear_down(site);
+  wishes_close(site);
+  stays_free_options(site);
+  site_options_free(&site->options);
   free(site);
   return status;
 }

@@ -8,6 +8,8 @@
 #include "launch/site/sources/feed.h"
 #include "launch/site/truth/truth.h"
 
+#include <mailfab/group.h>
+#include <mailfab/members.h>
 #include <mailfab/rounds.h>
 #include <mailfab/site.h>
 
@@ -91,8 +93,7 @@ static inline bool camera_is_observed(const camera_t *camera) {
 /* A rank, as of the last decision. */
 typedef struct attendee {
   mfab_seat_t seat;
-  uint64_t noticed_since; /* the stay that losses_notice knows of */
-  uint32_t load;          /* scratch: the cameras that it plays */
+  uint32_t load; /* scratch: the cameras that it plays */
 } attendee_t;
 
 typedef struct detection detection_t;
@@ -105,7 +106,22 @@ typedef struct worker worker_t;
 
 typedef struct mfab_site {
   mfab_site_options_t options; /* see site_options_copy */
+  mfab_fabric_options_t fabric_options;
+  mfab_group_options_t group_options; /* with texts of its own */
+  mfab_detector_t plug_in;
+  bool may_rejoin;
+  wishes_t *wishes;           /* a service's */
+  atomic_bool stop_requested; /* on this rank, as are the next two */
+  atomic_bool reload_requested;
+  atomic_bool leave_requested;
+  bool has_run;
+
+  /* The rest lasts for one stay in the job, and starts zeroed. */
   mfab_fabric_t *fabric;
+  bool is_guest;   /* it joined a running service, and so makes no collective call to set up */
+  bool goes_alone; /* its close waits for no other rank */
+  uint64_t first_round;
+  uint64_t last_round; /* every rank closes up to this one; UINT64_MAX until they have agreed to stop */
   mfab_device_t *device;
   mfab_device_info_t device_info;
   int rank;
@@ -145,12 +161,10 @@ typedef struct mfab_site {
 
   /* A service's, and where a run outlives a rank. */
   roster_t *roster;
-  wishes_t *wishes;
   bool renews_vision; /* it lacks a camera, or has one too many */
   renewal_t *renewal;
   uint64_t map_round;   /* from which the last accepted proposal holds */
   uint64_t moved_round; /* the last whose decision gave a source another home, plus 1; or 0 */
-  atomic_bool reload_requested;
 
   outputs_t *outputs; /* give them events through site_outputs */
   snapshot_t snapshot;
@@ -158,9 +172,7 @@ typedef struct mfab_site {
   double seconds;
   uint64_t rounds_decided;
   uint64_t rounds_played;
-  atomic_bool stop_requested; /* on this rank */
-  bool interrupted;           /* by a request on any rank */
-  bool has_run;
+  bool interrupted; /* by a request on any rank */
   bool concluded;
   bool stopping;
   first_error_t failure; /* reported after the summary */
@@ -172,6 +184,16 @@ static inline mfab_frame_t *site_frames(const site_t *site, uint64_t round) {
 
 static inline bool site_is_home(const site_t *site, uint32_t source) {
   return site->homes[source].rank == site->rank;
+}
+
+/* As mfab_fabric_agree, for the set-up. */
+static inline mfab_status_t site_agree(site_t *site, mfab_status_t status) {
+  return site->is_guest ? status : mfab_fabric_agree(site->fabric, status);
+}
+
+/* Whether a rank keeps a slot in `own`. */
+static inline bool site_tends(const site_t *site, uint32_t source) {
+  return (site->names[source] && site_is_home(site, source)) || site->cameras[source].stage != STAGE_CLOSED;
 }
 
 /* A grey tile is a view, and holds its frame. Any other is cut out, and its frame is then free. A service
@@ -205,10 +227,26 @@ outputs_t *site_outputs(site_t *site);
  * first error. */
 mfab_status_t site_conclude(site_t *site);
 
+/* site.c */
+
+/* One stay in the job. Tear it down after an error too. */
+mfab_status_t site_set_up(site_t *site, first_error_t refusal);
+mfab_status_t site_tear_down(site_t *site);
+
+/* stays.c */
+
+/* Keeps what the caller's options point at, for a later stay. Free it after an error too. */
+mfab_status_t stays_keep_options(site_t *site);
+void stays_free_options(site_t *site);
+/* Sets the site up. A service that heals tries until it has a majority. */
+mfab_status_t stays_begin(site_t *site, first_error_t refusal);
+/* Plays and concludes, through as many stays as it takes. */
+mfab_status_t stays_run(site_t *site);
+
 /* play.c */
 
 /* Collective. Plays the sources to their end, and waits until every tile has ended. An error here has stopped
- * the fabric. */
+ * the fabric. MFAB_EMPTY if this rank has left, and the others go on. */
 mfab_status_t site_play(site_t *site);
 
 /* cameras.c */
@@ -242,6 +280,8 @@ mfab_producer_terms_t cameras_terms(const site_t *site, uint32_t source);
 mfab_status_t losses_prepare(site_t *site);
 /* Call before each use of the outputs. */
 mfab_status_t losses_notice(site_t *site);
+/* The last decision has seated that rank. */
+void losses_note_return(site_t *site, int rank);
 
 /* recall.c */
 

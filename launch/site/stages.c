@@ -287,7 +287,7 @@ mfab_status_t stages_tend(site_t *site, uint64_t round, bool is_caught_up) {
     uint32_t source = site->own[own];
     if (tend(site, source, round, end_s) < 0)
       fail(site, source);
-    kept += site_is_home(site, source) || site->cameras[source].stage != STAGE_CLOSED;
+    kept += site_tends(site, source);
   }
   if (kept < site->own_count)
     cameras_list_own(site);

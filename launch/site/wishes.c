@@ -1,6 +1,7 @@
 #include "launch/site/wishes.h"
 
 #include "launch/site/config/config.h"
+#include "launch/site/detect/model.h"
 #include "launch/site/detection.h"
 #include "launch/site/service/watcher.h"
 #include "launch/site/sources/secret.h"
@@ -11,6 +12,7 @@
 struct wishes {
   watcher_t *watcher;
   atomic_bool has_news;
+  mfab_model_t model; /* only its labels, and as copies: between stays there is no detector */
 
   pthread_mutex_t lock; /* guards the rest */
   wish_t newest;        /* empty once it is taken */
@@ -40,8 +42,10 @@ static mfab_status_t complete(const site_t *site, wish_t *wish, uint32_t index) 
   for (uint32_t i = 0; i < index; i++)
     if (strcmp(wish->list.each[i].name, source->name) == 0)
       return mfab_fail(MFAB_ERR_ARGUMENT, "two cameras have the name %s; give each its own", source->name);
-  return source->classes ? source_blame(source, index, detection_check_classes(site, source->classes))
-                         : MFAB_OK;
+  classes_t classes;
+  return source->classes
+             ? source_blame(source, index, classes_read(source->classes, &site->wishes->model, &classes))
+             : MFAB_OK;
 }
 
 static mfab_status_t make_wish(const site_t *site, const mfab_source_t *sources, uint32_t count,
@@ -92,13 +96,24 @@ static void read_config(void *context, const mfab_site_config_t *config) {
   pthread_mutex_unlock(&wishes->lock);
 }
 
+static mfab_status_t copy_labels(const mfab_model_t *model, mfab_model_t *copy) {
+  const char **labels = calloc(model->label_count + 1, sizeof *labels);
+  bool copied = labels != NULL;
+  *copy = (mfab_model_t){.labels = labels, .label_count = labels ? model->label_count : 0};
+  for (uint32_t i = 0; model->labels && i < copy->label_count; i++)
+    labels[i] = copy_text(model->labels[i], &copied);
+  return copied ? MFAB_OK : out_of_host_memory();
+}
+
 mfab_status_t wishes_open(site_t *site) {
   const mfab_site_options_t *options = &site->options;
   wishes_t *made = site->wishes = malloc(sizeof *made);
   if (!made)
     return out_of_host_memory();
   *made = (wishes_t){.lock = PTHREAD_MUTEX_INITIALIZER};
-  mfab_status_t status = mfab_site_set_sources(site, options->sources, options->source_count);
+  mfab_status_t status = site->detection ? copy_labels(detection_model(site), &made->model) : MFAB_OK;
+  if (status >= 0)
+    status = mfab_site_set_sources(site, options->sources, options->source_count);
   return status < 0 || !options->config ? status
                                         : watcher_open(options->config, read_config, site, &made->watcher);
 }
@@ -108,6 +123,9 @@ void wishes_close(site_t *site) {
     return;
   watcher_close(site->wishes->watcher);
   wish_free(&site->wishes->newest);
+  for (uint32_t i = 0; i < site->wishes->model.label_count; i++)
+    free((void *)site->wishes->model.labels[i]);
+  free((void *)site->wishes->model.labels);
   free(site->wishes);
 }
 
@@ -129,6 +147,18 @@ bool wishes_take(site_t *site, wish_t *wish) {
   wish_free(wish);
   *wish = newest;
   return true;
+}
+
+void wishes_give_back(site_t *site, wish_t *wish) {
+  wishes_t *wishes = site->wishes;
+  pthread_mutex_lock(&wishes->lock);
+  if (!wishes->newest.mask_stamps) {
+    wishes->newest = *wish;
+    *wish = (wish_t){0};
+    wishes->has_news = true;
+  }
+  pthread_mutex_unlock(&wishes->lock);
+  wish_free(wish);
 }
 
 void wishes_reload(site_t *site) {

@@ -11,13 +11,16 @@ typedef struct wish {
   uint64_t *mask_stamps;
 } wish_t;
 
-/* Once the detector is open. Sets `site->wishes`. Close them after an error too. */
+/* Once the detector is open. Sets `site->wishes`. They last for all of the site's stays. Close them after an
+ * error too. */
 mfab_status_t wishes_open(site_t *site);
 void wishes_close(site_t *site);
 
 /* Replaces `*wish` if there is a newer one, and says whether there was. It tells of a file that was refused.
  */
 bool wishes_take(site_t *site, wish_t *wish);
+/* For the next stay, unless there is a newer one. Leaves `*wish` empty. */
+void wishes_give_back(site_t *site, wish_t *wish);
 void wish_free(wish_t *wish);
 
 /* Has the config file read again, if there is one. */

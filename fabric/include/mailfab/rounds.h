@@ -102,7 +102,12 @@ typedef struct mfab_seat {
   bool is_seated;  /* false from the moment that this rank learns of its loss */
 } mfab_seat_t;
 
-/* Collective. A fabric has one at a time, and destroys it when it closes. */
+/* Collective. A fabric has one at a time, and destroys it when it closes.
+ *
+ * A guest (see <mailfab/members.h>) calls it alone, and waits until a decision of the running rounds seats
+ * it, which admits it too. Its first round is its seat's `since`. It has the producers that the job still has
+ * at this rank: those of `producers` first, and then the rest by id. Signals do not pass between it and other
+ * ranks. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                                           mfab_rounds_t **rounds);
 /* Collective. Tiles that are out still return to their owners. */
@@ -163,6 +168,11 @@ MFAB_API mfab_status_t mfab_rounds_get_skills(const mfab_rounds_t *rounds, float
 MFAB_API uint64_t mfab_rounds_get_mark(const mfab_rounds_t *rounds, uint32_t producer);
 
 MFAB_API mfab_status_t mfab_rounds_get_seat(const mfab_rounds_t *rounds, int rank, mfab_seat_t *seat);
+
+/* Not collective. From the first call this rank is given no more tiles; go on with the rounds, and have its
+ * producers moved or keep them silent. MFAB_EMPTY until none of its tiles is out or in hand, and every rank
+ * has counted them. It may then withdraw from the fabric, and close it, without loss. Some rank must stay. */
+MFAB_API mfab_status_t mfab_rounds_try_leave(mfab_rounds_t *rounds);
 
 /* Cheap enough for every round. <mailfab/telemetry.h> has more, and the trust. */
 MFAB_API mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats);

@@ -78,7 +78,10 @@ static mfab_status_t open_model(const char *Py_UNUSED(name), mfab_device_t *devi
   if (status < 0)
     return status;
   host->in_use = true;
-  (void)PyGILState_Ensure(); /* the engine's thread is new to Python, so the state was "unlocked" */
+  (void)PyGILState_Ensure();   /* the engine's thread is new to Python, so the state was "unlocked" */
+  Py_CLEAR(host->description); /* a rank that joins its job again opens the model again */
+  free(host->labels);
+  host->labels = NULL;
   host->description = PyObject_CallMethod(host->object, "open", "NidI", PyLong_FromVoidPtr(device),
                                           info.ordinal, info.timeout_s, passes);
   status = host->description && read_description(host, model) ? MFAB_OK : status_of(host, NULL);

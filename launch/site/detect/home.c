@@ -85,8 +85,6 @@ mfab_status_t home_open(const home_options_t *options, home_t **home) {
   *made = (home_t){.options = *options,
                    .rank = rank,
                    .ranks = ranks,
-                   .offered = agenda->rounds,
-                   .finished = agenda->rounds,
                    .views = calloc(cameras + 1, sizeof *made->views),
                    .looks = calloc(agenda->most_pieces + 1, sizeof(const piece_t *)),
                    .found = calloc(cameras + 1, sizeof *made->found)};
@@ -97,6 +95,10 @@ mfab_status_t home_open(const home_options_t *options, home_t **home) {
     status = open_page(made, cameras + 1, page);
   messenger_listen(options->messenger, MESSAGE_BOXES, read_answer, made);
   return status;
+}
+
+void home_begin_at(home_t *home, uint64_t round) {
+  home->offered = home->finished = round;
 }
 
 /* The old finder stays until there is a new one, since the other cameras need it. */

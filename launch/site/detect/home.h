@@ -33,6 +33,8 @@ typedef struct home_frame {
 /* Close it after an error too; that takes NULL. */
 mfab_status_t home_open(const home_options_t *options, home_t **home);
 void home_close(home_t *home);
+/* For a rank whose first round is not 0. */
+void home_begin_at(home_t *home, uint64_t round);
 
 /* Remove a camera after an error too, and only when no unfinished round has a frame of it. The ids of a
  * source's objects go on from those that it had before, and lie above `spent_ids`. */

@@ -49,8 +49,6 @@ mfab_status_t passes_open(const passes_options_t *options, passes_t **passes) {
   *made =
       (passes_t){.options = *options,
                  .rank = mfab_fabric_rank(options->fabric),
-                 .submitted = options->agenda->rounds,
-                 .finished = options->agenda->rounds,
                  .early = calloc(MFAB_INSIGHT_LAG * pieces, sizeof *made->early),
                  .slot_of = calloc(pictures, sizeof *made->slot_of),
                  .leaving = calloc(pieces, sizeof *made->leaving),
@@ -69,6 +67,10 @@ mfab_status_t passes_open(const passes_options_t *options, passes_t **passes) {
   }
   return complete ? mfab_stream_create(mfab_fabric_device(options->fabric), MFAB_STREAM_FOCUS, &made->stream)
                   : out_of_host_memory();
+}
+
+void passes_begin_at(passes_t *passes, uint64_t round) {
+  passes->submitted = passes->finished = round;
 }
 
 static mfab_status_t release(passes_t *passes, const mfab_lease_t *leases, uint32_t count,

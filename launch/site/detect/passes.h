@@ -22,6 +22,8 @@ typedef struct passes_options {
 /* Close them after an error too, and after the runner; that takes NULL. */
 mfab_status_t passes_open(const passes_options_t *options, passes_t **passes);
 void passes_close(passes_t *passes);
+/* For a rank whose first round is not 0. */
+void passes_begin_at(passes_t *passes, uint64_t round);
 
 /* Does not wait. MFAB_OK if it did something, and MFAB_EMPTY otherwise. An error of the detector or the
  * outputs goes to `trouble`, and the run can still end in order. */

@@ -2,6 +2,8 @@
 
 #include "launch/first_error.h"
 
+#include <mailfab/members.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -94,10 +96,11 @@ void messenger_follow(messenger_t *messenger, const mfab_rounds_t *rounds) {
 
 static mfab_seat_t seat_of(const messenger_t *messenger, int rank) {
   mfab_seat_t seat = {.size = sizeof seat};
+  mfab_member_info_t member = {.size = sizeof member};
   if (messenger->rounds)
     (void)mfab_rounds_get_seat(messenger->rounds, rank, &seat); /* the rank is the job's own */
-  else
-    seat.is_seated = !mfab_fabric_is_lost(messenger->fabric, rank);
+  else if (mfab_fabric_get_member(messenger->fabric, rank, &member) >= 0)
+    seat.is_seated = member.state == MFAB_MEMBER_ADMITTED;
   return seat;
 }
 

@@ -19,11 +19,14 @@ enum { HEALTHS_SHIFT = 8, MOST_BACKLOG = 4, NAP_NS = 50000 };
 
 static mfab_status_t share_requests(const outputs_options_t *options, requested_t *requested) {
   const output_paths_t *paths = &options->paths;
+  requested_t mine = {paths->metrics != NULL, paths->report != NULL, paths->overlay != NULL,
+                      options->listen != NULL};
+  *requested = mine;
+  if (options->site->is_guest)
+    return MFAB_OK;
   requested_t *all = calloc((size_t)options->site->ranks, sizeof *all);
   if (!all)
     return mfab_fabric_abort(options->fabric, out_of_host_memory());
-  requested_t mine = {paths->metrics != NULL, paths->report != NULL, paths->overlay != NULL,
-                      options->listen != NULL};
   mfab_status_t status = mfab_fabric_allgather(options->fabric, &mine, sizeof mine, all);
   *requested = all[options->site->writer];
   free(all);
@@ -180,6 +183,10 @@ static mfab_status_t open_files(outputs_t *outputs) {
   return MFAB_OK;
 }
 
+static mfab_status_t agree(const outputs_options_t *options, mfab_status_t status) {
+  return options->site->is_guest ? status : mfab_fabric_agree(options->fabric, status);
+}
+
 mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs) {
   outputs_t *made = *outputs = calloc(1, sizeof *made);
   if (!made)
@@ -189,10 +196,10 @@ mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs
   made->writer = made->first_writer = made->site->writer;
   mfab_status_t status = share_requests(options, &made->requested);
   if (status >= 0)
-    status = mfab_fabric_agree(options->fabric, prepare(made));
+    status = agree(options, prepare(made));
   if (status >= 0)
-    status = mfab_fabric_agree(options->fabric, open_files(made));
-  return status >= 0 && made->web ? web_announce(made->web) : status;
+    status = agree(options, open_files(made));
+  return status >= 0 && made->web && !made->site->is_guest ? web_announce(made->web) : status;
 }
 
 /* Only a run that has failed leaves files open, and its own error is the one to tell. */

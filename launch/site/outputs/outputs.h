@@ -4,6 +4,7 @@
 #define MAILFAB_OUTPUTS_OUTPUTS_H
 
 #include "launch/first_error.h"
+#include "launch/output.h"
 #include "launch/site/outputs/findings.h"
 #include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/paths.h"
@@ -61,6 +62,14 @@ mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *dec
 mfab_status_t outputs_on_change(outputs_t *outputs);
 /* Call before sources are given other homes, and outputs_on_change after it. */
 mfab_status_t outputs_before_moves(outputs_t *outputs);
+/* A rank has joined a service, and its own counts start again. */
+void outputs_on_return(outputs_t *outputs, int rank);
+/* The counts so far, for a rank that joins. It imports them once its outputs are open. */
+size_t outputs_count_bytes(const outputs_t *outputs);
+void outputs_export_counts(const outputs_t *outputs, output_t *to);
+mfab_status_t outputs_import_counts(outputs_t *outputs, const char *counts, size_t bytes);
+/* For a rank that goes while the others go on. It writes nothing more, since another rank has its files. */
+void outputs_abandon(outputs_t *outputs);
 /* Opens the streams of lines again by their names, as after a log rotation. Call it on any rank or on all. */
 void outputs_reopen(outputs_t *outputs);
 /* With a detector, every rank calls this once for every round, in order, after that round's decision. */

@@ -4,6 +4,7 @@
 #include "launch/site/outputs/outputs_state.h"
 
 #include <limits.h>
+#include <string.h>
 
 /* In seconds, between the warnings of a file that fails again and again. */
 #define WARNING_GAP 60.0
@@ -25,6 +26,37 @@ mfab_status_t outputs_on_change(outputs_t *outputs) {
 
 mfab_status_t outputs_before_moves(outputs_t *outputs) {
   return outputs->site->service ? totals_send(&outputs->totals, outputs->writer) : MFAB_OK;
+}
+
+void outputs_on_return(outputs_t *outputs, int rank) {
+  totals_retire(&outputs->totals, rank);
+}
+
+/* The dashboard's port comes first, since the system may have chosen it. */
+size_t outputs_count_bytes(const outputs_t *outputs) {
+  return sizeof(int64_t) + totals_bytes(&outputs->totals);
+}
+
+void outputs_export_counts(const outputs_t *outputs, output_t *to) {
+  output_append(to, &(int64_t){outputs->web ? web_port(outputs->web) : 0}, sizeof(int64_t));
+  totals_export(&outputs->totals, to);
+}
+
+mfab_status_t outputs_import_counts(outputs_t *outputs, const char *counts, size_t bytes) {
+  int64_t port = 0;
+  if (bytes != outputs_count_bytes(outputs))
+    return mfab_fail(MFAB_ERR_PEER,
+                     "the running service has its counts in another form; use one build on every rank");
+  memcpy(&port, counts, sizeof port);
+  if (outputs->web)
+    web_set_port(outputs->web, (int)port);
+  totals_import(&outputs->totals, counts + sizeof port);
+  return MFAB_OK;
+}
+
+void outputs_abandon(outputs_t *outputs) {
+  stream_abandon(&outputs->decisions.stream);
+  stream_abandon(&outputs->detections.stream);
 }
 
 /* A claim holds its file open, and would keep the room of one that was deleted. */

@@ -40,6 +40,7 @@ typedef struct snapshot {
   int rank;
   int ranks;
   bool survives; /* the death of a rank */
+  bool is_guest; /* it joins a running service, so its open is not collective */
   bool live;
   bool verify;
   bool crops;

@@ -1,5 +1,7 @@
 #include "launch/site/outputs/stream.h"
 
+#include <unistd.h>
+
 enum { FLUSH_BYTES = 1 << 16, FLUSH_US = 200000, FULL_FLUSH_US = 1000 };
 
 mfab_status_t stream_open(stream_t *stream, const snapshot_t *site, const char *path) {
@@ -50,6 +52,13 @@ mfab_status_t stream_take_over(stream_t *stream) {
   (void)journal_open(&stream->journal, &stream->file); /* it is tried again, and the losses tell why */
   journal_skip_written(&stream->file);
   return stream_flush(stream);
+}
+
+void stream_abandon(stream_t *stream) {
+  if (stream->file.path && stream->file.descriptor >= 0)
+    (void)close(stream->file.descriptor); /* the next writer mends what a late error has left */
+  stream->file.descriptor = -1;
+  stream->writes = false;
 }
 
 void stream_reopen(stream_t *stream) {

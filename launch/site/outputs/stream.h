@@ -22,6 +22,8 @@ mfab_status_t stream_flush(stream_t *stream);
 /* Writes the lines that have gathered, if they are many or old. */
 mfab_status_t stream_flush_if_due(stream_t *stream, double now_us);
 mfab_status_t stream_take_over(stream_t *stream);
+/* Leaves the file to the next writer, as it is. */
+void stream_abandon(stream_t *stream);
 /* Does nothing but for a journal, on the writer. */
 void stream_reopen(stream_t *stream);
 

@@ -1,5 +1,7 @@
 #include "launch/site/outputs/totals.h"
 
+#include <mailfab/members.h>
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +29,9 @@ typedef struct account {
   uint64_t chosen;
 } account_t;
 
+/* In seconds: without a rank's totals, and without its heartbeat where the fabric heals. */
 #define SILENCE_S 3.0
+#define MISSED_BEAT_S 1.0
 
 static uint64_t *count_of(source_facts_t *facts, int which) {
   return (uint64_t *[COUNTS]){&facts->frames,         &facts->dropped, &facts->lost_frames,
@@ -71,7 +75,7 @@ mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, const source
                        .names = names,
                        .fabric = fabric,
                        .messenger = messenger,
-                       .ranks = calloc((size_t)site->ranks, sizeof *totals->ranks),
+                       .ranks = calloc((size_t)site->ranks + 1, sizeof *totals->ranks),
                        .heard_at = calloc((size_t)site->ranks, sizeof *totals->heard_at),
                        .accounts = calloc(room, sizeof *totals->accounts),
                        .sources = calloc(room, sizeof *totals->sources),
@@ -156,6 +160,60 @@ void totals_follow_change(totals_t *totals) {
   }
 }
 
+static void add_frame_totals(frame_totals_t *sum, const frame_totals_t *frames) {
+  *sum =
+      (frame_totals_t){sum->given + frames->given, sum->dropped + frames->dropped, sum->lost + frames->lost,
+                       sum->damaged + frames->damaged, sum->dropped_records + frames->dropped_records};
+}
+
+static void add_work(work_totals_t *sum, const work_totals_t *work) {
+  *sum = (work_totals_t){sum->wrong + work->wrong, sum->edges + work->edges, sum->passes + work->passes,
+                         sum->detector_us + work->detector_us};
+}
+
+/* Only counts are kept, and no depth, capacity or latency. */
+void totals_retire(totals_t *totals, int rank) {
+  rank_totals_t *former = &totals->ranks[totals->site->ranks];
+  rank_totals_t *last = &totals->ranks[rank];
+  add_work(&former->work, &last->work);
+  add_frame_totals(&former->frames, &last->frames);
+  former->lost_lines.decisions += last->lost_lines.decisions;
+  former->lost_lines.detections += last->lost_lines.detections;
+  mfab_telemetry_t *sum = &former->telemetry;
+  sum->signals.pushed += last->telemetry.signals.pushed;
+  sum->signals.popped += last->telemetry.signals.popped;
+  sum->signals_heard += last->telemetry.signals_heard;
+  sum->signals_ignored += last->telemetry.signals_ignored;
+  sum->focus.pushed += last->telemetry.focus.pushed;
+  sum->focus.popped += last->telemetry.focus.popped;
+  sum->bytes_zero_copy += last->telemetry.bytes_zero_copy;
+  sum->bytes_device_copy += last->telemetry.bytes_device_copy;
+  sum->bytes_through_host += last->telemetry.bytes_through_host;
+  sum->gpu_share = last->telemetry.gpu_share;
+  *last = (rank_totals_t){0};
+  totals->heard_at[rank] = totals->seconds;
+}
+
+static size_t rank_bytes(const totals_t *totals) {
+  return ((size_t)totals->site->ranks + 1) * sizeof *totals->ranks;
+}
+
+size_t totals_bytes(const totals_t *totals) {
+  return rank_bytes(totals) + totals->site->source_count * sizeof *totals->accounts;
+}
+
+void totals_export(const totals_t *totals, output_t *to) {
+  output_append(to, totals->ranks, rank_bytes(totals));
+  output_append(to, totals->accounts, totals_bytes(totals) - rank_bytes(totals));
+}
+
+void totals_import(totals_t *totals, const char *from) {
+  memcpy(totals->ranks, from, rank_bytes(totals));
+  memcpy(totals->accounts, from + rank_bytes(totals), totals_bytes(totals) - rank_bytes(totals));
+  for (uint32_t i = 0; i < totals->site->source_count; i++)
+    totals->accounts[i].kept = totals->accounts[i].seen = (source_facts_t){0};
+}
+
 void totals_add_decision(totals_t *totals, const mfab_decision_t *decision) {
   for (uint32_t i = 0; i < decision->count; i++)
     totals->accounts[decision->choices[i].producer].chosen++;
@@ -227,15 +285,12 @@ static void add_mailbox(mfab_mailbox_telemetry_t *sum, const mfab_mailbox_teleme
 static void add_ranks(totals_t *totals) {
   struct sums *sum = &totals->sum;
   double bytes = 0;
-  for (const rank_totals_t *rank = totals->ranks; rank < totals->ranks + totals->site->ranks; rank++) {
+  for (const rank_totals_t *rank = totals->ranks; rank <= totals->ranks + totals->site->ranks; rank++) {
     const mfab_telemetry_t *told = &rank->telemetry;
     double sent = (double)(told->bytes_zero_copy + told->bytes_device_copy + told->bytes_through_host);
     for (mailbox_class_t mailbox = 0; mailbox < MAILBOX_CLASSES; mailbox++)
       add_mailbox(&totals->mailboxes[mailbox], mailbox_of(rank, mailbox));
-    sum->work.wrong += rank->work.wrong;
-    sum->work.edges += rank->work.edges;
-    sum->work.passes += rank->work.passes;
-    sum->work.detector_us += rank->work.detector_us;
+    add_work(&sum->work, &rank->work);
     sum->lost_lines.decisions += rank->lost_lines.decisions;
     sum->lost_lines.detections += rank->lost_lines.detections;
     sum->carried +=
@@ -298,12 +353,8 @@ static void add_sources(totals_t *totals) {
   const snapshot_t *site = totals->site;
   frame_totals_t *sum = &totals->sum.frames;
   uint64_t records = 0;
-  for (int rank = 0; site->service && rank < site->ranks; rank++) {
-    const frame_totals_t *frames = &totals->ranks[rank].frames;
-    *sum =
-        (frame_totals_t){sum->given + frames->given, sum->dropped + frames->dropped, sum->lost + frames->lost,
-                         sum->damaged + frames->damaged, sum->dropped_records + frames->dropped_records};
-  }
+  for (int rank = 0; site->service && rank <= site->ranks; rank++)
+    add_frame_totals(sum, &totals->ranks[rank].frames);
   for (uint32_t at = 0; !site->service && at < totals->present_count; at++) {
     uint32_t i = totals->present[at];
     const source_facts_t *facts = &totals->sources[i];
@@ -366,7 +417,10 @@ const char *totals_health(const totals_t *totals, uint32_t source) {
 const char *totals_rank_health(const totals_t *totals, int rank) {
   if (totals->site->lost[rank])
     return "lost";
-  return totals->seconds - totals->heard_at[rank] > SILENCE_S ? "silent" : "ok";
+  mfab_member_info_t member = {.size = sizeof member};
+  (void)mfab_fabric_get_member(totals->fabric, rank, &member); /* the rank is the job's own */
+  return totals->seconds - totals->heard_at[rank] > SILENCE_S || member.silent_s > MISSED_BEAT_S ? "silent"
+                                                                                                 : "ok";
 }
 
 health_counts_t totals_count_healths(const totals_t *totals) {

@@ -2,6 +2,7 @@
 #ifndef MAILFAB_OUTPUTS_TOTALS_H
 #define MAILFAB_OUTPUTS_TOTALS_H
 
+#include "launch/output.h"
 #include "launch/site/outputs/messenger.h"
 #include "launch/site/outputs/source_names.h"
 #include "launch/site/outputs/tally.h"
@@ -34,7 +35,7 @@ typedef struct totals {
   const source_names_t *names;
   mfab_fabric_t *fabric;
   messenger_t *messenger;
-  rank_totals_t *ranks;
+  rank_totals_t *ranks;     /* and one more, with the counts of the ranks' former stays */
   struct account *accounts; /* for each slot */
   frame_totals_t own_frames;
   lost_lines_t own_lost_lines;
@@ -78,6 +79,14 @@ void totals_close(totals_t *totals);
 void totals_add_decision(totals_t *totals, const mfab_decision_t *decision);
 /* Call once the names are renewed. */
 void totals_follow_change(totals_t *totals);
+
+/* The rank has returned. */
+void totals_retire(totals_t *totals, int rank);
+
+/* For a rank that joins. */
+size_t totals_bytes(const totals_t *totals);
+void totals_export(const totals_t *totals, output_t *to);
+void totals_import(totals_t *totals, const char *from);
 
 /* While running: sends this rank's part to `writer`, unless that has yet to take earlier messages. */
 mfab_status_t totals_send(totals_t *totals, int writer);

@@ -92,6 +92,14 @@ mfab_status_t web_announce(web_t *web) {
   return status;
 }
 
+int web_port(const web_t *web) {
+  return web->options.http.port;
+}
+
+void web_set_port(web_t *web, int port) {
+  web->options.http.port = port;
+}
+
 void web_close(web_t *web) {
   if (!web)
     return;

@@ -15,8 +15,9 @@ typedef struct mfab_site_config mfab_site_config_t;
 #define MFAB_SITE_DEFAULT_FOCUS 16
 #define MFAB_SITE_NO_FOCUS 0xffffffffU /* as `focus`: score the frames, and choose no tile */
 #define MFAB_SITE_DEFAULT_CONFIDENCE 0.1F
-#define MFAB_SITE_MAX_NAME 200     /* bytes of a camera's name, in a config file or a service */
-#define MFAB_SITE_MAX_CAMERAS 1024 /* of a service */
+#define MFAB_SITE_DEFAULT_EVICT_S 5.0 /* of a service, or a quarter of its timeout if that is less */
+#define MFAB_SITE_MAX_NAME 200        /* bytes of a camera's name, in a config file or a service */
+#define MFAB_SITE_MAX_CAMERAS 1024    /* of a service */
 
 typedef enum mfab_decoder { MFAB_DECODER_AUTO, MFAB_DECODER_GPU, MFAB_DECODER_CPU } mfab_decoder_t;
 
@@ -156,19 +157,27 @@ MFAB_API void mfab_site_free_config(mfab_site_config_t *config);
 MFAB_API mfab_status_t mfab_site_check(const mfab_site_options_t *options);
 
 /* Collective over the launcher's ranks, or this process alone. Opens a fabric, the sources and then the
- * outputs, so a site that cannot start leaves old outputs as they were. It fails on every rank or on none. */
+ * outputs, so a site that cannot start leaves old outputs as they were. It fails on every rank or on none.
+ * A service without MPI evicts after MFAB_SITE_DEFAULT_EVICT_S, starts with a majority, and joins a running
+ * one. */
 MFAB_API mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **site);
 
-/* Collective, and once for a site. Plays until the sources end or a rank stops, and completes the outputs. */
+/* Collective, and once for a site. Plays until the sources end or a rank stops, and completes the outputs.
+ * A service's rank that is evicted, or in a minority, opens a new fabric and its detector again, and joins
+ * anew. */
 MFAB_API mfab_status_t mfab_site_run(mfab_site_t *site);
 
 /* Asks the run to end in order on every rank, with its outputs. Does not wait. Any thread or a signal handler
  * may call it, from the open until the close. */
 MFAB_API void mfab_site_stop(mfab_site_t *site);
 
+/* Has this rank of a service give its cameras to the others, finish its tiles, and return from its run, while
+ * the others go on. The last rank stops the service instead. It may be called as mfab_site_stop may. */
+MFAB_API void mfab_site_leave(mfab_site_t *site);
+
 /* Gives a service these cameras, in place of all that it has. They are copied, and matched with the old ones
  * by name: one that is unchanged plays on. The ranks take the change at one round, soon after the call. The
- * list of the lowest rank that lives counts, so call it there or on all. After an error nothing changes. Any
+ * list of the rank that writes the outputs counts, so call it on all. After an error nothing changes. Any
  * thread may call, from the open until the close, and so may the callbacks. */
 MFAB_API mfab_status_t mfab_site_set_sources(mfab_site_t *site, const mfab_source_t *sources, uint32_t count);
 
@@ -184,7 +193,7 @@ MFAB_API uint32_t mfab_site_source_count(const mfab_site_t *site);
 MFAB_API mfab_status_t mfab_site_get_source(const mfab_site_t *site, uint32_t source,
                                             mfab_source_status_t *status);
 
-/* The site's own fabric, for its ranks and its telemetry. */
+/* The site's own fabric, for its ranks and its telemetry. A rank that joins anew has another, or NULL. */
 MFAB_API mfab_fabric_t *mfab_site_fabric(mfab_site_t *site);
 
 /* One line on the libraries that this build has and lacks. */

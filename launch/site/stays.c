@@ -1,0 +1,127 @@
+/* A rank's stays in its job. A service's rank that is evicted, or in a minority, takes everything down and
+ * sets it up again, just as a new process would. */
+#include "launch/gpu.h"
+#include "launch/now.h"
+#include "launch/site/config/source_list.h"
+#include "launch/site/site_state.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define USUAL_TIMEOUT_S 60.0
+#define LEAST_EVICT_S 0.1
+enum { RETRY_NS = 100000000 };
+
+static mfab_status_t keep_group(site_t *site) {
+  mfab_group_options_t *group = &site->group_options;
+  mfab_status_t status = mfab_options_read(group, sizeof *group, site->fabric_options.group);
+  if (status < 0) {
+    *group = (mfab_group_options_t){0};
+    return status;
+  }
+  bool copied = true;
+  group->size = sizeof *group;
+  group->name = copy_text(group->name, &copied);
+  group->peers = copy_text(group->peers, &copied);
+  group->secret = copy_text(group->secret, &copied);
+  group->address = copy_text(group->address, &copied);
+  site->fabric_options.group = group;
+  return copied ? MFAB_OK : out_of_host_memory();
+}
+
+/* The fabric checks the variables, and ignores all this under MPI. */
+static void heal_by_default(mfab_fabric_options_t *fabric) {
+  const char *timeout = getenv("MAILFAB_TIMEOUT");
+  double timeout_s = fabric->timeout_s > 0 ? fabric->timeout_s
+                     : timeout             ? strtod(timeout, NULL)
+                                           : USUAL_TIMEOUT_S;
+  if (fabric->evict_s == 0 && !getenv("MAILFAB_EVICT") && timeout_s / 4 >= LEAST_EVICT_S)
+    fabric->evict_s = fmin(MFAB_SITE_DEFAULT_EVICT_S, timeout_s / 4);
+  fabric->starts_with_majority |= !getenv("MAILFAB_START");
+}
+
+mfab_status_t stays_keep_options(site_t *site) {
+  mfab_site_options_t *options = &site->options;
+  mfab_fabric_options_t *fabric = &site->fabric_options;
+  mfab_status_t status = mfab_options_read(fabric, sizeof *fabric, options->fabric);
+  options->fabric = NULL; /* the caller's, and only for this call */
+  fabric->size = sizeof *fabric;
+  if (status >= 0 && fabric->group)
+    status = keep_group(site);
+  if (status >= 0 && options->plug_in) {
+    status = mfab_options_read(&site->plug_in, sizeof site->plug_in, options->plug_in);
+    site->plug_in.size = sizeof site->plug_in;
+    options->plug_in = &site->plug_in;
+  }
+  if (options->service)
+    heal_by_default(fabric);
+  site->may_rejoin = options->service &&
+                     (fabric->group ? !fabric->group->allgather : mfab_launcher() == MFAB_LAUNCHER_PEERS);
+  return status;
+}
+
+void stays_free_options(site_t *site) {
+  free((void *)site->group_options.name);
+  free((void *)site->group_options.peers);
+  free((void *)site->group_options.secret);
+  free((void *)site->group_options.address);
+}
+
+static mfab_status_t end_stay(site_t *site) {
+  site->goes_alone = true;
+  if (site->outputs)
+    outputs_abandon(site->outputs);
+  return site_tear_down(site);
+}
+
+/* A rank that dies during the set-up fails it for all. */
+static bool is_worth_retrying(const site_t *site, mfab_status_t status) {
+  bool heals = site->fabric && mfab_fabric_heals(site->fabric);
+  return site->may_rejoin &&
+         (status == MFAB_ERR_EVICTED || (status == MFAB_ERR_TIMEOUT && (heals || !site->fabric)) ||
+          (status == MFAB_ERR_PEER && (heals || site->has_run)));
+}
+
+mfab_status_t stays_begin(site_t *site, first_error_t refusal) {
+  mfab_status_t status = site_set_up(site, refusal);
+  while (refusal.status >= 0 && is_worth_retrying(site, status) && !atomic_load(&site->stop_requested)) {
+    site_warn(site, "%s; this rank keeps trying to join", mfab_last_error());
+    (void)end_stay(site); /* it repeats the error that was just told */
+    (void)nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL); /* a signal only shortens it */
+    status = site_set_up(site, refusal);
+  }
+  site->goes_alone |= status < 0 && site->is_guest;
+  return status;
+}
+
+static bool is_told_to_go(void *context) {
+  site_t *site = context;
+  return atomic_load(&site->stop_requested) || atomic_load(&site->leave_requested);
+}
+
+/* MFAB_EMPTY if this rank is told to go meanwhile. */
+static mfab_status_t rejoin(site_t *site) {
+  site_warn(site, "%s; this rank waits to join again", mfab_last_error());
+  (void)end_stay(site); /* it repeats the error that was just told */
+  mfab_set_interrupt(is_told_to_go, site);
+  mfab_status_t status = stays_begin(site, (first_error_t){0});
+  mfab_set_interrupt(NULL, NULL);
+  if (status >= 0 || !is_told_to_go(site))
+    return status;
+  (void)end_stay(site); /* its error is the interrupt */
+  return MFAB_EMPTY;
+}
+
+mfab_status_t stays_run(site_t *site) {
+  mfab_status_t status = gpu_use(site->device); /* this may be another thread than the open's */
+  status = status < 0 ? mfab_fabric_abort(site->fabric, status) : site_play(site);
+  while (status == MFAB_ERR_EVICTED && site->may_rejoin) {
+    status = rejoin(site);
+    if (status != MFAB_OK)
+      return status < 0 ? status : MFAB_OK;
+    status = site_play(site);
+  }
+  if (site->goes_alone)
+    outputs_abandon(site->outputs);
+  return status == MFAB_OK ? site_conclude(site) : status < 0 ? status : MFAB_OK;
+}
