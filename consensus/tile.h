@@ -90,8 +90,12 @@ typedef struct mfab_field {
   const float *map;         /* a score for each tile, or else */
   const uint32_t *readings; /* [observer][tile] */
   const mfab_pin_t *pins;   /* NULL without pinning */
-  const uint32_t *holds;    /* the least merit of a held tile plus one, or 0; NULL before the first */
+  const uint32_t *holds;    /* 0 for a tile that is not held; NULL before the first */
 } mfab_field_t;
+
+/* A hold is its tile's least merit plus one. One that rests has a period above that, and raises the merit
+ * only once in so many rounds. */
+enum { MFAB_MOST_HOLD_PERIOD = UINT32_MAX >> MFAB_MERIT_BITS };
 
 /* A tag is the rank that a tile is pinned to plus one, or 0, and at most one of these flags. */
 enum {
@@ -258,6 +262,10 @@ MFAB_TILE_MATH bool mfab_is_pinned(const mfab_rules_t *rules, const mfab_field_t
 MFAB_TILE_MATH uint32_t mfab_hold_on(const mfab_rules_t *rules, const mfab_field_t *field,
                                      const mfab_plot_t *plot, uint32_t tile) {
   uint32_t hold = field->holds ? field->holds[plot->first + tile] : 0;
+  uint32_t period = hold >> MFAB_MERIT_BITS;
+  if (period && ((uint32_t)rules->round + plot->producer + tile) % period != 0)
+    return 1;
+  hold &= MFAB_MERIT_MASK;
   return hold && mfab_key(MFAB_CLASS_SCORE, hold - 1, plot->producer, tile) < rules->hold_bar ? 1 : hold;
 }
 

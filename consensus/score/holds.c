@@ -1,10 +1,16 @@
 #include "consensus/score/holds.h"
 
+#include "consensus/tile.h"
 #include "local/error.h"
 
 #include <stdlib.h>
 
-enum { MOST_SKIPPED_FRAMES = 1 };
+enum {
+  MOST_SKIPPED_FRAMES = 1,
+  REST_AFTER_MS = 10000,
+  REST_PERIOD_MS = 3000,
+  DEFAULT_INTERVAL_MS = 100,
+};
 
 /* Its frames are counted by the rounds in which any of its tiles was looked at. */
 typedef struct producer {
@@ -18,6 +24,7 @@ typedef struct streak {
   uint32_t best : 25; /* merit */
   uint32_t finds : 6;
   uint32_t changed : 1;
+  uint16_t idle_ms; /* for how long only the hold has kept it in focus */
 } streak_t;
 
 typedef struct place {
@@ -33,6 +40,7 @@ struct mfab_holds {
   place_t *changes;
   uint32_t change_count;
   uint32_t held;
+  uint32_t interval_ms;
 };
 
 mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab_holds_t **holds) {
@@ -41,6 +49,7 @@ mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab
     return mfab_fail_memory("the holds on tiles");
   uint32_t tiles = 0;
   made->config = config;
+  made->interval_ms = DEFAULT_INTERVAL_MS;
   made->producers = calloc(config->producers + 1, sizeof *made->producers);
   for (uint32_t i = 0; made->producers && i < config->producers; i++) {
     made->producers[i].first = tiles;
@@ -71,6 +80,7 @@ static streak_t *streak_at(const mfab_holds_t *holds, place_t place) {
 
 void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t home) {
   const mfab_config_t *config = holds->config;
+  holds->interval_ms = from->interval_ms;
   for (uint32_t i = 0; i < config->producers; i++) {
     const mfab_holding_t *holding = &config->holdings[i];
     if (holding->home != home || !mfab_config_keeps(config, holding->producer))
@@ -90,22 +100,36 @@ void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t 
       holds->changes[holds->change_count++] = from->changes[i];
 }
 
+void mfab_holds_set_interval(mfab_holds_t *holds, float interval_s) {
+  float ms = interval_s * 1000 + 0.5F;
+  holds->interval_ms = ms < 1 ? 1 : ms > REST_PERIOD_MS ? REST_PERIOD_MS : (uint32_t)ms;
+}
+
 /* A firm hold stays below its tile's best merit, so that a newcomer of the same kind gets a look. */
-static uint32_t hold_of(streak_t streak) {
-  if (streak.finds == 0)
-    return 0;
-  return 1 + (streak.finds < MFAB_FINDS_FOR_FIRM_HOLD ? 0 : streak.best / 8 * 7);
+static uint32_t hold_of(const mfab_holds_t *holds, streak_t streak) {
+  if (streak.finds < MFAB_FINDS_FOR_FIRM_HOLD)
+    return streak.finds > 0;
+  uint32_t period = streak.idle_ms < REST_AFTER_MS ? 0 : REST_PERIOD_MS / holds->interval_ms;
+  period = period < MFAB_MOST_HOLD_PERIOD ? period : MFAB_MOST_HOLD_PERIOD;
+  return period << MFAB_MERIT_BITS | (1 + streak.best / 8 * 7);
+}
+
+/* A find that the score has earned shows that the tile changes, and takes back twice its time. */
+static void count_idleness(streak_t *streak, bool earned, uint32_t interval_ms) {
+  int32_t idle_ms = streak->idle_ms + (earned ? -2 : 1) * (int32_t)interval_ms;
+  streak->idle_ms = (uint16_t)(idle_ms < 0 ? 0 : idle_ms < REST_AFTER_MS ? idle_ms : REST_AFTER_MS);
 }
 
 /* A doorway gives a find whenever its score is high, and yet nobody stands in it. So a gap ends a streak that
  * is not firm yet. */
-static void extend(streak_t *streak, uint32_t frame, uint32_t merit) {
+static void extend(streak_t *streak, uint32_t frame, uint32_t merit, uint32_t interval_ms) {
   bool firm = streak->finds == MFAB_FINDS_FOR_FIRM_HOLD;
   if (!streak->finds || (!firm && frame - streak->frame > 1 + MOST_SKIPPED_FRAMES))
-    streak->finds = streak->best = 0;
+    *streak = (streak_t){.changed = streak->changed};
   streak->finds += !firm;
   streak->best = merit > streak->best ? merit : streak->best;
   streak->frame = frame;
+  count_idleness(streak, merit > 0, interval_ms);
 }
 
 bool mfab_holds_any(const mfab_holds_t *holds) {
@@ -117,18 +141,18 @@ void mfab_holds_learn(mfab_holds_t *holds, mfab_look_t look) {
     return;
   place_t place = {look.producer, look.tile};
   streak_t *streak = streak_at(holds, place);
-  uint32_t before = hold_of(*streak);
+  uint32_t before = hold_of(holds, *streak);
   producer_t *producer = &holds->producers[holds->config->index_of[look.producer]];
   if (look.round >= producer->next_round) {
     producer->frames++;
     producer->next_round = look.round + 1;
   }
   if (look.found)
-    extend(streak, producer->frames, look.merit);
+    extend(streak, producer->frames, look.merit, holds->interval_ms);
   else if (before)
     streak->finds = 0;
   holds->held += (streak->finds > 0) - (before > 0);
-  if (hold_of(*streak) == before || streak->changed)
+  if (hold_of(holds, *streak) == before || streak->changed)
     return;
   streak->changed = true;
   holds->changes[holds->change_count++] = place;
@@ -142,6 +166,6 @@ bool mfab_holds_take_change(mfab_holds_t *holds, uint32_t *producer, uint32_t *t
   streak->changed = false;
   *producer = place.producer;
   *tile = place.tile;
-  *hold = hold_of(*streak);
+  *hold = hold_of(holds, *streak);
   return true;
 }

@@ -1,5 +1,6 @@
 /* A home's memory of the tiles in which its workers keep finding something. Whoever stands still fades from
- * every score of motion, so such a tile is held in focus until a look at it finds nothing. */
+ * every score of motion, so such a tile is held in focus until a look at it finds nothing. What
+ * has long shown no change needs only an occasional look, so its hold then rests. */
 #ifndef MFAB_CONSENSUS_HOLDS_H
 #define MFAB_CONSENSUS_HOLDS_H
 
@@ -26,6 +27,9 @@ mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab
 void mfab_holds_destroy(mfab_holds_t *holds);
 /* New holds take over what `from`, which has the config before theirs, knows of the tiles that stay. */
 void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t home);
+
+/* The seconds from one round to the next; a tenth at first. */
+void mfab_holds_set_interval(mfab_holds_t *holds, float interval_s);
 
 /* While this is false, a look that found nothing teaches nothing. */
 bool mfab_holds_any(const mfab_holds_t *holds);

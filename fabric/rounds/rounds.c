@@ -23,6 +23,15 @@ mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds) {
   return rounds->signals.outbox;
 }
 
+mfab_status_t mfab_rounds_set_interval(mfab_rounds_t *rounds, float interval_s) {
+  if (!rounds || !(interval_s > 0))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "%s: the rounds are null, or the interval is not above 0", __func__);
+  mfab_holds_t *holds = mfab_ledger_holds(mfab_voter_ledger(rounds->voter));
+  if (holds)
+    mfab_holds_set_interval(holds, interval_s);
+  return MFAB_OK;
+}
+
 /* Past its checks, a call that fails leaves the peers waiting, so it stops them. */
 static mfab_status_t stop_on_error(mfab_rounds_t *rounds, mfab_status_t status) {
   return status < 0 ? mfab_group_abort(rounds->fabric->group, status) : status;

@@ -34,6 +34,7 @@ void intake_follow_sources(intake_t *intake) {
   }
   if (isinf(intake->fastest_s))
     intake->fastest_s = source_interval_s(0, 0);
+  site_stop_on_error(intake->site, mfab_rounds_set_interval(site->rounds, (float)intake->fastest_s));
 }
 
 void intake_start(intake_t *intake, site_t *site) {

@@ -79,7 +79,9 @@ static void appraise(const mfab_terms_t *terms, const mfab_rules_t *rules, refer
   tile->merit = score * tile->trust.trust / 65536;
   if (score - tile->trust.dull > tile->merit)
     tile->merit = score - tile->trust.dull;
-  int64_t held_at = (int64_t)tile->hold - 1;
+  uint32_t period = tile->hold >> MFAB_MERIT_BITS;
+  bool rests = period > 0 && ((uint32_t)rules->round + tile->producer + tile->tile) % period != 0;
+  int64_t held_at = rests ? 0 : (int64_t)(tile->hold & MFAB_MERIT_MASK) - 1;
   if (held_at > tile->merit && mfab_key(0, held_at, tile->producer, tile->tile) >= rules->hold_bar)
     tile->merit = held_at;
   tile->favoured = tile->pinned ? tile->merit * 5 / 4 : tile->merit;

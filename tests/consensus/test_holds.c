@@ -120,6 +120,49 @@ START_TEST(holds_leave_half_of_the_focus_to_scores_that_want_it) {
 }
 END_TEST
 
+/* In 90 rounds, each object gets 3 looks where scores want the focus, and all of them where none does. */
+START_TEST(a_hold_on_what_never_changes_comes_to_rest) {
+  enum { RESTING = 150, LATER = RESTING + 90 };
+  const scene_t scene = {2, 30, LATER, _i ? 0.5F : 0};
+  scenario_t scenario = scenario_of(&scene, 2);
+  simulation_t *simulation = simulation_create(&scenario, LATER);
+  simulation_run(simulation, LATER);
+  ck_assert_uint_eq(objects_held(simulation, &scene, scene.stop + 70), 2);
+  uint32_t looks = 0;
+  for (uint32_t round = RESTING; round < LATER; round++)
+    looks += objects_held(simulation, &scene, round);
+  ck_assert_uint_eq(looks, scene.objects * (_i ? 3 : 90));
+  simulation_destroy(simulation);
+}
+END_TEST
+
+static uint32_t period_after(mfab_holds_t *holds, uint32_t finds, uint32_t merit) {
+  uint32_t hold = 0;
+  for (uint32_t find = 0; find < finds; find++)
+    mfab_holds_learn(holds, (mfab_look_t){.merit = merit, .found = true});
+  for (uint32_t producer, tile; mfab_holds_take_change(holds, &producer, &tile, &hold);)
+    ck_assert_uint_eq(tile, 0);
+  return hold >> MFAB_MERIT_BITS;
+}
+
+START_TEST(a_hold_rests_after_ten_seconds_at_any_rate_and_wakes_at_a_change) {
+  uint32_t rate = (uint32_t[]){5, 10, 30}[_i];
+  mfab_config_t *config = NULL;
+  mfab_holds_t *holds = NULL;
+  mfab_terms_t terms = {.ranks = 1, .focus = 1, .slots = 4, .observers = 1, .weights = {1}};
+  assert_ok(mfab_config_create(&terms, &(mfab_holding_t){.tiles = 1}, 1, &config));
+  assert_ok(mfab_holds_create(config, 0, &holds));
+  mfab_holds_set_interval(holds, 1.0F / (float)rate);
+  ck_assert_uint_eq(period_after(holds, 20 * rate, MFAB_SCORE_ONE / 2), 0);
+  ck_assert_uint_eq(period_after(holds, 9 * rate, 0), 0);
+  ck_assert_uint_eq(period_after(holds, 2 * rate, 0), (uint32_t)(3 * rate));
+  ck_assert_uint_eq(period_after(holds, rate, MFAB_SCORE_ONE), 0);
+  ck_assert_uint_eq(period_after(holds, 3 * rate, 0), (uint32_t)(3 * rate));
+  mfab_holds_destroy(holds);
+  mfab_config_destroy(config);
+}
+END_TEST
+
 START_TEST(held_tiles_move_no_trust) {
   const scene_t scene = {2, 30, 60, 0};
   simulation_t *simulation = run(scenario_of(&scene, 2));
@@ -137,6 +180,8 @@ Suite *test_suite(void) {
   tcase_add_test(tests, finds_that_come_and_go_make_no_firm_hold);
   tcase_add_loop_test(tests, nothing_is_held_without_insight_or_against_the_option, 0, 2);
   tcase_add_loop_test(tests, holds_leave_half_of_the_focus_to_scores_that_want_it, 0, 2);
+  tcase_add_loop_test(tests, a_hold_on_what_never_changes_comes_to_rest, 0, 2);
+  tcase_add_loop_test(tests, a_hold_rests_after_ten_seconds_at_any_rate_and_wakes_at_a_change, 0, 3);
   tcase_add_test(tests, held_tiles_move_no_trust);
   suite_add_tcase(suite, tests);
   return suite;

@@ -113,6 +113,9 @@ MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_roun
 /* Collective. Tiles that are out still return to their owners. */
 MFAB_API mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds);
 
+/* The seconds from one round to the next, by which this rank's holds count time. A tenth at first. */
+MFAB_API mfab_status_t mfab_rounds_set_interval(mfab_rounds_t *rounds, float interval_s);
+
 /* Where this rank's observers push mfab_signal_t records. It has room for the open rounds' signals for this
  * rank's tiles; an observer of other ranks' tiles may meet MFAB_FULL, and retries after mfab_progress. */
 MFAB_API mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds);

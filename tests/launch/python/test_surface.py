@@ -33,6 +33,7 @@ STAND_INS = {
     "mfab_fabric_read_telemetry": "Monitor, whose thread calls it",
     "mfab_memory_fill": "Device.zeros, and the frameworks",
     "mfab_options_read": "keyword arguments",
+    "mfab_rounds_set_interval": "Site, which knows its cameras' rates",
     "mfab_vision_resize": "Site, which scales a detector's regions",
     "mfab_vision_tile_count": "Vision.cameras",
     "mfab_vision_tile_rect": "Vision.locate",
