@@ -64,6 +64,10 @@ static uint64_t checksum_of(const unsigned char *body, size_t bytes) {
   return sum;
 }
 
+void mfab_transfer_seal(void *body, size_t bytes) {
+  ((mfab_transfer_head_t *)body)->checksum = checksum_of(body, bytes);
+}
+
 mfab_status_t mfab_transfer_write(const mfab_decider_t *decider, uint64_t step, uint32_t epoch, void **body,
                                   size_t *bytes) {
   const mfab_config_t *config = decider->config;
@@ -76,15 +80,15 @@ mfab_status_t mfab_transfer_write(const mfab_decider_t *decider, uint64_t step, 
                                .choices = decider->decision.count,
                                .ranks = config->terms.ranks};
   *bytes = size_of(&head, decider);
-  mfab_transfer_head_t *made = *body = malloc(*bytes);
-  if (!made)
+  *body = malloc(*bytes);
+  if (!*body)
     return mfab_fail_memory("the state of the rounds");
   cursor_t cursor = {.to = *body};
   pass(&cursor, &head, sizeof head);
   pass(&cursor, config->holdings, config->producers * sizeof *config->holdings);
   pass(&cursor, config->room, head.ranks * sizeof *config->room);
   pass_decider(&cursor, (mfab_decider_t *)decider);
-  made->checksum = checksum_of(*body, *bytes);
+  mfab_transfer_seal(*body, *bytes);
   return MFAB_OK;
 }
 
@@ -110,6 +114,9 @@ static bool ranks_are_sound(const mfab_decider_t *decider) {
 static bool selector_is_sound(const mfab_selector_t *selector) {
   const mfab_config_t *config = selector->config;
   const mfab_rules_t *rules = &selector->rules;
+  for (uint32_t o = 0; o < MFAB_MAX_OBSERVERS; o++)
+    if (selector->observers.skill[o] > (int32_t)MFAB_TRUST_ONE || selector->observers.skill[o] < -(int32_t)MFAB_TRUST_ONE)
+      return false;
   return rules->focus == config->terms.focus && rules->observers == config->terms.observers &&
          rules->revisit == config->terms.revisit && rules->floor_turn < MFAB_MAX_PRODUCERS &&
          rules->round >= config->round &&

@@ -23,6 +23,8 @@ typedef struct mfab_transfer_head {
  * head. */
 mfab_status_t mfab_transfer_write(const mfab_decider_t *decider, uint64_t step, uint32_t epoch, void **body,
                                   size_t *bytes);
+/* Sets the checksum of a body that has a whole head. */
+void mfab_transfer_seal(void *body, size_t bytes);
 /* Checks every field of `body`, which is aligned to 8 bytes. `*config` must outlive the decider. Free both
  * also after a failure; the decider starts zeroed. */
 mfab_status_t mfab_transfer_read(const mfab_terms_t *terms, const void *body, size_t bytes,

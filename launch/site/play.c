@@ -235,8 +235,9 @@ mfab_status_t site_play(site_t *site) {
   intake_start(&play.intake, site);
   mfab_status_t status = play.tiles ? loop(&play) : out_of_host_memory();
   free(play.tiles);
-  site->goes_alone |=
-      status < 0 && site->options.service && mfab_fabric_heals(site->fabric); /* the others go on */
   site->seconds = now_s() - start_s;
-  return status < 0 && !site->goes_alone ? mfab_fabric_abort(site->fabric, status) : status;
+  if (status >= 0)
+    return status;
+  site->goes_alone = site->options.service && mfab_fabric_heals(site->fabric);
+  return (site->goes_alone ? mfab_fabric_resign : mfab_fabric_abort)(site->fabric, status);
 }

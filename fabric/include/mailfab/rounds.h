@@ -110,7 +110,7 @@ typedef struct mfab_seat {
  * ranks. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                                           mfab_rounds_t **rounds);
-/* Collective. Tiles that are out still return to their owners. */
+/* Collective, unless mfab_rounds_try_leave has let this rank go. Tiles that are out still return to their owners. */
 MFAB_API mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds);
 
 /* The seconds from one round to the next, by which this rank's holds count time. A tenth at first. */

@@ -116,6 +116,7 @@ static bool read_options(handle_t *handle, PyObject *given, PyObject *sources,
                                           FIELD(mfab_fabric_options_t, transport),
                                           FIELD(mfab_fabric_options_t, bind_cores),
                                           FIELD_AS("timeout", mfab_fabric_options_t, timeout_s),
+ FIELD_AS("evict", mfab_fabric_options_t, evict_s),
                                           {0}};
   mfab_site_options_t *options = &handle->options;
   handle->fabric = config ? *config->options->fabric : (mfab_fabric_options_t){.size = sizeof handle->fabric};
@@ -238,6 +239,14 @@ NATIVE(site_reload) {
   return Py_NewRef(Py_None);
 }
 
+NATIVE(site_leave) {
+  handle_t *handle;
+  if (!PyArg_ParseTuple(arguments, "O&", to_handle, &handle))
+    return NULL;
+  mfab_site_leave(handle->site);
+  return Py_NewRef(Py_None);
+}
+
 /* It keeps the GIL, so that no close can begin meanwhile. */
 NATIVE(site_set_sources) {
   handle_t *handle;
@@ -262,7 +271,7 @@ NATIVE(site_close) {
   mfab_site_t *site = handle->site;
   handle->site = NULL;
   PyThreadState *thread = begin_wait();
-  if (site && cause) /* mfab_fabric_abort returns the error that it was given */
+  if (mfab_site_fabric(site) && cause) /* mfab_fabric_abort returns the error that it was given */
     (void)mfab_fabric_abort(mfab_site_fabric(site), mfab_fail(MFAB_ERR_PEER, "%s", cause));
   return end_wait(handle, thread, mfab_site_close(site));
 }
@@ -291,6 +300,6 @@ NATIVE(site_sources) {
 
 PyMethodDef site_functions[] = {EXPORT(read_config),      EXPORT(site_new),
                                 EXPORT(site_open),        EXPORT(site_run),
-                                EXPORT(site_stop),        EXPORT(site_reload),
+                                EXPORT(site_stop),        EXPORT(site_reload), EXPORT(site_leave),
                                 EXPORT(site_set_sources), EXPORT(site_close),
                                 EXPORT(site_sources),     {0}};

@@ -31,7 +31,7 @@ from ._offer import Outcome
 from ._peripheral import PeripheralMailbox, PeripheralStats, Subscription, SubscriptionStats, Writer
 from ._pool import Pool
 from ._producers import Change, Producer, Reconfiguration, Terms
-from ._rounds import Rounds, RoundsStats
+from ._rounds import Rounds, RoundsStats, Seat
 from ._router import Answered, Routed, Router, RouteTraffic, Sent
 from ._site import Detection, Site, Source, SourceStatus
 from ._telemetry import (
@@ -105,6 +105,7 @@ __all__ = [
     "Region",
     "Rounds",
     "RoundsStats",
+    "Seat",
     "RouteTraffic",
     "Routed",
     "Router",

@@ -15,6 +15,7 @@ from ._decision import Choice, Decision
 from ._errors import ArgumentError, StateError
 from ._fabric import Fabric
 from ._frameworks import StreamLike, TensorLike
+from ._native import Lease
 from ._offer import Ints, OnEnd, offer_of
 from ._peripheral import PeripheralMailbox
 from ._producers import Producer, Terms, fields_of_change, fields_of_terms, read_producer, read_verdict
@@ -59,6 +60,16 @@ class RoundsStats:
     ballot_bytes: int
 
 
+@dataclass(frozen=True)
+class Seat:
+    """A rank's part in the rounds, as of the last decision. `is_seated` falls as soon as its loss is known."""
+
+    since: int
+    is_agreed: bool
+    is_leaving: bool
+    is_seated: bool
+
+
 class Rounds(Resource):
     """Chooses at most `focus` tiles a round. Making and closing it are collective.
 
@@ -66,7 +77,10 @@ class Rounds(Resource):
     for each observer. `label(producer, tile, round)` gives 64 bits that travel with a tile; it must not call
     the fabric. A Vision in place of `producers` supplies all three, and `min_score`. `terms` gives some of
     this rank's producers their own cap, floor or trust, and `skills` is what `skills()` gave an earlier
-    run. The other options are those of mfab_rounds_options_t, and the same on every rank.
+    run. `mark(producer, round)` says how far a producer has come, as `label` is called; see `marked`. The other
+    options are those of mfab_rounds_options_t, and the same on every rank.
+
+    A guest makes it alone, and so joins the running rounds. It starts at `round`, with the producers of `own()`.
     """
 
     def __init__(
@@ -88,6 +102,7 @@ class Rounds(Resource):
         terms: Mapping[int, Terms] | None = None,
         skills: Sequence[float] | None = None,
         max_tiles: int = 0,
+        mark: Callable[[int, int], int] | None = None,
     ) -> None:
         if not isinstance(producers, Mapping):
             vision = producers
@@ -115,13 +130,16 @@ class Rounds(Resource):
             ],
             [{"weight": weight, "skill": skill} for weight, skill in zip(weights, skills, strict=True)],
             label,
+            mark,
         )
         self._fabric = fabric
-        self._tiles = sum(producers.values())
+        self._round = self.seat(fabric.rank).since
+        self._tiles = sum(self.own().values())
         self._changes_in: int | None = None  # the round from which the last accepted proposal holds
         self._observers = len(weights)
         self._live = live
-        self._round = 0
+        self._early: list[Lease] = []  # that `receive` popped, of later rounds
+        self._receives = False
         self._signals: PeripheralMailbox | None = None
         self._signalled = 0
         self._maps: deque[object] = deque()  # of the rounds that await their decisions
@@ -129,7 +147,7 @@ class Rounds(Resource):
 
     @property
     def round(self) -> int:
-        """The number of the round that is open for signals, from 0."""
+        """The number of the round that is open for signals: from 0, but for a rank that joined later."""
         return self._round
 
     @property
@@ -224,20 +242,70 @@ class Rounds(Resource):
     def receive(
         self, decision: Decision, *, stream: StreamLike = None, timeout: float | None = None
     ) -> Batch:
-        """Waits for as many tiles as the decision gave this rank. When live, it takes what has come."""
+        """Waits for the tiles that the decision gave this rank. When live, it takes what has come.
+
+        It does not wait for those of a home that is lost, and also gives those that a lost worker had.
+        """
         if self._live:
             self._fabric.progress()
             return self._fabric.focus.try_pop_bulk(_EVERY_LEASE, stream=stream)
+        if self._fabric.tolerates_loss:
+            return self._receive_through_losses(decision, stream, timeout)
         count = len(decision.incoming)
         return self._fabric.focus.pop_bulk(count, least=count, stream=stream, timeout=timeout)
+
+    def _has_kept(self, rank: int, round: int) -> bool:
+        seat = self.seat(rank)
+        return seat.is_seated and seat.since <= round
+
+    def _receive_through_losses(self, decision: Decision, stream: StreamLike, timeout: float | None) -> Batch:
+        self._receives = True
+        wait = self._fabric.device._wait(timeout, f"the tiles of round {decision.round}")
+        awaited = {(decision.round, choice.producer, choice.tile): choice.home for choice in decision.incoming}
+        came = self._early
+        while True:
+            self._fabric.progress()
+            came += self._fabric.focus.try_pop_bulk(_EVERY_LEASE, stream=stream)
+            for lease in came:
+                if awaited.pop((lease.round, lease.producer, lease.tile), None) is not None:
+                    wait.restart()
+            if not any(self._has_kept(home, decision.round) for home in set(awaited.values())):
+                self._early = [lease for lease in came if lease.round > decision.round]
+                return Batch(self._fabric.device, (lease for lease in came if lease.round <= decision.round))
+            wait.pause()
 
     def try_settle(self) -> bool:
         """Collective, after the last handover. True once every tile has ended, and is counted everywhere."""
         return _native.rounds_try_settle(self._handle)
 
     def settle(self) -> None:
-        """Waits until every tile has ended, up to the deadline. Nothing pops this rank's tiles meanwhile."""
-        Wait(math.inf, "the tiles to end").until(lambda: self.try_settle() or None)
+        """Waits until every tile has ended, up to the deadline.
+
+        Nothing pops this rank's tiles meanwhile, except that those of a lost worker which come after the last
+        `receive` are released unseen.
+        """
+
+        def attempt() -> bool | None:
+            ranks = range(self._fabric.ranks)
+            if self._receives and not all(self._has_kept(rank, 0) for rank in ranks):
+                self._fabric.focus.try_pop_bulk(_EVERY_LEASE).release()
+            return self.try_settle() or None
+
+        Wait(math.inf, "the tiles to end").until(attempt)
+
+    def try_leave(self) -> bool:
+        """Has this rank be given no more tiles. Go on with the rounds, with its producers moved or silent.
+
+        Once it gives True, the rank may close the rounds, `withdraw` and close the fabric, and nothing is lost.
+        """
+        return _native.rounds_try_leave(self._handle)
+
+    def seat(self, rank: int) -> Seat:
+        return Seat(**_native.rounds_seat(self._handle, rank))
+
+    def marked(self, producer: int) -> int:
+        """The last mark of any rank's producer that a decision had, or 0."""
+        return _native.rounds_mark(self._handle, producer)
 
     def propose(
         self,

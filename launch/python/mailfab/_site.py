@@ -212,6 +212,7 @@ class Site:
         gpu: int | None = None,
         transport: Transport = "auto",
         timeout: float | None = None,
+        evict: float | None = None,
         bind_cores: bool = False,
         on_message: Callable[[MessageKind, str], None] = _log,
     ) -> None:
@@ -271,7 +272,7 @@ class Site:
                 "live": live,
                 "tile": tile,
             }
-            options |= {"pin": pin, "ttl": ttl, "cap": cap, "floor": floor, "revisit": revisit}
+            options |= {"evict": evict, "pin": pin, "ttl": ttl, "cap": cap, "floor": floor, "revisit": revisit}
             options |= {"work_us": work, "verify": verify, "bind_cores": bind_cores, "service": service}
             options["focus"] = _NO_FOCUS if focus == 0 else focus
             options["decoder"] = code_of("the decoder", decoder, get_args(Decoder))
@@ -420,7 +421,7 @@ class Site:
     def set_sources(self, sources: Sources) -> None:
         """Gives a service these cameras, in place of all that it has. One that is unchanged plays on.
 
-        The list of the lowest rank that lives counts. After an error nothing changes. Any thread may call.
+        Call it on every rank. After an error nothing changes. Any thread may call.
         """
         if self._is_closed:
             raise ClosedError("the site is closed")
@@ -429,6 +430,10 @@ class Site:
     def reload(self) -> None:
         """Has a service read its config file again, and open its outputs again. It is called as `stop` is."""
         self._engine.site_reload(self._handle)
+
+    def leave(self) -> None:
+        """Has this rank of a service give its cameras to the others, and end. It is called as `stop` is."""
+        self._engine.site_leave(self._handle)
 
     @property
     def closed(self) -> bool:

@@ -13,20 +13,30 @@ static mfab_status_t destroy(node_t *node) {
 static const kind_t rounds_kind = {"rounds' object", destroy, .collective = true};
 NODE_CONVERTER(rounds)
 
+enum { LABELLER, MARKER }; /* the fabric's `label_callback` is a pair of them */
+
 /* The callback's exception stays set, and stops the fabric when the interrupted call ends. */
-static uint64_t call_label_callback(void *context, uint32_t producer, uint32_t tile, uint64_t round) {
-  const node_t *fabric = context;
-  uint64_t label = 0;
+static uint64_t call_back(const node_t *fabric, int which, uint32_t producer, uint32_t tile, uint64_t round) {
+  uint64_t answer = 0;
   PyGILState_STATE state = PyGILState_Ensure();
   if (fabric->label_callback && !node_is_closing(fabric) && !PyErr_Occurred()) {
-    PyObject *given =
-        PyObject_CallFunction(fabric->label_callback, "IIK", producer, tile, (unsigned long long)round);
-    if (given && !read_unsigned(given, UINT64_MAX, "a label", &label))
-      label = 0;
+    PyObject *callback = PyTuple_GetItem(fabric->label_callback, which);
+    PyObject *given = which == LABELLER ? PyObject_CallFunction(callback, "IIK", producer, tile, (unsigned long long)round)
+                                        : PyObject_CallFunction(callback, "IK", producer, (unsigned long long)round);
+    if (given && !read_unsigned(given, UINT64_MAX, which == LABELLER ? "a label" : "a mark", &answer))
+      answer = 0;
     Py_XDECREF(given);
   }
   PyGILState_Release(state);
-  return label;
+  return answer;
+}
+
+static uint64_t call_labeller(void *fabric, uint32_t producer, uint32_t tile, uint64_t round) {
+  return call_back(fabric, LABELLER, producer, tile, round);
+}
+
+static uint64_t call_marker(void *fabric, uint32_t producer, uint64_t round) {
+  return call_back(fabric, MARKER, producer, 0, round);
 }
 
 #define TERM(type, name) FIELD_AS(#name, type, terms.name)
@@ -65,13 +75,18 @@ NATIVE(rounds_create) {
   PyObject *given;
   PyObject *producers;
   PyObject *observers;
-  PyObject *label_callback;
-  if (!PyArg_ParseTuple(arguments, "O&O!O!O!O", to_device, &device, &PyDict_Type, &given, &PyList_Type,
-                        &producers, &PyList_Type, &observers, &label_callback))
+  PyObject *labeller;
+  PyObject *marker;
+  if (!PyArg_ParseTuple(arguments, "O&O!O!O!OO", to_device, &device, &PyDict_Type, &given, &PyList_Type,
+                        &producers, &PyList_Type, &observers, &labeller, &marker))
+    return NULL;
+  PyObject *callbacks = PyTuple_Pack(2, labeller, marker);
+  if (!callbacks)
     return NULL;
   node_t *fabric = device->fabric;
-  options.label = label_callback == Py_None ? NULL : call_label_callback;
-  options.label_context = fabric;
+  options.label = labeller == Py_None ? NULL : call_labeller;
+  options.mark = marker == Py_None ? NULL : call_marker;
+  options.label_context = options.mark_context = fabric;
   bool made = read_options(given, producers, observers, &options) &&
               CALL(fabric, CALL_WAITS, mfab_rounds_create(fabric->pointer, &options, &rounds));
   free((void *)options.producers);
@@ -81,9 +96,10 @@ NATIVE(rounds_create) {
   PyObject *capsule = made ? node_wrap(&rounds_kind, rounds, device, NULL) : NULL;
   if (capsule) {
     PyObject *replaced = fabric->label_callback;
-    fabric->label_callback = Py_NewRef(label_callback);
+    fabric->label_callback = Py_NewRef(callbacks);
     Py_XDECREF(replaced);
   }
+  Py_DECREF(callbacks);
   return end_with(capsule);
 }
 
@@ -248,6 +264,34 @@ NATIVE(rounds_stats) {
   return fields_to_dict(fields, &stats);
 }
 
+NATIVE(rounds_seat) {
+#define SEAT(name) FIELD(mfab_seat_t, name)
+  static const field_t fields[] = {SEAT(since), SEAT(is_agreed), SEAT(is_leaving), SEAT(is_seated), {0}};
+  mfab_seat_t seat = {.size = sizeof seat};
+  node_t *rounds;
+  int rank;
+  if (!PyArg_ParseTuple(arguments, "O&i", to_rounds, &rounds, &rank) ||
+      !CALL(rounds, CALL_QUICK, mfab_rounds_get_seat(rounds->pointer, rank, &seat)))
+    return NULL;
+  return fields_to_dict(fields, &seat);
+}
+
+NATIVE(rounds_mark) {
+  node_t *rounds;
+  uint32_t producer;
+  if (!PyArg_ParseTuple(arguments, "O&O&", to_rounds, &rounds, to_u32, &producer) || !CALL(rounds, CALL_QUICK, MFAB_OK))
+    return NULL;
+  return PyLong_FromUnsignedLongLong(mfab_rounds_get_mark(rounds->pointer, producer));
+}
+
+NATIVE(rounds_try_leave) {
+  node_t *rounds;
+  mfab_status_t status = MFAB_OK;
+  bool done = PyArg_ParseTuple(arguments, "O&", to_rounds, &rounds) &&
+              CALL(rounds, CALL_QUICK, status = mfab_rounds_try_leave(rounds->pointer));
+  return done ? PyBool_FromLong(status == MFAB_OK) : NULL;
+}
+
 PyMethodDef rounds_functions[] = {EXPORT(rounds_create),
                                   EXPORT(rounds_signals),
                                   EXPORT(rounds_close_round),
@@ -257,5 +301,5 @@ PyMethodDef rounds_functions[] = {EXPORT(rounds_create),
                                   EXPORT(rounds_propose),
                                   EXPORT(rounds_producers),
                                   EXPORT(rounds_skills),
-                                  EXPORT(rounds_stats),
+                                  EXPORT(rounds_stats), EXPORT(rounds_seat), EXPORT(rounds_mark), EXPORT(rounds_try_leave),
                                   {0}};
