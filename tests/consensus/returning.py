@@ -45,5 +45,5 @@ with mailfab.Fabric(backend="cpu", evict=2, starts_with_majority=True) as fabric
         (folder / f"log.{fabric.rank}").open("a") as log,
     ):
         has_left = play(fabric, rounds, log)
-    if has_left:
-        fabric.withdraw()
+    while has_left and not fabric.try_withdraw():
+        time.sleep(0.001)

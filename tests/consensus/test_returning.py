@@ -23,7 +23,9 @@ class Returning(unittest.TestCase):
         peers = ",".join(f"{host}:{17000 + at}" for at in range(RANKS))
         env = {"MAILFAB_PEERS": peers, "MAILFAB_RANK": str(rank), "MAILFAB_SECRET": str(self.folder)}
         words = [sys.executable, "-B", Path(__file__).with_name("returning.py"), self.folder]
-        self.ranks[rank] = subprocess.Popen(words, env=os.environ | env | settings, stderr=subprocess.PIPE, text=True)
+        self.ranks[rank] = subprocess.Popen(
+            words, env=os.environ | env | settings, stderr=subprocess.PIPE, text=True
+        )
         self.enterContext(self.ranks[rank])
         self.addCleanup(self.ranks[rank].kill)
 
@@ -58,7 +60,9 @@ class Returning(unittest.TestCase):
         counts = [json.loads((self.folder / f"stats.{rank}").read_text()) for rank in ranks]
         for each in counts:
             self.assertEqual(each["chosen"], sum(len(choices) for choices, _ in history.values()))
-            self.assertEqual((each["analysed"] + each["lost"], each["lost"]), (each["chosen"], counts[0]["lost"]))
+            self.assertEqual(
+                (each["analysed"] + each["lost"], each["lost"]), (each["chosen"], counts[0]["lost"])
+            )
         return counts[0]
 
     def test_a_rank_comes_late_and_the_root_dies_and_returns(self):

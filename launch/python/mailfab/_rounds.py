@@ -62,7 +62,7 @@ class RoundsStats:
 
 @dataclass(frozen=True)
 class Seat:
-    """A rank's part in the rounds, as of the last decision. `is_seated` falls as soon as its loss is known."""
+    """A rank's part in the rounds, as of the last decision. `is_seated` falls with news of its loss."""
 
     since: int
     is_agreed: bool
@@ -77,10 +77,10 @@ class Rounds(Resource):
     for each observer. `label(producer, tile, round)` gives 64 bits that travel with a tile; it must not call
     the fabric. A Vision in place of `producers` supplies all three, and `min_score`. `terms` gives some of
     this rank's producers their own cap, floor or trust, and `skills` is what `skills()` gave an earlier
-    run. `mark(producer, round)` says how far a producer has come, as `label` is called; see `marked`. The other
-    options are those of mfab_rounds_options_t, and the same on every rank.
+    run. `mark(producer, round)` is called as `label` is, and says how far a producer has come; see `marked`.
+    The other options are those of mfab_rounds_options_t, and the same on every rank.
 
-    A guest makes it alone, and so joins the running rounds. It starts at `round`, with the producers of `own()`.
+    A guest makes it alone, and so joins the running rounds, from `round` and with the producers of `own()`.
     """
 
     def __init__(
@@ -261,7 +261,9 @@ class Rounds(Resource):
     def _receive_through_losses(self, decision: Decision, stream: StreamLike, timeout: float | None) -> Batch:
         self._receives = True
         wait = self._fabric.device._wait(timeout, f"the tiles of round {decision.round}")
-        awaited = {(decision.round, choice.producer, choice.tile): choice.home for choice in decision.incoming}
+        awaited = {
+            (decision.round, choice.producer, choice.tile): choice.home for choice in decision.incoming
+        }
         came = self._early
         while True:
             self._fabric.progress()
@@ -296,7 +298,7 @@ class Rounds(Resource):
     def try_leave(self) -> bool:
         """Has this rank be given no more tiles. Go on with the rounds, with its producers moved or silent.
 
-        Once it gives True, the rank may close the rounds, `withdraw` and close the fabric, and nothing is lost.
+        Once it gives True, the rank may close the rounds, withdraw, and close the fabric, without loss.
         """
         return _native.rounds_try_leave(self._handle)
 

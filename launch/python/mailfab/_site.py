@@ -272,7 +272,14 @@ class Site:
                 "live": live,
                 "tile": tile,
             }
-            options |= {"evict": evict, "pin": pin, "ttl": ttl, "cap": cap, "floor": floor, "revisit": revisit}
+            options |= {
+                "evict": evict,
+                "pin": pin,
+                "ttl": ttl,
+                "cap": cap,
+                "floor": floor,
+                "revisit": revisit,
+            }
             options |= {"work_us": work, "verify": verify, "bind_cores": bind_cores, "service": service}
             options["focus"] = _NO_FOCUS if focus == 0 else focus
             options["decoder"] = code_of("the decoder", decoder, get_args(Decoder))

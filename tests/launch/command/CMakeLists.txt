@@ -37,6 +37,9 @@ if(MAILFAB_HAS_ZEROMQ)
     mailfab_test(command_deaths.${backend}.peers "${backend};command;peers" env MAILFAB_TEST_GROUP=peers
                  ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_deaths.py ${backend})
   endforeach()
+  mailfab_command_test(healing cpu cuda)
+  mailfab_test(command_campaign.cpu "cpu;command;peers" ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/campaign.py
+               --hosts 3 --faults 5 --evict 3)
 endif()
 
 # A sanitizer keeps what was freed. At 2 frames a second, a loaded machine drops none.
