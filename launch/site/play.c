@@ -15,11 +15,14 @@
 
 enum { SPIN_US = 20, YIELD_US = 2000, SLEEP_NS = 30000, MOST_SLEEP_NS = 500000, SLEEP_NS_PER_IDLE_US = 250 };
 
+enum { STALLED_STOP_US = 250000 }; /* and twice as long on a rank that is not the writer */
+
 typedef struct play {
   site_t *site;
   uint64_t closed;
   uint64_t taken;
   bool has_drained; /* it is leaving, and has sent its last totals */
+  double stop_us; /* when it was interrupted, or last took a decision since; INFINITY once it has given up on that */
   intake_t intake;
   mfab_tile_t *tiles; /* those of one decision */
 } play_t;
@@ -200,6 +203,19 @@ static mfab_status_t withdraw(site_t *site) {
   return status < 0 ? status : MFAB_EMPTY;
 }
 
+/* When mpirun loses a host, it tells the other ranks to stop, kills them a second later, and may end with status 0.
+ * The ranks of that host may never be reported dead, and one of them may be the writer. */
+static void guard_summary(play_t *play, double now, bool has_decided) {
+  site_t *site = play->site;
+  if (play->stop_us == 0 || (has_decided && !isinf(play->stop_us)))
+    play->stop_us = now;
+  if (now - play->stop_us < STALLED_STOP_US * (site->writer == site->rank ? 1 : 2))
+    return;
+  play->stop_us = INFINITY;
+  if (outputs_write_interim_summary(site_outputs(site)) < 0)
+    site_warn(site, "%s", mfab_last_error());
+}
+
 static mfab_status_t loop(play_t *play) {
   site_t *site = play->site;
   for (double busy_us = now_us();;) {
@@ -219,6 +235,8 @@ static mfab_status_t loop(play_t *play) {
       return worked;
     double now = now_us();
     site_stop_on_error(site, outputs_on_tick(site_outputs(site), now));
+    if (site->interrupted && site->survives && site->ranks > 1 && !site->may_rejoin)
+      guard_summary(play, now, decided == MFAB_OK);
     if (signalled == MFAB_OK || decided == MFAB_OK || worked == MFAB_OK)
       busy_us = now;
     else

@@ -1,10 +1,27 @@
 /* The end of a run: the totals are gathered, and the writer completes the outputs. */
 #include "launch/first_error.h"
+#include "launch/path.h"
 #include "launch/site/outputs/outputs_state.h"
 #include "launch/site/outputs/summary.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+mfab_status_t outputs_write_interim_summary(outputs_t *outputs) {
+  const char *path = outputs->options.paths.summary;
+  if (!path || !path_is_ordinary(path))
+    return MFAB_OK;
+  output_t file;
+  first_error_t error = {0};
+  first_error_keep(&error, output_open_document(&file, path, 0));
+  first_error_keep(&error, totals_renew(&outputs->totals));
+#if MAILFAB_HAS_JANSSON
+  if (error.status >= 0)
+    summary_write_json(&outputs->totals, &file);
+#endif
+  first_error_keep(&error, output_close(&file));
+  return first_error_raise(&error);
+}
 
 mfab_status_t outputs_on_settled(outputs_t *outputs) {
   first_error_t error = {0};

@@ -86,6 +86,9 @@ mfab_status_t outputs_on_take_over(outputs_t *outputs);
  * It waits until the writer has the last pictures and objects. */
 mfab_status_t outputs_on_last_round(outputs_t *outputs);
 
+/* Writes the summary as far as this rank knows it, if that goes to an ordinary file. The end replaces it. */
+mfab_status_t outputs_write_interim_summary(outputs_t *outputs);
+
 /* The end has three steps. The first is for when every tile has ended. */
 mfab_status_t outputs_on_settled(outputs_t *outputs);
 /* Collective. Brings every rank's totals together. */

@@ -1,5 +1,6 @@
 """The job outlives ranks that are killed. MAILFAB_KILLS sets the number of seeded kills."""
 
+import json
 import os
 import random
 import shutil
@@ -117,6 +118,16 @@ class Deaths(SignalledCase):
         found = [(source["frames"], source["lost"]) for source in summary["sources"]]
         self.assertEqual((self.job.returncode, found), (0, [(FRAMES, False), (last + 1, True)]))
         self.assertIn("1.y4m is lost, since rank 0 cannot play it", self.log.read_text())
+
+    def test_a_stop_leaves_a_summary_though_the_writers_host_is_silent(self):
+        with self.running(3, *self.clips, *self.words, "--work", 4000, ulfm=True):
+            os.kill(self.pid(0), signal.SIGSTOP)
+            os.kill(self.pid(1), signal.SIGTERM)
+            self.wait_until(self.summary.exists)
+            interim = json.loads(self.summary.read_text())
+            os.kill(self.pid(0), signal.SIGCONT)
+        self.assertTrue(interim["interrupted"] and interim["focus"]["chosen"] > 0)
+        self.assertGreater(self.outputs()[1]["rounds"], interim["rounds"])
 
     def test_two_writers_in_a_row_and_a_source_that_had_ended(self):
         short = self.clip("short.y4m", 64, 64, 5)
