@@ -291,7 +291,10 @@ mfab_status_t site_tear_down(site_t *site) {
 mfab_status_t mfab_site_close(mfab_site_t *site) {
   if (!site)
     return MFAB_OK;
+  bool goes_alone = site->goes_alone;
   mfab_status_t status = site_tear_down(site);
+  if (goes_alone && status == MFAB_ERR_EVICTED) /* it was on its way out, or its run has said so */
+    status = MFAB_OK;
   wishes_close(site);
   stays_free_options(site);
   site_options_free(&site->options);
