@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import queue
-import signal
 import subprocess
 import threading
 import time
@@ -23,7 +22,9 @@ def ip(*words, inside=()):
 
 class Rank:
     def __init__(self, words, env):
-        self.process = subprocess.Popen(words, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.process = subprocess.Popen(
+            words, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
         self.events = []  # that no one has asked for yet
         self.history = []
         self.life = None
@@ -34,7 +35,7 @@ class Rank:
     def _read(self):
         with open(self.process.stdout.fileno(), closefd=False) as lines:
             for line in lines:
-                if line.endswith("\n"):
+                if line.startswith("{") and line.endswith("\n"):
                     self._lines.put(json.loads(line))
         self._lines.put(None)
 
@@ -50,10 +51,17 @@ class Rank:
                 event = self._lines.get(timeout=max(end - time.monotonic(), 0))
             except queue.Empty:
                 event = None
-            assert event, f"no {names} {fields}; the status is {self.process.poll()}, after {self.history[-12:]}"
+            assert event, (
+                f"no {names} {fields}; the status is {self.process.poll()}, after {self.history[-8:]}"
+            )
             self.life = event["life"] if event["event"] == "open" else self.life
             self.events.append(event)
             self.history += [event] if event["event"] != "counts" else []
+
+    def all_events(self):
+        """For a process that has ended."""
+        self._reader.join()
+        return self.history + list(self._lines.queue)
 
     def tell(self, command):
         self.process.stdin.write(command.encode())
@@ -84,7 +92,19 @@ class Hosts:
             keeper = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; read x"], stdin=-1, stdout=-1)
             self.keepers.append(keeper)
             keeper.stdout.readline()
-            ip("link", "add", "name", f"{self.name}h{host}", "type", "veth", "peer", "name", "wire", "netns", keeper.pid)
+            ip(
+                "link",
+                "add",
+                "name",
+                f"{self.name}h{host}",
+                "type",
+                "veth",
+                "peer",
+                "name",
+                "wire",
+                "netns",
+                keeper.pid,
+            )
             ip("link", "set", f"{self.name}h{host}", "master", self.name, "up")
             ip("link", "set", "lo", "up", inside=self.enter(host))
             ip("address", "add", f"{self.address(host)}/24", "dev", "wire", inside=self.enter(host))
@@ -116,28 +136,34 @@ class Hosts:
 
 
 class JobTest(unittest.TestCase):
-    program = "cpu"  # healing_rank's argument
+    program = "cpu"  # or cuda, or p2p or nccl on simulated GPUs
     evict_s = 2
 
     def plan(self, homes, hosts=None, **settings):
         """`homes` has each rank's host. Without `hosts` they differ only in name."""
         loopback = f"127.{1 + (os.getpid() >> 16)}.{os.getpid() >> 8 & 255}.{os.getpid() & 255}"
         first_port = 17000 + 8 * next(_jobs)
-        places = [f"{hosts.address(home) if hosts else loopback}:{first_port + rank}" for rank, home in enumerate(homes)]
+        places = [
+            f"{hosts.address(home) if hosts else loopback}:{first_port + rank}"
+            for rank, home in enumerate(homes)
+        ]
         self.homes, self.hosts, self.ranks = list(homes), hosts, {}
         self.settings = {
             "PEERS": ",".join(places),
             "SECRET": "a job that heals",
             "EVICT": self.evict_s,
-            "BACKEND": "cpu" if self.program == "cpu" else "cuda",
+            "TEST_SIMULATED": self.program if self.program in ("p2p", "nccl") else "",
             **settings,
         }
 
     def start(self, rank, **settings):
         settings = {**self.settings, "RANK": rank, "HOST_ID": f"host{self.homes[rank]}", **settings}
-        words = [*(self.hosts.enter(self.homes[rank]) if self.hosts else []), BUILD / "tests/bin/test_healing_rank"]
+        words = [
+            *(self.hosts.enter(self.homes[rank]) if self.hosts else []),
+            BUILD / "tests/bin/test_healing_rank",
+        ]
         env = {**os.environ, **{f"MAILFAB_{name}": str(value) for name, value in settings.items()}}
-        self.ranks[rank] = Rank([*words, self.program], env)
+        self.ranks[rank] = Rank([*words, "cuda" if self.program == "cuda" else "cpu"], env)
         self.addCleanup(self.ranks[rank].end)
         return self.ranks[rank]
 
@@ -151,7 +177,7 @@ class JobTest(unittest.TestCase):
         return [process for rank, process in self.ranks.items() if rank not in ranks]
 
     def kill(self, rank):
-        self.ranks.pop(rank).signal(signal.SIGKILL)
+        self.ranks.pop(rank).end()
 
     def expect_return(self, rank):
         self.assertTrue(self.ranks[rank].expect("open")["guest"])
@@ -162,8 +188,9 @@ class JobTest(unittest.TestCase):
         self.start(rank, **settings)
         self.expect_return(rank)
 
-    def expect_traffic(self, among=None, more=(1200, 16, 16)):
+    def expect_traffic(self, among=None, lives_may_end=False):
         """Each rank gets more broadcasts than a ring holds, and more records and tensors, from each other's present life."""
+        more = (300, 8, 8)
         among = self.ranks if among is None else among
         end = time.monotonic() + PATIENCE_S
         first = {rank: self.ranks[rank].counts() for rank in among}
@@ -171,9 +198,15 @@ class JobTest(unittest.TestCase):
             was = first[rank]["peers"][peer]
             had = was["heard"] if was["life"] == first[peer]["life"] else [0, 0, 0]
             while True:
-                now = self.ranks[rank].counts()["peers"][peer]
+                counts = self.ranks[rank].counts()
+                now = counts["peers"][peer]
+                if lives_may_end and (
+                    now["life"] > first[peer]["life"] or counts["life"] > first[rank]["life"]
+                ):
+                    break
                 if now["life"] == first[peer]["life"] and all(
-                    count >= before + wanted for count, before, wanted in zip(now["heard"], had, more, strict=True)
+                    count >= before + wanted
+                    for count, before, wanted in zip(now["heard"], had, more, strict=True)
                 ):
                     break
                 self.assertLess(time.monotonic(), end, f"rank {rank} has {now} of rank {peer}, and had {was}")

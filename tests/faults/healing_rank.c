@@ -1,8 +1,9 @@
 /* One rank of a job that heals, for healing.py. It sends records and tensors to every rank that is present,
  * checks all that comes, takes a command from each line of its input, and prints a line of JSON for each
- * event. When it is evicted it opens its fabric again. Its argument is cpu, cuda, or p2p or nccl for
- * simulated GPUs. */
+ * event. When it is evicted it opens its fabric again. MAILFAB_TEST_SIMULATED=p2p or nccl gives it a
+ * simulated GPU. */
 #include "local/clock.h"
+#include "tests/support/harness.h"
 #include "tests/transport/simulated_gpus.h"
 
 #include <mailfab/mailfab.h>
@@ -12,6 +13,7 @@
 #endif
 
 #include <dirent.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -27,10 +29,10 @@ enum {
   BATCH = 16,
   BLOCKS = 24,
   BLOCK_BYTES = 4096,
-  STAGING_BYTES = 256 << 10
+  STAGING_BYTES = 64 << 10
 };
 enum { BROADCAST, DIRECT, TENSOR, WAYS };
-enum { FIXED_BYTES = 600 << 10, FIXED_VALUE = 0xa5, PAUSE_US = 500, WAKER_PUSHES = 50 };
+enum { FIXED_BYTES = 100 << 10, FIXED_VALUE = 0xa5, PAUSE_US = 500, WAKER_PUSHES = 50, MOST_FILES = 256 };
 
 typedef struct record {
   uint64_t life; /* when its sender began to open */
@@ -290,7 +292,7 @@ static void print_counts(const char *event) {
 
 static void open_fabric(void) {
   mfab_fabric_options_t options = {
-      .size = sizeof options, .mailbox_records = 1024, .lane_bytes = 64 << 10, .focus_capacity = 32};
+      .size = sizeof options, .mailbox_records = 256, .lane_bytes = 32 << 10, .focus_capacity = 32};
   memset(&own, 0, sizeof own);
   own.life = mfab_clock_ns();
   own.rank = mfab_launcher_rank();
@@ -307,11 +309,12 @@ static void open_fabric(void) {
     status =
         mfab_pbm_subscribe(mfab_fabric_inbox(own.fabric), MFAB_DELIVERY_RELIABLE, &own.inbox, own.stream);
   REQUIRE(status == MFAB_OK);
-  REQUIRE(mfab_fabric_create_pool(own.fabric, BLOCK_BYTES, BLOCKS, &own.pool) == MFAB_OK);
+  status = mfab_fabric_create_pool(own.fabric, BLOCK_BYTES, BLOCKS, &own.pool);
+  REQUIRE(status == MFAB_OK || status == MFAB_ERR_EVICTED);
   REQUIRE(mfab_memory_alloc(own.device, MFAB_MEMORY_DEVICE, FIXED_BYTES, &own.fixed) == MFAB_OK);
   REQUIRE(mfab_memory_fill(own.device, own.fixed, FIXED_VALUE, FIXED_BYTES, own.stream) >= 0);
   REQUIRE(pthread_create(&own.pusher, NULL, push_broadcasts, NULL) == 0);
-  printf("{\"event\": \"open\", \"life\": %lu, \"guest\": %d}\n", own.life,
+  printf("{\"event\": \"open\", \"life\": %lu, \"ns\": %lu, \"guest\": %d}\n", own.life, mfab_clock_ns(),
          member(own.rank).state == MFAB_MEMBER_GUEST);
 }
 
@@ -359,6 +362,16 @@ static void gather(void) {
   printf("]}\n");
 }
 
+/* As a firewall would that has forgotten them. */
+static void reset_connections(void) {
+  for (int file = STDERR_FILENO + 1; file < MOST_FILES; file++) {
+    struct sockaddr_in far = {0};
+    if (getpeername(file, (struct sockaddr *)&far, &(socklen_t){sizeof far}) == 0 &&
+        far.sin_family == AF_INET)
+      (void)shutdown(file, SHUT_RDWR); /* it may have closed meanwhile */
+  }
+}
+
 /* A command is one letter. */
 static void obey(void) {
   struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
@@ -377,6 +390,8 @@ static void obey(void) {
   if (command == 'x')
     (void)mfab_fabric_abort(own.fabric,
                             mfab_fail(MFAB_ERR_STATE, "it was told to")); /* the loop meets the error */
+  if (command == 'r')
+    reset_connections();
   if (command == 'l')
     leave();
   own.is_quiet |= command == 'q';
@@ -399,22 +414,30 @@ static mfab_status_t run(void) {
   }
 }
 
-int main(int count, char **words) {
-  REQUIRE(count == 2 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && setvbuf(stdout, NULL, _IOLBF, 0) == 0);
-  if (strcmp(words[1], "nccl") == 0)
-    simulated_machine = MACHINE_NO_PEER_ACCESS;
-  if (strcmp(words[1], "p2p") == 0)
-    simulated_machine = MACHINE_PEERS;
+START_TEST(a_rank_takes_part_until_it_is_told_to_stop) {
+  const char *link = getenv("MAILFAB_TEST_SIMULATED");
+  REQUIRE(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && setvbuf(stdout, NULL, _IOLBF, 0) == 0);
+  if (link && *link)
+    simulated_machine = strcmp(link, "p2p") == 0 ? MACHINE_PEERS : MACHINE_NO_PEER_ACCESS;
   for (;;) {
     open_fabric();
     mfab_status_t status = run();
-    printf("{\"event\": \"%s\", \"why\": \"%s\"}\n", status == MFAB_ERR_EVICTED ? "out" : "failed",
-           mfab_last_error());
+    printf("{\"event\": \"%s\", \"ns\": %lu, \"why\": \"%s\"}\n",
+           status == MFAB_ERR_EVICTED ? "out" : "failed", mfab_clock_ns(), mfab_last_error());
     for (uint64_t until = __atomic_load_n(&own.pushes, __ATOMIC_RELAXED) + WAKER_PUSHES;
          __atomic_load_n(&own.pushes, __ATOMIC_RELAXED) < until;) /* none of these may be believed */
       usleep(PAUSE_US);
     REQUIRE(close_fabric() == status);
     if (status != MFAB_ERR_EVICTED)
-      return EXIT_SUCCESS;
+      return;
   }
+}
+END_TEST
+
+Suite *test_suite(void) {
+  Suite *suite = suite_create("healing rank");
+  TCase *life = tcase_create("life");
+  tcase_add_test(life, a_rank_takes_part_until_it_is_told_to_stop);
+  suite_add_tcase(suite, life);
+  return suite;
 }

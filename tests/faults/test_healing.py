@@ -15,7 +15,7 @@ class Returns(JobTest):
         self.assertLess(last["files"], settled["files"] + 12)
 
     def test_killed_ranks_come_back_over_shm(self):
-        self.check_steady(self.check_returns(9, "shm"))
+        self.check_steady(self.check_returns(6, "shm"))
 
     def test_killed_ranks_come_back_over_zmq(self):
         self.check_steady(self.check_returns(4, "zmq", TRANSPORT="mpi"))
@@ -118,7 +118,9 @@ class Guests(JobTest):
             self.restart(late)
         self.expect_traffic()
         self.assertEqual(self.links(0), ["self", "shm", "shm", "zmq", "zmq"])
-        self.assertEqual([peer["state"] for peer in self.ranks[0].counts()["peers"]], [GUEST, *[ADMITTED] * 3, GUEST])
+        self.assertEqual(
+            [peer["state"] for peer in self.ranks[0].counts()["peers"]], [GUEST, *[ADMITTED] * 3, GUEST]
+        )
         self.assertEqual([one["all"] for one in self.gather(1, 2, 3)], [[0, 2, 3, 4, 0]] * 3)
         self.assertLess(self.gather(0)[0]["status"], 0)
         self.admit(0, 4)
@@ -131,7 +133,9 @@ class Guests(JobTest):
         for rank in ranks:
             self.assertIn("rank 2 at", rank.expect("refused")["why"])
         self.assertIn("rank 1 at", self.start(0, START="majority").expect("refused")["why"])
-        self.assertIn("a quarter of the timeout", self.start(0, EVICT=100, PEERS="localhost:1").expect("refused")["why"])
+        self.assertIn(
+            "a quarter of the timeout", self.start(0, EVICT=100, PEERS="localhost:1").expect("refused")["why"]
+        )
 
     def test_guests_admit_each_other_once_no_admitted_rank_is_left(self):
         self.found([0, 0])

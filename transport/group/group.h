@@ -113,6 +113,9 @@ mfab_status_t mfab_group_finish_entering(mfab_group_t *group);
 uint32_t mfab_group_generation(const mfab_group_t *group, int rank);
 /* A member that listens on the same host as an absent rank would, or -1. */
 int mfab_group_presumed_neighbour(const mfab_group_t *group, int rank);
+/* A rank that finds a running job learns whether any rank there uses NCCL, before it makes its links. */
+void mfab_group_note_nccl(mfab_group_t *group);
+bool mfab_group_has_nccl(const mfab_group_t *group);
 /* The two halves of mfab_group_meet_neighbours, for a rank that has arrived. */
 struct mfab_share;
 void mfab_group_share_rings(const mfab_group_t *group, struct mfab_share *share);

@@ -114,6 +114,7 @@ struct mfab_group {
   mfab_view_t *last_view;
   bool holds;     /* back its messages, since a majority may have evicted this rank */
   bool stops_all; /* its failure is to stop the peers */
+  bool has_nccl;
   int leavers;
   uint64_t asked_ns;
 

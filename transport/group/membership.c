@@ -173,6 +173,14 @@ bool mfab_group_is_outside(const mfab_group_t *group) {
   return group->view && group->view->job == 0;
 }
 
+void mfab_group_note_nccl(mfab_group_t *group) {
+  group->has_nccl = true;
+}
+
+bool mfab_group_has_nccl(const mfab_group_t *group) {
+  return group->has_nccl;
+}
+
 uint32_t mfab_group_epoch(const mfab_group_t *group) {
   return group->epoch;
 }

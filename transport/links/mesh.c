@@ -32,7 +32,9 @@ static mfab_status_t allocate(mfab_mesh_t *mesh, const mfab_mesh_options_t *opti
 static mfab_status_t look_for_nccl(mfab_mesh_t *mesh) {
   mfab_topology_t *topology = mesh->topology;
   bool asked = topology->wanted == MFAB_LINK_NCCL && topology->ranks[mesh->rank].backend == MFAB_BACKEND_CUDA;
-  bool needed = asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL);
+  bool needed = asked || mfab_has_link(topology, mesh->rank, MFAB_LINK_NCCL) ||
+                (topology->ranks[mesh->rank].backend == MFAB_BACKEND_CUDA &&
+                 mfab_group_is_outside(mesh->group) && mfab_group_has_nccl(mesh->group));
   mfab_status_t loaded = needed ? mfab_nccl_load() : MFAB_OK;
   topology->ranks[mesh->rank].lacks_nccl = loaded < 0 || (!needed && mfab_group_heals(mesh->group));
   if (loaded < 0 && asked)
@@ -124,6 +126,8 @@ static mfab_status_t try_nccl(mfab_mesh_t *mesh) {
   if (falls_back)
     status = fall_back_to_host(mesh, fate);
   mesh->trial = (mfab_trial_t){0};
+  if (mesh->nccl)
+    mfab_group_note_nccl(mesh->group);
   return status;
 }
 

@@ -31,6 +31,7 @@ mfab_status_t mfab_beat_take(mfab_group_t *group, int rank, const mfab_frame_in_
     return mfab_fail_malformed(rank, "its heartbeat has the wrong length");
   memcpy(&peer->beat, frame->body, sizeof peer->beat);
   peer->has_beat = peer->beat.evict_ns == group->evict_ns;
+  group->has_nccl |= peer->beat.has_nccl != 0;
   if (peer->beat.echo_ns > 0)
     peer->lease_ns = mfab_max(peer->lease_ns, peer->beat.echo_ns + group->evict_ns);
   if (peer->has_beat || (group->view && group->view->job != 0))

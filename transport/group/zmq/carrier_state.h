@@ -43,7 +43,8 @@ typedef struct mfab_beat {
   uint64_t digest;  /* of such a rank's `ranks` */
   uint32_t epoch;
   uint16_t ready; /* outside: to found a job with `ranks`. Inside: to link to a rank that enters */
-  uint16_t knocks;
+  uint8_t knocks;
+  uint8_t has_nccl;
   mfab_rank_set_t ranks; /* outside: those that it would join. Inside: those in the job */
   mfab_rank_set_t accused;
 } mfab_beat_t;

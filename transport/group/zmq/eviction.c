@@ -170,7 +170,7 @@ static mfab_status_t require_program(const mfab_group_t *group, uint64_t now_ns)
 }
 
 static mfab_beat_t describe_member(const mfab_group_t *group) {
-  mfab_beat_t beat = {.job = group->view->job, .epoch = group->epoch};
+  mfab_beat_t beat = {.job = group->view->job, .epoch = group->epoch, .has_nccl = group->has_nccl};
   beat.ready = group->on_loss && !group->members[group->rank].entering;
   for (int rank = 0; rank < group->size; rank++) {
     if (!group->members[rank].lost)
