@@ -44,7 +44,6 @@ struct mfab_fabric {
   struct mfab_envelopes *envelopes;
   struct mfab_linking *linking; /* these two are null unless the fabric heals */
   struct mfab_parting *parting;
-  bool has_disowned_peers;
   mfab_inbox_watch_t inbox_watch;
   mfab_pool_t **pools;
   size_t pool_count;
@@ -66,7 +65,7 @@ mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t 
                                   void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric);
 
 /* The options that all ranks must share. */
-enum { MFAB_SHARED_SETTINGS = 6 };
+enum { MFAB_SHARED_SETTINGS = 7 };
 void mfab_fabric_list_settings(const mfab_fabric_t *fabric,
                                mfab_shared_value_t settings[MFAB_SHARED_SETTINGS]);
 mfab_status_t mfab_fabric_hear_admission(void *context, int rank, const void *body, size_t bytes);
@@ -88,8 +87,6 @@ mfab_status_t mfab_fabric_leave(mfab_fabric_t *fabric, const mfab_scope_t *scope
 
 /* The rest need the fabric locked. */
 
-/* This rank is out of the job, and the peers may be using again what they lent it. */
-void mfab_fabric_disown_peers(mfab_fabric_t *fabric);
 /* Moves messages, records and tensors, and runs none of the user's code. Call within the device's scope. */
 mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric);
 

@@ -85,6 +85,8 @@ void mfab_fabric_list_settings(const mfab_fabric_t *fabric,
       {"focus_capacity", options->focus_capacity},
       {"staging_bytes (MAILFAB_STAGING_BYTES)", (int64_t)options->staging_bytes},
       {"mailbox_records", mfab_group_heals(fabric->group) ? (int64_t)options->mailbox_records : 0},
+      {"starts_with_majority (MAILFAB_START)",
+       mfab_group_heals(fabric->group) && options->starts_with_majority},
   };
   memcpy(settings, values, sizeof values);
 }
@@ -195,12 +197,20 @@ static mfab_status_t meet_rank(void *context, int rank) {
   return fabric->closed ? MFAB_OK : mfab_linking_begin(fabric->linking, rank);
 }
 
-/* Their tensors end as a dead rank's do. The rings are left alone, since a push would then overrun them. */
-void mfab_fabric_disown_peers(mfab_fabric_t *fabric) {
-  for (int rank = 0; !fabric->has_disowned_peers && rank < fabric->mesh->size; rank++)
-    if (rank != fabric->mesh->rank)
-      (void)mfab_receiver_forget(fabric->receiver, rank); /* the fabric has its error already */
-  fabric->has_disowned_peers = true;
+/* This rank is out of the job, so the peers will use again what they lent it, and their tensors end as a dead
+ * rank's do. The rings are left alone, since a push would then overrun them. The fabric has its error
+ * already. */
+static void disown_peers(void *context) {
+  mfab_fabric_t *fabric = context;
+  mfab_scope_t scope;
+  if (fabric->closed || mfab_device_enter(fabric->device, &scope) < 0)
+    return;
+  for (int rank = 0; rank < fabric->mesh->size; rank++)
+    if (rank != fabric->mesh->rank) {
+      (void)mfab_receiver_forget(fabric->receiver, rank);
+      (void)mfab_routers_forget(fabric, rank);
+    }
+  (void)mfab_device_leave(fabric->device, &scope, MFAB_OK);
 }
 
 /* The thread stands back until the open unlocks the fabric. */
@@ -331,6 +341,7 @@ static mfab_status_t join_job(mfab_fabric_t *fabric) {
   mfab_group_on_wait(fabric->group, keep_moving, fabric);
   mfab_group_on_loss(fabric->group, forget_rank, fabric);
   mfab_group_on_arrival(fabric->group, meet_rank);
+  mfab_group_on_exit(fabric->group, disown_peers);
   mfab_status_t status = mfab_group_is_outside(fabric->group) ? mfab_linking_enter(fabric->linking) : MFAB_OK;
   while (mfab_group_next_change(fabric->group, &change)) /* the program hears of those after the open */
     continue;

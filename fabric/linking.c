@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum step { INTRODUCE, MAP, PROVE, AIM, START, RESUME, STEPS } step_t;
+typedef enum step { INTRODUCE, MAP, PROVE, AIM, START, RESUME, LINK, STEPS } step_t;
 
 typedef struct card {
   int64_t settings[MFAB_SHARED_SETTINGS];
@@ -185,13 +185,12 @@ void mfab_linking_forget(mfab_linking_t *linking, int rank) {
 }
 
 /* Both ranks can hear each other's traffic by now. */
-static mfab_status_t finish(mfab_linking_t *linking, int rank, const pair_t *pair) {
+static mfab_status_t open_to_traffic(mfab_linking_t *linking, int rank, pair_t *pair) {
   mfab_fabric_t *fabric = linking->fabric;
   mfab_group_finish_linking(fabric->group, rank);
   mfab_channel_link(fabric->records, rank);
   fabric->progress_kinds[rank] = pair->theirs.progress_kind == MFAB_PROGRESS_THREAD;
   mfab_status_t status = mfab_sender_link(fabric->sender, rank, &pair->theirs.past);
-  mfab_linking_forget(linking, rank);
   return status < 0 ? status : mfab_regions_offer_all(fabric->regions, rank);
 }
 
@@ -206,8 +205,8 @@ static mfab_status_t report(const mfab_linking_t *linking, int rank, pair_t *pai
 }
 
 static mfab_status_t advance(mfab_linking_t *linking, int rank) {
-  static mfab_status_t (*const steps[STEPS])(mfab_linking_t *, int, pair_t *) = {introduce, map,   prove,
-                                                                                 aim,       start, resume};
+  static mfab_status_t (*const steps[STEPS])(mfab_linking_t *, int, pair_t *) = {
+      introduce, map, prove, aim, start, resume, open_to_traffic};
   pair_t *pair = linking->pairs[rank];
   while (pair->taken < STEPS && pair->taken <= pair->heard && !pair->stuck) {
     mfab_status_t status = steps[pair->taken](linking, rank, pair);
@@ -216,10 +215,12 @@ static mfab_status_t advance(mfab_linking_t *linking, int rank) {
     if (status != MFAB_OK)
       return status < 0 ? status : MFAB_OK;
   }
-  return pair->taken == STEPS && pair->heard == STEPS ? finish(linking, rank, pair) : MFAB_OK;
+  if (pair->taken == STEPS && pair->heard == STEPS)
+    mfab_linking_forget(linking, rank);
+  return MFAB_OK;
 }
 
-/* The peer's traffic may follow its last report at once, so that is not left to a later progress. */
+/* The peer's traffic may follow its report at once, so the next step is not left to a later progress. */
 static mfab_status_t hear(void *context, int rank, const void *body, size_t bytes) {
   mfab_linking_t *linking = context;
   pair_t *pair = linking->pairs[rank];

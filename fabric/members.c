@@ -56,12 +56,23 @@ static mfab_status_t enrol_all(mfab_fabric_t *fabric, const uint32_t *list) {
   return status;
 }
 
-/* Each admitted rank sends the list of members, and the first that comes counts. */
+static mfab_status_t tell_and_enrol(mfab_fabric_t *fabric, const uint32_t *list) {
+  mfab_group_t *group = fabric->group;
+  int size = fabric->mesh->size;
+  mfab_status_t status = MFAB_OK;
+  for (int rank = 0; status >= 0 && rank < size; rank++)
+    if (rank != fabric->mesh->rank && !mfab_group_is_member(group, rank) &&
+        list[rank] == mfab_group_generation(group, rank))
+      status = mfab_group_send(group, rank, MFAB_MESSAGE_ADMISSION, list, (size_t)size * sizeof *list);
+  return status < 0 ? status : enrol_all(fabric, list);
+}
+
+/* The first list of members that comes counts. A guest passes it on, since its sender may have died. */
 mfab_status_t mfab_fabric_hear_admission(void *context, int rank, const void *body, size_t bytes) {
   mfab_fabric_t *fabric = context;
   if (bytes != (size_t)fabric->mesh->size * sizeof(uint32_t))
     return mfab_fail_malformed(rank, "its list of members has the wrong length");
-  return mfab_group_is_member(fabric->group, fabric->mesh->rank) ? MFAB_OK : enrol_all(fabric, body);
+  return mfab_group_is_member(fabric->group, fabric->mesh->rank) ? MFAB_OK : tell_and_enrol(fabric, body);
 }
 
 static mfab_status_t merge_lists(mfab_fabric_t *fabric, uint32_t *list, uint32_t *all) {
@@ -83,10 +94,7 @@ static mfab_status_t admit_listed(mfab_fabric_t *fabric, uint32_t *list, uint32_
   mfab_status_t status = merge_lists(fabric, list, all);
   if (status >= 0)
     status = merge_lists(fabric, list, all);
-  for (int rank = 0; status >= 0 && rank < size; rank++)
-    if (!mfab_group_is_member(group, rank) && list[rank] == mfab_group_generation(group, rank))
-      status = mfab_group_send(group, rank, MFAB_MESSAGE_ADMISSION, list, (size_t)size * sizeof *list);
-  return status < 0 ? status : enrol_all(fabric, list);
+  return status < 0 ? status : tell_and_enrol(fabric, list);
 }
 
 static mfab_status_t admit_guests(mfab_fabric_t *fabric) {
@@ -105,7 +113,8 @@ static mfab_status_t look_for_host(mfab_fabric_t *fabric, void *subject, int *st
   for (int rank = fabric->mesh->size - 1;
        !mfab_group_is_member(fabric->group, fabric->mesh->rank) && rank >= 0; rank--) {
     mfab_member_state_t state = state_of(fabric, rank);
-    if (state == MFAB_MEMBER_ADMITTED || (state != MFAB_MEMBER_ABSENT && rank < fabric->mesh->rank))
+    bool is_there = state != MFAB_MEMBER_ABSENT || mfab_group_is_entering(fabric->group, rank);
+    if (state == MFAB_MEMBER_ADMITTED || (is_there && rank < fabric->mesh->rank))
       *straggler = rank;
   }
   return MFAB_OK;

@@ -83,8 +83,6 @@ mfab_status_t mfab_fabric_move_links(mfab_fabric_t *fabric) {
     status = mfab_rounds_move_links(fabric->rounds);
   if (status >= 0 && fabric->linking)
     status = move_members(fabric);
-  if (status == MFAB_ERR_EVICTED)
-    mfab_fabric_disown_peers(fabric);
   if (count_records(fabric) != records)
     mfab_group_note_movement(fabric->group);
   mfab_fabric_update_watches(fabric);

@@ -189,7 +189,7 @@ class JobTest(unittest.TestCase):
         self.expect_return(rank)
 
     def expect_traffic(self, among=None, lives_may_end=False):
-        """Each rank gets more broadcasts than a ring holds, and more records and tensors, from each other's present life."""
+        """From each other's present life, each rank gets a ring of broadcasts, and records and tensors."""
         more = (300, 8, 8)
         among = self.ranks if among is None else among
         end = time.monotonic() + PATIENCE_S
@@ -226,7 +226,7 @@ class JobTest(unittest.TestCase):
             self.assertEqual(rank.process.wait(PATIENCE_S), 0)
 
     def check_returns(self, count, link, **settings):
-        """Kills each of three ranks in turn, and starts it again. Gives a fourth's counts after each return."""
+        """Kills each of three ranks in turn, and restarts it. Gives a fourth's counts after each return."""
         self.found([0] * 4, **settings)
         figures = []
         for turn in range(count):

@@ -26,7 +26,8 @@
 enum {
   MOST_RANKS = 8,
   MOST_LIVES = 1024,
-  BATCH = 16,
+  BATCH = 64,
+  BURST = 11,
   BLOCKS = 24,
   BLOCK_BYTES = 4096,
   STAGING_BYTES = 64 << 10
@@ -79,6 +80,9 @@ static struct {
   uint64_t pushes; /* that it has tried */
 } own;
 
+static FILE *events;
+
+#define PRINT(...) REQUIRE(fprintf(events, __VA_ARGS__) >= 0)
 #define REQUIRE(holds) require(holds, #holds, __LINE__)
 
 static void require(bool holds, const char *text, int line) {
@@ -101,11 +105,11 @@ static void *push_broadcasts(void *unused) {
   mfab_stream_t stream = NULL;
   REQUIRE(mfab_stream_create(own.device, MFAB_STREAM_PERIPHERAL, &stream) == MFAB_OK);
   for (uint64_t number = 0; !__atomic_load_n(&own.stops, __ATOMIC_ACQUIRE); usleep(PAUSE_US)) {
-    record_t records[3];
+    record_t records[BURST];
     uint64_t pushed = 0;
-    for (uint64_t i = 0; i < 3; i++)
+    for (uint64_t i = 0; i < BURST; i++)
       records[i] = make_record(BROADCAST, number + i);
-    REQUIRE(mfab_pbm_try_push_bulk(mfab_fabric_outbox(own.fabric), records, sizeof *records, 3, &pushed,
+    REQUIRE(mfab_pbm_try_push_bulk(mfab_fabric_outbox(own.fabric), records, sizeof *records, BURST, &pushed,
                                    stream) >= 0);
     number += pushed;
     __atomic_add_fetch(&own.pushes, 1, __ATOMIC_RELAXED);
@@ -226,10 +230,11 @@ static void send_to(int rank) {
   record_t record = make_record(DIRECT, peer->numbers[DIRECT]);
   uint64_t records = 0;
   uint32_t tensors = 0;
-  mfab_status_t status = mfab_fabric_try_send_records(own.fabric, rank, &record, 1, &records, own.stream);
-  REQUIRE(mfab_stream_finish(own.device, own.stream) == MFAB_OK);
-  if (status >= 0)
-    status = send_tensor(rank, &tensors);
+  mfab_status_t status = send_tensor(rank, &tensors);
+  if (tensors > 0) { /* so the tensors' credits keep a slow link from filling with single records */
+    status = mfab_fabric_try_send_records(own.fabric, rank, &record, 1, &records, own.stream);
+    REQUIRE(mfab_stream_finish(own.device, own.stream) == MFAB_OK);
+  }
   REQUIRE(status >= 0 || status == MFAB_ERR_PEER || status == MFAB_ERR_EVICTED);
   peer->numbers[DIRECT] += records;
   peer->sent[DIRECT] += records;
@@ -246,8 +251,8 @@ static void print_changes(void) {
       peer->newest->evicted_ns = mfab_clock_ns();
     if (change.kind == MFAB_RANK_JOINED)
       peer->sent[DIRECT] = peer->sent[TENSOR] = 0;
-    printf("{\"event\": \"%s\", \"rank\": %d, \"epoch\": %u}\n", kinds[change.kind], change.rank,
-           change.epoch);
+    PRINT("{\"event\": \"%s\", \"rank\": %d, \"epoch\": %u}\n", kinds[change.kind], change.rank,
+          change.epoch);
   }
 }
 
@@ -268,37 +273,37 @@ static void print_usage(void) {
   if (device.backend == MFAB_BACKEND_CUDA && simulated_machine == MACHINE_NONE)
     REQUIRE(cudaSetDevice(device.ordinal) == cudaSuccess && cudaMemGetInfo(&spare, &total) == cudaSuccess);
 #endif
-  printf("\"mapped_bytes\": %ld, \"files\": %d, \"gpu_bytes\": %zu", strtol(pages, NULL, 10) * getpagesize(),
-         files, total - spare);
+  PRINT("\"mapped_bytes\": %ld, \"files\": %d, \"gpu_bytes\": %zu", strtol(pages, NULL, 10) * getpagesize(),
+        files, total - spare);
 }
 
 static void print_counts(const char *event) {
-  printf("{\"event\": \"%s\", \"life\": %lu, \"lost\": %lu, \"peers\": [", event, own.life, own.lost_tensors);
+  PRINT("{\"event\": \"%s\", \"life\": %lu, \"lost\": %lu, \"peers\": [", event, own.life, own.lost_tensors);
   for (int rank = 0; rank < mfab_fabric_ranks(own.fabric); rank++) {
     const peer_t *peer = &own.peers[rank];
     life_t life = peer->newest ? *peer->newest : (life_t){0};
     mfab_link_info_t link = {.size = sizeof link};
     REQUIRE(mfab_fabric_get_link_info(own.fabric, own.rank, rank, &link) == MFAB_OK);
-    printf("%s{\"state\": %d, \"silent\": %f, \"link\": \"%s\", \"life\": %lu, \"heard\": [%lu, %lu, %lu], "
-           "\"sent\": [%lu, %lu]}",
-           rank ? ", " : "", member(rank).state, member(rank).silent_s, mfab_link_name(link.kind), life.id,
-           life.heard[BROADCAST], life.heard[DIRECT], life.heard[TENSOR], peer->sent[DIRECT],
-           peer->sent[TENSOR]);
+    PRINT("%s{\"state\": %d, \"silent\": %f, \"link\": \"%s\", \"life\": %lu, \"heard\": [%lu, %lu, %lu], "
+          "\"sent\": [%lu, %lu]}",
+          rank ? ", " : "", member(rank).state, member(rank).silent_s, mfab_link_name(link.kind), life.id,
+          life.heard[BROADCAST], life.heard[DIRECT], life.heard[TENSOR], peer->sent[DIRECT],
+          peer->sent[TENSOR]);
   }
-  printf("], ");
+  PRINT("], ");
   print_usage();
-  printf("}\n");
+  PRINT("}\n");
 }
 
 static void open_fabric(void) {
   mfab_fabric_options_t options = {
-      .size = sizeof options, .mailbox_records = 256, .lane_bytes = 32 << 10, .focus_capacity = 32};
+      .size = sizeof options, .mailbox_records = 256, .lane_bytes = 32 << 10, .focus_capacity = 12};
   memset(&own, 0, sizeof own);
   own.life = mfab_clock_ns();
   own.rank = mfab_launcher_rank();
   options.staging_bytes = getenv("MAILFAB_STAGING_BYTES") ? 0 : STAGING_BYTES;
   if (mfab_fabric_open(&options, &own.fabric) < 0) {
-    printf("{\"event\": \"refused\", \"why\": \"%s\"}\n", mfab_last_error());
+    PRINT("{\"event\": \"refused\", \"why\": \"%s\"}\n", mfab_last_error());
     exit(EXIT_SUCCESS); /* NOLINT(concurrency-mt-unsafe): there is no other thread */
   }
   own.device = mfab_fabric_device(own.fabric);
@@ -314,8 +319,8 @@ static void open_fabric(void) {
   REQUIRE(mfab_memory_alloc(own.device, MFAB_MEMORY_DEVICE, FIXED_BYTES, &own.fixed) == MFAB_OK);
   REQUIRE(mfab_memory_fill(own.device, own.fixed, FIXED_VALUE, FIXED_BYTES, own.stream) >= 0);
   REQUIRE(pthread_create(&own.pusher, NULL, push_broadcasts, NULL) == 0);
-  printf("{\"event\": \"open\", \"life\": %lu, \"ns\": %lu, \"guest\": %d}\n", own.life, mfab_clock_ns(),
-         member(own.rank).state == MFAB_MEMBER_GUEST);
+  PRINT("{\"event\": \"open\", \"life\": %lu, \"ns\": %lu, \"guest\": %d}\n", own.life, mfab_clock_ns(),
+        member(own.rank).state == MFAB_MEMBER_GUEST);
 }
 
 static mfab_status_t close_fabric(void) {
@@ -334,7 +339,7 @@ static mfab_status_t close_fabric(void) {
 
 static void finish(void) {
   REQUIRE(close_fabric() == MFAB_OK);
-  printf("{\"event\": \"closed\", \"lost\": %lu}\n", own.lost_tensors);
+  PRINT("{\"event\": \"closed\", \"lost\": %lu}\n", own.lost_tensors);
   exit(EXIT_SUCCESS); /* NOLINT(concurrency-mt-unsafe): the other thread has ended */
 }
 
@@ -356,10 +361,10 @@ static void leave(void) {
 static void gather(void) {
   int32_t all[MOST_RANKS] = {0};
   mfab_status_t status = mfab_fabric_allgather(own.fabric, &(int32_t){own.rank + 1}, sizeof *all, all);
-  printf("{\"event\": \"gathered\", \"status\": %d, \"all\": [", status);
+  PRINT("{\"event\": \"gathered\", \"status\": %d, \"all\": [", status);
   for (int rank = 0; rank < mfab_fabric_ranks(own.fabric); rank++)
-    printf("%s%d", rank ? ", " : "", all[rank]);
-  printf("]}\n");
+    PRINT("%s%d", rank ? ", " : "", all[rank]);
+  PRINT("]}\n");
 }
 
 /* As a firewall would that has forgotten them. */
@@ -382,7 +387,7 @@ static void obey(void) {
   if (command == 'n')
     print_counts("counts");
   if (command == 'a')
-    printf("{\"event\": \"admit\", \"status\": %d}\n", mfab_fabric_admit(own.fabric));
+    PRINT("{\"event\": \"admit\", \"status\": %d}\n", mfab_fabric_admit(own.fabric));
   if (command == 'g')
     gather();
   if (command == 'd') /* it stops popping, or starts again */
@@ -416,14 +421,17 @@ static mfab_status_t run(void) {
 
 START_TEST(a_rank_takes_part_until_it_is_told_to_stop) {
   const char *link = getenv("MAILFAB_TEST_SIMULATED");
-  REQUIRE(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && setvbuf(stdout, NULL, _IOLBF, 0) == 0);
+  REQUIRE(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
+  /* Check has used stdout already, and a stream in use cannot be made to flush each line. */
+  events = fdopen(STDOUT_FILENO, "w");
+  REQUIRE(fflush(stdout) == 0 && events && setvbuf(events, NULL, _IOLBF, 0) == 0);
   if (link && *link)
     simulated_machine = strcmp(link, "p2p") == 0 ? MACHINE_PEERS : MACHINE_NO_PEER_ACCESS;
   for (;;) {
     open_fabric();
     mfab_status_t status = run();
-    printf("{\"event\": \"%s\", \"ns\": %lu, \"why\": \"%s\"}\n",
-           status == MFAB_ERR_EVICTED ? "out" : "failed", mfab_clock_ns(), mfab_last_error());
+    PRINT("{\"event\": \"%s\", \"ns\": %lu, \"why\": \"%s\"}\n",
+          status == MFAB_ERR_EVICTED ? "out" : "failed", mfab_clock_ns(), mfab_last_error());
     for (uint64_t until = __atomic_load_n(&own.pushes, __ATOMIC_RELAXED) + WAKER_PUSHES;
          __atomic_load_n(&own.pushes, __ATOMIC_RELAXED) < until;) /* none of these may be believed */
       usleep(PAUSE_US);

@@ -92,6 +92,22 @@ class Stops(JobTest):
         self.expect_traffic()
         self.close()
 
+    def test_a_rank_that_was_alone_does_not_wake_beside_a_new_job(self):
+        self.found([0, 0, 0], START="majority")
+        for victim in 0, 2:
+            self.kill(victim)
+            self.ranks[1].expect("died", rank=victim)
+        self.ranks[1].signal(signal.SIGSTOP)
+        for founder in [self.start(0), self.start(2)]:
+            self.assertFalse(founder.expect("open")["guest"])
+        self.kill(0)
+        self.ranks[2].expect("died", rank=0)
+        self.ranks[1].signal(signal.SIGCONT)
+        self.assertIn("another job may run", self.ranks[1].expect("out")["why"])
+        self.expect_return(1)
+        self.expect_traffic()
+        self.close()
+
 
 class Guests(JobTest):
     def gather(self, *ranks):

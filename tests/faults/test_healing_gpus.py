@@ -1,4 +1,4 @@
-"""usage: test_healing_gpus.py cuda|simulated   Kills and returns over p2p and nccl. MAILFAB_RETURNS says how many."""
+"""usage: test_healing_gpus.py cuda|simulated   MAILFAB_RETURNS kills and returns over p2p and nccl."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from programs import need_gpu
 IS_REAL = sys.argv.pop(1) == "cuda"
 RETURNS = int(os.environ.get("MAILFAB_RETURNS", "4"))
 SETTLED = 2  # a rank keeps a peer's last life mapped, so it has all that it will once each has come back
-SLACK_MIB = 32  # for the receive buffers and staging blocks that are in use at the moment
+SLACK_MIB = 6  # for the receive buffers and staging blocks that are in use at the moment
 
 
 class Gpus(JobTest):

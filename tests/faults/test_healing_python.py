@@ -1,5 +1,6 @@
 """A Python consumer is killed, fails and leaves, while its producer runs on."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -14,8 +15,8 @@ import mailfab  # noqa: E402
 import numpy  # noqa: E402
 
 
-def open_fabric(name, rank):
-    return mailfab.Fabric(name=name, rank=rank, ranks=2, backend="cpu", evict=2)
+def open_fabric(name, rank, timeout=60):
+    return mailfab.Fabric(name=name, rank=rank, ranks=2, backend="cpu", evict=2, timeout=timeout)
 
 
 def consume(name, ending):
@@ -45,10 +46,21 @@ def sleep_and_wake(name):
         sys.exit("it was not evicted")
 
 
+def hang(name):
+    """It makes no call until its input closes, though its progress thread runs on."""
+    with contextlib.suppress(mailfab.EvictedError), open_fabric(name, 1, timeout=8) as fabric:
+        sys.stdin.read()
+        fabric.progress()
+        sys.exit("it was not evicted")
+
+
 class Python(unittest.TestCase):
     def start(self, *words):
         child = subprocess.Popen(
-            [sys.executable, "-B", __file__, "--child", *words], stderr=subprocess.PIPE, text=True
+            [sys.executable, "-B", __file__, "--child", *words],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
         )
         self.enterContext(child)
         self.addCleanup(child.kill)
@@ -100,6 +112,13 @@ class Python(unittest.TestCase):
             self.assertEqual(self.run_until(fabric, "left"), ["joined", "leaving", "left"])
         self.assertEqual((child.communicate()[1], child.returncode), ("", 0))
 
+    def test_a_program_that_hangs_does_not_take_those_that_wait_with_it(self):
+        name = f"{self.id()} {os.getpid()}"
+        child = self.start(name, "hangs")
+        with open_fabric(name, 0, timeout=20) as fabric:
+            self.assertEqual(fabric.allgather(b"here"), [b"here", b""])
+        self.assertEqual((child.communicate()[1], child.returncode), ("", 0))
+
     def test_a_fabric_does_not_heal_unless_asked(self):
         with mailfab.Fabric(backend="cpu") as fabric:
             self.assertFalse(fabric.heals)
@@ -112,6 +131,8 @@ class Python(unittest.TestCase):
 if __name__ == "__main__":
     if sys.argv[1:2] != ["--child"]:
         unittest.main()
+    elif sys.argv[3] == "hangs":
+        hang(sys.argv[2])
     elif sys.argv[3] == "sleeps":
         sleep_and_wake(sys.argv[2])
     else:

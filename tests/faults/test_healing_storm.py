@@ -1,4 +1,4 @@
-"""Seeded faults at any moment, also while other ranks join. MAILFAB_FAULTS says how many, and MAILFAB_SEED which."""
+"""Faults at any moment, also while ranks join. MAILFAB_FAULTS says how many, and MAILFAB_SEED which."""
 
 import os
 import random

@@ -8,12 +8,14 @@
 
 enum { MOST_NAMED_RANKS = 8, LONG_WAIT_NS = 1000000, MOST_KEPT_BYTES = 4096 };
 
+/* A ping has a byte of body for the rank that its sender waits for. */
 static mfab_status_t hear_ping(void *context, int peer, const void *body, size_t bytes) {
   mfab_group_t *group = context;
   (void)body;
-  (void)bytes;
-  if (!group->asked)
-    group->asked_ns = mfab_clock_ns();
+  if (bytes > 0 && group->awaited_ns == 0 && mfab_group_is_member(group, peer)) {
+    group->awaited_ns = mfab_clock_ns();
+    group->awaited_by = peer;
+  }
   group->members[peer].asked = true;
   group->asked = true;
   return MFAB_OK;
@@ -22,6 +24,7 @@ static mfab_status_t hear_ping(void *context, int peer, const void *body, size_t
 mfab_status_t mfab_collectives_answer_pings(mfab_group_t *group) {
   mfab_status_t status = MFAB_OK;
   group->asked = false;
+  group->awaited_ns = 0;
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
     if (group->members[peer].asked)
       status = mfab_group_send(group, peer, MFAB_MESSAGE_PONG, NULL, 0);
@@ -81,12 +84,12 @@ mfab_wait_t mfab_wait_begin(const mfab_group_t *group, const char *step) {
 }
 
 /* The rank that a wait is on may itself be waiting. The ranks that do not answer are the cause. */
-static mfab_status_t ping_all(mfab_group_t *group) {
+static mfab_status_t ping_all(mfab_group_t *group, int suspect) {
   mfab_status_t status = MFAB_OK;
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
     group->members[peer].answered = peer == group->rank;
     if (peer != group->rank)
-      status = mfab_group_send(group, peer, MFAB_MESSAGE_PING, NULL, 0);
+      status = mfab_group_send(group, peer, MFAB_MESSAGE_PING, "", peer == suspect);
   }
   return status;
 }
@@ -114,7 +117,7 @@ mfab_status_t mfab_wait_check(mfab_group_t *group, mfab_wait_t *wait, int suspec
     /* If this rank was itself away, the peers still get half the deadline to answer. */
     wait->deadline.start_ns += waited_ns - wait->deadline.span_ns / 2;
     wait->pinged = true;
-    status = ping_all(group);
+    status = ping_all(group, suspect);
   } else if (waited_ns >= wait->deadline.span_ns) {
     status = fail_timeout(group, wait, suspect);
   } else if (mfab_interrupted(waited_ns)) {

@@ -444,6 +444,10 @@ mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status) {
       if (peer != group->rank && (!group->view || group->stops_all))
         tell_of_failure(group, peer);
   }
+  void (*disown)(void *context) = group->on_exit;
+  group->on_exit = NULL;
+  if (disown && !group->stops_all)
+    disown(group->loss_context);
   if (group->carrier && group->carrier->flush)
     group->carrier->flush(group);
   return mfab_group_health(group);

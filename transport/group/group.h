@@ -107,6 +107,10 @@ bool mfab_group_is_outside(const mfab_group_t *group);
  * Until the linking is finished, only the messages that make links go to the peer. */
 void mfab_group_on_arrival(mfab_group_t *group, mfab_status_t (*meet)(void *context, int rank));
 void mfab_group_finish_linking(mfab_group_t *group, int rank);
+/* `disown` has that context too. It runs once, when this rank fails and the others are to go on. */
+void mfab_group_on_exit(mfab_group_t *group, void (*disown)(void *context));
+/* Whether the rank has been let in, and is not yet present. */
+bool mfab_group_is_entering(const mfab_group_t *group, int rank);
 /* This rank has linked to every peer, and is now present. */
 mfab_status_t mfab_group_finish_entering(mfab_group_t *group);
 /* Differs for each life of a rank that is present, and is the same on all ranks. */

@@ -15,7 +15,7 @@
 #include <limits.h>
 #include <sys/queue.h>
 
-enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 3, MFAB_MOST_BODY_BYTES = INT_MAX / 2 };
+enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 4, MFAB_MOST_BODY_BYTES = INT_MAX / 2 };
 
 typedef struct mfab_wire_header {
   uint16_t magic;
@@ -103,6 +103,7 @@ struct mfab_group {
   uint64_t next_look_ns;  /* for deaths */
   mfab_status_t (*on_loss)(void *context, int rank);
   mfab_status_t (*on_arrival)(void *context, int rank);
+  void (*on_exit)(void *context);
   void *loss_context;
   mfab_fifo_t changes;
   uint32_t member_losses;
@@ -116,7 +117,8 @@ struct mfab_group {
   bool stops_all; /* its failure is to stop the peers */
   bool has_nccl;
   int leavers;
-  uint64_t asked_ns;
+  uint64_t awaited_ns; /* when a member's ping said that it waits for this rank's program, or 0 */
+  int awaited_by;
 
   struct {
     mfab_listener_t call;

@@ -39,6 +39,8 @@ mfab_status_t mfab_member_lose(mfab_group_t *group, int rank, mfab_member_change
   }
   group->member_losses += member->enrolled;
   group->leavers -= member->leaving;
+  if (group->awaited_by == rank)
+    group->awaited_ns = 0;
   member->lost = member->unreachable = true;
   member->entering = member->leaving = false;
   mfab_group_drop_arrivals(group, rank);
@@ -155,6 +157,14 @@ void mfab_group_on_loss(mfab_group_t *group, mfab_status_t (*forget)(void *conte
 
 void mfab_group_on_arrival(mfab_group_t *group, mfab_status_t (*meet)(void *context, int rank)) {
   group->on_arrival = meet;
+}
+
+void mfab_group_on_exit(mfab_group_t *group, void (*disown)(void *context)) {
+  group->on_exit = group->view ? disown : NULL;
+}
+
+bool mfab_group_is_entering(const mfab_group_t *group, int rank) {
+  return !group->members[rank].lost && !mfab_group_is_present(group, rank);
 }
 
 void mfab_group_finish_linking(mfab_group_t *group, int rank) {

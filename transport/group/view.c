@@ -94,7 +94,9 @@ static mfab_status_t tell_layers(mfab_group_t *group, int rank) {
 static mfab_status_t check_own_place(const mfab_group_t *group) {
   const mfab_view_t *next = group->next_view;
   mfab_stage_t own = mfab_view_stage(next, group->rank);
-  if (own == MFAB_STAGE_ABSENT ||
+  bool is_later_life = group->view->job != 0 && next->ranks[group->rank].generation / MFAB_STAGES !=
+                                                    group->view->ranks[group->rank].generation / MFAB_STAGES;
+  if (own == MFAB_STAGE_ABSENT || is_later_life ||
       next->ranks[group->rank].incarnation != group->view->ranks[group->rank].incarnation)
     return mfab_fail(MFAB_ERR_EVICTED, "the other ranks have evicted this one");
   if (!group->on_loss)

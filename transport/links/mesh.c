@@ -198,6 +198,12 @@ mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer) {
   return status >= 0 && mesh->host_links ? mfab_link_host.forget(mesh, link) : status;
 }
 
+bool mfab_mesh_may_be_written_by(const mfab_mesh_t *mesh, int peer) {
+  const mfab_link_t *link = &mesh->links[peer];
+  return link->lost && link->mapping && mfab_group_heals(mesh->group) &&
+         mfab_group_describe(mesh->group, peer).last_loss != MFAB_RANK_LEFT;
+}
+
 mfab_status_t mfab_link_expect_in(mfab_mesh_t *mesh, mfab_link_t *link, mfab_landing_t place,
                                   mfab_range_t parcel, uint64_t *ticket) {
   if (parcel.bytes == 0 || parcel.offset % 16 != 0 ||

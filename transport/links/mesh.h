@@ -129,6 +129,10 @@ bool mfab_mesh_awaits_nccl(const mfab_mesh_t *mesh);
 /* Nothing more lands from this peer. */
 mfab_status_t mfab_mesh_forget(mfab_mesh_t *mesh, int peer);
 
+/* Whether a lost peer may still run, with this rank's memory mapped. What it may write to must not be freed,
+ * since a GPU would give the same bytes to a new allocation. */
+bool mfab_mesh_may_be_written_by(const mfab_mesh_t *mesh, int peer);
+
 /* Checks a parcel that the peer announced. It has landed once `link->landed` reaches `*ticket`. */
 mfab_status_t mfab_link_expect(mfab_mesh_t *mesh, mfab_link_t *link, mfab_flow_t flow, mfab_range_t parcel,
                                uint64_t *ticket);

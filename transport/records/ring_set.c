@@ -38,10 +38,18 @@ static mfab_status_t allocate(mfab_ring_set_t *set, bool has_bells) {
                            (void **)&set->bells);
 }
 
-/* Every rank has come here, and so has closed the sets that it retired. */
+static bool may_be_written_by_the_lost(const mfab_mesh_t *mesh) {
+  for (int peer = 0; peer < mesh->size; peer++)
+    if (mfab_mesh_may_be_written_by(mesh, peer))
+      return true;
+  return false;
+}
+
+/* Every member has come here, and so has closed the sets that it retired. */
 static mfab_status_t create(mfab_ring_set_t *set, const mfab_split_plan_t *plan, mfab_share_t *share) {
   mfab_mesh_t *mesh = set->mesh;
-  mfab_status_t status = mfab_pbm_destroy_retired(&mesh->retired);
+  mfab_status_t status =
+      may_be_written_by_the_lost(mesh) ? MFAB_OK : mfab_pbm_destroy_retired(&mesh->retired);
   if (status >= 0)
     status = mfab_split_create(mesh->device, plan, &set->rings);
   if (status < 0)

@@ -406,7 +406,8 @@ static mfab_status_t let_go_of_the_dead(mfab_receiver_t *receiver) {
       continue;
     peer->lingers = false;
     receiver->lingering--;
-    status = mfab_buffer_pool_forget(receiver->buffers, rank);
+    if (!mfab_mesh_may_be_written_by(receiver->mesh, rank))
+      status = mfab_buffer_pool_forget(receiver->buffers, rank);
     status = mfab_first_error(status, mfab_imports_forget(receiver->imports, rank));
   }
   return status;

@@ -22,7 +22,7 @@ MFAB_API mfab_status_t mfab_fabric_next_change(mfab_fabric_t *fabric, mfab_membe
 
 /* Lets guests into the collective calls. A guest waits in it. The admitted ranks make it as a collective
  * call, which admits the guests that any of them knows to be waiting, if there are some. Where no admitted
- * rank is left, the guests that wait admit each other. */
+ * rank is left, the lowest guest's call admits itself and those that wait. */
 MFAB_API mfab_status_t mfab_fabric_admit(mfab_fabric_t *fabric);
 
 /* Starts to leave in order, in a fabric that heals: the peers refuse further sends to this rank. It makes

@@ -335,7 +335,7 @@ class Fabric(Resource):
         return take_changes(self._handle)
 
     def admit(self) -> None:
-        """A guest waits here. The admitted ranks call it collectively, to let those that wait into such calls."""
+        """A guest waits here. For the admitted ranks it is collective, and admits the guests that wait."""
         _native.fabric_admit(self._handle)
 
     def try_withdraw(self) -> bool:

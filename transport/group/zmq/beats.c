@@ -27,14 +27,18 @@ const mfab_beat_t *mfab_beat_of(const mfab_group_t *group, int rank) {
 
 mfab_status_t mfab_beat_take(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
-  if (frame->bytes != sizeof peer->beat)
-    return mfab_fail_malformed(rank, "its heartbeat has the wrong length");
+  const uint64_t version = MFAB_WIRE_VERSION;
+  bool is_running = group->view && group->view->job != 0; /* so no newcomer may stop it */
+  if (frame->bytes != sizeof peer->beat || memcmp(frame->body, &version, sizeof version) != 0)
+    return is_running ? MFAB_OK
+                      : mfab_fail(MFAB_ERR_PEER,
+                                  "rank %d speaks another wire version; use one mailfab on all", rank);
   memcpy(&peer->beat, frame->body, sizeof peer->beat);
   peer->has_beat = peer->beat.evict_ns == group->evict_ns;
   group->has_nccl |= peer->beat.has_nccl != 0;
   if (peer->beat.echo_ns > 0)
     peer->lease_ns = mfab_max(peer->lease_ns, peer->beat.echo_ns + group->evict_ns);
-  if (peer->has_beat || (group->view && group->view->job != 0))
+  if (peer->has_beat || is_running)
     return MFAB_OK;
   return mfab_fail(MFAB_ERR_ARGUMENT,
                    "the ranks differ in evict_s (MAILFAB_EVICT): rank %d has %g, and rank %d has %g", rank,
@@ -49,6 +53,7 @@ mfab_status_t mfab_beats_send(mfab_group_t *group, const mfab_beat_t *beat, uint
   zmq->last_beat = *beat;
   zmq->next_beat_ns = now_ns + mfab_beat_period_ns(group);
   mfab_beat_t sent = *beat;
+  sent.version = MFAB_WIRE_VERSION;
   sent.evict_ns = group->evict_ns;
   sent.clock_ns = now_ns;
   mfab_status_t status = MFAB_OK;

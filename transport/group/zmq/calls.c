@@ -83,7 +83,9 @@ static void forget_incarnation(mfab_group_t *group, int rank) {
 static mfab_status_t take_welcome(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
   if (frame->bytes != sizeof peer->called_incarnation)
-    return mfab_fail_malformed(rank, "its welcome has the wrong length");
+    return group->zmq->joined && group->members[rank].lost
+               ? MFAB_OK
+               : mfab_fail_malformed(rank, "its welcome has the wrong length");
   if (mfab_zmq_is_settled(group, rank))
     return MFAB_OK;
   if (memcmp(&peer->called_incarnation, frame->body, frame->bytes) != 0)
@@ -140,8 +142,9 @@ static mfab_status_t take_parcel(mfab_zmq_peer_t *peer, mfab_frame_in_t *frame) 
 
 static mfab_status_t take_frame(mfab_group_t *group, int rank, mfab_frame_in_t *frame) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
-  bool is_parting = frame->type >= MFAB_FRAME_FAREWELL && frame->type != MFAB_FRAME_BEAT;
-  if (peer->shunned || (group->view && is_parting && !mfab_zmq_is_settled(group, rank)))
+  bool is_for_members =
+      frame->type == 0 || (frame->type >= MFAB_FRAME_FAREWELL && frame->type != MFAB_FRAME_BEAT);
+  if (peer->shunned || (group->view && is_for_members && !mfab_zmq_is_settled(group, rank)))
     return MFAB_OK;
   peer->heard = true;
   switch (frame->type) {

@@ -50,6 +50,8 @@ static mfab_status_t poll_sockets(mfab_group_t *group) {
     return mfab_fail(MFAB_ERR_STATE, "the child of a fork cannot use its parent's fabric");
   mfab_status_t status = mfab_zmq_receive(group, FRAMES_PER_CALL);
   uint64_t now_ns = mfab_clock_ns();
+  if (group->holds) /* the beats that have just come may renew its leases */
+    group->holds = mfab_zmq_is_in_doubt(group, now_ns);
   if (status < 0 || now_ns < zmq->next_look_ns)
     return status;
   zmq->next_look_ns = now_ns + MFAB_LOOK_EVERY_NS;
@@ -64,6 +66,7 @@ static mfab_status_t free_carrier(mfab_group_t *group) {
   mfab_status_t status = mfab_sockets_close(&zmq->sockets, 0);
   for (int rank = 0; zmq->peers && rank < group->size; rank++) {
     status = mfab_first_error(status, mfab_zmq_hang_up(group, rank));
+    mfab_lookup_abandon(zmq->peers[rank].lookup);
     if (!zmq->guard.inherited)
       mfab_probe_stop(&zmq->peers[rank].probe);
   }

@@ -5,6 +5,7 @@
 #include "transport/group/background.h"
 #include "transport/group/group_state.h"
 #include "transport/group/zmq/forks.h"
+#include "transport/group/zmq/lookup.h"
 #include "transport/group/zmq/probe.h"
 #include "transport/group/zmq/roster.h"
 #include "transport/group/zmq/sockets.h"
@@ -36,6 +37,7 @@ static inline void mfab_rank_set_add(mfab_rank_set_t *set, int rank) {
 }
 
 typedef struct mfab_beat {
+  uint64_t version; /* MFAB_WIRE_VERSION, which covers this and all that makes a link */
   uint64_t evict_ns;
   uint64_t clock_ns;
   uint64_t echo_ns; /* the receiver's clock in its last beat, or 0 */
@@ -96,6 +98,7 @@ typedef struct mfab_zmq_peer {
   bool accused;
   bool is_gone;    /* its call has ended, and its address is vacant or has a new process */
   bool has_failed; /* and so has left */
+  mfab_lookup_t *lookup;
   mfab_probe_t probe;
   uint64_t reached_ns; /* when its address last answered */
 } mfab_zmq_peer_t;
@@ -119,6 +122,7 @@ typedef struct mfab_zmq_carrier {
   uint64_t stirred_ns; /* when this rank began to listen, or was last greeted or refused */
   uint64_t job_seen_ns;
   bool has_parted;
+  bool was_away; /* for so long that another job may have been founded */
 } mfab_zmq_carrier_t;
 
 /* Whether the calls between this rank and that one are final, so that their end is a loss. */
@@ -141,6 +145,9 @@ const mfab_beat_t *mfab_beat_of(const mfab_group_t *group, int rank);
 mfab_status_t mfab_beat_take(mfab_group_t *group, int rank, const mfab_frame_in_t *frame);
 /* Sends the beat, with its clocks, if it has changed or is due. */
 mfab_status_t mfab_beats_send(mfab_group_t *group, const mfab_beat_t *beat, uint64_t now_ns);
+
+/* Whether a majority may have evicted this rank, so that it must deliver no message. */
+bool mfab_zmq_is_in_doubt(const mfab_group_t *group, uint64_t now_ns);
 
 /* MFAB_EMPTY until this rank has founded a job, or has heard of one that runs. */
 mfab_status_t mfab_entry_look_for_job(mfab_group_t *group, uint64_t now_ns);

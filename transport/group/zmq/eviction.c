@@ -10,7 +10,8 @@
  * no sooner than one deadline after that time. So the dead rank cannot have helped to evict this one.
  *
  * Deaths and evictions can shrink a job until the ranks outside it are enough to found another. So a job also
- * stops unless it has, or can reach the addresses of, a majority of all ranks. */
+ * stops unless it has, or can reach the addresses of, a majority of all ranks. A rank that was stopped could
+ * not keep to that, so on waking it goes on only with a majority of all ranks. */
 #include "transport/group/zmq/carrier_state.h"
 
 #include <mailfab/detail/atomics.h>
@@ -19,6 +20,10 @@ enum { PROBE_THE_BROKEN_NS = 10000000, PROBES_PER_DEADLINE = 4 };
 
 static bool is_peer(const mfab_group_t *group, int rank) {
   return rank != group->rank && !group->members[rank].lost;
+}
+
+static bool is_settled(const mfab_group_t *group) {
+  return group->on_loss && group->view->job != 0 && !group->members[group->rank].entering;
 }
 
 static void shun(mfab_group_t *group, int rank) {
@@ -40,6 +45,7 @@ static void note_signs_of_life(mfab_group_t *group, uint64_t now_ns) {
   mfab_zmq_carrier_t *zmq = group->zmq;
   uint64_t away_ns = now_ns - zmq->tended_ns > group->evict_ns / 2 ? now_ns - zmq->tended_ns : 0;
   zmq->tended_ns = now_ns;
+  zmq->was_away |= away_ns >= group->evict_ns && group->starts_with_majority && is_settled(group);
   for (int rank = 0; rank < group->size; rank++) {
     uint64_t *heard_ns = &group->members[rank].heard_ns;
     if (zmq->peers[rank].heard || (!group->on_loss && is_peer(group, rank)))
@@ -111,6 +117,32 @@ static bool have_majority(const mfab_group_t *group, uint64_t lease_past_ns) {
   return mfab_is_majority(votes, voters, has_lowest);
 }
 
+/* The same among all ranks. */
+static bool have_majority_of_all(const mfab_group_t *group, uint64_t lease_past_ns) {
+  int votes = 0;
+  bool has_lowest = false;
+  for (int rank = 0; rank < group->size; rank++) {
+    const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+    bool agrees =
+        rank == group->rank || (is_peer(group, rank) && !peer->accused && peer->lease_ns >= lease_past_ns);
+    has_lowest |= rank == 0 && agrees;
+    votes += agrees;
+  }
+  return mfab_is_majority(votes, group->size, has_lowest);
+}
+
+static mfab_status_t come_round(mfab_group_t *group, uint64_t now_ns) {
+  group->zmq->was_away = !have_majority_of_all(group, now_ns);
+  if (have_majority_of_all(group, 0))
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_EVICTED,
+                   "this rank is in a minority, and was away for so long that another job may run");
+}
+
+bool mfab_zmq_is_in_doubt(const mfab_group_t *group, uint64_t now_ns) {
+  return is_settled(group) && (group->zmq->was_away || !have_majority(group, now_ns));
+}
+
 static bool do_all_accuse(const mfab_group_t *group, int accused) {
   for (int rank = 0; rank < group->size; rank++) {
     const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
@@ -145,7 +177,8 @@ static bool is_within_reach(const mfab_group_t *group, int rank, uint64_t now_ns
   const mfab_beat_t *theirs = mfab_beat_of(group, rank);
   if (!group->members[rank].lost)
     return true;
-  bool is_rival = theirs && theirs->job != 0 && theirs->job != group->view->job;
+  bool is_rival = theirs && theirs->job != 0 &&
+                  (theirs->job != group->view->job || !mfab_rank_set_has(&theirs->ranks, group->rank));
   return !is_rival && now_ns < group->zmq->peers[rank].reached_ns + group->evict_ns;
 }
 
@@ -162,8 +195,8 @@ static mfab_status_t require_reach(const mfab_group_t *group, uint64_t now_ns) {
 /* A peer pings halfway through its wait. A program that hangs must not outlast the ranks that wait for it. */
 static mfab_status_t require_program(const mfab_group_t *group, uint64_t now_ns) {
   double patience_s = group->timeout_s * 0.45;
-  if (!group->asked || !mfab_in_background() ||
-      (double)mfab_excess(now_ns, group->asked_ns) / 1e9 < patience_s)
+  if (group->awaited_ns == 0 || !mfab_in_background() ||
+      (double)mfab_excess(now_ns, group->awaited_ns) / 1e9 < patience_s)
     return MFAB_OK;
   return mfab_fail(MFAB_ERR_EVICTED, "this rank's program made no call for %g s while a peer waited",
                    patience_s);
@@ -171,7 +204,7 @@ static mfab_status_t require_program(const mfab_group_t *group, uint64_t now_ns)
 
 static mfab_beat_t describe_member(const mfab_group_t *group) {
   mfab_beat_t beat = {.job = group->view->job, .epoch = group->epoch, .has_nccl = group->has_nccl};
-  beat.ready = group->on_loss && !group->members[group->rank].entering;
+  beat.ready = is_settled(group);
   for (int rank = 0; rank < group->size; rank++) {
     if (!group->members[rank].lost)
       mfab_rank_set_add(&beat.ranks, rank);
@@ -188,16 +221,17 @@ static mfab_status_t keep_members(mfab_group_t *group, uint64_t now_ns) {
       status = judge(group, rank, now_ns);
   if (status >= 0)
     status = mfab_view_commit(group);
+  if (status >= 0 && group->zmq->was_away)
+    status = come_round(group, now_ns);
   if (status >= 0)
     status = vote(group);
-  bool is_settled = group->on_loss && !group->members[group->rank].entering;
-  if (status >= 0 && is_settled)
+  if (status >= 0 && is_settled(group))
     status = require_reach(group, now_ns);
   if (status >= 0)
     status = require_program(group, now_ns);
   if (status < 0)
     return status;
-  group->holds = is_settled && !have_majority(group, now_ns);
+  group->holds = mfab_zmq_is_in_doubt(group, now_ns);
   mfab_beat_t beat = describe_member(group);
   mfab_entry_sponsor(group, &beat);
   status = mfab_beats_send(group, &beat, now_ns);

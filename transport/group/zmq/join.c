@@ -6,6 +6,45 @@
 
 enum { TRY_AGAIN_NS = 100000000, FIRST_RING_NS = 2000000000, MOST_DOUBLINGS = 3, MOST_NAMED_RANKS = 8 };
 
+static int find_holder(const mfab_group_t *group, int rank, const mfab_endpoint_t *endpoint) {
+  for (int other = 0; other < group->size; other++)
+    if (other != rank && strcmp(group->zmq->endpoints[other].text, endpoint->text) == 0)
+      return other;
+  return -1;
+}
+
+/* These two give MFAB_EMPTY while the rank has no endpoint. A name may appear only when its host starts. */
+static mfab_status_t resolve(mfab_group_t *group, int rank) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_status_t status = mfab_address_resolve(&zmq->roster.addresses[rank], &zmq->endpoints[rank]);
+  if (status == MFAB_ERR_UNAVAILABLE) {
+    (void)snprintf(zmq->peers[rank].trouble, sizeof zmq->peers[rank].trouble, "%s", mfab_last_error());
+    return MFAB_EMPTY;
+  }
+  int other = status < 0 ? -1 : find_holder(group, rank, &zmq->endpoints[rank]);
+  if (other < 0)
+    return status;
+  return mfab_fail(MFAB_ERR_ARGUMENT, "rank %d and rank %d have one address, %s", other, rank,
+                   zmq->endpoints[rank].text);
+}
+
+/* No answer of a name server stops a job that runs, or keeps it waiting. An absent rank's address may have
+ * gone to another. */
+static mfab_status_t resolve_aside(mfab_group_t *group, int rank) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  mfab_endpoint_t found;
+  if (!mfab_lookup_renew(&zmq->peers[rank].lookup, &zmq->roster.addresses[rank], &found))
+    return zmq->endpoints[rank].bytes > 0 ? MFAB_OK : MFAB_EMPTY;
+  int other = find_holder(group, rank, &found);
+  if (other >= 0 && !group->members[other].lost)
+    return MFAB_EMPTY;
+  mfab_status_t status = other >= 0 ? mfab_zmq_hang_up(group, other) : MFAB_OK;
+  if (other >= 0)
+    zmq->endpoints[other] = (mfab_endpoint_t){0};
+  zmq->endpoints[rank] = found;
+  return status;
+}
+
 /* ZeroMQ would never look a name up again, and gives up on a port that once spoke another protocol. So a call
  * that stays unconnected is made afresh, less and less often, since a handshake may be slow. */
 static mfab_status_t call(mfab_group_t *group, int rank) {
@@ -13,16 +52,11 @@ static mfab_status_t call(mfab_group_t *group, int rank) {
   mfab_zmq_peer_t *peer = &zmq->peers[rank];
   mfab_status_t status = peer->state == MFAB_CALL_NONE ? MFAB_OK : mfab_zmq_hang_up(group, rank);
   if (status >= 0)
-    status = mfab_address_resolve(&zmq->roster.addresses[rank], &zmq->endpoints[rank]);
-  if (status == MFAB_ERR_UNAVAILABLE) { /* a name may appear only when its host starts */
-    (void)snprintf(peer->trouble, sizeof peer->trouble, "%s", mfab_last_error());
+    status = (zmq->joined ? resolve_aside : resolve)(group, rank);
+  if (status == MFAB_EMPTY) {
     peer->next_try_ns = mfab_clock_ns() + TRY_AGAIN_NS;
     return MFAB_OK;
   }
-  for (int other = 0; status >= 0 && other < group->size; other++)
-    if (other != rank && strcmp(zmq->endpoints[other].text, zmq->endpoints[rank].text) == 0)
-      status = mfab_fail(MFAB_ERR_ARGUMENT, "rank %d and rank %d have one address, %s", other, rank,
-                         zmq->endpoints[rank].text);
   mfab_route_t route = mfab_zmq_route_of_call(group, rank);
   if (status >= 0)
     status = mfab_sockets_call(&zmq->sockets, &zmq->endpoints[rank], &route);
