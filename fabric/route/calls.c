@@ -37,8 +37,8 @@ mfab_status_t mfab_route_check_memory(mfab_device_t *device, const route_memory_
 }
 
 /* Two forms that differ in only one of their numbers never share a digest, unless by a million or more. */
-static uint32_t digest(uint32_t first, uint32_t second) {
-  return (first + second * 0x9e3779b1U) & ROUTE_FORM_MASK;
+static uint32_t digest(uint32_t first, uint32_t second, uint32_t tag) {
+  return (first + second * 0x9e3779b1U + tag * 0x85ebca6bU) & ROUTE_FORM_MASK;
 }
 
 static mfab_status_t read_rows(const mfab_router_t *router, route_job_t *job, const mfab_rows_t *given) {
@@ -61,7 +61,7 @@ static mfab_status_t read_rows(const mfab_router_t *router, route_job_t *job, co
     return mfab_fail(MFAB_ERR_LIMIT, "a row has %u bytes and %u scales, and the router holds %u and %u",
                      job->row_bytes, job->scale_count, router->options.row_bytes,
                      router->options.scale_count);
-  job->form = digest(job->row_bytes, job->scale_count);
+  job->form = digest(job->row_bytes, job->scale_count, rows->tag);
   job->refused = rows->count > job->max_rows ? rows->count : 0;
   rows->count -= job->refused;
   bool any = rows->count > 0;
@@ -115,7 +115,7 @@ static mfab_status_t read_answers(const mfab_router_t *router, route_job_t *job,
                      answers.width * value_bytes(job), router->options.answer_bytes);
   job->width = answers.width;
   job->answer_bytes = (uint32_t)(answers.width * value_bytes(job));
-  job->form = digest(job->width, job->type);
+  job->form = digest(job->width, job->type, answers.tag);
   job->answers = answers.data;
   if (answers.data == route_share_of(job, 0, ROUTE_ANSWERS))
     job->answers = NULL;

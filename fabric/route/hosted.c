@@ -144,7 +144,6 @@ mfab_status_t mfab_route_wait_a_while(mfab_router_t *router, bool (*done)(void *
 typedef struct meeting {
   mfab_router_t *router;
   const route_job_t *job;
-  uint64_t stalls[MFAB_ROUTE_MAX_RANKS]; /* when the wait began */
 } meeting_t;
 
 static route_arrival_t *arrival_of(const meeting_t *meeting, uint32_t rank) {
@@ -177,7 +176,7 @@ static mfab_status_t judge_peers(const meeting_t *meeting, uint64_t waited_ns, b
     if (rank == meeting->job->rank || !takes_part(router, rank))
       continue;
     if (is_awaited(meeting, rank) &&
-        route_is_late(meeting->job, waited_ns, peer->stalls != meeting->stalls[rank])) {
+        route_is_late(meeting->job, waited_ns, peer->stalls != peer->stalls_seen[meeting->job->flight])) {
       peer->parted = true;
       status = peer->closing ? MFAB_OK : mfab_route_say(router, rank, ROUTE_WORD_GIVEN_UP);
     } else if (stalls && !is_awaited(meeting, rank)) {
@@ -188,9 +187,7 @@ static mfab_status_t judge_peers(const meeting_t *meeting, uint64_t waited_ns, b
 }
 
 mfab_status_t mfab_route_await_notes(mfab_router_t *router, const route_job_t *job) {
-  meeting_t meeting = {router, job, {0}};
-  for (uint32_t rank = 0; rank < job->ranks; rank++)
-    meeting.stalls[rank] = router->peers[rank].stalls;
+  meeting_t meeting = {router, job};
   uint64_t start_ns = mfab_clock_ns();
   mfab_status_t status = MFAB_OK;
   for (bool said = false; status >= 0 && !all_have_arrived(&meeting);) {
@@ -206,6 +203,7 @@ mfab_status_t mfab_route_await_notes(mfab_router_t *router, const route_job_t *j
     bool counts = takes_part(router, rank) && has_arrived(&meeting, rank);
     router->board->incoming[job->flight][job->phase][rank] = counts ? arrival->note : ROUTE_NO_NOTE;
     arrival->waiting = false;
+    router->peers[rank].stalls_seen[job->flight] = router->peers[rank].stalls;
   }
   return status;
 }

@@ -20,6 +20,16 @@ MFAB_BEGIN_DECLS
 
 typedef enum route_phase { ROUTE_DISPATCH, ROUTE_COMBINE, ROUTE_PHASES } route_phase_t;
 
+/* In the order in which they are reported. */
+typedef enum route_fault {
+  ROUTE_FINE,
+  ROUTE_TOO_MANY,
+  ROUTE_OVERFLOW,
+  ROUTE_OTHER_FORM,
+  ROUTE_BAD_ID,
+  ROUTE_FAULTS
+} route_fault_t;
+
 typedef enum route_part {
   ROUTE_ROWS,
   ROUTE_SCALES,
@@ -48,6 +58,7 @@ typedef struct route_flight {
   uint32_t sent[MFAB_ROUTE_MAX_RANKS];
   int32_t counts[MFAB_ROUTE_MAX_RANKS];
   uint32_t answers[MFAB_ROUTE_MAX_RANKS]; /* not 0 while that rank's answers are to be had */
+  uint64_t stalls[MFAB_ROUTE_MAX_RANKS];  /* its `stalled`, when its last note was heard */
   uint64_t traffic[MFAB_ROUTE_MAX_RANKS][3];
 } route_flight_t;
 
@@ -60,7 +71,7 @@ typedef struct route_state {
 
 /* Pinned memory, where the steps and the host meet. */
 typedef struct route_board {
-  uint64_t fault; /* the first that the host has yet to report */
+  uint64_t faults[ROUTE_FAULTS]; /* the first of each kind that the host has yet to report */
   uint64_t absent[MFAB_ROUTE_MAX_RANKS];
   uint64_t outgoing[MFAB_ROUTE_MAX_FLIGHTS][MFAB_ROUTE_MAX_RANKS]; /* the notes that hosts carry */
   uint64_t incoming[MFAB_ROUTE_MAX_FLIGHTS][ROUTE_PHASES][MFAB_ROUTE_MAX_RANKS];

@@ -125,13 +125,16 @@ __device__ inline uint64_t now_ns() {
 static __device__ __noinline__ uint64_t await_slowly(const route_job_t &job, uint32_t peer, uint32_t stamp) {
   const route_post_t *post = route_post(&job, job.rank, peer);
   uint64_t start_ns = now_ns();
-  uint64_t stalled = mfab_load_system(&post->stalled);
+  uint64_t *seen = &route_flight(&job)->stalls[peer];
   for (bool said = false; mfab_load_system(&post->gone) == 0; __nanosleep(200)) {
     uint64_t note = mfab_poll_system(&post->notes[job.flight][job.phase]);
-    if (route_note_stamp(note) == stamp)
+    uint64_t stalled = mfab_load_system(&post->stalled);
+    if (route_note_stamp(note) == stamp) {
+      *seen = stalled;
       return note;
+    }
     uint64_t waited_ns = mfab_excess(now_ns(), start_ns);
-    if (route_is_late(&job, waited_ns, mfab_load_system(&post->stalled) != stalled))
+    if (route_is_late(&job, waited_ns, stalled != *seen))
       break;
     if (said || waited_ns < job.timeout_ns / 2)
       continue;
@@ -150,8 +153,11 @@ __device__ inline uint64_t await(const route_job_t &job, uint32_t peer, uint32_t
   for (int poll = 0; poll < QUICK_POLLS; poll++) {
     uint64_t gone = mfab_load_system(&post->gone);
     uint64_t note = mfab_poll_system(&post->notes[job.flight][job.phase]);
-    if (gone != 0 || route_note_stamp(note) == stamp)
+    uint64_t stalled = mfab_load_system(&post->stalled);
+    if (gone != 0 || route_note_stamp(note) == stamp) {
+      route_flight(&job)->stalls[peer] = stalled;
       return gone != 0 ? ROUTE_NO_NOTE : note;
+    }
   }
   return await_slowly(job, peer, stamp);
 }

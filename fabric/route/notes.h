@@ -13,14 +13,6 @@
 
 #include <mailfab/detail/atomics.h>
 
-typedef enum route_fault {
-  ROUTE_FINE,
-  ROUTE_TOO_MANY,
-  ROUTE_OVERFLOW,
-  ROUTE_OTHER_FORM,
-  ROUTE_BAD_ID,
-} route_fault_t;
-
 /* A note is a stamp of 12 bits, a form of 20, a fault of 2 and a count of 30. */
 enum { ROUTE_STAMP_MASK = 0xfff, ROUTE_FORM_MASK = 0xfffff, ROUTE_COUNT_MASK = 0x3fffffff };
 #define ROUTE_NO_NOTE UINT64_MAX
@@ -44,7 +36,8 @@ ROUTE_SHARED uint32_t route_note_count(uint64_t note) {
   return (uint32_t)note & ROUTE_COUNT_MASK;
 }
 
-/* A peer that is itself held up by a third gets a second deadline, so that one death parts no survivors. */
+/* A peer that a third has held up since its last note gets a second deadline, so that one death parts no
+ * survivors. */
 ROUTE_SHARED bool route_is_late(const route_job_t *job, uint64_t waited_ns, bool peer_stalled) {
   return waited_ns >= (peer_stalled ? 2 : 1) * job->timeout_ns;
 }
@@ -54,8 +47,9 @@ ROUTE_INLINE uint64_t route_record(route_fault_t fault, uint32_t subject, uint32
 }
 
 ROUTE_INLINE void route_report(const route_job_t *job, uint64_t record) {
-  if (mfab_load_system(&job->board->fault) == 0)
-    mfab_store_system(&job->board->fault, record);
+  uint64_t *first = &job->board->faults[record >> 56];
+  if (mfab_load_system(first) == 0)
+    mfab_store_system(first, record);
 }
 
 ROUTE_INLINE void route_note_bad_id(const route_job_t *job, uint32_t row, int64_t id) {

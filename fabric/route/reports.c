@@ -9,10 +9,12 @@ static uint64_t absent_ranks(const mfab_router_t *router) {
 }
 
 mfab_status_t mfab_route_report(mfab_router_t *router) {
-  uint64_t record = mfab_load(&router->board->fault);
+  uint64_t record = 0;
+  for (int kind = ROUTE_TOO_MANY; record == 0 && kind < ROUTE_FAULTS; kind++)
+    record = mfab_load(&router->board->faults[kind]);
   if (record == 0)
     return absent_ranks(router) ? MFAB_LOST : MFAB_OK;
-  mfab_store(&router->board->fault, 0);
+  mfab_store(&router->board->faults[record >> 56], 0);
   uint32_t subject = record >> 32 & ROUTE_SUBJECT_MASK;
   uint32_t value = (uint32_t)record;
   switch (record >> 56) {
@@ -31,15 +33,28 @@ mfab_status_t mfab_route_report(mfab_router_t *router) {
                      value);
   default:
     return mfab_fail(MFAB_ERR_ARGUMENT,
-                     "the rows or answers of rank %u differ from those of rank %u in size or type", subject,
-                     router->jobs[0].rank);
+                     "the rows or answers of rank %u differ from those of rank %u in size or type, or in "
+                     "their tags (in Python, whether they have gradients)",
+                     subject, router->jobs[0].rank);
+  }
+}
+
+/* A flight has two meetings of up to two deadlines each, which the fabric's own deadline does not allow for.
+ */
+static mfab_status_t finish(const mfab_router_t *router, mfab_stream_t stream) {
+  uint64_t start_ns = mfab_clock_ns();
+  for (;;) {
+    bool is_last = mfab_clock_ns() - start_ns >= 4 * router->jobs[0].timeout_ns;
+    mfab_status_t status = mfab_stream_finish(router->fabric->device, stream);
+    if (status != MFAB_ERR_TIMEOUT || is_last)
+      return status;
   }
 }
 
 mfab_status_t mfab_router_check(mfab_router_t *router, mfab_stream_t stream) {
   if (!router)
     return mfab_fail_null(__func__, "the router");
-  mfab_status_t status = mfab_stream_finish(router->fabric->device, stream);
+  mfab_status_t status = finish(router, stream);
   return status < 0 ? status : mfab_route_report(router);
 }
 
@@ -53,6 +68,8 @@ mfab_status_t mfab_router_get_info(const mfab_router_t *router, mfab_router_info
                              .memory_bytes = router->memory_bytes,
                              .absent = absent_ranks(router),
                              .on_stream = !job->hosted};
+  for (uint32_t flight = 0; flight < router->options.flights; flight++)
+    ours.in_flight |= (uint32_t)(router->stages[flight] != ROUTE_IDLE) << flight;
   return mfab_sized_write(info, &ours, sizeof ours);
 }
 
@@ -89,7 +106,7 @@ mfab_status_t mfab_router_get_traffic(mfab_router_t *router, int rank, mfab_rout
         mfab_memory_copy(router->fabric->device, counts, route_flight(&router->jobs[flight])->traffic[rank],
                          sizeof router->board->traffic, stream);
     if (status >= 0)
-      status = mfab_stream_finish(router->fabric->device, stream);
+      status = finish(router, stream);
     if (status < 0)
       return status;
     ours.rows += counts[ROUTE_TRAFFIC_ROWS];

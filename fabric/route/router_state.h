@@ -29,6 +29,7 @@ typedef struct route_peer {
   bool released; /* it has let go of this rank's memory */
   bool let_go;   /* this rank has told it the same */
   uint64_t stalls;
+  uint64_t stalls_seen[MFAB_ROUTE_MAX_FLIGHTS]; /* when its last note was heard */
   uint64_t last_ticket;
   route_arrival_t arrivals[MFAB_ROUTE_MAX_FLIGHTS][ROUTE_PHASES];
   void *mapping;

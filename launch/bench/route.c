@@ -100,7 +100,29 @@ static mfab_status_t check(link_fixture_t *fixture, void *context) {
     fixture->wrong +=
         traffic.bytes_out != rows * bytes_out(workload) || traffic.bytes_back != rows * bytes_back(workload);
   }
-  return route_workload_check(workload, &fixture->wrong);
+  return route_workload_check(workload, ROUTE_ROUTINGS - 1, &fixture->wrong);
+}
+
+/* The timed steps keep their answers, and so could not show an early read. This lap changes them at each
+ * step. */
+static mfab_status_t check_a_lap(link_fixture_t *fixture, trial_t *trial) {
+  route_workload_t *workload = &trial->workload;
+  mfab_status_t status = MFAB_OK;
+  for (uint32_t routing = 0; status >= 0 && routing < ROUTE_ROUTINGS; routing++) {
+    status = mfab_router_dispatch(trial->router, 0, &workload->rows[routing],
+                                  workload->grouped ? &workload->groups : NULL, workload->stream);
+    if (status >= 0)
+      status = route_workload_answer(workload);
+    if (status >= 0)
+      status = mfab_router_combine(trial->router, 0, &workload->answers, workload->sums, workload->missing,
+                                   workload->stream);
+    if (status >= 0)
+      status = route_workload_check(workload, routing, &fixture->wrong);
+    if (status >= 0) /* the next dispatch would overwrite what a peer is checking */
+      status = link_barrier(fixture);
+  }
+  trial->laps_done++;
+  return status;
 }
 
 static mfab_status_t print_traffic(const link_fixture_t *fixture, const trial_t *trial) {
@@ -153,6 +175,8 @@ static mfab_status_t measure(link_fixture_t *fixture, trial_t *trial, const shap
                                   .reference = {NULL, run_copies, NULL},
                                   .context = trial};
   mfab_status_t status = mfab_fabric_agree(fixture->fabric, prepare(trial));
+  if (status >= 0)
+    status = check_a_lap(fixture, trial);
   if (status >= 0)
     status = link_compare(fixture, &comparison);
   return status < 0 ? status : print_traffic(fixture, trial);

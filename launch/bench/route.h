@@ -18,6 +18,8 @@ typedef struct route_workload {
   uint32_t width;
   bool grouped;
 
+  uint32_t generation; /* of the answers */
+
   /* For each routing, sender, token and k. */
   struct route_choice *choices;
   uint64_t rows_to[MFAB_ROUTE_MAX_RANKS]; /* from this rank, in all routings together */
@@ -39,8 +41,10 @@ mfab_status_t route_workload_make(route_workload_t *workload);
 mfab_status_t route_workload_allocate(route_workload_t *workload, size_t bytes, void *place);
 mfab_status_t route_workload_free(route_workload_t *workload);
 mfab_status_t route_workload_poison(route_workload_t *workload);
-/* Adds the rows that arrived wrong, and the sums that are, in a step with the last routing. */
-mfab_status_t route_workload_check(route_workload_t *workload, uint64_t *wrong);
+/* Writes answers that differ from all before. All ranks do so between the same dispatch and its combine. */
+mfab_status_t route_workload_answer(route_workload_t *workload);
+/* Adds the rows that arrived wrong, and the sums that are, in the last step, which had this routing. */
+mfab_status_t route_workload_check(route_workload_t *workload, uint32_t routing, uint64_t *wrong);
 
 /* A graph of what `queue` puts on the stream. */
 mfab_status_t route_graph_capture(mfab_status_t (*queue)(void *context), void *context, mfab_stream_t stream,

@@ -1,5 +1,5 @@
-/* The answers are written once, as a function of where they lie. So a sum is right only if its row took the
- * slots and positions that a prefix sum gives it. */
+/* The answers are written beforehand, as a function of where they lie. So a sum is right only if its row took
+ * the slots and positions that a prefix sum gives it. */
 #include "launch/bench/route.h"
 
 #include <stdlib.h>
@@ -178,10 +178,14 @@ static mfab_status_t upload_data(route_workload_t *workload) {
   mfab_status_t status = copy(workload, workload->rows->data, workload->scratch, workload->tokens * width);
   if (status >= 0)
     status = copy(workload, workload->rows->scales, scale_values, workload->tokens * scales * sizeof(float));
-  if (status < 0)
-    return status;
+  return status;
+}
+
+mfab_status_t route_workload_answer(route_workload_t *workload) {
+  size_t width = workload->width;
+  workload->generation++;
   for (size_t row = 0; row < answer_rows(workload); row++)
-    for (uint32_t key = (uint32_t)mix(workload->rank, row), i = 0; i < width; i++)
+    for (uint32_t key = (uint32_t)mix(workload->generation << 8 | workload->rank, row), i = 0; i < width; i++)
       ((uint16_t *)workload->scratch)[row * width + i] = to_bfloat16(answer_value(key, i));
   return copy(workload, workload->grouped ? workload->answers.data : workload->arrivals.answers,
               workload->scratch, answer_rows(workload) * width * sizeof(uint16_t));
@@ -192,7 +196,7 @@ mfab_status_t route_workload_make(route_workload_t *workload) {
                                     .scale_count = scale_count(workload)};
   workload->groups = (mfab_groups_t){sizeof(mfab_groups_t), .alignment = ROUTE_ALIGNMENT};
   workload->answers =
-      (mfab_answers_t){sizeof(mfab_answers_t), NULL, workload->width, {MFAB_DTYPE_BFLOAT, 16, 1}};
+      (mfab_answers_t){sizeof(mfab_answers_t), NULL, workload->width, {MFAB_DTYPE_BFLOAT, 16, 1}, 0};
   workload->choices = calloc((size_t)ROUTE_ROUTINGS * workload->ranks * entries(workload), sizeof(choice_t));
   if (!workload->choices)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for the routings");
@@ -223,7 +227,7 @@ static size_t index_of(const route_workload_t *workload, const choice_t *choice,
   return workload->grouped ? choice->position : (size_t)sender * workload->tokens + choice->slot;
 }
 
-static mfab_status_t check_rows(route_workload_t *workload, uint64_t *wrong) {
+static mfab_status_t check_rows(route_workload_t *workload, uint32_t routing, uint64_t *wrong) {
   const mfab_arrivals_t *arrivals = &workload->arrivals;
   size_t rows = answer_rows(workload);
   size_t scales = scale_count(workload);
@@ -243,7 +247,7 @@ static mfab_status_t check_rows(route_workload_t *workload, uint64_t *wrong) {
     status = copy(workload, experts, arrivals->experts, all_entries * sizeof(int32_t));
   uint32_t first_expert = (workload->rank * ROUTE_EXPERTS + workload->ranks - 1) / workload->ranks;
   for (size_t i = 0; status >= 0 && i < all_entries; i++) {
-    const choice_t *choice = choices_of(workload, ROUTE_ROUTINGS - 1, 0) + i;
+    const choice_t *choice = choices_of(workload, routing, 0) + i;
     uint32_t sender = (uint32_t)(i / entries(workload));
     uint32_t row = (uint32_t)(i % entries(workload) / ROUTE_TOP_K);
     if (choice->owner != workload->rank)
@@ -269,7 +273,8 @@ static bool is_sum_right(const route_workload_t *workload, const choice_t *row, 
       continue;
     float answer[MOST_WIDTH] = {0};
     for (uint32_t k = first; k < (workload->grouped ? ROUTE_TOP_K : first + 1); k++) {
-      uint32_t key = (uint32_t)mix(row[k].owner, index_of(workload, &row[k], workload->rank));
+      uint32_t key = (uint32_t)mix(workload->generation << 8 | row[k].owner,
+                                   index_of(workload, &row[k], workload->rank));
       float weight = row[k].owner != row[first].owner ? 0 : workload->grouped ? row[k].weight : 1;
       for (uint32_t i = 0; i < width; i++)
         answer[i] += weight * answer_value(key, i);
@@ -283,12 +288,16 @@ static bool is_sum_right(const route_workload_t *workload, const choice_t *row, 
   return differences == 0;
 }
 
-mfab_status_t route_workload_check(route_workload_t *workload, uint64_t *wrong) {
+mfab_status_t route_workload_check(route_workload_t *workload, uint32_t routing, uint64_t *wrong) {
   const uint16_t *sums = (const uint16_t *)workload->scratch;
-  const choice_t *choices = choices_of(workload, ROUTE_ROUTINGS - 1, workload->rank);
+  const choice_t *choices = choices_of(workload, routing, workload->rank);
   mfab_status_t status =
       copy(workload, sums, workload->sums, (size_t)workload->tokens * workload->width * sizeof *sums);
   for (size_t row = 0; status >= 0 && row < workload->tokens; row++)
     *wrong += !is_sum_right(workload, choices + row * ROUTE_TOP_K, sums + row * workload->width);
-  return status < 0 ? status : check_rows(workload, wrong);
+  if (status >= 0)
+    status = copy(workload, workload->scratch, workload->missing, workload->tokens * sizeof(uint32_t));
+  for (size_t row = 0; status >= 0 && row < workload->tokens; row++)
+    *wrong += ((const uint32_t *)workload->scratch)[row] != 0;
+  return status < 0 ? status : check_rows(workload, routing, wrong);
 }

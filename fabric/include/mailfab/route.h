@@ -44,6 +44,7 @@ typedef struct mfab_router_info {
   uint64_t memory_bytes;
   uint64_t absent; /* bit r: rank r was lost or late, and takes no more part. As far as the host knows yet */
   bool on_stream;  /* no call waits, and all can be captured */
+  uint32_t in_flight; /* bit f: flight f has begun, and not ended */
 } mfab_router_info_t;
 
 /* What one rank brings to a dispatch. All ranks bring rows of the same form. */
@@ -60,6 +61,7 @@ typedef struct mfab_rows {
   uint32_t scale_count;
   bool wide_ids; /* they are int64 */
   bool to_fp8;   /* the rows are bf16, and arrive as e4m3 with a scale for each 128 values */
+  uint32_t tag;  /* a part of the form that is yours, such as a code for the type */
 } mfab_rows_t;
 
 /* What a dispatch has brought, by sender and in each sender's order. It lies in the router, at addresses that
@@ -101,6 +103,7 @@ typedef struct mfab_answers {
   const void *data;
   uint32_t width;
   mfab_dtype_t dtype; /* bfloat16, float16 or float32. Sums are taken in float32, in the order of the ids */
+  uint32_t tag;       /* as that of the rows */
 } mfab_answers_t;
 
 /* All that has crossed the link to one rank for this rank's rows. */
@@ -152,9 +155,9 @@ MFAB_API mfab_status_t mfab_router_combine_send(mfab_router_t *router, uint32_t 
 MFAB_API mfab_status_t mfab_router_combine_receive(mfab_router_t *router, uint32_t flight, void *sums,
                                                    uint32_t *missing, mfab_stream_t stream);
 
-/* Waits for `stream`, and reports the first fault since the last report. The router stays usable.
- *   MFAB_ERR_ARGUMENT  a bad id, on its rank; rows or answers of another form, on both ranks
- *   MFAB_ERR_LIMIT     more than max_rows, or groups past their capacity, on every rank
+/* Waits for `stream`, and reports one fault, the limits first. Of each kind the router keeps the first since
+ * the last report, and it stays usable. MFAB_ERR_ARGUMENT  a bad id, on its rank; rows or answers of another
+ * form, on both ranks MFAB_ERR_LIMIT     more than max_rows, or groups past their capacity, on every rank
  *   MFAB_LOST          no fault, but a rank is absent */
 MFAB_API mfab_status_t mfab_router_check(mfab_router_t *router, mfab_stream_t stream);
 

@@ -230,7 +230,7 @@ def router_dispatch(
 def router_combine(
     router: object,
     flight: int,
-    answers: tuple[int, int, str] | None,
+    answers: tuple[int, int, str, int] | None,
     outputs: tuple[int, int] | None,
     stream: int,
     /,

@@ -59,10 +59,10 @@ class RouteTraffic:
 
 
 def _value_bytes(dtype: str) -> int:
-    bits = re.search(r"\d+", dtype)
-    if not bits and dtype != "bool":
+    known = re.fullmatch(r"bool|(?:u?int|b?float|complex)(\d+)(?:_\w+)?", dtype)
+    if not known:
         raise ArgumentError(f"{dtype!r} is not a dtype")
-    return -(-int(bits[0]) // 8) if bits else 1
+    return -(-int(known[1] or 8) // 8)
 
 
 def _is_traced(array: TensorLike) -> bool:
@@ -72,6 +72,14 @@ def _is_traced(array: TensorLike) -> bool:
     import torch
 
     return isinstance(array, torch.Tensor) and (torch.is_grad_enabled() or torch.compiler.is_compiling())
+
+
+def _gradients(rows: TensorLike, weights: TensorLike | None) -> int:
+    if not _is_traced(rows):
+        return 0
+    from . import _router_torch
+
+    return _router_torch.has_gradient(rows) + 2 * _router_torch.has_gradient(weights)
 
 
 class Router(Resource):
@@ -105,6 +113,8 @@ class Router(Resource):
     ) -> None:
         row_type = dtype_name(dtype)
         answer_type = dtype_name(answer_dtype or (row_type if row_type in ANSWER_TYPES else "bfloat16"))
+        if answer_type not in ANSWER_TYPES or min(width, answer_width or 0) < 0:
+            raise ArgumentError("answers must be bfloat16, float16 or float32, and no width can be negative")
         # Gradients travel the other way, so each direction has room for rows, answers and weights.
         most_bytes = max(
             width * _value_bytes(row_type), (answer_width or width) * _value_bytes(answer_type), 4 * top_k
@@ -180,7 +190,7 @@ class Router(Resource):
         grouped by expert, and each group starts at a multiple of it. The default `capacity` holds any
         routing. Rows that stay by sender are views that last until the combine, unless PyTorch is recording.
         """
-        sent = Sent(rows, ids, weights, scales, fp8, flight)
+        sent = Sent(rows, ids, weights, scales, fp8, flight, _gradients(rows, weights))
         return self._receive(sent, align, capacity, scales_by_column, True)
 
     def dispatch_send(
@@ -194,7 +204,7 @@ class Router(Resource):
         flight: int = 0,
     ) -> Sent:
         """The first half of `dispatch`."""
-        sent = Sent(rows, ids, weights, scales, fp8, flight)
+        sent = Sent(rows, ids, weights, scales, fp8, flight, _gradients(rows, weights))
         if _is_traced(rows):
             from . import _router_torch
 
@@ -238,7 +248,16 @@ class Router(Resource):
         )
 
     def answer_buffer(self, routed: Routed, width: int, dtype: DTypeLike = "bfloat16") -> TensorLike:
-        """The router's own [ranks, max_rows, width]. Answers by sender need no copy from there."""
+        """The router's own [ranks, max_rows, width]. Answers by sender need no copy from there.
+
+        While PyTorch is recording it is a new tensor, since the router's would keep each step's history.
+        """
+        if _is_traced(routed.rows):
+            import torch
+
+            return routed.rows.new_zeros(
+                *self._sizes[:2], width, dtype=getattr(torch, dtype) if isinstance(dtype, str) else dtype
+            )
         framework = framework_of(routed.rows)
         return self._routing.view(
             framework, routed.sent.flight, "answers", dtype_name(dtype), self._sizes[1], width
@@ -258,7 +277,8 @@ class Router(Resource):
         answer by sender must be the weighted sum over this rank's experts already. In `missing`, which is
         int32 [rows], bit k says that id k got no answer.
 
-        It ends the flight, and then raises as `check` does, for the work that has finished so far.
+        It ends the flight, and then raises as `check` does, for the work that has finished so far. `out`
+        and `missing` are filled even so, except within a compiled function.
         """
         return self._sum(Answered(routed, answers), out, missing, True)
 

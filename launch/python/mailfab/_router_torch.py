@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._errors import ArgumentError, UnavailableError
+from ._errors import ArgumentError, Error, UnavailableError
 from ._routing import ROUTINGS, Grouping, Sent, arriving_form
 
 _DIFFERENTIABLE = (torch.bfloat16, torch.float16, torch.float32)
@@ -50,9 +50,16 @@ def _fetch(key: int, sent: Sent, grouping: Grouping, sends: bool) -> list[Tensor
 
 @_operator
 def _dispatch_send(
-    key: int, rows: Tensor, ids: Tensor, weights: Tensor | None, scales: Tensor | None, fp8: bool, flight: int
+    key: int,
+    rows: Tensor,
+    ids: Tensor,
+    weights: Tensor | None,
+    scales: Tensor | None,
+    fp8: bool,
+    flight: int,
+    gradients: int,
 ) -> None:
-    ROUTINGS[key].dispatch_send(Sent(rows, ids, weights, scales, fp8, flight))
+    ROUTINGS[key].dispatch_send(Sent(rows, ids, weights, scales, fp8, flight, gradients))
 
 
 @_operator
@@ -64,6 +71,7 @@ def _dispatch(
     scales: Tensor | None,
     fp8: bool,
     flight: int,
+    gradients: int,
     align: int,
     capacity: int,
     by_column: bool,
@@ -71,13 +79,13 @@ def _dispatch(
     sends: bool,
     sizes: Sequence[int],
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    sent = Sent(rows, ids, weights, scales, fp8, flight)
+    sent = Sent(rows, ids, weights, scales, fp8, flight, gradients)
     return tuple(_fetch(key, sent, Grouping(align, capacity, by_column, zeroed), sends))
 
 
 def _dispatch_shapes(*given: Any) -> tuple[Tensor, ...]:
-    sent = Sent(*given[1:7])
-    align, capacity, by_column, _, _, (ranks, max_rows, top_k, local_experts) = given[7:]
+    sent = Sent(*given[1:8])
+    align, capacity, by_column, _, _, (ranks, max_rows, top_k, local_experts) = given[8:]
     width, scales = arriving_form(sent)
     slots = (capacity,) if align else (ranks, max_rows)
     ids = slots if align else (*slots, top_k)
@@ -97,8 +105,8 @@ def _dispatch_shapes(*given: Any) -> tuple[Tensor, ...]:
 
 
 @_operator
-def _combine_send(key: int, answers: Tensor, flight: int, align: int, capacity: int) -> None:
-    ROUTINGS[key].combine(flight, Grouping(align, capacity), answers, True, None)
+def _combine_send(key: int, answers: Tensor, flight: int, align: int, capacity: int, gradients: bool) -> None:
+    ROUTINGS[key].combine(flight, Grouping(align, capacity), answers, True, None, gradients)
 
 
 @_operator
@@ -111,11 +119,14 @@ def _combine(
     align: int,
     capacity: int,
     sends: bool,
+    gradients: bool,
 ) -> tuple[Tensor, Tensor]:
     """`weights` are those that arrived. The router has them, and they are here for their gradient."""
     missing = ids.new_empty(ids.shape[0], dtype=torch.int32)
     outputs = (ids.shape[0], None, missing)
-    return ROUTINGS[key].combine(flight, Grouping(align, capacity), answers, sends, outputs), missing
+    return ROUTINGS[key].combine(
+        flight, Grouping(align, capacity), answers, sends, outputs, gradients
+    ), missing
 
 
 def _combine_shapes(
@@ -147,7 +158,7 @@ def _collect(key: int, answers: Tensor, ids: Tensor, flight: int, align: int, ca
 
 
 def _remember_dispatch(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.key, ctx.route = inputs[0], inputs[6:9]
+    ctx.key, ctx.route = inputs[0], (inputs[6], *inputs[8:10])
     ctx.save_for_backward(inputs[2], output[2], output[6])
     ctx.mark_non_differentiable(output[1], *[output[0]] * (not inputs[1].requires_grad))
 
@@ -178,10 +189,10 @@ def _combine_backward(ctx: Any, sum_grads: Tensor, _missing: Any) -> Any:
     ids, *grouped = ctx.saved_tensors
     arrived = _spread(ctx.key, sum_grads, ids, *ctx.route, list(ctx.slots))
     if not grouped:
-        return None, arrived, *[None] * 6
+        return None, arrived, *[None] * 7
     answers, weights = grouped
     weight_grads = (arrived.float() * answers).sum(1) if ctx.needs_input_grad[2] else None
-    return None, (arrived * weights[:, None]).to(arrived.dtype), weight_grads, *[None] * 5
+    return None, (arrived * weights[:, None]).to(arrived.dtype), weight_grads, *[None] * 6
 
 
 def _gate(
@@ -211,12 +222,14 @@ def _remember_gate(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]
 def _gate_backward(ctx: Any, _ids: Any, weight_grads: Tensor) -> Any:
     """The bias only chooses, and so has no gradient."""
     logits, ids = ctx.saved_tensors
-    scores = logits.gather(1, ids.long()).float().sigmoid()
+    scores = logits.gather(1, ids.long()).float().clamp(-87, 87).sigmoid()  # as the gate clamps them
     grads = weight_grads * ctx.scale
     if ctx.normalise:
-        total = scores.sum(1, keepdim=True)
-        grads = (grads - (grads * scores).sum(1, keepdim=True) / total) / total
-    chosen = (grads * scores * (1 - scores)).to(logits.dtype)
+        shares = scores / scores.sum(1, keepdim=True)
+        grads = (grads - (grads * shares).sum(1, keepdim=True)) * shares
+    else:
+        grads = grads * scores
+    chosen = (grads * (1 - scores)).to(logits.dtype)
     return None, None, torch.zeros_like(logits).scatter(1, ids.long(), chosen), *[None] * 5
 
 
@@ -231,6 +244,10 @@ gate.register_fake(_gate_shapes)
 _dispatch.register_autograd(_dispatch_backward, setup_context=_remember_dispatch)
 _combine.register_autograd(_combine_backward, setup_context=_remember_combine)
 gate.register_autograd(_gate_backward, setup_context=_remember_gate)
+
+
+def has_gradient(tensor: Tensor | None) -> bool:
+    return bool(torch.is_grad_enabled() and getattr(tensor, "requires_grad", False))
 
 
 def _check_recording(sent: Sent) -> None:
@@ -258,8 +275,9 @@ def receive_rows(key: int, sizes: Sequence[int], sent: Sent, grouping: Grouping,
 
 
 def send_answers(key: int, sent: Sent, grouping: Grouping, answers: Tensor) -> None:
+    gradients = has_gradient(answers)
     with torch.no_grad():
-        _combine_send(key, answers, sent.flight, grouping.align, grouping.capacity)
+        _combine_send(key, answers, sent.flight, grouping.align, grouping.capacity, gradients)
 
 
 def receive_sums(
@@ -281,10 +299,19 @@ def receive_sums(
         missing.shape != (count,) or missing.dtype not in (torch.int32, torch.uint32)
     ):
         raise ArgumentError(f"`missing` must have the shape [{count}], and be int32")
-    sums: Tensor
-    sums, lacking = _combine(
-        key, answers, weights, sent.ids, sent.flight, grouping.align, grouping.capacity, sends
-    )
+    given = (key, answers, weights, sent.ids, sent.flight, *grouping[:2], sends, has_gradient(answers))
+    if torch.compiler.is_compiling():
+        return _deliver(_combine(*given), out, missing)
+    try:
+        return _deliver(_combine(*given), out, missing)
+    except Error as error:
+        if error.partial is not None:
+            _deliver(error.partial, out, missing)
+        raise
+
+
+def _deliver(results: Any, out: Tensor | None, missing: Tensor | None) -> Tensor:
+    sums, lacking = results
     if missing is not None:
         missing.copy_(lacking)
     return sums if out is None else out.copy_(sums)

@@ -3,13 +3,14 @@
 import contextlib
 import math
 import sys
+import zlib
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from . import _native
 from ._common import WRITES
 from ._device import Device
-from ._errors import ArgumentError
+from ._errors import ArgumentError, LimitError
 from ._frameworks import TensorLike, allocate, dtype_name
 
 ANSWER_TYPES = ("bfloat16", "float16", "float32")
@@ -23,7 +24,7 @@ class Grouping(NamedTuple):
     align: int = 0
     capacity: int = 0
     scales_by_column: bool = False
-    zeroed: bool = False  # the padding
+    zeroed: bool = False  # the padding, which only PyTorch asks for
 
 
 class Sent(NamedTuple):
@@ -35,6 +36,7 @@ class Sent(NamedTuple):
     scales: TensorLike | None
     fp8: bool
     flight: int
+    gradients: int = 0  # a bit each for the rows and the weights, on which the ranks must agree
 
 
 class _Layout(NamedTuple):
@@ -69,6 +71,10 @@ def arriving_form(sent: Sent) -> tuple[int, int]:
     return width, -(-width // FP8_BLOCK) if sent.fp8 else 0 if sent.scales is None else sent.scales.shape[1]
 
 
+def _form_of(sent: Sent) -> object:
+    return *arriving_form(sent), FP8 if sent.fp8 else dtype_name(sent.rows.dtype)
+
+
 class Routing:
     def __init__(self, device: Device, ranks: int, options: dict[str, Any]) -> None:
         self.handle = _native.router_open(device._handle, options)
@@ -80,6 +86,7 @@ class Routing:
         self.answer_bytes: int = options["answer_bytes"]
         self.local_experts: int = _native.router_info(self.handle)["local_experts"]
         self.views: dict[tuple[object, ...], TensorLike] = {}
+        self._forms: dict[tuple[int, str], object] = {}  # of each flight's last calls
         self._place = "cpu" if device.info.ordinal < 0 else f"cuda:{device.info.ordinal}"
 
     def stream(self) -> int:
@@ -92,6 +99,8 @@ class Routing:
             return _Layout(tensor.address, tensor.shape, tensor.strides, tensor.dtype)
         if str(array.device) != self._place:
             raise ArgumentError(f"{what} must be on {self._place}, and not on {array.device}")
+        if array.is_conj() or array.is_neg():
+            raise ArgumentError(f"{what} are conjugated or negated lazily; call resolve_conj or resolve_neg")
         return _Layout(array.data_ptr(), tuple(array.shape), array.stride(), dtype_name(array.dtype))
 
     def _read(
@@ -158,6 +167,7 @@ class Routing:
             *(rows.address, count, width * size, rows.strides[0] * size if count > 1 else 0),
             *(ids.address, ids.dtype == "int64", weights.address),
             *(scales.address, scales.shape[1], tuple(max(stride, 0) for stride in scales.strides), sent.fp8),
+            zlib.crc32((FP8 if sent.fp8 else rows.dtype).encode()) ^ sent.gradients,
         )
 
     def view(self, framework: ModuleType, flight: int, part: str, dtype: str, *sides: int) -> TensorLike:
@@ -179,9 +189,19 @@ class Routing:
             view = self.views[key] = shares.to(framework)[:, :used].reshape(self.ranks, *sides)
         return view
 
+    def _require_last(self, flight: int, part: str, form: object) -> None:
+        """The library writes by the flight's own sizes, so a handle of an earlier step would overrun."""
+        if self._forms.get((flight, part), form) != form:
+            raise ArgumentError(f"the {part} are not those that flight {flight} has now")
+
+    def _note_rows(self, sent: Sent) -> None:
+        self._forms[sent.flight, "ids"] = sent.ids.shape[0]
+        self._forms[sent.flight, "rows"] = _form_of(sent)
+
     def dispatch_send(self, sent: Sent) -> None:
         copies: list[object] = []
         _native.router_dispatch(self.handle, sent.flight, self._rows(sent, copies), None, self.stream())
+        self._note_rows(sent)
 
     def dispatch(self, sent: Sent, grouping: Grouping, sends: bool) -> list[TensorLike]:
         """The rows, scales, experts, weights and counts; then the origins, or the starts and the entries."""
@@ -190,14 +210,17 @@ class Routing:
         framework = framework_of(sent.rows)
         dtype = FP8 if sent.fp8 else dtype_name(sent.rows.dtype)
         width, scales = arriving_form(sent)
-        if grouping.align:
-            parts = self._make_groups(framework, grouping, dtype, width, scales)
-            addresses = [self._describe("the groups", part).address for part in parts]
-            _native.router_dispatch(
-                self.handle, sent.flight, rows, (*grouping[:3], *addresses), self.stream()
-            )
+        if not sends:
+            self._require_last(sent.flight, "rows", _form_of(sent))
+        parts = self._make_groups(framework, grouping, dtype, width, scales) if grouping.align else []
+        addresses = [self._describe("the groups", part).address for part in parts]
+        groups = (*grouping[:3], *addresses) if parts else ()
+        _native.router_dispatch(self.handle, sent.flight, rows, groups, self.stream())
+        if sends:
+            self._note_rows(sent)
+        self._forms[sent.flight, "groups"] = grouping[:2]
+        if parts:
             return parts
-        _native.router_dispatch(self.handle, sent.flight, rows, (), self.stream())
         forms = (
             ("rows", dtype, self.max_rows, width),
             ("scales", "float32", self.max_rows, scales),
@@ -223,7 +246,7 @@ class Routing:
         )
         parts = [self.empty(framework, *form) for form in forms]
         for part in parts[: 2 * grouping.zeroed]:
-            part[...] = 0
+            part.zero_()
         if grouping.scales_by_column:
             parts[1] = parts[1].T
         return parts
@@ -235,28 +258,40 @@ class Routing:
         answers: TensorLike,
         sends: bool,
         outputs: tuple[int, TensorLike | None, TensorLike | None] | None,
+        gradients: bool = False,
     ) -> TensorLike:
         """`outputs` are the number of rows, `out` and `missing`. Without them it only sends."""
         copies: list[object] = []
+        self._require_last(flight, "groups", grouping[:2])
         shape = (grouping.capacity, _ANY) if grouping.align else (self.ranks, self.max_rows, _ANY)
         given = self._read_dense("the answers", answers, shape, ANSWER_TYPES, copies)
-        width = given.shape[-1]
-        out = addresses = None
-        if outputs is not None:
-            count, out, missing = outputs
-            if out is None:
-                out = self.empty(framework_of(answers), (count, width), given.dtype)
-            addresses = (
-                self._output("`out`", out, (count, width), (given.dtype,)),
-                0 if missing is None else self._output("`missing`", missing, (count,), ("int32", "uint32")),
-            )
-        described = (given.address, width, given.dtype) if sends else None
-        _native.router_combine(self.handle, flight, described, addresses, self.stream())
+        form = width, dtype = given.shape[-1], given.dtype
+        described = (given.address, width, dtype, gradients) if sends else None
+        if not sends:
+            self._require_last(flight, "answers", form)
+        if outputs is None:
+            _native.router_combine(self.handle, flight, described, None, self.stream())
+            self._forms[flight, "answers"] = form
+            return None
+        count, out, missing = outputs
+        self._require_last(flight, "ids", count)
+        if out is None:
+            out = self.empty(framework_of(answers), (count, width), dtype)
+        addresses = (
+            self._output("`out`", out, (count, width), (dtype,)),
+            0 if missing is None else self._output("`missing`", missing, (count,), ("int32", "uint32")),
+        )
+        try:
+            _native.router_combine(self.handle, flight, described, addresses, self.stream())
+        except (ArgumentError, LimitError) as error:
+            if not _native.router_info(self.handle)["in_flight"] >> flight & 1:
+                error.partial = (out, missing)  # a fault in the data: the flight has run to its end
+            raise
         return out
 
     def end_flight(self, flight: int) -> None:
         """A combine of nothing."""
-        _native.router_combine(self.handle, flight, (0, 0, "float32"), (0, 0), self.stream())
+        _native.router_combine(self.handle, flight, (0, 0, "float32", 0), (0, 0), self.stream())
 
     def gate(
         self,

@@ -34,8 +34,13 @@ NATIVE(router_open) {
 
 NATIVE(router_info) {
 #define INFO(name) FIELD(mfab_router_info_t, name)
-  static const field_t fields[] = {INFO(first_expert), INFO(local_experts), INFO(memory_bytes),
-                                   INFO(absent),       INFO(on_stream),     {0}};
+  static const field_t fields[] = {INFO(first_expert),
+                                   INFO(local_experts),
+                                   INFO(memory_bytes),
+                                   INFO(absent),
+                                   INFO(on_stream),
+                                   INFO(in_flight),
+                                   {0}};
   mfab_router_info_t info = {.size = sizeof info};
   node_t *router;
   if (!PyArg_ParseTuple(arguments, "O&", to_router, &router) ||
@@ -100,10 +105,10 @@ static bool read_rows(PyObject *given, mfab_rows_t *rows) {
   int wide_ids = 0;
   int to_fp8 = 0;
   bool read =
-      PyArg_ParseTuple(given, "O&O&O&O&O&pO&O&O&(O&O&)p", to_address, &rows->data, to_u32, &rows->count,
+      PyArg_ParseTuple(given, "O&O&O&O&O&pO&O&O&(O&O&)pI", to_address, &rows->data, to_u32, &rows->count,
                        to_u32, &rows->row_bytes, to_u64, &rows->pitch, to_address, &rows->ids, &wide_ids,
                        to_address, &rows->weights, to_address, &rows->scales, to_u32, &rows->scale_count,
-                       to_u64, &rows->scale_strides[0], to_u64, &rows->scale_strides[1], &to_fp8);
+                       to_u64, &rows->scale_strides[0], to_u64, &rows->scale_strides[1], &to_fp8, &rows->tag);
   rows->wide_ids = wide_ids;
   rows->to_fp8 = to_fp8;
   return read;
@@ -160,8 +165,8 @@ NATIVE(router_combine) {
                         to_address, &stream))
     return NULL;
   bool sends = given != Py_None;
-  if (sends && !PyArg_ParseTuple(given, "O&O&O&", to_address, &answers.data, to_u32, &answers.width, to_dtype,
-                                 &answers.dtype))
+  if (sends && !PyArg_ParseTuple(given, "O&O&O&I", to_address, &answers.data, to_u32, &answers.width,
+                                 to_dtype, &answers.dtype, &answers.tag))
     return NULL;
   if (outputs == Py_None)
     return end_with_none(

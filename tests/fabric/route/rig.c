@@ -234,7 +234,7 @@ static size_t lay_out(step_t *step) {
   groups->entries = next_part(step, &used, capacity * sizeof(int32_t));
   groups->counts = next_part(step, &used, (size_t)local_experts() * sizeof(int32_t));
   groups->starts = next_part(step, &used, (size_t)(local_experts() + 1) * sizeof(int32_t));
-  step->answers = (mfab_answers_t){sizeof step->answers, NULL, step->width, step->dtype};
+  step->answers = (mfab_answers_t){sizeof step->answers, NULL, step->width, step->dtype, 0};
   step->answers.data = next_part(step, &used, (step->alignment ? capacity : all_rows) * answer_bytes(step));
   step->sums = next_part(step, &used, MAX_ROWS * answer_bytes(step));
   step->missing = next_part(step, &used, MAX_ROWS * sizeof(uint32_t));

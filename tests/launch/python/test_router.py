@@ -180,12 +180,73 @@ def test_faults_are_raised_and_the_router_goes_on(torch, fabric, router):
     assert (step(2) == TOP_K).all()
 
 
+@pytest.mark.parametrize("recording", [False, True])
+def test_a_fault_hides_no_other_and_leaves_the_outputs_filled(torch, fabric, router, recording):
+    count = MAX_ROWS + 1 if fabric.rank == fabric.ranks - 1 else 2
+    ids = torch.zeros(count, TOP_K, dtype=torch.int32, device=BACKEND)
+    ids[0, 0] = -5
+    out, missing = torch.full((count, WIDTH), 9.0, device=BACKEND), torch.full_like(ids[:, 0], 9)
+    with torch.set_grad_enabled(recording), pytest.raises(mailfab.LimitError):
+        routed = router.dispatch(torch.ones_like(out), ids, align=1)
+        router.combine(routed, routed.rows, out=out, missing=missing)
+        router.check()
+    if count == 2:
+        assert out[:, 0].tolist() == [2, 3] and not missing.any()
+        with pytest.raises(mailfab.ArgumentError, match="row 0 has the id -5"):
+            router.check()
+    else:
+        assert not out.any() and (missing == 7).all()
+
+
+@pytest.mark.parametrize("odd", [{"dtype": "float16"}, {"requires_grad": True}])
+def test_ranks_that_differ_in_type_or_gradients_hear_of_it(torch, fabric, router, odd):
+    form = {"dtype": "bfloat16", "requires_grad": False} | (odd if fabric.rank == 0 else {})
+    rows = (
+        torch.ones(1, WIDTH, device=BACKEND)
+        .to(getattr(torch, form["dtype"]))
+        .requires_grad_(form["requires_grad"])
+    )
+    routed = router.dispatch(rows, torch.zeros(1, TOP_K, device=BACKEND).int())
+    with pytest.raises(mailfab.ArgumentError, match="in size or type"):
+        router.combine(routed, routed.weights)
+        router.check()
+
+
+def test_a_handle_of_an_earlier_step_is_refused(torch, router):
+    rows, ids = torch.ones(4, WIDTH, device=BACKEND), torch.zeros(4, TOP_K, device=BACKEND).int()
+    old = router.dispatch(rows[:1, :2], ids[:1], align=1)
+    router.combine(old, old.rows)
+    sent = router.dispatch_send(rows, ids)
+    with pytest.raises(mailfab.ArgumentError, match="the rows are not those"):
+        router.dispatch_receive(old.sent, align=1)
+    routed = router.dispatch_receive(sent, align=1)
+    with pytest.raises(mailfab.ArgumentError, match="the ids are not those"):
+        router.combine(old, routed.rows)
+    assert (router.combine(routed, routed.rows) == TOP_K).all()
+
+
+def test_training_repeats_with_the_answer_buffer_and_logits_far_below_zero(torch, router):
+    for _ in range(2):
+        logits = torch.full((2, EXPERTS), -200.0, device=BACKEND, requires_grad=True)
+        rows = torch.ones(2, WIDTH, device=BACKEND, requires_grad=True)
+        routed = router.dispatch(rows, *router.gate(logits))
+        answers = router.answer_buffer(routed, WIDTH, torch.float32)
+        router.combine(
+            routed, answers.copy_(routed.rows * routed.weights.sum(2, keepdim=True))
+        ).sum().backward()
+        torch.testing.assert_close(
+            [rows.grad, logits.grad], [torch.ones_like(rows), torch.zeros_like(logits)]
+        )
+
+
 def test_bad_arguments_change_nothing(torch, router):
     rows, ids = torch.ones(2, WIDTH, device=BACKEND), torch.zeros(2, TOP_K, device=BACKEND).int()
     for text, call in {
         r"ids must have the shape \[2, 3\], and not \[2, 2\]": lambda: router.dispatch(rows, ids[:, :2]),
         "ids must be int32 or int64": lambda: router.dispatch(rows, ids.float()),
         "rows must be bfloat16": lambda: router.dispatch(rows, ids, fp8=True),
+        "negated lazily": torch.no_grad()(lambda: router.dispatch(rows[:, :2].cfloat().conj(), ids)),
+        "not a dtype": lambda: mailfab.Router(None, experts=1, top_k=1, max_rows=1, width=1, dtype="flaot32"),
         "give `align` too": lambda: router.dispatch(rows, ids, capacity=8),
         "detach them": lambda: router.dispatch(rows.bfloat16().requires_grad_(), ids, fp8=True),
         r"logits must have the shape \[any, 10\]": lambda: router.gate(rows),
