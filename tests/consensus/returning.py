@@ -38,7 +38,7 @@ def play(fabric, rounds, log):
     return True
 
 
-with mailfab.Fabric(backend="cpu", evict=2, starts_with_majority=True) as fabric:
+with mailfab.Fabric(backend="cpu", evict=4, starts_with_majority=True) as fabric:
     focus = int(os.environ.get("FOCUS", 6))
     with (
         mailfab.Rounds(fabric, {fabric.rank: TILES}, focus, mark=lambda _, round: round + 1) as rounds,

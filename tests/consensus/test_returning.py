@@ -54,9 +54,10 @@ class Returning(unittest.TestCase):
         (self.folder / "stop").touch()
         ranks = list(self.ranks)
         self.assertEqual([self.end(rank) for rank in ranks], [(0, "")] * len(ranks))
-        history = {line["round"]: (line["choices"], line["marks"]) for line in self.lines(1)}
-        for line in self.lines(2):
-            self.assertEqual((line["choices"], line["marks"]), history[line["round"]])
+        history = {}
+        for line in self.lines(1) + self.lines(2):
+            taken = line["choices"], line["marks"]
+            self.assertEqual(history.setdefault(line["round"], taken), taken)
         counts = [json.loads((self.folder / f"stats.{rank}").read_text()) for rank in ranks]
         for each in counts:
             self.assertEqual(each["chosen"], sum(len(choices) for choices, _ in history.values()))

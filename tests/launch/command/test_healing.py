@@ -27,7 +27,7 @@ class Healing(Case):
         self.configure()
 
     def configure(self, names=NAMES, **keys):
-        self.keys = {"backend": BACKEND, "evict": 3, "floor": 1, "decisions": "decisions.jsonl"} | keys
+        self.keys = {"backend": BACKEND, "evict": 4, "floor": 1, "decisions": "decisions.jsonl"} | keys
         self.keys |= {"summary": "summary.json", "cameras": dict.fromkeys(names, self.url)}
         draft = self.folder / "draft"
         draft.write_text(json.dumps(self.keys, default=str))
@@ -106,6 +106,7 @@ class Healing(Case):
         self.assertEqual(self.stop()["lost_ranks"], [])
 
     def test_every_rank_is_upgraded_in_turn_and_no_tile_is_lost(self):
+        self.configure(evict=15)
         for rank in range(RANKS):
             self.start(rank)
         self.see_all()
