@@ -383,8 +383,11 @@ mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds) {
   mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
   if (status < 0)
     return status;
-  if (mfab_voter_may_go(rounds->voter)) /* the peers still push to its inbox, so the fabric's close frees them */
+  if (mfab_voter_may_go(
+          rounds->voter)) {         /* the peers still push to its inbox, so the fabric's close frees them */
+    rounds->signals.leaving = true; /* until then they call nothing of the program's */
     return mfab_fabric_unlock(fabric, MFAB_OK);
+  }
   status = take_leave(rounds);
   return mfab_fabric_unlock(fabric, mfab_first_error(status, mfab_rounds_free(rounds)));
 }

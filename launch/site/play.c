@@ -22,7 +22,8 @@ typedef struct play {
   uint64_t closed;
   uint64_t taken;
   bool has_drained; /* it is leaving, and has sent its last totals */
-  double stop_us; /* when it was interrupted, or last took a decision since; INFINITY once it has given up on that */
+  double stop_us; /* when it was interrupted, or last took a decision since; INFINITY once it has given up on
+                     that */
   intake_t intake;
   mfab_tile_t *tiles; /* those of one decision */
 } play_t;
@@ -192,7 +193,10 @@ static mfab_status_t try_leave(play_t *play) {
 
 /* What comes meanwhile is read, so that no peer waits for room. */
 static mfab_status_t withdraw(site_t *site) {
-  mfab_status_t status = MFAB_OK;
+  mfab_status_t status =
+      mfab_rounds_destroy(site->rounds); /* or a round that is closed would call back later */
+  site->rounds = NULL;
+  messenger_follow(site->messenger, NULL);
   while (status >= 0 && (status = mfab_fabric_try_withdraw(site->fabric)) == MFAB_QUEUED) {
     status = messenger_receive(site->messenger);
     sleep_for(SLEEP_NS);
@@ -203,8 +207,8 @@ static mfab_status_t withdraw(site_t *site) {
   return status < 0 ? status : MFAB_EMPTY;
 }
 
-/* When mpirun loses a host, it tells the other ranks to stop, kills them a second later, and may end with status 0.
- * The ranks of that host may never be reported dead, and one of them may be the writer. */
+/* When mpirun loses a host, it tells the other ranks to stop, kills them a second later, and may end with
+ * status 0. The ranks of that host may never be reported dead, and one of them may be the writer. */
 static void guard_summary(play_t *play, double now, bool has_decided) {
   site_t *site = play->site;
   if (play->stop_us == 0 || (has_decided && !isinf(play->stop_us)))

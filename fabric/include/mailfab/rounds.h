@@ -110,7 +110,8 @@ typedef struct mfab_seat {
  * ranks. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                                           mfab_rounds_t **rounds);
-/* Collective, unless mfab_rounds_try_leave has let this rank go. Tiles that are out still return to their owners. */
+/* Collective, unless mfab_rounds_try_leave has let this rank go. Tiles that are out still return to their
+ * owners. */
 MFAB_API mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds);
 
 /* The seconds from one round to the next, by which this rank's holds count time. A tenth at first. */
@@ -174,7 +175,8 @@ MFAB_API mfab_status_t mfab_rounds_get_seat(const mfab_rounds_t *rounds, int ran
 
 /* Not collective. From the first call this rank is given no more tiles; go on with the rounds, and have its
  * producers moved or keep them silent. MFAB_EMPTY until none of its tiles is out or in hand, and every rank
- * has counted them. It may then withdraw from the fabric, and close it, without loss. Some rank must stay. */
+ * has counted them. It may then destroy the rounds, withdraw from the fabric, and close it, without loss.
+ * Some rank must stay. */
 MFAB_API mfab_status_t mfab_rounds_try_leave(mfab_rounds_t *rounds);
 
 /* Cheap enough for every round. <mailfab/telemetry.h> has more, and the trust. */

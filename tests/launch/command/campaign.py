@@ -307,7 +307,7 @@ def main():
     parser.add_argument(
         "--kinds", nargs="+", choices=KINDS, help="in turn; default: all that the hosts allow"
     )
-    parser.add_argument("--evict", type=float, default=1)
+    parser.add_argument("--evict", type=float, default=2)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -114,7 +114,7 @@ class Healing(Case):
             self.assertEqual(self.end(rank, signal.SIGUSR2), 0, self.said())
             self.start(rank)
             self.see_all()
-        self.configure(("a", "d"))
+        self.configure(("a", "d"), evict=15)
         self.see_all(("a", "d"))
         summary = self.stop()
         self.assertEqual(summary["focus"]["lost"], 0)

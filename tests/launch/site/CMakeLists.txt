@@ -9,3 +9,7 @@ target_link_libraries(test_site_api PRIVATE mailfab::site PkgConfig::CHECK Threa
 mailfab_test(site_api.cpu cpu $<TARGET_FILE:test_site_api>)
 
 add_subdirectory(http)
+
+if(MAILFAB_PYTHON AND MAILFAB_HAS_ZEROMQ)
+  mailfab_script(site_leaving.cpu "cpu;python;peers" test_leaving.py)
+endif()
