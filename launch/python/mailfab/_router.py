@@ -138,7 +138,7 @@ class Router(Resource):
         self._key = next(_keys)
         self._sizes = (fabric.ranks, max_rows, top_k, self.local_experts)
         ROUTINGS[self._key] = self._routing
-        weakref.finalize(self, ROUTINGS.pop, self._key).atexit = False
+        weakref.finalize(self, ROUTINGS.pop, self._key).atexit = False  # type: ignore[misc]
 
     @property
     def absent(self) -> frozenset[int]:
