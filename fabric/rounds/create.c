@@ -110,8 +110,9 @@ static mfab_status_t gather_holdings(mfab_group_t *group, const mfab_rounds_opti
     longest = census->ranks[rank].producers > longest ? census->ranks[rank].producers : longest;
   census->own = calloc(longest, sizeof *census->own);
   census->holdings = calloc(longest * ranks + 1, sizeof *census->holdings);
-  mfab_status_t status =
-      agree(group, census->own && census->holdings ? MFAB_OK : mfab_fail_memory("producers"));
+  if (!census->own || !census->holdings)
+    return agree(group, mfab_fail_memory("producers"));
+  mfab_status_t status = agree(group, MFAB_OK);
   if (status != MFAB_OK)
     return status;
   for (uint32_t i = 0; i < options->producer_count; i++) {

@@ -89,7 +89,7 @@ void simulation_destroy(simulation_t *simulation);
  * by one. One death at a time may be pending. */
 void simulation_kill(simulation_t *simulation, uint32_t rank, uint64_t ticks);
 /* A rank that is dead starts again. */
-void simulation_revive(simulation_t *simulation, uint32_t rank);
+void simulation_revive(simulation_t *simulation, uint32_t id);
 /* Runs until every living rank has taken this many decisions. Ranks go no further than `most_rounds`. */
 void simulation_run(simulation_t *simulation, uint32_t rounds);
 /* After the last round, runs until no tile is in flight. */
