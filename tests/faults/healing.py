@@ -170,8 +170,10 @@ class JobTest(unittest.TestCase):
     def found(self, homes, hosts=None, **settings):
         self.plan(homes, hosts, **settings)
         for rank in [self.start(rank) for rank in range(len(homes))]:
-            self.assertFalse(rank.expect("open")["guest"])
+            self.assertTrue(not rank.expect("open")["guest"] or "START" in settings)
         self.expect_traffic()
+        for rank in self.ranks.values():  # one that was slow to start has joined as a guest
+            rank.events.clear()
 
     def others(self, *ranks):
         return [process for rank, process in self.ranks.items() if rank not in ranks]

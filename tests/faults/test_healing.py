@@ -8,6 +8,8 @@ from healing import ABSENT, ADMITTED, GUEST, PATIENCE_S, JobTest
 
 
 class Returns(JobTest):
+    evict_s = 10  # no test here waits for it
+
     def check_steady(self, figures):
         """A rank keeps a peer's last life mapped, so it has settled once each peer has come back."""
         settled, last = figures[2], figures[-1]
@@ -110,6 +112,8 @@ class Stops(JobTest):
 
 
 class Guests(JobTest):
+    evict_s = 10
+
     def gather(self, *ranks):
         for rank in ranks:
             self.ranks[rank].tell("g")
@@ -126,7 +130,7 @@ class Guests(JobTest):
             rank.expect("admit", status=0)
 
     def test_a_job_starts_with_a_majority_and_admits_the_rest(self):
-        self.plan([0, 0, 0, 1, 1], START="majority")
+        self.plan([0, 0, 0, 1, 1], START="majority", EVICT=2)
         for rank in [self.start(rank) for rank in (1, 2, 3)]:
             self.assertFalse(rank.expect("open")["guest"])
         self.expect_traffic()

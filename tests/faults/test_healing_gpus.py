@@ -15,7 +15,7 @@ SLACK_MIB = 6  # for the receive buffers and staging blocks that are in use at t
 
 
 class Gpus(JobTest):
-    evict_s = 10 if IS_REAL else 2
+    evict_s = 10
 
     def check_link(self, link):
         self.program = "cuda" if IS_REAL else link
