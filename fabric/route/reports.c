@@ -68,7 +68,7 @@ mfab_status_t mfab_router_get_info(const mfab_router_t *router, mfab_router_info
                              .memory_bytes = router->memory_bytes,
                              .absent = absent_ranks(router),
                              .on_stream = !job->hosted};
-  for (uint32_t flight = 0; flight < router->options.flights; flight++)
+  for (uint32_t flight = 0; flight < MFAB_ROUTE_MAX_FLIGHTS; flight++)
     ours.in_flight |= (uint32_t)(router->stages[flight] != ROUTE_IDLE) << flight;
   return mfab_sized_write(info, &ours, sizeof ours);
 }
