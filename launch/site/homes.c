@@ -146,7 +146,9 @@ mfab_status_t homes_follow(site_t *site, uint64_t round) {
     if (status < 0)
       return status;
     has_changed |= seat->is_agreed != before.is_agreed || seat->is_leaving != before.is_leaving;
-    has_newcomer |= seat->since != before.since;
+    has_changed |= seat->since != before.since;
+    /* It gets cameras once it has voted, and so has accepted the service's settings. */
+    has_newcomer |= round > 0 && seat->since == round && seat->is_agreed;
     if (seat->since != before.since)
       losses_note_return(site, rank);
   }

@@ -255,6 +255,8 @@ mfab_status_t site_play(site_t *site) {
                  .tiles = calloc(site->options.focus + 1, sizeof *play.tiles)};
   double start_s = now_s();
   intake_start(&play.intake, site);
+  if (site->first_round > site->last_round && !site->detection) /* the last decision seated this rank */
+    site_stop_on_error(site, outputs_on_last_round(site_outputs(site)));
   mfab_status_t status = play.tiles ? loop(&play) : out_of_host_memory();
   free(play.tiles);
   site->seconds = now_s() - start_s;

@@ -281,13 +281,19 @@ mfab_status_t roster_hear(site_t *site, const mfab_reconfiguration_t *verdict) {
   for (size_t at = 0; status == MFAB_OK;) {
     item_t item;
     status = note_read(verdict->note, verdict->note_bytes, &at, &item);
+    if (status == MFAB_OK &&
+        (item.slot >= site->capacity || (item.kind == ITEM_LISTED && !site->options.service)))
+      return mfab_fail(MFAB_ERR_PEER, "rank %d proposed a camera that this run cannot have",
+                       verdict->proposer);
     if (status == MFAB_OK)
       status = apply(site, &item, verdict->round);
   }
   if (status < 0)
     return status;
   for (uint32_t i = 0; verdict->status >= 0 && i < verdict->change_count; i++)
-    site->cameras[verdict->changes[i].id].course.is_producer = verdict->changes[i].kind != MFAB_CHANGE_REMOVE;
+    if (verdict->changes[i].id < site->capacity)
+      site->cameras[verdict->changes[i].id].course.is_producer =
+          verdict->changes[i].kind != MFAB_CHANGE_REMOVE;
   site->map_round = verdict->status < 0 ? site->map_round : verdict->round;
   if (verdict->proposer == site->rank) {
     roster->awaits_verdict = false;

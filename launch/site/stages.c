@@ -313,9 +313,7 @@ static void add_change(const site_t *site, draft_t *draft, mfab_change_kind_t ki
   site->cameras[source].has_new_terms = false;
 }
 
-_Static_assert(MFAB_SITE_MAX_CAMERAS * sizeof(item_t) < MFAB_MAX_NOTE_BYTES,
-               "a home's items fit an empty note");
-
+/* What the note has no room for is drafted again after its verdict. */
 static mfab_status_t draft_addition(site_t *site, uint32_t source, draft_t *draft) {
   camera_t *camera = &site->cameras[source];
   const source_info_t *info = reader_info(site->feeds[source].reader);
@@ -333,7 +331,8 @@ static mfab_status_t draft_addition(site_t *site, uint32_t source, draft_t *draf
                           .moves = camera->opened_moves,
                           .is_recording = info->is_recording,
                           .is_fixed = opening_is_fixed(camera->source.location)};
-  (void)note_add(&draft->note, &(item_t){.kind = ITEM_SIZED, .slot = source, .shape = shape});
+  if (!note_add(&draft->note, &(item_t){.kind = ITEM_SIZED, .slot = source, .shape = shape}))
+    return status;
   add_change(site, draft, camera->course.is_producer ? MFAB_CHANGE_UPDATE : MFAB_CHANGE_ADD, source,
              observed.tiles);
   camera->stage = STAGE_JOINING;

@@ -115,13 +115,17 @@ static mfab_status_t rejoin(site_t *site) {
 mfab_status_t stays_run(site_t *site) {
   mfab_status_t status = gpu_use(site->device); /* this may be another thread than the open's */
   status = status < 0 ? mfab_fabric_abort(site->fabric, status) : site_play(site);
-  while (status == MFAB_ERR_EVICTED && site->may_rejoin) {
+  while ((status == MFAB_ERR_EVICTED || status == MFAB_ERR_TIMEOUT) && site->goes_alone && site->may_rejoin) {
     status = rejoin(site);
     if (status != MFAB_OK)
       return status < 0 ? status : MFAB_OK;
     status = site_play(site);
   }
-  if (site->goes_alone)
+  if (status == MFAB_EMPTY) { /* the others wait for this rank's ballot until its fabric is closed */
+    status = end_stay(site);
+    return status == MFAB_ERR_EVICTED ? MFAB_OK : status;
+  }
+  if (site->goes_alone || status == MFAB_ERR_EVICTED)
     outputs_abandon(site->outputs);
-  return status == MFAB_OK ? site_conclude(site) : status < 0 ? status : MFAB_OK;
+  return status == MFAB_OK ? site_conclude(site) : status;
 }

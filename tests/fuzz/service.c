@@ -4,6 +4,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include <mailfab/proposal.h>
+#include <mailfab/signal.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,7 @@ static mfab_status_t read_note(const char *bytes, size_t length) {
     if (status != MFAB_OK)
       break;
     note_t again = {room, 0};
-    fuzz_require(at <= length && item.slot < MFAB_SITE_MAX_CAMERAS);
+    fuzz_require(at <= length && item.slot < MFAB_MAX_PRODUCERS);
     fuzz_require(note_add(&again, &item) && again.length <= at - start);
   }
   return status < 0 ? status : MFAB_OK;

@@ -97,8 +97,10 @@ static mfab_status_t announce_done(const outputs_t *outputs, int writer) {
 }
 
 mfab_status_t outputs_on_last_round(outputs_t *outputs) {
-  if (!outputs->shrinker && !outputs->collector)
-    return MFAB_OK;
+  if (!outputs->shrinker && !outputs->collector) /* a guest's options may lack the writer's report */
+    return outputs->site->is_guest
+               ? messenger_send(outputs->options.messenger, outputs->writer, MESSAGE_LAST, NULL, 0)
+               : MFAB_OK;
   first_error_t error = {0};
   int told = NOBODY;
   mfab_status_t status = wait_for(outputs, awaited_for_parts, &told, &error);

@@ -1,6 +1,7 @@
 #include "launch/site/service/note.h"
 
 #include <mailfab/proposal.h>
+#include <mailfab/signal.h>
 #include <mailfab/vision.h>
 
 #include <string.h>
@@ -68,7 +69,7 @@ mfab_status_t note_read(const char *bytes, size_t length, size_t *at, item_t *it
     texts[i] = count > 0 ? bytes + *at : NULL;
     *at += count;
   }
-  if (header.kind >= ITEM_KINDS || header.slot >= MFAB_SITE_MAX_CAMERAS)
+  if (header.kind >= ITEM_KINDS || header.slot >= MFAB_MAX_PRODUCERS)
     return refuse();
   *item = (item_t){.kind = (item_kind_t)header.kind,
                    .slot = header.slot,

@@ -40,6 +40,8 @@ if(MAILFAB_HAS_ZEROMQ)
   mailfab_command_test(healing cpu cuda)
   mailfab_test(command_campaign.cpu "cpu;command;peers" ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/campaign.py
                --hosts 3 --faults 5 --evict 3)
+  mailfab_test(command_campaign.cuda "cuda;command;peers" ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/campaign.py
+               --backend cuda --kinds kill --faults 3 --evict 10)
 endif()
 
 # A sanitizer keeps what was freed. At 2 frames a second, a loaded machine drops none.

@@ -314,6 +314,10 @@ def main():
     options.kinds = options.kinds or (KINDS if options.hosts > 1 else KINDS[:3])
     if options.hosts == 1 and {"cut", "host"} & set(options.kinds):
         parser.error("one host has no cable to cut")
+    info = subprocess.run([MAILFAB, "info", "--backend", options.backend], capture_output=True, text=True)
+    if info.returncode or any(f"no {library}" in info.stdout for library in ("FFmpeg", "LibYAML")):
+        print(f"skipped: it needs FFmpeg, LibYAML and the backend. {info.stderr.strip()}")
+        sys.exit(1 if info.returncode and os.environ.get("MAILFAB_REQUIRE_GPU") else 77)
     if options.hosts > 1 and not options.inside:
         isolate()
     with tempfile.TemporaryDirectory() as folder:

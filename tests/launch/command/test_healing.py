@@ -132,6 +132,7 @@ class Healing(Case):
         self.start(0, "serve", self.config, "--confidence", "0.5")
         self.assertEqual(self.end(0), 2, self.said())
         self.assertIn("the ranks differ in --confidence", self.said())
+        self.assertNotIn("moves to rank 0", self.said())
         self.start(0)
         self.see_all()
         self.ranks[1].send_signal(signal.SIGSTOP)
