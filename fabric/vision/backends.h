@@ -21,8 +21,7 @@ struct mfab_vision {
   camera_t *cameras;
   uint16_t *camera_numbers; /* for each producer, 1 + its camera's index, or 0 */
   uint64_t *mask_checksums; /* for each camera; 0 without a mask */
-  uint64_t patches;         /* of all cameras */
-  poll_t *polls;
+  overview_t *overviews;
   picture_t *pictures;           /* of the round that is being observed */
   volatile uint32_t *overflowed; /* pinned, so that a kernel can set it and the host need not wait */
 
@@ -33,8 +32,9 @@ struct mfab_vision {
   /* For a GPU only. */
   camera_t *device_cameras;
   route_t *routes;
-  uint16_t *levels;
-  void *scratch; /* in ordinary host memory, which an upload has read by the time that it returns */
+  uint16_t *levels;       /* for each camera, those of its cells and then their tints */
+  struct report *reports; /* for each patch, from the scoring kernel to the one that concludes */
+  void *scratch;          /* in ordinary host memory, which an upload has read by the time that it returns */
 };
 
 static inline size_t cells_of(const camera_t *camera) {
@@ -49,10 +49,13 @@ static inline uint32_t *corners_of_round(const mfab_vision_t *vision, uint64_t r
 const camera_t *mfab_vision_find_camera(const mfab_vision_t *vision, uint32_t producer);
 size_t mfab_vision_state_bytes(const mfab_vision_t *vision, const camera_t *camera);
 mfab_status_t mfab_vision_check_frame(const mfab_frame_t *frame, const camera_t *camera);
+/* Of a checked frame. */
+picture_t mfab_vision_picture(const mfab_frame_t *frame, const camera_t *camera);
 mfab_status_t mfab_vision_check_cut(const mfab_vision_t *vision, const mfab_cut_t *cut, bool scaled);
 cutting_t mfab_vision_plan_cut(const mfab_cut_t *cut, bool scaled);
 
 bool mfab_vision_cpu_has_avx2(void);
+/* Writes the levels of a camera's cells, and after them the tints of a picture that has colour. */
 void mfab_vision_cpu_read_levels(uint16_t *levels, picture_t picture, const camera_t *camera);
 /* Writes [3, count, full_width]. */
 void mfab_vision_cpu_cut_rows(const cutting_t *cutting, uint32_t first, uint32_t count, uint8_t *rgb);

@@ -7,7 +7,7 @@
 #ifndef MFAB_VISION_CROPS_H
 #define MFAB_VISION_CROPS_H
 
-#include "model.h"
+#include "verdict.h"
 
 enum {
   MOST_PASSES = 32,
@@ -222,6 +222,14 @@ VISION_INLINE void judge_bid(const field_t *field, uint32_t tile) {
   crop->wins = crop->stage == CROP_OPEN && !has_rival(field, tile, false);
 }
 
+/* Motion and edges mark only an object's outline, and the fitted light takes a part of it, so those count
+ * more. */
+VISION_INLINE uint32_t scaled(uint32_t evidence, int observer) {
+  return observer == MFAB_VISION_MOTION    ? 2 * evidence
+         : observer == MFAB_VISION_NOVELTY ? evidence
+                                           : 3 * evidence / 2;
+}
+
 VISION_INLINE void claim_cells(const field_t *field, crop_t *crop) {
   area_t area = claim_of(field, crop);
   uint32_t totals[MFAB_VISION_OBSERVERS] = {0};
@@ -234,8 +242,9 @@ VISION_INLINE void claim_cells(const field_t *field, crop_t *crop) {
       row[x] |= CLAIMED;
     }
   }
+  uint32_t muting = (uint32_t)(ONE / field->camera->overview->conditions.gain);
   for (int observer = 0; observer < MFAB_VISION_OBSERVERS; observer++)
-    crop->totals[observer] = scaled(totals[observer] * EVIDENCE_PER_MARK, observer);
+    crop->totals[observer] = scaled(totals[observer] * EVIDENCE_PER_MARK, observer) / muting;
 }
 
 /* Step 3: a winner claims, and whoever wanted its cells must bid again. True while the crop is open. */

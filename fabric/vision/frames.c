@@ -11,8 +11,11 @@ static bool any_set(const uint64_t *words, size_t count) {
 mfab_status_t mfab_vision_check_frame(const mfab_frame_t *frame, const camera_t *camera) {
   if ((uint32_t)frame->format > MFAB_PIXELS_BGR || (uint32_t)frame->colour > MFAB_COLOUR_BT709_FULL)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the frame has an unknown format or colour");
-  if (any_set(frame->reserved, sizeof frame->reserved / sizeof *frame->reserved))
+  if (frame->reserved_word || any_set(frame->reserved, sizeof frame->reserved / sizeof *frame->reserved))
     return mfab_fail(MFAB_ERR_ARGUMENT, "the frame has a reserved field set");
+  if (!(frame->interval_s >= 0))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "the frame's interval is %g s; give 0 where it is not known",
+                     (double)frame->interval_s);
   uint32_t row_bytes = camera->width * pixel_bytes(frame->format);
   if (frame->pitch < row_bytes)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the pitch is %u, which is below the %u bytes of a row", frame->pitch,
@@ -20,10 +23,34 @@ mfab_status_t mfab_vision_check_frame(const mfab_frame_t *frame, const camera_t 
   return MFAB_OK;
 }
 
+static uint32_t chroma_row_bytes(const mfab_frame_t *frame, const camera_t *camera) {
+  return divide_up(camera->width, 1U << chroma_shift_x(frame->format)) * chroma_bytes(frame->format);
+}
+
+static bool lacks_chroma_plane(const mfab_frame_t *frame) {
+  return !frame->chroma[0] || (!frame->chroma[1] && frame->format != MFAB_PIXELS_NV12);
+}
+
+/* A frame that is never cut need not have its chroma, and is then scored on its luma. */
+picture_t mfab_vision_picture(const mfab_frame_t *frame, const camera_t *camera) {
+  float ticks = frame->interval_s > 0 ? frame->interval_s * SECOND + 0.5F : BEAT;
+  picture_t picture = {.pixels = frame->data,
+                       .pitch = frame->pitch,
+                       .format = frame->format,
+                       .interval = ticks < LONGEST_INTERVAL ? greatest((int32_t)ticks, SHORTEST_INTERVAL)
+                                                            : LONGEST_INTERVAL};
+  if (has_chroma(frame->format) && !lacks_chroma_plane(frame) &&
+      frame->chroma_pitch >= chroma_row_bytes(frame, camera)) {
+    picture.chroma[0] = frame->chroma[0];
+    picture.chroma[1] = frame->format == MFAB_PIXELS_NV12 ? picture.chroma[0] + 1 : frame->chroma[1];
+    picture.chroma_pitch = frame->chroma_pitch;
+  }
+  return picture;
+}
+
 static mfab_status_t check_chroma(const mfab_frame_t *frame, const camera_t *camera) {
-  uint32_t row_bytes =
-      divide_up(camera->width, 1U << chroma_shift_x(frame->format)) * chroma_bytes(frame->format);
-  if (!frame->chroma[0] || (!frame->chroma[1] && frame->format != MFAB_PIXELS_NV12))
+  uint32_t row_bytes = chroma_row_bytes(frame, camera);
+  if (lacks_chroma_plane(frame))
     return mfab_fail(MFAB_ERR_ARGUMENT, "the frame lacks a chroma plane; give it, or call the frame grey");
   if (frame->chroma_pitch < row_bytes)
     return mfab_fail(MFAB_ERR_ARGUMENT, "the chroma pitch is %u, which is below the %u bytes of a row",

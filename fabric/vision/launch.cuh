@@ -8,15 +8,17 @@
 
 namespace mfab::vision {
 
-constexpr uint32_t LAUNCH_CAMERAS = 192;
+constexpr uint32_t LAUNCH_CAMERAS = 96;
 
 /* Frames travel as kernel parameters, so no table has to outlive the call. blockIdx.y is the camera. */
 struct launch_t {
   layout_t layout;
   mfab_pbm_view_t signals;
   const camera_t *cameras;
+  overview_t *overviews; /* theirs, so that a warp can load them without waiting for its camera */
   volatile uint32_t *overflowed;
   uint16_t *levels;
+  struct report *reports;
   uint32_t *corners;
   uint32_t round;
   uint32_t count;
@@ -70,10 +72,14 @@ mfab_status_t route_frames(mfab_vision_t *vision);
 /* Fills the launch's pictures, and queues the work that sums those that need it. */
 mfab_status_t bring_frames(const mfab_vision_t *vision, uint32_t first, launch_t &launch,
                            cudaStream_t stream);
-/* Follows the fused kernel, and pushes the records in its place. */
+/* Before and after the fused kernel. The second pushes the records of a grid. */
+mfab_status_t begin_frames(launch_t &launch, cudaStream_t stream);
+mfab_status_t conclude_tiles(const camera_t *cameras, launch_t &launch, cudaStream_t stream);
+/* Follows those, and pushes the records of crops. */
 mfab_status_t find_crops(const camera_t *cameras, launch_t &launch, cudaStream_t stream);
 
 mfab_status_t load_frames();
+mfab_status_t load_conclusions();
 mfab_status_t load_crops();
 mfab_status_t load_cut();
 

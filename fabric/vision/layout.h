@@ -11,8 +11,10 @@
 /* Inlining is forced, so that each instruction set's loops get their own copy. */
 #ifdef __CUDACC__
 #define VISION_INLINE static __device__ __forceinline__
+#define VISION_ANYWHERE static __host__ __device__ __forceinline__
 #else
 #define VISION_INLINE static inline __attribute__((always_inline))
+#define VISION_ANYWHERE VISION_INLINE
 #endif
 
 enum {
@@ -21,26 +23,110 @@ enum {
   PATCH_CELLS = PATCH_SIDE * PATCH_SIDE,
   QUAD_CELLS = 4, /* side by side, they are 16 bytes wide */
   TILES_PER_RECORD = MFAB_SIGNAL_SCORES / MFAB_VISION_OBSERVERS,
+
+  /* Brightness and tint are in levels, 128 to a grey step. */
+  GREY = 128,
+  WHITE = 255 * GREY,
+  NEUTRAL = 128 * GREY, /* the tint of what has no colour */
+  LEVELS_PER_SUM = GREY / (MFAB_VISION_CELL * MFAB_VISION_CELL),
+
+  /* Time is in ticks. A beat is a tenth of a second. */
+  BEAT = 240,
+  SECOND = 10 * BEAT,
+  SHORTEST_INTERVAL = SECOND / 120,
+  LONGEST_INTERVAL = SECOND,
 };
 
 /* A patch's state is these planes of 16-bit cells, one after another. */
-enum { PLANE_MEAN, PLANE_SPREAD, PLANE_RECENT, PLANES };
+enum { PLANE_MEAN, PLANE_SPREAD, PLANE_RECENT, PLANE_TINT, PLANES };
 
 typedef struct __attribute__((aligned(16))) patch_history {
-  uint32_t motion;
-  uint16_t age; /* in frames, the same for all of a camera's patches; see next_age() */
-  uint16_t absorbing;
-  uint16_t haste; /* the rate that a pan or zoom adds to learning, the same for all of them too */
+  uint16_t motion;  /* the evidence of it, which fades */
+  uint16_t outline; /* the same of edges that have changed */
+  uint16_t still;   /* for how many ticks a change has lain still */
+  uint16_t tint_noise;
   uint16_t flow;  /* the average length of the patch's flow */
   int16_t flow_x; /* and its average */
   int16_t flow_y;
+  uint16_t absorbing : 1;
+  uint16_t refits : 1; /* the next fit of the light takes in the foreground */
+  uint16_t tinted : 1; /* its last frame had colour, so its plane of tints holds a background */
 } patch_history_t;
 
-/* In each frame a camera's textured patches vote on whether the view is drifting. A poll has the voters in
- * its low half and the ayes in its high half. A frame reads the last poll, fills its own and clears the next.
- */
+/* A poll is these sums over a camera's patches, in one frame. */
 typedef unsigned long long poll_t;
-enum { POLLS = 4 };
+enum {
+  POLL_CELLS,
+  POLL_NOISE,
+  POLL_FITTED,  /* the cells that the light was fitted to, */
+  POLL_SUMS,    /* the sums of their pixels, */
+  POLL_SQUARES, /* and the squares of those, less SQUARE_SHIFT bits */
+  POLL_RELIT,   /* the cells whose light has changed */
+  POLL_NOVEL,   /* the evidence that light does not explain */
+  POLL_BRIEF,
+  POLL_MOVED,
+  POLL_TEXTURED, /* patches, of which the next two are parts */
+  POLL_DRIFTING,
+  POLL_SHAKEN,
+  POLL_WORDS
+};
+enum { SQUARE_SHIFT = 8, FINE = 16 };
+
+/* The averages that move slowly are FINE times too large. */
+typedef struct camera_history {
+  uint16_t started;
+  uint16_t frames; /* before this one, since the background was begun */
+  uint16_t dither;
+  uint16_t contrast;
+  uint16_t noise;   /* fine */
+  uint16_t clutter; /* fine: the share of the evidence that is brief */
+  uint16_t shaken;  /* fine: the usual share of patches that are */
+  uint16_t haste;   /* the rate that a pan or a zoom adds to learning */
+  uint16_t novel;   /* shares of the picture: lately, */
+  uint16_t moved;   /* in the last frame, */
+  uint16_t jump;    /* and what was novel then, if it came at once */
+  uint16_t restarts;
+  uint16_t muted;
+} camera_history_t;
+
+/* How much of its error a cell learns in this frame. */
+typedef struct rates {
+  int32_t background;
+  int32_t foreground;
+  int32_t stirring;
+  int32_t recent;
+  int32_t spread;
+  int32_t foreground_spread;
+  int32_t quiet_spread;
+  int32_t dither;
+} rates_t;
+
+/* What all patches of a frame go by. */
+typedef struct __attribute__((aligned(16))) conditions {
+  rates_t rates;
+  int32_t margin;
+  int32_t least_margin;
+  int32_t caution;        /* a gain on the margin, higher while the spreads are young */
+  int32_t lasting_streak; /* a cell that has been foreground for this many frames is not brief */
+  int32_t absorbing_rate;
+  int32_t relit;           /* the light changed on much of the last frame */
+  int32_t least_allowance; /* for shake, as a share of what a patch gauges */
+  int32_t first;
+  int32_t interval;
+  int32_t motion_rate;
+  int32_t history_rate;
+  int32_t brief_weight;
+  int32_t gain; /* on all evidence */
+} conditions_t;
+
+/* A camera's. The poll fills a cache line with the history, apart from the conditions that every warp reads.
+ */
+typedef struct overview {
+  poll_t poll[POLL_WORDS];
+  camera_history_t history;
+  conditions_t conditions; /* drawn afresh for each frame, so no part of the state */
+  uint8_t padding[32];
+} overview_t;
 
 typedef struct crop {
   uint32_t totals[MFAB_VISION_OBSERVERS];
@@ -82,10 +168,11 @@ typedef struct camera {
   uint32_t cell_pitch;
   uint64_t first_cell;
   uint64_t first_crop;
-  poll_t *polls;
+  overview_t *overview;
   uint8_t *included; /* NULL, or a byte for each cell */
   uint8_t *visible;  /* with it: a byte for each tile or home, 0 where it has no included cell */
   uint32_t patch_columns;
+  uint32_t patches;
   uint64_t first_patch;
 } camera_t;
 
@@ -107,8 +194,9 @@ VISION_INLINE int32_t greatest(int32_t a, int32_t b) {
   return a > b ? a : b;
 }
 
+/* In this order a clamp from 0 is one instruction of a GPU's. */
 VISION_INLINE int32_t clamp(int32_t value, int32_t low, int32_t high) {
-  return least(greatest(value, low), high);
+  return greatest(least(value, high), low);
 }
 
 VISION_INLINE uint32_t divide_up(uint32_t count, uint32_t step) {

@@ -10,6 +10,7 @@ enum { RECORDS_PER_PUSH = 32, RUN_CELLS = 64 };
 typedef struct workspace {
   uint16_t levels[HALOED_CELLS];
   uint16_t background[HALOED_CELLS];
+  uint16_t tints[PATCH_CELLS];
   int32_t background_edges[PATCH_CELLS];
   uint32_t marks[PATCH_CELLS];
 } workspace_t;
@@ -19,7 +20,6 @@ typedef struct job {
   const camera_t *camera;
   picture_t picture;
   workspace_t *work;
-  uint32_t age; /* of the camera's model */
 } job_t;
 
 /* Sums pairs of pixels within 32-bit words, which needs no shuffles on any vector unit. */
@@ -41,8 +41,8 @@ VISION_INLINE void sum_whole_cells(uint16_t *restrict levels, const job_t *job, 
 }
 
 /* Summing down the rows first is the part that vectorises. */
-VISION_INLINE void sum_packed_cells(uint16_t *restrict levels, const job_t *job, int32_t x, int32_t y,
-                                    int32_t count) {
+VISION_INLINE void sum_packed_cells(uint16_t *restrict levels, uint16_t *restrict tints, const job_t *job,
+                                    int32_t x, int32_t y, int32_t count) {
   enum { CELL_BYTES = 3 * MFAB_VISION_CELL };
   uint16_t sums[RUN_CELLS * CELL_BYTES];
   const uint8_t *rows[MFAB_VISION_CELL];
@@ -50,29 +50,70 @@ VISION_INLINE void sum_packed_cells(uint16_t *restrict levels, const job_t *job,
     rows[line] = pixel_row(job->picture, job->camera, y, line) + (size_t)x * CELL_BYTES;
   for (size_t i = 0; i < (size_t)count * CELL_BYTES; i++)
     sums[i] = (uint16_t)(rows[0][i] + rows[1][i] + rows[2][i] + rows[3][i]);
-  for (const uint16_t *at = sums; at < sums + (size_t)count * CELL_BYTES; at += CELL_BYTES)
-    *levels++ = (uint16_t)(luma_of_sums(at[0] + at[3] + at[6] + at[9], at[1] + at[4] + at[7] + at[10],
-                                        at[2] + at[5] + at[8] + at[11], job->picture.format) *
-                           LEVELS_PER_SUM);
+  for (const uint16_t *at = sums; at < sums + (size_t)count * CELL_BYTES; at += CELL_BYTES) {
+    uint32_t first = at[0] + at[3] + at[6] + at[9];
+    uint32_t last = at[2] + at[5] + at[8] + at[11];
+    uint32_t luma = luma_of_sums(first, at[1] + at[4] + at[7] + at[10], last, job->picture.format);
+    *levels++ = (uint16_t)(luma * LEVELS_PER_SUM);
+    *tints++ = (uint16_t)tint_of_sums(tint_channel(job->picture.format, y) ? last : first, luma);
+  }
 }
 
-/* Up to RUN_CELLS cells of a row. */
-VISION_INLINE void read_run(uint16_t *levels, const job_t *job, int32_t x, int32_t y, int32_t count) {
+/* A constant format makes each loop one that vectorises. */
+VISION_INLINE void sum_chroma_cells(uint16_t *restrict tints, const job_t *job, uint32_t format, int32_t x,
+                                    int32_t y, int32_t count) {
+  size_t across = MFAB_VISION_CELL >> chroma_shift_x(format);
+  int32_t lines = MFAB_VISION_CELL >> chroma_shift_y(format);
+  const uint8_t *rows[MFAB_VISION_CELL];
+  for (int32_t line = 0; line < lines; line++)
+    rows[line] = chroma_row(job->picture, job->camera, y, line) + (size_t)x * across * chroma_bytes(format);
+  for (size_t column = 0; column < (size_t)count; column++) {
+    uint32_t sum = 0;
+    for (int32_t line = 0; line < lines; line++)
+      for (size_t i = 0; i < across; i++)
+        sum += rows[line][(column * across + i) * chroma_bytes(format)];
+    tints[column] = (uint16_t)(sum * LEVELS_PER_SUM << (chroma_shift_x(format) + chroma_shift_y(format)));
+  }
+}
+
+VISION_INLINE void sum_planar_cells(uint16_t *levels, uint16_t *tints, const job_t *job, int32_t x, int32_t y,
+                                    int32_t count) {
+  sum_whole_cells(levels, job, x, y, count);
+  if (!is_tinted(job->picture))
+    return;
+  if (job->picture.format == MFAB_PIXELS_I420)
+    sum_chroma_cells(tints, job, MFAB_PIXELS_I420, x, y, count);
+  else if (job->picture.format == MFAB_PIXELS_NV12)
+    sum_chroma_cells(tints, job, MFAB_PIXELS_NV12, x, y, count);
+  else if (job->picture.format == MFAB_PIXELS_I422)
+    sum_chroma_cells(tints, job, MFAB_PIXELS_I422, x, y, count);
+  else
+    sum_chroma_cells(tints, job, MFAB_PIXELS_I444, x, y, count);
+}
+
+/* Up to RUN_CELLS cells of a row. A picture without colour leaves the tints as they are. */
+VISION_INLINE void read_run(uint16_t *levels, uint16_t *tints, const job_t *job, int32_t x, int32_t y,
+                            int32_t count) {
   int32_t whole = least(count, (int32_t)(job->camera->width / MFAB_VISION_CELL) - x);
   if (is_packed(job->picture.format))
-    sum_packed_cells(levels, job, x, y, whole);
+    sum_packed_cells(levels, tints, job, x, y, whole);
   else
-    sum_whole_cells(levels, job, x, y, whole);
+    sum_planar_cells(levels, tints, job, x, y, whole);
   if (whole < count)
     levels[whole] = (uint16_t)(sum_cell(job->picture, job->camera, x + whole, y) * LEVELS_PER_SUM);
+  if (whole < count && is_tinted(job->picture))
+    tints[whole] = (uint16_t)tint_of_cell(job->picture, job->camera, x + whole, y);
 }
 
 void mfab_vision_cpu_read_levels(uint16_t *levels, picture_t picture, const camera_t *camera) {
   job_t job = {.camera = camera, .picture = picture};
   int32_t columns = (int32_t)divide_up(camera->width, MFAB_VISION_CELL);
-  for (int32_t y = 0; y < (int32_t)divide_up(camera->height, MFAB_VISION_CELL); y++)
-    for (int32_t x = 0; x < columns; x += RUN_CELLS)
-      read_run(levels + (size_t)y * camera->cell_pitch + x, &job, x, y, least(RUN_CELLS, columns - x));
+  for (int32_t y = 0; y < (int32_t)divide_up(camera->height, MFAB_VISION_CELL); y++) {
+    for (int32_t x = 0; x < columns; x += RUN_CELLS) {
+      uint16_t *run = levels + (size_t)y * camera->cell_pitch + x;
+      read_run(run, run + cells_of(camera), &job, x, y, least(RUN_CELLS, columns - x));
+    }
+  }
 }
 
 VISION_INLINE void start_cells(const job_t *job, const patch_t *patch, uint16_t *restrict means,
@@ -86,7 +127,7 @@ VISION_INLINE void start_cells(const job_t *job, const patch_t *patch, uint16_t 
 }
 
 VISION_INLINE survey_t survey_cells(const patch_t *patch, workspace_t *restrict work, const uint16_t *means,
-                                    const uint16_t *spreads) {
+                                    const uint16_t *spreads, bool refits) {
   for (int32_t i = 0; i < patch_cells(patch); i++) {
     work->levels[HALO + i] &= (uint16_t)inside_mask(patch, spreads[i]);
     work->background[HALO + i] = (uint16_t)visible(means[i]);
@@ -98,27 +139,31 @@ VISION_INLINE survey_t survey_cells(const patch_t *patch, workspace_t *restrict 
                      .background_edge = edge_of(steps_at(work->background + HALO, patch, i, inside)),
                      .inside = inside};
     work->background_edges[i] = sight.background_edge;
-    survey_cell(&survey, (cell_t){.mean = means[i], .spread = spreads[i]}, sight);
+    survey_cell(&survey, (cell_t){.mean = means[i], .spread = spreads[i]}, sight, refits);
   }
   return survey;
 }
 
-VISION_INLINE evidence_t judge_cells(const patch_t *patch, const plan_t *plan, workspace_t *restrict work,
-                                     uint16_t *restrict means, uint16_t *restrict spreads,
-                                     uint16_t *restrict recents, bool marking) {
+VISION_INLINE evidence_t judge_cells(const patch_t *patch, const plan_t *plan, const conditions_t *conditions,
+                                     workspace_t *restrict work, uint16_t *restrict means,
+                                     uint16_t *restrict spreads, uint16_t *restrict recents,
+                                     uint16_t *restrict tints, bool tinted, bool marking) {
   evidence_t sum = {0};
   for (int32_t i = 0; i < patch_cells(patch); i++) {
     int32_t inside = inside_mask(patch, spreads[i]);
     sight_t sight = {work->levels[HALO + i], steps_at(work->levels + HALO, patch, i, inside),
-                     work->background_edges[i], inside};
+                     work->background_edges[i], inside, work->tints[i]};
     evidence_t evidence;
-    cell_t next = judge_cell(&evidence, plan, (cell_t){means[i], spreads[i], recents[i]}, sight);
+    cell_t next =
+        judge_cell(&evidence, plan, (cell_t){means[i], spreads[i], recents[i], tints[i]}, sight, tinted);
     add_evidence(&sum, &evidence);
     if (marking)
-      work->marks[i] = next_marks(work->marks[i], &evidence);
+      work->marks[i] = next_marks(work->marks[i], &evidence, plan, conditions);
     means[i] = (uint16_t)next.mean;
     spreads[i] = (uint16_t)next.spread;
     recents[i] = (uint16_t)next.recent;
+    if (tinted)
+      tints[i] = (uint16_t)next.tint;
   }
   return sum;
 }
@@ -140,31 +185,52 @@ VISION_INLINE void prefetch_next(const job_t *job, const patch_t *patch) {
                        0, 2);
 }
 
-VISION_INLINE void observe_patch(verdict_t *verdict, const job_t *job, const patch_t *patch) {
+/* Each call has constant flags, and so a loop of its own. */
+VISION_INLINE evidence_t judge_patch(const job_t *job, const patch_t *patch, const plan_t *plan,
+                                     bool marking) {
   uint16_t *means = patch_plane(job->layout, patch, PLANE_MEAN);
   uint16_t *spreads = patch_plane(job->layout, patch, PLANE_SPREAD);
   uint16_t *recents = patch_plane(job->layout, patch, PLANE_RECENT);
+  uint16_t *tints = patch_plane(job->layout, patch, PLANE_TINT);
+  conditions_t conditions = job->camera->overview->conditions;
+  if (is_tinted(job->picture))
+    return judge_cells(patch, plan, &conditions, job->work, means, spreads, recents, tints, true, marking);
+  return judge_cells(patch, plan, &conditions, job->work, means, spreads, recents, tints, false, marking);
+}
+
+VISION_INLINE void start_tints(const job_t *job, const patch_t *patch, const uint16_t *spreads) {
+  uint16_t *tints = patch_plane(job->layout, patch, PLANE_TINT);
+  for (int32_t i = 0; i < patch_cells(patch); i++)
+    tints[i] = (uint16_t)(job->work->tints[i] & inside_mask(patch, spreads[i]));
+}
+
+VISION_INLINE void observe_patch(verdict_t *verdict, const job_t *job, const patch_t *patch) {
+  const conditions_t *conditions = &job->camera->overview->conditions;
+  uint16_t *means = patch_plane(job->layout, patch, PLANE_MEAN);
+  uint16_t *spreads = patch_plane(job->layout, patch, PLANE_SPREAD);
   patch_history_t *history = &job->layout->histories[patch->index];
   for (int32_t y = 0; y < patch->rows; y++)
-    read_run(job->work->levels + HALO + (y << patch->log_stride), job, patch->x, patch->y + y,
-             patch->columns);
+    read_run(job->work->levels + HALO + (y << patch->log_stride), job->work->tints + (y << patch->log_stride),
+             job, patch->x, patch->y + y, patch->columns);
   prefetch_next(job, patch);
-  if (history->age == 0) {
-    start_cells(job, patch, means, spreads, recents);
-    history->age = next_age(0);
+  if (conditions->first)
+    start_cells(job, patch, means, spreads, patch_plane(job->layout, patch, PLANE_RECENT));
+  if (is_tinted(job->picture) && !history->tinted)
+    start_tints(job, patch, spreads);
+  history->tinted = is_tinted(job->picture);
+  if (conditions->first)
     return;
-  }
-  survey_t survey = survey_cells(patch, job->work, means, spreads);
-  plan_t plan = plan_patch(&survey, patch, *history, job->camera->polls[(job->age - 1) % POLLS]);
-  evidence_t evidence;
+  survey_t survey = survey_cells(patch, job->work, means, spreads, history->refits);
+  plan_t plan = plan_patch(&survey, patch, history, conditions);
+  report_t report = {.abstract = abstract_of(&survey, &plan)};
   if (job->layout->marks) {
     move_marks(job, patch, false);
-    evidence = judge_cells(patch, &plan, job->work, means, spreads, recents, true);
+    report.evidence = judge_patch(job, patch, &plan, true);
     move_marks(job, patch, true);
   } else {
-    evidence = judge_cells(patch, &plan, job->work, means, spreads, recents, false);
+    report.evidence = judge_patch(job, patch, &plan, false);
   }
-  *history = conclude_patch(verdict, &plan, &evidence, *history);
+  *history = conclude_patch(verdict, patch->columns * patch->rows, &report, *history, conditions);
 }
 
 VISION_INLINE void score_tile(float *scores, const job_t *job, uint32_t tile) {
@@ -180,7 +246,8 @@ VISION_INLINE void score_tile(float *scores, const job_t *job, uint32_t tile) {
       }
     }
   }
-  job->camera->polls[job->age % POLLS] += verdict.votes;
+  for (int i = 0; i < POLL_WORDS; i++)
+    job->camera->overview->poll[i] += verdict.poll[i];
   for (uint32_t observer = 0; observer < MFAB_VISION_OBSERVERS; observer++)
     scores[observer] = is_hidden(job->camera, tile)
                            ? MFAB_NO_SCORE
@@ -248,7 +315,7 @@ static field_t find_crops(const mfab_vision_t *vision, const job_t *job, uint32_
 
 static mfab_status_t observe_camera(const mfab_vision_t *vision, const job_t *job, uint32_t round,
                                     mfab_pbm_t *signals) {
-  job->camera->polls[(job->age + 1) % POLLS] = 0;
+  begin_frame(job->camera->overview, job->picture.interval);
   field_t field = vision->crops ? find_crops(vision, job, round) : (field_t){0};
   for (uint32_t tile = 0; tile < job->camera->tiles;) {
     mfab_signal_t records[RECORDS_PER_PUSH];
@@ -279,8 +346,7 @@ mfab_status_t mfab_vision_cpu_observe(const mfab_vision_t *vision, uint32_t roun
   mfab_status_t status = MFAB_OK;
   for (uint32_t i = 0; i < vision->camera_count && status == MFAB_OK; i++) {
     const camera_t *camera = &vision->cameras[i];
-    job_t job = {&vision->layout, camera, vision->pictures[i], &work,
-                 vision->layout.histories[camera->first_patch].age};
+    job_t job = {&vision->layout, camera, vision->pictures[i], &work};
     if (job.picture.pixels)
       status = observe_camera(vision, &job, round, signals);
   }

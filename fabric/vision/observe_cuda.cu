@@ -1,31 +1,27 @@
-/* The fused kernel, from pixels to signal records. A team of lanes scores one tile, and a lane keeps up to
- * two quads of a patch in registers between the passes. A team is a warp, or a quarter of one for small
- * tiles. */
+/* The fused kernel, from pixels to each patch's report. A team of lanes takes one patch, and a lane keeps up
+ * to two quads in registers between the passes. A team is a warp, or a quarter of one for small tiles. */
 #include "launch.cuh"
-#include "model.h"
+#include "verdict.h"
 
 namespace mfab::vision {
 namespace {
 
 constexpr int WARP_LANES = 32;
 constexpr int LANE_QUADS = 2;
-constexpr int BLOCK_THREADS = TILES_PER_RECORD * WARP_LANES;
+constexpr int BLOCK_THREADS = 4 * WARP_LANES;
 
-/* Each kind of layout has its own kernel, since what one needs would cost the others registers. */
-template <int LogSide, bool Split, bool Marking>
+/* Each kind of layout has its own kernel, with colour and without, since what one needs would cost the others
+ * registers. */
+template <int LogSide, bool Marking, bool Tinted>
 struct kind_t {
   static constexpr int LOG_SIDE = LogSide; /* of its largest patch */
   static constexpr int CELLS = 1 << 2 * LogSide;
   static constexpr int LANES = CELLS / QUAD_CELLS / LANE_QUADS;
-  static constexpr int RECORDS = WARP_LANES / LANES; /* of a block */
-  static constexpr int TILES = RECORDS * TILES_PER_RECORD;
-  static constexpr bool SPLIT = Split;
+  static constexpr int PATCHES = BLOCK_THREADS / LANES; /* of a block */
   static constexpr bool MARKING = Marking;
+  static constexpr bool TINTED = Tinted;
+  static constexpr int RESIDENT_BLOCKS = Tinted ? 5 : 7;
 };
-using small_tiles = kind_t<LOG_PATCH_SIDE - 1, false, false>;
-using usual_tiles = kind_t<LOG_PATCH_SIDE, false, false>;
-using large_tiles = kind_t<LOG_PATCH_SIDE, true, false>;
-using crop_marks = kind_t<LOG_PATCH_SIDE, false, true>;
 
 /* Four 16-bit cells in two registers; as an array they would take four. */
 struct alignas(8) quad_t {
@@ -45,12 +41,17 @@ struct held_quad_t {
   quad_t spreads;
   quad_t recents;
   quad_t background_edges;
+  quad_t tints;
+  quad_t background_tints;
 
-  __device__ cell_t get(int i) const { return {means.get(i), spreads.get(i), recents.get(i)}; }
+  __device__ cell_t get(int i) const {
+    return {means.get(i), spreads.get(i), recents.get(i), background_tints.get(i)};
+  }
   __device__ void set(int i, cell_t cell) {
     means.set(i, cell.mean);
     spreads.set(i, cell.spread);
     recents.set(i, cell.recent);
+    background_tints.set(i, cell.tint);
   }
 };
 
@@ -91,10 +92,45 @@ VISION_INLINE quad_t read_luma_quad(picture_t picture, const camera_t &camera, c
   return {uint32_t(packed), uint32_t(packed >> 32)};
 }
 
-VISION_INLINE quad_t read_summed_quad(picture_t picture, const camera_t &camera, const patch_t &patch,
+/* The 8 x 2 samples of U or V under a quad, from NV12 or I420. */
+VISION_INLINE quad_t read_aligned_tints(picture_t picture, const camera_t &camera, int32_t x, int32_t y) {
+  constexpr uint32_t weight = 4 * LEVELS_PER_SUM;
+  uint4 sums = {};
+#pragma unroll
+  for (int32_t line = 0; line < MFAB_VISION_CELL / 2; line++) {
+    const uint8_t *row = chroma_row(picture, &camera, y, line);
+    if (picture.format == MFAB_PIXELS_NV12) {
+      uint4 pairs = __ldg(reinterpret_cast<const uint4 *>(row - y % 2 + x * MFAB_VISION_CELL));
+      uint32_t weights = 0x00010001U * weight << y % 2 * 8;
+      sums = {__dp4a(pairs.x, weights, sums.x), __dp4a(pairs.y, weights, sums.y),
+              __dp4a(pairs.z, weights, sums.z), __dp4a(pairs.w, weights, sums.w)};
+    } else {
+      uint2 samples = __ldg(reinterpret_cast<const uint2 *>(row + x * MFAB_VISION_CELL / 2));
+      constexpr uint32_t low = 0x0101U * weight;
+      sums = {__dp4a(samples.x, low, sums.x), __dp4a(samples.x, low << 16, sums.y),
+              __dp4a(samples.y, low, sums.z), __dp4a(samples.y, low << 16, sums.w)};
+    }
+  }
+  return {sums.x | sums.y << 16, sums.z | sums.w << 16};
+}
+
+VISION_INLINE quad_t read_tint_quad(picture_t picture, const camera_t &camera, const patch_t &patch,
+                                    int32_t first) {
+  int32_t column = cell_column(&patch, first);
+  int32_t x = patch.x + column;
+  int32_t y = patch.y + (first >> patch.log_stride);
+  if (patch.solid || column + QUAD_CELLS <= whole_columns(&patch, &camera))
+    return read_aligned_tints(picture, camera, x, y);
+  uint64_t packed = 0;
+#pragma unroll 1
+  for (int32_t i = 0; i < least(QUAD_CELLS, patch.columns - column); i++)
+    packed |= uint64_t{tint_of_cell(picture, &camera, x + i, y)} << (16 * i);
+  return {uint32_t(packed), uint32_t(packed >> 32)};
+}
+
+VISION_INLINE quad_t read_summed_quad(const uint8_t *plane, const camera_t &camera, const patch_t &patch,
                                       int32_t first) {
-  const auto *levels =
-      reinterpret_cast<const uint16_t *>(picture.pixels) + cell_in_frame(&camera, &patch, first);
+  const auto *levels = reinterpret_cast<const uint16_t *>(plane) + cell_in_frame(&camera, &patch, first);
   if (patch.solid)
     return *reinterpret_cast<const quad_t *>(levels);
   quad_t quad = {};
@@ -112,7 +148,6 @@ VISION_INLINE bool is_solid(const camera_t &camera, const patch_t &patch, int32_
 
 template <class Kind>
 struct alignas(16) workspace_t {
-  patch_history_t history; /* it would take registers that the passes need */
   uint16_t levels[HALO + Kind::CELLS + HALO];
   uint16_t background[HALO + Kind::CELLS + HALO];
 };
@@ -122,6 +157,7 @@ template <class Kind>
 struct team_t {
   const layout_t &layout;
   const camera_t &camera;
+  const conditions_t &conditions;
   const patch_t &patch;
   workspace_t<Kind> &work;
   held_quad_t held[LANE_QUADS];
@@ -167,7 +203,7 @@ struct team_t {
     __syncwarp(lanes());
   }
 
-  __device__ __forceinline__ survey_t survey_cells() {
+  __device__ __forceinline__ survey_t survey_cells(bool refits) {
     share_cells();
     survey_t mine = {};
     for_quads([&](held_quad_t &quad, int32_t first) {
@@ -176,11 +212,12 @@ struct team_t {
         int32_t inside = inside_mask(&patch, quad.spreads.get(i));
         int32_t edge = edge_of(steps_at(work.background + HALO, &patch, first + i, inside));
         quad.background_edges.set(i, edge);
-        survey_cell(&mine, quad.get(i), {quad.levels.get(i), {}, edge, inside});
+        survey_cell(&mine, quad.get(i), {quad.levels.get(i), {}, edge, inside, 0}, refits);
       }
     });
     return {sum(mine.count),      sum(mine.mean),        sum(mine.level), sum(mine.mean_mean),
-            sum(mine.mean_level), sum(mine.level_level), sum(mine.edges), sum(mine.change_at_edges)};
+            sum(mine.mean_level), sum(mine.level_level), sum(mine.edges), sum(mine.change_at_edges),
+            sum(mine.spreads)};
   }
 
   __device__ __forceinline__ evidence_t judge_cells(const plan_t &plan) {
@@ -195,159 +232,158 @@ struct team_t {
       for (int i = 0; i < QUAD_CELLS; i++) {
         int32_t inside = inside_mask(&patch, quad.spreads.get(i));
         sight_t sight = {quad.levels.get(i), steps_at(work.levels + HALO, &patch, first + i, inside),
-                         quad.background_edges.get(i), inside};
+                         quad.background_edges.get(i), inside, quad.tints.get(i)};
         evidence_t evidence;
-        quad.set(i, judge_cell(&evidence, &plan, quad.get(i), sight));
+        quad.set(i, judge_cell(&evidence, &plan, quad.get(i), sight, Kind::TINTED));
         add_evidence(&mine, &evidence);
-        marks[i] = next_marks(marks[i], &evidence);
+        marks[i] = next_marks(marks[i], &evidence, &plan, &conditions);
       }
       if (marking)
         *kept = {marks[0], marks[1], marks[2], marks[3]};
     });
-    return {sum(mine.moved),      sum(mine.unexplained), sum(mine.novel),  sum(mine.edges_gained),
-            sum(mine.edges_lost), sum(mine.flow_x),      sum(mine.flow_y), sum(mine.slopes)};
+    return {sum(mine.moved),
+            sum(mine.unexplained),
+            sum(mine.novel),
+            sum(mine.brief),
+            Kind::TINTED ? sum(mine.coloured) : 0,
+            sum(mine.edges_gained),
+            sum(mine.edges_lost),
+            sum(mine.noise),
+            Kind::TINTED ? sum(mine.tint_noise) : 0,
+            sum(mine.flow_x),
+            sum(mine.flow_y),
+            sum(mine.slopes)};
   }
 
-  /* Returns the age that the patch had. */
-  __device__ __forceinline__ uint32_t observe(verdict_t *verdict, picture_t picture) {
-    uint16_t *means = patch_plane(&layout, &patch, PLANE_MEAN);
-    uint16_t *spreads = patch_plane(&layout, &patch, PLANE_SPREAD);
-    uint16_t *recents = patch_plane(&layout, &patch, PLANE_RECENT);
-    patch_history_t history = layout.histories[patch.index];
-    uint32_t age = history.age;
+  __device__ __forceinline__ quad_t &kept(uint32_t plane, int32_t first) {
+    return quad_at(patch_plane(&layout, &patch, plane), first);
+  }
+
+  __device__ __forceinline__ void load_cells(picture_t picture) {
     for_quads([&](held_quad_t &quad, int32_t first) {
-      quad.means = quad_at(means, first);
-      quad.spreads = quad_at(spreads, first);
-      quad.recents = quad_at(recents, first);
+      quad.means = kept(PLANE_MEAN, first);
+      quad.spreads = kept(PLANE_SPREAD, first);
+      quad.recents = kept(PLANE_RECENT, first);
+      if (Kind::TINTED)
+        quad.background_tints = kept(PLANE_TINT, first);
     });
     if (picture.format == PICTURE_LEVELS)
       for_quads([&](held_quad_t &quad, int32_t first) {
-        quad.levels = read_summed_quad(picture, camera, patch, first);
+        quad.levels = read_summed_quad(picture.pixels, camera, patch, first);
+        if (Kind::TINTED)
+          quad.tints = read_summed_quad(picture.chroma[0], camera, patch, first);
       });
     else
       for_quads([&](held_quad_t &quad, int32_t first) {
         quad.levels = read_luma_quad(picture, camera, patch, first);
+        if (Kind::TINTED)
+          quad.tints = read_tint_quad(picture, camera, patch, first);
       });
-    __syncwarp(lanes()); /* the patch before has been read */
-    if (age == 0) {
+  }
+
+  __device__ __forceinline__ void store_cells() {
+    for_quads([&](held_quad_t &quad, int32_t first) {
+      kept(PLANE_MEAN, first) = quad.means;
+      kept(PLANE_SPREAD, first) = quad.spreads;
+      kept(PLANE_RECENT, first) = quad.recents;
+      if (Kind::TINTED)
+        kept(PLANE_TINT, first) = quad.background_tints;
+    });
+  }
+
+  __device__ __forceinline__ void start_cells(bool tinted_before) {
+    if (conditions.first)
       for_quads([&](held_quad_t &quad, int32_t first) {
         for (int i = 0; i < QUAD_CELLS; i++)
           quad.set(i, first_cell(quad.levels.get(i), inside_at_first(&camera, &patch, first + i)));
       });
-      history.age = next_age(0);
-    } else {
-      if (threadIdx.x % Kind::LANES == 0)
-        work.history = history;
-      poll_t last_poll = camera.polls[(age - 1) % POLLS];
-      survey_t survey = survey_cells();
-      plan_t plan = plan_patch(&survey, &patch, work.history, last_poll);
+    if (Kind::TINTED && !tinted_before)
+      for_quads([&](held_quad_t &quad, int32_t) {
+        for (int i = 0; i < QUAD_CELLS; i++)
+          quad.background_tints.set(i, quad.tints.get(i) & inside_mask(&patch, quad.spreads.get(i)));
+      });
+  }
+
+  __device__ __forceinline__ void observe(picture_t picture, report_t &report) {
+    bool leads = threadIdx.x % Kind::LANES == 0;
+    patch_history_t history = layout.histories[patch.index];
+    load_cells(picture);
+    start_cells(history.tinted);
+    if (!conditions.first) {
+      survey_t survey = survey_cells(history.refits);
+      plan_t plan = plan_patch(&survey, &patch, &history, &conditions);
+      if (leads)
+        report.abstract = abstract_of(&survey, &plan);
       evidence_t evidence = judge_cells(plan);
-      history = conclude_patch(verdict, &plan, &evidence, work.history);
+      if (leads)
+        report.evidence = evidence;
     }
-    for_quads([&](held_quad_t &quad, int32_t first) {
-      quad_at(means, first) = quad.means;
-      quad_at(spreads, first) = quad.spreads;
-      quad_at(recents, first) = quad.recents;
-    });
-    __syncwarp(lanes()); /* every lane has read the history */
-    if (threadIdx.x % Kind::LANES == 0)
-      layout.histories[patch.index] = history;
-    return age;
+    store_cells();
   }
 };
 
-template <class Kind>
-VISION_INLINE uint32_t observe_tile(verdict_t *verdict, const layout_t &layout, const camera_t &camera,
-                                    picture_t picture, uint32_t tile, workspace_t<Kind> &work) {
-  uint32_t patches = Kind::SPLIT ? layout.tile_patches : 1;
-  uint32_t age = 0;
-  for (uint32_t down = 0; down < patches; down++) {
-    for (uint32_t across = 0; across < patches; across++) {
-      patch_t patch = patch_of_tile(&layout, &camera, tile, across, down);
-      if (is_solid(camera, patch, 1 << Kind::LOG_SIDE)) {
-        patch_t solid = solid_patch(&patch, Kind::LOG_SIDE);
-        age = team_t<Kind>{layout, camera, solid, work, {}}.observe(verdict, picture);
-      } else if (patch.columns > 0 && patch.rows > 0) {
-        age = team_t<Kind>{layout, camera, patch, work, {}}.observe(verdict, picture);
-      }
-    }
-  }
-  return age;
-}
-
-/* The first warp's part: its first team has a tile, so it knows the age. */
-template <class Kind>
-VISION_INLINE void cast_votes(const camera_t &camera, const verdict_t *verdicts, uint32_t age) {
-  poll_t votes = threadIdx.x < Kind::TILES ? verdicts[threadIdx.x].votes : 0;
-  for (int distance = WARP_LANES / 2; distance > 0; distance /= 2)
-    votes += __shfl_down_sync(~0U, votes, distance);
-  if (threadIdx.x == 0 && votes > 0)
-    atomicAdd(&camera.polls[age % POLLS], votes);
-  if (threadIdx.x == 0 && blockIdx.x == 0)
-    camera.polls[(age + 1) % POLLS] = 0;
-}
-
-VISION_INLINE void push_record(const launch_t &launch, const camera_t &camera, const verdict_t *verdicts,
-                               uint32_t first_tile, mfab_signal_t &record) {
-  uint32_t lane = threadIdx.x % WARP_LANES;
-  if (lane < MFAB_SIGNAL_SCORES)
-    record.scores[lane] =
-        is_hidden(&camera, first_tile + lane / MFAB_VISION_OBSERVERS)
-            ? MFAB_NO_SCORE
-            : score_of(verdicts[lane / MFAB_VISION_OBSERVERS].totals[lane % MFAB_VISION_OBSERVERS],
-                       launch.layout.tile_side);
-  if (lane == 0)
-    address_record(&record, &camera, launch.round, first_tile);
-  __syncwarp();
-  if (!mfab::producer(launch.signals).try_push(mfab::warp(), &record, sizeof record))
-    *launch.overflowed = 1;
+/* Patches count along rows, across the tiles. */
+VISION_INLINE patch_t patch_at(const layout_t &layout, const camera_t &camera, uint32_t number) {
+  uint32_t parts = layout.tile_patches;
+  if (parts == 1)
+    return patch_of_tile(&layout, &camera, number, 0, 0);
+  uint32_t column = number % camera.patch_columns;
+  uint32_t row = number / camera.patch_columns;
+  return patch_of_tile(&layout, &camera, row / parts * camera.tile_columns + column / parts, column % parts,
+                       row % parts);
 }
 
 template <class Kind>
-__global__ void __launch_bounds__(BLOCK_THREADS, Kind::SPLIT ? 3 : 4)
+__global__ void __launch_bounds__(BLOCK_THREADS, Kind::RESIDENT_BLOCKS)
     observe(const __grid_constant__ launch_t launch) {
-  __shared__ workspace_t<Kind> work[Kind::TILES];
-  __shared__ verdict_t verdicts[Kind::TILES];
-  __shared__ mfab_signal_t records[Kind::RECORDS];
+  __shared__ workspace_t<Kind> work[Kind::PATCHES];
   picture_t picture = launch.pictures[blockIdx.y];
   const camera_t &camera = launch.cameras[blockIdx.y];
-  uint32_t first_tile = blockIdx.x * Kind::TILES;
-  if (!picture.pixels || first_tile >= camera.grid_tiles)
-    return;
-
-  /* The shuffle tells the compiler that a warp shares its tile, whose values can then be uniform. */
+  const conditions_t &conditions = launch.overviews[blockIdx.y].conditions;
+  /* The shuffle tells the compiler that a warp shares its patch, whose values can then be uniform. */
   uint32_t team =
       Kind::LANES == WARP_LANES ? __shfl_sync(~0U, threadIdx.x / WARP_LANES, 0) : threadIdx.x / Kind::LANES;
-  uint32_t age = 0;
-  verdict_t verdict = {};
-  if (first_tile + team < camera.grid_tiles)
-    age = observe_tile<Kind>(&verdict, launch.layout, camera, picture, first_tile + team, work[team]);
-  if (threadIdx.x % Kind::LANES == 0)
-    verdicts[team] = verdict;
-  __syncthreads();
-
-  uint32_t warp = threadIdx.x / WARP_LANES;
-  uint32_t record = warp - 1;
-  if (warp == 0)
-    cast_votes<Kind>(camera, verdicts, age);
-  else if (!Kind::MARKING && record < Kind::RECORDS && first_tile + record * TILES_PER_RECORD < camera.tiles)
-    push_record(launch, camera, verdicts + record * TILES_PER_RECORD, first_tile + record * TILES_PER_RECORD,
-                records[record]);
+  uint32_t number = blockIdx.x * Kind::PATCHES + team;
+  if (!picture.pixels || is_tinted(picture) != Kind::TINTED || number >= camera.patches)
+    return;
+  patch_t patch = patch_at(launch.layout, camera, number);
+  report_t &report = launch.reports[patch.index];
+  if (is_solid(camera, patch, 1 << Kind::LOG_SIDE)) {
+    patch_t solid = solid_patch(&patch, Kind::LOG_SIDE);
+    team_t<Kind>{launch.layout, camera, conditions, solid, work[team], {}}.observe(picture, report);
+  } else if (patch.columns > 0 && patch.rows > 0) {
+    team_t<Kind>{launch.layout, camera, conditions, patch, work[team], {}}.observe(picture, report);
+  }
 }
 
 struct kernel_t {
   void (*function)(launch_t);
-  uint32_t block_tiles;
+  uint32_t block_patches;
 };
 
 template <class Kind>
-constexpr kernel_t kernel_of = {observe<Kind>, Kind::TILES};
+constexpr kernel_t kernel_of = {observe<Kind>, Kind::PATCHES};
 
+template <bool Tinted>
 kernel_t kernel_for(const layout_t &layout) {
-  return layout.marks                               ? kernel_of<crop_marks>
-         : layout.tile_patches > 1                  ? kernel_of<large_tiles>
-         : layout.plane_cells <= small_tiles::CELLS ? kernel_of<small_tiles>
-                                                    : kernel_of<usual_tiles>;
+  using small_patches = kind_t<LOG_PATCH_SIDE - 1, false, Tinted>;
+  using usual_patches = kind_t<LOG_PATCH_SIDE, false, Tinted>;
+  using crop_marks = kind_t<LOG_PATCH_SIDE, true, Tinted>;
+  return layout.marks                                 ? kernel_of<crop_marks>
+         : layout.plane_cells <= small_patches::CELLS ? kernel_of<small_patches>
+                                                      : kernel_of<usual_patches>;
+}
+
+/* Scores those of the launch's pictures that have colour, or those that have none. */
+template <bool Tinted>
+mfab_status_t score_pictures(launch_t &launch, const camera_t *cameras, cudaStream_t stream) {
+  uint32_t patches = 0;
+  for (uint32_t i = 0; i < launch.count; i++)
+    if (launch.pictures[i].pixels && is_tinted(launch.pictures[i]) == Tinted)
+      patches = max(patches, cameras[i].patches);
+  kernel_t kernel = kernel_for<Tinted>(launch.layout);
+  dim3 grid((patches + kernel.block_patches - 1) / kernel.block_patches, launch.count);
+  return patches > 0 ? start(kernel.function, grid, BLOCK_THREADS, launch, stream) : MFAB_OK;
 }
 
 mfab_status_t launch_cameras(launch_t &launch, const mfab_vision_t *vision, uint32_t first,
@@ -355,14 +391,25 @@ mfab_status_t launch_cameras(launch_t &launch, const mfab_vision_t *vision, uint
   const camera_t *cameras = vision->cameras + first;
   launch.count = min(LAUNCH_CAMERAS, vision->camera_count - first);
   launch.cameras = vision->device_cameras + first;
+  launch.overviews = vision->overviews + first;
   mfab_status_t status = bring_frames(vision, first, launch, stream);
-  uint32_t tiles = most_of(launch, cameras, [](const camera_t &camera) { return camera.grid_tiles; });
-  if (status < 0 || tiles == 0)
+  if (status < 0 || most_of(launch, cameras, [](const camera_t &camera) { return camera.tiles; }) == 0)
     return status;
-  kernel_t kernel = kernel_for(vision->layout);
-  dim3 grid((tiles + kernel.block_tiles - 1) / kernel.block_tiles, launch.count);
-  status = start(kernel.function, grid, BLOCK_THREADS, launch, stream);
+  status = begin_frames(launch, stream);
+  if (status >= 0)
+    status = score_pictures<false>(launch, cameras, stream);
+  if (status >= 0)
+    status = score_pictures<true>(launch, cameras, stream);
+  if (status >= 0)
+    status = conclude_tiles(cameras, launch, stream);
   return status < 0 || !vision->crops ? status : find_crops(cameras, launch, stream);
+}
+
+mfab_status_t load_scoring(const layout_t &layout) {
+  mfab_status_t status = load_conclusions();
+  if (status >= 0)
+    status = load(kernel_for<false>(layout).function);
+  return status < 0 ? status : load(kernel_for<true>(layout).function);
 }
 
 } // namespace
@@ -371,7 +418,7 @@ mfab_status_t launch_cameras(launch_t &launch, const mfab_vision_t *vision, uint
 mfab_status_t mfab_vision_cuda_load(const mfab_vision_t *vision) {
   using namespace mfab::vision;
   return on_gpu(vision->device, [&] {
-    mfab_status_t status = load(kernel_for(vision->layout).function);
+    mfab_status_t status = load_scoring(vision->layout);
     if (status < 0 || (status = load_frames()) < 0 || (status = load_cut()) < 0)
       return status;
     return vision->crops ? load_crops() : MFAB_OK;
@@ -381,9 +428,17 @@ mfab_status_t mfab_vision_cuda_load(const mfab_vision_t *vision) {
 mfab_status_t mfab_vision_cuda_observe(mfab_vision_t *vision, uint32_t round, const mfab_pbm_view_t *signals,
                                        mfab_stream_t stream) {
   using namespace mfab::vision;
-  launch_t launch = {
-      vision->layout, *signals, nullptr, vision->overflowed, vision->levels, corners_of_round(vision, round),
-      round,          0,        {}};
+  launch_t launch = {vision->layout,
+                     *signals,
+                     nullptr,
+                     nullptr,
+                     vision->overflowed,
+                     vision->levels,
+                     vision->reports,
+                     corners_of_round(vision, round),
+                     round,
+                     0,
+                     {}};
   return on_gpu(vision->device, [&] {
     mfab_status_t status = route_frames(vision);
     for (uint32_t first = 0; first < vision->camera_count && status == MFAB_OK; first += LAUNCH_CAMERAS)

@@ -7,13 +7,17 @@
 /* BT.601's shares of luma, out of 256. */
 enum { RED_SHARE = 77, GREEN_SHARE = 150, BLUE_SHARE = 29 };
 
-/* A format of the kernel's: the levels of the cells, in the layout of cell_in_frame(). */
+/* A format of the kernel's: the levels of the cells, and their tints as its chroma, in the layout of
+ * cell_in_frame(). */
 enum { PICTURE_LEVELS = MFAB_PIXELS_BGR + 1 };
 
 typedef struct picture {
-  const uint8_t *pixels; /* NULL when the camera has no frame */
+  const uint8_t *pixels;    /* NULL when the camera has no frame */
+  const uint8_t *chroma[2]; /* the first U and the first V, or NULL */
   uint32_t pitch;
+  uint32_t chroma_pitch;
   uint32_t format;
+  int32_t interval; /* in ticks */
 } picture_t;
 
 /* A checked cut, whose planes start at the rectangle's corner. */
@@ -49,7 +53,7 @@ typedef struct matrix {
   int32_t blue_u;
 } matrix_t;
 
-VISION_INLINE bool is_packed(uint32_t format) {
+VISION_ANYWHERE bool is_packed(uint32_t format) {
   return format == MFAB_PIXELS_RGB || format == MFAB_PIXELS_BGR;
 }
 
@@ -103,6 +107,45 @@ VISION_INLINE uint32_t sum_cell(picture_t picture, const camera_t *camera, int32
   return is_packed(picture.format) ? luma_of_sums(first, sum_channel(picture, camera, x, y, 1),
                                                   sum_channel(picture, camera, x, y, 2), picture.format)
                                    : first;
+}
+
+VISION_ANYWHERE bool is_tinted(picture_t picture) {
+  return picture.chroma[0] || is_packed(picture.format);
+}
+
+/* A cell's tint is its U in even rows of cells, and its V in odd ones. That halves the state and the work. */
+VISION_INLINE const uint8_t *chroma_row(picture_t picture, const camera_t *camera, int32_t cell_y,
+                                        int32_t line) {
+  uint32_t shift = chroma_shift_y(picture.format);
+  int32_t row = least(cell_y * (MFAB_VISION_CELL >> shift) + line, (int32_t)(camera->height - 1) >> shift);
+  return (cell_y % 2 ? picture.chroma[1] : picture.chroma[0]) + (size_t)row * picture.chroma_pitch;
+}
+
+/* Of RGB and BGR, the channel that stands for U or V: blue or red. */
+VISION_INLINE uint32_t tint_channel(uint32_t format, int32_t cell_y) {
+  return (format == MFAB_PIXELS_RGB) == (cell_y % 2 == 0) ? 2 : 0;
+}
+
+VISION_INLINE uint32_t tint_of_sums(uint32_t channel, uint32_t luma) {
+  return NEUTRAL + (channel - luma) * (LEVELS_PER_SUM / 2);
+}
+
+/* The plain way, which suits any cell. */
+VISION_INLINE uint32_t tint_of_cell(picture_t picture, const camera_t *camera, int32_t x, int32_t y) {
+  if (is_packed(picture.format))
+    return tint_of_sums(sum_channel(picture, camera, x, y, tint_channel(picture.format, y)),
+                        sum_cell(picture, camera, x, y));
+  uint32_t shift_x = chroma_shift_x(picture.format);
+  uint32_t shift_y = chroma_shift_y(picture.format);
+  int32_t across = MFAB_VISION_CELL >> shift_x;
+  uint32_t sum = 0;
+  for (int32_t line = 0; line < MFAB_VISION_CELL >> shift_y; line++) {
+    const uint8_t *row = chroma_row(picture, camera, y, line);
+    for (int32_t i = 0; i < across; i++)
+      sum += row[(size_t)least(x * across + i, (int32_t)(camera->width - 1) >> shift_x) *
+                 chroma_bytes(picture.format)];
+  }
+  return sum * LEVELS_PER_SUM << (shift_x + shift_y);
 }
 
 VISION_INLINE matrix_t matrix_of(uint32_t colour) {

@@ -1,6 +1,7 @@
 /* The vision object: its options, its layout and its memory. */
 #include "backends.h"
 #include "state.h"
+#include "verdict.h"
 
 #include <mailfab/ftm.h>
 
@@ -91,7 +92,8 @@ static totals_t plan_cameras(mfab_vision_t *vision, const mfab_vision_options_t 
                          .first_patch = totals.patches};
     camera->grid_tiles = camera->tile_columns * divide_up(given->height, options->tile);
     camera->tiles = camera->columns * divide_up(given->height, step_y);
-    totals.patches += (uint64_t)camera->patch_columns * patches_along(layout, given->height);
+    camera->patches = camera->patch_columns * patches_along(layout, given->height);
+    totals.patches += camera->patches;
     totals.cells += cells_of(camera);
     totals.most_cells = cells_of(camera) > totals.most_cells ? cells_of(camera) : totals.most_cells;
     vision->crops += layout->step_x ? camera->tiles : 0;
@@ -146,12 +148,14 @@ static void allocate(const mfab_vision_t *vision, mfab_memory_kind_t kind, size_
 }
 
 static mfab_status_t prepare_gpu(mfab_vision_t *vision, totals_t totals) {
-  size_t level_bytes = totals.most_cells * sizeof *vision->levels;
+  size_t level_bytes = 2 * totals.most_cells * sizeof *vision->levels;
   if (!(vision->scratch = calloc(1, level_bytes > CUT_SCRATCH_BYTES ? level_bytes : CUT_SCRATCH_BYTES)))
     return mfab_fail(MFAB_ERR_MEMORY, "out of host memory for the cameras' frames");
   mfab_status_t status = upload(vision->device, vision->cameras, vision->camera_count * sizeof(camera_t),
                                 (void **)&vision->device_cameras);
-  allocate(vision, MFAB_MEMORY_DEVICE, totals.cells * sizeof *vision->levels, (void *)&vision->levels,
+  allocate(vision, MFAB_MEMORY_DEVICE, 2 * totals.cells * sizeof *vision->levels, (void *)&vision->levels,
+           &status);
+  allocate(vision, MFAB_MEMORY_DEVICE, totals.patches * sizeof *vision->reports, (void *)&vision->reports,
            &status);
 #if MAILFAB_HAS_CUDA
   if (status >= 0)
@@ -177,12 +181,11 @@ static mfab_status_t set_up(mfab_vision_t *vision, const mfab_vision_options_t *
       !vision->camera_numbers || !vision->kept_rounds)
     return mfab_fail(MFAB_ERR_MEMORY, "out of memory for %zu cameras", count);
   totals_t totals = plan_cameras(vision, options);
-  vision->patches = totals.patches;
   allocate(vision, MFAB_MEMORY_DEVICE, totals.patches * PLANES * layout->plane_cells * sizeof *layout->planes,
            (void *)&layout->planes, &status);
   allocate(vision, MFAB_MEMORY_DEVICE, totals.patches * sizeof *layout->histories, (void *)&layout->histories,
            &status);
-  allocate(vision, MFAB_MEMORY_DEVICE, count * POLLS * sizeof *vision->polls, (void *)&vision->polls,
+  allocate(vision, MFAB_MEMORY_DEVICE, count * sizeof *vision->overviews, (void *)&vision->overviews,
            &status);
   if (vision->crops) {
     allocate(vision, MFAB_MEMORY_DEVICE, totals.cells * sizeof *layout->marks, (void *)&layout->marks,
@@ -193,7 +196,7 @@ static mfab_status_t set_up(mfab_vision_t *vision, const mfab_vision_options_t *
              (void *)&vision->corners, &status);
   }
   for (size_t i = 0; status >= 0 && i < count; i++) {
-    vision->cameras[i].polls = vision->polls + i * POLLS;
+    vision->cameras[i].overview = vision->overviews + i;
     if (options->cameras[i].mask)
       status = read_mask(vision, &vision->cameras[i], &options->cameras[i]);
   }
@@ -240,8 +243,8 @@ mfab_status_t mfab_vision_destroy(mfab_vision_t *vision) {
   if (!vision)
     return status;
   const layout_t *layout = &vision->layout;
-  void *on_device[] = {layout->planes, layout->histories, layout->marks,         layout->crops,
-                       vision->polls,  vision->levels,    vision->device_cameras};
+  void *on_device[] = {layout->planes,    layout->histories, layout->marks,          layout->crops,
+                       vision->overviews, vision->levels,    vision->device_cameras, vision->reports};
   for (size_t i = 0; i < sizeof on_device / sizeof *on_device; i++)
     free_memory(vision->device, MFAB_MEMORY_DEVICE, on_device[i], &status);
   free_memory(vision->device, MFAB_MEMORY_PINNED, (void *)vision->overflowed, &status);

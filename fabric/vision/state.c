@@ -7,7 +7,7 @@
 
 static const char magic[8] = "mfabview";
 
-enum { PART_POLLS, PART_HISTORIES, PART_PLANES, PART_MARKS, PART_CROPS, PARTS };
+enum { PART_OVERVIEW, PART_HISTORIES, PART_PLANES, PART_MARKS, PART_CROPS, PARTS };
 
 typedef struct part {
   void *memory; /* on the device */
@@ -18,7 +18,6 @@ typedef struct state {
   const camera_t *camera;
   state_head_t head; /* but for its checksum */
   part_t parts[PARTS];
-  size_t patches;
   size_t bytes;
 } state_t;
 
@@ -38,8 +37,7 @@ uint64_t mfab_vision_checksum(const void *data, size_t bytes) {
 static state_t state_of(const mfab_vision_t *vision, const camera_t *camera) {
   const layout_t *layout = &vision->layout;
   size_t index = (size_t)(camera - vision->cameras);
-  size_t patches =
-      (index + 1 < vision->camera_count ? camera[1].first_patch : vision->patches) - camera->first_patch;
+  size_t patches = camera->patches;
   size_t patch_cells = (size_t)PLANES * layout->plane_cells;
   state_t state = {.camera = camera,
                    .head = {.version = MFAB_VISION_STATE_VERSION,
@@ -49,11 +47,10 @@ static state_t state_of(const mfab_vision_t *vision, const camera_t *camera) {
                             .tile_height = layout->tile_height,
                             .has_crops = vision->crops > 0,
                             .mask = vision->mask_checksums[index]},
-                   .patches = patches,
                    .bytes = sizeof state.head};
   memcpy(state.head.magic, magic, sizeof magic);
   part_t *parts = state.parts;
-  parts[PART_POLLS] = (part_t){camera->polls, POLLS * sizeof(poll_t)};
+  parts[PART_OVERVIEW] = (part_t){camera->overview, offsetof(overview_t, conditions)};
   parts[PART_HISTORIES] =
       (part_t){layout->histories + camera->first_patch, patches * sizeof(patch_history_t)};
   parts[PART_PLANES] =
@@ -138,15 +135,9 @@ mfab_status_t mfab_vision_export(const mfab_vision_t *vision, uint32_t producer,
   return MFAB_OK;
 }
 
-/* The kernels divide by a poll, and use a crop's place as an index. Any other value can only spoil scores. */
+/* The kernels use a crop's place as an index. Any other value can only spoil scores. */
 static bool is_in_range(const state_t *ours, const unsigned char *state) {
   const camera_t *camera = ours->camera;
-  for (size_t i = 0; i < POLLS; i++) {
-    poll_t poll = 0;
-    memcpy(&poll, state + sizeof ours->head + i * sizeof poll, sizeof poll);
-    if ((uint32_t)poll > ours->patches || poll >> 32 > (uint32_t)poll)
-      return false;
-  }
   const unsigned char *end = state + ours->bytes;
   for (const unsigned char *at = end - ours->parts[PART_CROPS].bytes; at < end; at += sizeof(crop_t)) {
     if (at[offsetof(crop_t, held)] > 1 || at[offsetof(crop_t, wins)] > 1)

@@ -1,5 +1,5 @@
-/* The bytes of a camera's exported state: this head, and then its polls, patch histories, planes, marks and
- * crops as they lie in memory, in the host's byte order. */
+/* The bytes of a camera's exported state: this head, and then its poll, history, patch histories, planes,
+ * marks and crops as they lie in memory, in the host's byte order. */
 #ifndef MFAB_VISION_STATE_H
 #define MFAB_VISION_STATE_H
 
@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Raise it when the layout or the meaning of any of the state changes. */
-enum { MFAB_VISION_STATE_VERSION = 1 };
+enum { MFAB_VISION_STATE_VERSION = 2 };
 
 typedef struct state_head {
   uint64_t checksum; /* of all that follows it */

@@ -21,7 +21,7 @@ static mfab_status_t take_frames(mfab_vision_t *vision, const mfab_frame_t *fram
     const mfab_frame_t *frame = &frames[i];
     if (frame->data && mfab_vision_check_frame(frame, &vision->cameras[i]) < 0)
       return mfab_fail(MFAB_ERR_ARGUMENT, "camera %u: %s", i, mfab_last_error());
-    vision->pictures[i] = (picture_t){frame->data, frame->pitch, frame->format};
+    vision->pictures[i] = frame->data ? mfab_vision_picture(frame, &vision->cameras[i]) : (picture_t){0};
   }
   return MFAB_OK;
 }

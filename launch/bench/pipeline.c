@@ -7,6 +7,7 @@
 
 static const tiling_t tilings[] = {
     {.name = "signals"},
+    {.name = "signals.nv12", .format = MFAB_PIXELS_NV12},
     {.name = "signals.tile32", .tile = 32},
     {.name = "signals.unaligned", .skew = 1},
     {.name = "signals.crops", .crop_width = 64, .crop_height = 128},
@@ -79,6 +80,8 @@ static mfab_status_t measure_signals(bench_t *bench, trial_t *trial) {
   if ((status = first_error(status, mfab_pbm_destroy(trial->signals))) < 0)
     return status;
   bench_row_t row = workload_row(workload, trial->scorer.tiling.name, trial->repeats, trial->wrong);
+  if (trial->scorer.tiling.format == MFAB_PIXELS_NV12)
+    row.baseline_value = workload->whole_copy_us;
   return bench_report(bench, &row);
 }
 

@@ -26,9 +26,11 @@ typedef struct workload {
   uint32_t height;
   uint32_t focus;
   uint32_t repeats;
+  /* A step has all of its planes of luma, and then those of chroma. */
   uint8_t *scenes; /* on the host: [step][scene] */
   uint8_t *frames; /* in a block of the fabric's pool: [step][camera] */
-  double copy_us;  /* of one step's frames */
+  double copy_us;  /* of one step's luma */
+  double whole_copy_us;
   double times_us[WORKLOAD_MOST_REPEATS];
 } workload_t;
 
@@ -39,6 +41,7 @@ typedef struct tiling {
   uint32_t crop_width;
   uint32_t crop_height;
   uint32_t skew;
+  mfab_pixel_format_t format; /* grey or NV12 */
 } tiling_t;
 
 /* A vision object, and the CPU backend's scores for [round][scene][tile][observer]. */

@@ -23,32 +23,62 @@ size_t workload_frame_bytes(const workload_t *workload) {
   return (size_t)workload->width * workload->height;
 }
 
+/* Of NV12 frames. */
+static size_t whole_bytes(const workload_t *workload, uint32_t frames) {
+  return workload_frame_bytes(workload) * frames * 3 / 2;
+}
+
 uint8_t *workload_frame(const workload_t *workload, uint32_t round, uint32_t camera) {
-  return workload->frames + (step_of(round) * workload->cameras + camera) * workload_frame_bytes(workload);
+  return workload->frames + whole_bytes(workload, step_of(round) * workload->cameras) +
+         camera * workload_frame_bytes(workload);
 }
 
 uint8_t *workload_scene(const workload_t *workload, uint32_t round, uint32_t camera) {
-  return workload->scenes +
-         (step_of(round) * WORKLOAD_SCENES + camera % WORKLOAD_SCENES) * workload_frame_bytes(workload);
+  return workload->scenes + whole_bytes(workload, step_of(round) * WORKLOAD_SCENES) +
+         camera % WORKLOAD_SCENES * workload_frame_bytes(workload);
+}
+
+static uint8_t *frame_chroma(const workload_t *workload, uint32_t round, uint32_t camera) {
+  return workload_frame(workload, round, workload->cameras) + camera * workload_frame_bytes(workload) / 2;
+}
+
+static uint8_t *scene_chroma(const workload_t *workload, uint32_t round, uint32_t camera) {
+  return workload_scene(workload, round, 0) +
+         (2 * WORKLOAD_SCENES + camera % WORKLOAD_SCENES) * workload_frame_bytes(workload) / 2;
+}
+
+static mfab_frame_t describe(const workload_t *workload, tiling_t tiling, const uint8_t *luma,
+                             const uint8_t *chroma) {
+  return (mfab_frame_t){.data = luma + tiling.skew,
+                        .chroma = {chroma},
+                        .pitch = workload->width,
+                        .chroma_pitch = workload->width,
+                        .format = tiling.format};
 }
 
 /* Textured ground, fresh noise in every pixel, and walkers that have moved by more than their width. */
 static void paint(const workload_t *workload, uint32_t step, uint32_t scene) {
   uint8_t *pixels = workload_scene(workload, step, scene);
+  uint8_t *chroma = scene_chroma(workload, step, scene);
   size_t width = workload->width;
+  for (uint32_t y = 0; y < workload->height / 2; y++)
+    for (uint32_t x = 0; x < width; x++)
+      chroma[y * width + x] =
+          (uint8_t)(112 + mix(x / 16, y / 8, scene + 2 + x % 2) % 28 + mix(x, y, step) % 4);
   for (uint32_t y = 0; y < workload->height; y++)
     for (uint32_t x = 0; x < width; x++)
       pixels[y * width + x] = (uint8_t)(48 + mix(x / 16, y / 16, scene) % 64 + mix(x, y, step + 99) % 8);
   for (uint32_t walker = 0; step > 0 && walker < WALKERS; walker++) {
     size_t left = (mix(walker, scene, 1) + step * 3 * WALKER_WIDTH / 2) % (width - WALKER_WIDTH);
     size_t top = mix(walker, scene, 2) % (workload->height - WALKER_HEIGHT);
-    for (size_t y = top; y < top + WALKER_HEIGHT; y++)
+    for (size_t y = top; y < top + WALKER_HEIGHT; y++) {
       memset(pixels + y * width + left, 200 + (int)walker, WALKER_WIDTH);
+      memset(chroma + y / 2 * width + left, 60 + (int)walker, WALKER_WIDTH);
+    }
   }
 }
 
-static mfab_status_t time_copy(workload_t *workload) {
-  size_t bytes = workload->cameras * workload_frame_bytes(workload);
+static mfab_status_t time_copy(workload_t *workload, size_t bytes, double *copy_us) {
   void *copy = NULL;
   mfab_status_t status = mfab_memory_alloc(workload->device, MFAB_MEMORY_DEVICE, bytes, &copy);
   for (uint32_t i = 0; status >= 0 && i < WORKLOAD_WARM_UPS + COPIES; i++) {
@@ -58,7 +88,7 @@ static mfab_status_t time_copy(workload_t *workload) {
       status = mfab_stream_finish(workload->device, workload->stream);
     workload->times_us[i] = now_us() - start_us;
   }
-  workload->copy_us = bench_quantile(workload->times_us + WORKLOAD_WARM_UPS, COPIES, 0.5);
+  *copy_us = bench_quantile(workload->times_us + WORKLOAD_WARM_UPS, COPIES, 0.5);
   return first_error(status, mfab_memory_free(workload->device, MFAB_MEMORY_DEVICE, copy));
 }
 
@@ -76,12 +106,12 @@ mfab_status_t workload_open(workload_t *workload, bool quick) {
   workload->repeats = (on_gpu ? WORKLOAD_MOST_REPEATS : WORKLOAD_MOST_REPEATS / 2) / (quick ? 5 : 1);
   size_t bytes = workload_frame_bytes(workload);
   mfab_pool_t *pool = NULL;
-  if (!(workload->scenes = malloc(bytes * WORKLOAD_STEPS * WORKLOAD_SCENES)))
+  if (!(workload->scenes = malloc(whole_bytes(workload, WORKLOAD_STEPS * WORKLOAD_SCENES))))
     return mfab_fail(MFAB_ERR_MEMORY, "out of host memory for the scenes");
   if (status < 0 || (status = gpu_use(workload->device)) < 0 ||
       (status = mfab_stream_create(workload->device, MFAB_STREAM_PERIPHERAL, &workload->stream)) < 0 ||
-      (status = mfab_fabric_create_pool(workload->fabric, bytes * WORKLOAD_STEPS * workload->cameras, 1,
-                                        &pool)) < 0 ||
+      (status = mfab_fabric_create_pool(
+           workload->fabric, whole_bytes(workload, WORKLOAD_STEPS * workload->cameras), 1, &pool)) < 0 ||
       (status = mfab_pool_try_acquire(pool, (void **)&workload->frames, workload->stream)) != MFAB_OK)
     return status;
   for (uint32_t i = 0; status >= 0 && i < WORKLOAD_STEPS * workload->cameras; i++) {
@@ -93,8 +123,16 @@ mfab_status_t workload_open(workload_t *workload, bool quick) {
                                                    : workload_frame(workload, step, camera % WORKLOAD_SCENES);
     status = mfab_memory_copy(workload->device, workload_frame(workload, step, camera), from, bytes,
                               workload->stream);
+    from = camera < WORKLOAD_SCENES ? scene_chroma(workload, step, camera)
+                                    : frame_chroma(workload, step, camera % WORKLOAD_SCENES);
+    if (status >= 0)
+      status = mfab_memory_copy(workload->device, frame_chroma(workload, step, camera), from, bytes / 2,
+                                workload->stream);
   }
-  return status < 0 ? status : time_copy(workload);
+  if (status >= 0)
+    status = time_copy(workload, workload->cameras * bytes, &workload->copy_us);
+  return status < 0 ? status
+                    : time_copy(workload, whole_bytes(workload, workload->cameras), &workload->whole_copy_us);
 }
 
 mfab_status_t workload_close(workload_t *workload, mfab_status_t status) {
@@ -143,8 +181,8 @@ static mfab_status_t score_scenes(scorer_t *scorer, const workload_t *workload, 
     mfab_signal_t record;
     uint64_t records = 0;
     for (uint32_t i = 0; i < WORKLOAD_SCENES; i++)
-      frames[i] = (mfab_frame_t){.data = workload_scene(workload, round, i) + scorer->tiling.skew,
-                                 .pitch = workload->width};
+      frames[i] = describe(workload, scorer->tiling, workload_scene(workload, round, i),
+                           scene_chroma(workload, round, i));
     status = mfab_vision_observe(vision, frames, round, signals, &records, NULL);
     while (status == MFAB_OK && (status = mfab_pbm_try_pop(reader, &record, &records, NULL)) == MFAB_OK)
       memcpy(scorer->expected + score_index(scorer, round, record.producer, record.first_tile), record.scores,
@@ -186,7 +224,7 @@ mfab_status_t scorer_observe(const scorer_t *scorer, const workload_t *workload,
                              mfab_pbm_t *signals, uint64_t *records) {
   mfab_frame_t frames[WORKLOAD_MOST_CAMERAS];
   for (uint32_t i = 0; i < workload->cameras; i++)
-    frames[i] = (mfab_frame_t){.data = workload_frame(workload, round, i) + scorer->tiling.skew,
-                               .pitch = workload->width};
+    frames[i] = describe(workload, scorer->tiling, workload_frame(workload, round, i),
+                         frame_chroma(workload, round, i));
   return mfab_vision_observe(scorer->vision, frames, round, signals, records, workload->stream);
 }

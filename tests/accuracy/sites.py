@@ -27,6 +27,7 @@ class View:
 class Camera:
     size: tuple = VIEW
     views: list = field(default_factory=list)
+    contrast: float = 1
 
 
 EIGHT = [View("walkers"), View("walkers", SECOND_HALF, True), View("tree"), View("tree", SECOND_HALF, True)]
@@ -36,6 +37,7 @@ SITES = {
     "busy": [Camera(views=[View("walkers")])],
     "near": [Camera((1920, 1080), [View("walkers", crop=(240, 120, 480, 270), scale=4)])],
     "yard": [Camera(views=[view]) for view in EIGHT],
+    "night": [Camera(views=[view], contrast=0.2) for view in EIGHT],
     "wide": [
         Camera(
             (4 * VIEW[0], 2 * VIEW[1]),
@@ -111,7 +113,7 @@ def film(camera, footage, street, frames, path):
             for (x, y), pictures in views:
                 picture = next(pictures)
                 frame[y : y + picture.shape[0], x : x + picture.shape[1]] = picture
-            ffmpeg.stdin.write(frame.tobytes())
+            ffmpeg.stdin.write(cv2.convertScaleAbs(frame, alpha=camera.contrast).tobytes())
     if ffmpeg.returncode != 0:
         raise RuntimeError(f"ffmpeg cannot write {path}")
 

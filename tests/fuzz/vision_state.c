@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WIDTH = 37, HEIGHT = 22, FRAMES = 3, MOST_BYTES = 4096 };
+enum { WIDTH = 37, HEIGHT = 22, FRAMES = 3, MOST_BYTES = 8192 };
 
 static mfab_vision_t *vision;
 static mfab_pbm_t *signals;
@@ -20,7 +20,11 @@ static void observe(uint32_t number) {
     for (uint32_t x = 0; x < WIDTH; x++)
       pixels[y][x] = x / 8 == number && y > 8 ? 250 : (uint8_t)(40 * ((x / 4 + y / 4) % 3));
   uint64_t records = 0;
-  mfab_frame_t frame = {.data = pixels, .pitch = WIDTH};
+  mfab_frame_t frame = {.data = pixels,
+                        .chroma = {pixels, pixels},
+                        .pitch = WIDTH,
+                        .chroma_pitch = WIDTH,
+                        .format = MFAB_PIXELS_I444};
   fuzz_require(mfab_vision_observe(vision, &frame, number, signals, &records, NULL) == MFAB_OK);
   mfab_signal_t record;
   for (uint64_t popped = 0; records; records--) {

@@ -22,8 +22,8 @@ class Frame:
     """A picture of uint8, on the device or the host. Its rows are dense, and may lie apart.
 
     `pixels` is [H, W] of grey or luma, or [H, W, 3]; by default that shape means grey or RGB. `chroma` is the
-    planes of U and V, or NV12's one plane of pairs; only a cut reads it. `number` defaults to one more than
-    the camera's last, from 0.
+    planes of U and V, or NV12's one plane of pairs; without it only luma is scored, and nothing can be cut.
+    `number` defaults to one more than the camera's last, from 0. `interval_s` is the time since its last.
     """
 
     pixels: TensorLike
@@ -31,10 +31,11 @@ class Frame:
     chroma: Sequence[TensorLike] = ()
     colour: Colour = "bt601"
     number: int | None = None
+    interval_s: float = 0.1
 
 
 class Described(NamedTuple):
-    fields: dict[str, int]  # of mfab_frame_t
+    fields: dict[str, float]  # of mfab_frame_t
     kept: object  # what keeps its addresses good, and a Block out of its pool
 
 
@@ -77,11 +78,12 @@ def describe(
         device._import(plane, stream, ON_HOST) for plane in (frame.pixels, *frame.chroma)
     ]
     kind = frame.format or ("rgb" if len(pixels.shape) == 3 else "grey")
-    fields = {
+    fields: dict[str, float] = {
         "format": code_of("the format", kind, get_args(Format)),
         "colour": code_of("the colour", frame.colour, get_args(Colour)),
         "pitch": pitch_of(what, pixels, (height, width, 3) if kind in ("rgb", "bgr") else (height, width)),
         "data": pixels.address,
+        "interval_s": frame.interval_s,
     }
     if chroma:
         fields |= _describe_chroma(what, kind, chroma, width, height)

@@ -21,6 +21,7 @@ static const field_t frame_fields[] = {FRAME(data),
                                        FRAME(chroma_pitch),
                                        FRAME(format),
                                        FRAME(colour),
+                                       FRAME(interval_s),
                                        {0}};
 
 static PyObject *describe_rect(mfab_rect_t rect) {

@@ -99,7 +99,8 @@ static mfab_frame_t frame_at(const feed_t *feed, uint8_t *start, mfab_colour_t c
                         .pitch = (uint32_t)planes.luma_pitch,
                         .chroma_pitch = (uint32_t)planes.chroma_pitch,
                         .format = info->format,
-                        .colour = colour};
+                        .colour = colour,
+                        .interval_s = (float)feed->state.interval_s};
 }
 
 mfab_status_t feed_take(feed_t *feed, bool wanted, mfab_frame_t *frame, read_frame_t *taken,

@@ -112,6 +112,10 @@ START_TEST(bad_frames_are_refused_and_push_nothing) {
   assert_error(mfab_vision_observe(rig.vision, frames, 0, rig.signals, &records, rig.stream),
                MFAB_ERR_ARGUMENT, "unknown format");
   frames[1] = good;
+  frames[1].interval_s = -1;
+  assert_error(mfab_vision_observe(rig.vision, frames, 0, rig.signals, &records, rig.stream),
+               MFAB_ERR_ARGUMENT, "interval");
+  frames[1].interval_s = 0;
   frames[1].reserved[1] = 1;
   assert_error(mfab_vision_observe(rig.vision, frames, 0, rig.signals, &records, rig.stream),
                MFAB_ERR_ARGUMENT, "reserved");

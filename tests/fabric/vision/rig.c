@@ -19,6 +19,25 @@ static size_t frame_bytes(const rig_t *rig, const rig_camera_t *camera) {
   return (size_t)camera->pitch * (camera->shape.height - 1) + (size_t)camera->shape.width * pixel_bytes(rig);
 }
 
+typedef struct chroma_shape {
+  uint32_t across; /* pixels to a sample */
+  uint32_t down;
+  uint32_t sample_bytes;
+  uint32_t pitch;
+  size_t bytes; /* of a plane */
+} chroma_shape_t;
+
+static chroma_shape_t chroma_shape(const rig_t *rig, const rig_camera_t *camera) {
+  mfab_pixel_format_t format = rig->setup.format;
+  chroma_shape_t shape = {.across = format == MFAB_PIXELS_I444 ? 1 : 2,
+                          .down = format >= MFAB_PIXELS_I422 ? 1 : 2,
+                          .sample_bytes = format == MFAB_PIXELS_NV12 ? 2 : 1};
+  uint32_t row_bytes = (camera->shape.width + shape.across - 1) / shape.across * shape.sample_bytes;
+  shape.pitch = (row_bytes + 15) / 16 * 16 + rig->setup.skew;
+  shape.bytes = (size_t)shape.pitch * ((camera->shape.height - 1) / shape.down) + row_bytes;
+  return shape;
+}
+
 static mfab_memory_kind_t memory_kind(const rig_t *rig) {
   return rig->setup.place == IN_PINNED ? MFAB_MEMORY_PINNED : MFAB_MEMORY_DEVICE;
 }
@@ -66,6 +85,10 @@ rig_t rig_open(mfab_device_t *device, const mfab_camera_t *cameras, uint32_t cou
                              .pitch = (cameras[i].width * pixel_bytes(&rig) + 15) / 16 * 16 + setup.skew};
     camera->memory = rig_allocate(&rig, setup.skew + frame_bytes(&rig, camera));
     camera->canvas = allocate(cameras[i].width, cameras[i].height);
+    camera->hues = allocate(cameras[i].width, cameras[i].height);
+    memset(camera->hues, 128, (size_t)cameras[i].width * cameras[i].height);
+    for (int plane = 0; setup.chroma && plane < 2; plane++)
+      camera->chroma[plane] = rig_allocate(&rig, setup.skew + chroma_shape(&rig, camera).bytes);
     camera->scores = allocate(camera->tiles, sizeof *camera->scores);
     mailbox.capacity += info.records; /* exactly one round's */
   }
@@ -81,6 +104,9 @@ void rig_close(rig_t *rig) {
   assert_ok(mfab_stream_destroy(rig->device, rig->stream));
   for (uint32_t i = 0; i < rig->count; i++) {
     rig_free(rig, rig->cameras[i].memory);
+    for (int plane = 0; rig->setup.chroma && plane < 2; plane++)
+      rig_free(rig, rig->cameras[i].chroma[plane]);
+    free(rig->cameras[i].hues);
     free(rig->cameras[i].canvas);
     free(rig->cameras[i].scores);
   }
@@ -94,6 +120,26 @@ static void pack_row(const rig_t *rig, uint8_t *to, const uint8_t *shades, size_
     to[1] = shades[x];
     to[2 - red] = rig->setup.tinted ? (uint8_t)(shades[x] / 2 + x % 7) : shades[x];
   }
+}
+
+static void upload_chroma(const rig_t *rig, const rig_camera_t *camera, mfab_frame_t *frame) {
+  chroma_shape_t shape = chroma_shape(rig, camera);
+  uint8_t *u = allocate(2, shape.bytes);
+  uint8_t *v = shape.sample_bytes == 2 ? u + 1 : u + shape.bytes;
+  memset(u, rig->round % 2 ? 255 : 0, 2 * shape.bytes);
+  for (size_t y = 0; y < camera->shape.height; y += shape.down) {
+    for (size_t x = 0; x < camera->shape.width; x += shape.across) {
+      size_t at = y / shape.down * shape.pitch + x / shape.across * shape.sample_bytes;
+      v[at] = camera->hues[y / 2 * 2 * camera->shape.width + x / 2 * 2];
+      u[at] = (uint8_t)(255 - v[at]);
+    }
+  }
+  for (size_t plane = 0; plane < 2 / shape.sample_bytes; plane++) {
+    rig_copy(rig, camera->chroma[plane] + rig->setup.skew, u + plane * shape.bytes, shape.bytes);
+    frame->chroma[plane] = camera->chroma[plane] + rig->setup.skew;
+  }
+  frame->chroma_pitch = shape.pitch;
+  free(u);
 }
 
 /* The bytes between rows change with each round, so reading them would show. */
@@ -110,7 +156,13 @@ static mfab_frame_t upload(const rig_t *rig, const rig_camera_t *camera) {
   uint8_t *pixels = camera->memory + rig->setup.skew;
   rig_copy(rig, pixels, rows, frame_bytes(rig, camera));
   free(rows);
-  return (mfab_frame_t){.data = pixels, .pitch = camera->pitch, .format = rig->setup.format};
+  mfab_frame_t frame = {.data = pixels,
+                        .pitch = camera->pitch,
+                        .format = rig->setup.format,
+                        .interval_s = rig->setup.interval_s};
+  if (rig->setup.chroma && !camera->colourless)
+    upload_chroma(rig, camera, &frame);
+  return frame;
 }
 
 static uint32_t keep_scores(const rig_t *rig, const mfab_signal_t *record) {
@@ -191,6 +243,11 @@ void paint_ground(rig_camera_t *camera, uint32_t x, uint32_t y, uint32_t noise, 
       *pixel++ = (uint8_t)(60 + test_random(&block) % 96 + test_random(seed) % (2 * noise + 1) - noise);
     }
   }
+}
+
+void paint_hue(rig_camera_t *camera, mfab_rect_t box, uint8_t hue) {
+  rig_camera_t of_hues = {.shape = camera->shape, .canvas = camera->hues};
+  paint_box(&of_hues, box, hue);
 }
 
 void paint_light(rig_camera_t *camera, mfab_rect_t box, int gain_percent, int offset) {

@@ -18,6 +18,8 @@ typedef struct rig_setup {
   mfab_pixel_format_t format;
   enum { ON_DEVICE, IN_PINNED, ON_HEAP } place;
   bool tinted; /* the channels of RGB and BGR differ from the canvas */
+  bool chroma; /* a planar format has its planes of chroma */
+  float interval_s;
 } rig_setup_t;
 
 typedef struct rig_camera {
@@ -26,6 +28,10 @@ typedef struct rig_camera {
   uint32_t pitch;
   bool absent;     /* it gives no frame */
   uint8_t *canvas; /* width x height, dense */
+  bool colourless; /* its next frame has no chroma, whatever the setup */
+  uint8_t
+      *hues; /* like the canvas, and 128 at first. V is that of each 2 x 2 pixels' first; U is its opposite */
+  uint8_t *chroma[2];
   uint8_t *memory; /* the frame is at its very end */
   float (*scores)[MFAB_VISION_OBSERVERS];
 } rig_camera_t;
@@ -64,6 +70,7 @@ uint32_t count_active_tiles(const rig_camera_t *camera);
 void paint_ground(rig_camera_t *camera, uint32_t x, uint32_t y, uint32_t noise, uint64_t *seed);
 /* These are cut to the frame. */
 void paint_box(rig_camera_t *camera, mfab_rect_t box, uint8_t shade);
+void paint_hue(rig_camera_t *camera, mfab_rect_t box, uint8_t hue);
 void paint_light(rig_camera_t *camera, mfab_rect_t box, int gain_percent, int offset);
 
 #endif

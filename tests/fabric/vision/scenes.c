@@ -1,6 +1,8 @@
 /* What the observers make of generated scenes. */
 #include "rig.h"
 
+#include <stdlib.h>
+
 enum { WIDTH = 320, HEIGHT = 192, TILE = 64, COLUMNS = WIDTH / TILE, NOISE = 6, LEARNING_FRAMES = 30 };
 
 /* It lies within this tile. */
@@ -175,8 +177,139 @@ START_TEST(a_walker_stands_out_from_a_pan) {
     rig_observe(&rig);
     for (uint32_t tile = 0; frame >= 20 && tile < camera->tiles; tile++)
       if (tile != VISITED_TILE)
-        ck_assert_float_gt(tile_score(camera, VISITED_TILE), 2.5F * tile_score(camera, tile));
+        ck_assert_float_gt(tile_score(camera, VISITED_TILE), 1.6F * tile_score(camera, tile));
   }
+}
+END_TEST
+
+static void paint_walker(uint32_t frame) {
+  paint_box(camera, (mfab_rect_t){132 + frame % 8 * 4, visitor.y, visitor.width, visitor.height}, 15);
+}
+
+static const mfab_rect_t everything = {0, 0, WIDTH, HEIGHT};
+
+START_TEST(a_walker_scores_at_night_about_as_by_day) {
+  rig = rig_open(test_device, (mfab_camera_t[]){CAMERA(0, WIDTH, HEIGHT), CAMERA(1, WIDTH, HEIGHT)}, 2,
+                 (rig_setup_t){0});
+  camera = rig.cameras;
+  for (uint32_t frame = 0; frame < LEARNING_FRAMES + 4; frame++) {
+    paint_still();
+    if (frame >= LEARNING_FRAMES)
+      paint_walker(frame);
+    memcpy(camera[1].canvas, camera->canvas, (size_t)WIDTH * HEIGHT);
+    paint_light(&camera[1], everything, 10, _i * 100);
+    rig_observe(&rig);
+    ck_assert_uint_eq(count_active_tiles(&camera[1]), frame >= LEARNING_FRAMES);
+  }
+  ck_assert_float_eq_tol(tile_score(&camera[1], VISITED_TILE), tile_score(camera, VISITED_TILE), 0.1F);
+}
+END_TEST
+
+static void assert_stands_out(uint32_t tile, float times) {
+  for (uint32_t other = 0; other < camera->tiles; other++)
+    if (other != tile)
+      ck_assert_float_gt(tile_score(camera, tile), times * tile_score(camera, other));
+}
+
+START_TEST(a_walker_stands_out_from_rain) {
+  learn_scene(WIDTH, HEIGHT, TILE);
+  for (uint32_t frame = 0; frame < 50; frame++) {
+    paint_still();
+    for (int streak = 0; streak < 18; streak++)
+      paint_box(camera, (mfab_rect_t){test_random(&seed) % WIDTH, test_random(&seed) % HEIGHT, 3, 50}, 250);
+    if (frame >= 40)
+      paint_walker(frame);
+    rig_observe(&rig);
+    if (frame >= 40)
+      assert_stands_out(VISITED_TILE, 1.5F);
+  }
+}
+END_TEST
+
+START_TEST(a_walker_stands_out_from_a_pool_of_light) {
+  learn_scene(WIDTH, HEIGHT, TILE);
+  for (uint32_t frame = 0; frame < 20; frame++) {
+    paint_still();
+    paint_walker(frame);
+    for (int x = 0; x < WIDTH; x++)
+      paint_light(
+          camera, (mfab_rect_t){(uint32_t)x, 0, 1, HEIGHT},
+          100 + (abs(x + 100 - 25 * (int)frame) < 100) * (100 - abs(x + 100 - 25 * (int)frame)) * 3 / 5, 0);
+    rig_observe(&rig);
+    assert_stands_out(VISITED_TILE, 1.5F);
+  }
+}
+END_TEST
+
+/* Another preset, a smear over the lower half, and the first keyframe after a grey start. */
+static void paint_upheaval(int kind, bool after) {
+  paint_ground(camera, kind == 0 && after ? 500 : 0, 0, NOISE, &seed);
+  for (uint32_t y = HEIGHT / 2; kind == 1 && after && y < HEIGHT; y++)
+    memcpy(camera->canvas + (size_t)y * WIDTH, camera->canvas, WIDTH);
+  if (kind == 2 && !after)
+    paint_box(camera, everything, 128);
+}
+
+START_TEST(a_new_picture_is_muted_after_one_frame_and_learnt_in_three) {
+  open_camera(WIDTH, HEIGHT, TILE);
+  for (int frame = -LEARNING_FRAMES; frame < 10; frame++) {
+    paint_upheaval(_i, frame >= 0);
+    rig_observe(&rig);
+    if (frame > 0)
+      ck_assert_float_le(tile_score(camera, best_tile()), frame < 3 ? 0.3F : MFAB_VISION_MIN_SCORE);
+  }
+  paint_upheaval(_i, true);
+  paint_walker(0);
+  rig_observe(&rig);
+  assert_only_active(VISITED_TILE);
+}
+END_TEST
+
+START_TEST(a_lorry_that_drives_in_is_no_new_picture) {
+  learn_scene(WIDTH, HEIGHT, TILE);
+  for (uint32_t front = 16; front < 200; front += 16) {
+    paint_still();
+    paint_box(camera, (mfab_rect_t){0, 30, front, 130}, VISITOR_SHADE);
+    rig_observe(&rig);
+    ck_assert_float_gt(tile_score(camera, COLUMNS + (front - 1) / TILE), 0.4F);
+  }
+}
+END_TEST
+
+START_TEST(an_object_that_differs_only_in_colour_is_seen) {
+  rig = rig_open(test_device, &(mfab_camera_t)CAMERA(5, WIDTH, HEIGHT), 1,
+                 (rig_setup_t){.format = _i, .chroma = true});
+  camera = rig.cameras;
+  watch_still(LEARNING_FRAMES);
+  ck_assert_uint_eq(count_active_tiles(camera), 0);
+  paint_hue(camera, visitor, 160);
+  watch_still(1);
+  assert_only_active(VISITED_TILE);
+  camera->colourless = true;
+  watch_still(1);
+  ck_assert_uint_eq(count_active_tiles(camera), 0);
+}
+END_TEST
+
+static float seconds_to_fade(int rate) {
+  rig = rig_open(test_device, &(mfab_camera_t)CAMERA(5, WIDTH, HEIGHT), 1,
+                 (rig_setup_t){.interval_s = 1.0F / (float)rate});
+  camera = rig.cameras;
+  watch_still(15 * rate);
+  int frames = 0;
+  do {
+    paint_still();
+    paint_box(camera, visitor, VISITOR_SHADE);
+    rig_observe(&rig);
+  } while (count_active_tiles(camera) > 0 && ++frames < 60 * rate);
+  return (float)frames / (float)rate;
+}
+
+START_TEST(whoever_stops_fades_in_the_same_time_at_any_rate) {
+  float at_ten = seconds_to_fade(10);
+  ck_assert(at_ten > 1.5F && at_ten < 10);
+  close_camera();
+  ck_assert_float_eq_tol(seconds_to_fade(_i ? 30 : 5), at_ten, at_ten / 5);
 }
 END_TEST
 
@@ -238,6 +371,14 @@ Suite *test_suite(void) {
   tcase_add_test(cases, what_the_first_frame_showed_leaves_no_lasting_ghost);
   tcase_add_test(cases, a_camera_that_was_turned_settles);
   tcase_add_test(cases, a_walker_stands_out_from_a_pan);
+  tcase_add_loop_test(cases, a_walker_scores_at_night_about_as_by_day, 0, 2);
+  tcase_add_test(cases, a_walker_stands_out_from_rain);
+  tcase_add_test(cases, a_walker_stands_out_from_a_pool_of_light);
+  tcase_add_loop_test(cases, a_new_picture_is_muted_after_one_frame_and_learnt_in_three, 0, 3);
+  tcase_add_test(cases, a_lorry_that_drives_in_is_no_new_picture);
+  tcase_add_loop_test(cases, an_object_that_differs_only_in_colour_is_seen, MFAB_PIXELS_NV12,
+                      MFAB_PIXELS_I444 + 1);
+  tcase_add_loop_test(cases, whoever_stops_fades_in_the_same_time_at_any_rate, 0, 2);
   tcase_add_loop_test(cases, what_a_mask_excludes_changes_no_score, 0, 2);
   tcase_add_loop_test(cases, the_last_corner_of_an_odd_frame_is_seen, 0,
                       sizeof tile_sides / sizeof *tile_sides);

@@ -20,6 +20,10 @@ static void paint_eventful(rig_camera_t *camera, uint32_t frame, uint64_t *seed)
     paint_light(camera, all, 40 + (int)(frame / 12 % 4) * 65, (int)(frame / 24 % 2) * 30);
   if (frame % 40 >= 37)
     paint_box(camera, all, frame % 2 ? 255 : 0);
+  for (size_t i = 0; i < (size_t)all.width * all.height; i++)
+    camera->hues[i] = (uint8_t)(frame % 40 >= 37 ? camera->canvas[i] : 100 + camera->canvas[i] / 8);
+  paint_hue(camera, (mfab_rect_t){frame * 5 % all.width, frame * 9 % all.height, 31, 27},
+            (uint8_t)(frame * 50));
 }
 
 static void compare(const mfab_camera_t *cameras, uint32_t count, trial_t trial) {
@@ -28,7 +32,7 @@ static void compare(const mfab_camera_t *cameras, uint32_t count, trial_t trial)
       &(mfab_device_options_t){.size = sizeof(mfab_device_options_t), .backend = MFAB_BACKEND_CPU}, &cpu));
   rig_setup_t plain = trial.setup;
   plain.skew = 7;
-  plain.format = plain.tinted ? MFAB_PIXELS_RGB : MFAB_PIXELS_GREY;
+  plain.format = plain.tinted ? MFAB_PIXELS_RGB : plain.chroma ? MFAB_PIXELS_I444 : MFAB_PIXELS_GREY;
   rig_t tested = rig_open(test_device, cameras, count, trial.setup);
   rig_t reference = rig_open(cpu, cameras, count, plain);
   reference.vision->avx2 = false;
@@ -39,6 +43,8 @@ static void compare(const mfab_camera_t *cameras, uint32_t count, trial_t trial)
       paint_eventful(&tested.cameras[i], frame + i, &seed);
       memcpy(reference.cameras[i].canvas, tested.cameras[i].canvas,
              (size_t)cameras[i].width * cameras[i].height);
+      memcpy(reference.cameras[i].hues, tested.cameras[i].hues, (size_t)cameras[i].width * cameras[i].height);
+      tested.cameras[i].colourless = reference.cameras[i].colourless = test_random(&seed) % 13 == 0;
       tested.cameras[i].absent = reference.cameras[i].absent = test_random(&seed) % 9 == 0;
     }
     rig_observe(&tested);
@@ -71,6 +77,15 @@ static const trial_t trials[] = {
     {{.tile = 64, .format = MFAB_PIXELS_I420, .place = ON_HEAP}, 20, false},
     {{.tile = 64, .place = IN_PINNED}, 20, true},
     {{.tile = 32, .skew = 2, .format = MFAB_PIXELS_RGB, .place = ON_HEAP, .tinted = true}, 20, true},
+    {{.tile = 64, .format = MFAB_PIXELS_NV12, .chroma = true}, 45, false},
+    {{.tile = 64, .format = MFAB_PIXELS_I420, .chroma = true, .interval_s = 1.0F / 30}, 45, true},
+    {{.tile = 32, .format = MFAB_PIXELS_I420, .chroma = true, .interval_s = 9}, 20, false},
+    {{.tile = 16, .format = MFAB_PIXELS_NV12, .chroma = true, .interval_s = 1e-6F}, 20, true},
+    {{.tile = 20, .skew = 1, .format = MFAB_PIXELS_NV12, .chroma = true}, 20, false},
+    {{.tile = 64, .format = MFAB_PIXELS_I422, .chroma = true}, 20, false},
+    {{.tile = 64, .format = MFAB_PIXELS_I420, .chroma = true, .place = ON_HEAP}, 20, false},
+    {{.tile = 144, .format = MFAB_PIXELS_NV12, .chroma = true, .interval_s = 0.2F}, 20, false},
+    {{.crop_width = 64, .crop_height = 96, .format = MFAB_PIXELS_I420, .chroma = true}, 20, false},
     {{.tile = 8}, 45, false},
     {{.tile = 12, .skew = 4}, 45, true},
     {{.tile = 16}, 20, false},
@@ -125,7 +140,7 @@ START_TEST(more_cameras_than_one_launch_takes_match) {
 }
 END_TEST
 
-START_TEST(a_run_past_the_wrap_of_the_age_matches) {
+START_TEST(a_long_run_matches) {
   compare(&(mfab_camera_t)CAMERA(0, 64, 64), 1, (trial_t){.frames = 2400});
 }
 END_TEST
@@ -139,7 +154,7 @@ Suite *test_suite(void) {
   tcase_add_loop_test(cases, the_longest_sides_match, 0, 2);
   tcase_add_loop_test(cases, a_4k_frame_matches, 0, 2);
   tcase_add_loop_test(cases, more_cameras_than_one_launch_takes_match, 0, 2);
-  tcase_add_test(cases, a_run_past_the_wrap_of_the_age_matches);
+  tcase_add_test(cases, a_long_run_matches);
   suite_add_tcase(suite, cases);
   return suite;
 }

@@ -211,3 +211,19 @@ def test_a_camera_is_replaced_while_its_last_round_is_open(fabric, torch):
                         shown = picture(decision.round)[place.y : place.y + 48, place.x : place.x + 32]
                         numpy.testing.assert_array_equal(pixels, shown.transpose(2, 0, 1))
         assert sources == [set(), {3}, {3}, {3}, set(), {4}, {4}]
+
+
+def test_a_camera_learns_by_the_interval_of_its_frames(fabric):
+    def state_after(**timing):
+        vision = mailfab.Vision(fabric.device, [Camera(3, WIDTH, HEIGHT)])
+        with mailfab.Rounds(fabric, vision, focus=1, min_score=2) as rounds:
+            for number in range(3):
+                vision.observe([Frame(picture(number), **timing)], rounds)
+                rounds.close_round()
+                rounds.hand_over(vision.cut(rounds.decide()))
+            rounds.settle()
+        return vision.export_state(3)
+
+    assert state_after() == state_after(interval_s=0.1) != state_after(interval_s=1 / 30)
+    with pytest.raises(mailfab.ArgumentError, match="interval"):
+        state_after(interval_s=-1)

@@ -91,12 +91,14 @@ typedef enum mfab_colour {
  * multiples of 16 are the fastest. */
 typedef struct mfab_frame {
   const void *data;      /* the first plane; NULL when the camera has no frame this round */
-  const void *chroma[2]; /* U and V, or NV12's pairs in the first; only a cut reads them */
+  const void *chroma[2]; /* U and V, or NV12's pairs in the first; without them only luma is scored */
   uint32_t pitch;        /* bytes from one row to the next */
   uint32_t chroma_pitch;
   mfab_pixel_format_t format;
   mfab_colour_t colour;
-  uint64_t reserved[3];
+  float interval_s; /* since the camera's last frame, so that it learns by the second; default 0.1 */
+  uint32_t reserved_word;
+  uint64_t reserved[2];
 } mfab_frame_t;
 
 typedef struct mfab_rect {
