@@ -57,8 +57,12 @@ class Footage(Case):
                     centres(self.play("-", "--focus", 11, stdin=decoder.stdout)[0], BOXES), 0.94
                 )
 
-    def test_objects_are_found_under_clouds_and_on_water(self):
-        for name, tile, focus, least in (("clouds", 64, 11, 0.90), ("canoe", 32, 8, 0.83)):
+    def test_objects_are_found_under_clouds_on_water_and_in_traffic(self):
+        for name, tile, focus, least in (
+            ("clouds", 64, 11, 0.90),
+            ("canoe", 32, 8, 0.83),
+            ("highway", 32, 8, 0.74),
+        ):
             decisions, summary = self.play(FOOTAGE / f"{name}.mp4", "--tile", tile, "--focus", focus)
             size = summary["sources"][0]["width"], summary["sources"][0]["height"]
             self.assertGreaterEqual(
