@@ -127,7 +127,8 @@ VISION_INLINE void follow_upheaval(camera_history_t *history, const poll_t *poll
   int32_t novel = share_of(poll[POLL_NOVEL], poll[POLL_CELLS] * FULL_EVIDENCE);
   int32_t moved = share_of(poll[POLL_MOVED], poll[POLL_CELLS] * FULL_EVIDENCE);
   int32_t shaken = share_of(poll[POLL_SHAKEN], poll[POLL_TEXTURED] + 1);
-  bool jumps = novel > JUMP_SHARE + history->novel * 3 / 2;
+  /* Heavy rain is as novel after a restart as a jump is, but its motion does not rise. */
+  bool jumps = novel > JUMP_SHARE + history->novel * 3 / 2 && 2 * moved > 3 * history->moved;
   bool settles = novel > JUMP_SHARE && 8 * novel < 9 * history->jump && 8 * moved <= 9 * history->moved;
   bool swings = shaken > SWING_SHAKEN_SHARE + history->shaken / FINE && novel > SWING_SHARE;
   history->restarts = settles || (swings && novel > OVERRUN_SHARE);

@@ -17,7 +17,7 @@ import numpy
 import scenes
 
 BUILD = Path(os.environ.get("MAILFAB_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
-TUNING_SEEDS, UNSEEN_SEEDS = [0, 1, 2], [3, 4, 5]
+TUNING_SEEDS, UNSEEN_SEEDS = [0, 1, 2, 3, 4, 5], [6, 7, 8]
 LEAST_DIFFERENCE = 20
 
 

@@ -265,6 +265,21 @@ START_TEST(a_new_picture_is_muted_after_one_frame_and_learnt_in_three) {
 }
 END_TEST
 
+START_TEST(a_downpour_is_no_new_picture) {
+  open_camera(WIDTH, HEIGHT, TILE);
+  for (uint32_t frame = 0; frame < 60; frame++) {
+    paint_still();
+    for (int streak = 0; streak < 10 + 5 * _i; streak++)
+      paint_box(camera, (mfab_rect_t){test_random(&seed) % WIDTH, test_random(&seed) % HEIGHT, 3, 50}, 250);
+    if (frame >= 50)
+      paint_walker(frame);
+    rig_observe(&rig);
+    if (frame >= 50)
+      ck_assert_float_gt(tile_score(camera, VISITED_TILE), 0.2F);
+  }
+}
+END_TEST
+
 START_TEST(a_lorry_that_drives_in_is_no_new_picture) {
   learn_scene(WIDTH, HEIGHT, TILE);
   for (uint32_t front = 16; front < 200; front += 16) {
@@ -375,6 +390,7 @@ Suite *test_suite(void) {
   tcase_add_test(cases, a_walker_stands_out_from_rain);
   tcase_add_test(cases, a_walker_stands_out_from_a_pool_of_light);
   tcase_add_loop_test(cases, a_new_picture_is_muted_after_one_frame_and_learnt_in_three, 0, 3);
+  tcase_add_loop_test(cases, a_downpour_is_no_new_picture, 0, 4);
   tcase_add_test(cases, a_lorry_that_drives_in_is_no_new_picture);
   tcase_add_loop_test(cases, an_object_that_differs_only_in_colour_is_seen, MFAB_PIXELS_NV12,
                       MFAB_PIXELS_I444 + 1);
