@@ -216,7 +216,7 @@ def test_a_camera_is_replaced_while_its_last_round_is_open(fabric, torch):
 def test_a_camera_learns_by_the_interval_of_its_frames(fabric):
     def state_after(**timing):
         vision = mailfab.Vision(fabric.device, [Camera(3, WIDTH, HEIGHT)])
-        with mailfab.Rounds(fabric, vision, focus=1, min_score=2) as rounds:
+        with mailfab.Rounds(fabric, vision, focus=1, min_score=1) as rounds:
             for number in range(3):
                 vision.observe([Frame(picture(number), **timing)], rounds)
                 rounds.close_round()
