@@ -16,10 +16,12 @@ enum {
   MOST_GAIN = ONE * 5 / 2,
   FEWEST_FIT_CELLS = 8,
   SHAKE_ALLOWANCE = 47 * PERCENT,
+  COVER_PER_OUTLINE = ONE * 3 / 2,
   FLOW_SHIFT = 5, /* so that a patch's squared steps fit 32 bits */
 
   /* A dark patch has a margin of this share of its brightness above black. */
   BLACK = 12 * GREY,
+  MID_GREY = WHITE / 2, /* stands in where no cell was background */
   MARGIN_PER_BRIGHTNESS = ONE * 27 / 256,
 
   /* A threshold takes this many spreads, and more where the whole patch is restless, as foliage is. */
@@ -217,10 +219,10 @@ VISION_INLINE plan_t plan_patch(const survey_t *survey, const patch_t *patch, co
   /* Shake, zoom and wind change every edge. */
   plan.shake = quotient((float)(survey->change_at_edges * SHAKE_ALLOWANCE), (float)(survey->edges + GREY));
   /* So does an object that covers the patch, but that has shown its outline. */
-  int32_t covered = quotient((float)(history->outline * (ONE * 3 / 2)), (float)(cells * FULL_EVIDENCE));
+  int32_t covered = quotient((float)(history->outline * COVER_PER_OUTLINE), (float)(cells * FULL_EVIDENCE));
   plan.allowance = times(plan.shake, clamp(ONE - covered, conditions->least_allowance, ONE));
 
-  int32_t brightness = quotient((float)(survey->level * LEVELS_PER_SUM + WHITE / 2), (float)(count + 1));
+  int32_t brightness = quotient((float)(survey->level * LEVELS_PER_SUM + MID_GREY), (float)(count + 1));
   int32_t margin =
       clamp(times(brightness - BLACK, MARGIN_PER_BRIGHTNESS), conditions->least_margin, conditions->margin);
   plan.margin = times(margin, conditions->caution);

@@ -16,6 +16,7 @@ enum {
 
   STANDING_TIME = 5 * SECOND,  /* after which any change that lies still is absorbed */
   STILL_WEIGHT = 42 * PERCENT, /* of evidence that does not move */
+  WEIGHT_PER_MOTION = ONE * 13 / 4,
 };
 
 /* What the conclusions need of a patch's survey and plan. */
@@ -134,7 +135,7 @@ VISION_INLINE void add_scores(uint32_t *totals, const findings_t *found, const p
 
   int32_t lasting = found->novel - times(found->brief, ONE - conditions->brief_weight);
   int32_t gain = times(conditions->gain, quotient((float)((lasting + 1) * ONE), (float)(found->novel + 1)));
-  int32_t liveliness = quotient((float)(history->motion * (ONE * 13 / 4)), (float)(found->novel + 1));
+  int32_t liveliness = quotient((float)(history->motion * WEIGHT_PER_MOTION), (float)(found->novel + 1));
   gain = times(gain, least(STILL_WEIGHT + liveliness, ONE));
   /* Motion and edges mark only an object's outline, and the fitted light takes a part of it, so those count
    * more. */
