@@ -139,6 +139,7 @@ class Job:
         (folder / "long.y4m").write_bytes(HEADER + b"".join(PICTURES) * (frames // len(PICTURES)))
         keys = {"cameras": self.cameras, "backend": options.backend, "transport": options.transport}
         keys |= {"tile": 16, "focus": 12, "floor": 1, "verify": True, "evict": options.evict}
+        keys |= {"revisit": 8}  # so that a frame has a line even when nothing in it has a score
         keys |= {"decisions": "tiles.jsonl", "summary": "summary.json"}
         (folder / "site.yaml").write_text(json.dumps(keys))
 

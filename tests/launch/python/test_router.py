@@ -1,5 +1,6 @@
 """Routing on any number of ranks, beside a layer that has all the experts on one rank."""
 
+import functools
 import os
 import re
 
@@ -186,14 +187,19 @@ def test_a_fault_hides_no_other_and_leaves_the_outputs_filled(torch, fabric, rou
     ids = torch.zeros(count, TOP_K, dtype=torch.int32, device=BACKEND)
     ids[0, 0] = -5
     out, missing = torch.full((count, WIDTH), 9.0, device=BACKEND), torch.full_like(ids[:, 0], 9)
-    with torch.set_grad_enabled(recording), pytest.raises(mailfab.LimitError):
+    with torch.set_grad_enabled(recording):
         routed = router.dispatch(torch.ones_like(out), ids, align=1)
-        router.combine(routed, routed.rows, out=out, missing=missing)
-        router.check()
+        combine = functools.partial(router.combine, routed, routed.rows, out=out, missing=missing)
+        faults = {}  # on a GPU they come in the order in which they became known
+        for call in combine, router.check, router.check:
+            try:
+                call()
+            except mailfab.Error as error:
+                faults[type(error)] = str(error)
+    assert "brought 13 rows" in faults[mailfab.LimitError]
     if count == 2:
         assert out[:, 0].tolist() == [2, 3] and not missing.any()
-        with pytest.raises(mailfab.ArgumentError, match="row 0 has the id -5"):
-            router.check()
+        assert "row 0 has the id -5" in faults[mailfab.ArgumentError]
     else:
         assert not out.any() and (missing == 7).all()
 

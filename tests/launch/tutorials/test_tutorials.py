@@ -20,7 +20,7 @@ NEEDED_MODULES = {"import torch": "torch", ".onnx": "onnxruntime"}
 COMMANDS = {
     "python": f'exec {sys.executable} -B "$@"',
     "torchrun": f'exec {sys.executable} -B -m torch.distributed.run "$@"',
-    "mpirun": f'shift; exec {SUPPORT}/ranks "$@"',
+    "mpirun": f'ranks=$2 program=$(command -v "$3"); shift 3; exec {SUPPORT}/ranks "$ranks" "$program" "$@"',
 }
 
 
