@@ -115,7 +115,8 @@ static bool selector_is_sound(const mfab_selector_t *selector) {
   const mfab_config_t *config = selector->config;
   const mfab_rules_t *rules = &selector->rules;
   for (uint32_t o = 0; o < MFAB_MAX_OBSERVERS; o++)
-    if (selector->observers.skill[o] > (int32_t)MFAB_TRUST_ONE || selector->observers.skill[o] < -(int32_t)MFAB_TRUST_ONE)
+    if (selector->observers.skill[o] > (int32_t)MFAB_TRUST_ONE ||
+        selector->observers.skill[o] < -(int32_t)MFAB_TRUST_ONE)
       return false;
   return rules->focus == config->terms.focus && rules->observers == config->terms.observers &&
          rules->revisit == config->terms.revisit && rules->floor_turn < MFAB_MAX_PRODUCERS &&

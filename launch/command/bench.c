@@ -10,12 +10,8 @@
 static const struct {
   const char *name;
   mfab_status_t (*run)(bench_t *bench);
-} suites[] = {{"local", bench_local},
-              {"link", bench_link},
-              {"fabric", bench_fabric},
-              {"consensus", bench_consensus},
-              {"pipeline", bench_pipeline},
-{"route", bench_route}};
+} suites[] = {{"local", bench_local},         {"link", bench_link},         {"fabric", bench_fabric},
+              {"consensus", bench_consensus}, {"pipeline", bench_pipeline}, {"route", bench_route}};
 enum { SUITES = sizeof suites / sizeof *suites };
 
 #if MAILFAB_HAS_JANSSON
@@ -69,7 +65,8 @@ mfab_status_t command_bench(const options_t *options) {
   while (suite < SUITES && strcmp(suites[suite].name, options->operands[0]) != 0)
     suite++;
   if (suite == SUITES)
-    return mfab_fail(MFAB_ERR_ARGUMENT, "bench takes one suite: local, link, fabric, consensus, pipeline or route");
+    return mfab_fail(MFAB_ERR_ARGUMENT,
+                     "bench takes one suite: local, link, fabric, consensus, pipeline or route");
   bench_t bench = {.options = options_for_fabric(options), .quick = options->quick};
   json_file_t json;
   mfab_status_t status = json_file_open(&json, options->json);

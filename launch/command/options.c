@@ -211,7 +211,8 @@ void options_print_help(FILE *to) {
       "       mailfab serve [options] FILE             the same as a service, for a config file's cameras\n"
       "       mailfab info                             show the build, devices, links and settings\n"
       "       mailfab check                            try every link, and say what to change\n"
-      "       mailfab bench SUITE                      time local, link, fabric, consensus, pipeline or route\n\n"
+      "       mailfab bench SUITE                      time local, link, fabric, consensus, pipeline or "
+      "route\n\n"
       "Each works alone or under mpirun. A source is a video, a URL, a camera, or - for standard input;\n"
       "with none, run plays a built-in scene. An output's FILE may be - for standard output.\n"
       "Exit status: 0 done, 2 bad usage or input, 1 failure.\n",

@@ -20,7 +20,8 @@ static mfab_status_t discard(void *context, uint32_t peer, mfab_post_t post, con
   return MFAB_OK;
 }
 
-/* No mutation keeps the checksum, so each input gets a new one. A voter that is made of it then decides alone. */
+/* No mutation keeps the checksum, so each input gets a new one. A voter that is made of it then decides
+ * alone. */
 mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
   void *state = fuzz_copy(data, bytes);
   if (bytes >= sizeof(mfab_transfer_head_t))
@@ -40,7 +41,8 @@ mfab_status_t fuzz_one(const uint8_t *data, size_t bytes) {
 }
 
 void fuzz_start(void) {
-  const mfab_holding_t holdings[] = {{.producer = 1, .tiles = 9}, {.producer = 7, .tiles = 3, .home = NEWCOMER}};
+  const mfab_holding_t holdings[] = {{.producer = 1, .tiles = 9},
+                                     {.producer = 7, .tiles = 3, .home = NEWCOMER}};
   mfab_config_t *config = NULL;
   mfab_decider_t decider;
   void *state = NULL;

@@ -116,7 +116,7 @@ static bool read_options(handle_t *handle, PyObject *given, PyObject *sources,
                                           FIELD(mfab_fabric_options_t, transport),
                                           FIELD(mfab_fabric_options_t, bind_cores),
                                           FIELD_AS("timeout", mfab_fabric_options_t, timeout_s),
- FIELD_AS("evict", mfab_fabric_options_t, evict_s),
+                                          FIELD_AS("evict", mfab_fabric_options_t, evict_s),
                                           {0}};
   mfab_site_options_t *options = &handle->options;
   handle->fabric = config ? *config->options->fabric : (mfab_fabric_options_t){.size = sizeof handle->fabric};
@@ -298,8 +298,14 @@ NATIVE(site_sources) {
   return list;
 }
 
-PyMethodDef site_functions[] = {EXPORT(read_config),      EXPORT(site_new),
-                                EXPORT(site_open),        EXPORT(site_run),
-                                EXPORT(site_stop),        EXPORT(site_reload), EXPORT(site_leave),
-                                EXPORT(site_set_sources), EXPORT(site_close),
-                                EXPORT(site_sources),     {0}};
+PyMethodDef site_functions[] = {EXPORT(read_config),
+                                EXPORT(site_new),
+                                EXPORT(site_open),
+                                EXPORT(site_run),
+                                EXPORT(site_stop),
+                                EXPORT(site_reload),
+                                EXPORT(site_leave),
+                                EXPORT(site_set_sources),
+                                EXPORT(site_close),
+                                EXPORT(site_sources),
+                                {0}};

@@ -21,8 +21,9 @@ static uint64_t call_back(const node_t *fabric, int which, uint32_t producer, ui
   PyGILState_STATE state = PyGILState_Ensure();
   if (fabric->label_callback && !node_is_closing(fabric) && !PyErr_Occurred()) {
     PyObject *callback = PyTuple_GetItem(fabric->label_callback, which);
-    PyObject *given = which == LABELLER ? PyObject_CallFunction(callback, "IIK", producer, tile, (unsigned long long)round)
-                                        : PyObject_CallFunction(callback, "IK", producer, (unsigned long long)round);
+    PyObject *given = which == LABELLER
+                          ? PyObject_CallFunction(callback, "IIK", producer, tile, (unsigned long long)round)
+                          : PyObject_CallFunction(callback, "IK", producer, (unsigned long long)round);
     if (given && !read_unsigned(given, UINT64_MAX, which == LABELLER ? "a label" : "a mark", &answer))
       answer = 0;
     Py_XDECREF(given);
@@ -279,7 +280,8 @@ NATIVE(rounds_seat) {
 NATIVE(rounds_mark) {
   node_t *rounds;
   uint32_t producer;
-  if (!PyArg_ParseTuple(arguments, "O&O&", to_rounds, &rounds, to_u32, &producer) || !CALL(rounds, CALL_QUICK, MFAB_OK))
+  if (!PyArg_ParseTuple(arguments, "O&O&", to_rounds, &rounds, to_u32, &producer) ||
+      !CALL(rounds, CALL_QUICK, MFAB_OK))
     return NULL;
   return PyLong_FromUnsignedLongLong(mfab_rounds_get_mark(rounds->pointer, producer));
 }
@@ -292,14 +294,10 @@ NATIVE(rounds_try_leave) {
   return done ? PyBool_FromLong(status == MFAB_OK) : NULL;
 }
 
-PyMethodDef rounds_functions[] = {EXPORT(rounds_create),
-                                  EXPORT(rounds_signals),
-                                  EXPORT(rounds_close_round),
-                                  EXPORT(rounds_try_decide),
-                                  EXPORT(rounds_hand_over),
-                                  EXPORT(rounds_try_settle),
-                                  EXPORT(rounds_propose),
-                                  EXPORT(rounds_producers),
-                                  EXPORT(rounds_skills),
-                                  EXPORT(rounds_stats), EXPORT(rounds_seat), EXPORT(rounds_mark), EXPORT(rounds_try_leave),
-                                  {0}};
+PyMethodDef rounds_functions[] = {EXPORT(rounds_create),      EXPORT(rounds_signals),
+                                  EXPORT(rounds_close_round), EXPORT(rounds_try_decide),
+                                  EXPORT(rounds_hand_over),   EXPORT(rounds_try_settle),
+                                  EXPORT(rounds_propose),     EXPORT(rounds_producers),
+                                  EXPORT(rounds_skills),      EXPORT(rounds_stats),
+                                  EXPORT(rounds_seat),        EXPORT(rounds_mark),
+                                  EXPORT(rounds_try_leave),   {0}};
