@@ -18,6 +18,7 @@ mailfab_test(route_deaths.cpu "cpu;mpi" env TEST_TWO_HOSTS=1 ${support}/peers ${
 mailfab_test(route_deaths.cuda "cuda;mpi" ${support}/peers ${deaths} cuda)
 mailfab_test(route_deaths.ulfm "cpu;deaths" env TEST_TWO_HOSTS=1 ${support}/with-ulfm 4
              $<TARGET_FILE:test_route_deaths> cpu)
+cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL add_dependencies death_tests test_route_deaths)
 
 mailfab_suite(route_graphs BACKENDS cuda RANKS 2 CUDA graphs.cu DEPENDS mailfab_test_route_rig)
 if(MAILFAB_HAS_CUDA)
