@@ -67,6 +67,7 @@ class Soak:
         self.all = {name: stream.camera.url for name, stream in (self.steady | self.others).items()}
         self.last_frames = {}
         keys = {"tile": 32, "focus": 48, "floor": 1, "state": "state", "report": "page.html", "verify": True}
+        keys["revisit"] = 12  # the tiles of a steady camera, so one is due in each round
         self.service = Service(folder, self.all, ranks=2, env={"MAILFAB_TEST_LIMIT": "0"}, **keys)
 
     def disturb(self):
@@ -87,7 +88,7 @@ class Soak:
         self.changes += 1
 
     def read_decisions(self):
-        """Rotates the file. Each frame of a steady camera has a tile, by the floor."""
+        """Rotates the file. Each frame of a steady camera has a tile, by a revisit."""
         tiles, old = self.folder / "tiles.jsonl", self.folder / "old.jsonl"
         tiles.rename(old)
         os.kill(self.service.pids[0], signal.SIGHUP)
