@@ -31,10 +31,13 @@ class Storm(JobTest):
             self.start(rank)
         time.sleep(chance.uniform(0, 0.4))
 
+    def story(self):
+        return "".join(f"\nrank {number}: {rank.history[-12:]}" for number, rank in self.ranks.items())
+
     def await_calm(self):
         end = time.monotonic() + PATIENCE_S
         while any(peer["state"] == ABSENT for rank in self.ranks.values() for peer in rank.counts()["peers"]):
-            self.assertLess(time.monotonic(), end)
+            self.assertLess(time.monotonic(), end, self.story())
             time.sleep(0.05)
 
     def test_the_job_heals_after_every_burst(self):

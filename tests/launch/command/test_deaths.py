@@ -14,6 +14,7 @@ from signalled import TRANSPORTS, SignalledCase, has_ulfm
 from support import BACKEND, main, skip, tiles
 
 RANKS, FRAMES, FOCUS = 4, 120, 8
+REVISITS = "--revisit", 24  # the tiles of a clip
 KILLS = int(os.environ.get("MAILFAB_KILLS", 8 if BACKEND == "cpu" else 2))
 if not has_ulfm():
     skip("this MPI has no ULFM; Open MPI 5 does")
@@ -34,7 +35,9 @@ class Deaths(SignalledCase):
         self.reach_round(reached + 8)  # which waits for tiles that the dead rank had
         self.delays.append(time.monotonic() - killed)
 
-    def survive(self, kills, *words):
+    def survive(self, kills, *words, revisits=True):
+        """A revisit gives each frame a line, even while a new home's scorer sees nothing."""
+        words += REVISITS * revisits
         with self.running(RANKS, *self.words, "--work", 4000, "--timeout", 20, *words, ulfm=True):
             for kill in kills:
                 self.kill(*kill)
@@ -48,7 +51,8 @@ class Deaths(SignalledCase):
             decided = sorted(
                 {(line["round"], line["frame"]) for line in decisions if line["source"] == source["source"]}
             )
-            self.assertEqual([frame for _, frame in decided], list(range(1, source["frames"])))
+            frames = [frame for _, frame in decided if frame > 0]
+            self.assertEqual(frames, list(range(1, source["frames"])) if revisits else sorted(set(frames)))
         self.assertEqual(len(set(tiles(decisions))), len(decisions))
         self.assertLessEqual(max(Counter(rounds).values()), FOCUS)
         return decisions, summary
@@ -71,7 +75,7 @@ class Deaths(SignalledCase):
         print(f"{KILLS} kills: {lost_tiles} tiles lost; 8 more rounds took {max(self.delays):.2f} s at most")
 
     def test_a_dead_workers_tiles_are_placed_again(self):
-        expected, reference = self.play(*self.words, self.clips[0], backend="cpu")
+        expected, reference = self.play(*self.words, *REVISITS, self.clips[0], backend="cpu")
         for transport in TRANSPORTS:
             with self.subTest(transport):
                 decisions, summary = self.survive([(2, 10), (3, 30)], self.clips[0], "--transport", transport)
@@ -100,7 +104,7 @@ class Deaths(SignalledCase):
             + "".join(f"0,{f},{x},{y},{w},{h}\n" for f, x, y, w, h in self.clips[0].boxes)
         )
         words = (*self.clips, "--analyser", "truth", "--truth", truth)
-        decisions, _ = self.survive([(1, 35)], *words)
+        decisions, _ = self.survive([(1, 35)], *words, revisits=False)
         best = {}
         for line in decisions:
             if line["source"] == 1:
@@ -110,7 +114,7 @@ class Deaths(SignalledCase):
         self.assertLess(best[resumed], 0.5 * best[1])
 
     def test_a_file_that_the_new_home_cannot_read_is_lost_and_the_rest_goes_on(self):
-        with self.running(2, *self.clips[:2], *self.words, "--work", 4000, ulfm=True):
+        with self.running(2, *self.clips[:2], *self.words, *REVISITS, "--work", 4000, ulfm=True):
             self.clips[1].path.unlink()
             self.kill(1, 20)
         decisions, summary = self.outputs()

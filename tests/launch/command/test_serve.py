@@ -12,6 +12,7 @@ from cameras import Camera, RtspCamera, needs_encoders, plays, refuses, require_
 from serving import STEADY_RATE, Service, require_yaml, whole_lines
 from support import BUILD, Case, mailfab, main
 
+SMALL_TILES = 24  # with this revisit each frame has a line, whatever its score
 LIGHTS = BUILD / "lib" / "detector_lights.so"
 BRIGHT = BUILD / "lib" / "detector_bright.so"
 
@@ -72,11 +73,11 @@ class Serve(Case):
         self.assertNotIn("hunter2", service.said())
 
     def test_cameras_come_and_go_alone(self):
-        self.come_and_go(1, verify=True, report="page.html")
+        self.come_and_go(1, revisit=SMALL_TILES, verify=True, report="page.html")
         self.assertIn("steady0", (self.folder / "page.html").read_text())
 
     def test_cameras_come_and_go_on_three_ranks(self):
-        self.come_and_go(3, verify=True, crop="32x32")
+        self.come_and_go(3, revisit=SMALL_TILES, verify=True, crop="32x32")
 
     def test_cameras_come_and_go_with_a_detector(self):
         self.come_and_go(2, detector=LIGHTS, passes=4, detections="found.jsonl", report="page.html")
