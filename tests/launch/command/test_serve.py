@@ -54,6 +54,8 @@ class Serve(Case):
             service.see("yard")
             service.save(kept | {"yard": first.url})
             service.hear("gate was removed")
+            for _ in range(2):  # its last lines are written a little after the message
+                service.see("steady0")
             counted = len(service.lines("gate"))
             service.save(kept | {"gate": first.url})
             service.hear("yard was removed")
@@ -61,7 +63,8 @@ class Serve(Case):
         gate = service.lines("gate")
         self.assertEqual([line["frame"] for line in gate], sorted(line["frame"] for line in gate))
         self.assertEqual(len({line["source"] for line in gate}), 1)
-        self.assertFalse(any(map(right_of(self.small.width + 1), gate[counted:] + service.lines("yard"))))
+        of_small_frames = gate[counted:] + service.lines("yard")
+        self.assertEqual(list(filter(right_of(self.small.width + 1), of_small_frames)), [])
         sources = self.sources()
         self.assertEqual(set(sources), {*kept, "gate"})
         self.assertEqual({sources[name]["source"] % ranks for name in kept}, set(range(ranks)))
