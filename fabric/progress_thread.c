@@ -7,7 +7,6 @@
 #include "transport/group/background.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <unistd.h>
 
 enum {
@@ -137,19 +136,6 @@ static int make_condition(pthread_cond_t *condition) {
   return cause;
 }
 
-/* The program's signals are for its own threads. A new thread inherits the mask. */
-static int create_unsignalled(pthread_t *handle, mfab_fabric_t *fabric) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  int cause = pthread_sigmask(SIG_SETMASK, &all, &before);
-  if (cause != 0)
-    return cause;
-  cause = pthread_create(handle, NULL, run, fabric);
-  (void)pthread_sigmask(SIG_SETMASK, &before, NULL); /* fails only for a bad first argument */
-  return cause;
-}
-
 mfab_status_t mfab_progress_thread_start(mfab_fabric_t *fabric) {
   mfab_progress_thread_t *thread = &fabric->thread;
   mfab_status_t status = mfab_background_prepare(mfab_group_uses_mpi(fabric->group));
@@ -158,7 +144,7 @@ mfab_status_t mfab_progress_thread_start(mfab_fabric_t *fabric) {
   thread->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   errno = make_condition(&thread->told);
   if (errno == 0)
-    errno = create_unsignalled(&thread->handle, fabric);
+    errno = mfab_background_start(&thread->handle, run, fabric);
   if (errno != 0)
     return mfab_fail_system("starting the progress thread (MAILFAB_PROGRESS=manual needs none)");
   thread->process = getpid();

@@ -3,6 +3,7 @@
 #include "transport/group/mpi_runtime.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -101,4 +102,17 @@ void mfab_background_leave(void) {
 
 bool mfab_in_background(void) {
   return working;
+}
+
+/* A new thread inherits the mask. */
+int mfab_background_start(pthread_t *thread, void *(*run)(void *context), void *context) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  int cause = pthread_sigmask(SIG_SETMASK, &all, &before);
+  if (cause != 0)
+    return cause;
+  cause = pthread_create(thread, NULL, run, context);
+  (void)pthread_sigmask(SIG_SETMASK, &before, NULL); /* fails only for a bad first argument */
+  return cause;
 }

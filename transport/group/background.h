@@ -5,8 +5,13 @@
 
 #include <mailfab/status.h>
 
+#include <pthread.h>
+
 /* Call on the program's thread, before starting one. With `uses_mpi`, MPI is running. */
 mfab_status_t mfab_background_prepare(bool uses_mpi);
+
+/* As pthread_create, for a thread that takes no signal: those are for the program's own threads. */
+int mfab_background_start(pthread_t *thread, void *(*run)(void *context), void *context);
 
 /* A piece of work lies between these two. False, and no `leave`, if none may be done now. */
 bool mfab_background_enter(bool uses_mpi);

@@ -1,9 +1,9 @@
 #include "transport/tensors/disposal.h"
 #include "local/clock.h"
 #include "local/device/memory.h"
+#include "transport/group/background.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -50,17 +50,11 @@ static mfab_status_t join(mfab_disposal_t *disposal) {
   return errno == 0 ? MFAB_OK : mfab_fail_system("stopping the thread that frees memory");
 }
 
-/* The program's signals are for its own threads. A new thread inherits the mask. */
 static mfab_status_t start(mfab_disposal_t *disposal) {
-  sigset_t all;
-  sigset_t before;
   mfab_status_t status = join(disposal);
   if (status < 0)
     return status;
-  sigfillset(&all);
-  (void)pthread_sigmask(SIG_SETMASK, &all, &before); /* fails only for a bad first argument */
-  int cause = pthread_create(&disposal->thread, NULL, run, disposal);
-  (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+  int cause = mfab_background_start(&disposal->thread, run, disposal);
   disposal->joinable = cause == 0;
   errno = cause;
   return cause == 0 ? MFAB_OK : mfab_fail_system("starting the thread that frees memory");

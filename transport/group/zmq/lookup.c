@@ -1,7 +1,6 @@
 #include "transport/group/zmq/lookup.h"
+#include "transport/group/background.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 struct mfab_lookup {
@@ -23,20 +22,14 @@ static void *run(void *context) {
   return NULL;
 }
 
-/* NULL if it cannot start, and the next try may do better. The program's signals are for its own threads. */
+/* NULL if it cannot start, and the next try may do better. */
 static mfab_lookup_t *start(const mfab_address_t *address) {
   pthread_t thread;
-  sigset_t all;
-  sigset_t before;
   mfab_lookup_t *lookup = malloc(sizeof *lookup);
   if (!lookup)
     return NULL;
   *lookup = (mfab_lookup_t){.address = *address, .owners = 2};
-  sigfillset(&all);
-  (void)pthread_sigmask(SIG_SETMASK, &all, &before); /* fails only for a bad first argument */
-  bool started = pthread_create(&thread, NULL, run, lookup) == 0;
-  (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (!started) {
+  if (mfab_background_start(&thread, run, lookup) != 0) {
     free(lookup);
     return NULL;
   }
