@@ -79,6 +79,8 @@ mfab_status_t mfab_fabric_unlock(const mfab_fabric_t *fabric, mfab_status_t stat
 mfab_status_t mfab_fabric_begin(mfab_fabric_t *fabric, const int *rank, const char *function);
 /* The same for a call that a callback may not make, and that goes ahead on a fabric that has failed. */
 mfab_status_t mfab_fabric_begin_collective(mfab_fabric_t *fabric, const char *function);
+/* That, and then into the device's scope. Failing there stops the peers, which would wait for this rank. */
+mfab_status_t mfab_fabric_enter_collective(mfab_fabric_t *fabric, const char *function, mfab_scope_t *scope);
 /* mfab_fabric_begin for a send, which a rank that is leaving does not take, and then into the device's scope.
  * `leave` undoes both, and passes `status` on. */
 mfab_status_t mfab_fabric_enter(mfab_fabric_t *fabric, const int *rank, const char *function,

@@ -152,6 +152,14 @@ mfab_status_t mfab_fabric_begin_collective(mfab_fabric_t *fabric, const char *fu
   return status < 0 ? mfab_fabric_unlock(fabric, status) : MFAB_OK;
 }
 
+mfab_status_t mfab_fabric_enter_collective(mfab_fabric_t *fabric, const char *function, mfab_scope_t *scope) {
+  mfab_status_t status = mfab_fabric_begin_collective(fabric, function);
+  if (status < 0)
+    return status;
+  status = mfab_device_enter(fabric->device, scope);
+  return status < 0 ? mfab_fabric_unlock(fabric, mfab_group_abort(fabric->group, status)) : MFAB_OK;
+}
+
 mfab_status_t mfab_fabric_allgather(mfab_fabric_t *fabric, const void *mine, size_t bytes, void *all) {
   if (!mine || !all)
     return mfab_fail_null(__func__, "a buffer");

@@ -273,11 +273,8 @@ static mfab_status_t open_router(mfab_fabric_t *fabric, const mfab_router_option
 mfab_status_t mfab_router_open(mfab_fabric_t *fabric, const mfab_router_options_t *options,
                                mfab_router_t **router) {
   mfab_scope_t scope;
-  mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
+  mfab_status_t status = mfab_fabric_enter_collective(fabric, __func__, &scope);
   if (status < 0)
     return status;
-  status = mfab_device_enter(fabric->device, &scope);
-  if (status < 0)
-    return mfab_fabric_unlock(fabric, mfab_group_abort(fabric->group, status));
   return mfab_fabric_leave(fabric, &scope, open_router(fabric, options, router));
 }

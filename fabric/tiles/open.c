@@ -196,12 +196,9 @@ static mfab_status_t open_tiles(mfab_fabric_t *fabric, uint32_t slots) {
 
 mfab_status_t mfab_fabric_open_tiles(mfab_fabric_t *fabric, uint32_t slots) {
   mfab_scope_t scope;
-  mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
+  mfab_status_t status = mfab_fabric_enter_collective(fabric, __func__, &scope);
   if (status < 0)
     return status;
-  status = mfab_device_enter(fabric->device, &scope);
-  if (status < 0)
-    return mfab_fabric_unlock(fabric, mfab_group_abort(fabric->group, status));
   return mfab_fabric_leave(fabric, &scope, open_tiles(fabric, slots ? slots : DEFAULT_SLOTS));
 }
 
