@@ -384,8 +384,8 @@ mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds) {
   mfab_status_t status = mfab_fabric_begin_collective(fabric, __func__);
   if (status < 0)
     return status;
-  if (mfab_voter_may_go(
-          rounds->voter)) {         /* the peers still push to its inbox, so the fabric's close frees them */
+  /* The peers still push to a leaver's inbox, so the fabric's close frees its rounds. */
+  if (mfab_voter_may_go(rounds->voter)) {
     rounds->signals.leaving = true; /* until then they call nothing of the program's */
     return mfab_fabric_unlock(fabric, MFAB_OK);
   }

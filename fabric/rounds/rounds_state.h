@@ -42,8 +42,8 @@ typedef struct mfab_patience {
 struct mfab_rounds {
   mfab_fabric_t *fabric;
   mfab_stream_t stream;
-  mfab_config_t
-      *config; /* the first, but NULL on a rank that joined later; the decider has the one in force */
+  /* The first, but NULL on a rank that joined later. The decider has the one in force. */
+  mfab_config_t *config;
   mfab_voter_t *voter;
   const mfab_decider_t *decider; /* NULL while a guest waits for its seat */
   mfab_seating_t seating;

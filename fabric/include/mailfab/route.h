@@ -156,9 +156,9 @@ MFAB_API mfab_status_t mfab_router_combine_receive(mfab_router_t *router, uint32
                                                    uint32_t *missing, mfab_stream_t stream);
 
 /* Waits for `stream`, and reports one fault, the limits first. Of each kind the router keeps the first since
- * the last report, and it stays usable. MFAB_ERR_ARGUMENT  a bad id, on its rank; rows or answers of another
- * form, on both ranks MFAB_ERR_LIMIT     more than max_rows, or groups past their capacity, on every rank
- *   MFAB_LOST          no fault, but a rank is absent */
+ * the last report, and it stays usable. MFAB_ERR_ARGUMENT is a bad id, on its rank, or rows or answers of
+ * another form, on both ranks. MFAB_ERR_LIMIT is more than max_rows, or groups past their capacity, on every
+ * rank. MFAB_LOST is no fault, but says that a rank is absent. */
 MFAB_API mfab_status_t mfab_router_check(mfab_router_t *router, mfab_stream_t stream);
 
 /* A score is the sigmoid of a logit. Experts are chosen by score plus bias, from the `top_groups` groups

@@ -53,8 +53,8 @@ static bool are_all_ready(const mfab_group_t *group, const mfab_beat_t *ours) {
 
 mfab_status_t mfab_entry_look_for_job(mfab_group_t *group, uint64_t now_ns) {
   const mfab_beat_t *running = find_running_job(group);
-  if (running) { /* a job is named by its founders, and a peer may have founded it a moment before this rank
-                  */
+  if (running) {
+    /* A job is named by its founders, and a peer may have founded it a moment before this rank. */
     if (mfab_rank_set_has(&running->ranks, group->rank) &&
         running->job == mfab_beat_digest(group, &running->ranks))
       found(group, &running->ranks);
