@@ -8,12 +8,15 @@ endif()
 
 mailfab_library(test_support SOURCES support/harness.c DEPENDS mailfab_local PkgConfig::CHECK)
 
+include(schedule.cmake)
+
 # mailfab_test(NAME LABELS COMMAND...): exit status 77 is a skip.
 function(mailfab_test name labels)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS "${labels}")
   set_property(TEST ${name} PROPERTY ENVIRONMENT MAILFAB_MPIRUN=${MPIEXEC_EXECUTABLE}
                MAILFAB_BUILD_DIR=${PROJECT_BINARY_DIR})
+  mailfab_schedule(${name})
 endfunction()
 
 # mailfab_script(NAME LABELS FILE.py [WORD...]): a test that may import support/programs.py.

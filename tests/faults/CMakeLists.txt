@@ -20,8 +20,6 @@ add_dependencies(test_soak test_watched_layers)
 if(MAILFAB_HAS_CUDA)
   target_link_libraries(test_soak PRIVATE mailfab_cudart)
 endif()
-# It reads the free memory of the whole GPU.
-set_tests_properties(soak.cuda.np4 PROPERTIES RUN_SERIAL ON)
 
 foreach(backend cpu cuda)
   mailfab_test(overload.${backend} "${backend};command" env
@@ -68,7 +66,6 @@ if(MAILFAB_HAS_ZEROMQ)
   mailfab_script(members.storm "cpu;peers" test_healing_storm.py)
   mailfab_script(members.python "cpu;python" test_healing_python.py)
   mailfab_script(members.cuda cuda test_healing_gpus.py cuda)
-  set_tests_properties(members.cuda PROPERTIES RUN_SERIAL ON) # it reads the free memory of the whole GPU
   if(TARGET mock_nccl)
     add_dependencies(test_healing_rank mock_nccl)
     mailfab_script(members.simulated_gpus "cpu;peers" test_healing_gpus.py simulated)

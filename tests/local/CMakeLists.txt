@@ -28,8 +28,6 @@ if(MAILFAB_HAS_CUDA) # kernel_pbm.cu runs the manual's kernel
   target_include_directories(test_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 mailfab_suite(kernel_traffic BACKENDS cuda DEPENDS ${rigs} CUDA kernel_traffic.cu)
-# One reads the whole GPU's free memory, and the other fills the GPU.
-set_tests_properties(leaks.cuda kernel_traffic.cuda PROPERTIES RUN_SERIAL ON)
 
 mailfab_test(ring_model model ${here}/check-model ring)
 mailfab_test(split_model model ${here}/check-model split)

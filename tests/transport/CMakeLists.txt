@@ -43,7 +43,6 @@ set_property(TEST progress.cpu progress.cpu.np2.single callbacks.cpu conformance
 add_dependencies(threaded_tests test_progress test_callbacks test_conformance)
 mailfab_suite(staging BACKENDS cpu cuda RANKS 4 SOURCES test_staging.c DEPENDS mailfab_test_fabric)
 mailfab_test(staging.cpu.np64 "cpu;mpi" ${PROJECT_SOURCE_DIR}/tests/support/ranks 64 $<TARGET_FILE:test_staging> cpu)
-set_property(TEST staging.cpu.np64 PROPERTY RUN_SERIAL ON)
 mailfab_suite(inboxes BACKENDS cpu cuda RANKS 2 SOURCES test_inboxes.c DEPENDS mailfab_test_fabric)
 mailfab_suite(messages RANKS 3 SOURCES test_messages.c DEPENDS mailfab_test_fabric)
 mailfab_suite(malformed RANKS 2 SOURCES test_malformed.c DEPENDS mailfab_test_fabric)

@@ -28,5 +28,4 @@ foreach(expandable False True)
   set(name python_allocators.cuda.expandable_${expandable})
   mailfab_script(${name} "cuda;python;mpi" ../launch/python/run.py cuda 2 test_allocators.py test_tensors.py)
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT PYTORCH_CUDA_ALLOC_CONF=expandable_segments:${expandable})
-  set_property(TEST ${name} PROPERTY RUN_SERIAL ON) # it reads the GPU's free memory
 endforeach()

@@ -26,4 +26,3 @@ endforeach()
 
 # These read the GPU's free memory, and race its streams.
 mailfab_pytest(whole_gpu cuda 1 streams growth)
-set_property(TEST python_whole_gpu.cuda PROPERTY RUN_SERIAL ON)
