@@ -13,8 +13,8 @@ MFAB_BEGIN_DECLS
  * moves trust from then on. So the focus mailbox needs room for that many rounds of tiles. */
 #define MFAB_INSIGHT_LAG 4
 
-/* A tile that its merit alone would have put in focus has MFAB_REASON_SCORE or MFAB_REASON_HOLD, whatever
- * else favours it. */
+/* Why a tile was chosen. One that its merit alone would have put in focus has MFAB_REASON_SCORE or
+ * MFAB_REASON_HOLD, whatever else favours it. */
 typedef enum mfab_reason {
   MFAB_REASON_SCORE,
   MFAB_REASON_PIN,
@@ -24,8 +24,10 @@ typedef enum mfab_reason {
   MFAB_REASON_HOLD, /* it keeps giving insight, and its merit is that of its hold */
 } mfab_reason_t;
 
+/* A static text, such as "score" or "pin", or "unknown". */
 MFAB_API const char *mfab_reason_name(mfab_reason_t reason);
 
+/* One chosen tile, and the rank that gets it. */
 typedef struct mfab_choice {
   uint32_t producer;
   uint32_t tile;
@@ -37,7 +39,7 @@ typedef struct mfab_choice {
   uint64_t reserved;
 } mfab_choice_t;
 
-/* The same on every rank. Valid until the next decision is taken. */
+/* A round's choices, which are the same on every rank. Valid until the next decision is taken. */
 typedef struct mfab_decision {
   uint64_t round;
   uint32_t flags; /* the OR of the flags with which the ranks closed the round */

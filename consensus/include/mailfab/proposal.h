@@ -16,7 +16,7 @@ MFAB_BEGIN_DECLS
 /* As a producer's cap or floor: it has none, whatever the job's is. */
 #define MFAB_EXEMPT 0xffffffffU
 
-/* All zeros are the defaults. */
+/* What one producer has in place of the job's settings. All zeros are the defaults. */
 typedef struct mfab_producer_terms {
   uint32_t cap;         /* default: the job's */
   uint32_t floor;       /* default: the job's */
@@ -25,13 +25,14 @@ typedef struct mfab_producer_terms {
   uint32_t reserved[2]; /* zero */
 } mfab_producer_terms_t;
 
+/* What a change does to its producer. */
 typedef enum mfab_change_kind {
   MFAB_CHANGE_ADD,    /* the id must be free, and inherits nothing from an earlier use */
   MFAB_CHANGE_REMOVE, /* reads only the id */
-  MFAB_CHANGE_UPDATE, /* sets every field. It keeps its trust; new tiles or a new home end its holds and pins
-                       */
+  MFAB_CHANGE_UPDATE, /* sets every field, and keeps its trust; new tiles or a new home end holds and pins */
 } mfab_change_kind_t;
 
+/* One change to the job's producers. */
 typedef struct mfab_change {
   mfab_change_kind_t kind;
   uint32_t id;
@@ -40,7 +41,7 @@ typedef struct mfab_change {
   mfab_producer_terms_t terms;
 } mfab_change_t;
 
-/* Its changes apply in order, and all or none. So a removal and an addition of one id replace a producer. */
+/* Changes that apply in order, and all or none. So a removal and an addition of one id replace a producer. */
 typedef struct mfab_proposal {
   size_t size;
   const mfab_change_t *changes;

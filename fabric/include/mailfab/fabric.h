@@ -9,8 +9,10 @@
 
 MFAB_BEGIN_DECLS
 
+/* This rank's part of a job. It owns a device, an outbox, an inbox and a focus mailbox. */
 typedef struct mfab_fabric mfab_fabric_t;
 
+/* For mfab_fabric_open. Zero is each field's default. */
 typedef struct mfab_fabric_options {
   size_t size;
   mfab_backend_t backend;     /* default: MAILFAB_BACKEND */
@@ -45,6 +47,7 @@ typedef enum mfab_progress_kind {
   MFAB_PROGRESS_BARRED_BY_MPI, /* only its calls: a peer needs MPI, which is below MPI_THREAD_MULTIPLE */
 } mfab_progress_kind_t;
 
+/* Where a rank runs. */
 typedef struct mfab_rank_info {
   size_t size;
   mfab_backend_t backend;
@@ -62,22 +65,30 @@ MFAB_API mfab_status_t mfab_fabric_open(const mfab_fabric_options_t *options, mf
  * The handle is gone whatever the status. */
 MFAB_API mfab_status_t mfab_fabric_close(mfab_fabric_t *fabric);
 
-/* The rank that mpirun or srun gave this process, or 0. Needs no fabric. */
+/* The rank that mpirun, srun, torchrun or MAILFAB_RANK gave this process, or 0. Needs no fabric. */
 MFAB_API int mfab_launcher_rank(void);
 
+/* This rank's number, which counts from 0 and never changes. -1 for NULL. */
 MFAB_API int mfab_fabric_rank(const mfab_fabric_t *fabric);
+/* The number of ranks in the job, with those that are lost. 0 for NULL. */
 MFAB_API int mfab_fabric_ranks(const mfab_fabric_t *fabric);
+/* The device that the fabric chose for this rank. The fabric closes it. */
 MFAB_API mfab_device_t *mfab_fabric_device(mfab_fabric_t *fabric);
+/* What any rank said of itself when it joined. Not collective, and does not wait. */
 MFAB_API mfab_status_t mfab_fabric_get_rank_info(const mfab_fabric_t *fabric, int rank,
                                                  mfab_rank_info_t *info);
+/* The link between any two ranks, and why it was chosen. Not collective, and does not wait. */
 MFAB_API mfab_status_t mfab_fabric_get_link_info(const mfab_fabric_t *fabric, int from, int to,
                                                  mfab_link_info_t *info);
+/* This rank's traffic since the open. Not collective, and does not wait. */
 MFAB_API mfab_status_t mfab_fabric_get_stats(const mfab_fabric_t *fabric, mfab_fabric_stats_t *stats);
 
-/* Under Open MPI 5 with `--with-ft ulfm`, a fabric outlives ranks that die after it has opened. Tensors that
- * they held return as MFAB_OUTCOME_LOST, a send to one is MFAB_ERR_PEER, and in a gather it gives zeros.
- * Every survivor learns of a death within some mfab_progress. */
+/* Whether the fabric outlives ranks that die after it has opened, as it does without MPI, and under Open MPI
+ * 5 with `--with-ft ulfm`. Tensors that they held then return as MFAB_OUTCOME_LOST, a send to one is
+ * MFAB_ERR_PEER, and in a gather it gives zeros. Every survivor learns of a death within some
+ * mfab_progress. */
 MFAB_API bool mfab_fabric_tolerates_loss(const mfab_fabric_t *fabric);
+/* Whether `rank` is out of the job, as far as this rank knows yet. False for a rank that does not exist. */
 MFAB_API bool mfab_fabric_is_lost(const mfab_fabric_t *fabric, int rank);
 
 /* Drives the links and the rounds, runs owners' callbacks, and notices failures. Does not wait.
@@ -89,11 +100,14 @@ MFAB_API mfab_status_t mfab_progress(mfab_fabric_t *fabric);
 MFAB_API mfab_status_t mfab_fabric_set_wait_hook(mfab_fabric_t *fabric, void (*hook)(void *context),
                                                  void *context);
 
-/* Records pushed to the outbox reach every other rank's inbox, in order; over p2p and shm links the push
- * itself stores them there. A rank reads its own by subscribing to its outbox. Records wait for an inbox's
- * first subscription. A rank whose subscriptions are all lossy holds no sender back. */
+/* The mailbox for broadcasts, which the fabric owns. Records pushed to it reach every other rank's inbox, in
+ * order; over p2p and shm links the push itself stores them there. A rank reads its own by subscribing to
+ * it. */
 MFAB_API mfab_pbm_t *mfab_fabric_outbox(mfab_fabric_t *fabric);
+/* The mailbox in which other ranks' records arrive, which the fabric owns. They wait there for its first
+ * subscription. A rank whose subscriptions are all lossy holds no sender back. */
 MFAB_API mfab_pbm_t *mfab_fabric_inbox(mfab_fabric_t *fabric);
+/* The mailbox in which tensors, messages and the rounds' tiles arrive, which the fabric owns. */
 MFAB_API mfab_ftm_t *mfab_fabric_focus(mfab_fabric_t *fabric);
 
 /* Sends the first whole records that there is room for to one rank's inbox, and stores their number in

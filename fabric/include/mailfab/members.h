@@ -12,12 +12,14 @@
 
 MFAB_BEGIN_DECLS
 
+/* Whether ranks can be evicted and come back, as described above. */
 MFAB_API bool mfab_fabric_heals(const mfab_fabric_t *fabric);
 
-/* These two work in any fabric, and after a failure too. */
+/* Where `rank` stands, as far as this rank knows. It works in any fabric, and after a failure too. */
 MFAB_API mfab_status_t mfab_fabric_get_member(const mfab_fabric_t *fabric, int rank,
                                               mfab_member_info_t *info);
-/* Takes the oldest change since the open, or gives MFAB_EMPTY. The fabric keeps the last 4,096. */
+/* Takes the oldest change since the open, or gives MFAB_EMPTY. The fabric keeps the last 4,096. It works in
+ * any fabric, and after a failure too. */
 MFAB_API mfab_status_t mfab_fabric_next_change(mfab_fabric_t *fabric, mfab_member_change_t *change);
 
 /* Lets guests into the collective calls. A guest waits in it. The admitted ranks make it as a collective

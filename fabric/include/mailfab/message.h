@@ -10,6 +10,7 @@ MFAB_BEGIN_DECLS
 /* DLPack's opaque type. A message's own item has an empty tensor of it. */
 #define MFAB_DTYPE_MESSAGE 3
 
+/* The parts of a message. */
 typedef struct mfab_contents {
   const mfab_tensor_t *tensors; /* lent where the link allows, with their strides */
   uint32_t tensor_count;        /* less than focus_capacity */
@@ -24,6 +25,7 @@ MFAB_API mfab_status_t mfab_fabric_try_send_message(mfab_fabric_t *fabric, int r
                                                     const mfab_contents_t *contents,
                                                     const mfab_owner_t *owner, mfab_stream_t stream);
 
+/* Tells a popped message from a tensor. */
 static inline bool mfab_lease_is_message(const mfab_lease_t *lease) {
   const mfab_tensor_t *tensor = &lease->item.tensor;
   return tensor->dtype.code == MFAB_DTYPE_MESSAGE && tensor->ndim == 1 && tensor->shape[0] == 0;

@@ -18,8 +18,10 @@ MFAB_BEGIN_DECLS
 
 #define MFAB_DEFAULT_MAX_TILES 4096
 
+/* This rank's part in a job's rounds. */
 typedef struct mfab_rounds mfab_rounds_t;
 
+/* A source of tiles, such as a camera. */
 typedef struct mfab_producer {
   uint32_t id; /* unique in the job, and below MFAB_MAX_PRODUCERS */
   uint32_t tiles;
@@ -84,6 +86,7 @@ typedef struct mfab_rounds_stats {
   uint64_t ballot_bytes;    /* received by this rank */
 } mfab_rounds_stats_t;
 
+/* A producer as the decisions have left it. */
 typedef struct mfab_producer_state {
   uint32_t id;
   uint32_t tiles;
@@ -133,7 +136,8 @@ MFAB_API mfab_status_t mfab_round_close_scores(mfab_rounds_t *rounds, const floa
 /* Makes progress, and takes the next decision; MFAB_EMPTY while it is not agreed. A thread that is also the
  * worker uses this, and works in between. The deadline runs while it is polled. */
 MFAB_API mfab_status_t mfab_round_try_decide(mfab_rounds_t *rounds, const mfab_decision_t **decision);
-/* Waits for it. */
+/* Waits for the next decision, up to the deadline. Nothing pops this rank's tiles meanwhile, unless another
+ * thread does. */
 MFAB_API mfab_status_t mfab_round_decide(mfab_rounds_t *rounds, const mfab_decision_t **decision);
 
 /* Sends the last decision's tiles whose home is this rank: one item for each, in the decision's order, with
@@ -171,6 +175,7 @@ MFAB_API mfab_status_t mfab_rounds_get_skills(const mfab_rounds_t *rounds, float
 /* The last mark that a decision had for it. 0 without one, or for an unknown producer. */
 MFAB_API uint64_t mfab_rounds_get_mark(const mfab_rounds_t *rounds, uint32_t producer);
 
+/* Any rank's part in the rounds. Not collective, and does not wait. */
 MFAB_API mfab_status_t mfab_rounds_get_seat(const mfab_rounds_t *rounds, int rank, mfab_seat_t *seat);
 
 /* Not collective. From the first call this rank is given no more tiles; go on with the rounds, and have its
@@ -179,7 +184,7 @@ MFAB_API mfab_status_t mfab_rounds_get_seat(const mfab_rounds_t *rounds, int ran
  * Some rank must stay. */
 MFAB_API mfab_status_t mfab_rounds_try_leave(mfab_rounds_t *rounds);
 
-/* Cheap enough for every round. <mailfab/telemetry.h> has more, and the trust. */
+/* The counts so far. It is cheap enough for every round. <mailfab/telemetry.h> has more, and the trust. */
 MFAB_API mfab_status_t mfab_rounds_get_stats(const mfab_rounds_t *rounds, mfab_rounds_stats_t *stats);
 
 MFAB_END_DECLS

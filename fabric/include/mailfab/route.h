@@ -22,6 +22,7 @@ MFAB_BEGIN_DECLS
 #define MFAB_GATE_MAX_EXPERTS 2048
 #define MFAB_GATE_MAX_GROUPS 64
 
+/* This rank's buffers and state for dispatch and combine. */
 typedef struct mfab_router mfab_router_t;
 
 /* The same on every rank. Of n ranks, rank r owns the experts from ceil(r * experts / n) on. */
@@ -37,6 +38,7 @@ typedef struct mfab_router_options {
   double timeout_s;      /* after which a rank is late; default: half of the fabric's */
 } mfab_router_options_t;
 
+/* What mfab_router_get_info gives. */
 typedef struct mfab_router_info {
   size_t size;
   uint32_t first_expert; /* of this rank's */
@@ -123,7 +125,8 @@ MFAB_API mfab_status_t mfab_router_close(mfab_router_t *router);
 
 /* This rank's experts, the router's memory, and who is absent. It does not wait. */
 MFAB_API mfab_status_t mfab_router_get_info(const mfab_router_t *router, mfab_router_info_t *info);
-/* A sender's rows and scales are dense, so their places within its share depend on the dispatch's form. */
+/* Where the rows of a flight arrive. A sender's rows and scales are dense, so their places within its share
+ * depend on the dispatch's form. */
 MFAB_API mfab_status_t mfab_router_get_arrivals(const mfab_router_t *router, uint32_t flight,
                                                 mfab_arrivals_t *arrivals);
 /* Waits for `stream`, and gives the counts since the open. */

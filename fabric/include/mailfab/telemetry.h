@@ -9,7 +9,7 @@ MFAB_BEGIN_DECLS
 
 #define MFAB_ATTENTION_MODE_BYTES 32
 
-/* Counts and rates are since the mailbox was made. */
+/* One mailbox's counts and rates, since it was made. */
 typedef struct mfab_mailbox_telemetry {
   uint64_t pushed;
   uint64_t popped;
@@ -26,6 +26,7 @@ typedef struct mfab_mailbox_telemetry {
   uint64_t reserved[2];
 } mfab_mailbox_telemetry_t;
 
+/* One producer's part in the rounds. */
 typedef struct mfab_producer_telemetry {
   uint32_t id;
   int32_t home;
@@ -35,6 +36,7 @@ typedef struct mfab_producer_telemetry {
   uint64_t reserved[3];
 } mfab_producer_telemetry_t;
 
+/* One rank's work in the rounds. */
 typedef struct mfab_rank_telemetry {
   uint64_t analysed;
   float share; /* of all analysed tiles */
@@ -42,6 +44,7 @@ typedef struct mfab_rank_telemetry {
   uint64_t reserved[2];
 } mfab_rank_telemetry_t;
 
+/* All that a rank can tell at one moment. */
 typedef struct mfab_telemetry {
   size_t size;
   double seconds; /* since the fabric opened */
@@ -91,7 +94,8 @@ typedef struct mfab_telemetry {
   uint64_t copies[MFAB_MAX_COPY_REASONS]; /* the tensors that this rank has copied, by mfab_copy_reason_t */
 } mfab_telemetry_t;
 
-/* Not collective. It waits for none of the caller's streams, and still answers after a peer has failed. */
+/* Takes the figures. Not collective. It waits for none of the caller's streams, and still answers after a
+ * peer has failed. */
 MFAB_API mfab_status_t mfab_fabric_get_telemetry(mfab_fabric_t *fabric, mfab_telemetry_t *telemetry);
 
 /* The same for any thread, at any time before the fabric's close begins. The lists are valid within `reader`,

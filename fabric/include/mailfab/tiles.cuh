@@ -11,6 +11,7 @@ namespace mfab {
  * number may call at once. No call waits. Bound any loop that retries: the peer may not be running. */
 class tiles {
 public:
+  /* Copies the view, and touches no memory. */
   MFAB_INLINE explicit tiles(const mfab_tiles_view_t &view) : view_(view) {}
 
   /* False for a view that is empty or of another layout. Every call then gives MFAB_ERR_STATE. */

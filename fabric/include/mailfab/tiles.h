@@ -44,11 +44,15 @@ MFAB_API mfab_status_t mfab_fabric_open_tiles(mfab_fabric_t *fabric, uint32_t sl
 MFAB_API mfab_status_t mfab_fabric_attach_tiles(mfab_fabric_t *fabric, const void *memory, uint32_t layout,
                                                 mfab_tiles_view_t *view);
 
-/* On the CPU backend, any thread makes the calls of mfab::tiles through these. They are refused on a GPU. */
+/* mfab::tiles::try_lend for the CPU backend. Any thread may call. It is refused on a GPU, as are the next
+ * three. */
 MFAB_API mfab_status_t mfab_tiles_try_lend(const mfab_tiles_view_t *view, int rank, uint32_t slot,
                                            const mfab_item_t *item);
+/* mfab::tiles::try_pop for the CPU backend. */
 MFAB_API mfab_status_t mfab_tiles_try_pop(const mfab_tiles_view_t *view, mfab_lease_t *lease);
+/* mfab::tiles::release for the CPU backend. */
 MFAB_API mfab_status_t mfab_tiles_release(const mfab_tiles_view_t *view, uint64_t lease_id, float insight);
+/* mfab::tiles::try_reclaim for the CPU backend. */
 MFAB_API mfab_status_t mfab_tiles_try_reclaim(const mfab_tiles_view_t *view, uint32_t slot,
                                               mfab_outcome_t *outcome, float *insight);
 

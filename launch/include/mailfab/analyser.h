@@ -7,6 +7,7 @@
 
 MFAB_BEGIN_DECLS
 
+/* A chosen tile, as its worker gets it. */
 typedef struct mfab_tile {
   /* uint8 [channels, height, width] in device memory, with dense rows: red, green and blue, or the one
    * channel of a grey source. */
@@ -29,6 +30,7 @@ typedef struct mfab_analyser {
   const char *attention; /* NULL, or its kind of attention, such as "flash", for the telemetry */
 } mfab_analyser_t;
 
+/* The one symbol that a plug-in defines. */
 MFAB_API extern const mfab_analyser_t mfab_analyser;
 
 MFAB_END_DECLS

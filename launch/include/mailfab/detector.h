@@ -17,6 +17,7 @@ MFAB_BEGIN_DECLS
 /* Boxes below this confidence are of no use, so a detector need not return them. */
 #define MFAB_MIN_CONFIDENCE 0.05F
 
+/* The type of one channel of one pixel, as the model takes it. */
 typedef enum mfab_sample { MFAB_SAMPLE_FLOAT32, MFAB_SAMPLE_FLOAT16, MFAB_SAMPLE_UINT8 } mfab_sample_t;
 
 /* The pictures that a model takes, and the classes that it knows. */
@@ -66,6 +67,7 @@ typedef struct mfab_detector {
   void *context;
 } mfab_detector_t;
 
+/* The one symbol that a plug-in defines. */
 MFAB_API extern const mfab_detector_t mfab_detector;
 
 MFAB_END_DECLS

@@ -26,6 +26,7 @@ class Resource:
 
     @property
     def closed(self) -> bool:
+        """Whether it, or what it was made on, has been closed."""
         return _native.is_closed(self._handle)
 
     def close(self) -> None:

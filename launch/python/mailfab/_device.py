@@ -129,6 +129,7 @@ class Device(Resource):
             self._reap()
 
     def close(self) -> None:
+        """Waits for the work that uses tensors given to it, and closes all that was made on it."""
         self._finish_retained()
         super().close()
 

@@ -192,6 +192,7 @@ class Fabric(Resource):
         stream: StreamLike = None,
         timeout: float | None = None,
     ) -> None:
+        """As `try_send`, but waits for room. After a DeadlineError nothing has been sent."""
         offer = ((tensor,), tag, label, score, producer, ttl, on_end, stream)
         if is_message(tensor):
             packed = self._pack(rank, tensor, stream)
@@ -263,6 +264,7 @@ class Fabric(Resource):
         stream: StreamLike = None,
         timeout: float | None = None,
     ) -> None:
+        """Sends all of the tensors, and waits for room. A DeadlineError's `partial` is how many went."""
         offer = offer_of(tensors, (tag, label, score, producer, ttl), on_end, stream)
         deliver_all(offer, partial(self._send, rank), self._wait_for_room(rank, timeout))
 
@@ -287,6 +289,7 @@ class Fabric(Resource):
     def send_records(
         self, rank: int, records: TensorLike, *, stream: StreamLike = None, timeout: float | None = None
     ) -> None:
+        """Sends all of the records, and waits for room. A DeadlineError's `partial` is how many went."""
         tensor = import_records(self.device, records, stream)
         count = count_records(tensor, self.inbox.record_bytes)
         wait = self.device._wait(timeout, f"rank {rank} to take records into its inbox")
@@ -328,6 +331,7 @@ class Fabric(Resource):
         _native.fabric_abort(self._handle, _text(cause), stops_all)
 
     def member(self, rank: int) -> Member:
+        """Where a rank stands in the job, as far as this one knows. It works after a failure too."""
         return read_member(self._handle, rank)
 
     def changes(self) -> list[MemberChange]:
@@ -346,14 +350,17 @@ class Fabric(Resource):
         return _native.fabric_try_withdraw(self._handle)
 
     def rank_info(self, rank: int) -> RankInfo:
+        """Where any rank runs, and whether it is lost. Not collective."""
         fields, lost = _native.fabric_rank_info(self._handle, rank)
         named = {"backend": BACKENDS[fields["backend"]], "progress": get_args(Progress)[fields["progress"]]}
         return RankInfo(**fields | named, lost=lost)
 
     def link_info(self, source: int, target: int) -> LinkInfo:
+        """The link between any two ranks, and why it was chosen. Not collective."""
         return LinkInfo(*_native.fabric_link_info(self._handle, source, target))
 
     def stats(self) -> FabricStats:
+        """This rank's traffic since the open."""
         return FabricStats(**_native.fabric_stats(self._handle))
 
     def backlog(self, rank: int) -> Backlog:
@@ -416,6 +423,7 @@ class Region:
 
     @property
     def closed(self) -> bool:
+        """Whether it, or its fabric, has been closed."""
         return self not in self._fabric._borrowed
 
     def close(self) -> None:

@@ -58,6 +58,7 @@ class Demoted(NamedTuple):
 
     @classmethod
     def of(cls, record: Any) -> Self:
+        """Reads one from a popped record."""
         return cls(*struct.unpack_from("=QQQIIfi", record))
 
 
@@ -141,6 +142,7 @@ class FocusMailbox(Resource):
         stream: StreamLike = None,
         timeout: float | None = None,
     ) -> None:
+        """As `try_push`, but waits for room. A DeadlineError says what is waiting and what is leased."""
         offer = ((tensor,), tag, label, score, producer, ttl, on_end, stream)
         if not self._push(offer):
             deliver_all(offer, self._push, self._wait_for_room(timeout))
@@ -173,6 +175,7 @@ class FocusMailbox(Resource):
         stream: StreamLike = None,
         timeout: float | None = None,
     ) -> None:
+        """Pushes all of the tensors, and waits for room. A DeadlineError's `partial` is how many went in."""
         offer = offer_of(tensors, (tag, label, score, producer, ttl), on_end, stream)
         deliver_all(offer, self._push, self._wait_for_room(timeout))
 
@@ -194,6 +197,13 @@ class FocusMailbox(Resource):
         stream: StreamLike = None,
         timeout: float | None = None,
     ) -> Lease:
+        """As `try_pop`, but waits.
+
+        A pop by `origin` alone gets that rank's next item even when other senders have filled a fabric's
+        mailbox, and raises a PeerError once that rank is lost. Any other match cannot come while other items
+        fill the mailbox, which is a StateError. That is raised at once, unless another thread, task or lease
+        might yet make room: then after the device's timeout without a change.
+        """
         if not (leases := _native.focus_pop(self._handle, 1, stream, tag, origin)):
             search = _Search(self, tag, origin, stream, timeout)
             while not (leases := search.pop(1)):
@@ -225,6 +235,7 @@ class FocusMailbox(Resource):
     def try_pop_bulk(
         self, most: int, *, tag: int | None = None, origin: int | None = None, stream: StreamLike = None
     ) -> Batch:
+        """As `try_pop`, for up to `most` items. The batch may be empty."""
         return Batch(self._device, _native.focus_pop(self._handle, most, stream, tag, origin) or ())
 
     def pop_bulk(
@@ -237,7 +248,7 @@ class FocusMailbox(Resource):
         stream: StreamLike = None,
         timeout: float | None = None,
     ) -> Batch:
-        """Waits for at least `least` tensors."""
+        """Waits for at least `least` items. If they do not come, the error's `partial` has those that did."""
         if least > most:
             raise ArgumentError(f"least is {least}, and most only {most}")
         search = _Search(self, tag, origin, stream, timeout, "tensors")  # so that a bad timeout loses nothing
@@ -276,6 +287,7 @@ class FocusMailbox(Resource):
         _native.focus_progress(self._handle)
 
     def stats(self) -> FocusStats:
+        """The counts since the mailbox was made. It waits for no stream."""
         return FocusStats(**_native.focus_stats(self._handle))
 
     def attach(self) -> bytes:

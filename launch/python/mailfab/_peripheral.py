@@ -86,11 +86,12 @@ class PeripheralMailbox(Resource):
         return pushed
 
     def try_push(self, payload: TensorLike, *, stream: StreamLike = None) -> bool:
-        """False if the mailbox is full."""
+        """Pushes one payload: bytes, or a dense tensor. False if the mailbox is full."""
         tensor = import_records(self._device, payload, stream)
         return self._push(tensor.address, tensor.nbytes, 1, stream) == 1
 
     def push(self, payload: TensorLike, *, stream: StreamLike = None, timeout: float | None = None) -> None:
+        """As `try_push`, but waits for room."""
         tensor = import_records(self._device, payload, stream)
         wait = self._device._wait(timeout, "room in the peripheral mailbox")
         while not self._push(tensor.address, tensor.nbytes, 1, stream):
@@ -104,6 +105,7 @@ class PeripheralMailbox(Resource):
     def push_bulk(
         self, payloads: TensorLike, *, stream: StreamLike = None, timeout: float | None = None
     ) -> None:
+        """Pushes all of the payloads, and waits for room. A DeadlineError's `partial` is how many went in."""
         tensor, size, count = self._rows(payloads, stream)
         wait = self._device._wait(timeout, "room in the peripheral mailbox")
         wait.until_all(
@@ -122,6 +124,7 @@ class PeripheralMailbox(Resource):
         )
 
     def stats(self, *, stream: StreamLike = None) -> PeripheralStats:
+        """Waits for the stream. The counts are exact when no push or pop runs elsewhere."""
         return PeripheralStats(**_native.peripheral_stats(self._handle, self._device._address(stream)))
 
     def attach(self) -> bytes:
@@ -158,6 +161,7 @@ class Subscription(Resource):
         return bytes(record) if self.try_pop_bulk(record, stream=stream) else None
 
     def pop(self, *, stream: StreamLike = None, timeout: float | None = None) -> bytes:
+        """Waits for the next whole record."""
         record = bytearray(self._record_bytes)
         self.pop_bulk(record, stream=stream, timeout=timeout)
         return bytes(record)
@@ -188,6 +192,7 @@ class Subscription(Resource):
         )
 
     def stats(self, *, stream: StreamLike = None) -> SubscriptionStats:
+        """Waits for the stream. The counts are exact when no push or pop runs elsewhere."""
         return SubscriptionStats(**_native.subscription_stats(self._handle, self._device._address(stream)))
 
     def attach(self) -> bytes:

@@ -42,6 +42,7 @@ class Pool(Resource):
         stream: StreamLike = None,
         timeout: float | None = None,
     ) -> Block:
+        """As `try_acquire`, but waits for a free block."""
         sides = shape_of(shape)
         wait = self._device._wait(timeout, "a free block of the pool")
         return wait.until(lambda: self.try_acquire(sides, dtype, stream=stream))

@@ -31,6 +31,8 @@ class Producer(NamedTuple):
 
 
 class Change(NamedTuple):
+    """One change in a proposal, to the producer that has this `id`."""
+
     kind: _Kind
     id: int
     producer: Producer | None  # None for a removal

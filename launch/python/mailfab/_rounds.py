@@ -303,6 +303,7 @@ class Rounds(Resource):
         return _native.rounds_try_leave(self._handle)
 
     def seat(self, rank: int) -> Seat:
+        """Any rank's part in the rounds. Not collective."""
         return Seat(**_native.rounds_seat(self._handle, rank))
 
     def marked(self, producer: int) -> int:
@@ -345,9 +346,11 @@ class Rounds(Resource):
         return [row["skill"] for row in _native.rounds_skills(self._handle)[: self._observers]]
 
     def stats(self) -> RoundsStats:
+        """The counts so far. It is cheap enough for every round."""
         return RoundsStats(**_native.rounds_stats(self._handle))
 
     def close(self) -> None:
+        """Collective, unless `try_leave` has let this rank go. Tiles that are out still end as usual."""
         super().close()
         self._fabric._borrowed.pop(self._handle, None)
 

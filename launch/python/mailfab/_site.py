@@ -444,6 +444,7 @@ class Site:
 
     @property
     def closed(self) -> bool:
+        """Whether the site has been closed."""
         return self._is_closed
 
     def _close(self, error: BaseException | None) -> None:

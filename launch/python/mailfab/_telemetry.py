@@ -25,6 +25,8 @@ class RankInfo:
 
 @dataclass(frozen=True)
 class LinkInfo:
+    """The link from one rank to another. `cost` is relative, from 0 for a rank itself up to 255."""
+
     kind: Literal["self", "p2p", "nccl", "shm", "mpi", "zmq"]
     cost: int
     reason: str
@@ -86,6 +88,8 @@ class MailboxTelemetry:
 
 @dataclass(frozen=True)
 class ProducerTelemetry:
+    """One producer's part in the rounds. `share` is of all chosen tiles."""
+
     home: int
     chosen: int
     share: float
@@ -94,6 +98,8 @@ class ProducerTelemetry:
 
 @dataclass(frozen=True)
 class RankTelemetry:
+    """One rank's work in the rounds. `share` is of all analysed tiles."""
+
     analysed: int
     share: float
     trust: float

@@ -261,6 +261,7 @@ class Vision(Resource):
         return pool.acquire(size, "uint8", stream=stream)
 
     def close(self) -> None:
+        """Waits for its queued work. Tiles that it has cut stay readable until they end."""
         if not self.closed:
             self._device._finish_retained()
         super().close()

@@ -14,8 +14,10 @@ MFAB_BEGIN_DECLS
 /* Insight runs from 0 (nothing found) to 1. This value says nothing, and moves no trust. */
 #define MFAB_NO_INSIGHT (-1.0F)
 
+/* A focus mailbox. */
 typedef struct mfab_ftm mfab_ftm_t;
 
+/* A tensor, and what travels with it. Start from all zeros. */
 typedef struct mfab_item {
   mfab_tensor_t tensor;
   uint64_t tag;       /* for the reader */
@@ -36,6 +38,7 @@ typedef struct mfab_lease {
   uint64_t id;
 } mfab_lease_t;
 
+/* How an item ended. */
 typedef enum mfab_outcome {
   MFAB_OUTCOME_RELEASED, /* popped, read and released */
   MFAB_OUTCOME_REFUSED,  /* the push returned MFAB_FULL, and this item was not taken */
@@ -46,20 +49,23 @@ typedef enum mfab_outcome {
   MFAB_OUTCOME_LOST,   /* its reader's rank failed */
 } mfab_outcome_t;
 
-/* `release` runs exactly once for each item of a push that did not return an error. For a refused item it
- * runs within the push. For any other it runs once no queued work needs the tensor, within some later call
- * on the mailbox and with no lock held. */
+/* Who hears that a tensor's memory is free again. `release` runs exactly once for each item of a push that
+ * did not return an error. For a refused item it runs within the push, and the producer's queued work may
+ * still be running. For any other it runs once no queued work needs the tensor, within some later call on the
+ * mailbox and with no lock held. */
 typedef struct mfab_owner {
   void (*release)(void *context, const mfab_item_t *item, mfab_outcome_t outcome, float insight);
   void *context;
 } mfab_owner_t;
 
+/* What a full mailbox does with a new item. */
 typedef enum mfab_overflow {
   MFAB_OVERFLOW_REFUSE,
   MFAB_OVERFLOW_DROP,   /* drop the lowest score among the waiting items and the new one */
   MFAB_OVERFLOW_DEMOTE, /* the same, and push an mfab_demoted_t for it to `demote_to` */
 } mfab_overflow_t;
 
+/* The record that stands for a demoted item. */
 typedef struct mfab_demoted {
   uint64_t tag;
   uint64_t round;
@@ -70,11 +76,13 @@ typedef struct mfab_demoted {
   int32_t origin;
 } mfab_demoted_t;
 
+/* Where the queue of descriptors lies. */
 typedef enum mfab_placement {
   MFAB_PLACEMENT_HOST, /* a handoff launches no kernel */
   MFAB_PLACEMENT_GPU,  /* kernels push and pop too; a host push or pop waits for its stream */
 } mfab_placement_t;
 
+/* For mfab_ftm_create. Zero is each field's default. */
 typedef struct mfab_ftm_options {
   size_t size;
   uint32_t capacity;     /* items waiting or leased; default 1,024 */
@@ -114,22 +122,27 @@ typedef struct mfab_ftm_stats {
   double latency_sum_us; /* of all that were popped; its rise gives a recent mean */
 } mfab_ftm_stats_t;
 
+/* Makes an empty mailbox. Destroy it before the device, its `demote_to` and the pools that its tensors lie
+ * in. */
 MFAB_API mfab_status_t mfab_ftm_create(mfab_device_t *device, const mfab_ftm_options_t *options,
                                        mfab_ftm_t **ftm);
 /* Waits for leases and their queued work, then ends the waiting items as MFAB_OUTCOME_CLOSED.
  * If a lease outlasts the deadline, it fails and the mailbox stays open. */
 MFAB_API mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm);
 
-/* The tensors are ready once the work now on `stream` is done. `owner` may be NULL.
- * A bulk push takes the first items that fit. */
+/* Offers a tensor that is ready once the work now on `stream` is done, or gives MFAB_FULL. The item is
+ * copied. Keep the tensor allocated and unchanged until `owner`, which may be NULL, has heard. */
 MFAB_API mfab_status_t mfab_ftm_try_push(mfab_ftm_t *ftm, const mfab_item_t *item, const mfab_owner_t *owner,
                                          mfab_stream_t stream);
+/* Takes the first items that fit, and stores their number at once. It gives MFAB_FULL unless that is all, and
+ * the owner hears that the rest were refused. A count of 0 is an error. */
 MFAB_API mfab_status_t mfab_ftm_try_push_bulk(mfab_ftm_t *ftm, const mfab_item_t *items, uint32_t count,
                                               const mfab_owner_t *owner, uint32_t *pushed,
                                               mfab_stream_t stream);
 
-/* Pops the oldest items. Later work on `stream` may read their tensors. */
+/* Leases the oldest item, or gives MFAB_EMPTY. Later work on `stream` may read its tensor. */
 MFAB_API mfab_status_t mfab_ftm_try_pop(mfab_ftm_t *ftm, mfab_lease_t *lease, mfab_stream_t stream);
+/* Leases up to `most` of the oldest items, and stores their number at once. MFAB_EMPTY if there is none. */
 MFAB_API mfab_status_t mfab_ftm_try_pop_bulk(mfab_ftm_t *ftm, mfab_lease_t *leases, uint32_t most,
                                              uint32_t *popped, mfab_stream_t stream);
 
@@ -148,10 +161,12 @@ MFAB_API mfab_status_t mfab_ftm_watch(mfab_ftm_t *ftm, const mfab_match_t *match
 /* Closes the descriptor, as destroying the mailbox does. */
 MFAB_API mfab_status_t mfab_ftm_unwatch(mfab_ftm_t *ftm, int descriptor);
 
-/* The lease ends after the work now on `stream`. `insights` may be NULL. MFAB_LOST says that a
- * tensor's sender has died, and so that its insight is discarded. */
+/* Ends a lease after the work now on `stream`, which must be ordered after all reading. MFAB_LOST says that
+ * the tensor's sender has died, and so that the insight is discarded. A second release is an error, as is a
+ * lease of another mailbox. */
 MFAB_API mfab_status_t mfab_ftm_release(mfab_ftm_t *ftm, const mfab_lease_t *lease, float insight,
                                         mfab_stream_t stream);
+/* Ends all of the leases in that way, or none if one is bad. `insights` has one for each, or is NULL. */
 MFAB_API mfab_status_t mfab_ftm_release_bulk(mfab_ftm_t *ftm, const mfab_lease_t *leases, uint32_t count,
                                              const float *insights, mfab_stream_t stream);
 
@@ -159,6 +174,7 @@ MFAB_API mfab_status_t mfab_ftm_release_bulk(mfab_ftm_t *ftm, const mfab_lease_t
 MFAB_API mfab_status_t mfab_ftm_tick(mfab_ftm_t *ftm, uint32_t ticks);
 /* Runs the owners' callbacks that are due. Does not wait. */
 MFAB_API mfab_status_t mfab_ftm_progress(mfab_ftm_t *ftm);
+/* The counts since the mailbox was made. It waits for none of the caller's streams. */
 MFAB_API mfab_status_t mfab_ftm_get_stats(mfab_ftm_t *ftm, mfab_ftm_stats_t *stats);
 
 /* What a kernel needs to reach a mailbox placed on the GPU; see <mailfab/device.cuh>. */
@@ -169,6 +185,8 @@ typedef struct mfab_ftm_view {
   uint32_t producer_cap;
 } mfab_ftm_view_t;
 
+/* Gives a view for mfab::focus, which lasts as long as the mailbox. Pass MFAB_RING_LAYOUT as `layout`.
+ * MFAB_ERR_STATE without MFAB_PLACEMENT_GPU. */
 MFAB_API mfab_status_t mfab_ftm_attach(mfab_ftm_t *ftm, uint32_t layout, mfab_ftm_view_t *view);
 
 MFAB_END_DECLS

@@ -6,6 +6,7 @@
 
 MFAB_BEGIN_DECLS
 
+/* One variable. Its texts are static. */
 typedef struct mfab_setting {
   const char *name;
   const char *fallback; /* the value when the variable is unset or empty */
@@ -15,7 +16,7 @@ typedef struct mfab_setting {
 
 /* Row `index` of the table, or NULL past its end. */
 MFAB_API const mfab_setting_t *mfab_setting_at(size_t index);
-/* A secret shows as "***". */
+/* The variable's value now, or its fallback. A secret shows as "***". */
 MFAB_API const char *mfab_setting_value(const mfab_setting_t *setting);
 
 MFAB_END_DECLS

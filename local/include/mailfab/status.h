@@ -50,14 +50,16 @@ MFAB_API const char *mfab_last_error(void);
 MFAB_API mfab_status_t mfab_fail(mfab_status_t status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* A static text, such as "full" or "timed out". */
 MFAB_API const char *mfab_status_name(mfab_status_t status);
 
 /* Each wait of this thread asks `interrupted` about every 10 ms. On true it ends as it would at its deadline,
  * but with MFAB_ERR_INTERRUPTED. NULL clears it. */
 MFAB_API void mfab_set_interrupt(bool (*interrupted)(void *context), void *context);
 
-/* The version of the loaded library, and one line on how it was built. */
+/* The version of the loaded library, as a static text. MFAB_VERSION is that of the headers. */
 MFAB_API const char *mfab_version(void);
+/* One line on how the loaded library was built, as a static text. */
 MFAB_API const char *mfab_build_info(void);
 
 /* Option and statistics structs start with their size, so that they can grow. Copies the caller's struct

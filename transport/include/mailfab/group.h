@@ -28,6 +28,7 @@ typedef struct mfab_group_options {
   const char *address; /* with `allgather` on several hosts: where to listen; default: MAILFAB_ADDRESS */
 } mfab_group_options_t;
 
+/* What may have started a process. */
 typedef enum mfab_launcher {
   MFAB_LAUNCHER_NONE,
   MFAB_LAUNCHER_MPI,            /* mpirun or srun */

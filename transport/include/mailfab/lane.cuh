@@ -26,10 +26,13 @@ struct grid {
  * a single push or pop if other threads have pushed or popped since. */
 class lane {
 public:
+  /* Takes a view from mfab_fabric_attach_lane, and reads where both directions stand. */
   MFAB_INLINE explicit lane(const mfab_lane_view_t &view)
       : view_(view), pushed_(mfab_load(&view.here->pushed)), popped_(mfab_load(&view.here->popped)) {}
 
+  /* The size of each record: 128 or 256. */
   MFAB_INLINE uint32_t record_bytes() const { return view_.record_bytes; }
+  /* The records that each direction holds. */
   MFAB_INLINE uint64_t capacity() const { return view_.capacity; }
 
   /* Records are whole, aligned to 16 bytes, and in global or shared memory. False when the lane is full.

@@ -8,6 +8,7 @@ MFAB_BEGIN_DECLS
 
 #define MFAB_MAX_RANKS 2048
 
+/* How two ranks exchange data. */
 typedef enum mfab_link_kind {
   MFAB_LINK_AUTO,
   MFAB_LINK_P2P,
@@ -18,16 +19,18 @@ typedef enum mfab_link_kind {
   MFAB_LINK_ZMQ, /* takes the place of MFAB_LINK_MPI among ranks that were joined without MPI */
 } mfab_link_kind_t;
 
+/* A static text, such as "p2p", or "unknown". */
 MFAB_API const char *mfab_link_name(mfab_link_kind_t kind);
 
+/* The link from one rank to another. */
 typedef struct mfab_link_info {
   size_t size;
   mfab_link_kind_t kind;
   uint32_t cost;      /* relative, for placement: 0 for self, at most 255 */
   const char *reason; /* a static text, as are the next two */
   const char *advice; /* what would give the pair a faster link, or empty */
-  const char
-      *medium; /* "NVLink", "PCIe", "GPU memory", "shared memory", "loopback", "network" or "unknown" */
+  /* "NVLink", "PCIe", "GPU memory", "shared memory", "loopback", "network" or "unknown" */
+  const char *medium;
   const char *detail;      /* why NCCL could not be used, or empty. Valid until the fabric closes */
   uint32_t generation;     /* of NVLink or PCIe; 0 if unknown */
   uint32_t lanes;          /* NVLinks, or the PCIe width; 0 if unknown */
@@ -36,7 +39,7 @@ typedef struct mfab_link_info {
 
 /* Why a tensor was copied rather than lent. */
 typedef enum mfab_copy_reason {
-  MFAB_COPY_LINK,         /* an nccl or mpi link lends nothing */
+  MFAB_COPY_LINK,         /* an nccl, mpi or zmq link lends nothing */
   MFAB_COPY_ASKED,        /* by `copy_tensors` */
   MFAB_COPY_UNREGISTERED, /* it is in no pool or region, and goes by shm or is a round's tile */
   MFAB_COPY_NO_OWNER,     /* it is in no pool or region, and nobody would hear when the reader is done */
@@ -82,8 +85,9 @@ typedef struct mfab_tensor_backlog {
   char text[320];        /* all of it in words, for an error message */
 } mfab_tensor_backlog_t;
 
-/* A pair of one-way rings to a p2p peer, for kernels; see <mailfab/lane.cuh>. */
+/* Names the memory layout that a kernel was compiled for. */
 #define MFAB_LANE_LAYOUT 0x4d4c0001U
+/* A pair of one-way rings to a p2p peer, for kernels; see <mailfab/lane.cuh>. Pass it by value. */
 typedef struct mfab_lane_view {
   uint32_t layout;
   uint32_t record_bytes;

@@ -33,6 +33,7 @@ enum {
 /* The crops of a round can be located until the round this much later is observed. */
 #define MFAB_VISION_KEPT_ROUNDS 4
 
+/* The scorer of one rank's cameras, with all that it has learnt of them. */
 typedef struct mfab_vision mfab_vision_t;
 
 /* Cameras, frames and cuts come in arrays, so they grow into their reserved words, which must be zero. */
@@ -45,6 +46,7 @@ typedef struct mfab_camera {
   uint64_t reserved[3];
 } mfab_camera_t;
 
+/* For mfab_vision_create. Zero is each field's default. */
 typedef struct mfab_vision_options {
   size_t size;
   const mfab_camera_t *cameras;
@@ -54,6 +56,7 @@ typedef struct mfab_vision_options {
   uint32_t crop_height;
 } mfab_vision_options_t;
 
+/* How a camera is cut into tiles. */
 typedef struct mfab_camera_info {
   size_t size;
   uint32_t width;
@@ -101,6 +104,7 @@ typedef struct mfab_frame {
   uint64_t reserved[2];
 } mfab_frame_t;
 
+/* In pixels, from a frame's top left corner. */
 typedef struct mfab_rect {
   uint32_t x;
   uint32_t y;
@@ -108,6 +112,7 @@ typedef struct mfab_rect {
   uint32_t height;
 } mfab_rect_t;
 
+/* A rectangle of a frame, and the place for its pixels. */
 typedef struct mfab_cut {
   const mfab_frame_t *frame;
   uint32_t producer; /* the frame's camera */
@@ -123,10 +128,13 @@ MFAB_API const float *mfab_vision_weights(void);
 /* "motion", "light", "novelty" or "conflict"; NULL for any other id. */
 MFAB_API const char *mfab_vision_observer_name(uint32_t observer);
 
+/* Copies the cameras and their masks, and allocates what scoring them needs. A set-up call, which may
+ * synchronise the GPU. */
 MFAB_API mfab_status_t mfab_vision_create(mfab_device_t *device, const mfab_vision_options_t *options,
                                           mfab_vision_t **vision);
-/* No work of the object may be running. */
+/* Frees the object. None of its work may be running. */
 MFAB_API mfab_status_t mfab_vision_destroy(mfab_vision_t *vision);
+/* The tiles of the camera that has this producer id. MFAB_ERR_ARGUMENT if the object has none. */
 MFAB_API mfab_status_t mfab_vision_get_camera(const mfab_vision_t *vision, uint32_t producer,
                                               mfab_camera_info_t *info);
 
@@ -151,14 +159,14 @@ MFAB_API mfab_status_t mfab_vision_check(const mfab_vision_t *vision);
 MFAB_API mfab_status_t mfab_vision_locate(const mfab_vision_t *vision, uint32_t producer, uint32_t tile,
                                           uint64_t round, mfab_rect_t *rect);
 
-/* A camera's state is all that it has learnt. It fits a camera of the same size and mask, in an object with
- * the same tile or crop, on either backend. These calls come after the work on `stream`, which must be
- * ordered after the objects' last observation. A state that does not fit, or is damaged, is
+/* Gives a camera the state of the same producer in `from`, an object on the same device, in stream order. To
+ * add, remove or resize cameras, create a new object and let those that stay inherit. The old one still
+ * locates and cuts the tiles of its own rounds.
+ *
+ * A camera's state is all that it has learnt. It fits a camera of the same size and mask, in an object with
+ * the same tile or crop, on either backend. This call and the next two come after the work on `stream`, which
+ * must be ordered after the objects' last observation. A state that does not fit, or is damaged, is
  * MFAB_ERR_ARGUMENT. */
-
-/* Gives a camera the state of the same producer in `from`, an object on the same device, in stream order.
- * To add, remove or resize cameras, create a new object and let those that stay inherit. The old one still
- * locates and cuts the tiles of its own rounds. */
 MFAB_API mfab_status_t mfab_vision_inherit(mfab_vision_t *vision, const mfab_vision_t *from,
                                            uint32_t producer, mfab_stream_t stream);
 /* Writes mfab_camera_info_t's `state_bytes` to host memory, which has room for `bytes`. Waits for the stream.
@@ -179,17 +187,20 @@ MFAB_API mfab_status_t mfab_vision_cut(mfab_vision_t *vision, const mfab_cut_t *
 MFAB_API mfab_status_t mfab_vision_resize(mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count,
                                           mfab_stream_t stream);
 
-/* The grid of any frame, without an object. A `tile` side of 0 is the default. Sizes that mfab_vision_create
- * would refuse are refused here too. */
+/* The number of grid tiles in any frame, without an object. A `tile` side of 0 is the default. Sizes that
+ * mfab_vision_create would refuse are refused here too. */
 MFAB_API mfab_status_t mfab_vision_tile_count(uint32_t width, uint32_t height, uint32_t tile,
                                               uint32_t *count);
+/* Where tile `index` of that grid lies. Tiles count along rows, and are cut to the frame. */
 MFAB_API mfab_status_t mfab_vision_tile_rect(uint32_t width, uint32_t height, uint32_t tile, uint32_t index,
                                              mfab_rect_t *rect);
 
-/* A label for the rounds: the low 36 bits of a frame's number, and the corner of a tile. Any rank gets the
- * rectangle back from the size of the frame and the size of tiles, as mfab_camera_info_t gives them. */
+/* A label for the rounds: the low 36 bits of a frame's number, and the corner of a tile. */
 MFAB_API uint64_t mfab_vision_label(uint64_t frame, mfab_rect_t rect);
+/* The frame's number in such a label. */
 MFAB_API uint64_t mfab_vision_label_frame(uint64_t label);
+/* The rectangle in such a label, on any rank. It takes the size of the frame and the size of tiles, as
+ * mfab_camera_info_t gives them. */
 MFAB_API mfab_rect_t mfab_vision_label_rect(uint64_t label, uint32_t width, uint32_t height,
                                             uint32_t tile_width, uint32_t tile_height);
 

@@ -7,12 +7,14 @@
 
 MFAB_BEGIN_DECLS
 
+/* An HTTP server for one rank's fabric. */
 typedef struct mfab_monitor mfab_monitor_t;
 
+/* For mfab_monitor_open. Zero is each field's default. */
 typedef struct mfab_monitor_options {
   size_t size;
-  const char
-      *listen;       /* "PORT" or "HOST:PORT"; default: port 8420 plus the rank, on loopback. 0 is any port */
+  /* "PORT" or "HOST:PORT"; default: port 8420 plus the rank, on loopback. 0 is any port. */
+  const char *listen;
   const char *token; /* which any address but loopback needs; default: MAILFAB_TOKEN */
   const char *hosts; /* more names for the Host header, with commas between; default: MAILFAB_HOSTS */
 } mfab_monitor_options_t;
@@ -21,7 +23,7 @@ typedef struct mfab_monitor_options {
  * the monitor before the fabric. */
 MFAB_API mfab_status_t mfab_monitor_open(mfab_fabric_t *fabric, const mfab_monitor_options_t *options,
                                          mfab_monitor_t **monitor);
-/* Takes NULL too. Do not call it from one of the fabric's callbacks. */
+/* Stops serving, and takes NULL too. Do not call it from one of the fabric's callbacks. */
 MFAB_API void mfab_monitor_close(mfab_monitor_t *monitor);
 /* Such as "http://127.0.0.1:8420/". Valid until the close. */
 MFAB_API const char *mfab_monitor_url(const mfab_monitor_t *monitor);

@@ -9,7 +9,9 @@
 
 MFAB_BEGIN_DECLS
 
+/* This rank's part of the engine, with its fabric, sources and outputs. */
 typedef struct mfab_site mfab_site_t;
+/* A config file that has been read. */
 typedef struct mfab_site_config mfab_site_config_t;
 
 #define MFAB_SITE_DEFAULT_FOCUS 16
@@ -19,8 +21,10 @@ typedef struct mfab_site_config mfab_site_config_t;
 #define MFAB_SITE_MAX_NAME 200        /* bytes of a camera's name, in a config file or a service */
 #define MFAB_SITE_MAX_CAMERAS 1024    /* of a service */
 
+/* Where video is decoded. */
 typedef enum mfab_decoder { MFAB_DECODER_AUTO, MFAB_DECODER_GPU, MFAB_DECODER_CPU } mfab_decoder_t;
 
+/* A video or camera to play. Zero is each field's default. */
 typedef struct mfab_source {
   const char *location; /* a file, a URL, a camera, or "-" for standard input */
   const char *mask;     /* a picture whose dark parts are excluded; default: the site's */
@@ -34,7 +38,8 @@ typedef struct mfab_source {
   uint64_t reserved[9];
 } mfab_source_t;
 
-/* The texts are valid until the site closes, or in a service until its cameras change. */
+/* A source's health and counts. The texts are valid until the site closes, or in a service until its cameras
+ * change. */
 typedef struct mfab_source_status {
   size_t size;
   const char *name;    /* "" for a number that a service has no camera for */
@@ -65,6 +70,7 @@ typedef struct mfab_detection {
   uint32_t reserved[7];
 } mfab_detection_t;
 
+/* The kinds of text that `on_message` gets. */
 typedef enum mfab_site_message {
   MFAB_SITE_NOTICE,   /* on how the job runs, at its start; and on each change of a service's cameras */
   MFAB_SITE_WARNING,  /* from the rank that saw the trouble */
@@ -147,10 +153,10 @@ struct mfab_site_config {
   uint32_t picture_height;
 };
 
-/* Not collective. An error has the file's name and the line. The config may be freed once the site is open.
- */
+/* Reads a YAML file. Not collective. An error has the file's name and the line. The config may be freed once
+ * the site is open. */
 MFAB_API mfab_status_t mfab_site_read_config(const char *path, mfab_site_config_t **config);
-/* Takes NULL too. */
+/* Frees a config with its options and texts. Takes NULL too. */
 MFAB_API void mfab_site_free_config(mfab_site_config_t *config);
 
 /* Finds what mistakes it can without a device, a source or a model, and writes nothing. Not collective. */
@@ -188,8 +194,10 @@ MFAB_API void mfab_site_reload(mfab_site_t *site);
 /* Collective. The handle is gone whatever the status. Takes NULL too. */
 MFAB_API mfab_status_t mfab_site_close(mfab_site_t *site);
 
-/* Call these between the site's other calls, or from its callbacks while it runs. */
+/* How many numbers the sources take up. Call it between the site's other calls, or from its callbacks while
+ * it runs. */
 MFAB_API uint32_t mfab_site_source_count(const mfab_site_t *site);
+/* The status of a source below that count. It may be called as mfab_site_source_count may. */
 MFAB_API mfab_status_t mfab_site_get_source(const mfab_site_t *site, uint32_t source,
                                             mfab_source_status_t *status);
 

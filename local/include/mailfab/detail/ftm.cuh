@@ -10,9 +10,11 @@ namespace mfab {
 /* A view from mfab_ftm_attach. Each call is by one thread, which may be in divergent code. */
 class focus {
 public:
+  /* Copies the view, and touches no memory. */
   MFAB_INLINE explicit focus(const mfab_ftm_view_t &view)
       : view_(view), in_(detail::only_whole(view.push)), out_(detail::only_whole(view.pop)) {}
 
+  /* False for a view that is empty or of another layout. Every call then gives false. */
   MFAB_INLINE bool attached() const { return in_.attached() && out_.attached(); }
 
   /* The reader sees what this thread wrote before the call, and what it synchronised with.

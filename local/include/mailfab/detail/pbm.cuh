@@ -102,6 +102,7 @@ class ring_end {
 public:
   /* False for a view of another ring layout, or of the wrong side. Every call then moves nothing. */
   MFAB_INLINE bool attached() const { return attached_; }
+  /* The size of each record: 128 or 256. */
   MFAB_INLINE uint32_t record_bytes() const { return ring_.record_bytes; }
 
 protected:
@@ -170,9 +171,11 @@ protected:
 } // namespace detail
 
 /* Pushes to a view from mfab_pbm_attach or mfab_fabric_attach_peer. Each thread makes its own, and keeps it
- * between calls for speed. Buffers of whole records are aligned to 16 bytes. */
+ * between calls for speed. Buffers of whole records are aligned to 16 bytes. It also has record_bytes(), and
+ * attached(), which is false for a view of another layout or of the wrong side. */
 class producer : public detail::ring_end {
 public:
+  /* Copies the view, and touches no memory. */
   MFAB_INLINE explicit producer(const mfab_pbm_view_t &view) : ring_end(view, true) {}
 
   /* Claims up to `count` slots. Write every byte of each, then publish soon: later records wait for it. */
@@ -181,10 +184,12 @@ public:
     return joined_ ? claim_as<true>(group, count) : claim_as<false>(group, count);
   }
 
+  /* Where to write record `index` of a claim. */
   MFAB_INLINE void *record(span slots, uint32_t index) const {
     return mfab_ring_record(&ring_, slots, index);
   }
 
+  /* Lets readers pop a claim's records. The group that claimed makes the call, once it has written them. */
   template <class Group>
   MFAB_INLINE void publish(Group group, span slots) {
     if (slots.count == 0)
@@ -314,6 +319,7 @@ private:
 /* Pops from a view from mfab_subscription_attach. The rules are the producer's. */
 class consumer : public detail::ring_end {
 public:
+  /* Copies the view, and touches no memory. */
   MFAB_INLINE explicit consumer(const mfab_pbm_view_t &view) : ring_end(view, false) {}
 
   /* Claims up to `most` records to read in place. In a fabric's inbox, a claim is from one of its rings. */
@@ -322,6 +328,7 @@ public:
     return joined_ ? claim_as<true, true>(group, most) : claim_as<false>(group, most);
   }
 
+  /* Where to read record `index` of a claim, until the release. */
   MFAB_INLINE const void *record(span slots, uint32_t index) const {
     return mfab_ring_record(&ring_, slots, index);
   }
