@@ -105,7 +105,7 @@ class Run(Case):
         _, summary = self.play("--", name, cwd=self.folder)
         self.assertEqual(summary["sources"][0]["name"], name.replace("\x01", "?"))
 
-    def test_info_and_help_list_what_the_manual_does(self):
+    def test_the_manual_has_each_setting_and_no_unknown_option(self):
         manual = (ROOT / "docs" / "command.md").read_text()
         info = mailfab("info", "--backend", BACKEND, ranks=2).stdout
         self.assertRegex(info, f"0 <-> 1  {AUTO[BACKEND]}: the same")
@@ -113,8 +113,8 @@ class Run(Case):
         self.assertGreater(len(settings), 5)
         for name, meaning in settings:
             self.assertRegex(manual, rf"\| `{name}` \|.*\| {re.escape(meaning)} \|")
-        for option in re.findall(r"^  (--\w+)", mailfab("--help").stdout, re.MULTILINE):
-            self.assertIn(f"`{option}", manual)
+        offered = set(re.findall(r"^  (--[\w-]+)", mailfab("--help").stdout, re.MULTILINE))
+        self.assertEqual(set(re.findall(r"`(--[\w-]+)", manual)) - offered, set())
 
 
 main()
