@@ -11,6 +11,9 @@ enum {
   MFAB_INSIGHT_ONE = 255,
   MFAB_PANEL_SEATS = 7, /* the most ratings of one worker that count */
   MFAB_AGE_LOST = 32,   /* a tile's age is the decisions taken while it was away, up to this */
+
+  MFAB_BEAT_MS = 100, /* rates are given for rounds this long, as they are taken to be if no rank knows */
+  MFAB_MOST_INTERVAL_MS = 3000,
 };
 
 /*                           id        count                        sum */
@@ -23,6 +26,7 @@ typedef enum mfab_account {
   MFAB_ACCOUNT_RATING,   /* see below  tiles returned               their ages */
   MFAB_ACCOUNT_SEAT,     /* newcomer   voters who would seat it */
   MFAB_ACCOUNT_LEAVING,  /* rank       1 */
+  MFAB_ACCOUNT_INTERVAL, /* 0          ranks that know it           their milliseconds to a round */
   MFAB_ACCOUNT_MARK,     /* producer   1                            its mark */
 } mfab_account_t;
 

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 enum {
-  EXPLORE_ROUNDS = 8,  /* between explorations */
+  EXPLORE_ROUNDS = 8,  /* between explorations; a share of the budget, and so the same at any rate */
   EXPLORE_SHARE = 8,   /* one takes at most this part of the focus, or a single slot */
   DISTRUST_FACTOR = 4, /* it is for producers with this many times less trust than the best */
-  HOLD_BAR_MEMORY = 8, /* rounds */
+  HOLD_BAR_MEMORY_MS = 800,
 };
 
 const char *mfab_reason_name(mfab_reason_t reason) {
@@ -219,7 +219,7 @@ static void pass_floor_turn(const mfab_config_t *config, mfab_rules_t *rules, co
 
 /* Things that stand still must not take the whole focus from those that move. So the bar rises to the last of
  * the best holds that fit in half of it, and sinks while they are fewer. */
-static void move_hold_bar(mfab_rules_t *rules, const mfab_ballot_t *chosen) {
+static void move_hold_bar(mfab_rules_t *rules, const mfab_ballot_t *chosen, uint32_t interval_ms) {
   uint32_t room = (rules->focus + 1) / 2;
   uint64_t last = 0;
   for (uint32_t i = 0; room && i < chosen->head.candidates; i++) {
@@ -228,18 +228,26 @@ static void move_hold_bar(mfab_rules_t *rules, const mfab_ballot_t *chosen) {
       room -= last >= rules->hold_bar;
     }
   }
-  rules->hold_bar = room ? rules->hold_bar - rules->hold_bar / HOLD_BAR_MEMORY : last;
+  uint32_t memory = (HOLD_BAR_MEMORY_MS + interval_ms - 1) / interval_ms;
+  rules->hold_bar = room ? rules->hold_bar - rules->hold_bar / memory : last;
 }
 
-static void learn(mfab_selector_t *selector, const mfab_ballot_t *tally) {
+static uint32_t interval_of(const mfab_ballot_t *tally) {
+  for (uint32_t i = 0; i < tally->head.entries; i++)
+    if (mfab_entry_account(&tally->entries[i]) == MFAB_ACCOUNT_INTERVAL)
+      return (uint32_t)(tally->entries[i].sum / tally->entries[i].count);
+  return MFAB_BEAT_MS;
+}
+
+static void learn(mfab_selector_t *selector, const mfab_ballot_t *tally, uint32_t interval_ms) {
   for (uint32_t i = 0; i < tally->head.entries; i++) {
     const mfab_entry_t *entry = &tally->entries[i];
     mfab_account_t account = mfab_entry_account(entry);
     if (account == MFAB_ACCOUNT_OBSERVER)
-      mfab_observer_trust_learn(&selector->observers, entry);
+      mfab_observer_trust_learn(&selector->observers, entry, interval_ms);
     if (account == MFAB_ACCOUNT_DULL || account == MFAB_ACCOUNT_PRODUCER) {
-      mfab_producer_trust_learn(&selector->producers[selector->config->index_of[mfab_entry_id(entry)]],
-                                entry);
+      mfab_producer_trust_learn(&selector->producers[selector->config->index_of[mfab_entry_id(entry)]], entry,
+                                interval_ms);
       selector->producer_version++;
     }
   }
@@ -260,9 +268,10 @@ mfab_ballot_t mfab_select(mfab_selector_t *selector, const mfab_ballot_t *tally,
   for (uint32_t i = 0; chosen.head.labelled && i < count; i++)
     choices[i].label = chosen.labels[i];
   pass_floor_turn(selector->config, &selector->rules, tally->keys, count);
+  uint32_t interval_ms = interval_of(tally);
   if (selector->producer_version) /* without insight there are no holds */
-    move_hold_bar(&selector->rules, &chosen);
-  learn(selector, tally);
+    move_hold_bar(&selector->rules, &chosen, interval_ms);
+  learn(selector, tally, interval_ms);
   if (selector->coming && selector->coming->round == selector->rules.round + 1)
     change_over(selector);
   plan_round(selector, selector->rules.round + 1);

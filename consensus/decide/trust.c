@@ -1,10 +1,10 @@
 #include "consensus/decide/trust.h"
 
 enum {
-  /* An average moves by n / (n + memory) on n tiles, and by at most a half. */
+  /* In a round of one beat, an average moves by n / (n + memory) on n tiles, and by at most a half. */
   OBSERVER_MEMORY_TILES = 48,
   PRODUCER_MEMORY_TILES = 12,
-  DULL_MEMORY_REPORTS = 64,
+  DULL_MEMORY_MS = 64 * MFAB_BEAT_MS, /* of rounds with a report */
 
   LEAST_OBSERVER_TRUST = MFAB_TRUST_ONE / 16,
   LEAST_PRODUCER_TRUST = MFAB_TRUST_ONE / 256,
@@ -12,10 +12,11 @@ enum {
   OBSERVER_TRUST_STEPS = 256, /* few enough that the sum of all weights fits 31 bits */
 };
 
-static int64_t approach(int64_t value, int64_t target, int64_t evidence, int64_t memory) {
-  if (evidence > memory)
-    evidence = memory;
-  return value + (target - value) * evidence / (evidence + memory);
+/* A tile counts for as long as its round lasts. */
+static int64_t approach(int64_t value, int64_t target, int64_t evidence, int64_t memory,
+                        uint32_t interval_ms) {
+  evidence = (evidence < memory ? evidence : memory) * interval_ms;
+  return value + (target - value) * evidence / (evidence + memory * MFAB_BEAT_MS);
 }
 
 void mfab_observer_trust_init(mfab_observer_trust_t *observers, const mfab_terms_t *terms) {
@@ -26,10 +27,12 @@ void mfab_observer_trust_init(mfab_observer_trust_t *observers, const mfab_terms
   mfab_observer_trust_update(observers, terms);
 }
 
-void mfab_observer_trust_learn(mfab_observer_trust_t *observers, const mfab_entry_t *entry) {
+void mfab_observer_trust_learn(mfab_observer_trust_t *observers, const mfab_entry_t *entry,
+                               uint32_t interval_ms) {
   int32_t *skill = &observers->skill[mfab_entry_id(entry)];
   int64_t shown = (int64_t)(entry->sum * MFAB_TRUST_ONE / entry->count) - MFAB_TRUST_ONE;
-  *skill = (int32_t)approach(*skill, shown, entry->count, (int64_t)OBSERVER_MEMORY_TILES * MFAB_INSIGHT_ONE);
+  *skill = (int32_t)approach(*skill, shown, entry->count, (int64_t)OBSERVER_MEMORY_TILES * MFAB_INSIGHT_ONE,
+                             interval_ms);
 }
 
 /* Full from two thirds of the best skill, so that good observers keep their given weights exactly, and
@@ -65,14 +68,15 @@ mfab_producer_trust_t mfab_producer_trust_given(const mfab_producer_terms_t *ter
                                  .dull = mfab_reading(terms->dull) - 1};
 }
 
-void mfab_producer_trust_learn(mfab_producer_trust_t *producer, const mfab_entry_t *entry) {
+void mfab_producer_trust_learn(mfab_producer_trust_t *producer, const mfab_entry_t *entry,
+                               uint32_t interval_ms) {
   if (mfab_entry_account(entry) == MFAB_ACCOUNT_DULL) {
     uint32_t score = (uint32_t)(entry->sum / entry->count);
     producer->dull = score > producer->dull ? score : producer->dull;
     return;
   }
   int64_t yield = (int64_t)(entry->sum * MFAB_TRUST_ONE / ((uint64_t)entry->count * MFAB_INSIGHT_ONE));
-  int64_t trust = approach(producer->trust, yield, entry->count, PRODUCER_MEMORY_TILES);
+  int64_t trust = approach(producer->trust, yield, entry->count, PRODUCER_MEMORY_TILES, interval_ms);
   producer->trust = trust < LEAST_PRODUCER_TRUST ? LEAST_PRODUCER_TRUST : (uint32_t)trust;
-  producer->dull -= producer->dull / DULL_MEMORY_REPORTS;
+  producer->dull -= (uint32_t)((uint64_t)producer->dull * interval_ms / DULL_MEMORY_MS);
 }

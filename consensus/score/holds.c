@@ -1,30 +1,31 @@
 #include "consensus/score/holds.h"
 
-#include "consensus/tile.h"
+#include "consensus/tally.h"
 #include "local/error.h"
 
 #include <stdlib.h>
 
 enum {
-  MOST_SKIPPED_FRAMES = 1,
+  FIRM_AFTER_MS = MFAB_BEATS_FOR_FIRM_HOLD * MFAB_BEAT_MS,
+  LONGEST_FIND_MS = 2 * MFAB_BEAT_MS, /* at a low rate, a few finds in a row are as likely to be passers-by */
   REST_AFTER_MS = 10000,
-  REST_PERIOD_MS = 3000,
-  DEFAULT_INTERVAL_MS = 100,
+  REST_PERIOD_MS = MFAB_MOST_INTERVAL_MS,
 };
 
 /* Its frames are counted by the rounds in which any of its tiles was looked at. */
 typedef struct producer {
   uint32_t first; /* its tile 0 among the streaks */
   uint32_t frames;
+  uint64_t gap; /* the rounds between its last two frames */
   uint64_t next_round;
 } producer_t;
 
 typedef struct streak {
   uint32_t frame;     /* of the last find */
   uint32_t best : 25; /* merit */
-  uint32_t finds : 6;
   uint32_t changed : 1;
-  uint16_t idle_ms; /* for how long only the hold has kept it in focus */
+  uint16_t found_ms; /* for how long it has had finds, until it is firm */
+  uint16_t idle_ms;  /* for how long only the hold has kept it in focus */
 } streak_t;
 
 typedef struct place {
@@ -40,7 +41,7 @@ struct mfab_holds {
   place_t *changes;
   uint32_t change_count;
   uint32_t held;
-  uint32_t interval_ms;
+  uint32_t interval_ms; /* 0 while it is not known */
 };
 
 mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab_holds_t **holds) {
@@ -49,7 +50,6 @@ mfab_status_t mfab_holds_create(const mfab_config_t *config, uint32_t home, mfab
     return mfab_fail_memory("the holds on tiles");
   uint32_t tiles = 0;
   made->config = config;
-  made->interval_ms = DEFAULT_INTERVAL_MS;
   made->producers = calloc(config->producers + 1, sizeof *made->producers);
   for (uint32_t i = 0; made->producers && i < config->producers; i++) {
     made->producers[i].first = tiles;
@@ -87,12 +87,13 @@ void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t 
       continue;
     const producer_t *earlier = &from->producers[from->config->index_of[holding->producer]];
     holds->producers[i].frames = earlier->frames;
+    holds->producers[i].gap = earlier->gap;
     holds->producers[i].next_round = earlier->next_round;
     for (uint32_t tile = 0; (from->held || from->change_count) && tile < holding->tiles; tile++) {
       streak_t streak = from->streaks[earlier->first + tile];
-      if (streak.finds || streak.changed)
+      if (streak.found_ms || streak.changed)
         holds->streaks[holds->producers[i].first + tile] = streak;
-      holds->held += streak.finds > 0;
+      holds->held += streak.found_ms > 0;
     }
   }
   for (uint32_t i = 0; i < from->change_count; i++)
@@ -100,16 +101,25 @@ void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t 
       holds->changes[holds->change_count++] = from->changes[i];
 }
 
-void mfab_holds_set_interval(mfab_holds_t *holds, float interval_s) {
-  float ms = interval_s * 1000 + 0.5F;
-  holds->interval_ms = ms < 1 ? 1 : ms > REST_PERIOD_MS ? REST_PERIOD_MS : (uint32_t)ms;
+void mfab_holds_set_interval(mfab_holds_t *holds, uint32_t interval_ms) {
+  holds->interval_ms = interval_ms;
+}
+
+static uint32_t round_ms(const mfab_holds_t *holds) {
+  return holds->interval_ms ? holds->interval_ms : MFAB_BEAT_MS;
+}
+
+/* A slow camera beside a fast one has no frame in most rounds. */
+static uint32_t find_ms(const mfab_holds_t *holds, const producer_t *producer) {
+  uint64_t ms = holds->interval_ms ? holds->interval_ms * producer->gap : MFAB_BEAT_MS;
+  return ms < LONGEST_FIND_MS ? (uint32_t)ms : LONGEST_FIND_MS;
 }
 
 /* A firm hold stays below its tile's best merit, so that a newcomer of the same kind gets a look. */
 static uint32_t hold_of(const mfab_holds_t *holds, streak_t streak) {
-  if (streak.finds < MFAB_FINDS_FOR_FIRM_HOLD)
-    return streak.finds > 0;
-  uint32_t period = streak.idle_ms < REST_AFTER_MS ? 0 : REST_PERIOD_MS / holds->interval_ms;
+  if (streak.found_ms < FIRM_AFTER_MS)
+    return streak.found_ms > 0;
+  uint32_t period = streak.idle_ms < REST_AFTER_MS ? 0 : REST_PERIOD_MS / round_ms(holds);
   period = period < MFAB_MOST_HOLD_PERIOD ? period : MFAB_MOST_HOLD_PERIOD;
   return period << MFAB_MERIT_BITS | (1 + streak.best / 8 * 7);
 }
@@ -120,16 +130,18 @@ static void count_idleness(streak_t *streak, bool earned, uint32_t interval_ms) 
   streak->idle_ms = (uint16_t)(idle_ms < 0 ? 0 : idle_ms < REST_AFTER_MS ? idle_ms : REST_AFTER_MS);
 }
 
-/* A doorway gives a find whenever its score is high, and yet nobody stands in it. So a gap ends a streak that
- * is not firm yet. */
-static void extend(streak_t *streak, uint32_t frame, uint32_t merit, uint32_t interval_ms) {
-  bool firm = streak->finds == MFAB_FINDS_FOR_FIRM_HOLD;
-  if (!streak->finds || (!firm && frame - streak->frame > 1 + MOST_SKIPPED_FRAMES))
+/* A doorway gives a find whenever its score is high, and yet nobody stands in it. So a gap of more than a
+ * beat, and more than a frame, ends a streak that is not firm yet. */
+static void extend(const mfab_holds_t *holds, streak_t *streak, const producer_t *producer, uint32_t merit) {
+  uint32_t ms = find_ms(holds, producer);
+  uint32_t most_skipped = ms < MFAB_BEAT_MS ? MFAB_BEAT_MS / ms : 1;
+  bool firm = streak->found_ms >= FIRM_AFTER_MS;
+  if (!streak->found_ms || (!firm && producer->frames - streak->frame > 1 + most_skipped))
     *streak = (streak_t){.changed = streak->changed};
-  streak->finds += !firm;
+  streak->found_ms += firm ? 0 : ms;
   streak->best = merit > streak->best ? merit : streak->best;
-  streak->frame = frame;
-  count_idleness(streak, merit > 0, interval_ms);
+  streak->frame = producer->frames;
+  count_idleness(streak, merit > 0, ms > round_ms(holds) ? ms : round_ms(holds));
 }
 
 bool mfab_holds_any(const mfab_holds_t *holds) {
@@ -145,13 +157,14 @@ void mfab_holds_learn(mfab_holds_t *holds, mfab_look_t look) {
   producer_t *producer = &holds->producers[holds->config->index_of[look.producer]];
   if (look.round >= producer->next_round) {
     producer->frames++;
+    producer->gap = look.round + 1 - producer->next_round;
     producer->next_round = look.round + 1;
   }
   if (look.found)
-    extend(streak, producer->frames, look.merit, holds->interval_ms);
+    extend(holds, streak, producer, look.merit);
   else if (before)
-    streak->finds = 0;
-  holds->held += (streak->finds > 0) - (before > 0);
+    streak->found_ms = 0;
+  holds->held += (streak->found_ms > 0) - (before > 0);
   if (hold_of(holds, *streak) == before || streak->changed)
     return;
   streak->changed = true;

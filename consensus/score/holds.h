@@ -8,9 +8,9 @@
 
 MFAB_BEGIN_DECLS
 
-/* Insight comes rounds late, and most objects have moved on by then. So until a tile has had this many finds
- * in a row, with hardly a frame left out, its hold takes only a slot that no score wants. */
-enum { MFAB_FINDS_FOR_FIRM_HOLD = 16 };
+/* Insight comes rounds late, and most objects have moved on by then. So until a tile has had finds for this
+ * many beats, with hardly a frame left out, its hold takes only a slot that no score wants. */
+enum { MFAB_BEATS_FOR_FIRM_HOLD = 16 };
 
 /* What a worker made of a tile. */
 typedef struct mfab_look {
@@ -28,8 +28,9 @@ void mfab_holds_destroy(mfab_holds_t *holds);
 /* New holds take over what `from`, which has the config before theirs, knows of the tiles that stay. */
 void mfab_holds_inherit(mfab_holds_t *holds, const mfab_holds_t *from, uint32_t home);
 
-/* The seconds from one round to the next; a tenth at first. */
-void mfab_holds_set_interval(mfab_holds_t *holds, float interval_s);
+/* From one round to the next, up to MFAB_MOST_INTERVAL_MS. Until it is given, every frame counts as a beat.
+ */
+void mfab_holds_set_interval(mfab_holds_t *holds, uint32_t interval_ms);
 
 /* While this is false, a look that found nothing teaches nothing. */
 bool mfab_holds_any(const mfab_holds_t *holds);

@@ -9,7 +9,7 @@
 _Static_assert(sizeof(mfab_ballot_head_t) == 40 && sizeof(mfab_entry_t) == 16,
                "the wire format has no padding");
 
-_Static_assert(MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * MFAB_MAX_PRODUCERS +
+_Static_assert(MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 1 + 2 * MFAB_MAX_PRODUCERS +
                        (3 + MFAB_PANEL_SEATS) * MFAB_MAX_RANKS <=
                    UINT16_MAX,
                "a head can count the most entries, but for the marks");
@@ -17,7 +17,7 @@ _Static_assert(MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 2 * MFAB_MAX_PRODUCERS +
 static uint16_t zero_tags[MFAB_MAX_FOCUS]; /* never written; a const array would take room in the file */
 
 uint32_t mfab_ballot_most_entries(const mfab_config_t *config) {
-  uint32_t most = MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 3 * config->producers +
+  uint32_t most = MFAB_ENDINGS + MFAB_MAX_OBSERVERS + 1 + 3 * config->producers +
                   (3 + MFAB_PANEL_SEATS) * config->terms.ranks;
   return most < UINT16_MAX ? most : UINT16_MAX;
 }
@@ -307,6 +307,8 @@ static bool entry_is_sound(const mfab_config_t *config, const mfab_entry_t *entr
   case MFAB_ACCOUNT_SEAT:
   case MFAB_ACCOUNT_LEAVING:
     return id < ranks && entry->sum == 0;
+  case MFAB_ACCOUNT_INTERVAL:
+    return id == 0 && entry->sum >= count && entry->sum <= count * MFAB_MOST_INTERVAL_MS;
   case MFAB_ACCOUNT_MARK:
     return mfab_config_knows(config, id);
   default:

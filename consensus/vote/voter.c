@@ -41,6 +41,7 @@ struct mfab_voter {
   mfab_entry_t *own_entries;
   mfab_entry_t *marks; /* for its next ballot */
   uint32_t mark_count;
+  uint32_t interval_ms; /* 0 while it is not known */
   bool leaves;
   bool cast_idle; /* it was leaving, and had no tile out */
   uint32_t idle_tallies;
@@ -180,6 +181,14 @@ mfab_status_t mfab_voter_propose(mfab_voter_t *voter, const mfab_proposal_t *pro
                             mfab_decider_rounds(&voter->decider), &voter->proposal);
 }
 
+void mfab_voter_set_interval(mfab_voter_t *voter, float interval_s) {
+  float ms = interval_s * 1000 + 0.5F;
+  voter->interval_ms = ms < 1 ? 1 : ms > MFAB_MOST_INTERVAL_MS ? MFAB_MOST_INTERVAL_MS : (uint32_t)ms;
+  mfab_holds_t *holds = mfab_ledger_holds(voter->ledger);
+  if (holds)
+    mfab_holds_set_interval(holds, voter->interval_ms);
+}
+
 void mfab_voter_mark(mfab_voter_t *voter, uint32_t producer, uint64_t mark) {
   voter->marks[voter->mark_count++] = (mfab_entry_t){mfab_entry_key(MFAB_ACCOUNT_MARK, producer), 1, mark};
 }
@@ -254,6 +263,9 @@ static void add_motions(mfab_voter_t *voter) {
   if (voter->leaves)
     voter->own_entries[head->entries++] =
         (mfab_entry_t){mfab_entry_key(MFAB_ACCOUNT_LEAVING, voter->rank), 1, 0};
+  if (voter->interval_ms)
+    voter->own_entries[head->entries++] =
+        (mfab_entry_t){mfab_entry_key(MFAB_ACCOUNT_INTERVAL, 0), 1, voter->interval_ms};
   for (uint32_t i = 0; i < voter->mark_count; i++)
     voter->own_entries[head->entries++] = voter->marks[i];
   voter->mark_count = 0;

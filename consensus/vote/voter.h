@@ -38,6 +38,9 @@ mfab_ledger_t *mfab_voter_ledger(mfab_voter_t *voter);
  * error changes nothing, and leaves the voter usable. */
 mfab_status_t mfab_voter_propose(mfab_voter_t *voter, const mfab_proposal_t *proposal);
 
+/* The seconds from one round to the next. Its holds go by it, and its ballots carry it from now on. */
+void mfab_voter_set_interval(mfab_voter_t *voter, float interval_s);
+
 /* For its next ballot, which must be a round's. Give own producers only, by rising id. */
 void mfab_voter_mark(mfab_voter_t *voter, uint32_t producer, uint64_t mark);
 

@@ -26,9 +26,7 @@ mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds) {
 mfab_status_t mfab_rounds_set_interval(mfab_rounds_t *rounds, float interval_s) {
   if (!rounds || !(interval_s > 0))
     return mfab_fail(MFAB_ERR_ARGUMENT, "%s: the rounds are null, or the interval is not above 0", __func__);
-  mfab_holds_t *holds = mfab_ledger_holds(mfab_voter_ledger(rounds->voter));
-  if (holds)
-    mfab_holds_set_interval(holds, interval_s);
+  mfab_voter_set_interval(rounds->voter, interval_s);
   return MFAB_OK;
 }
 

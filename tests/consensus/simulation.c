@@ -98,6 +98,8 @@ static void create_rank(simulation_t *simulation, rank_t *rank) {
   TAILQ_INIT(&rank->tiles);
   require(mfab_voter_create(simulation->config, rank->id, simulation_send_ballot, rank, &rank->voter) ==
           MFAB_OK);
+  if (rank->id == 0 && simulation->scenario.interval_s > 0)
+    mfab_voter_set_interval(rank->voter, simulation->scenario.interval_s);
   lay_out_field(simulation, rank, simulation->config, true);
 }
 

@@ -43,6 +43,8 @@ typedef struct scenario {
   bool labelled;  /* the tiles of the even ranks have labels */
   bool uneven;    /* producers have from 0 to `tiles` tiles */
 
+  float interval_s; /* of a round, as rank 0 alone knows it; 0 if none does */
+
   uint32_t latency;
   uint32_t jitter;
   uint32_t bytes_per_tick; /* that a rank can send; 0 is no limit */

@@ -106,6 +106,10 @@ START_TEST(a_bad_field_is_an_error_that_names_the_peer) {
   assert_refused(entries[1].sum = 256, "ledger");
   assert_refused(entries[2].key += 2 * MFAB_MAX_RANKS, "ledger");
   assert_refused(entries[2].key = UINT32_MAX, "ledger");
+  const mfab_entry_t no_time = {mfab_entry_key(MFAB_ACCOUNT_INTERVAL, 0), 2, 1};
+  const mfab_entry_t too_long = {no_time.key, 1, MFAB_MOST_INTERVAL_MS + 1};
+  assert_refused(entries[2] = no_time, "ledger");
+  assert_refused(entries[2] = too_long, "ledger");
 }
 END_TEST
 

@@ -214,7 +214,7 @@ static mfab_list_t run_pass(void) {
 static void look_at(const mfab_choice_t *choice) {
   uint64_t luck = test_random(&rig.random) % 3;
   mfab_look_t look = {0, choice->producer, choice->tile, mfab_reading(choice->score) - 1, luck > 0};
-  for (int i = 0; i < (luck == 2 ? 2 * MFAB_FINDS_FOR_FIRM_HOLD : 2); i++)
+  for (int i = 0; i < (luck == 2 ? 2 * MFAB_BEATS_FOR_FIRM_HOLD : 2); i++)
     mfab_holds_learn(rig.holds[i % 2], look);
   for (uint32_t producer, tile, hold; mfab_holds_take_change(rig.holds[1], &producer, &tile, &hold);)
     rig.held[rig.plots[rig.plot_of[producer]].first + tile] = hold;

@@ -77,7 +77,7 @@ START_TEST(an_object_that_stops_is_held_until_a_look_misses_it) {
 END_TEST
 
 START_TEST(a_short_streak_takes_no_slot_from_a_score) {
-  const scene_t scene = {2, MFAB_FINDS_FOR_FIRM_HOLD - 1, 60, 0.5F};
+  const scene_t scene = {2, MFAB_BEATS_FOR_FIRM_HOLD - 1, 60, 0.5F};
   assert_held(scenario_of(&scene, 2), 0, 0, 0);
 }
 END_TEST
@@ -145,14 +145,37 @@ static uint32_t period_after(mfab_holds_t *holds, uint32_t finds, uint32_t merit
   return hold >> MFAB_MERIT_BITS;
 }
 
+static mfab_holds_t *holds_of_one_tile(uint32_t rate, mfab_config_t **config) {
+  mfab_holds_t *holds = NULL;
+  mfab_terms_t terms = {.ranks = 1, .focus = 1, .slots = 4, .observers = 1, .weights = {1}};
+  assert_ok(mfab_config_create(&terms, &(mfab_holding_t){.tiles = 1}, 1, config));
+  assert_ok(mfab_holds_create(*config, 0, &holds));
+  if (rate)
+    mfab_holds_set_interval(holds, 1000 / rate);
+  return holds;
+}
+
+START_TEST(a_hold_is_firm_after_the_same_time_at_any_rate) {
+  static const struct {
+    uint32_t rate, rounds_a_frame, finds;
+  } cases[] = {{5, 1, 8}, {10, 1, 16}, {30, 1, 49}, {30, 3, 17}, {1, 1, 8}, {0, 1, 16}, {0, 3, 16}};
+  mfab_config_t *config = NULL;
+  mfab_holds_t *holds = holds_of_one_tile(cases[_i].rate, &config);
+  uint32_t finds = 0;
+  for (uint32_t producer, tile, hold = 0; hold <= 1; mfab_holds_take_change(holds, &producer, &tile, &hold)) {
+    uint64_t round = (uint64_t)finds++ * cases[_i].rounds_a_frame;
+    mfab_holds_learn(holds, (mfab_look_t){.round = round, .merit = MFAB_SCORE_ONE / 2, .found = true});
+  }
+  ck_assert_uint_eq(finds, cases[_i].finds);
+  mfab_holds_destroy(holds);
+  mfab_config_destroy(config);
+}
+END_TEST
+
 START_TEST(a_hold_rests_after_ten_seconds_at_any_rate_and_wakes_at_a_change) {
   uint32_t rate = (uint32_t[]){5, 10, 30}[_i];
   mfab_config_t *config = NULL;
-  mfab_holds_t *holds = NULL;
-  mfab_terms_t terms = {.ranks = 1, .focus = 1, .slots = 4, .observers = 1, .weights = {1}};
-  assert_ok(mfab_config_create(&terms, &(mfab_holding_t){.tiles = 1}, 1, &config));
-  assert_ok(mfab_holds_create(config, 0, &holds));
-  mfab_holds_set_interval(holds, 1.0F / (float)rate);
+  mfab_holds_t *holds = holds_of_one_tile(rate, &config);
   ck_assert_uint_eq(period_after(holds, 20 * rate, MFAB_SCORE_ONE / 2), 0);
   ck_assert_uint_eq(period_after(holds, 9 * rate, 0), 0);
   ck_assert_uint_eq(period_after(holds, 2 * rate, 0), (uint32_t)(3 * rate));
@@ -181,6 +204,7 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, nothing_is_held_without_insight_or_against_the_option, 0, 2);
   tcase_add_loop_test(tests, holds_leave_half_of_the_focus_to_scores_that_want_it, 0, 2);
   tcase_add_loop_test(tests, a_hold_on_what_never_changes_comes_to_rest, 0, 2);
+  tcase_add_loop_test(tests, a_hold_is_firm_after_the_same_time_at_any_rate, 0, 7);
   tcase_add_loop_test(tests, a_hold_rests_after_ten_seconds_at_any_rate_and_wakes_at_a_change, 0, 3);
   tcase_add_test(tests, held_tiles_move_no_trust);
   suite_add_tcase(suite, tests);

@@ -148,6 +148,44 @@ START_TEST(an_empty_producer_loses_its_slots_and_comes_back_within_10_rounds) {
 }
 END_TEST
 
+static float nothing(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
+  (void)scenario, (void)round, (void)producer, (void)tile;
+  return 0;
+}
+
+/* Of two observers, the second scores all tiles alike. */
+static float first_sees_tile_0(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
+                               uint32_t observer) {
+  (void)scenario, (void)round, (void)producer;
+  return observer == 1 || tile == 0 ? 0.5F : 0;
+}
+
+static float everything(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile) {
+  return 1 - nothing(scenario, round, producer, tile);
+}
+
+/* With a tile a round, a producer's trust falls to about 1/e in 1.2 s, and an observer's skill in 4.8 s. A
+ * rate that is not known counts as 10. The simulation checks that the ranks that were not told agree. */
+START_TEST(trust_moves_as_far_in_a_second_at_any_rate) {
+  uint32_t rate = (uint32_t[]){5, 10, 30, 10}[_i / 2];
+  bool of_observer = _i % 2;
+  scenario_t scenario = {.terms = {.ranks = 3, .focus = 1, .no_hold = true},
+                         .producers = 1,
+                         .tiles = 20,
+                         .interval_s = _i / 2 < 3 ? 1.0F / (float)rate : 0,
+                         .score = first_sees_tile_0,
+                         .insight = of_observer ? everything : nothing};
+  assert_ok(mfab_terms_weigh(&scenario.terms, 2, NULL));
+  uint32_t rounds = MFAB_INSIGHT_LAG + (of_observer ? 48 : 12) * rate / 10;
+  simulation_t *simulation = simulation_create(&scenario, rounds);
+  simulation_run(simulation, rounds);
+  const mfab_selector_t *selector = &simulation_decider(simulation)->selector;
+  double left = of_observer ? (double)selector->observers.skill[1] : selector->producers[0].trust;
+  ck_assert_double_eq_tol(left / MFAB_TRUST_ONE, 0.38, 0.02);
+  simulation_destroy(simulation);
+}
+END_TEST
+
 enum { WORK = 20, RECOVERY_ROUND = 400 };
 
 static uint32_t one_rank_is_slow_at_first(const scenario_t *scenario, uint32_t rank, uint64_t round) {
@@ -234,6 +272,7 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, two_liars_of_five_observers_are_outvoted_within_50_rounds, 0, LIES);
   tcase_add_test(tests, without_insight_no_weight_moves);
   tcase_add_loop_test(tests, an_empty_producer_loses_its_slots_and_comes_back_within_10_rounds, 0, 8);
+  tcase_add_loop_test(tests, trust_moves_as_far_in_a_second_at_any_rate, 0, 8);
   tcase_add_loop_test(tests, a_slow_rank_gets_its_fair_part_and_recovers, 0, 12);
   tcase_add_loop_test(tests, one_false_rater_of_three_cannot_starve_a_worker, 0, 2);
   suite_add_tcase(suite, tests);

@@ -117,7 +117,8 @@ MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_roun
  * owners. */
 MFAB_API mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds);
 
-/* The seconds from one round to the next, by which this rank's holds count time. A tenth at first. */
+/* The seconds from one round to the next, by which trust and holds count time. A tenth at first. This rank's
+ * holds go by its own, and trust by the mean over the ranks that have given one. */
 MFAB_API mfab_status_t mfab_rounds_set_interval(mfab_rounds_t *rounds, float interval_s);
 
 /* Where this rank's observers push mfab_signal_t records. It has room for the open rounds' signals for this
