@@ -2,7 +2,7 @@ mailfab_library(transport
   SOURCES fifo.c
           group/launcher.c group/group.c group/pieces.c group/membership.c group/view.c group/collectives.c
           group/mpi_runtime.c group/mpi_carrier.c group/ulfm.c group/zmq/addresses.c
-          group/background.c group/rings.c group/neighbours.c
+          group/allgather.c group/background.c group/rings.c group/neighbours.c
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
           topology/nvml_survey.c topology/network.c topology/rates.c
           links/mesh.c links/relink.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_host.c

@@ -247,8 +247,8 @@ static void make_export_seeds(void) {
 
 static void make_seeds(void) {
   add(MFAB_MESSAGE_PING, "", 0);
-  add(MFAB_MESSAGE_GATHER, (char[sizeof(mfab_wire_gather_t) + 8]){"to gather"},
-      sizeof(mfab_wire_gather_t) + 8);
+  add(MFAB_MESSAGE_GATHER, &(mfab_wire_gather_t){"to gather", .word = MFAB_ALLGATHER_FLAT},
+      sizeof(mfab_wire_gather_t));
   end_seed();
   add(MFAB_MESSAGE_RECORDS, &(mfab_wire_records_t){{flows[MFAB_FLOW_RECORDS].offset, 256}, 1},
       sizeof(mfab_wire_records_t));

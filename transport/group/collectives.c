@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_NAMED_RANKS = 8, LONG_WAIT_NS = 1000000, MOST_KEPT_BYTES = 4096 };
+enum { MOST_NAMED_RANKS = 8, LONG_WAIT_NS = 1000000 };
 
 /* A ping has a byte of body for the rank that its sender waits for. */
 static mfab_status_t hear_ping(void *context, int peer, const void *body, size_t bytes) {
@@ -42,31 +42,10 @@ static mfab_status_t hear_pong(void *context, int peer, const void *body, size_t
   return MFAB_OK;
 }
 
-static mfab_status_t hear_gather(void *context, int peer, const void *body, size_t bytes) {
-  mfab_group_t *group = context;
-  mfab_member_t *member = &group->members[peer];
-  mfab_contribution_t *contribution = &member->contributions[member->gathers % 2];
-  if (member->gathers > member->gathers_taken + 1)
-    return mfab_fail_malformed(peer, "it is two collective calls ahead");
-  if (bytes < sizeof *contribution->gather)
-    return mfab_fail_malformed(peer, "its part of a gather is cut short");
-  if (contribution->capacity < bytes) {
-    free(contribution->gather);
-    *contribution = (mfab_contribution_t){.gather = malloc(bytes)};
-    if (!contribution->gather)
-      return mfab_fail_memory("a gather");
-    contribution->capacity = bytes;
-  }
-  memcpy(contribution->gather, body, bytes);
-  contribution->bytes = bytes - sizeof *contribution->gather;
-  member->gathers++;
-  return MFAB_OK;
-}
-
 void mfab_collectives_listen(mfab_group_t *group) {
   mfab_group_listen(group, MFAB_MESSAGE_PING, hear_ping, group);
   mfab_group_listen(group, MFAB_MESSAGE_PONG, hear_pong, group);
-  mfab_group_listen(group, MFAB_MESSAGE_GATHER, hear_gather, group);
+  mfab_group_listen(group, MFAB_MESSAGE_GATHER, mfab_allgather_hear, group);
 }
 
 void mfab_group_on_wait(mfab_group_t *group, mfab_status_t (*progress)(void *context), void *context) {
@@ -140,52 +119,6 @@ mfab_status_t mfab_wait_pause(mfab_group_t *group, mfab_wait_t *wait, int suspec
   return status;
 }
 
-static bool is_awaited(const mfab_group_t *group, int peer) {
-  const mfab_member_t *member = &group->members[peer];
-  return member->gathering && member->gathers <= member->gathers_taken && !member->lost;
-}
-
-static mfab_status_t await_member(mfab_group_t *group, mfab_wait_t *wait, int peer) {
-  mfab_status_t status = MFAB_OK;
-  while (status >= 0 && is_awaited(group, peer)) {
-    status = group->on_wait ? group->on_wait(group->wait_context) : mfab_group_progress(group);
-    if (status >= 0 && is_awaited(group, peer))
-      status = mfab_wait_pause(group, wait, peer);
-  }
-  return status;
-}
-
-/* The peer's part of the gather that is under way. NULL if the peer died without giving one. */
-static const mfab_contribution_t *contribution_of(const mfab_group_t *group, int peer) {
-  const mfab_member_t *member = &group->members[peer];
-  bool has_given = member->gathering && member->gathers > member->gathers_taken;
-  return has_given ? &member->contributions[member->gathers_taken % 2] : NULL;
-}
-
-static mfab_status_t contribute(mfab_group_t *group, int peer, const mfab_wire_gather_t *head,
-                                const void *mine, size_t bytes) {
-  mfab_wire_gather_t *gather = NULL;
-  mfab_status_t status =
-      mfab_group_draft(group, bytes < SIZE_MAX / 2 ? sizeof *gather + bytes : bytes, (void **)&gather);
-  if (!gather)
-    return status;
-  *gather = *head;
-  if (bytes > 0)
-    memcpy(gather->bytes, mine, bytes);
-  return mfab_group_post(group, peer, MFAB_MESSAGE_GATHER, sizeof *gather + bytes);
-}
-
-/* A death can part the survivors, since its last message may have reached only some. */
-static mfab_status_t fail_other_call(const mfab_group_t *group, int peer, const char *step) {
-  const mfab_wire_gather_t *theirs = contribution_of(group, peer)->gather;
-  mfab_fail(MFAB_ERR_PEER, "rank %d is in another collective call (%.*s), and was expected %s", peer,
-            (int)sizeof theirs->step, theirs->step, step);
-  for (int rank = 0; rank < group->size; rank++)
-    if (group->members[rank].lost && group->members[rank].losses > 0)
-      return mfab_fail(MFAB_ERR_PEER, "rank %d died; %s", rank, mfab_last_error());
-  return MFAB_ERR_PEER;
-}
-
 static mfab_status_t refuse_guest(const mfab_group_t *group) {
   if (group->members[group->rank].enrolled)
     return MFAB_OK;
@@ -193,39 +126,27 @@ static mfab_status_t refuse_guest(const mfab_group_t *group) {
                    "this rank joined a running job, and makes no collective call until it is admitted");
 }
 
-/* Gives every rank `mine`, and waits for theirs. End it with end_gather, whatever the status. */
+/* Gives every rank `mine`, and waits for theirs. End it with end_gather, whatever the status. The tree is
+ * left well before the pings, which must go to the rank whose part is missing. */
 static mfab_status_t begin_gather(mfab_group_t *group, const void *mine, size_t bytes, const char *step) {
-  mfab_wire_gather_t head = {0};
-  memcpy(head.step, step, strnlen(step, sizeof head.step));
-  mfab_status_t status = mfab_group_health(group);
-  for (int peer = 0; peer < group->size; peer++)
-    group->members[peer].gathering = group->members[peer].enrolled;
-  for (int peer = 0; status >= 0 && peer < group->size; peer++)
-    if (group->members[peer].gathering)
-      status = contribute(group, peer, &head, mine, bytes);
+  mfab_status_t status = mfab_allgather_begin(group, (mfab_part_t){mine, bytes}, step);
   mfab_wait_t wait = mfab_wait_begin(group, step);
-  for (int peer = 0; status >= 0 && peer < group->size; peer++) {
-    status = await_member(group, &wait, peer);
-    const mfab_contribution_t *theirs = contribution_of(group, peer);
-    if (status >= 0 && theirs && memcmp(theirs->gather->step, head.step, sizeof head.step) != 0)
-      status = fail_other_call(group, peer, step);
+  if (status >= 0)
+    status = mfab_allgather_advance(group);
+  while (status == MFAB_EMPTY) {
+    status = group->on_wait ? group->on_wait(group->wait_context) : mfab_group_progress(group);
+    if (mfab_clock_ns() - wait.deadline.start_ns > wait.deadline.span_ns / 4)
+      mfab_allgather_leave_tree(group);
+    if (status >= 0)
+      status = mfab_allgather_advance(group);
+    if (status == MFAB_EMPTY)
+      status = mfab_first_error(MFAB_EMPTY, mfab_wait_pause(group, &wait, mfab_allgather_awaited(group)));
   }
   return status;
 }
 
-/* A barrier should allocate nothing, and a long gather should leave nothing behind. */
 static mfab_status_t end_gather(mfab_group_t *group, mfab_status_t status) {
-  for (int peer = 0; peer < group->size; peer++) {
-    mfab_member_t *member = &group->members[peer];
-    if (!member->gathering)
-      continue;
-    member->gathering = false;
-    mfab_contribution_t *contribution = &member->contributions[member->gathers_taken++ % 2];
-    if (contribution->capacity > MOST_KEPT_BYTES) {
-      free(contribution->gather);
-      *contribution = (mfab_contribution_t){0};
-    }
-  }
+  mfab_allgather_end(group);
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }
 
@@ -235,13 +156,13 @@ mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t
     return MFAB_ERR_STATE;
   mfab_status_t status = begin_gather(group, mine, bytes, step);
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
-    const mfab_contribution_t *theirs = contribution_of(group, peer);
-    if (!theirs)
+    mfab_part_t theirs = mfab_allgather_part(group, peer);
+    if (!theirs.data)
       memset((char *)all + (size_t)peer * bytes, 0, bytes);
-    else if (theirs->bytes != bytes)
-      status = fail_other_call(group, peer, step);
+    else if (theirs.bytes != bytes)
+      status = mfab_allgather_fail_other_call(group, peer, step);
     else if (bytes > 0)
-      memcpy((char *)all + (size_t)peer * bytes, theirs->gather->bytes, bytes);
+      memcpy((char *)all + (size_t)peer * bytes, theirs.data, bytes);
   }
   return end_gather(group, status);
 }
@@ -253,25 +174,24 @@ typedef struct verdict {
 } verdict_t;
 
 static mfab_status_t first_verdict(const mfab_group_t *group) {
-  const mfab_contribution_t *first = NULL;
+  mfab_part_t first = {0};
   int first_rank = 0;
   bool unanimous = true;
   for (int rank = 0; rank < group->size; rank++) {
-    const mfab_contribution_t *theirs = contribution_of(group, rank);
-    bool failed = theirs && theirs->bytes >= offsetof(verdict_t, text);
-    if (failed && !first) {
+    mfab_part_t theirs = mfab_allgather_part(group, rank);
+    bool failed = theirs.data && theirs.bytes >= offsetof(verdict_t, text);
+    if (failed && !first.data) {
       first = theirs;
       first_rank = rank;
     }
-    if (!theirs && group->view)
+    if (!theirs.data && group->view)
       continue;
-    unanimous &= failed && theirs->bytes == first->bytes &&
-                 memcmp(theirs->gather->bytes, first->gather->bytes, first->bytes) == 0;
+    unanimous &= failed && theirs.bytes == first.bytes && memcmp(theirs.data, first.data, first.bytes) == 0;
   }
-  if (!first)
+  if (!first.data)
     return MFAB_OK;
   verdict_t verdict = {0};
-  memcpy(&verdict, first->gather->bytes, first->bytes < sizeof verdict ? first->bytes : sizeof verdict - 1);
+  memcpy(&verdict, first.data, first.bytes < sizeof verdict ? first.bytes : sizeof verdict - 1);
   mfab_status_t status = verdict.status < 0 ? verdict.status : MFAB_ERR_PEER;
   return unanimous ? mfab_fail(status, "%s", verdict.text)
                    : mfab_fail(status, "rank %d: %s", first_rank, verdict.text);

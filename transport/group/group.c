@@ -50,8 +50,6 @@ static void free_member(mfab_group_t *group, mfab_member_t *member) {
   if (member->inbound)
     TAILQ_INSERT_HEAD(&member->backlog, member->inbound, link);
   free_messages(group, &member->backlog);
-  free(member->contributions[0].gather);
-  free(member->contributions[1].gather);
   free(member->assembly);
 }
 
@@ -63,6 +61,7 @@ static void free_group(mfab_group_t *group) {
   free_messages(group, &group->spare);
   for (int rank = 0; group->members && rank < group->size; rank++)
     free_member(group, &group->members[rank]);
+  mfab_allgather_free(group);
   free(group->members);
   free(group->readers);
   free(group->view);
@@ -280,6 +279,7 @@ static bool passes_while_linking(mfab_message_kind_t kind) {
 mfab_status_t mfab_group_post(mfab_group_t *group, int peer, mfab_message_kind_t kind, size_t bytes) {
   if (group->members[peer].linking && !passes_while_linking(kind))
     return MFAB_OK;
+  group->members[peer].allgather.unfenced |= kind != MFAB_MESSAGE_GATHER && kind != MFAB_MESSAGE_PIECE;
   bool cut = bytes > MFAB_EAGER_BYTES && bytes <= MFAB_MOST_CUT_BYTES && peer != group->rank &&
              !group->members[peer].writer.ring && group->carrier->cuts_messages;
   return (cut ? mfab_pieces_post : post_whole)(group, peer, kind, bytes);

@@ -188,7 +188,9 @@ void mfab_group_on_wait(mfab_group_t *group, mfab_status_t (*progress)(void *con
 /* Every wait calls this before it pauses, once it has lasted a millisecond. */
 void mfab_group_on_pause(mfab_group_t *group, mfab_status_t (*call)(void *context), void *context);
 
-/* In the collective calls, `step` also tells one from another: it is an error if a peer's differs. */
+/* In the collective calls, `step` also tells one from another: it is an error if a peer's differs. A call
+ * ends only after the messages that the members sent this rank before it. Every survivor gets the part of
+ * every other; that of a rank which is lost meanwhile may reach only some. */
 
 /* Collective. `all` receives `bytes` from each rank, in rank order. */
 mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,

@@ -4,6 +4,7 @@
 
 #include "local/error.h"
 #include "transport/fifo.h"
+#include "transport/group/allgather.h"
 #include "transport/group/carrier.h"
 #include "transport/group/group.h"
 #include "transport/group/rings.h"
@@ -15,7 +16,7 @@
 #include <limits.h>
 #include <sys/queue.h>
 
-enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 4, MFAB_MOST_BODY_BYTES = INT_MAX / 2 };
+enum { MFAB_WIRE_MAGIC = 0x4d46, MFAB_WIRE_VERSION = 5, MFAB_MOST_BODY_BYTES = INT_MAX / 2 };
 
 typedef struct mfab_wire_header {
   uint16_t magic;
@@ -30,18 +31,6 @@ typedef struct mfab_wire_piece {
   uint32_t offset;
   unsigned char bytes[];
 } mfab_wire_piece_t;
-
-/* MFAB_MESSAGE_GATHER. */
-typedef struct mfab_wire_gather {
-  char step[56]; /* cut short, or padded with zeros */
-  unsigned char bytes[];
-} mfab_wire_gather_t;
-
-typedef struct mfab_contribution {
-  mfab_wire_gather_t *gather;
-  size_t bytes; /* after the step */
-  size_t capacity;
-} mfab_contribution_t;
 
 typedef struct mfab_message {
   TAILQ_ENTRY(mfab_message) link;
@@ -70,10 +59,7 @@ typedef struct mfab_member {
   uint64_t stalled_in_pass; /* later messages wait behind one that is still arriving */
   bool answered;            /* since the last ping */
   bool asked;               /* it has sent a ping that is still to be answered */
-  uint64_t gathers;         /* its contributions so far; it is at most one gather ahead */
-  uint64_t gathers_taken;
-  bool gathering; /* it takes part in the gather that is under way */
-  mfab_contribution_t contributions[2];
+  mfab_allgather_peer_t allgather;
   void *assembly; /* of a message that is coming in pieces */
   uint32_t assembled_bytes;
   uint32_t assembly_bytes;
@@ -130,6 +116,7 @@ struct mfab_group {
   mfab_message_t *draft;
   uint64_t pass;
   uint64_t movements;
+  mfab_allgather_state_t allgather;
 
   mfab_device_t *host; /* a CPU device of the group's own, for the rings */
   void *rings;

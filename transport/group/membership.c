@@ -51,8 +51,8 @@ mfab_status_t mfab_member_arrive(mfab_group_t *group, int rank) {
   mfab_member_t *member = &group->members[rank];
   member->entering = mfab_view_stage(group->view, rank) == MFAB_STAGE_ENTERING;
   member->state = MFAB_MEMBER_GUEST;
-  member->enrolled = member->gathering = false;
-  member->gathers = member->gathers_taken = 0;
+  member->enrolled = false;
+  mfab_allgather_renew(&member->allgather);
   if (rank == group->rank)
     return MFAB_OK;
   member->lost = member->unreachable = member->asked = false;

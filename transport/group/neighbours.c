@@ -129,7 +129,7 @@ mfab_status_t mfab_group_meet_neighbours(mfab_group_t *group, const bool *near) 
   free(all);
   if (status < 0)
     return mfab_group_abort(group, status);
-  status = mfab_group_agree(group, MFAB_OK, step); /* each peer's part in this comes behind its marker */
+  status = mfab_group_agree(group, MFAB_OK, step); /* it ends after each peer's marker has come */
   group->needs_carrier = !all_are_neighbours(group);
   return status;
 }

@@ -1,5 +1,12 @@
-# Ranks that join without MPI.
+# The collective calls, and ranks that join without MPI.
 set(support ${PROJECT_SOURCE_DIR}/tests/support)
+mailfab_suite(allgather SOURCES test_allgather.c network.c DEPENDS mailfab_transport)
+mailfab_program(test_collectives SOURCES test_collectives.c DEPENDS mailfab_test_fabric)
+set(collectives $<TARGET_FILE:test_collectives> cpu)
+mailfab_test(collectives.answers "cpu;mpi" env CK_RUN_CASE=answers ${support}/ranks 11 ${collectives})
+mailfab_test(collectives.deaths "cpu;deaths" env CK_RUN_CASE=deaths ${support}/with-ulfm 11 ${collectives})
+cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL add_dependencies death_tests test_collectives)
+
 mailfab_suite(addresses SOURCES test_addresses.c DEPENDS mailfab_transport)
 if(NOT MAILFAB_HAS_ZEROMQ)
   mailfab_test(joining.cpu cpu sh -c "echo 'skipped: ZeroMQ is not installed' && exit 77")
@@ -9,6 +16,10 @@ endif()
 mailfab_library(test_members SOURCES members.c DEPENDS mailfab_test_support mailfab_fabric)
 mailfab_suite(joining SOURCES test_joining.c DEPENDS mailfab_test_members)
 mailfab_suite(strangers SOURCES test_strangers.c DEPENDS mailfab_test_members mailfab_zeromq)
+foreach(case answers deadline deaths)
+  mailfab_test(collectives.${case}.peers "cpu;peers" env CK_RUN_CASE=${case} ${support}/peers 11 --with-ft ulfm
+               ${collectives})
+endforeach()
 mailfab_script(starting.cpu "cpu;python" test_starting.py cpu)
 mailfab_script(starting.cuda "cuda;python" test_starting.py cuda)
 
