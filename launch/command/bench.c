@@ -35,10 +35,7 @@ static json_t *describe_row(const bench_row_t *row) {
 static mfab_status_t write_rows(const bench_t *bench, json_file_t *file) {
   json_t *rows = json_array();
   for (size_t i = 0; i < bench->row_count; i++)
-    if (json_array_append_new(rows, describe_row(&bench->rows[i])) != 0) {
-      json_decref(rows);
-      return json_file_write(file, NULL);
-    }
+    rows = with_element(rows, describe_row(&bench->rows[i]));
   return json_file_write(file, rows);
 }
 #endif

@@ -33,7 +33,6 @@ typedef struct report {
   way_t *ways; /* by sender, and then by receiver */
   size_t count;
   advice_t advice;
-  FILE *text;
 } report_t;
 
 static void name_medium(way_t *way) {
@@ -97,11 +96,11 @@ static mfab_status_t collect(report_t *report, const findings_t *all) {
   return MFAB_OK;
 }
 
-static void print_figure(FILE *text, int width, double value, const char *none) {
+static void print_figure(int width, double value, const char *none) {
   if (value > 0)
-    (void)fprintf(text, " %*.*f", width, value < 0.1 ? 4 : value < 10 ? 2 : value < 100, value);
+    printf(" %*.*f", width, value < 0.1 ? 4 : value < 10 ? 2 : value < 100, value);
   else
-    (void)fprintf(text, " %*s", width, none);
+    printf(" %*s", width, none);
 }
 
 /* With FIGURES, the matrix has the kinds of link. */
@@ -111,20 +110,19 @@ static void print_matrix(const report_t *report, figure_t figure) {
     any = report->ways[i].figures[figure] > 0;
   if (!any)
     return;
-  (void)fprintf(report->text, "\n%s\n    ",
-                figure == FIGURES ? "Links, from each row's rank to each column's" : figures[figure].title);
+  printf("\n%s\n    ",
+         figure == FIGURES ? "Links, from each row's rank to each column's" : figures[figure].title);
   for (int to = 0; to < report->check->ranks; to++)
-    (void)fprintf(report->text, " %7d", to);
+    printf(" %7d", to);
   for (const way_t *way = report->ways; way < report->ways + report->count; way++) {
     if (way->to == 0)
-      (void)fprintf(report->text, "\n%4d", way->from);
+      printf("\n%4d", way->from);
     if (figure == FIGURES)
-      (void)fprintf(report->text, " %7s", mfab_link_name(way->link.kind));
+      printf(" %7s", mfab_link_name(way->link.kind));
     else
-      print_figure(report->text, 7, way->figures[figure],
-                   figure == EXPECTED && way->from != way->to ? "unknown" : "-");
+      print_figure(7, way->figures[figure], figure == EXPECTED && way->from != way->to ? "unknown" : "-");
   }
-  (void)fputc('\n', report->text);
+  printf("\n");
 }
 
 static int compare_doubles(double a, double b) {
@@ -145,13 +143,13 @@ static int compare_by_figure(const void *a, const void *b, void *figure) {
                          ((const way_t *)b)->figures[*(figure_t *)figure]);
 }
 
-static void print_class(FILE *text, way_t *ways, size_t count) {
-  (void)fprintf(text, "\n%s links by %s: %zu one-way", mfab_link_name(ways->link.kind),
-                strcmp(ways->medium, "unknown") == 0 ? "an unknown medium" : ways->medium, count);
+static void print_class(way_t *ways, size_t count) {
+  printf("\n%s links by %s: %zu one-way", mfab_link_name(ways->link.kind),
+         strcmp(ways->medium, "unknown") == 0 ? "an unknown medium" : ways->medium, count);
   if (ways->figures[EXPECTED] > 0)
-    (void)fprintf(text, ", expected at most %.4g GB/s\n", ways->figures[EXPECTED]);
+    printf(", expected at most %.4g GB/s\n", ways->figures[EXPECTED]);
   else
-    (void)fputs(", expected rate unknown\n", text);
+    printf(", expected rate unknown\n");
   for (figure_t figure = 0; figure < EXPECTED; figure++) {
     qsort_r(ways, count, sizeof *ways, compare_by_figure, &figure);
     size_t first = 0;
@@ -160,11 +158,11 @@ static void print_class(FILE *text, way_t *ways, size_t count) {
     if (first == count)
       continue;
     const way_t *worst = figure < COPIED ? &ways[count - 1] : &ways[first];
-    (void)fprintf(text, "  %-32s median", figures[figure].title);
-    print_figure(text, 7, ways[(first + count) / 2].figures[figure], "-");
-    (void)fputs(", worst", text);
-    print_figure(text, 7, worst->figures[figure], "-");
-    (void)fprintf(text, " from rank %d to rank %d\n", worst->from, worst->to);
+    printf("  %-32s median", figures[figure].title);
+    print_figure(7, ways[(first + count) / 2].figures[figure], "-");
+    printf(", worst");
+    print_figure(7, worst->figures[figure], "-");
+    printf(" from rank %d to rank %d\n", worst->from, worst->to);
   }
 }
 
@@ -175,13 +173,13 @@ static void print_classes(report_t *report) {
     while (end < report->count && compare_classes(&report->ways[first], &report->ways[end]) == 0)
       end++;
     if (report->ways[first].link.kind != MFAB_LINK_SELF)
-      print_class(report->text, report->ways + first, end - first);
+      print_class(report->ways + first, end - first);
   }
 }
 
 static void print_traffic(const report_t *report) {
   size_t lines = 0;
-  (void)fputs("\nData\n", report->text);
+  printf("\nData\n");
   for (traffic_t traffic = 0; traffic < TRAFFIC_KINDS; traffic++) {
     size_t checked = 0;
     size_t wrong = 0;
@@ -190,29 +188,27 @@ static void print_traffic(const report_t *report) {
       wrong += way->arrived->wrong[traffic] > 0;
     }
     size_t shown = wrong > 0 ? wrong : checked;
-    (void)fprintf(report->text, "  %-24s ", traffic_name(traffic));
+    printf("  %-24s ", traffic_name(traffic));
     if (checked == 0)
-      (void)fputs("not run: no link carries them\n", report->text);
+      printf("not run: no link carries them\n");
     else
-      (void)fprintf(report->text, "%s on %zu link%s\n", wrong > 0 ? "WRONG" : "right", shown,
-                    shown == 1 ? "" : "s");
+      printf("%s on %zu link%s\n", wrong > 0 ? "WRONG" : "right", shown, shown == 1 ? "" : "s");
     for (const way_t *way = report->ways; way < report->ways + report->count; way++)
       if (way->arrived->wrong[traffic] > 0 && lines++ < MOST_WRONG_LINES)
-        (void)fprintf(report->text, "    from rank %d to rank %d by %s: %u of %u runs of %d bytes\n",
-                      way->from, way->to, mfab_link_name(way->link.kind), way->arrived->wrong[traffic],
-                      way->arrived->checked[traffic], CHECK_RECORD_BYTES);
+        printf("    from rank %d to rank %d by %s: %u of %u runs of %d bytes\n", way->from, way->to,
+               mfab_link_name(way->link.kind), way->arrived->wrong[traffic], way->arrived->checked[traffic],
+               CHECK_RECORD_BYTES);
   }
 }
 
 static void print_advice(const report_t *report) {
-  (void)fputs(report->advice.count > 0 ? "\nWhat to change\n" : "\nNothing was found to change.\n",
-              report->text);
+  printf(report->advice.count > 0 ? "\nWhat to change\n" : "\nNothing was found to change.\n");
   for (uint32_t i = 0; i < report->advice.count; i++) {
     const struct piece_of_advice *piece = &report->advice.pieces[i];
-    (void)fprintf(report->text, "  %s", piece->place);
+    printf("  %s", piece->place);
     if (piece->more_places > 0)
-      (void)fprintf(report->text, " (and %u more)", piece->more_places);
-    (void)fprintf(report->text, ": %s\n", piece->text);
+      printf(" (and %u more)", piece->more_places);
+    printf(": %s\n", piece->text);
   }
 }
 
@@ -226,10 +222,8 @@ static void print_report(report_t *report) {
       first++;
     gpus += check->hosts[rank].on_gpu && first == rank;
   }
-  (void)fprintf(report->text,
-                "mailfab %s checked %d rank%s on %d GPU%s, with batches of %zu KiB of tensors.\n",
-                mfab_version(), check->ranks, check->ranks == 1 ? "" : "s", gpus, gpus == 1 ? "" : "s",
-                check->batch_bytes >> 10);
+  printf("mailfab %s checked %d rank%s on %d GPU%s, with batches of %zu KiB of tensors.\n", mfab_version(),
+         check->ranks, check->ranks == 1 ? "" : "s", gpus, gpus == 1 ? "" : "s", check->batch_bytes >> 10);
   if (check->ranks <= MOST_RANKS_IN_A_MATRIX) {
     print_matrix(report, FIGURES);
     for (figure_t figure = 0; figure < FIGURES; figure++)
@@ -241,21 +235,6 @@ static void print_report(report_t *report) {
 }
 
 #if MAILFAB_HAS_JANSSON
-/* with_key and with_element take `value`, and give NULL if anything is NULL. */
-static json_t *with_key(json_t *object, const char *key, json_t *value) {
-  if (json_object_set_new(object, key, value) == 0)
-    return object;
-  json_decref(object);
-  return NULL;
-}
-
-static json_t *with_element(json_t *array, json_t *value) {
-  if (json_array_append_new(array, value) == 0)
-    return array;
-  json_decref(array);
-  return NULL;
-}
-
 static json_t *describe_way(const way_t *way) {
   json_t *traffic = json_object();
   for (traffic_t each = 0; each < TRAFFIC_KINDS; each++)
@@ -287,7 +266,7 @@ static json_t *describe(const report_t *report) {
 #endif
 
 mfab_status_t check_report(const check_t *check, const findings_t *all, json_file_t *json) {
-  report_t report = {.check = check, .text = stdout};
+  report_t report = {.check = check};
   report.ways = calloc((size_t)check->ranks * (size_t)check->ranks, sizeof *report.ways);
   mfab_status_t status = report.ways ? collect(&report, all) : out_of_host_memory();
 #if MAILFAB_HAS_JANSSON

@@ -9,9 +9,8 @@
 mfab_status_t json_file_open(json_file_t *file, const char *path) {
   *file = (json_file_t){.destination = {"--json", path, .holds_text = true}};
   command_reserve_stdout(path);
-  if (path && !MAILFAB_HAS_JANSSON)
-    return mfab_fail(MFAB_ERR_UNAVAILABLE,
-                     "--json needs Jansson, which this build lacks; install libjansson-dev and build again");
+  if (path && require_jansson("--json") < 0)
+    return MFAB_ERR_UNAVAILABLE;
   if (!path || mfab_launcher_rank() != 0)
     return MFAB_OK;
   mfab_status_t status = destination_examine(&file->destination);

@@ -3,6 +3,7 @@
 #define MAILFAB_COMMAND_JSON_FILE_H
 
 #include "launch/destination.h"
+#include "launch/json.h"
 #include "launch/output.h"
 
 typedef struct json_file {
@@ -15,8 +16,6 @@ mfab_status_t json_file_open(json_file_t *file, const char *path);
 void json_file_close(json_file_t *file);
 
 #if MAILFAB_HAS_JANSSON
-#include <jansson.h>
-
 /* Writes `value` and frees it. NULL stands for a value that could not be built. */
 mfab_status_t json_file_write(json_file_t *file, json_t *value);
 #endif

@@ -127,11 +127,17 @@ def one_or_each(what: str, value: Any, count: int) -> Any:
     return values
 
 
-def require_dense(what: str, tensor: _native.Tensor) -> None:
+def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
     expected = 1
-    for side, stride in zip(reversed(tensor.shape), reversed(tensor.strides), strict=True):
-        if side > 1 and stride != expected and tensor.nbytes > 0:
-            raise ArgumentError(
-                f"{what} must be dense: its shape is {tensor.shape}, with strides {tensor.strides}"
-            )
+    for side, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if side > 1 and stride != expected:
+            return 0 in shape
         expected *= side
+    return True
+
+
+def require_dense(what: str, tensor: _native.Tensor) -> None:
+    if not is_dense(tensor.shape, tensor.strides):
+        raise ArgumentError(
+            f"{what} must be dense: its shape is {tensor.shape}, with strides {tensor.strides}"
+        )

@@ -71,3 +71,9 @@ def error_for(status: int, cause: str) -> Error:
     if kind := _BY_STATUS.get(status):
         return kind(cause)
     return BackendError(f"{_native.status_name(status)}: {cause}")
+
+
+def text_of(cause: BaseException | str) -> str:
+    """As the library can take it, to tell the other ranks."""
+    text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    return text.replace("\0", " ").encode(errors="replace").decode()

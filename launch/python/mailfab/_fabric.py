@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 from . import _exit, _group, _native
 from ._common import Resource, Wait, code_of, is_failure
 from ._device import BACKENDS, Backend, Device, device_options
-from ._errors import ArgumentError, Error
+from ._errors import ArgumentError, Error, text_of
 from ._focus import OVERFLOWS, FocusMailbox, Overflow
 from ._frameworks import StreamLike, TensorLike
 from ._members import Member, MemberChange, read_member, take_changes
@@ -28,11 +28,6 @@ class _Default(int):
 
 # The library shrinks its default among many ranks, but not a number that was given.
 _MAILBOX_RECORDS = _Default(65536)
-
-
-def _text(cause: BaseException | str) -> str:
-    text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}".removesuffix(": ")
-    return text.replace("\0", " ").encode(errors="replace").decode()
 
 
 def _contents(lease: _native.Lease, framework: ModuleType | None) -> Any:
@@ -111,7 +106,7 @@ class Fabric(Resource):
             _native.fabric_check_options(options)
         except (ArgumentError, TypeError) as error:  # the rank still joins, to tell the others why
             options, abstain = {"evict": evict} if isinstance(evict, int | float) else {}, str(error)
-        opened = _native.fabric_open(options, abstain and _text(abstain), whom)
+        opened = _native.fabric_open(options, abstain and text_of(abstain), whom)
         self._handle, device, outbox, inbox, focus, self.rank, self.ranks, self.tolerates_loss = opened
         self.heals = _native.fabric_heals(self._handle)
         if self.ranks > 1:
@@ -319,7 +314,7 @@ class Fabric(Resource):
 
     def agree(self, error: BaseException | str | None = None) -> None:
         """Collective: a barrier. If any rank brings an error, all raise the lowest one's as a PeerError."""
-        _native.fabric_agree(self._handle, None if error is None else _text(error))
+        _native.fabric_agree(self._handle, None if error is None else text_of(error))
 
     def abort(self, cause: BaseException | str) -> None:
         """Stops the fabric on every rank, where calls then raise a PeerError with the cause."""
@@ -328,7 +323,7 @@ class Fabric(Resource):
     def _stop(self, cause: BaseException | str, *, stops_all: bool) -> None:
         if self.ranks > 1 and not self.closed:
             _exit.note_abort()
-        _native.fabric_abort(self._handle, _text(cause), stops_all)
+        _native.fabric_abort(self._handle, text_of(cause), stops_all)
 
     def member(self, rank: int) -> Member:
         """Where a rank stands in the job, as far as this one knows. It works after a failure too."""

@@ -86,6 +86,10 @@ class _ReadOnlyArray:
         }
 
 
+def is_on_host(tensor: _native.Tensor) -> bool:
+    return tensor.__dlpack_device__()[0] == _DLPACK_CPU
+
+
 def view_in(framework: ModuleType, tensor: _native.Tensor) -> Any:
     if not hasattr(framework, "from_dlpack"):
         raise TypeError(f"{framework!r} has no from_dlpack; pass torch, cupy, jax.numpy or numpy")
@@ -94,8 +98,7 @@ def view_in(framework: ModuleType, tensor: _native.Tensor) -> Any:
     try:
         return framework.from_dlpack(tensor)
     except BufferError as error:
-        on_host = tensor.__dlpack_device__()[0] == _DLPACK_CPU
-        if not (framework is sys.modules.get("numpy") and on_host and "read-only" in str(error)):
+        if not (framework is sys.modules.get("numpy") and is_on_host(tensor) and "read-only" in str(error)):
             raise
         return framework.asarray(_ReadOnlyArray(framework, tensor))
 

@@ -20,7 +20,7 @@ from . import _native
 from ._common import ON_HOST, require_dense
 from ._device import Device
 from ._errors import ArgumentError, Error, LimitError, PeerError
-from ._frameworks import StreamLike
+from ._frameworks import StreamLike, is_on_host
 from ._native import Lease, Tensor
 
 # A dict, list or tuple of tensors, plain values and more such.
@@ -28,7 +28,6 @@ Message: TypeAlias = Mapping[Any, Any] | list[Any] | tuple[Any, ...]
 
 _DEEPEST = 64
 _ALIGNMENT = 16
-_DLPACK_CPU = 1
 _PLAIN = frozenset({type(None), bool, int, float, str})
 # By the package that a tensor's type is from. A message can name no other module.
 _FRAMEWORKS = {"torch": "torch", "numpy": "numpy", "cupy": "cupy", "jax": "jax.numpy", "jaxlib": "jax.numpy"}
@@ -118,7 +117,7 @@ class Packed:
 
     def _describe_tensor(self, value: object, framework: str) -> dict[str, object]:
         tensor = _native.tensor_import(self._device._handle, value, self._stream, ON_HOST)
-        if not (self._through_host and tensor.__dlpack_device__()[0] == _DLPACK_CPU):
+        if not (self._through_host and is_on_host(tensor)):
             self.tensors.append(tensor)
             return {"tensor": framework}
         if tensor.dtype.startswith("code"):
@@ -195,7 +194,7 @@ class _Unpacker:
 
     def _view(self, tensor: Tensor, sent_from: str) -> object:
         framework = self._framework or _module_named(sent_from)
-        if getattr(framework, "__name__", "") == "cupy" and tensor.__dlpack_device__()[0] == _DLPACK_CPU:
+        if getattr(framework, "__name__", "") == "cupy" and is_on_host(tensor):
             framework = _module_named("numpy")
         try:
             return tensor if framework is None else tensor.to(framework)

@@ -3,7 +3,7 @@
 from . import _native
 from ._common import Resource
 from ._fabric import Fabric
-from ._site import _load_engine
+from ._site import load_engine
 
 
 class Monitor(Resource):
@@ -25,7 +25,7 @@ class Monitor(Resource):
         hosts: str | None = None,
     ) -> None:
         address = None if listen is None else str(listen)
-        calls = _load_engine().monitor_calls()
+        calls = load_engine().monitor_calls()
         self._handle, self.url = _native.monitor_open(fabric._handle, calls, address, token, hosts)
         fabric._borrowed[self] = self  # it serves on, also if the program keeps no name for it
         self._kept_in = fabric._borrowed

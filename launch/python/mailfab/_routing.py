@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from . import _native
-from ._common import WRITES
+from ._common import WRITES, is_dense
 from ._device import Device
 from ._errors import ArgumentError, LimitError
 from ._frameworks import TensorLike, allocate, dtype_name
@@ -51,14 +51,6 @@ def framework_of(array: TensorLike) -> ModuleType:
         if (module := sys.modules.get(name)) and isinstance(array, getattr(module, kind)):
             return module
     raise TypeError(f"a router takes arrays of PyTorch, CuPy or NumPy, and not {type(array).__name__}")
-
-
-def _is_dense(layout: _Layout) -> bool:
-    steps = [math.prod(layout.shape[dim + 1 :]) for dim in range(len(layout.shape))]
-    return 0 in layout.shape or all(
-        side == 1 or stride == step
-        for side, stride, step in zip(layout.shape, layout.strides, steps, strict=True)
-    )
 
 
 def _dense_copy(array: TensorLike) -> TensorLike:
@@ -132,14 +124,14 @@ class Routing:
     ) -> _Layout:
         """`copies` keeps a dense copy until the call. The framework then frees it in stream order."""
         layout = self._read(what, array, shape, dtypes)
-        if _is_dense(layout):
+        if is_dense(layout.shape, layout.strides):
             return layout
         copies.append(_dense_copy(array))
         return self._describe(what, copies[-1])
 
     def _output(self, what: str, array: TensorLike, shape: tuple[int, ...], dtypes: tuple[str, ...]) -> int:
         layout = self._read(what, array, shape, dtypes, WRITES)
-        if not _is_dense(layout):
+        if not is_dense(layout.shape, layout.strides):
             raise ArgumentError(f"{what} must be dense, and has the strides {layout.strides}")
         return layout.address
 

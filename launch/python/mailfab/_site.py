@@ -19,8 +19,8 @@ from . import _native
 from ._common import code_of, is_failure
 from ._detector import Detector, Model, Path
 from ._device import Backend, device_options
-from ._errors import ArgumentError, ClosedError, Error, StateError, UnavailableError, error_for
-from ._fabric import Transport, _text
+from ._errors import ArgumentError, ClosedError, Error, StateError, UnavailableError, error_for, text_of
+from ._fabric import Transport
 from ._models.host import Host
 
 Decoder: TypeAlias = Literal["auto", "gpu", "cpu"]
@@ -88,7 +88,7 @@ class Detection:
 Sources: TypeAlias = Path | Source | Iterable[Path | Source] | Mapping[str, Path]
 
 
-def _load_engine() -> Any:
+def load_engine() -> Any:
     try:
         engine = importlib.import_module("mailfab._engine")
     except ImportError as error:
@@ -226,7 +226,7 @@ class Site:
         self._failure: BaseException | None = None
         self._process = os.getpid()
         try:
-            self._engine = _load_engine()
+            self._engine = load_engine()
             file, its_detector, its_summary = None, None, None
             listed = _list_sources(sources)
             if config is not None:
@@ -290,7 +290,7 @@ class Site:
         except (Error, TypeError, ValueError) as error:
             self._drop_scratch()
             with contextlib.suppress(Error):  # the rank still joins, to tell the others why
-                _native.fabric_open({}, _text(error))
+                _native.fabric_open({}, text_of(error))
             raise
         self._open()
 
@@ -458,7 +458,7 @@ class Site:
         atexit.unregister(self._close_at_exit)
         self._drop_scratch()
         # A run has ended on every rank. Before one, the others have to be told.
-        cause = _text(error) if error and not self._player else None
+        cause = text_of(error) if error and not self._player else None
         with contextlib.suppress(*[Error] if error else []):
             self._engine.site_close(self._handle, cause)
             self._raise_failure()  # of a run whose loop was left early

@@ -11,14 +11,13 @@ from ._decision import Decision, Place
 from ._device import Device
 from ._errors import ArgumentError, ClosedError
 from ._frame import Described, Frame, describe, pitch_of
-from ._frameworks import StreamLike, TensorLike
+from ._frameworks import StreamLike, TensorLike, is_on_host
 from ._native import Block, Tensor
 from ._peripheral import PeripheralMailbox
 from ._pool import Pool
 from ._rounds import Rounds
 
 _WEIGHTS, _MIN_SCORE, _KEPT_ROUNDS, _ = _native.vision_defaults()
-_DL_CPU = 1
 _TILE_ALIGNMENT = 256
 # A block holds one round's tiles, and those of five rounds may be out at once.
 _POOL_BLOCKS = 6
@@ -120,7 +119,7 @@ class Vision(Resource):
         if camera.mask is not None:
             what = f"the mask of camera {camera.producer}"
             masks.append(mask := self._device._import(camera.mask, None, ON_HOST))
-            if mask.__dlpack_device__()[0] != _DL_CPU:
+            if not is_on_host(mask):
                 raise ArgumentError(f"{what} is on the wrong device: it must be in host memory")
             fields |= {
                 "mask_pitch": pitch_of(what, mask, (camera.height, camera.width)),

@@ -76,9 +76,13 @@ static mfab_status_t start_panel(gallery_t *gallery, uint32_t source, uint64_t f
 mfab_status_t gallery_open(gallery_t *gallery, const snapshot_t *site, messenger_t *messenger,
                            shrinker_t *shrinker) {
   uint32_t count = (uint32_t)fmin(snapshot_capacity(site), GALLERY_MOST_SOURCES);
-  *gallery = (gallery_t){
-      site,  messenger,         shrinker,           calloc((size_t)count + 1, sizeof *gallery->panels),
-      count, choose_side(site), jpeg_is_available()};
+  *gallery = (gallery_t){.site = site,
+                         .messenger = messenger,
+                         .shrinker = shrinker,
+                         .panels = calloc((size_t)count + 1, sizeof *gallery->panels),
+                         .count = count,
+                         .picture_side = choose_side(site),
+                         .takes_pictures = jpeg_is_available()};
   if (!gallery->panels)
     return out_of_memory();
   mfab_status_t status = MFAB_OK;

@@ -16,6 +16,13 @@ bool png_is_available(void) {
   return avcodec_find_encoder(AV_CODEC_ID_PNG);
 }
 
+static mfab_status_t check(int error, const char *output) {
+  if (error >= 0)
+    return MFAB_OK;
+  return mfab_fail(error == AVERROR(ENOMEM) ? MFAB_ERR_MEMORY : MFAB_ERR_SYSTEM,
+                   "cannot encode a picture for the %s: %s", output, av_err2str(error));
+}
+
 static int copy_packet(const AVPacket *packet, image_t *image) {
   *image = (image_t){malloc((size_t)packet->size), (size_t)packet->size};
   if (!image->data)
@@ -39,10 +46,7 @@ static mfab_status_t encode(const codec_options_t *options, const uint8_t *plane
     error = copy_packet(codec.packet, image);
   codec_close(&codec);
   libav_log_listen(listener);
-  if (error >= 0)
-    return MFAB_OK;
-  return mfab_fail(error == AVERROR(ENOMEM) ? MFAB_ERR_MEMORY : MFAB_ERR_SYSTEM,
-                   "cannot encode a picture for the report: %s", av_err2str(error));
+  return check(error, "report");
 }
 
 mfab_status_t jpeg_encode(const picture_t *picture, image_t *image) {
@@ -98,13 +102,6 @@ static int codec_for(jpeg_encoder_t *encoder, int width, int height, codec_t **c
   return error;
 }
 
-static mfab_status_t check(int error) {
-  if (error >= 0)
-    return MFAB_OK;
-  return mfab_fail(error == AVERROR(ENOMEM) ? MFAB_ERR_MEMORY : MFAB_ERR_SYSTEM,
-                   "cannot encode a picture for the dashboard: %s", av_err2str(error));
-}
-
 mfab_status_t jpeg_encoder_begin(jpeg_encoder_t *encoder, uint32_t width, uint32_t height,
                                  jpeg_plane_t planes[3]) {
   libav_log_t *listener = libav_log_listen(NULL);
@@ -116,7 +113,7 @@ mfab_status_t jpeg_encoder_begin(jpeg_encoder_t *encoder, uint32_t width, uint32
   for (int i = 0; error >= 0 && i < 3; i++)
     planes[i] =
         (jpeg_plane_t){frame->data[i], (size_t)frame->linesize[i], width >> (i > 0), height >> (i > 0)};
-  return check(error);
+  return check(error, "dashboard");
 }
 
 mfab_status_t jpeg_encoder_finish(jpeg_encoder_t *encoder, image_t *image) {
@@ -128,7 +125,7 @@ mfab_status_t jpeg_encoder_finish(jpeg_encoder_t *encoder, image_t *image) {
     error = avcodec_receive_packet(codec->context, codec->packet);
   libav_log_listen(listener);
   *image = (image_t){codec->packet->data, (size_t)codec->packet->size};
-  return check(error);
+  return check(error, "dashboard");
 }
 
 void image_print_base64(image_t image, output_t *to) {

@@ -1,5 +1,6 @@
 /* Sets the outputs up, and keeps them going while the site runs. */
 #include "launch/first_error.h"
+#include "launch/json.h"
 #include "launch/now.h"
 #include "launch/path.h"
 #include "launch/site/outputs/outputs_state.h"
@@ -35,10 +36,8 @@ static mfab_status_t share_requests(const outputs_options_t *options, requested_
 
 static mfab_status_t check_files(outputs_t *outputs) {
   const outputs_options_t *options = &outputs->options;
-  if (options->paths.summary && !MAILFAB_HAS_JANSSON)
-    return mfab_fail(
-        MFAB_ERR_UNAVAILABLE,
-        "--summary needs Jansson, which this build lacks; install libjansson-dev and build again");
+  if (options->paths.summary && require_jansson("--summary") < 0)
+    return MFAB_ERR_UNAVAILABLE;
   return paths_claim(&options->paths, options->inputs, &outputs->claims);
 }
 

@@ -1,10 +1,8 @@
-/* Jansson's calls pass a failed allocation up as NULL, so only the whole is checked. */
 #include "launch/gpu.h"
+#include "launch/json.h"
 #include "launch/site/outputs/summary.h"
 #include "launch/site/outputs/text.h"
 #include "launch/site/outputs/trend.h"
-
-#include <jansson.h>
 
 #include <math.h>
 #include <stdlib.h>
@@ -33,37 +31,25 @@ typedef struct member {
 
 /* Adds members up to the one without a key. Frees `object` and returns NULL if any is missing. */
 static json_t *extend(json_t *object, const member_t *members) {
-  int failed = 0;
   for (const member_t *member = members; member->key; member++)
-    failed |= json_object_set_new(object, member->key, member->value);
-  if (!failed)
-    return object;
-  json_decref(object);
-  return NULL;
+    object = with_key(object, member->key, member->value);
+  return object;
 }
 
 #define EXTEND(object, ...) extend(object, (const member_t[]){__VA_ARGS__, {NULL, NULL}})
 #define OBJECT(...) EXTEND(json_object(), __VA_ARGS__)
 
-/* Frees `array` and returns NULL if either is missing. */
-static json_t *append(json_t *array, json_t *value) {
-  if (json_array_append_new(array, value) == 0)
-    return array;
-  json_decref(array);
-  return NULL;
-}
-
 static json_t *list_of(const totals_t *totals, uint32_t length, json_t *(*item)(const totals_t *, uint32_t)) {
   json_t *array = json_array();
   for (uint32_t i = 0; array && i < length; i++)
-    array = append(array, item(totals, i));
+    array = with_element(array, item(totals, i));
   return array;
 }
 
 static json_t *list_sources(const totals_t *totals, json_t *(*item)(const totals_t *, uint32_t)) {
   json_t *array = json_array();
   for (uint32_t at = 0; array && at < totals->present_count; at++)
-    array = append(array, item(totals, totals->present[at]));
+    array = with_element(array, item(totals, totals->present[at]));
   return array;
 }
 
@@ -165,10 +151,10 @@ static json_t *list_labels(const tally_t *tally) {
   json_t *labels = json_array();
   for (uint32_t id = 0; id < tally->class_count; id++)
     if (tally->classes[id].detections > 0)
-      labels = append(labels, OBJECT({"class", count(id)},
-                                     {"label", text(labels_name(tally->labels, id))},
-                                     {"detections", count(tally->classes[id].detections)},
-                                     {"objects", count(tally->classes[id].objects)}));
+      labels = with_element(labels, OBJECT({"class", count(id)},
+                                           {"label", text(labels_name(tally->labels, id))},
+                                           {"detections", count(tally->classes[id].detections)},
+                                           {"objects", count(tally->classes[id].objects)}));
   return labels;
 }
 
@@ -223,7 +209,7 @@ static json_t *list_lost_ranks(const snapshot_t *site) {
   json_t *ranks = json_array();
   for (int rank = 0; rank < site->ranks; rank++)
     if (site->lost[rank])
-      ranks = append(ranks, json_integer(rank));
+      ranks = with_element(ranks, json_integer(rank));
   return ranks;
 }
 
@@ -232,9 +218,9 @@ static json_t *list_links(const totals_t *totals) {
   for (int from = 0; from < totals->site->ranks; from++)
     for (int to = 0; to < totals->site->ranks; to++)
       if (to != from)
-        links = append(links, OBJECT({"from", json_integer(from)},
-                                     {"to", json_integer(to)},
-                                     {"kind", text(mfab_link_name(totals_link(totals, from, to)))}));
+        links = with_element(links, OBJECT({"from", json_integer(from)},
+                                           {"to", json_integer(to)},
+                                           {"kind", text(mfab_link_name(totals_link(totals, from, to)))}));
   return links;
 }
 
@@ -280,15 +266,15 @@ static json_t *describe_rounds(const mfab_telemetry_t *telemetry, json_t *fabric
   json_t *ranks = json_array();
   json_t *producers = json_array();
   for (uint32_t rank = 0; rank < telemetry->rank_count; rank++)
-    ranks = append(ranks, OBJECT({"rank", count(rank)},
-                                 {"analysed", count(telemetry->ranks[rank].analysed)},
-                                 {"share", rounded(telemetry->ranks[rank].share, 4)},
-                                 {"trust", rounded(telemetry->ranks[rank].trust, 4)}));
+    ranks = with_element(ranks, OBJECT({"rank", count(rank)},
+                                       {"analysed", count(telemetry->ranks[rank].analysed)},
+                                       {"share", rounded(telemetry->ranks[rank].share, 4)},
+                                       {"trust", rounded(telemetry->ranks[rank].trust, 4)}));
   for (uint32_t i = 0; i < telemetry->producer_count; i++)
-    producers = append(producers, OBJECT({"source", count(telemetry->producers[i].id)},
-                                         {"chosen", count(telemetry->producers[i].chosen)},
-                                         {"share", rounded(telemetry->producers[i].share, 4)},
-                                         {"trust", rounded(telemetry->producers[i].trust, 4)}));
+    producers = with_element(producers, OBJECT({"source", count(telemetry->producers[i].id)},
+                                               {"chosen", count(telemetry->producers[i].chosen)},
+                                               {"share", rounded(telemetry->producers[i].share, 4)},
+                                               {"trust", rounded(telemetry->producers[i].trust, 4)}));
   return EXTEND(fabric, {"rounds", count(telemetry->rounds)},
                         {"focus", describe_focus(telemetry, 0)},
                         {"per_rank", ranks},
