@@ -1,4 +1,9 @@
-"""A mailbox fabric for GPUs. Tensors go in and out by DLPack, without a copy."""
+"""A mailbox fabric for GPUs. Tensors go in and out by DLPack, without a copy.
+
+Start at `Fabric` to pass tensors between ranks, `Router` for a mixture of experts, or `Site` to find objects
+in videos. Devices, mailboxes and most other objects have `close()` and `closed`, and work in a `with` block.
+Closing one also closes what was made on it, and ends other threads' waits on those.
+"""
 
 from . import _errors, _frameworks, _message, _native
 from ._about import Setting, build_info, launcher_rank, settings
