@@ -3,6 +3,7 @@
 #include "fabric/fabric_state.h"
 #include "fabric/linking.h"
 #include "fabric/parting.h"
+#include "local/device/carve.h"
 #include "local/device/pool_holds.h"
 #include "local/error.h"
 #include "local/focus/borrowed.h"
@@ -59,7 +60,7 @@ static mfab_status_t read_options(mfab_fabric_options_t *options, const mfab_fab
     options->lane_bytes = (uint64_t)mfab_setting_number(MFAB_SETTING_LANE_BYTES);
   if (options->staging_bytes == 0)
     options->staging_bytes = (uint64_t)mfab_setting_number(MFAB_SETTING_STAGING_BYTES);
-  options->lane_bytes = (options->lane_bytes + 255) & ~(uint64_t)255;
+  options->lane_bytes = mfab_padded(options->lane_bytes);
   options->record_bytes = options->record_bytes ? options->record_bytes : 128;
   options->focus_capacity = options->focus_capacity ? options->focus_capacity : DEFAULT_FOCUS_CAPACITY;
   options->copy_tensors |= mfab_setting_flag(MFAB_SETTING_COPY_TENSORS);

@@ -1,43 +1,31 @@
 #include "consensus/score/layout.h"
 
 #include "local/device/backend.h"
+#include "local/device/carve.h"
 #include "local/error.h"
 
-enum { ALIGNMENT = 256 };
-
-/* Hands out parts of one allocation. With no base it only measures. */
-typedef struct carver {
-  unsigned char *base;
-  size_t bytes;
-} carver_t;
-
-static void *carve(carver_t *carver, size_t count, size_t size) {
-  void *part = carver->base ? carver->base + carver->bytes : NULL;
-  carver->bytes += (count * size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-  return part;
-}
-
-static void lay_out(mfab_layout_t *layout, const mfab_terms_t *terms, carver_t *on_device, carver_t *pinned) {
+static void lay_out(mfab_layout_t *layout, const mfab_terms_t *terms, mfab_carver_t *on_device,
+                    mfab_carver_t *pinned) {
   mfab_pass_t *pass = &layout->pass;
   uint32_t tiles = pass->field.tiles;
   uint32_t listed = (terms->focus < tiles ? terms->focus : tiles) + 1;
   uint32_t groups = mfab_group_sets(listed - 1) * MFAB_GROUPS_PER_SET;
-  pass->sheets = carve(on_device, MFAB_SHEETS * mfab_sheet_words(pass), sizeof *pass->sheets);
-  pass->keys = carve(on_device, tiles, sizeof *pass->keys);
-  pass->survivors = carve(on_device, tiles, sizeof *pass->survivors);
-  pass->maxima = carve(on_device, groups + mfab_strands(groups, tiles), sizeof *pass->maxima);
-  pass->staged = carve(on_device, listed, MFAB_LIST_BYTES_PER_TILE);
-  layout->device_plots = carve(on_device, pass->field.plot_count, sizeof *layout->plots);
-  layout->device_plot_of = carve(on_device, MFAB_MAX_PRODUCERS, sizeof *layout->plot_of);
-  layout->pins = terms->pin ? carve(on_device, tiles, sizeof *layout->pins) : NULL;
-  layout->holds = carve(on_device, terms->no_hold ? 0 : tiles, sizeof *layout->holds);
+  pass->sheets = mfab_carve(on_device, MFAB_SHEETS * mfab_sheet_words(pass), sizeof *pass->sheets);
+  pass->keys = mfab_carve(on_device, tiles, sizeof *pass->keys);
+  pass->survivors = mfab_carve(on_device, tiles, sizeof *pass->survivors);
+  pass->maxima = mfab_carve(on_device, groups + mfab_strands(groups, tiles), sizeof *pass->maxima);
+  pass->staged = mfab_carve(on_device, listed, MFAB_LIST_BYTES_PER_TILE);
+  layout->device_plots = mfab_carve(on_device, pass->field.plot_count, sizeof *layout->plots);
+  layout->device_plot_of = mfab_carve(on_device, MFAB_MAX_PRODUCERS, sizeof *layout->plot_of);
+  layout->pins = terms->pin ? mfab_carve(on_device, tiles, sizeof *layout->pins) : NULL;
+  layout->holds = mfab_carve(on_device, terms->no_hold ? 0 : tiles, sizeof *layout->holds);
 
-  layout->plots = carve(pinned, pass->field.plot_count, sizeof *layout->plots);
-  layout->plot_of = carve(pinned, MFAB_MAX_PRODUCERS, sizeof *layout->plot_of);
-  layout->pin_changes = carve(pinned, terms->pin ? listed : 0, sizeof *layout->pin_changes);
-  layout->hold_changes = carve(pinned, listed, sizeof *layout->hold_changes);
-  layout->shortlists[0] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
-  layout->shortlists[1] = carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
+  layout->plots = mfab_carve(pinned, pass->field.plot_count, sizeof *layout->plots);
+  layout->plot_of = mfab_carve(pinned, MFAB_MAX_PRODUCERS, sizeof *layout->plot_of);
+  layout->pin_changes = mfab_carve(pinned, terms->pin ? listed : 0, sizeof *layout->pin_changes);
+  layout->hold_changes = mfab_carve(pinned, listed, sizeof *layout->hold_changes);
+  layout->shortlists[0] = mfab_carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
+  layout->shortlists[1] = mfab_carve(pinned, listed, MFAB_LIST_BYTES_PER_TILE);
 
   pass->field.plots = layout->device_plots;
   pass->field.plot_of = layout->device_plot_of;
@@ -48,8 +36,8 @@ mfab_status_t mfab_layout_reserve(mfab_layout_t *layout, mfab_device_t *device, 
                                   uint32_t room) {
   mfab_layout_t largest = {.pass = {.rules.observers = terms->observers,
                                     .field = {.tiles = room, .plot_count = MFAB_MAX_PRODUCERS}}};
-  carver_t on_device = {0};
-  carver_t pinned = {0};
+  mfab_carver_t on_device = {0};
+  mfab_carver_t pinned = {0};
   lay_out(&largest, terms, &on_device, &pinned);
   mfab_status_t status = mfab_memory_alloc(device, MFAB_MEMORY_DEVICE, on_device.bytes, &layout->on_device);
   if (status != MFAB_OK)
@@ -86,8 +74,8 @@ mfab_status_t mfab_layout_build(mfab_layout_t *layout, mfab_device_t *device, co
   layout->pass.field = (mfab_field_t){.plot_count = own_count};
   for (uint32_t i = 0; i < own_count; i++)
     layout->pass.field.tiles += config->tiles_of[own[i]];
-  carver_t on_device = {layout->on_device, 0};
-  lay_out(layout, &config->terms, &on_device, &(carver_t){layout->pinned, 0});
+  mfab_carver_t on_device = {layout->on_device, 0};
+  lay_out(layout, &config->terms, &on_device, &(mfab_carver_t){layout->pinned, 0});
   mfab_status_t status = device->ops.fill(on_device.base, 0, on_device.bytes, device->setup_stream);
   return status == MFAB_OK ? survey(layout, device, config, own) : status;
 }

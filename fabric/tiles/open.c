@@ -1,12 +1,13 @@
 /* The tiles' memory: making it, joining it to the peers', and freeing it. */
 #include "fabric/tiles/tiles_state.h"
+#include "local/device/carve.h"
 #include "local/error.h"
 #include "transport/links/gather.h"
 #include "transport/tensors/receiver.h"
 
 #include <stdlib.h>
 
-enum { DEFAULT_SLOTS = 256, PART_ALIGNMENT = 256 };
+enum { DEFAULT_SLOTS = 256 };
 
 _Static_assert(MFAB_MAX_RANKS == 1 << MFAB_LEASE_SLOT_SHIFT &&
                    MFAB_TILES_MAX_SLOTS << MFAB_LEASE_SLOT_SHIFT == MFAB_LEASE_CARRIED,
@@ -15,33 +16,21 @@ _Static_assert(MFAB_TILES_MAX_SLOTS < MFAB_LAP, "a cell tells its place from tha
 
 static const char step[] = "to open its tiles";
 
-/* Hands out the parts of an allocation. With no memory, it only adds up their size. */
-typedef struct parts {
-  unsigned char *memory;
-  size_t bytes;
-} parts_t;
-
-static void *next_part(parts_t *parts, size_t count, size_t element_bytes) {
-  void *part = parts->memory ? parts->memory + parts->bytes : NULL;
-  parts->bytes += (count * element_bytes + PART_ALIGNMENT - 1) / PART_ALIGNMENT * PART_ALIGNMENT;
-  return part;
-}
-
-static mfab_tiles_block_t lay_out_block(const mfab_tiles_view_t *view, parts_t *parts) {
+static mfab_tiles_block_t lay_out_block(const mfab_tiles_view_t *view, mfab_carver_t *parts) {
   size_t ranks = view->ranks;
   mfab_tiles_block_t block;
-  block.entries = next_part(parts, ranks * view->slots, sizeof *block.entries);
-  block.peers = next_part(parts, ranks + 1, sizeof *block.peers);
-  block.queues = next_part(parts, ranks << view->log_depth, sizeof *block.queues);
-  block.loans = next_part(parts, view->slots, sizeof *block.loans);
+  block.entries = mfab_carve(parts, ranks * view->slots, sizeof *block.entries);
+  block.peers = mfab_carve(parts, ranks + 1, sizeof *block.peers);
+  block.queues = mfab_carve(parts, ranks << view->log_depth, sizeof *block.queues);
+  block.loans = mfab_carve(parts, view->slots, sizeof *block.loans);
   block.routes =
-      next_part(parts, MFAB_TILES_MAX_REGIONS * (MFAB_ROUTE_ADDRESSES + ranks), sizeof *block.routes);
+      mfab_carve(parts, MFAB_TILES_MAX_REGIONS * (MFAB_ROUTE_ADDRESSES + ranks), sizeof *block.routes);
   return block;
 }
 
 /* These two return the size that they need. */
 static size_t lay_out_shared(mfab_tiles_t *tiles) {
-  parts_t parts = {tiles->shared_memory, 0};
+  mfab_carver_t parts = {tiles->shared_memory, 0};
   tiles->shared = lay_out_block(&tiles->view, &parts);
   tiles->view.peers = tiles->shared.peers;
   tiles->view.loans = tiles->shared.loans;
@@ -53,14 +42,14 @@ static size_t lay_out_shared(mfab_tiles_t *tiles) {
 static size_t lay_out_pinned(mfab_tiles_t *tiles) {
   mfab_tiles_view_t *view = &tiles->view;
   size_t ranks = view->ranks;
-  parts_t parts = {tiles->pinned_memory, 0};
+  mfab_carver_t parts = {tiles->pinned_memory, 0};
   tiles->staged = lay_out_block(view, &parts);
-  tiles->seen_peers = next_part(&parts, ranks, sizeof *tiles->seen_peers);
-  tiles->seen_loans = next_part(&parts, view->slots, sizeof *tiles->seen_loans);
-  tiles->closed_verdict = next_part(&parts, 1, sizeof *tiles->closed_verdict);
-  view->carried_queues = next_part(&parts, ranks << view->log_depth, sizeof *view->carried_queues);
-  view->carried_entries = next_part(&parts, view->slots, sizeof *view->carried_entries);
-  view->carried_endings = next_part(&parts, ranks * view->slots, sizeof *view->carried_endings);
+  tiles->seen_peers = mfab_carve(&parts, ranks, sizeof *tiles->seen_peers);
+  tiles->seen_loans = mfab_carve(&parts, view->slots, sizeof *tiles->seen_loans);
+  tiles->closed_verdict = mfab_carve(&parts, 1, sizeof *tiles->closed_verdict);
+  view->carried_queues = mfab_carve(&parts, ranks << view->log_depth, sizeof *view->carried_queues);
+  view->carried_entries = mfab_carve(&parts, view->slots, sizeof *view->carried_entries);
+  view->carried_endings = mfab_carve(&parts, ranks * view->slots, sizeof *view->carried_endings);
   return parts.bytes;
 }
 
@@ -124,13 +113,13 @@ typedef struct region_name {
 static void meet_peer(mfab_tiles_t *tiles, const mfab_region_t *own, int rank, region_name_t name) {
   const mfab_tiles_view_t *view = &tiles->view;
   size_t bytes = own->bytes;
-  parts_t parts = {0};
+  mfab_carver_t parts = {0};
   if ((uint32_t)rank == view->rank)
-    parts.memory = own->memory;
+    parts.base = own->memory;
   else if (own->loans[rank] == MFAB_LOAN_MAPPED)
-    parts.memory =
+    parts.base =
         mfab_region_mapped(tiles->fabric->regions, rank, (uint32_t)name.index, name.generation, &bytes);
-  if (!parts.memory || bytes != own->bytes)
+  if (!parts.base || bytes != own->bytes)
     return;
   mfab_tiles_block_t theirs = lay_out_block(view, &parts);
   mfab_tiles_peer_t *peer = &tiles->staged.peers[rank];

@@ -1,4 +1,5 @@
 #include "local/device/backend.h"
+#include "local/device/carve.h"
 #include "local/device/pool_holds.h"
 #include "local/error.h"
 
@@ -61,8 +62,7 @@ mfab_status_t mfab_pool_create(mfab_device_t *device, size_t block_bytes, uint32
   mfab_pool_t *made = calloc(1, sizeof *made);
   if (!made)
     return mfab_fail_memory("a pool");
-  *made =
-      (mfab_pool_t){.device = device, .block_bytes = (block_bytes + 255) & ~(size_t)255, .blocks = blocks};
+  *made = (mfab_pool_t){.device = device, .block_bytes = mfab_padded(block_bytes), .blocks = blocks};
   mfab_status_t status = fill_pool(made);
   if (status < 0)
     return mfab_first_error(status, free_pool(made));

@@ -1,11 +1,12 @@
 #include "local/ring/split_rings.h"
+#include "local/device/carve.h"
 #include "local/error.h"
 
 #include <mailfab/detail/merge.h>
 
 #include <stdlib.h>
 
-enum { ALIGNMENT = 256, NO_PEER = -1 };
+enum { NO_PEER = -1 };
 
 /* Where a peer's parts lie in a rank's inbox. An offset of 0 says that there is no such part. */
 typedef struct places {
@@ -21,12 +22,6 @@ typedef struct inbox_layout {
   size_t bytes;
   places_t peer;
 } inbox_layout_t;
-
-static size_t carve(size_t *used, size_t bytes) {
-  size_t offset = *used;
-  *used += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-  return offset;
-}
 
 static mfab_pbm_view_t whole_geometry(const mfab_split_plan_t *plan, uint64_t records) {
   return mfab_ring_geometry(records, plan->record_bytes, (mfab_ring_shape_t){0});
@@ -80,11 +75,11 @@ static places_t place_peer(const mfab_split_plan_t *plan, int rank, int peer, in
     if (arriving > 0) {
       mfab_pbm_view_t ring = split_geometry(plan, arriving);
       places.sources[way] = layout->ring_count++;
-      places.records[way] = carve(&layout->bytes, mfab_split_source_bytes(&ring));
+      places.records[way] = mfab_carve_offset(&layout->bytes, mfab_split_source_bytes(&ring));
     }
     if (leaving > 0) {
       mfab_pbm_view_t ring = split_geometry(plan, leaving);
-      places.credits[way] = carve(&layout->bytes, mfab_split_credit_bytes(&ring));
+      places.credits[way] = mfab_carve_offset(&layout->bytes, mfab_split_credit_bytes(&ring));
     }
   }
   return places;
@@ -93,7 +88,7 @@ static places_t place_peer(const mfab_split_plan_t *plan, int rank, int peer, in
 static inbox_layout_t lay_out_inbox(const mfab_split_plan_t *plan, int rank, int wanted_peer) {
   mfab_pbm_view_t own = whole_geometry(plan, plan->sizes[rank].inbox);
   inbox_layout_t layout = {.ring_count = 1};
-  layout.own_records = carve(&layout.bytes, slot_bytes(&own) + row_bytes(&own, MFAB_RING_SIDES));
+  layout.own_records = mfab_carve_offset(&layout.bytes, slot_bytes(&own) + row_bytes(&own, MFAB_RING_SIDES));
   for (int peer = 0; peer < plan->size; peer++) {
     if (!are_mapped(plan, rank, peer))
       continue;
@@ -101,8 +96,8 @@ static inbox_layout_t lay_out_inbox(const mfab_split_plan_t *plan, int rank, int
     if (peer == wanted_peer)
       layout.peer = places;
   }
-  carve(&layout.bytes, MFAB_INBOX_FLAG_BYTES);
-  layout.controls = carve(&layout.bytes, layout.ring_count * sizeof(mfab_ring_control_t));
+  mfab_carve_offset(&layout.bytes, MFAB_INBOX_FLAG_BYTES);
+  layout.controls = mfab_carve_offset(&layout.bytes, layout.ring_count * sizeof(mfab_ring_control_t));
   return layout;
 }
 
@@ -130,9 +125,9 @@ static mfab_status_t create_inbox(mfab_device_t *device, const mfab_split_plan_t
  * of its own has no subscriptions either. The list of targets follows the control. */
 static void place_sender(mfab_pbm_view_t *ring, bool has_slots, size_t targets, unsigned char *memory,
                          size_t *used) {
-  size_t control = carve(used, sizeof *ring->control + targets * sizeof(mfab_ring_target_t));
-  size_t records = carve(used, has_slots ? slot_bytes(ring) : 0);
-  size_t tallies = carve(used, row_bytes(ring, has_slots ? MFAB_RING_SIDES : 1));
+  size_t control = mfab_carve_offset(used, sizeof *ring->control + targets * sizeof(mfab_ring_target_t));
+  size_t records = mfab_carve_offset(used, has_slots ? slot_bytes(ring) : 0);
+  size_t tallies = mfab_carve_offset(used, row_bytes(ring, has_slots ? MFAB_RING_SIDES : 1));
   if (!memory)
     return;
   ring->control = (mfab_ring_control_t *)(memory + control);
@@ -153,10 +148,10 @@ static void place_sink(const mfab_split_plan_t *plan, mfab_split_sink_t *sink, u
       record_bytes = mfab_max(record_bytes, mfab_split_source_bytes(&ring));
       credit_bytes = mfab_max(credit_bytes, mfab_split_credit_bytes(&ring));
     }
-  size_t records = carve(used, record_bytes);
+  size_t records = mfab_carve_offset(used, record_bytes);
   size_t credits[MFAB_WAYS + 1];
   for (int i = 0; i <= MFAB_WAYS; i++)
-    credits[i] = carve(used, credit_bytes);
+    credits[i] = mfab_carve_offset(used, credit_bytes);
   if (!memory)
     return;
   sink->records = memory + records;

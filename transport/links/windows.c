@@ -1,4 +1,5 @@
 #include "transport/links/windows.h"
+#include "local/device/carve.h"
 #include "local/error.h"
 
 #include <mailfab/detail/atomics.h>
@@ -7,37 +8,26 @@
 #include <string.h>
 
 /* Each flow has a budget that the peers share, so more peers cost no memory until a share is at its least. */
-enum {
-  FULL_RECORD_WINDOWS = 4,
-  LEAST_RECORD_BYTES = 64 << 10,
-  LEAST_TENSOR_BYTES = 32 << 10,
-  ALIGNMENT = 256
-};
-
-static uint64_t padded(uint64_t bytes) {
-  return (bytes + ALIGNMENT - 1) & ~(uint64_t)(ALIGNMENT - 1);
-}
+enum { FULL_RECORD_WINDOWS = 4, LEAST_RECORD_BYTES = 64 << 10, LEAST_TENSOR_BYTES = 32 << 10 };
 
 static uint64_t share_of(const mfab_mesh_t *mesh, uint64_t budget, uint64_t least, uint64_t most) {
   return mesh->size == 1 ? most : mfab_min(mfab_max(budget / (uint64_t)(mesh->size - 1), least), most);
 }
 
-static mfab_range_t next_part(size_t *used, uint64_t bytes) {
-  mfab_range_t part = {*used, padded(bytes)};
-  *used += part.bytes;
-  return part;
+static mfab_range_t next_range(size_t *used, uint64_t bytes) {
+  return (mfab_range_t){mfab_carve_offset(used, bytes), mfab_padded(bytes)};
 }
 
 static void lay_out_window(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
   uint64_t records =
       share_of(mesh, FULL_RECORD_WINDOWS * options->lane_bytes, LEAST_RECORD_BYTES, options->lane_bytes);
   size_t used = MFAB_PROOF_BYTES;
-  mesh->staging_bytes = mesh->size > 1 ? padded(options->staging_bytes) : 0;
+  mesh->staging_bytes = mesh->size > 1 ? mfab_padded(options->staging_bytes) : 0;
   mesh->flows[MFAB_FLOW_TENSORS] =
-      next_part(&used, share_of(mesh, mesh->staging_bytes, LEAST_TENSOR_BYTES, mesh->staging_bytes));
-  mesh->kernel_lane = (mfab_range_t){used, padded(sizeof(mfab_lane_end_t) + options->lane_bytes)};
-  mesh->flows[MFAB_FLOW_RECORDS] = next_part(&used, records);
-  mesh->flows[MFAB_FLOW_SIGNALS] = next_part(&used, records);
+      next_range(&used, share_of(mesh, mesh->staging_bytes, LEAST_TENSOR_BYTES, mesh->staging_bytes));
+  mesh->kernel_lane = (mfab_range_t){used, mfab_padded(sizeof(mfab_lane_end_t) + options->lane_bytes)};
+  mesh->flows[MFAB_FLOW_RECORDS] = next_range(&used, records);
+  mesh->flows[MFAB_FLOW_SIGNALS] = next_range(&used, records);
   mesh->parcel_window_bytes = used;
 }
 

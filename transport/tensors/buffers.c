@@ -1,4 +1,5 @@
 #include "transport/tensors/buffers.h"
+#include "local/device/carve.h"
 #include "local/device/memory.h"
 #include "transport/fifo.h"
 #include "transport/tensors/disposal.h"
@@ -53,7 +54,7 @@ static uint64_t round_up(uint64_t bytes, uint64_t step) {
 
 /* Tensors that are smaller than the staging space share a buffer of about its size. */
 static uint64_t size_for(const mfab_mesh_t *mesh, uint64_t tensor_bytes) {
-  uint64_t padded = mfab_staging_padded(tensor_bytes);
+  uint64_t padded = mfab_padded(tensor_bytes);
   uint64_t bytes = padded * mfab_max(mesh->staging_bytes / padded, 1);
   uint64_t power_of_two = (uint64_t)1 << (63 - __builtin_clzll(bytes));
   return round_up(bytes, mfab_max(power_of_two / SIZE_STEPS, PAGE_BYTES));
@@ -207,7 +208,7 @@ mfab_status_t mfab_buffers_close(mfab_buffers_t *buffers) {
 /* The lowest number wins, so that the buffers that a burst added fall empty. */
 mfab_status_t mfab_buffers_take(mfab_buffers_t *buffers, int rank, uint64_t bytes, mfab_room_t *room) {
   const peer_t *peer = &buffers->peers[rank];
-  uint64_t padded = mfab_staging_padded(bytes);
+  uint64_t padded = mfab_padded(bytes);
   uint64_t largest = MOST_OVERSIZE * size_for(buffers->mesh, bytes);
   for (uint32_t number = 1; number <= peer->buffers.count; number++) {
     buffer_t *buffer = buffer_at(peer, number);

@@ -1,4 +1,5 @@
 #include "transport/tensors/staging.h"
+#include "local/device/carve.h"
 #include "local/device/memory.h"
 #include "local/error.h"
 #include "transport/fifo.h"
@@ -219,8 +220,7 @@ static mfab_arena_t *arena_of(const mfab_staging_t *staging, int rank, mfab_room
 mfab_status_t mfab_staging_take(mfab_staging_t *staging, int rank, mfab_room_t parcel, uint32_t tensors) {
   staging->peers[rank].used |= parcel.in_block;
   return mfab_arena_take(arena_of(staging, rank, parcel),
-                         (mfab_range_t){parcel.range.offset, mfab_staging_padded(parcel.range.bytes)},
-                         tensors);
+                         (mfab_range_t){parcel.range.offset, mfab_padded(parcel.range.bytes)}, tensors);
 }
 
 void mfab_staging_release(mfab_staging_t *staging, int rank, mfab_room_t parcel) {
@@ -243,7 +243,7 @@ void mfab_staging_limit_to_packing(const mfab_staging_t *staging, int rank, mfab
 mfab_status_t mfab_staging_take_packing(mfab_staging_t *staging, int rank, uint64_t bytes, uint64_t *offset,
                                         unsigned char **to) {
   packing_space_t *space = space_for(staging, rank);
-  uint64_t padded = mfab_staging_padded(bytes);
+  uint64_t padded = mfab_padded(bytes);
   mfab_range_t gap = mfab_arena_room(&space->arena, padded);
   if (gap.bytes < padded)
     return MFAB_FULL;

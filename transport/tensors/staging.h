@@ -16,11 +16,6 @@ typedef struct mfab_room {
   uint32_t buffer; /* unless 0, it is in neither, but in this receive buffer */
 } mfab_room_t;
 
-/* The room that a parcel takes. */
-static inline uint64_t mfab_staging_padded(uint64_t bytes) {
-  return (bytes + 255) & ~(uint64_t)255;
-}
-
 /* Close it after an error too. */
 mfab_status_t mfab_staging_open(mfab_mesh_t *mesh, mfab_staging_t **staging);
 mfab_status_t mfab_staging_close(mfab_staging_t *staging);
