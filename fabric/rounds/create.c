@@ -25,7 +25,7 @@ typedef struct census {
   uint32_t losses; /* of members, when it began */
   introduction_t *ranks;
   bool *listeners;
-  mfab_holding_t *own; /* padded to the longest list */
+  mfab_holding_t *own;
   mfab_holding_t *holdings;
   size_t holding_count;
 } census_t;
@@ -105,11 +105,12 @@ static mfab_status_t agree(mfab_group_t *group, mfab_status_t status) {
 static mfab_status_t gather_holdings(mfab_group_t *group, const mfab_rounds_options_t *options,
                                      census_t *census) {
   uint32_t ranks = (uint32_t)mfab_group_size(group);
-  size_t longest = 1;
+  uint32_t counts[MFAB_MAX_RANKS];
+  size_t total = 0;
   for (uint32_t rank = 0; rank < ranks; rank++)
-    longest = census->ranks[rank].producers > longest ? census->ranks[rank].producers : longest;
-  census->own = calloc(longest, sizeof *census->own);
-  census->holdings = calloc(longest * ranks + 1, sizeof *census->holdings);
+    total += counts[rank] = census->ranks[rank].producers;
+  census->own = calloc(options->producer_count + 1, sizeof *census->own);
+  census->holdings = calloc(total + 1, sizeof *census->holdings);
   if (!census->own || !census->holdings)
     return agree(group, mfab_fail_memory("producers"));
   mfab_status_t status = agree(group, MFAB_OK);
@@ -121,15 +122,10 @@ static mfab_status_t gather_holdings(mfab_group_t *group, const mfab_rounds_opti
     if (options->producer_terms)
       census->own[i].terms = options->producer_terms[i];
   }
-  status =
-      mfab_group_allgather(group, census->own, longest * sizeof *census->own, census->holdings, creating);
-  for (uint32_t rank = 0; status == MFAB_OK && rank < ranks; rank++) {
-    for (uint32_t i = 0; i < census->ranks[rank].producers; i++) {
-      mfab_holding_t holding = census->holdings[rank * longest + i];
-      holding.home = rank;
-      census->holdings[census->holding_count++] = holding;
-    }
-  }
+  status = mfab_group_allgatherv(group, census->own, counts, sizeof *census->own, census->holdings, creating);
+  for (uint32_t rank = 0; status == MFAB_OK && rank < ranks; rank++)
+    for (uint32_t i = 0; i < counts[rank]; i++)
+      census->holdings[census->holding_count++].home = rank;
   return status;
 }
 

@@ -150,21 +150,29 @@ static mfab_status_t end_gather(mfab_group_t *group, mfab_status_t status) {
   return status < 0 ? mfab_group_abort(group, status) : MFAB_OK;
 }
 
-mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,
-                                   const char *step) {
+mfab_status_t mfab_group_allgatherv(mfab_group_t *group, const void *mine, const uint32_t *counts,
+                                    size_t element_bytes, void *all, const char *step) {
   if (refuse_guest(group) < 0)
     return MFAB_ERR_STATE;
-  mfab_status_t status = begin_gather(group, mine, bytes, step);
+  mfab_status_t status = begin_gather(group, mine, (counts ? counts[group->rank] : 1) * element_bytes, step);
+  char *place = all;
   for (int peer = 0; status >= 0 && peer < group->size; peer++) {
     mfab_part_t theirs = mfab_allgather_part(group, peer);
+    size_t bytes = (counts ? counts[peer] : 1) * element_bytes;
     if (!theirs.data)
-      memset((char *)all + (size_t)peer * bytes, 0, bytes);
+      memset(place, 0, bytes);
     else if (theirs.bytes != bytes)
       status = mfab_allgather_fail_other_call(group, peer, step);
     else if (bytes > 0)
-      memcpy((char *)all + (size_t)peer * bytes, theirs.data, bytes);
+      memcpy(place, theirs.data, bytes);
+    place += bytes;
   }
   return end_gather(group, status);
+}
+
+mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,
+                                   const char *step) {
+  return mfab_group_allgatherv(group, mine, NULL, bytes, all, step);
 }
 
 /* What a rank brings to an agreement, as far as the text goes. Without an error it brings nothing. */

@@ -195,6 +195,9 @@ void mfab_group_on_pause(mfab_group_t *group, mfab_status_t (*call)(void *contex
 /* Collective. `all` receives `bytes` from each rank, in rank order. */
 mfab_status_t mfab_group_allgather(mfab_group_t *group, const void *mine, size_t bytes, void *all,
                                    const char *step);
+/* Collective. The same with `counts[rank]` elements from each rank, or one without `counts`. */
+mfab_status_t mfab_group_allgatherv(mfab_group_t *group, const void *mine, const uint32_t *counts,
+                                    size_t element_bytes, void *all, const char *step);
 /* Collective. Returns the error of the lowest rank that brings one, with its text, on every rank. */
 mfab_status_t mfab_group_agree(mfab_group_t *group, mfab_status_t status, const char *step);
 

@@ -35,6 +35,11 @@ static void gather_and_check(int turn) {
 START_TEST(every_rank_gets_the_same_answers) {
   for (int turn = 0; turn < 5; turn++)
     gather_and_check(turn);
+  const uint32_t counts[RANKS] = {[1] = 2, [2] = 1, [9] = 3};
+  int32_t packed[6];
+  assert_ok(
+      mfab_group_allgatherv(group, (int32_t[]){rank, -rank, 7}, counts, sizeof *packed, packed, "to pack"));
+  ck_assert_mem_eq(packed, ((int32_t[]){1, -1, 2, 9, -9, 7}), sizeof packed);
   mfab_status_t own = rank % 4 == 2 ? mfab_fail(MFAB_ERR_LIMIT, "cause %d", rank) : MFAB_OK;
   assert_error(mfab_group_agree(group, own, "to differ"), MFAB_ERR_LIMIT, "rank 2: cause 2");
   assert_status(mfab_group_agree(group, mfab_fail(MFAB_ERR_LIMIT, "one cause"), "to concur"), MFAB_ERR_LIMIT);
