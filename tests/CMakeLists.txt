@@ -59,6 +59,6 @@ endfunction()
 
 foreach(folder local transport transport/group consensus fabric/batch fabric/messages fabric/route fabric/tiles
                fabric/vision launch/site launch/site/sources launch/command launch/site/outputs launch/site/detect
-               launch/python launch/examples launch/tutorials install release faults fuzz peers bench)
+               launch/python launch/examples launch/tutorials install release faults fuzz peers bench scale)
   add_subdirectory(${folder})
 endforeach()

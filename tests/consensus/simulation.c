@@ -2,6 +2,8 @@
 
 #include "consensus/score/shortlist.h"
 
+#include <time.h>
+
 enum { STALL_TICKS = 1000000, RANKS_PER_HOST = 8, KNOCK_TICKS = 8 };
 
 float scenario_noise(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
@@ -52,6 +54,8 @@ mfab_status_t simulation_send_ballot(void *context, uint32_t peer, mfab_post_t k
   message->kind = (kind_t)kind;
   message->bytes = mfab_ballot_bytes(ballot);
   mfab_ballot_encode(ballot, message->body);
+  if (ballot->head.step < rank->simulation->most_rounds)
+    rank->simulation->records[ballot->head.step].messages++;
   simulation_post(rank->simulation, rank->id, peer, message);
   return MFAB_OK;
 }
@@ -337,15 +341,23 @@ static void send_state(simulation_t *simulation, rank_t *rank, uint32_t newcomer
   simulation_post(simulation, rank->id, newcomer, message);
 }
 
+static uint64_t cpu_ns(const simulation_t *simulation) {
+  struct timespec now;
+  require(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now) == 0);
+  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 static void take(simulation_t *simulation, rank_t *rank) {
   const mfab_decider_t *decider = mfab_voter_decider(rank->voter);
   uint64_t round = mfab_decider_rounds(decider);
   uint64_t analysed = decider->totals.ended[MFAB_ANALYSED];
-  mfab_status_t status = mfab_voter_take(rank->voter);
-  require(status >= 0);
-  if (status == MFAB_EMPTY)
+  if (!mfab_voter_has_tally(rank->voter))
     return;
+  uint64_t began_ns = cpu_ns(simulation);
+  require(mfab_voter_take(rank->voter) == MFAB_OK);
   mfab_voter_count(rank->voter);
+  if (mfab_decider_rounds(decider) > round)
+    simulation->records[round].deciding_ns += cpu_ns(simulation) - began_ns;
   referee_check_count(simulation, rank, analysed);
   rank->step++;
   if (mfab_voter_newcomer(rank->voter) >= 0)

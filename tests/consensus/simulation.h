@@ -77,7 +77,9 @@ typedef struct round_record {
   mfab_totals_t totals;
   uint64_t last_cast;
   uint64_t last_taken;
-  uint64_t most_bytes; /* that one rank received */
+  uint64_t most_bytes;  /* that one rank received */
+  uint64_t messages;    /* ballots and tallies */
+  uint64_t deciding_ns; /* of CPU, on all ranks together */
 } round_record_t;
 
 /* A number from 0 up to 1 that depends on the seed and the arguments alone. */

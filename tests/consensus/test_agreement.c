@@ -169,37 +169,6 @@ START_TEST(a_run_replays_from_its_seed) {
 }
 END_TEST
 
-/* A tick is a microsecond. Prints the table in docs/consensus.md. */
-static uint64_t measure_traffic(uint32_t ranks, uint32_t focus, uint32_t tiles) {
-  enum { ROUNDS = MFAB_INSIGHT_LAG + 2 };
-  scenario_t scenario = {.seed = 1,
-                         .terms = {.ranks = ranks, .focus = focus},
-                         .producers = ranks,
-                         .tiles = tiles,
-                         .latency = 5,
-                         .bytes_per_tick = 3000,
-                         .round_ticks = 400,
-                         .insight = odd_producers_are_empty};
-  simulation_t *simulation = simulation_create(&scenario, ROUNDS);
-  simulation_run(simulation, ROUNDS);
-  round_record_t last = *simulation_round(simulation, ROUNDS - 1);
-  printf("simulated: %4u ranks, K %u, %4u tiles a rank: %6llu bytes to the busiest rank, %3llu us\n", ranks,
-         focus, tiles, (unsigned long long)last.most_bytes,
-         (unsigned long long)(last.last_taken - last.last_cast));
-  simulation_destroy(simulation);
-  return last.most_bytes;
-}
-
-START_TEST(bytes_are_bounded_by_the_focus_and_the_ranks) {
-  enum { FOCUS = 64, TILE_BYTES = 10 + 4 * sizeof(mfab_entry_t) };
-  uint64_t bound = (uint64_t)(MFAB_TREE_FAN_OUT + 1) * FOCUS * TILE_BYTES;
-  for (uint32_t ranks = 4; ranks <= 1024; ranks *= 4)
-    ck_assert_uint_le(measure_traffic(ranks, FOCUS, FOCUS), bound);
-  uint64_t few_tiles = measure_traffic(2, FOCUS, FOCUS);
-  ck_assert_uint_le(measure_traffic(2, FOCUS, 100 * FOCUS), few_tiles + 4 * sizeof(mfab_entry_t));
-}
-END_TEST
-
 static float steady_score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
                           uint32_t observer) {
   (void)round;
@@ -274,7 +243,6 @@ Suite *test_suite(void) {
   tcase_add_test(tests, survivors_agree_whenever_a_rank_dies);
   tcase_add_test(tests, up_to_1024_slow_lying_and_dying_ranks_agree);
   tcase_add_test(tests, a_run_replays_from_its_seed);
-  tcase_add_test(tests, bytes_are_bounded_by_the_focus_and_the_ranks);
   tcase_add_test(tests, caps_and_floors_share_the_focus);
   tcase_add_test(tests, no_tile_waits_longer_than_the_revisit);
   suite_add_tcase(suite, tests);
