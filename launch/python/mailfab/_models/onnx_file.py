@@ -13,6 +13,7 @@ from .labels import literal, read_names
 from .runner import DEFAULT_PICTURE, ModelError, Runner, batch_shape, count_threads, fill, need, on_host
 
 _TENSORRT, _CUDA, _CPU = "TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"
+_FATAL = 4  # the severity of a log's line
 _DTYPES = {"float": "float32", "double": "float64"}
 _MASK, _SIZES = "pixel_mask", "orig_target_sizes"  # the second inputs of DETR's and RT-DETR's exports
 
@@ -20,7 +21,7 @@ _MASK, _SIZES = "pixel_mask", "orig_target_sizes"  # the second inputs of DETR's
 def _open_session(runtime: ModuleType, path: str, ordinal: int) -> Any:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = count_threads()
-    options.log_severity_level = 4  # an error comes as an exception too
+    options.log_severity_level = _FATAL  # an error comes as an exception too
     # Spinning would take the cores from the decoders, and from other ranks.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # An exhaustive search would stall the rounds at each new size of batch.
@@ -31,6 +32,7 @@ def _open_session(runtime: ModuleType, path: str, ordinal: int) -> Any:
     wanted = [each for each in on_gpu if ordinal >= 0 and each[0] in runtime.get_available_providers()]
     if wanted:
         runtime.preload_dlls()  # finds the CUDA and cuDNN that pip installed
+        runtime.set_default_logger_severity(_FATAL)  # or it prints an error wherever TensorRT is missing
     # A provider is listed even if its libraries are missing. The runtime's own fallback forgets the GPU's id.
     while True:
         try:
