@@ -27,7 +27,7 @@ struct term_t {
 };
 
 /* `Word` is what a lane loads: uint4, or one value's bits. */
-template <class Value, class Word>
+template <class Value, class Word, bool STREAMS = false>
 struct adder_t {
   static constexpr uint32_t VALUES = sizeof(Word) / sizeof(Value);
   static constexpr uint32_t PIECE_BYTES = 32 * sizeof(Word);
@@ -69,7 +69,9 @@ struct adder_t {
       for (uint32_t t = 0; t < TERMS_AT_ONCE && left != 0; t++, left &= left - 1)
         add(totals, words[t], __shfl_sync(ALL_LANES, term.weight, __ffs(left) - 1));
     }
-    if (inside)
+    if (inside && STREAMS)
+      __stcs(reinterpret_cast<Word *>(sum) + index, round(totals));
+    else if (inside)
       reinterpret_cast<Word *>(sum)[index] = round(totals);
   }
 };
@@ -152,10 +154,12 @@ __global__ void __launch_bounds__(THREADS, 2) sum(const __grid_constant__ route_
 struct kernels_t {
   kernel_t answer;
   kernel_t sum;
+  kernel_t streaming_sum;
 };
 
 template <class Value, class Word>
-const kernels_t KERNELS_FOR = {answer<adder_t<Value, Word>>, sum<adder_t<Value, Word>>};
+const kernels_t KERNELS_FOR = {answer<adder_t<Value, Word>>, sum<adder_t<Value, Word>>,
+                               sum<adder_t<Value, Word, sizeof(Word) == sizeof(uint4)>>};
 
 /* By type, and by whether the rows are aligned. */
 const kernels_t *const KERNELS[ROUTE_NO_TYPE][2] = {
@@ -173,12 +177,13 @@ mfab_status_t launch_answers(const route_job_t *job, mfab_stream_t stream) {
 
 mfab_status_t launch_sums(const route_job_t *job, mfab_stream_t stream) {
   uint32_t rows = job->rows.count + job->refused;
-  bool is_small = uint64_t{rows} * job->answer_bytes <= ONE_BLOCK_BYTES;
-  uint32_t blocks = is_small ? 1 : std::min(rows, 4 * job->multiprocessors);
+  uint64_t bytes = uint64_t{rows} * job->answer_bytes;
+  uint32_t blocks = bytes <= ONE_BLOCK_BYTES ? 1 : std::min(rows, 4 * job->multiprocessors);
   mfab_status_t status = blocks == 1 ? MFAB_OK : launch_meeting(job, stream);
   if (status < 0)
     return status;
-  return launch(KERNELS[job->type][are_aligned(job->sums, job->answer_bytes)]->sum, blocks, THREADS, job,
+  const kernels_t *kernels = KERNELS[job->type][are_aligned(job->sums, job->answer_bytes)];
+  return launch(bytes >= STREAMING_BYTES ? kernels->streaming_sum : kernels->sum, blocks, THREADS, job,
                 stream);
 }
 
@@ -186,7 +191,8 @@ mfab_status_t load_combine() {
   mfab_status_t status = MFAB_OK;
   for (const auto &pair : KERNELS)
     if (status >= 0)
-      status = mfab_cuda_load(pair[0]->answer, pair[0]->sum, pair[1]->answer, pair[1]->sum);
+      status = mfab_cuda_load(pair[0]->answer, pair[0]->sum, pair[1]->answer, pair[1]->sum,
+                              pair[1]->streaming_sum);
   return status;
 }
 

@@ -12,7 +12,7 @@ constexpr uint32_t LANE_WORDS = 4;   /* that a lane has in flight */
 constexpr uint32_t CAST_VALUES = 16; /* for each lane, so that 8 lanes share a scale */
 
 /* A warp's piece of a row, which is loaded once and stored at each destination. */
-template <class Word>
+template <class Word, bool STREAMS = false>
 struct piece_t {
   static constexpr uint32_t BYTES = 32 * LANE_WORDS * sizeof(Word);
   Word words[LANE_WORDS];
@@ -21,26 +21,26 @@ struct piece_t {
 
   __device__ piece_t(const unsigned char *row, uint32_t row_bytes, uint32_t piece)
       : first(piece * 32 * LANE_WORDS + lane()), count(row_bytes / sizeof(Word)) {
+    const Word *from = reinterpret_cast<const Word *>(row) + first;
 #pragma unroll
     for (uint32_t i = 0; i < LANE_WORDS; i++)
       if (first + 32 * i < count)
-        words[i] = __ldcg(reinterpret_cast<const Word *>(row) + first + 32 * i);
+        words[i] = STREAMS ? __ldcs(from + 32 * i) : __ldcg(from + 32 * i);
+  }
+
+  template <bool STREAMED = STREAMS>
+  __device__ void store(unsigned char *row, float * = nullptr) const {
+    Word *to = reinterpret_cast<Word *>(row) + first;
+#pragma unroll
+    for (uint32_t i = 0; i < LANE_WORDS; i++)
+      if (first + 32 * i < count && STREAMED)
+        __stcs(to + 32 * i, words[i]);
+      else if (first + 32 * i < count)
+        to[32 * i] = words[i];
   }
 
   /* The groups are several times the window's size, and would push it out of L2. */
-  __device__ void stream(unsigned char *row) const {
-#pragma unroll
-    for (uint32_t i = 0; i < LANE_WORDS; i++)
-      if (first + 32 * i < count)
-        __stcs(reinterpret_cast<Word *>(row) + first + 32 * i, words[i]);
-  }
-
-  __device__ void store(unsigned char *row, float *) const {
-#pragma unroll
-    for (uint32_t i = 0; i < LANE_WORDS; i++)
-      if (first + 32 * i < count)
-        reinterpret_cast<Word *>(row)[first + 32 * i] = words[i];
-  }
+  __device__ void stream(unsigned char *row) const { store<true>(row); }
 };
 
 /* The same for a piece of bf16 that is cast. `width` counts values. */
@@ -442,13 +442,16 @@ __global__ void __launch_bounds__(THREADS, 2) group(const __grid_constant__ rout
 /* By whether the rows are cast, and whether they are aligned. */
 const kernel_t SEND_KERNELS[2][2] = {{send<piece_t<uint8_t>>, send<piece_t<uint4>>},
                                      {send<cast_piece_t<false>>, send<cast_piece_t<true>>}};
+const kernel_t STREAMING_SEND = send<piece_t<uint4, true>>;
 const kernel_t GROUP_KERNELS[2] = {group<piece_t<uint8_t>>, group<piece_t<uint4>>};
 
 mfab_status_t launch_send(const route_job_t *job, mfab_stream_t stream) {
   const mfab_rows_t &rows = job->rows;
-  kernel_t kernel = SEND_KERNELS[rows.to_fp8][are_aligned(rows.data, rows.pitch, job->row_bytes)];
-  bool is_small = uint64_t{rows.count} * rows.row_bytes <= ONE_BLOCK_BYTES;
-  uint32_t blocks = is_small ? 1 : std::min(rows.count, 2 * job->multiprocessors);
+  uint64_t bytes = uint64_t{rows.count} * rows.row_bytes;
+  bool aligned = are_aligned(rows.data, rows.pitch, job->row_bytes);
+  kernel_t kernel = aligned && !rows.to_fp8 && bytes >= STREAMING_BYTES ? STREAMING_SEND
+                                                                        : SEND_KERNELS[rows.to_fp8][aligned];
+  uint32_t blocks = bytes <= ONE_BLOCK_BYTES ? 1 : std::min(rows.count, 2 * job->multiprocessors);
   mfab_status_t status = launch(kernel, blocks, THREADS, job, stream);
   return status < 0 || blocks == 1 ? status : launch_meeting(job, stream);
 }
@@ -462,8 +465,9 @@ mfab_status_t launch_groups(const route_job_t *job, mfab_stream_t stream) {
 mfab_status_t load(bool *starts_early) {
   cudaFuncAttributes attributes = {};
   int driver = 0;
-  mfab_status_t status = mfab_cuda_load(SEND_KERNELS[0][0], SEND_KERNELS[0][1], SEND_KERNELS[1][0],
-                                        SEND_KERNELS[1][1], GROUP_KERNELS[0], GROUP_KERNELS[1]);
+  mfab_status_t status =
+      mfab_cuda_load(SEND_KERNELS[0][0], SEND_KERNELS[0][1], SEND_KERNELS[1][0], SEND_KERNELS[1][1],
+                     STREAMING_SEND, GROUP_KERNELS[0], GROUP_KERNELS[1]);
   if (status >= 0)
     status = MFAB_CUDA(cudaFuncGetAttributes, &attributes, meeting);
   if (status >= 0)

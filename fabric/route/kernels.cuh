@@ -8,6 +8,8 @@
 #include "fabric/route/notes.h"
 #include "local/device/cuda_check.h"
 
+#include <mailfab/detail/clock.cuh>
+
 #include <algorithm>
 
 namespace mfab_route {
@@ -15,6 +17,8 @@ namespace mfab_route {
 constexpr unsigned ALL_LANES = ~0U;
 constexpr uint32_t THREADS = 512;
 constexpr uint64_t ONE_BLOCK_BYTES = 32 << 10; /* up to here, a launch less is worth more than more blocks */
+constexpr uint64_t STREAMING_BYTES =
+    16 << 20; /* so many rows will not stay in L2, and had best leave it first */
 
 mfab_status_t launch_meeting(const route_job_t *job, mfab_stream_t stream);
 mfab_status_t launch_answers(const route_job_t *job, mfab_stream_t stream);
@@ -116,15 +120,9 @@ struct arrivals_t {
   }
 };
 
-__device__ inline uint64_t now_ns() {
-  uint64_t time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-
 static __device__ __noinline__ uint64_t await_slowly(const route_job_t &job, uint32_t peer, uint32_t stamp) {
   const route_post_t *post = route_post(&job, job.rank, peer);
-  uint64_t start_ns = now_ns();
+  uint64_t start_ns = mfab_gpu_clock_ns();
   uint64_t *seen = &route_flight(&job)->stalls[peer];
   for (bool said = false; mfab_load_system(&post->gone) == 0; __nanosleep(200)) {
     uint64_t note = mfab_poll_system(&post->notes[job.flight][job.phase]);
@@ -133,7 +131,7 @@ static __device__ __noinline__ uint64_t await_slowly(const route_job_t &job, uin
       *seen = stalled;
       return note;
     }
-    uint64_t waited_ns = mfab_excess(now_ns(), start_ns);
+    uint64_t waited_ns = mfab_excess(mfab_gpu_clock_ns(), start_ns);
     if (route_is_late(&job, waited_ns, stalled != *seen))
       break;
     if (said || waited_ns < job.timeout_ns / 2)
