@@ -7,7 +7,7 @@ set(whole_machine leaks.cuda soak.cuda.* members.cuda command_campaign.cuda pyth
 # They start an MPS daemon. A GPU has one at a time, and no rank may be killed beside it.
 set(under_mps .*.mps route.cuda.np3 bench_fabric.cuda)
 # Their kernels wait for those of other processes. Without MPS each wait uses up a turn on the GPU.
-set(waiting_kernels lane.cuda.* kernel_records.cuda.* tile_kernels.cuda.* route_graphs.cuda.* route_deaths.cuda
+set(waiting_kernels lane.cuda.* .*_records.cuda.* tile_kernels.cuda.* route_graphs.cuda.* route_deaths.cuda
                     bench_link.cuda command_bench.cuda python_router.cuda.* example_experts.cuda
                     "tutorial_(experts|messages).cuda")
 # They meet deadlines of a few seconds on the GPU, whose driver opens one context at a time.
@@ -17,7 +17,7 @@ set(short_deadlines "(faults|sizes|tiles).cuda.np.*" "command_(check|live|serve|
 # One test or two of each layer's GPU code.
 set(quick "(device|pbm|ftm|split|kernels|example_kernel).cuda"
           "(conformance|inboxes|message_calls|rounds|python_fabric).cuda.np2"
-          "(lane|kernel_records|tile_kernels|route_graphs).cuda.mps"
+          "(lane|kernel_records|lone_records|tile_kernels|route_graphs).cuda.mps"
           "(board|tiles|batch|route_gate|vision_twin|vision_crops|vision_cut|detect_pack).cuda" bundles.cuda.np3
           "(sources_decoders|command_run|detect_scenes).cuda")
 

@@ -14,6 +14,7 @@ typedef struct fabric_latency {
   const char *baseline;
   fabric_launch_t reference;
   const void *context;
+  const char *one_peer_name; /* of a second row, with the ages at the slowest peer alone; or null */
 } fabric_latency_t;
 
 /* Runs both sides while the hosts sleep. A step's time is its age at the peer that had it last. */

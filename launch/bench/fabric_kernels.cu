@@ -17,14 +17,14 @@ __device__ uint64_t pulse_word(const fabric_pulses_t &pulses, uint32_t pulse, ui
 
 __global__ void push_pulses(const __grid_constant__ mfab_pbm_view_t view, fabric_pulses_t pulses) {
   mfab::producer outbox(view);
-  uint64_t start_ns = clock_ns();
+  uint64_t start_ns = mfab_gpu_clock_ns();
   for (uint32_t pulse = 0; pulse < pulses.count; pulse++) {
     alignas(16) uint64_t record[LINK_RECORD_WORDS];
 #pragma unroll
     for (uint32_t word = 1; word < LINK_RECORD_WORDS; word++)
       record[word] = pulse_word(pulses, pulse, word);
     await_pulse(pulses, start_ns, pulse);
-    record[0] = clock_ns();
+    record[0] = mfab_gpu_clock_ns();
     if (!outbox.try_push(record, sizeof record))
       mfab_add(pulses.device_wrong, 1);
   }
@@ -33,16 +33,16 @@ __global__ void push_pulses(const __grid_constant__ mfab_pbm_view_t view, fabric
 /* `pop` gives a whole record to this thread. */
 template <class Pop>
 __device__ __forceinline__ void time_pulses(const fabric_pulses_t &pulses, const uint64_t *record, Pop pop) {
-  uint64_t deadline_ns = clock_ns() + pulses.timeout_ns;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + pulses.timeout_ns;
   uint32_t wrong = 0;
   uint32_t pulse = 0;
   for (unsigned polls = 1; pulse < pulses.count; polls++) {
     if (!pop()) {
-      if (polls % POLLS_PER_CLOCK_READ == 0 && __any_sync(__activemask(), clock_ns() > deadline_ns))
+      if (polls % POLLS_PER_CLOCK_READ == 0 && __any_sync(__activemask(), mfab_gpu_clock_ns() > deadline_ns))
         break;
       continue;
     }
-    uint64_t age_ns = clock_ns() - record[0];
+    uint64_t age_ns = mfab_gpu_clock_ns() - record[0];
     bool intact = true;
 #pragma unroll
     for (uint32_t word = 1; word < LINK_RECORD_WORDS; word++)
@@ -68,12 +68,12 @@ __global__ void push_lane_pulses(const __grid_constant__ fabric_lanes_t lanes, f
   uint64_t *record = records[threadIdx.x / 32];
   uint32_t word = threadIdx.x % 32;
   mfab::lane lane(lanes.to[threadIdx.x / 32]);
-  uint64_t start_ns = clock_ns();
+  uint64_t start_ns = mfab_gpu_clock_ns();
   for (uint32_t pulse = 0; pulse < pulses.count; pulse++) {
     await_pulse(pulses, start_ns, pulse);
     __syncwarp();
     if (word < LINK_RECORD_WORDS)
-      record[word] = word == 0 ? clock_ns() : pulse_word(pulses, pulse, word);
+      record[word] = word == 0 ? mfab_gpu_clock_ns() : pulse_word(pulses, pulse, word);
     __syncwarp();
     if (!lane.try_push(mfab::warp(), record) && word == 0)
       mfab_add(pulses.device_wrong, 1);
@@ -92,7 +92,7 @@ __global__ void pop_lane_pulses(mfab_lane_view_t view, fabric_pulses_t pulses) {
 /* Call between the polls of a block. False once the deadline has passed. */
 __device__ bool pause(uint64_t deadline_ns) {
   __nanosleep(500);
-  return !__syncthreads_or(clock_ns() > deadline_ns);
+  return !__syncthreads_or(mfab_gpu_clock_ns() > deadline_ns);
 }
 
 /* The blocks take their batches from a counter, so that none has to be resident. */
@@ -180,7 +180,7 @@ __device__ void pop_flood(const fabric_flood_t &flood, uint64_t deadline_ns) {
 
 /* The pushing blocks are spread evenly among the others. */
 __global__ void __launch_bounds__(FLOOD_BLOCK, 3) run_flood(const __grid_constant__ fabric_flood_t flood) {
-  uint64_t deadline_ns = clock_ns() + flood.timeout_ns;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + flood.timeout_ns;
   if (blockIdx.x * flood.pushing_blocks % gridDim.x < flood.pushing_blocks)
     push_flood(flood, deadline_ns);
   else

@@ -4,17 +4,13 @@
 
 #include "launch/bench/fabric_kernels.h"
 
+#include <mailfab/detail/clock.cuh>
+
 constexpr unsigned POLLS_PER_CLOCK_READ = 256;
 constexpr uint64_t HEAD_START_NS = 5000000; /* for the peers' kernels to be running */
 
-__device__ inline uint64_t clock_ns() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
 __device__ inline void await_pulse(const fabric_pulses_t &pulses, uint64_t start_ns, uint32_t pulse) {
-  while (clock_ns() < start_ns + HEAD_START_NS + pulse * pulses.gap_ns) {
+  while (mfab_gpu_clock_ns() < start_ns + HEAD_START_NS + pulse * pulses.gap_ns) {
   }
 }
 

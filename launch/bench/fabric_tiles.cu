@@ -16,7 +16,7 @@ __device__ uint64_t tile_word(const fabric_pulses_t &pulses, uint32_t pulse, uin
 /* False unless the slot's loan comes back released, in time. */
 __device__ bool await_release(const mfab::tiles &tiles, uint32_t slot, uint64_t deadline_ns) {
   mfab_outcome_t outcome = MFAB_OUTCOME_LOST;
-  while (tiles.try_reclaim(slot, &outcome) == MFAB_QUEUED && clock_ns() < deadline_ns) {
+  while (tiles.try_reclaim(slot, &outcome) == MFAB_QUEUED && mfab_gpu_clock_ns() < deadline_ns) {
   }
   return outcome == MFAB_OUTCOME_RELEASED;
 }
@@ -25,7 +25,7 @@ __device__ bool await_release(const mfab::tiles &tiles, uint32_t slot, uint64_t 
 __global__ void lend_pulses(const __grid_constant__ mfab_tiles_view_t view, int peer, uint64_t *memory,
                             fabric_pulses_t pulses) {
   mfab::tiles tiles(view);
-  uint64_t start_ns = clock_ns();
+  uint64_t start_ns = mfab_gpu_clock_ns();
   uint32_t wrong = 0;
   for (uint32_t pulse = 0; pulse < pulses.count + FABRIC_TILE_SLOTS; pulse++) {
     uint32_t slot = pulse % FABRIC_TILE_SLOTS;
@@ -42,7 +42,7 @@ __global__ void lend_pulses(const __grid_constant__ mfab_tiles_view_t view, int 
       continue;
     mfab_item_t item = {{tile, {MFAB_DTYPE_UINT, 64, 1}, 2, {TILE_WORDS / WARP, WARP}, {WARP, 1}}};
     await_pulse(pulses, start_ns, pulse);
-    item.tag = clock_ns();
+    item.tag = mfab_gpu_clock_ns();
     wrong += tiles.try_lend(peer, slot, item) != MFAB_OK;
   }
   mfab_add(pulses.device_wrong, wrong);
@@ -50,7 +50,7 @@ __global__ void lend_pulses(const __grid_constant__ mfab_tiles_view_t view, int 
 
 __device__ bool await_lease(const mfab::tiles &tiles, mfab_lease_t *lease, uint64_t deadline_ns) {
   for (unsigned polls = 1; tiles.try_pop(lease) != MFAB_OK; polls++)
-    if (polls % POLLS_PER_CLOCK_READ == 0 && clock_ns() > deadline_ns)
+    if (polls % POLLS_PER_CLOCK_READ == 0 && mfab_gpu_clock_ns() > deadline_ns)
       return false;
   return true;
 }
@@ -59,13 +59,13 @@ __device__ bool await_lease(const mfab::tiles &tiles, mfab_lease_t *lease, uint6
 __global__ void borrow_pulses(const __grid_constant__ mfab_tiles_view_t view, fabric_pulses_t pulses) {
   __shared__ mfab_lease_t lease;
   mfab::tiles tiles(view);
-  uint64_t deadline_ns = clock_ns() + pulses.timeout_ns;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + pulses.timeout_ns;
   uint32_t wrong = 0;
   uint32_t pulse = 0;
   for (; pulse < pulses.count; pulse++) {
     if (!__syncthreads_or(threadIdx.x == 0 && await_lease(tiles, &lease, deadline_ns)))
       break;
-    uint64_t age_ns = clock_ns() - lease.item.tag;
+    uint64_t age_ns = mfab_gpu_clock_ns() - lease.item.tag;
     const uint64_t *tile = static_cast<const uint64_t *>(lease.item.tensor.data);
     bool intact = true;
     for (uint32_t word = threadIdx.x; word < TILE_WORDS; word += WARP)

@@ -1,6 +1,7 @@
 #include "launch/bench/link_pattern.h"
 #include "launch/gpu.h"
 
+#include <mailfab/detail/clock.cuh>
 #include <mailfab/lane.cuh>
 
 #include <algorithm>
@@ -43,12 +44,6 @@ __global__ void __launch_bounds__(LANE_BLOCK)
     *moved = count;
 }
 
-__device__ uint64_t clock_ns() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
 /* A warp polls until `done`, or until the deadline. */
 template <class Poll>
 __device__ bool await(uint64_t deadline_ns, Poll done) {
@@ -57,7 +52,7 @@ __device__ bool await(uint64_t deadline_ns, Poll done) {
     for (unsigned poll = 0; poll < POLLS_PER_CLOCK_READ; poll++)
       if (done())
         return true;
-  } while (__all_sync(~0U, clock_ns() < deadline_ns));
+  } while (__all_sync(~0U, mfab_gpu_clock_ns() < deadline_ns));
   return false;
 }
 
@@ -66,7 +61,7 @@ __global__ void ping_pong_by_lane(mfab_lane_view_t view, link_ping_pong_t ping_p
   __shared__ alignas(16) uint32_t record[32];
   mfab::lane lane(view);
   mfab::warp warp;
-  uint64_t deadline_ns = clock_ns() + ping_pong.timeout_ns;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + ping_pong.timeout_ns;
   unsigned wrong = 0;
   uint32_t trip = 0;
   for (; trip < ping_pong.trips; trip++) {
@@ -90,7 +85,7 @@ __global__ void ping_pong_by_lane(mfab_lane_view_t view, link_ping_pong_t ping_p
 
 __global__ void ping_pong_by_flag(const uint64_t *own_flag, uint64_t *peers_flag,
                                   link_ping_pong_t ping_pong) {
-  uint64_t deadline_ns = clock_ns() + ping_pong.timeout_ns;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + ping_pong.timeout_ns;
   uint32_t trip = 0;
   for (; trip < ping_pong.trips; trip++) {
     uint64_t value = ping_pong.first_trip + trip + 1;

@@ -58,7 +58,7 @@ uint64_t mfab_inbox_pop_cpu(const mfab_pbm_view_t *inbox, unsigned char *records
   mfab_inbox_turn_t turn = mfab_inbox_resume(inbox);
   uint64_t popped = 0;
   for (uint64_t left = most; left > 0;) {
-    mfab_ring_span_t span = mfab_inbox_claim(inbox, team, &cursor, &turn, left);
+    mfab_ring_span_t span = mfab_inbox_claim(inbox, team, &cursor, &turn, left, false);
     if (span.count == 0)
       break;
     unsigned char *to = records + popped * inbox->record_bytes;
@@ -69,7 +69,6 @@ uint64_t mfab_inbox_pop_cpu(const mfab_pbm_view_t *inbox, unsigned char *records
       popped += mfab_ring_pop_lossy(&ring, span, to);
       continue;
     }
-    mfab_inbox_count(inbox, team, span);
     mfab_ring_copy_cpu(inbox, span, cursor.limit, to, false);
     mfab_inbox_finish(inbox, team, span);
     popped += span.count;

@@ -110,6 +110,7 @@ __device__ void conclude_alone(End &side, const mfab_transfer_t &job, mfab::span
     if (!End::MERGES || slots.count == 0 || left == 0)
       break;
   }
+  __syncthreads();
   if (threadIdx.x == 0)
     mfab_store_release_system(job.moved, done);
 }

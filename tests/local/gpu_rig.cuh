@@ -4,6 +4,7 @@
 
 #include "tests/local/ftm_rig.h"
 
+#include <mailfab/detail/clock.cuh>
 #include <mailfab/device.cuh>
 
 #define assert_cuda(call)                                                                                    \
@@ -56,9 +57,7 @@ __device__ inline uint64_t count_up(uint64_t *counter, uint64_t by = 1) {
 class patience {
 public:
   __device__ bool lasts(bool moved) {
-    uint64_t now_ns = 0;
-    if (!moved)
-      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));
+    uint64_t now_ns = moved ? 0 : mfab_gpu_clock_ns();
     if (moved || since_ns_ == 0)
       since_ns_ = now_ns;
     return now_ns - since_ns_ < 10'000'000'000;

@@ -34,6 +34,15 @@ __global__ void credit_the_sender(mfab_pbm_view_t view, mfab_ring_span_t span) {
   mfab_source_finish(&view, mfab_team_of(~0U), span);
 }
 
+__global__ void push_lone(mfab_pbm_view_t view, mfab_ring_cursor_t cursor, const uint4 *record) {
+  mfab::span slot;
+  mfab::detail::push_lone(view, cursor, record, 128, slot);
+}
+
+__global__ void pop_lone(mfab_pbm_view_t view, mfab_ring_cursor_t cursor, uint4 *record) {
+  mfab::detail::pop_lone(view, cursor, 1, record);
+}
+
 __global__ void cross_a_link(const uint64_t *theirs, uint64_t *ours) {
   mfab_store_release_system(ours, mfab_load_acquire_system(theirs));
 }

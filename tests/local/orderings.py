@@ -30,6 +30,8 @@ SEQUENCES = {
     "publish_to_peers": [SYSTEM_FENCE, STORE_ACROSS, FENCE, FETCH_ADD, SYSTEM_FENCE, STORE_ACROSS],
     "find_published": [ACQUIRE, r"ld\.acquire\.sys", r"ld\.acquire\.sys", STORE_LIMIT],
     "credit_the_sender": [FENCE, FETCH_ADD, r"fence\.sc\.sys", ACQUIRE, ACQUIRE, r"st\.release\.sys"],
+    "push_lone": [FETCH_ADD, FETCH_ADD, ACQUIRE, STORE_SLOT, SYSTEM_FENCE, STORE_ACROSS, "tally_for_sender"],
+    "pop_lone": [FETCH_ADD, r"ld\.acquire\.sys", LOAD_SLOT, FETCH_ADD, FENCE, FETCH_ADD, "settle_for_source"],
     "cross_a_link": [r"ld\.acquire\.sys", r"st\.release\.sys"],
 }
 

@@ -13,6 +13,7 @@ hidden byte READERS; /* who share side 1 */
 hidden byte LOSSY;   /* side 1 is lossy */
 hidden byte JOINS;   /* side 2 joins, reads and leaves, again and again */
 hidden byte CURSORS; /* callers keep their cursors, as kernels do */
+hidden byte DECLINES; /* a mask of the sides whose callers may ask for one slot, and take that back */
 hidden byte HASTEN;  /* a finished span may move the frontier itself */
 /* Each of these removes something that the protocol needs. */
 hidden byte NO_SPARE, NO_INDEX_SUM, NO_SECOND_LOOK, NO_SELF_BOUND, NO_TICKET_RECHECK, NO_QUIET_JOIN;
@@ -159,8 +160,12 @@ inline forget_cursor() {
   limit = 0; next = 0; unshared = false; confident = false; eager = false
 }
 
-/* Takes up to `want` positions: `granted` of them, from `position`. */
+/* A grant and its draw. Takes up to `want` positions: `granted` of them, from `position`. */
 inline take(side) {
+  if /* lone.cuh takes back an ask that it may have had room for */
+  :: DECLINES >> side & 1 && limit > 0 -> SHARED; asked[side]++; SHARED; asked[side]--
+  :: true
+  fi;
   if /* meet: `full_at` only chooses between these, so either is allowed */
   :: side == PUSH && limit == 0 -> adopt_limit(side); confident = true
   :: true
@@ -393,7 +398,7 @@ init {
   atomic {
     c_code {
       READ(CAPACITY); READ(RECORDS); READ(PRODUCERS); READ(SIZE); READ(READERS);
-      READ(LOSSY); READ(JOINS); READ(CURSORS); READ(HASTEN);
+      READ(LOSSY); READ(JOINS); READ(CURSORS); READ(DECLINES); READ(HASTEN);
       READ(NO_SPARE); READ(NO_INDEX_SUM); READ(NO_SECOND_LOOK);
       READ(NO_SELF_BOUND); READ(NO_TICKET_RECHECK); READ(NO_QUIET_JOIN); READ(NO_SHARED_LIMIT);
     };

@@ -69,6 +69,7 @@ mailfab_test(lane_ptx cpu ${here}/lane-ptx ${CMAKE_CUDA_COMPILER})
 
 mailfab_suite(lane BACKENDS cuda RANKS 2 CUDA test_lane.cu DEPENDS mailfab_test_fabric)
 mailfab_suite(kernel_records BACKENDS cuda RANKS 3 CUDA test_kernel_records.cu DEPENDS mailfab_test_fabric)
+mailfab_suite(lone_records BACKENDS cuda RANKS 3 CUDA test_lone_records.cu DEPENDS mailfab_test_fabric)
 mailfab_suite(allocators BACKENDS cuda RANKS 2 CUDA test_allocators.cu DEPENDS mailfab_test_fabric)
 
 if(MAILFAB_HAS_CUDA)
@@ -78,8 +79,10 @@ if(MAILFAB_HAS_CUDA)
                ${support}/ranks 2 $<TARGET_FILE:test_conformance> cuda)
   mailfab_test(lane.cuda.mps "cuda;mpi" ${here}/with-gpu ${support}/with-mps ${support}/ranks 2
                $<TARGET_FILE:test_lane> cuda)
-  mailfab_test(kernel_records.cuda.mps "cuda;mpi" ${here}/with-gpu ${support}/with-mps ${support}/ranks 5
-               $<TARGET_FILE:test_kernel_records> cuda)
+  foreach(suite kernel_records lone_records)
+    mailfab_test(${suite}.cuda.mps "cuda;mpi" ${here}/with-gpu ${support}/with-mps ${support}/ranks 5
+                 $<TARGET_FILE:test_${suite}> cuda)
+  endforeach()
   mailfab_test(bench_fabric.cuda "cuda;mpi" ${here}/with-gpu ${support}/with-mps ${support}/ranks 3 ${command} bench fabric
                --quick --backend cuda)
   mailfab_test(bench_link.cuda "cuda;mpi" ${here}/with-gpu ${support}/ranks 2 ${command} bench link --quick

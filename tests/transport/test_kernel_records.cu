@@ -1,6 +1,7 @@
 /* Kernels that push to all ranks and to one, and kernels that pop, while every host waits in CUDA. */
 #include "tests/transport/job.h"
 
+#include <mailfab/detail/clock.cuh>
 #include <mailfab/device.cuh>
 
 #include <vector>
@@ -40,12 +41,6 @@ struct exchange {
   unsigned *seen; /* by stream and record */
 };
 
-__device__ uint64_t clock_ns() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
 __device__ uint64_t word_of(uint64_t label, uint32_t word) {
   return word == 0 ? label : (label + word) * 0x9e3779b97f4a7c15;
 }
@@ -73,7 +68,7 @@ __device__ void note(const exchange &job, const void *record, uint32_t slack) {
 
 /* The whole block gives up together. */
 __device__ bool is_late(const exchange &job, uint64_t deadline_ns) {
-  bool late = __syncthreads_or(clock_ns() > deadline_ns);
+  bool late = __syncthreads_or(mfab_gpu_clock_ns() > deadline_ns);
   if (late)
     atomicAdd(&job.found->late, 1);
   return late;
@@ -148,7 +143,7 @@ __device__ void pop(const exchange &job, uint32_t rival, uint64_t deadline_ns) {
 
 /* One launch has both sides, so neither waits for a second one to start. */
 __global__ void run_exchange(const __grid_constant__ exchange job) {
-  uint64_t deadline_ns = clock_ns() + PATIENCE_NS;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + PATIENCE_NS;
   if (blockIdx.y < job.ways)
     push(job, blockIdx.y, blockIdx.x, deadline_ns);
   else

@@ -1,6 +1,7 @@
 /* Kernel lanes between two ranks. Rank 0 pushes and rank 1 pops, unless a test says otherwise. */
 #include "tests/transport/job.h"
 
+#include <mailfab/detail/clock.cuh>
 #include <mailfab/lane.cuh>
 
 #include <cstdlib>
@@ -78,21 +79,15 @@ __global__ void move_once(mfab_lane_view_t view, way how, bool pushes, uint4 *re
     found->moved = moved;
 }
 
-__device__ uint64_t clock_ns() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
 /* One warp pushes and one pops, each in runs of changing length, singly and in bulk. */
 __global__ void stream_both_ways(mfab_lane_view_t view, uint4 *records, uint64_t first, uint64_t total,
                                  result *found) {
   mfab::lane lane(view);
   bool pushes = blockIdx.x == 0;
-  uint64_t deadline_ns = clock_ns() + PATIENCE_NS;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + PATIENCE_NS;
   uint64_t done = 0;
   records += blockIdx.x * CAPACITY * 16;
-  for (uint32_t dice = blockIdx.x; done < total && __all_sync(~0U, clock_ns() < deadline_ns);) {
+  for (uint32_t dice = blockIdx.x; done < total && __all_sync(~0U, mfab_gpu_clock_ns() < deadline_ns);) {
     dice = dice * 1664525 + 1013904223;
     uint64_t count = mfab_min(total - done, (dice >> 16) % 100 + 1);
     done += dice >> 31 ? move_singly(lane, pushes, records, first + done, count, found)

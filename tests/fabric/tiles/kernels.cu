@@ -3,6 +3,8 @@
 
 #include "manual_tiles.cuh"
 
+#include <mailfab/detail/clock.cuh>
+
 #include <cstdlib>
 
 namespace {
@@ -21,12 +23,6 @@ struct result {
 
 cudaStream_t stream() {
   return static_cast<cudaStream_t>(job.stream);
-}
-
-__device__ uint64_t clock_ns() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
 }
 
 /* Every other word of a slot's two tiles, so that a carried tile has to be gathered. */
@@ -57,10 +53,10 @@ __global__ void stream_both_ways(mfab_tiles_view_t from, int peer, uint64_t *mem
                                  result *found) {
   mfab::tiles tiles(from);
   uint32_t slot = blockIdx.x * blockDim.x + threadIdx.x;
-  uint64_t deadline_ns = clock_ns() + PATIENCE_NS;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + PATIENCE_NS;
   uint32_t lent = 0;
   uint32_t ended = 0;
-  while ((ended < laps || mfab_load(&found->popped) < laps * SLOTS) && clock_ns() < deadline_ns) {
+  while ((ended < laps || mfab_load(&found->popped) < laps * SLOTS) && mfab_gpu_clock_ns() < deadline_ns) {
     if (lent == ended && lent < laps)
       lend_one(tiles, peer, slot, memory, lent++ * SLOTS + slot, found);
     borrow_one(tiles, found);
@@ -74,17 +70,17 @@ __global__ void swap_long_tiles(mfab_tiles_view_t from, int peer, uint64_t *word
   constexpr int64_t LONG_WORDS = 1 << 20;
   mfab::tiles tiles(from);
   mfab_lease_t lease;
-  uint64_t deadline_ns = clock_ns() + PATIENCE_NS;
+  uint64_t deadline_ns = mfab_gpu_clock_ns() + PATIENCE_NS;
   *word = 77;
   found->wrong = tiles.try_lend(peer, 0, {{word, {MFAB_DTYPE_UINT, 64, 1}, 1, {LONG_WORDS}, {0}}}) != MFAB_OK;
-  while (!found->popped && clock_ns() < deadline_ns)
+  while (!found->popped && mfab_gpu_clock_ns() < deadline_ns)
     found->popped = tiles.try_pop(&lease) == MFAB_OK;
   if (found->popped) {
     const mfab_tensor_t &tile = lease.item.tensor;
     found->sum = static_cast<const uint64_t *>(tile.data)[(LONG_WORDS - 1) * tile.strides[0]];
     found->wrong += tiles.release(lease.id) != MFAB_OK;
   }
-  while (!found->ended && clock_ns() < deadline_ns)
+  while (!found->ended && mfab_gpu_clock_ns() < deadline_ns)
     found->ended = tiles.try_reclaim(0) == MFAB_OK;
 }
 

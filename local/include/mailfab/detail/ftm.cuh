@@ -2,6 +2,7 @@
 #ifndef MAILFAB_DETAIL_FTM_CUH
 #define MAILFAB_DETAIL_FTM_CUH
 
+#include <mailfab/detail/clock.cuh>
 #include <mailfab/detail/ftm_ring.h>
 #include <mailfab/detail/pbm.cuh>
 
@@ -36,7 +37,7 @@ public:
       lease->item = record->item;
       lease->id = record->lease = slot.position + 1;
       mfab_add(&counters()->popped, 1);
-      uint64_t waited_ns = mfab_excess(now_ns(), record->pushed_ns);
+      uint64_t waited_ns = mfab_excess(mfab_gpu_clock_ns(), record->pushed_ns);
       mfab_add(&counters()->latency_ns.counts[mfab_histogram_bucket(waited_ns)], 1);
       return true;
     }
@@ -68,7 +69,7 @@ protected:
     count_offers(slot.count, 1 - slot.count);
     if (slot.count == 0)
       return false;
-    *record_at(slot) = {item, 0, now_ns(), mfab_load(&counters()->tick), notice};
+    *record_at(slot) = {item, 0, mfab_gpu_clock_ns(), mfab_load(&counters()->tick), notice};
     in_.publish(thread(), slot);
     return true;
   }
@@ -81,12 +82,6 @@ protected:
   }
 
 private:
-  MFAB_INLINE static uint64_t now_ns() {
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-  }
-
   MFAB_INLINE mfab_ftm_counters_t *counters() const { return &view_.control->counters; }
 
   MFAB_INLINE mfab_ftm_record_t *record_at(span slot) const {

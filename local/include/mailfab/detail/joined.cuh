@@ -55,7 +55,6 @@ MFAB_OUT_OF_LINE void finish_for_sender(mfab_pbm_view_t view, unsigned rank, uns
   mfab_sender_finish(&ring, {0, rank, size, false}, span);
 }
 
-/* A reliable span's position is its number in the whole inbox if `numbered`, and otherwise of no use. */
 template <bool Alone, bool Lossy>
 MFAB_OUT_OF_LINE joined_claim claim_from_inbox(mfab_ring_control_t *control, uint16_t side, unsigned lanes,
                                                mfab_ring_cursor_t cursor, mfab_inbox_turn_t turn,
@@ -66,13 +65,9 @@ MFAB_OUT_OF_LINE joined_claim claim_from_inbox(mfab_ring_control_t *control, uin
     turn = mfab_inbox_resume(&inbox);
   turn = {uint16_t(mfab_team_leaders(team, turn.ring)), mfab_team_leaders_flag(team, turn.served)};
   uint16_t before = turn.ring;
-  mfab_ring_span_t span = mfab_inbox_claim(&inbox, team, &cursor, &turn, want);
+  mfab_ring_span_t span = mfab_inbox_claim(&inbox, team, &cursor, &turn, want, numbered);
   if (span.count > 0 && turn.ring != before)
     mfab_inbox_suspend(&inbox, team, turn);
-  if (span.count > 0 && !Lossy && numbered)
-    span.position = mfab_team_leaders(team, mfab_inbox_number(&inbox, team, span));
-  else if (span.count > 0 && !Lossy)
-    mfab_inbox_count(&inbox, team, span);
   return {span, cursor, turn};
 }
 

@@ -60,14 +60,27 @@ MFAB_INLINE uint32_t mfab_inbox_find(const mfab_pbm_view_t *inbox, mfab_team_t t
   return count;
 }
 
+/* Whether no ring is in use but this one. */
+MFAB_INLINE bool mfab_inbox_uses_only(const mfab_pbm_view_t *inbox, mfab_team_t team,
+                                      mfab_inbox_look_t glance, uint32_t count, uint32_t index) {
+  const uint64_t *words = (const uint64_t *)mfab_inbox_flags(inbox);
+  uint64_t own = (uint64_t)1 << index % MFAB_FLAGS_PER_WORD * 8;
+  uint64_t others =
+      (glance.flags | (glance.pushed > glance.popped)) & ~(index < MFAB_FLAGS_PER_WORD ? own : 0);
+  MFAB_ROLLED
+  for (uint32_t word = 1; word * MFAB_FLAGS_PER_WORD < count && !others; word++)
+    others = mfab_load_system(words + word) & ~(index / MFAB_FLAGS_PER_WORD == word ? own : 0);
+  return mfab_team_leaders_flag(team, !others);
+}
+
 /* Moves to the next ring in use, going round. Returns how many rings it went on, or `count` if it stays. */
 MFAB_INLINE uint32_t mfab_inbox_turn_on(const mfab_pbm_view_t *inbox, mfab_team_t team,
                                         mfab_inbox_look_t glance, uint32_t count, mfab_ring_cursor_t *cursor,
                                         mfab_inbox_turn_t *turn) {
   uint32_t from = turn->ring;
   uint64_t first_flags = glance.flags | (glance.pushed > glance.popped);
-  if (count <= MFAB_FLAGS_PER_WORD && mfab_team_leaders_flag(team, first_flags == (uint64_t)1 << from * 8))
-    return count; /* the only ring in use */
+  if (mfab_inbox_uses_only(inbox, team, glance, count, from))
+    return count;
   uint32_t next = mfab_inbox_find(inbox, team, first_flags, from + 1, count);
   if (next == count)
     next = mfab_inbox_find(inbox, team, first_flags, 0, count);
@@ -79,23 +92,36 @@ MFAB_INLINE uint32_t mfab_inbox_turn_on(const mfab_pbm_view_t *inbox, mfab_team_
   return next > from ? next - from : next + count - from;
 }
 
-/* Claims up to `want` records from the first ring that has any. The span's position is that ring's. */
+/* Counts the records that a reliable subscription has claimed from all its rings. */
+MFAB_INLINE uint64_t *mfab_inbox_merged(const mfab_pbm_view_t *inbox) {
+  return &inbox->control->sides[inbox->side].merged;
+}
+
+/* Claims up to `want` records from the first ring that has any. The span's position is that ring's; or if
+ * `numbered`, which needs a reliable subscription, it counts the records of all rings. */
 MFAB_INLINE mfab_ring_span_t mfab_inbox_claim(const mfab_pbm_view_t *inbox, mfab_team_t team,
                                               mfab_ring_cursor_t *cursor, mfab_inbox_turn_t *turn,
-                                              uint64_t want) {
+                                              uint64_t want, bool numbered) {
   mfab_pbm_view_t ring = mfab_inbox_ring(inbox, turn->ring); /* it loads beside the flags */
   uint32_t count = inbox->control->links.ring_count;
   mfab_inbox_look_t glance = mfab_inbox_glance(inbox);
   if (turn->served && mfab_inbox_turn_on(inbox, team, glance, count, cursor, turn) < count)
     ring = mfab_inbox_ring(inbox, turn->ring);
-  mfab_ring_span_t span;
+  uint64_t granted;
   for (uint32_t passed = 0;; ring = mfab_inbox_ring(inbox, turn->ring)) {
-    span = mfab_ring_claim(&ring, team, cursor, want);
-    span.ring = turn->ring;
-    if (span.count > 0 || (passed += mfab_inbox_turn_on(inbox, team, glance, count, cursor, turn)) >= count)
+    granted = mfab_ring_grant(&ring, team, cursor, want);
+    if (granted > 0 || (passed += mfab_inbox_turn_on(inbox, team, glance, count, cursor, turn)) >= count)
       break;
   }
-  turn->served = span.count > 0;
+  turn->served = granted > 0;
+  uint64_t number = 0;
+  if (granted > 0 && !inbox->lossy && team.rank == 0) /* it travels beside the ticket */
+    number = mfab_fetch_add(mfab_inbox_merged(inbox), granted);
+  uint64_t position = granted > 0 ? mfab_ring_draw(&ring, team, cursor, granted) : 0;
+  mfab_ring_span_t span = mfab_ring_span(&ring, position, (uint32_t)granted);
+  span.ring = turn->ring;
+  if (numbered)
+    span.position = mfab_team_leaders(team, number);
   return span;
 }
 
@@ -108,19 +134,6 @@ MFAB_INLINE mfab_inbox_turn_t mfab_inbox_resume(const mfab_pbm_view_t *inbox) {
 MFAB_INLINE void mfab_inbox_suspend(const mfab_pbm_view_t *inbox, mfab_team_t team, mfab_inbox_turn_t turn) {
   if (team.rank == 0)
     mfab_store(&inbox->control->sides[inbox->side].served, turn.ring);
-}
-
-/* Counts a reliable claim among all that its subscription has made, and returns those before it. Only the
- * leader has the answer. */
-MFAB_INLINE uint64_t mfab_inbox_number(const mfab_pbm_view_t *inbox, mfab_team_t team,
-                                       mfab_ring_span_t span) {
-  return team.rank == 0 ? mfab_fetch_add(&inbox->control->sides[inbox->side].merged, span.count) : 0;
-}
-
-/* The same, for a caller that needs no answer. */
-MFAB_INLINE void mfab_inbox_count(const mfab_pbm_view_t *inbox, mfab_team_t team, mfab_ring_span_t span) {
-  if (team.rank == 0)
-    mfab_add(&inbox->control->sides[inbox->side].merged, span.count);
 }
 
 /* Gives back the slots of a reliable pop. Synchronise the readers first. The team may be any group. */

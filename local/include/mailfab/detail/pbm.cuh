@@ -2,8 +2,7 @@
 #ifndef MAILFAB_DETAIL_PBM_CUH
 #define MAILFAB_DETAIL_PBM_CUH
 
-#include <mailfab/detail/groups.cuh>
-#include <mailfab/detail/joined.cuh>
+#include <mailfab/detail/lone.cuh>
 
 #include <type_traits>
 
@@ -124,6 +123,9 @@ protected:
     return lanes{mfab_team_of(__match_any_sync(__activemask(), key))};
   }
 
+  /* No other lane is making this call, and the last one met no rival. */
+  MFAB_INLINE bool is_lone() const { return cursor_.eager && __popc(__activemask()) == 1; }
+
   /* Calls by single threads leave the members' cursors different. */
   MFAB_INLINE void follow_leader(mfab_team_t team) {
     auto leaders = [&](uint64_t value) { return mfab_team_leaders(team, value); };
@@ -138,6 +140,13 @@ protected:
   template <class Group>
   MFAB_INLINE static mfab_team_t members(Group group) {
     return {0, group.rank(), group.size(), false};
+  }
+
+  /* A finish across a link takes several fences. A block's last warp makes it, while its first claims anew.
+   */
+  template <class Group>
+  MFAB_INLINE static unsigned rank_from_end(Group group) {
+    return group.size() - 1 - group.rank();
   }
 
   template <class Group>
@@ -211,6 +220,13 @@ public:
   MFAB_INLINE bool try_push(const void *payload, uint32_t bytes) {
     if (bytes > ring_.record_bytes)
       return false;
+    if (joined_ && is_lone() && cursor_.limit > cursor_.next) {
+      span slot;
+      if (detail::push_lone(ring_, cursor_, payload, bytes, slot) == detail::lone_outcome::MOVED) {
+        hasten(thread(), slot);
+        return true;
+      }
+    }
     detail::lanes together = companions();
     if (!joined_)
       return push_each<false>(together, payload, bytes);
@@ -249,6 +265,7 @@ protected:
         detail::joined_claim claimed =
             detail::claim_from_sender<is_alone<Group>>(ring_, team.lanes, cursor_, count);
         cursor_ = claimed.cursor;
+        cursor_.eager &= !claimed.span.watched; /* push_lone would only decline */
         return claimed.span;
       } else {
         bool watched = mfab_ring_has_lossy_readers(&ring_);
@@ -345,6 +362,11 @@ public:
     bool short_of_some = false;
     if (!joined_)
       return pop_each<false>(companions(), to, &short_of_some);
+    if (is_lone() && !ring_.lossy && turn_.ring > 0) {
+      detail::lone_outcome outcome = detail::pop_lone(ring_, cursor_, turn_.ring, to);
+      if (outcome != detail::lone_outcome::DECLINED)
+        return turn_.served = outcome == detail::lone_outcome::MOVED;
+    }
     for (;;) { /* the lanes that one sender's records did not reach try the next sender */
       detail::lanes together = companions();
       if (together.size() == 1)
@@ -419,8 +441,8 @@ protected:
     }
     group.sync();
     if constexpr (Inbox) {
-      detail::finish_for_inbox(ring_.control, ring_.side, ring_.record_bytes, group.rank(), group.size(),
-                               slots);
+      detail::finish_for_inbox(ring_.control, ring_.side, ring_.record_bytes, rank_from_end(group),
+                               group.size(), slots);
     } else {
       mfab_ring_finish(&ring_, members(group), slots);
       hasten(group, slots);

@@ -138,9 +138,10 @@ MFAB_INLINE void mfab_ring_meet(const mfab_pbm_view_t *ring, mfab_team_t team, m
   cursor->confident = mfab_team_leaders(team, full_at) < cursor->limit;
 }
 
-/* Takes up to `want` positions, and returns how many. All members have the same cursor and `want`. */
-MFAB_INLINE uint64_t mfab_ring_take(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor,
-                                    uint64_t want, uint64_t *position) {
+/* Asks for up to `want` positions, and returns how many the team must draw. All members have the same cursor
+ * and `want`. */
+MFAB_INLINE uint64_t mfab_ring_ask(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor,
+                                   uint64_t want) {
   mfab_ring_side_t *side = &ring->control->sides[ring->side];
   bool eager = cursor->eager && ring->side != MFAB_PUSH_SIDE && !ring->lossy;
   bool newcomer = ring->side == MFAB_PUSH_SIDE && cursor->limit == 0;
@@ -163,15 +164,20 @@ MFAB_INLINE uint64_t mfab_ring_take(const mfab_pbm_view_t *ring, mfab_team_t tea
     mfab_fetch_max(&ring->control->full_at, cursor->limit);
   cursor->confident = granted == want;
   cursor->eager = first_in_line;
-  if (granted == 0)
-    return 0;
-  *position = mfab_team_leaders(team, team.rank == 0 ? mfab_fetch_add(&side->ticket, granted) : 0);
-  cursor->next = *position + granted;
+  return granted;
+}
+
+/* Draws the ticket for a grant, and returns its first position. */
+MFAB_INLINE uint64_t mfab_ring_draw(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_cursor_t *cursor,
+                                    uint64_t granted) {
+  uint64_t *ticket = &ring->control->sides[ring->side].ticket;
+  uint64_t position = mfab_team_leaders(team, team.rank == 0 ? mfab_fetch_add(ticket, granted) : 0);
+  cursor->next = position + granted;
   /* Overtaken. This waits for no thread, since the store has been made; the bound is for a damaged ring. */
   for (unsigned loads = 0; MFAB_RARELY(cursor->limit < cursor->next) && loads < MFAB_MOST_RELOADS; loads++)
     mfab_ring_adopt_limit(ring, team, cursor);
   mfab_team_sync(team);
-  return granted;
+  return position;
 }
 
 MFAB_INLINE void mfab_ring_count_unmet(const mfab_pbm_view_t *ring, mfab_team_t team, uint64_t records) {
@@ -195,19 +201,26 @@ MFAB_INLINE void mfab_ring_catch_up(const mfab_pbm_view_t *ring, mfab_team_t tea
   if (team.rank == 0 && from < oldest)
     from = mfab_max(from, mfab_fetch_max(&side->skipped_to, oldest));
   uint64_t lag = mfab_excess(oldest, mfab_team_leaders(team, from));
-  uint64_t position;
-  if (lag > 0)
-    mfab_ring_count_unmet(ring, team, mfab_ring_take(ring, team, cursor, lag, &position));
+  uint64_t skipped = lag > 0 ? mfab_ring_ask(ring, team, cursor, lag) : 0;
+  if (skipped > 0)
+    mfab_ring_draw(ring, team, cursor, skipped);
+  mfab_ring_count_unmet(ring, team, skipped);
+}
+
+/* The first half of a claim. Returns how many slots the team must draw. */
+MFAB_INLINE uint64_t mfab_ring_grant(const mfab_pbm_view_t *ring, mfab_team_t team,
+                                     mfab_ring_cursor_t *cursor, uint64_t want) {
+  if (ring->lossy)
+    mfab_ring_catch_up(ring, team, cursor);
+  return mfab_ring_ask(ring, team, cursor, mfab_min(want, ring->capacity));
 }
 
 /* Claims up to `want` slots that are ready for this side. It may come short while a rival's claim is in
  * flight; with no rival it is exact. */
 MFAB_INLINE mfab_ring_span_t mfab_ring_claim(const mfab_pbm_view_t *ring, mfab_team_t team,
                                              mfab_ring_cursor_t *cursor, uint64_t want) {
-  if (ring->lossy)
-    mfab_ring_catch_up(ring, team, cursor);
-  uint64_t position = 0;
-  uint64_t granted = mfab_ring_take(ring, team, cursor, mfab_min(want, ring->capacity), &position);
+  uint64_t granted = mfab_ring_grant(ring, team, cursor, want);
+  uint64_t position = granted > 0 ? mfab_ring_draw(ring, team, cursor, granted) : 0;
   if (ring->side == MFAB_PUSH_SIDE)
     mfab_ring_count_unmet(ring, team, want - granted);
   return mfab_ring_span(ring, position, (uint32_t)granted);

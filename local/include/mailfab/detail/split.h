@@ -25,8 +25,10 @@
 /* Unrolled, these short loops would only cost registers and compile time. */
 #ifdef __CUDACC__
 #define MFAB_ROLLED _Pragma("unroll 1")
+#define MFAB_UNROLLED _Pragma("unroll")
 #else
 #define MFAB_ROLLED
+#define MFAB_UNROLLED
 #endif
 
 /* In a sender's mask of lossy sides, where the push side's bit is free. */
@@ -135,26 +137,26 @@ MFAB_INLINE void mfab_sender_warn(const mfab_pbm_view_t *ring, mfab_team_t team,
   mfab_team_sync(team);
 }
 
-/* Hands a push's slots to the targets, and then to the sender's own subscriptions. Synchronise the writers
- * first. The team may be any group, since its members do not talk. */
-MFAB_INLINE void mfab_sender_finish(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_span_t span) {
+/* Shows the piece from `slot` up to position `end` to every target. A system fence comes first: [stamp]. */
+MFAB_INLINE void mfab_sender_stamp(const mfab_pbm_view_t *ring, const mfab_ring_fan_t *fan, uint32_t slot,
+                                   uint64_t end) {
+  MFAB_UNROLLED
+  for (uint32_t target = 0; target < MFAB_NEAR_TARGETS; target++)
+    if (target < (uint32_t)fan->count)
+      mfab_store_after_system_fence(mfab_source_stamps(ring, fan->near[target]) + slot, end);
+  MFAB_ROLLED
+  for (uint32_t target = MFAB_NEAR_TARGETS; MFAB_RARELY(target < (uint32_t)fan->count); target++)
+    mfab_store_after_system_fence(mfab_source_stamps(ring, mfab_sender_target(ring, fan, target)) + slot,
+                                  end);
+}
+
+/* Hands stamped slots to the sender's own subscriptions, and tells the targets of each whole segment. */
+MFAB_INLINE void mfab_sender_tally(const mfab_pbm_view_t *ring, mfab_team_t team, const mfab_ring_fan_t *fan,
+                                   mfab_ring_span_t span) {
   uint32_t size = 1U << ring->log_segment;
   uint32_t pieces = mfab_ring_pieces(ring, span);
-  if (team.rank >= pieces)
-    return;
-  mfab_ring_fan_t fan = ring->control->links.fan;
   uint64_t *bell = ring->control->links.bell;
   uint64_t first = span.position & ~(uint64_t)(size - 1);
-  mfab_fence_system(); /* [stamp] */
-  MFAB_ROLLED
-  for (uint32_t number = team.rank; number < pieces; number += team.size) {
-    mfab_ring_piece_t piece = mfab_ring_piece(ring, span, number);
-    uint32_t slot = piece.segment << ring->log_segment | piece.begin;
-    MFAB_ROLLED
-    for (uint32_t target = 0; target < fan.count; target++)
-      mfab_store_after_system_fence(mfab_source_stamps(ring, mfab_sender_target(ring, &fan, target)) + slot,
-                                    first + number * size + piece.end);
-  }
   mfab_fence(); /* what the tallies show as finished has its stamps: [gate], and [tally] */
   uint64_t claimed = bell ? mfab_load(&ring->control->sides[MFAB_PUSH_SIDE].ticket) : 0;
   MFAB_ROLLED
@@ -169,9 +171,9 @@ MFAB_INLINE void mfab_sender_finish(const mfab_pbm_view_t *ring, mfab_team_t tea
     if (piece.end - piece.begin < size)
       mfab_fence_system(); /* [stamp], for the other pushes into this segment */
     MFAB_ROLLED
-    for (uint32_t target = 0; target < fan.count; target++)
+    for (uint32_t target = 0; target < fan->count; target++)
       mfab_store_after_system_fence(
-          mfab_source_row(ring, mfab_sender_target(ring, &fan, target), MFAB_ROW_PUBLISHED) + piece.segment,
+          mfab_source_row(ring, mfab_sender_target(ring, fan, target), MFAB_ROW_PUBLISHED) + piece.segment,
           first + (number + 1) * size);
   }
   /* The host looks until every claim is finished, so only the newest one needs to call it. In a stream of
@@ -179,6 +181,25 @@ MFAB_INLINE void mfab_sender_finish(const mfab_pbm_view_t *ring, mfab_team_t tea
   if (bell && team.rank == 0 &&
       (claimed == span.position + span.count || span.position + span.count >= first + size))
     mfab_store_after_system_fence(bell, 1);
+}
+
+/* Hands a push's slots to the targets, and then to the sender's own subscriptions. Synchronise the writers
+ * first. The team may be any group, since its members do not talk. */
+MFAB_INLINE void mfab_sender_finish(const mfab_pbm_view_t *ring, mfab_team_t team, mfab_ring_span_t span) {
+  uint32_t size = 1U << ring->log_segment;
+  uint32_t pieces = mfab_ring_pieces(ring, span);
+  if (team.rank >= pieces)
+    return;
+  mfab_ring_fan_t fan = ring->control->links.fan;
+  uint64_t first = span.position & ~(uint64_t)(size - 1);
+  mfab_fence_system(); /* [stamp] */
+  MFAB_ROLLED
+  for (uint32_t number = team.rank; number < pieces; number += team.size) {
+    mfab_ring_piece_t piece = mfab_ring_piece(ring, span, number);
+    mfab_sender_stamp(ring, &fan, piece.segment << ring->log_segment | piece.begin,
+                      first + number * size + piece.end);
+  }
+  mfab_sender_tally(ring, team, &fan, span);
 }
 
 /* Follows the stamps from `done` for as many slots as the team has members, within one segment. */
