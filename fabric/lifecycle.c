@@ -33,12 +33,21 @@ static mfab_status_t check_deadline(const mfab_fabric_options_t *options) {
       options->evict_s, LEAST_EVICT_S, options->timeout_s);
 }
 
+/* It comes before the checks of the options, since a rank that fails them still joins its group. */
+static double choose_deadline(const mfab_fabric_options_t *options) {
+  if (options->evict_s != 0 || getenv("MAILFAB_EVICT"))
+    return options->evict_s != 0 ? options->evict_s : mfab_setting_number(MFAB_SETTING_EVICT);
+  double timeout_s = options->timeout_s > 0 ? options->timeout_s : mfab_setting_number(MFAB_SETTING_TIMEOUT);
+  if (timeout_s / 4 < LEAST_EVICT_S)
+    return 0;
+  return options->default_evict_s > timeout_s / 4 ? timeout_s / 4 : options->default_evict_s;
+}
+
 static mfab_status_t read_options(mfab_fabric_options_t *options, const mfab_fabric_options_t *given,
                                   const void *comm) {
   if (mfab_options_read(options, sizeof *options, given) < 0)
     return MFAB_ERR_ARGUMENT;
-  if (options->evict_s == 0)
-    options->evict_s = mfab_setting_number(MFAB_SETTING_EVICT);
+  options->evict_s = choose_deadline(options);
   if (comm ||
       (!options->group && (mfab_launcher() == MFAB_LAUNCHER_MPI || mfab_launcher() == MFAB_LAUNCHER_NONE)))
     options->evict_s = 0;

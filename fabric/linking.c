@@ -79,21 +79,13 @@ static mfab_status_t introduce(mfab_linking_t *linking, int rank, pair_t *pair) 
   return mfab_disposal_unmap(&linking->disposal, retired);
 }
 
-static mfab_status_t compare_settings(const mfab_fabric_t *fabric, int rank, const card_t *theirs) {
-  mfab_shared_value_t ours[MFAB_SHARED_SETTINGS];
-  mfab_fabric_list_settings(fabric, ours);
-  for (size_t i = 0; i < MFAB_SHARED_SETTINGS; i++)
-    if (ours[i].value != theirs->settings[i])
-      return mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank %d has %lld, and rank %d has %lld",
-                       ours[i].name, rank, (long long)theirs->settings[i], fabric->mesh->rank,
-                       (long long)ours[i].value);
-  return MFAB_OK;
-}
-
 static mfab_status_t map(mfab_linking_t *linking, int rank, pair_t *pair) {
   mfab_fabric_t *fabric = linking->fabric;
   void *retired = NULL;
-  mfab_status_t status = compare_settings(fabric, rank, &pair->theirs);
+  mfab_shared_value_t settings[MFAB_SHARED_SETTINGS];
+  mfab_fabric_list_settings(fabric, settings);
+  mfab_status_t status =
+      mfab_group_compare(fabric->group, settings, MFAB_SHARED_SETTINGS, rank, pair->theirs.settings);
   if (status < 0)
     return fail_the_entrant(linking, pair, status);
   status = mfab_mesh_try_mapping(fabric->mesh, rank, &pair->theirs.link);

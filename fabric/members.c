@@ -42,6 +42,30 @@ mfab_status_t mfab_fabric_resign(mfab_fabric_t *fabric, mfab_status_t status) {
   return mfab_fabric_unlock(fabric, mfab_group_abort(fabric->group, status));
 }
 
+static mfab_status_t look_at_leases(mfab_fabric_t *fabric, void *subject, int *straggler) {
+  (void)subject;
+  *straggler = mfab_group_is_in_doubt(fabric->group) ? MFAB_ANY_RANK : MFAB_NO_RANK;
+  return MFAB_OK;
+}
+
+/* The last look at the clock comes last, since a rank is most often put off its core in a system call. */
+mfab_status_t mfab_fabric_confirm_membership(mfab_fabric_t *fabric) {
+  if (!fabric)
+    return mfab_fail_null(__func__, "the fabric");
+  if (!mfab_group_heals(fabric->group))
+    return MFAB_OK;
+  for (;;) {
+    mfab_status_t status = mfab_fabric_begin(fabric, NULL, __func__);
+    if (status < 0)
+      return status;
+    if (!mfab_group_is_in_doubt(fabric->group))
+      return mfab_fabric_unlock(fabric, MFAB_OK);
+    status = mfab_fabric_wait(fabric, look_at_leases, NULL, "to confirm this rank's membership");
+    if (mfab_fabric_unlock(fabric, status) < 0)
+      return status;
+  }
+}
+
 static mfab_member_state_t state_of(const mfab_fabric_t *fabric, int rank) {
   return mfab_group_describe(fabric->group, rank).state;
 }
@@ -75,25 +99,68 @@ mfab_status_t mfab_fabric_hear_admission(void *context, int rank, const void *bo
   return mfab_group_is_member(fabric->group, fabric->mesh->rank) ? MFAB_OK : tell_and_enrol(fabric, body);
 }
 
-static mfab_status_t merge_lists(mfab_fabric_t *fabric, uint32_t *list, uint32_t *all) {
-  size_t size = (size_t)fabric->mesh->size;
-  mfab_status_t status =
-      mfab_group_allgather(fabric->group, list, size * sizeof *list, all, "to admit guests");
-  for (size_t i = 0; status >= 0 && i < size * size; i++)
-    list[i % size] = (uint32_t)mfab_max(list[i % size], all[i]);
-  return status;
+/* The members' choice of a list, in one call of mfab_fabric_admit. */
+typedef struct election {
+  mfab_fabric_t *fabric;
+  uint32_t *list;
+  int nominator;     /* the highest rank whose list has come, which is the one above; or -1 */
+  int awaited_below; /* a rank */
+  bool has_spoken[MFAB_MAX_RANKS];
+} election_t;
+
+static mfab_status_t hear_nomination(void *context, int rank, const void *body, size_t bytes) {
+  election_t *election = context;
+  if (bytes != (size_t)election->fabric->mesh->size * sizeof *election->list)
+    return mfab_fail_malformed(rank, "its list of members has the wrong length");
+  election->has_spoken[rank] = true;
+  if (rank > election->nominator) {
+    election->nominator = rank;
+    memcpy(election->list, body, bytes);
+  }
+  return MFAB_OK;
 }
 
-/* A rank that dies may have told only some of a guest. In the second gather, those tell the rest. */
+static mfab_status_t look_at_nominators(mfab_fabric_t *fabric, void *subject, int *straggler) {
+  const election_t *election = subject;
+  *straggler = MFAB_NO_RANK;
+  for (int rank = election->awaited_below - 1; rank >= 0; rank--)
+    if (mfab_group_is_member(fabric->group, rank) && !election->has_spoken[rank])
+      *straggler = rank;
+  return MFAB_OK;
+}
+
+/* A rank that dies may have told only some of a guest. So each member in turn, once every lower one has
+ * spoken or is lost, sends all the last list that it has heard. From the first survivor's turn on there is
+ * one list, however many die. */
+static mfab_status_t elect(election_t *election) {
+  static const char step[] = "to agree on the guests";
+  mfab_fabric_t *fabric = election->fabric;
+  int size = fabric->mesh->size;
+  election->awaited_below = fabric->mesh->rank;
+  mfab_status_t status = mfab_fabric_wait(fabric, look_at_nominators, election, step);
+  for (int rank = 0; status >= 0 && rank < size; rank++)
+    if (mfab_group_is_member(fabric->group, rank))
+      status = mfab_group_send(fabric->group, rank, MFAB_MESSAGE_NOMINATION, election->list,
+                               (size_t)size * sizeof *election->list);
+  election->awaited_below = size;
+  return status < 0 ? status : mfab_fabric_wait(fabric, look_at_nominators, election, step);
+}
+
+/* No peer nominates before it has this rank's part of the gather, so the listener is in time. */
 static mfab_status_t admit_listed(mfab_fabric_t *fabric, uint32_t *list, uint32_t *all) {
   mfab_group_t *group = fabric->group;
-  int size = fabric->mesh->size;
-  for (int rank = 0; rank < size; rank++)
+  size_t size = (size_t)fabric->mesh->size;
+  election_t election = {.fabric = fabric, .list = list, .nominator = -1};
+  for (int rank = 0; rank < fabric->mesh->size; rank++)
     if (mfab_group_is_member(group, rank) || state_of(fabric, rank) == MFAB_MEMBER_WAITING)
       list[rank] = mfab_group_generation(group, rank);
-  mfab_status_t status = merge_lists(fabric, list, all);
+  mfab_group_listen(group, MFAB_MESSAGE_NOMINATION, hear_nomination, &election);
+  mfab_status_t status = mfab_group_allgather(group, list, size * sizeof *list, all, "to admit guests");
+  for (size_t i = 0; status >= 0 && election.nominator < 0 && i < size * size; i++)
+    list[i % size] = (uint32_t)mfab_max(list[i % size], all[i]);
   if (status >= 0)
-    status = merge_lists(fabric, list, all);
+    status = elect(&election);
+  mfab_group_listen(group, MFAB_MESSAGE_NOMINATION, NULL, NULL);
   return status < 0 ? status : tell_and_enrol(fabric, list);
 }
 

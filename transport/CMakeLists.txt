@@ -17,7 +17,8 @@ if(MAILFAB_HAS_ZEROMQ)
   target_sources(mailfab_transport PRIVATE group/zmq/library.c group/zmq/keys.c group/zmq/listener.c
                  group/zmq/roster.c group/zmq/forks.c group/zmq/sockets.c group/zmq/calls.c
                  group/zmq/join.c group/zmq/parting.c group/zmq/carrier.c
-                 group/zmq/probe.c group/zmq/lookup.c group/zmq/beats.c group/zmq/entry.c group/zmq/eviction.c)
+                 group/zmq/probe.c group/zmq/majority.c
+                 group/zmq/lookup.c group/zmq/beats.c group/zmq/entry.c group/zmq/eviction.c)
   target_link_libraries(mailfab_transport PRIVATE mailfab_zeromq)
 else()
   target_sources(mailfab_transport PRIVATE group/zmq/absent.c)

@@ -5,11 +5,8 @@
 #include "launch/site/config/source_list.h"
 #include "launch/site/site_state.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-#define USUAL_TIMEOUT_S 60.0
-#define LEAST_EVICT_S 0.1
 enum { RETRY_NS = 100000000 };
 
 static mfab_status_t keep_group(site_t *site) {
@@ -29,17 +26,6 @@ static mfab_status_t keep_group(site_t *site) {
   return copied ? MFAB_OK : out_of_host_memory();
 }
 
-/* The fabric checks the variables, and ignores all this under MPI. */
-static void heal_by_default(mfab_fabric_options_t *fabric) {
-  const char *timeout = getenv("MAILFAB_TIMEOUT");
-  double timeout_s = fabric->timeout_s > 0 ? fabric->timeout_s
-                     : timeout             ? strtod(timeout, NULL)
-                                           : USUAL_TIMEOUT_S;
-  if (fabric->evict_s == 0 && !getenv("MAILFAB_EVICT") && timeout_s / 4 >= LEAST_EVICT_S)
-    fabric->evict_s = fmin(MFAB_SITE_DEFAULT_EVICT_S, timeout_s / 4);
-  fabric->starts_with_majority |= !getenv("MAILFAB_START");
-}
-
 mfab_status_t stays_keep_options(site_t *site) {
   mfab_site_options_t *options = &site->options;
   mfab_fabric_options_t *fabric = &site->fabric_options;
@@ -53,8 +39,10 @@ mfab_status_t stays_keep_options(site_t *site) {
     site->plug_in.size = sizeof site->plug_in;
     options->plug_in = &site->plug_in;
   }
-  if (options->service)
-    heal_by_default(fabric);
+  if (options->service) { /* the fabric ignores these under MPI */
+    fabric->default_evict_s = MFAB_SITE_DEFAULT_EVICT_S;
+    fabric->starts_with_majority |= !getenv("MAILFAB_START");
+  }
   site->may_rejoin = options->service &&
                      (fabric->group ? !fabric->group->allgather : mfab_launcher() == MFAB_LAUNCHER_PEERS);
   return status;

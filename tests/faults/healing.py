@@ -130,6 +130,11 @@ class Hosts:
             verb = "replace" if nowhere else "del"
             ip("neighbour", verb, self.address(far), *nowhere, "dev", "wire", inside=self.enter(near))
 
+    def reject(self, host, other, change="add"):
+        """As a firewall between the two that answers with resets. Each host takes the other's address."""
+        for near, far in (host, other), (other, host):
+            ip("address", change, f"{self.address(far)}/32", "dev", "lo", inside=self.enter(near))
+
     def end(self):
         for keeper in self.keepers:
             keeper.communicate(b"\n")

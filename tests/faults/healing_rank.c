@@ -2,6 +2,7 @@
  * checks all that comes, takes a command from each line of its input, and prints a line of JSON for each
  * event. When it is evicted it opens its fabric again. MAILFAB_TEST_SIMULATED=p2p or nccl gives it a
  * simulated GPU. */
+#include "fabric/fabric_state.h"
 #include "local/clock.h"
 #include "tests/support/harness.h"
 #include "tests/transport/simulated_gpus.h"
@@ -295,6 +296,24 @@ static void print_counts(const char *event) {
   PRINT("}\n");
 }
 
+/* As a firewall would that has forgotten them. */
+static void reset_connections(void) {
+  for (int file = STDERR_FILENO + 1; file < MOST_FILES; file++) {
+    struct sockaddr_in far = {0};
+    if (getpeername(file, (struct sockaddr *)&far, &(socklen_t){sizeof far}) == 0 &&
+        far.sin_family == AF_INET)
+      (void)shutdown(file, SHUT_RDWR); /* it may have closed meanwhile */
+  }
+}
+
+static void tamper_with_open(mfab_device_t *device) {
+  static bool has_reset;
+  (void)device;
+  if (getenv("MAILFAB_TEST_RESET_IN_OPEN") && !has_reset)
+    reset_connections();
+  has_reset = true;
+}
+
 static void open_fabric(void) {
   mfab_fabric_options_t options = {
       .size = sizeof options, .mailbox_records = 256, .lane_bytes = 32 << 10, .focus_capacity = 12};
@@ -302,12 +321,13 @@ static void open_fabric(void) {
   own.life = mfab_clock_ns();
   own.rank = mfab_launcher_rank();
   options.staging_bytes = getenv("MAILFAB_STAGING_BYTES") ? 0 : STAGING_BYTES;
-  if (mfab_fabric_open(&options, &own.fabric) < 0) {
+  if (mfab_fabric_open_on(NULL, &options, tamper_with_open, &own.fabric) < 0) {
     PRINT("{\"event\": \"refused\", \"why\": \"%s\"}\n", mfab_last_error());
     exit(EXIT_SUCCESS); /* NOLINT(concurrency-mt-unsafe): there is no other thread */
   }
   own.device = mfab_fabric_device(own.fabric);
-  REQUIRE(mfab_fabric_heals(own.fabric));
+  const char *deadline = getenv("MAILFAB_EVICT");
+  REQUIRE(mfab_fabric_heals(own.fabric) == (deadline && strcmp(deadline, "0") != 0));
   REQUIRE(mfab_stream_create(own.device, MFAB_STREAM_FOCUS, &own.stream) == MFAB_OK);
   mfab_status_t status = MFAB_ERR_STATE;
   while (status == MFAB_ERR_STATE)
@@ -367,16 +387,6 @@ static void gather(void) {
   PRINT("]}\n");
 }
 
-/* As a firewall would that has forgotten them. */
-static void reset_connections(void) {
-  for (int file = STDERR_FILENO + 1; file < MOST_FILES; file++) {
-    struct sockaddr_in far = {0};
-    if (getpeername(file, (struct sockaddr *)&far, &(socklen_t){sizeof far}) == 0 &&
-        far.sin_family == AF_INET)
-      (void)shutdown(file, SHUT_RDWR); /* it may have closed meanwhile */
-  }
-}
-
 /* A command is one letter. */
 static void obey(void) {
   struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
@@ -397,6 +407,9 @@ static void obey(void) {
                             mfab_fail(MFAB_ERR_STATE, "it was told to")); /* the loop meets the error */
   if (command == 'r')
     reset_connections();
+  if (command == 'w' && raise(SIGSTOP) == 0) /* as a writer that is stopped just before it asks */
+    PRINT("{\"event\": \"confirmed\", \"is_member\": %d}\n",
+          mfab_fabric_confirm_membership(own.fabric) == MFAB_OK);
   if (command == 'l')
     leave();
   own.is_quiet |= command == 'q';

@@ -110,6 +110,25 @@ class Stops(JobTest):
         self.expect_traffic()
         self.close()
 
+    def test_a_rank_that_is_alone_stops_before_ranks_that_cannot_hear_it_found_a_job(self):
+        """With another secret their addresses listen but no handshake ends, as when they are starved."""
+        self.found([0, 0, 0], START="majority")
+        for victim in 0, 2:
+            self.kill(victim)
+            self.ranks[1].expect("died", rank=victim)
+        founders = [self.start(rank, SECRET="another") for rank in (0, 2)]
+        stopped = self.ranks[1].expect("out")
+        self.assertIn("another job may run", stopped["why"])
+        for founder in founders:
+            self.assertGreater(founder.expect("open")["ns"], stopped["ns"])
+
+    def test_founders_whose_calls_break_during_the_open_begin_again(self):
+        self.plan([0, 0, 0])
+        for rank in [self.start(0, TEST_RESET_IN_OPEN=1), self.start(1), self.start(2)]:
+            rank.expect("open")
+        self.expect_traffic()
+        self.close()
+
 
 class Guests(JobTest):
     evict_s = 10

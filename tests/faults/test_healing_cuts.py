@@ -1,8 +1,10 @@
 """Cables are cut and connections reset, between hosts that are network namespaces."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 import unittest
 
 from healing import Hosts, JobTest
@@ -40,7 +42,7 @@ class Cuts(JobTest):
         self.hosts.part(0, 2)
         self.expect_eviction(2)  # rank 1 hears both, and sides with the lower
         self.hosts.part(0, 1)
-        self.assertIn("reaches only 1 of 3", (stopped := self.ranks[0].expect("out"))["why"])
+        self.assertIn("another job may run", (stopped := self.ranks[0].expect("out"))["why"])
         for rank in self.others(0):
             opened = rank.expect("open")
             self.assertFalse(opened["guest"])
@@ -65,6 +67,69 @@ class Cuts(JobTest):
         self.ranks[0].tell("r")
         self.expect_eviction(0)
         self.expect_healing(0)
+
+    def test_a_firewall_that_resets_and_refuses_is_no_death(self):
+        self.found_on_hosts([0, 1, 1], START="majority")
+        self.hosts.reject(0, 1)
+        self.expect_eviction(0)
+        self.assertEqual([event for event in self.ranks[0].history if event["event"] == "died"], [])
+        self.hosts.reject(0, 1, "del")
+        self.expect_healing(0)
+
+    def test_without_eviction_only_the_majority_outlives_such_a_firewall(self):
+        self.found_on_hosts([0, 1, 1], EVICT=0, TIMEOUT=12)
+        self.hosts.reject(0, 1)
+        for rank in self.ranks.values():
+            rank.tell("g")
+        self.assertIn("minority", self.ranks[0].expect("failed")["why"])
+        for rank in self.others(0):
+            self.assertEqual(rank.expect("gathered")["all"], [0, 2, 3])
+
+    def test_the_higher_of_two_hosts_outlives_a_real_death(self):
+        for settings in {"START": "majority"}, {"EVICT": 0}:
+            self.found_on_hosts([0, 1], **settings)
+            self.kill(0)
+            self.ranks[1].expect("died", rank=0)
+            if "START" in settings:
+                time.sleep(1.5 * self.evict_s)  # by when it has only the vacant address to go on
+                self.restart(0)
+            self.close()
+
+    def test_a_rank_that_wakes_behind_a_cut_is_not_confirmed(self):
+        self.found_on_hosts([0, 1, 1])
+        for is_member in True, False:
+            self.ranks[0].tell("w")
+            os.waitpid(self.ranks[0].process.pid, os.WUNTRACED)
+            if not is_member:
+                self.hosts.cut(0)
+                self.ranks[1].expect("evicted", rank=0)
+            self.ranks[0].signal(signal.SIGCONT)
+            self.assertEqual(self.ranks[0].expect("confirmed")["is_member"], is_member)
+
+    def test_two_deaths_within_an_admit_leave_the_rest_agreed_on_the_guest(self):
+        """Only rank 0 knows that the guest waits. It tells only rank 1, which can tell only rank 2."""
+        self.found_on_hosts([0, 1, 2, 3, 4], EVICT=15)
+        self.kill(4)
+        self.restart(4)
+        for host in 1, 2, 3:
+            self.hosts.part(4, host)
+        self.ranks[4].tell("a")
+        self.ranks[0].expect("waiting", rank=4)
+        for callers, cuts in ((1, 2, 3), ((0, 2), (0, 3), (1, 3))), ((0,), ()):
+            for rank in callers:
+                self.ranks[rank].tell("a")
+            time.sleep(0.5)
+            for cut in cuts:
+                self.hosts.part(*cut)
+        for victim in 0, 1:
+            self.kill(victim)
+            time.sleep(0.5)  # for the news to go round the cuts
+        for rank in 2, 3:
+            self.ranks[rank].expect("admit", status=0)
+            self.hosts.part(4, rank, "del")
+        for rank in self.ranks.values():
+            rank.tell("g")
+        self.assertEqual(self.ranks[2].expect("gathered"), self.ranks[3].expect("gathered"))
 
 
 def isolate():

@@ -42,6 +42,7 @@ typedef struct mfab_carrier {
 
   /* The rest are for a group that heals. `tend` takes the place of `find_deaths`, and changes the view. */
   mfab_status_t (*tend)(mfab_group_t *group);
+  bool (*is_in_doubt)(const mfab_group_t *group, uint64_t now_ns);
   void (*welcome)(mfab_group_t *group, int rank);
   mfab_status_t (*take_leave)(mfab_group_t *group);
   bool (*share_a_host)(const mfab_group_t *group, int rank, int other);

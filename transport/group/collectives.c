@@ -234,6 +234,22 @@ static void *gather_new(mfab_group_t *group, const void *mine, size_t bytes, con
   return NULL;
 }
 
+static mfab_status_t require_equal(const char *name, int rank, int64_t value, int other,
+                                   int64_t other_value) {
+  if (value == other_value)
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_ARGUMENT, "the ranks differ in %s: rank %d has %lld, and rank %d has %lld", name,
+                   rank, (long long)value, other, (long long)other_value);
+}
+
+mfab_status_t mfab_group_compare(const mfab_group_t *group, const mfab_shared_value_t *values, size_t count,
+                                 int peer, const int64_t *theirs) {
+  mfab_status_t status = MFAB_OK;
+  for (size_t i = 0; status >= 0 && i < count; i++)
+    status = require_equal(values[i].name, peer, theirs[i], group->rank, values[i].value);
+  return status;
+}
+
 mfab_status_t mfab_group_require_same(mfab_group_t *group, const mfab_shared_value_t *values, size_t count) {
   if (refuse_guest(group) < 0)
     return MFAB_ERR_STATE;
@@ -254,10 +270,7 @@ mfab_status_t mfab_group_require_same(mfab_group_t *group, const mfab_shared_val
   const int64_t *theirs = all + (size_t)first * (count + 1);
   for (int rank = first + 1; status >= 0 && rank < group->size; rank++)
     for (size_t i = 0; status >= 0 && mfab_group_is_member(group, rank) && i < count; i++)
-      if (all[(size_t)rank * (count + 1) + i] != theirs[i])
-        status = mfab_fail(MFAB_ERR_ARGUMENT,
-                           "the ranks differ in %s: rank %d has %lld, and rank %d has %lld", values[i].name,
-                           first, (long long)theirs[i], rank, (long long)all[(size_t)rank * (count + 1) + i]);
+      status = require_equal(values[i].name, first, theirs[i], rank, all[(size_t)rank * (count + 1) + i]);
   free(all);
   return status;
 }

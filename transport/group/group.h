@@ -45,6 +45,8 @@ typedef enum mfab_message_kind {
   MFAB_MESSAGE_LINK,
   MFAB_MESSAGE_ADMISSION,
   MFAB_MESSAGE_PARTING,
+  MFAB_MESSAGE_NOMINATION,
+  MFAB_MESSAGE_SIGNAL_RELAY,
   MFAB_MESSAGE_KINDS,
 } mfab_message_kind_t;
 
@@ -101,6 +103,8 @@ bool mfab_group_tolerates_loss(const mfab_group_t *group);
 void mfab_group_on_loss(mfab_group_t *group, mfab_status_t (*forget)(void *context, int rank), void *context);
 
 bool mfab_group_heals(const mfab_group_t *group);
+/* Whether a majority may have evicted this rank by now. It then delivers no message until it knows. */
+bool mfab_group_is_in_doubt(const mfab_group_t *group);
 /* Whether the job runs without this rank. It asks to be let in once `forget` and `meet` are set. */
 bool mfab_group_is_outside(const mfab_group_t *group);
 /* `meet` runs as `forget` does, and has its context: for a rank that enters, and on that rank for each peer.
@@ -207,6 +211,9 @@ typedef struct mfab_shared_value {
   int64_t value;
 } mfab_shared_value_t;
 mfab_status_t mfab_group_require_same(mfab_group_t *group, const mfab_shared_value_t *values, size_t count);
+/* The same for this rank and one peer, whose values have come some other way. */
+mfab_status_t mfab_group_compare(const mfab_group_t *group, const mfab_shared_value_t *values, size_t count,
+                                 int peer, const int64_t *theirs);
 
 MFAB_END_DECLS
 #endif

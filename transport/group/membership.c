@@ -179,6 +179,10 @@ bool mfab_group_heals(const mfab_group_t *group) {
   return group->view != NULL;
 }
 
+bool mfab_group_is_in_doubt(const mfab_group_t *group) {
+  return group->view && group->carrier->is_in_doubt(group, mfab_clock_ns());
+}
+
 bool mfab_group_is_outside(const mfab_group_t *group) {
   return group->view && group->view->job == 0;
 }

@@ -38,6 +38,8 @@ typedef struct mfab_fabric_options {
    * ranks come back; see <mailfab/members.h>. Default: MAILFAB_EVICT, which is 0 for neither. */
   double evict_s;
   bool starts_with_majority; /* with `evict_s`, the open need not wait for every rank; or MAILFAB_START */
+  /* Takes the place of `evict_s` if neither that nor MAILFAB_EVICT is given, as far as the timeout allows. */
+  double default_evict_s;
 } mfab_fabric_options_t;
 
 /* What moves a rank's links. */

@@ -22,6 +22,12 @@ MFAB_API mfab_status_t mfab_fabric_get_member(const mfab_fabric_t *fabric, int r
  * any fabric, and after a failure too. */
 MFAB_API mfab_status_t mfab_fabric_next_change(mfab_fabric_t *fabric, mfab_member_change_t *change);
 
+/* Call this just before an act outside the fabric that only a member may do, such as a write to a shared
+ * file. It gives MFAB_OK only at a moment when the others cannot have evicted this rank. A rank that was
+ * stopped or cut off waits here until it knows, and may get MFAB_ERR_EVICTED. In a fabric that does not heal,
+ * it gives MFAB_OK. */
+MFAB_API mfab_status_t mfab_fabric_confirm_membership(mfab_fabric_t *fabric);
+
 /* Lets guests into the collective calls. A guest waits in it. The admitted ranks make it as a collective
  * call, which admits the guests that any of them knows to be waiting, if there are some. Where no admitted
  * rank is left, the lowest guest's call admits itself and those that wait. */

@@ -25,6 +25,23 @@ const mfab_beat_t *mfab_beat_of(const mfab_group_t *group, int rank) {
   return rank != group->rank && peer->has_beat && mfab_zmq_is_connected(group, rank) ? &peer->beat : NULL;
 }
 
+/* A rank outside may be let into the job of any beat that it hears. */
+static void take_promises(mfab_group_t *group, mfab_zmq_peer_t *peer) {
+  const mfab_beat_t *beat = &peer->beat;
+  uint64_t job = group->view->job;
+  if (beat->echo_ns > 0)
+    peer->lease_ns = mfab_max(peer->lease_ns, beat->echo_ns + group->evict_ns);
+  if (beat->follows || (beat->job != 0 && (job == 0 || beat->job == job)))
+    peer->pledged_ns = mfab_max(peer->pledged_ns, beat->echo_ns);
+  for (int rank = 0; job == 0 && rank < group->size; rank++) {
+    mfab_probe_t *probe = &group->zmq->peers[rank].probe;
+    if (probe->lifeline == MFAB_LIFELINE_NONE && mfab_rank_set_has(&beat->closed, rank)) {
+      probe->lifeline = MFAB_LIFELINE_CLOSED;
+      probe->started_ns = 0;
+    }
+  }
+}
+
 mfab_status_t mfab_beat_take(mfab_group_t *group, int rank, const mfab_frame_in_t *frame) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
   const uint64_t version = MFAB_WIRE_VERSION;
@@ -36,8 +53,8 @@ mfab_status_t mfab_beat_take(mfab_group_t *group, int rank, const mfab_frame_in_
   memcpy(&peer->beat, frame->body, sizeof peer->beat);
   peer->has_beat = peer->beat.evict_ns == group->evict_ns;
   group->has_nccl |= peer->beat.has_nccl != 0;
-  if (peer->beat.echo_ns > 0)
-    peer->lease_ns = mfab_max(peer->lease_ns, peer->beat.echo_ns + group->evict_ns);
+  if (peer->has_beat && group->view)
+    take_promises(group, peer);
   if (peer->has_beat || is_running)
     return MFAB_OK;
   return mfab_fail(MFAB_ERR_ARGUMENT,

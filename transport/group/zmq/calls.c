@@ -70,6 +70,7 @@ static void forget_incarnation(mfab_group_t *group, int rank) {
   free(peer->last_words);
   peer->last_words = NULL;
   peer->has_beat = false;
+  peer->probe.started_ns = 0; /* the new process needs a lifeline */
   for (mfab_message_t *next, *message = TAILQ_FIRST(&group->arriving); message; message = next) {
     next = TAILQ_NEXT(message, link);
     if (message->peer == rank) {

@@ -68,7 +68,7 @@ static mfab_status_t free_carrier(mfab_group_t *group) {
     status = mfab_first_error(status, mfab_zmq_hang_up(group, rank));
     mfab_lookup_abandon(zmq->peers[rank].lookup);
     if (!zmq->guard.inherited)
-      mfab_probe_stop(&zmq->peers[rank].probe);
+      mfab_probe_close(&zmq->peers[rank].probe);
   }
   mfab_fork_guard_remove(&zmq->guard);
   mfab_roster_free(&zmq->roster);
@@ -101,14 +101,16 @@ static const mfab_carrier_t carrier = {.most_parcel_bytes = PARCEL_BYTES,
                                        .flush = mfab_zmq_flush,
                                        .close = close_carrier,
                                        .tend = mfab_zmq_tend,
+                                       .is_in_doubt = mfab_zmq_is_in_doubt,
                                        .welcome = mfab_zmq_welcome,
                                        .take_leave = mfab_zmq_take_leave,
                                        .share_a_host = share_a_host};
 
-/* Without files ZeroMQ would only try again, until the deadline. */
-static mfab_status_t require_files(int ranks) {
+/* Without files ZeroMQ would only try again, until the deadline. A call, a lifeline and a probe each take one
+ * at both ends. */
+static mfab_status_t require_files(int ranks, const mfab_endpoint_t *own) {
   struct rlimit limit;
-  int needed = 2 * ranks + SPARE_FILES;
+  int needed = (mfab_probe_needs_lifeline(own) ? 6 : 2) * ranks + SPARE_FILES;
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
     return mfab_fail_system("getrlimit");
   if (limit.rlim_cur < (rlim_t)needed)
@@ -128,13 +130,13 @@ static mfab_status_t connect_ranks(mfab_group_t *group) {
   for (int rank = 0; rank < group->size; rank++)
     STAILQ_INIT(&zmq->peers[rank].parcels);
   mfab_endpoint_t *own = &zmq->endpoints[group->rank];
-  mfab_status_t status = require_files(group->size);
-  if (status >= 0)
-    status = mfab_random_bytes(&zmq->incarnation, sizeof zmq->incarnation);
+  mfab_status_t status = mfab_random_bytes(&zmq->incarnation, sizeof zmq->incarnation);
   if (status >= 0 && group->evict_ns > 0)
     status = mfab_view_open(group, zmq->incarnation);
   if (status >= 0)
     status = mfab_address_resolve(&roster->addresses[group->rank], own);
+  if (status >= 0)
+    status = require_files(group->size, own);
   if (status >= 0)
     status = mfab_fork_guard_add(&zmq->guard, zmq->endpoints, group->size);
   if (status >= 0)

@@ -44,11 +44,13 @@ typedef struct mfab_beat {
   uint64_t job;     /* 0 from a rank outside any */
   uint64_t digest;  /* of such a rank's `ranks` */
   uint32_t epoch;
-  uint16_t ready; /* outside: to found a job with `ranks`. Inside: to link to a rank that enters */
+  uint8_t ready;   /* outside: to found a job with `ranks`. Inside: to link to a rank that enters */
+  uint8_t follows; /* outside: it has found a running job, and so will found none */
   uint8_t knocks;
   uint8_t has_nccl;
   mfab_rank_set_t ranks; /* outside: those that it would join. Inside: those in the job */
   mfab_rank_set_t accused;
+  mfab_rank_set_t closed; /* whose lifelines have ended in order, which a newcomer has not seen */
 } mfab_beat_t;
 
 typedef struct mfab_greeting {
@@ -89,6 +91,9 @@ typedef struct mfab_zmq_peer {
   uint64_t route_closed_ns; /* when a send first found it closed, or 0 */
   uint32_t its_call;
 
+  mfab_probe_t probe;
+  bool is_gone; /* its call has ended, and its address is vacant or has a new process */
+
   /* In a group that heals; see eviction.c. */
   bool heard; /* since the group was last tended */
   bool has_beat;
@@ -96,11 +101,9 @@ typedef struct mfab_zmq_peer {
   uint64_t lease_ns; /* until then it does not accuse this rank */
   bool shunned;
   bool accused;
-  bool is_gone;    /* its call has ended, and its address is vacant or has a new process */
   bool has_failed; /* and so has left */
   mfab_lookup_t *lookup;
-  mfab_probe_t probe;
-  uint64_t reached_ns; /* when its address last answered */
+  uint64_t pledged_ns; /* the last time at which no process there could found another job */
 } mfab_zmq_peer_t;
 
 typedef struct mfab_zmq_carrier {
@@ -112,7 +115,7 @@ typedef struct mfab_zmq_carrier {
   uint64_t incarnation;
   bool joined;
   bool expelled;
-  bool has_ended_calls; /* whose ranks are yet to be marked as unreachable */
+  uint64_t ended_ns; /* when a call ended whose rank is yet to be marked as unreachable, or 0 */
   bool has_closed_routes;
   uint64_t next_look_ns;
 
@@ -122,7 +125,7 @@ typedef struct mfab_zmq_carrier {
   uint64_t stirred_ns; /* when this rank began to listen, or was last greeted or refused */
   uint64_t job_seen_ns;
   bool has_parted;
-  bool was_away; /* for so long that another job may have been founded */
+  bool has_lapsed; /* its pledges ran out, so another job may have been founded */
 } mfab_zmq_carrier_t;
 
 /* Whether the calls between this rank and that one are final, so that their end is a loss. */
@@ -138,6 +141,14 @@ mfab_status_t mfab_zmq_await_peers(mfab_group_t *group);
 mfab_status_t mfab_zmq_call_outsiders(mfab_group_t *group);
 void mfab_zmq_take_event(mfab_zmq_peer_t *peer, bool connected);
 
+/* Probes the rank after each pause, or at once if its call is broken. True once, as for mfab_probe_check. */
+bool mfab_zmq_probe(mfab_group_t *group, int rank, uint64_t pause_ns, bool is_broken, uint64_t now_ns);
+
+typedef enum mfab_vote { MFAB_VOTE_NONE, MFAB_VOTE_AGAINST, MFAB_VOTE_IN_A_TIE, MFAB_VOTE_FOR } mfab_vote_t;
+typedef mfab_vote_t (*mfab_vote_of_t)(const mfab_group_t *group, int rank, uint64_t now_ns);
+/* Of the ranks that have a vote. */
+bool mfab_zmq_has_majority(const mfab_group_t *group, mfab_vote_of_t vote_of, uint64_t now_ns);
+
 uint64_t mfab_beat_period_ns(const mfab_group_t *group);
 uint64_t mfab_beat_digest(const mfab_group_t *group, const mfab_rank_set_t *ranks);
 /* The last beat of a peer that is connected, or NULL. */
@@ -145,9 +156,6 @@ const mfab_beat_t *mfab_beat_of(const mfab_group_t *group, int rank);
 mfab_status_t mfab_beat_take(mfab_group_t *group, int rank, const mfab_frame_in_t *frame);
 /* Sends the beat, with its clocks, if it has changed or is due. */
 mfab_status_t mfab_beats_send(mfab_group_t *group, const mfab_beat_t *beat, uint64_t now_ns);
-
-/* Whether a majority may have evicted this rank, so that it must deliver no message. */
-bool mfab_zmq_is_in_doubt(const mfab_group_t *group, uint64_t now_ns);
 
 /* MFAB_EMPTY until this rank has founded a job, or has heard of one that runs. */
 mfab_status_t mfab_entry_look_for_job(mfab_group_t *group, uint64_t now_ns);
@@ -170,6 +178,7 @@ mfab_status_t mfab_zmq_take_leave(mfab_group_t *group);
 mfab_status_t mfab_zmq_deliver_last_words(mfab_group_t *group, int rank);
 /* These are operations of the carrier. */
 mfab_status_t mfab_zmq_tend(mfab_group_t *group);
+bool mfab_zmq_is_in_doubt(const mfab_group_t *group, uint64_t now_ns);
 void mfab_zmq_welcome(mfab_group_t *group, int rank);
 mfab_status_t mfab_zmq_find_deaths(mfab_group_t *group);
 mfab_status_t mfab_zmq_expel(mfab_group_t *group, int rank);

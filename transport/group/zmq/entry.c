@@ -3,7 +3,7 @@
  * one rank at a time. */
 #include "transport/group/zmq/carrier_state.h"
 
-/* A job that has lost touch with these ranks stops within one deadline, so founders wait for longer. */
+/* A job that has lost touch with these ranks stops before then; see eviction.c. */
 static bool has_waited_out_other_jobs(const mfab_group_t *group, uint64_t now_ns) {
   return now_ns >= group->zmq->stirred_ns + group->evict_ns / 2 * 3;
 }
@@ -37,7 +37,8 @@ static void found(mfab_group_t *group, const mfab_rank_set_t *founders) {
     if (mfab_rank_set_has(founders, rank)) {
       mfab_view_list_founder(group, rank,
                              rank == group->rank ? zmq->incarnation : zmq->peers[rank].called_incarnation);
-      zmq->peers[rank].lease_ns = mfab_clock_ns() + group->evict_ns;
+      zmq->peers[rank].pledged_ns = mfab_clock_ns(); /* the open cannot end without this rank */
+      zmq->peers[rank].lease_ns = zmq->peers[rank].pledged_ns + group->evict_ns;
     }
   mfab_view_found(group, mfab_beat_digest(group, founders));
 }
@@ -74,7 +75,7 @@ mfab_status_t mfab_entry_look_for_job(mfab_group_t *group, uint64_t now_ns) {
 
 mfab_status_t mfab_entry_knock(mfab_group_t *group, uint64_t now_ns) {
   const mfab_beat_t *running = find_running_job(group);
-  mfab_beat_t beat = {0};
+  mfab_beat_t beat = {.follows = true};
   if (running) {
     group->zmq->job_seen_ns = now_ns;
     list_ranks_of(group, running->job, &beat);

@@ -6,17 +6,20 @@
  * each other, the rest side with the lower, by shunning the higher until they too find it silent.
  *
  * A death needs no vote, and makes the next majority smaller. It is believed only if the rank's address is
- * vacant or has a new process, and only within a lease: a peer that has echoed this rank's clock accuses it
- * no sooner than one deadline after that time. So the dead rank cannot have helped to evict this one.
+ * vacant (see probe.h) or has a new process, and only within a lease: a peer that has echoed this rank's
+ * clock accuses it no sooner than one deadline after that time. So the dead rank cannot have helped to evict
+ * this one.
  *
- * Deaths and evictions can shrink a job until the ranks outside it are enough to found another. So a job also
- * stops unless it has, or can reach the addresses of, a majority of all ranks. A rank that was stopped could
- * not keep to that, so on waking it goes on only with a majority of all ranks. */
+ * Where a majority may found a job, the ranks outside one that has shrunk could found another. A founder
+ * first listens for one and a half deadlines. So an echo from a member or from a rank that is joining, and a
+ * vacant address, are each a pledge that nothing is founded there for that long. An address that merely
+ * listens pledges nothing: its rank may be too starved to hear this one. A job needs pledges from a majority
+ * of all ranks. Once those have lapsed, it goes on only if its own members are such a majority. */
 #include "transport/group/zmq/carrier_state.h"
 
 #include <mailfab/detail/atomics.h>
 
-enum { PROBE_THE_BROKEN_NS = 10000000, PROBES_PER_DEADLINE = 4 };
+enum { PROBES_PER_DEADLINE = 4 };
 
 static bool is_peer(const mfab_group_t *group, int rank) {
   return rank != group->rank && !group->members[rank].lost;
@@ -34,10 +37,14 @@ void mfab_zmq_welcome(mfab_group_t *group, int rank) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
   group->members[rank].heard_ns = mfab_clock_ns();
   peer->route_closed_ns = 0;
-  if (!mfab_zmq_is_connected(group, rank) || peer->called_incarnation != group->view->ranks[rank].incarnation)
+  if (!mfab_zmq_is_connected(group, rank) ||
+      peer->called_incarnation != group->view->ranks[rank].incarnation) {
     shun(group, rank);
-  else
-    peer->lease_ns = group->members[rank].heard_ns + group->evict_ns;
+    return;
+  }
+  peer->lease_ns = group->members[rank].heard_ns + group->evict_ns;
+  if (mfab_view_stage(group->view, group->rank) == MFAB_STAGE_ENTERING) /* the peer has yet to link to it */
+    peer->pledged_ns = group->members[rank].heard_ns;
 }
 
 /* A rank that was itself away has heard nobody, and must not hold that against them. */
@@ -45,7 +52,6 @@ static void note_signs_of_life(mfab_group_t *group, uint64_t now_ns) {
   mfab_zmq_carrier_t *zmq = group->zmq;
   uint64_t away_ns = now_ns - zmq->tended_ns > group->evict_ns / 2 ? now_ns - zmq->tended_ns : 0;
   zmq->tended_ns = now_ns;
-  zmq->was_away |= away_ns >= group->evict_ns && group->starts_with_majority && is_settled(group);
   for (int rank = 0; rank < group->size; rank++) {
     uint64_t *heard_ns = &group->members[rank].heard_ns;
     if (zmq->peers[rank].heard || (!group->on_loss && is_peer(group, rank)))
@@ -58,20 +64,14 @@ static void note_signs_of_life(mfab_group_t *group, uint64_t now_ns) {
 
 static void probe(mfab_group_t *group, int rank, uint64_t now_ns) {
   mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
-  const mfab_endpoint_t *endpoint = &group->zmq->endpoints[rank];
   uint64_t pause_ns = group->evict_ns / PROBES_PER_DEADLINE;
   bool is_broken = peer->state == MFAB_CALL_ENDED && now_ns < peer->lease_ns;
   bool is_in_doubt =
       group->members[rank].lost || is_broken || now_ns - group->members[rank].heard_ns > pause_ns;
-  if (is_broken && !peer->probe.running)
-    pause_ns = PROBE_THE_BROKEN_NS;
-  mfab_probe_result_t result = mfab_probe_check(&peer->probe);
-  if (result == MFAB_PROBE_UNKNOWN && is_in_doubt && endpoint->bytes > 0 &&
-      now_ns - peer->probe.started_ns >= pause_ns)
-    result = mfab_probe_start(&peer->probe, endpoint, now_ns);
-  if (result != MFAB_PROBE_UNKNOWN)
-    peer->reached_ns = peer->probe.started_ns;
-  peer->is_gone |= result == MFAB_PROBE_VACANT && peer->state == MFAB_CALL_ENDED;
+  if (!mfab_zmq_probe(group, rank, is_in_doubt ? pause_ns : UINT64_MAX, is_broken, now_ns))
+    return;
+  peer->pledged_ns = mfab_max(peer->pledged_ns, peer->probe.started_ns);
+  peer->is_gone |= peer->state == MFAB_CALL_ENDED;
 }
 
 static void follow_accusations(mfab_group_t *group, int accuser) {
@@ -90,7 +90,7 @@ static mfab_status_t judge(mfab_group_t *group, int rank, uint64_t now_ns) {
     shun(group, rank);
   if (peer->state == MFAB_CALL_LEFT)
     mfab_view_remove(group, rank, peer->has_failed ? MFAB_RANK_DIED : MFAB_RANK_LEFT);
-  else if (peer->is_gone && (now_ns < peer->lease_ns || !group->on_loss))
+  else if (peer->is_gone && mfab_clock_ns() < peer->lease_ns) /* `now_ns` is older than the probe's answer */
     mfab_view_remove(group, rank, MFAB_RANK_DIED);
   else if (now_ns - group->members[rank].heard_ns >= group->evict_ns)
     peer->accused = true;
@@ -101,46 +101,51 @@ static mfab_status_t judge(mfab_group_t *group, int rank, uint64_t now_ns) {
   return MFAB_OK;
 }
 
-/* A rank that is entering is known only to some, so it counts against a majority and never for one. */
-static bool have_majority(const mfab_group_t *group, uint64_t lease_past_ns) {
-  int voters = 0;
-  int votes = 0;
-  bool has_lowest = false;
-  for (int rank = 0; rank < group->size; rank++) {
-    const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
-    if (group->members[rank].lost)
-      continue;
-    bool agrees = rank == group->rank || (!peer->accused && peer->lease_ns >= lease_past_ns);
-    has_lowest |= voters++ == 0 && agrees;
-    votes += agrees && !group->members[rank].entering;
-  }
-  return mfab_is_majority(votes, voters, has_lowest);
-}
-
-/* The same among all ranks. */
-static bool have_majority_of_all(const mfab_group_t *group, uint64_t lease_past_ns) {
-  int votes = 0;
-  bool has_lowest = false;
-  for (int rank = 0; rank < group->size; rank++) {
-    const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
-    bool agrees =
-        rank == group->rank || (is_peer(group, rank) && !peer->accused && peer->lease_ns >= lease_past_ns);
-    has_lowest |= rank == 0 && agrees;
-    votes += agrees;
-  }
-  return mfab_is_majority(votes, group->size, has_lowest);
-}
-
-static mfab_status_t come_round(mfab_group_t *group, uint64_t now_ns) {
-  group->zmq->was_away = !have_majority_of_all(group, now_ns);
-  if (have_majority_of_all(group, 0))
+/* Silence is not held against a founder, whose set-up may be long. One that has turned away never comes. */
+static mfab_status_t require_founder(const mfab_group_t *group, int rank) {
+  const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  if (!peer->shunned && !peer->beat.follows && (peer->beat.job == 0 || peer->beat.job == group->view->job))
     return MFAB_OK;
-  return mfab_fail(MFAB_ERR_EVICTED,
-                   "this rank is in a minority, and was away for so long that another job may run");
+  return mfab_fail(MFAB_ERR_EVICTED, "rank %d has gone while the fabric was opening", rank);
+}
+
+/* At time 0 every lease holds, so only accusations count. */
+static mfab_vote_t lease_among_all(const mfab_group_t *group, int rank, uint64_t now_ns) {
+  const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  bool agrees = rank == group->rank || (is_peer(group, rank) && !peer->accused && peer->lease_ns >= now_ns);
+  return agrees ? MFAB_VOTE_FOR : MFAB_VOTE_AGAINST;
+}
+
+/* A rank that is entering is known only to some, so it can only break a tie. */
+static mfab_vote_t lease_among_members(const mfab_group_t *group, int rank, uint64_t now_ns) {
+  mfab_vote_t vote = group->members[rank].lost ? MFAB_VOTE_NONE : lease_among_all(group, rank, now_ns);
+  return vote == MFAB_VOTE_FOR && group->members[rank].entering ? MFAB_VOTE_IN_A_TIE : vote;
+}
+
+/* The last quarter of a deadline is for clocks that differ in rate. */
+static mfab_vote_t pledge(const mfab_group_t *group, int rank, uint64_t now_ns) {
+  uint64_t pledged_ns = group->zmq->peers[rank].pledged_ns;
+  bool holds = rank == group->rank || (pledged_ns > 0 && now_ns < pledged_ns + group->evict_ns / 4 * 5);
+  return holds ? MFAB_VOTE_FOR : MFAB_VOTE_AGAINST;
+}
+
+static bool has_lapsed(const mfab_group_t *group, uint64_t now_ns) {
+  return group->zmq->has_lapsed ||
+         (group->starts_with_majority && is_settled(group) && !mfab_zmq_has_majority(group, pledge, now_ns));
 }
 
 bool mfab_zmq_is_in_doubt(const mfab_group_t *group, uint64_t now_ns) {
-  return is_settled(group) && (group->zmq->was_away || !have_majority(group, now_ns));
+  return is_settled(group) &&
+         (has_lapsed(group, now_ns) || !mfab_zmq_has_majority(group, lease_among_members, now_ns));
+}
+
+static mfab_status_t recover_from_lapse(mfab_group_t *group, uint64_t now_ns) {
+  group->zmq->has_lapsed = !mfab_zmq_has_majority(group, lease_among_all, now_ns);
+  if (mfab_zmq_has_majority(group, lease_among_all, 0))
+    return MFAB_OK;
+  return mfab_fail(MFAB_ERR_EVICTED,
+                   "this rank is in a minority, and has been out of touch with the rest for "
+                   "so long that another job may run");
 }
 
 static bool do_all_accuse(const mfab_group_t *group, int accused) {
@@ -164,32 +169,13 @@ static mfab_status_t vote(mfab_group_t *group) {
     }
   if (accused < 0)
     return MFAB_OK;
-  if (group->members[group->rank].entering || !have_majority(group, 0))
+  if (group->members[group->rank].entering || !mfab_zmq_has_majority(group, lease_among_members, 0))
     return mfab_fail(MFAB_ERR_EVICTED, "this rank is in a minority: it has not heard rank %d for %g s",
                      accused, (double)group->evict_ns / 1e9);
   for (int rank = accused; unanimous && rank < group->size; rank++)
     if (group->zmq->peers[rank].accused)
       mfab_view_remove(group, rank, MFAB_RANK_EVICTED);
   return mfab_view_commit(group);
-}
-
-static bool is_within_reach(const mfab_group_t *group, int rank, uint64_t now_ns) {
-  const mfab_beat_t *theirs = mfab_beat_of(group, rank);
-  if (!group->members[rank].lost)
-    return true;
-  bool is_rival = theirs && theirs->job != 0 &&
-                  (theirs->job != group->view->job || !mfab_rank_set_has(&theirs->ranks, group->rank));
-  return !is_rival && now_ns < group->zmq->peers[rank].reached_ns + group->evict_ns;
-}
-
-static mfab_status_t require_reach(const mfab_group_t *group, uint64_t now_ns) {
-  int reached = 0;
-  for (int rank = 0; rank < group->size; rank++)
-    reached += is_within_reach(group, rank, now_ns);
-  if (mfab_is_majority(reached, group->size, is_within_reach(group, 0, now_ns)))
-    return MFAB_OK;
-  return mfab_fail(MFAB_ERR_EVICTED, "this rank is in a minority: it reaches only %d of %d ranks' addresses",
-                   reached, group->size);
 }
 
 /* A peer pings halfway through its wait. A program that hangs must not outlast the ranks that wait for it. */
@@ -210,6 +196,8 @@ static mfab_beat_t describe_member(const mfab_group_t *group) {
       mfab_rank_set_add(&beat.ranks, rank);
     if (group->zmq->peers[rank].accused)
       mfab_rank_set_add(&beat.accused, rank);
+    if (group->zmq->peers[rank].probe.lifeline == MFAB_LIFELINE_CLOSED)
+      mfab_rank_set_add(&beat.closed, rank);
   }
   return beat;
 }
@@ -219,14 +207,15 @@ static mfab_status_t keep_members(mfab_group_t *group, uint64_t now_ns) {
   for (int rank = 0; status >= 0 && rank < group->size; rank++)
     if (is_peer(group, rank))
       status = judge(group, rank, now_ns);
+  for (int rank = 0; status >= 0 && !group->on_loss && rank < group->size; rank++)
+    if (is_peer(group, rank))
+      status = require_founder(group, rank);
   if (status >= 0)
     status = mfab_view_commit(group);
-  if (status >= 0 && group->zmq->was_away)
-    status = come_round(group, now_ns);
   if (status >= 0)
     status = vote(group);
-  if (status >= 0 && is_settled(group))
-    status = require_reach(group, now_ns);
+  if (status >= 0 && group->zmq->has_lapsed)
+    status = recover_from_lapse(group, now_ns);
   if (status >= 0)
     status = require_program(group, now_ns);
   if (status < 0)
@@ -243,6 +232,7 @@ mfab_status_t mfab_zmq_tend(mfab_group_t *group) {
   uint64_t now_ns = mfab_clock_ns();
   if (now_ns - zmq->tended_ns < MFAB_LOOK_EVERY_NS || zmq->guard.inherited || zmq->has_parted)
     return MFAB_OK;
+  zmq->has_lapsed = has_lapsed(group, now_ns); /* before new pledges can hide a gap */
   note_signs_of_life(group, now_ns);
   for (int rank = 0; rank < group->size; rank++)
     if (rank != group->rank)

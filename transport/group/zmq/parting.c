@@ -1,5 +1,6 @@
 /* How ranks part. A call that ends is a death, unless its rank said farewell or left last words. Silence is
- * none. A group that heals judges both by eviction.c instead. */
+ * none. Since a reset ends a call too, a rank goes on only with a majority of those that are not known to be
+ * gone. A group that heals judges by eviction.c instead. */
 #include "transport/group/zmq/carrier_state.h"
 
 #include <stdio.h>
@@ -13,12 +14,52 @@ mfab_status_t mfab_zmq_deliver_last_words(mfab_group_t *group, int rank) {
   return mfab_message_arrive_abort(group, rank, words, strlen(words));
 }
 
+static bool is_cut_off(const mfab_group_t *group, int rank) {
+  const mfab_zmq_peer_t *peer = &group->zmq->peers[rank];
+  return group->members[rank].lost || (peer->state == MFAB_CALL_ENDED && !peer->last_words);
+}
+
+static void probe_peers(mfab_group_t *group, uint64_t now_ns) {
+  mfab_zmq_carrier_t *zmq = group->zmq;
+  if (now_ns - zmq->tended_ns < MFAB_LOOK_EVERY_NS || zmq->guard.inherited)
+    return;
+  zmq->tended_ns = now_ns;
+  for (int rank = 0; rank < group->size; rank++) {
+    bool has_ended = is_cut_off(group, rank);
+    if (rank != group->rank && !zmq->peers[rank].is_gone &&
+        mfab_zmq_probe(group, rank, UINT64_MAX, has_ended && zmq->ended_ns > 0, now_ns))
+      zmq->peers[rank].is_gone = has_ended;
+  }
+}
+
+static mfab_vote_t vote_by_call(const mfab_group_t *group, int rank, uint64_t now_ns) {
+  (void)now_ns;
+  if (!is_cut_off(group, rank))
+    return MFAB_VOTE_FOR;
+  return group->zmq->peers[rank].is_gone ? MFAB_VOTE_NONE : MFAB_VOTE_AGAINST;
+}
+
+/* The majority goes on, so this rank must not abort it. */
+static mfab_status_t await_proof_of_deaths(mfab_group_t *group, uint64_t now_ns) {
+  if ((double)(now_ns - group->zmq->ended_ns) / 1e9 < group->timeout_s / 4)
+    return MFAB_EMPTY;
+  group->zmq->expelled = true;
+  return mfab_group_stop(group, mfab_fail(MFAB_ERR_PEER, "this rank is in a minority: its connections to the "
+                                                         "rest were reset, and they may live"));
+}
+
 /* The ends were seen in the last poll, so all that came before them has been delivered since. */
 mfab_status_t mfab_zmq_find_deaths(mfab_group_t *group) {
   mfab_zmq_carrier_t *zmq = group->zmq;
-  if (!zmq->has_ended_calls)
+  bool can_be_reset = mfab_probe_needs_lifeline(&zmq->endpoints[group->rank]);
+  uint64_t now_ns = mfab_clock_ns();
+  if (can_be_reset)
+    probe_peers(group, now_ns);
+  if (zmq->ended_ns == 0)
     return MFAB_EMPTY;
-  zmq->has_ended_calls = false;
+  if (can_be_reset && group->on_loss && !mfab_zmq_has_majority(group, vote_by_call, now_ns))
+    return await_proof_of_deaths(group, now_ns);
+  zmq->ended_ns = 0;
   mfab_status_t status = MFAB_OK;
   for (int rank = 0; status >= 0 && rank < group->size; rank++) {
     const mfab_zmq_peer_t *peer = &zmq->peers[rank];
@@ -34,7 +75,7 @@ static void end_call(mfab_zmq_carrier_t *zmq, int rank) {
   if (zmq->peers[rank].state != MFAB_CALL_WELCOMED)
     return;
   zmq->peers[rank].state = MFAB_CALL_ENDED;
-  zmq->has_ended_calls = true;
+  zmq->ended_ns = mfab_clock_ns();
 }
 
 mfab_status_t mfab_zmq_notice_ends(mfab_group_t *group) {
@@ -67,10 +108,7 @@ static mfab_status_t send_by_call(mfab_group_t *group, int rank, uint8_t type, c
   return mfab_frame_send(group->zmq->sockets.caller, &route, type, body, bytes);
 }
 
-/* A rank that said farewell or died was within reach just now. */
 static void make_outsider(mfab_zmq_peer_t *peer) {
-  if (!peer->accused && (peer->is_gone || peer->state == MFAB_CALL_LEFT))
-    peer->reached_ns = mfab_clock_ns();
   peer->route = (mfab_route_t){0};
   peer->route_closed_ns = peer->lease_ns = 0;
   peer->shunned = peer->accused = peer->is_gone = false;
