@@ -325,6 +325,7 @@ static mfab_status_t free_in_scope(mfab_rounds_t *rounds) {
   mfab_device_t *device = rounds->fabric->device;
   mfab_status_t status = mfab_handover_destroy(rounds->handover);
   status = mfab_first_error(status, mfab_board_destroy(rounds->board));
+  status = mfab_first_error(status, mfab_relay_close(rounds->relay));
   status = mfab_first_error(status, mfab_signals_close(&rounds->signals));
   for (uint32_t i = 0; i < MFAB_OPEN_ROUNDS; i++) {
     mfab_trace_step(&rounds->open[i].range, NULL, 0);

@@ -32,7 +32,7 @@ static bool can_shortlist(const mfab_rounds_t *rounds, const mfab_open_round_t *
     return false;
   if (round->by_map)
     return true;
-  if (mfab_signals_uncounted(signals) >= 0 || mfab_signals_delivered(signals) < mfab_signals_due(signals))
+  if (mfab_rounds_uncounted(rounds) >= 0 || mfab_signals_delivered(signals) < mfab_signals_due(signals))
     return false;
   return round->phase == MFAB_PHASE_HEARING || unheard_in_inbox(rounds) ||
          unheard_in_outbox(rounds, round->pushed) || rested_for(rounds, LEAST_IDLE_NS);
@@ -108,16 +108,22 @@ static mfab_status_t poll_pass(mfab_rounds_t *rounds) {
   return status;
 }
 
+/* The room that this makes in the outbox lets observers overwrite what the relay has not read. */
+static mfab_status_t begin_hearing(mfab_rounds_t *rounds) {
+  mfab_status_t status = mfab_relay_forward(rounds->relay);
+  return status < 0 ? status : begin_pass(rounds, NULL, rounds->outbox_in_use, rounds->stream);
+}
+
 /* A full inbox would hold up the peers, and a full outbox this rank's observers before they can close their
  * round. Only a pass shows what is in the outbox, so that is looked at less and less often. */
 static mfab_status_t make_room(mfab_rounds_t *rounds, mfab_step_t purpose) {
   uint64_t in_inbox = unheard_in_inbox(rounds);
   if (in_inbox && (2 * in_inbox >= rounds->signals.inbox_records || rested_for(rounds, LEAST_IDLE_NS)))
-    return begin_pass(rounds, NULL, rounds->outbox_in_use, rounds->stream);
+    return begin_hearing(rounds);
   if (!rounds->outbox_in_use || purpose == MFAB_STEP_TO_DECIDE || !rested_for(rounds, rounds->idle_ns))
     return MFAB_OK;
   rounds->idle_ns = rounds->idle_ns < MOST_IDLE_NS / 2 ? 2 * rounds->idle_ns + LEAST_IDLE_NS : MOST_IDLE_NS;
-  return begin_pass(rounds, NULL, true, rounds->stream);
+  return begin_hearing(rounds);
 }
 
 mfab_status_t mfab_rounds_admit(mfab_rounds_t *rounds, mfab_stream_t stream) {
@@ -201,12 +207,16 @@ mfab_status_t mfab_rounds_step(mfab_rounds_t *rounds, mfab_step_t purpose) {
     return MFAB_OK;
   mfab_open_round_t *round = mfab_rounds_oldest(rounds);
   mfab_status_t status = mfab_handover_progress(rounds->handover);
+  if (status == MFAB_OK)
+    status = mfab_relay_deliver(rounds->relay);
   if (status == MFAB_OK && round->phase != MFAB_PHASE_SHORTLISTING)
     status = poll_pass(rounds);
   for (mfab_phase_t before = MFAB_PHASE_OPEN; status == MFAB_OK && round->phase > before;) {
     before = round->phase;
     status = advance(rounds, round);
   }
+  if (status == MFAB_OK)
+    status = mfab_relay_finish_rounds(rounds->relay);
   if (status != MFAB_OK || rounds->pass_runs)
     return status;
   status = make_room(rounds, purpose);
@@ -226,5 +236,6 @@ mfab_status_t mfab_rounds_forget(mfab_rounds_t *rounds, int rank) {
     mfab_voter_lose(rounds->voter, (uint32_t)rank, epoch);
   else if (rounds->seating.newcomer)
     mfab_newcomer_lose(rounds->seating.newcomer, (uint32_t)rank, epoch);
+  mfab_relay_forget(rounds->relay, rank);
   return mfab_signals_forget(&rounds->signals, rank);
 }

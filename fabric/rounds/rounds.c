@@ -74,6 +74,8 @@ static mfab_status_t close_in_scope(mfab_rounds_t *rounds, mfab_open_round_t rou
   *slot = round;
   mfab_trace_step(&slot->range, "hear", rounds->signals.closed);
   status = mfab_signals_close_round(&rounds->signals, round.by_map, records, stream);
+  if (status == MFAB_OK)
+    status = mfab_relay_close_round(rounds->relay, stream);
   return stop_on_error(rounds, status == MFAB_OK ? mfab_rounds_admit(rounds, stream) : status);
 }
 
@@ -126,7 +128,7 @@ static int explain_wait(mfab_rounds_t *rounds, const char **step) {
     *step = "to pop and release its tiles";
     return mfab_ledger_straggler(mfab_voter_ledger(rounds->voter));
   }
-  awaited = round->by_map ? -1 : mfab_signals_uncounted(&rounds->signals);
+  awaited = round->by_map ? -1 : mfab_rounds_uncounted(rounds);
   if (awaited >= 0) {
     *step = "to close its round";
     return awaited;

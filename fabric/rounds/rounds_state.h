@@ -5,6 +5,7 @@
 #include "consensus/score/board.h"
 #include "fabric/rounds/ballot_link.h"
 #include "fabric/rounds/handover.h"
+#include "fabric/rounds/relay.h"
 #include "fabric/rounds/seating.h"
 #include "fabric/rounds/signals.h"
 #include "fabric/rounds/trace.h"
@@ -50,6 +51,7 @@ struct mfab_rounds {
   mfab_board_t *board;
   mfab_handover_t *handover;
   mfab_signals_t signals; /* counts the rounds closed, and those shortlisted */
+  mfab_relay_t *relay;    /* NULL unless the fabric heals */
   mfab_ballot_link_t ballot_link;
 
   mfab_open_round_t open[MFAB_OPEN_ROUNDS];
@@ -86,6 +88,12 @@ static inline uint64_t mfab_rounds_taken(const mfab_rounds_t *rounds) {
 /* The oldest round whose decision is not taken. */
 static inline mfab_open_round_t *mfab_rounds_oldest(mfab_rounds_t *rounds) {
   return &rounds->open[mfab_rounds_taken(rounds) % MFAB_OPEN_ROUNDS];
+}
+
+/* A rank that has yet to close the next round to be fused, or -1. */
+static inline int mfab_rounds_uncounted(const mfab_rounds_t *rounds) {
+  int rank = mfab_signals_uncounted(&rounds->signals);
+  return rank >= 0 ? rank : mfab_relay_straggler(rounds->relay);
 }
 
 static inline bool mfab_rounds_are_settling(const mfab_rounds_t *rounds) {

@@ -2,7 +2,6 @@
 
 #include "local/error.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 enum { COSTLIEST_LINK = 255, NOBODY = -1 };
@@ -84,22 +83,13 @@ mfab_status_t mfab_seating_open(mfab_rounds_t *rounds) {
   for (uint32_t rank = 0; rank < ranks; rank++)
     note_costs(rounds, rank);
   mfab_group_listen(rounds->fabric->group, MFAB_MESSAGE_SEAT, receive, rounds);
-  return MFAB_OK;
+  return mfab_relay_open(rounds, &rounds->relay);
 }
 
 void mfab_seating_close(mfab_rounds_t *rounds) {
   mfab_group_listen(rounds->fabric->group, MFAB_MESSAGE_SEAT, NULL, NULL);
   mfab_newcomer_destroy(rounds->seating.newcomer);
   free(rounds->seating.costs);
-}
-
-static mfab_status_t name_difference(const mfab_seating_t *seating) {
-  size_t i = 0;
-  while (i < MFAB_SHARED_TERMS - 1 && seating->terms[i].value == seating->refused[i])
-    i++;
-  return mfab_fail(MFAB_ERR_ARGUMENT,
-                   "the ranks differ in %s: rank %d has %" PRId64 ", and this rank has %" PRId64,
-                   seating->terms[i].name, seating->refuser, seating->refused[i], seating->terms[i].value);
 }
 
 static mfab_status_t knock(mfab_rounds_t *rounds) {
@@ -121,13 +111,22 @@ static mfab_status_t try_sit(mfab_fabric_t *fabric, void *subject, int *straggle
   mfab_rounds_t *rounds = subject;
   mfab_seating_t *seating = &rounds->seating;
   if (seating->refuser != NOBODY)
-    return name_difference(seating);
+    return mfab_group_compare(fabric->group, seating->terms, MFAB_SHARED_TERMS, seating->refuser,
+                              seating->refused);
   mfab_status_t status =
       mfab_newcomer_try_sit(seating->newcomer, mfab_group_epoch(fabric->group), &rounds->voter);
   if (status == MFAB_OK)
     *straggler = MFAB_NO_RANK;
   return status == MFAB_EMPTY && mfab_clock_ns() - seating->knocked_ns > KNOCK_GAP_NS ? knock(rounds)
                                                                                       : status;
+}
+
+static mfab_status_t enrol(mfab_rounds_t *rounds, int rank) {
+  mfab_group_t *group = rounds->fabric->group;
+  mfab_status_t status = mfab_group_enrol(group, rank);
+  if (rank != mfab_group_rank(group) && mfab_group_is_member(group, rank))
+    mfab_relay_link(rounds->relay, rank);
+  return status;
 }
 
 mfab_status_t mfab_seating_await(mfab_rounds_t *rounds, const mfab_terms_t *terms) {
@@ -142,7 +141,7 @@ mfab_status_t mfab_seating_await(mfab_rounds_t *rounds, const mfab_terms_t *term
   for (uint32_t rank = 0; status == MFAB_OK && rank < terms->ranks; rank++) {
     note_costs(rounds, rank);
     if (mfab_voter_is_seated(rounds->voter, rank))
-      status = mfab_group_enrol(group, (int)rank);
+      status = enrol(rounds, (int)rank);
   }
   return status;
 }
@@ -156,7 +155,7 @@ mfab_status_t mfab_seating_follow(mfab_rounds_t *rounds) {
   void *state = NULL;
   size_t bytes = 0;
   uint64_t *body = NULL;
-  mfab_status_t status = mfab_group_enrol(group, newcomer);
+  mfab_status_t status = enrol(rounds, newcomer);
   if (status == MFAB_OK)
     status = mfab_voter_describe(rounds->voter, &state, &bytes);
   if (status == MFAB_OK)

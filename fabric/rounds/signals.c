@@ -1,6 +1,7 @@
 #include "fabric/rounds/signals.h"
 
 #include "local/error.h"
+#include "local/settings.h"
 
 #include <mailfab/detail/atomics.h>
 
@@ -75,11 +76,11 @@ static mfab_status_t open_alone(mfab_signals_t *signals, mfab_device_t *device, 
   return mfab_pbm_create(device, &options, &signals->outbox);
 }
 
-/* Only records from nccl and mpi peers need the inbox's own ring. */
+/* Only records from nccl and mpi peers, and from the relay, need the inbox's own ring. */
 static mfab_status_t open_channel(mfab_signals_t *signals, mfab_fabric_t *fabric, uint64_t records_per_round,
                                   mfab_status_t so_far) {
   mfab_mesh_t *mesh = fabric->mesh;
-  bool has_far_peers = false;
+  bool has_far_peers = mfab_group_heals(fabric->group);
   for (int rank = 0; rank < mesh->size; rank++)
     has_far_peers |= !mfab_link_is_mapped(&mesh->links[rank]);
   mfab_channel_options_t options = {.flow = MFAB_FLOW_SIGNALS,
@@ -93,9 +94,25 @@ static mfab_status_t open_channel(mfab_signals_t *signals, mfab_fabric_t *fabric
   if (status < 0)
     return status;
   signals->outbox = mfab_channel_outbox(signals->channel);
+  signals->inbox = mfab_channel_inbox(signals->channel);
+  return MFAB_OK;
+}
+
+static mfab_status_t subscribe(mfab_signals_t *signals, mfab_fabric_t *fabric) {
+  mfab_stream_t stream = fabric->device->setup_stream;
+  mfab_status_t status =
+      mfab_pbm_subscribe(signals->outbox, MFAB_DELIVERY_RELIABLE, &signals->sources[MFAB_SOURCE_OWN], stream);
+  if (status < 0 || !signals->inbox)
+    return status;
   mfab_group_listen(fabric->group, MFAB_MESSAGE_SIGNAL_COUNT, receive_count, signals);
-  return mfab_pbm_subscribe(mfab_channel_inbox(signals->channel), MFAB_DELIVERY_RELIABLE,
-                            &signals->sources[MFAB_SOURCE_PEERS], fabric->device->setup_stream);
+  return mfab_pbm_subscribe(signals->inbox, MFAB_DELIVERY_RELIABLE, &signals->sources[MFAB_SOURCE_PEERS],
+                            stream);
+}
+
+static mfab_signals_t blank_signals(const mfab_fabric_t *fabric, bool listening) {
+  uint64_t asked = fabric->options.mailbox_records;
+  return (mfab_signals_t){
+      .group = fabric->group, .inbox_records = asked ? asked : INBOX_RECORDS, .listening = listening};
 }
 
 static mfab_status_t allocate(mfab_signals_t *signals, const bool *listeners, size_t ranks) {
@@ -115,32 +132,26 @@ static mfab_status_t allocate(mfab_signals_t *signals, const bool *listeners, si
 mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
                                 uint64_t records_per_round, mfab_status_t so_far) {
   size_t ranks = (size_t)mfab_group_size(fabric->group);
-  uint64_t asked = fabric->options.mailbox_records;
-  *signals = (mfab_signals_t){.group = fabric->group,
-                              .inbox_records = asked ? asked : INBOX_RECORDS,
-                              .listening = listeners[mfab_group_rank(fabric->group)]};
+  *signals = blank_signals(fabric, listeners[mfab_group_rank(fabric->group)]);
   mfab_status_t status = so_far < 0 ? so_far : allocate(signals, listeners, ranks);
   if (ranks > 1)
     status = open_channel(signals, fabric, records_per_round, status);
   else if (status >= 0)
     status = open_alone(signals, fabric->device, records_per_round);
-  if (status < 0)
-    return status;
-  return mfab_pbm_subscribe(signals->outbox, MFAB_DELIVERY_RELIABLE, &signals->sources[MFAB_SOURCE_OWN],
-                            fabric->device->setup_stream);
+  return status < 0 ? status : subscribe(signals, fabric);
 }
 
 mfab_status_t mfab_signals_open_apart(mfab_signals_t *signals, mfab_fabric_t *fabric,
                                       uint64_t records_per_round) {
-  *signals = (mfab_signals_t){.group = fabric->group};
+  *signals = blank_signals(fabric, mfab_setting_flag(MFAB_SETTING_REMOTE_SIGNALS));
+  mfab_pbm_options_t inbox = {sizeof inbox, signals->listening ? signals->inbox_records : 1,
+                              sizeof(mfab_signal_t)};
   mfab_status_t status = allocate(signals, NULL, (size_t)mfab_group_size(fabric->group));
   if (status >= 0)
     status = open_alone(signals, fabric->device, records_per_round);
-  if (status < 0)
-    return status;
-  mfab_group_listen(fabric->group, MFAB_MESSAGE_SIGNAL_COUNT, receive_count, signals); /* for the farewells */
-  return mfab_pbm_subscribe(signals->outbox, MFAB_DELIVERY_RELIABLE, &signals->sources[MFAB_SOURCE_OWN],
-                            fabric->device->setup_stream);
+  if (status >= 0)
+    status = mfab_pbm_create(fabric->device, &inbox, &signals->inbox);
+  return status < 0 ? status : subscribe(signals, fabric);
 }
 
 void mfab_signals_begin_at(mfab_signals_t *signals, uint64_t round) {
@@ -155,6 +166,8 @@ mfab_status_t mfab_signals_close(mfab_signals_t *signals) {
     status = mfab_channel_close(signals->channel);
   else if (signals->outbox)
     status = mfab_pbm_destroy(signals->outbox);
+  if (!signals->channel && signals->inbox)
+    status = mfab_first_error(status, mfab_pbm_destroy(signals->inbox));
   free(signals->listeners);
   free(signals->linked);
   free(signals->counted);
@@ -197,7 +210,17 @@ uint64_t mfab_signals_due(const mfab_signals_t *signals) {
 }
 
 uint64_t mfab_signals_delivered(const mfab_signals_t *signals) {
-  return signals->channel ? mfab_channel_delivered(signals->channel) : 0;
+  return signals->relayed + (signals->channel ? mfab_channel_delivered(signals->channel) : 0);
+}
+
+/* The board counts a record that is not timely among the earlier ones. */
+void mfab_signals_count_relayed(mfab_signals_t *signals, uint32_t round) {
+  uint32_t ahead = round - (uint32_t)signals->round;
+  signals->relayed++;
+  if (ahead < MFAB_HEARD_ROUNDS)
+    signals->dues.coming[round % MFAB_SHEETS]++;
+  else
+    signals->dues.earlier++;
 }
 
 static void pass_round(mfab_signal_dues_t *dues, uint64_t round) {

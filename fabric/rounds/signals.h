@@ -14,11 +14,12 @@ typedef struct mfab_signal_dues {
 typedef struct mfab_signals {
   mfab_group_t *group;
   mfab_pbm_t *outbox;
+  mfab_pbm_t *inbox;       /* NULL for a rank alone */
   mfab_channel_t *channel; /* NULL for a rank alone, or that joined later */
   mfab_subscription_t *sources[MFAB_SOURCES];
   uint64_t inbox_records;
   bool *listeners;
-  bool *linked; /* by the channel, which a rank that returns is not */
+  bool *linked; /* by the channel; see relay.h for a rank that returns */
   bool listening;
 
   uint64_t pushed;    /* the sum of this rank's counts */
@@ -34,6 +35,7 @@ typedef struct mfab_signals {
   /* Which rounds a dead peer's last records are for is unknown, so they count once all those have passed. */
   uint64_t strays;
   uint64_t strays_due_in;
+  uint64_t relayed; /* records, into the inbox */
   bool leaving;
 } mfab_signals_t;
 
@@ -41,7 +43,7 @@ typedef struct mfab_signals {
  * also after a failure. */
 mfab_status_t mfab_signals_open(mfab_signals_t *signals, mfab_fabric_t *fabric, const bool *listeners,
                                 uint64_t records_per_round, mfab_status_t so_far);
-/* For a guest, which hears only its own observers. Not collective. */
+/* For a guest, which has no channel. Not collective. */
 mfab_status_t mfab_signals_open_apart(mfab_signals_t *signals, mfab_fabric_t *fabric,
                                       uint64_t records_per_round);
 /* For a guest, once it has its seat. */
@@ -61,6 +63,8 @@ int mfab_signals_uncounted(const mfab_signals_t *signals);
 uint64_t mfab_signals_due(const mfab_signals_t *signals);
 /* The peers' records that have reached the inbox. */
 uint64_t mfab_signals_delivered(const mfab_signals_t *signals);
+/* The relay has put a record with this round into the inbox. */
+void mfab_signals_count_relayed(mfab_signals_t *signals, uint32_t round);
 void mfab_signals_next_round(mfab_signals_t *signals);
 
 /* Expects no more of a dead peer than it has sent. */

@@ -20,7 +20,10 @@ def play(fabric, rounds, log):
         if rank not in rounds.producers(2**64 - 1) and rounds.round == rounds.seat(rank).since:
             rounds.propose(add={rank: TILES})
         if rank in rounds.own() and not leaves:
-            rounds.signal(rank, [(1 + tile) / (1 + TILES) for tile in range(TILES)])
+            rounds.signal(rank, [(1 + tile) / (1 + TILES) for tile in range(TILES - 1)])
+        neighbour = (rank + 1) % fabric.ranks  # whose last tile only this rank scores
+        if not (folder / f"leave.{neighbour}").exists():
+            rounds.signal(neighbour, [1], first_tile=TILES - 1)
         rounds.close_round(flags=STOPS * (folder / "stop").exists())
         decision = rounds.decide()
         rounds.hand_over((bytearray(4) for _ in decision.outgoing), tag=decision.round)

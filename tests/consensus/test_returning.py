@@ -78,7 +78,11 @@ class Returning(unittest.TestCase):
             self.see(1, lambda line: line["marks"][0] < line["round"])
             self.start(0)
         self.see_at_work(0)
+        before = len(self.lines(1))
+        self.see(1, lambda _: len(self.lines(1)) > before + 30)
         self.stop()
+        for line in self.lines(1)[before + 10 :]:  # signals go to and from the ranks that came later
+            self.assertEqual({choice[0] for choice in line["choices"] if choice[1] == 7}, {0, 1, 2}, line)
 
     def test_a_rank_leaves_without_loss_and_returns_only_with_the_same_terms(self):
         for rank in range(RANKS):
@@ -88,7 +92,7 @@ class Returning(unittest.TestCase):
         self.assertEqual(self.end(0), (0, ""))
         (self.folder / "leave.0").unlink()
         self.start(0, FOCUS="5")
-        self.assertRegex(self.end(0)[1], "the ranks differ in focus: rank . has 6, and this rank has 5")
+        self.assertRegex(self.end(0)[1], "the ranks differ in focus: rank . has 6, and rank 0 has 5")
         self.start(0)
         self.see_at_work(0)
         self.assertEqual(self.stop()["lost"], 0)
