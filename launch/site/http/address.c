@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <linux/filter.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,13 +81,26 @@ static in_port_t *port_of(address_t *address) {
                                               : &((struct sockaddr_in6 *)&address->socket)->sin6_port;
 }
 
-mfab_status_t address_listen(address_t *address, int *descriptor) {
+static bool share_port(int descriptor) {
+  return setsockopt(descriptor, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int)) == 0;
+}
+
+/* The sockets that share a port are numbered as they came. Once one is left, it gets every client anyway. */
+static bool prefer_second(int descriptor) {
+  struct sock_filter choice = BPF_STMT(BPF_RET | BPF_K, 1);
+  return setsockopt(descriptor, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &(struct sock_fprog){1, &choice},
+                    sizeof(struct sock_fprog)) == 0;
+}
+
+mfab_status_t address_listen(address_t *address, bool ousts, int *descriptor) {
   struct sockaddr *name = (struct sockaddr *)&address->socket;
   *port_of(address) = htons((uint16_t)address->given.port);
   int made = socket(name->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  /* A service that restarts takes its port again at once. */
+  /* A service that restarts takes its port again at once. Sharing only after the bind keeps a second job out.
+   */
   if (made >= 0 && setsockopt(made, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-      bind(made, name, address->length) == 0 && listen(made, SOMAXCONN) == 0 &&
+      (!ousts || share_port(made)) && bind(made, name, address->length) == 0 && share_port(made) &&
+      listen(made, SOMAXCONN) == 0 && (!ousts || prefer_second(made)) &&
       getsockname(made, name, &address->length) == 0) {
     address->given.port = ntohs(*port_of(address));
     *descriptor = made;

@@ -25,8 +25,9 @@ bool endpoint_read(const char *text, endpoint_t *endpoint);
 /* Reads the value of --listen, which is PORT or HOST:PORT. The host's default is 127.0.0.1. */
 mfab_status_t address_read(const char *text, endpoint_t *endpoint);
 mfab_status_t address_resolve(const char *text, address_t *address);
-/* Gives a socket that listens. `address` gets the port that the system chose for port 0. */
-mfab_status_t address_listen(address_t *address, int *descriptor);
+/* Gives a socket that listens. `address` gets the port that the system chose for port 0. With `ousts`, it
+ * takes the new clients of one such socket that listens there already, whose process may be stopped. */
+mfab_status_t address_listen(address_t *address, bool ousts, int *descriptor);
 
 /* Whether `host` is an IP address, and if so whether it is one of loopback. */
 bool host_is_numeric(const char *host, bool *is_loopback);

@@ -149,7 +149,7 @@ static mfab_status_t start_daemon(http_server_t *server, address_t *address) {
   int listener = -1;
   if (address->given.port == 0 && server->options.port > 0)
     address->given.port = server->options.port;
-  mfab_status_t status = address_listen(address, &listener);
+  mfab_status_t status = address_listen(address, server->options.ousts, &listener);
   if (status < 0)
     return status;
   bool is_six = strchr(address->given.host, ':');

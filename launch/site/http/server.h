@@ -38,6 +38,7 @@ typedef struct http_options {
   const char *token; /* as guard_prepare takes this and the next */
   const char *hosts;
   int port;                 /* if above 0, takes the place of port 0 in `listen` */
+  bool ousts;               /* as for address_listen */
   const http_page_t *pages; /* they outlive the server */
   uint32_t page_count;
   uint32_t keys; /* of a polled page */

@@ -108,7 +108,7 @@ mfab_status_t outputs_conclude(outputs_t *outputs, first_error_t error) {
   first_error_keep(&error, output_close(&outputs->summary));
   first_error_keep(&error, stream_close(&outputs->detections.stream));
   first_error_keep(&error, stream_close(&outputs->decisions.stream));
-  if (outputs->overlay && outputs->site->rank == 0)
+  if (outputs->overlay)
     first_error_keep(&error, overlay_finish(outputs->overlay));
   if (reported_success && error.status < 0 && outputs->report.is_document)
     (void)write_report(outputs, error.text); /* if this fails too, the first report stands */

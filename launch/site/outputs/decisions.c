@@ -7,9 +7,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, mfab_fabric_t *fabric,
-                             const source_names_t *names, const char *path) {
-  *decisions = (decisions_t){.site = site, .names = names, .fabric = fabric};
+mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, const source_names_t *names,
+                             const char *path) {
+  *decisions = (decisions_t){.site = site, .names = names};
   output_stand_by(&decisions->held, path);
   return stream_open(&decisions->stream, site, path);
 }
@@ -53,12 +53,7 @@ mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decis
   output_t *file = &decisions->held;
   if (!decisions->stream.file.path)
     return MFAB_OK;
-  /* A writer that was stopped since it took this decision learns here that another has its file. */
-  mfab_status_t status = holds_back(decisions) && decisions->stream.writes && file->length > 0
-                             ? mfab_progress(decisions->fabric)
-                             : MFAB_OK;
-  if (status < 0)
-    return status;
+  mfab_status_t status = MFAB_OK;
   if (holds_back(decisions)) {
     release_round(decisions);
     status = stream_flush(&decisions->stream);

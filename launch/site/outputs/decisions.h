@@ -12,7 +12,6 @@ enum { DECISIONS_UNSURE_ROUNDS = 4 };
 typedef struct decisions {
   const snapshot_t *site;
   const source_names_t *names;
-  mfab_fabric_t *fabric;
   stream_t stream;
   /* A decision that only a lost writer had taken is voted again, and a journal cannot be cut back. So there a
    * round's lines are held until the next decision shows that every rank has taken it. */
@@ -22,8 +21,8 @@ typedef struct decisions {
 } decisions_t;
 
 /* `path` may be NULL. Close them after an error too. */
-mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, mfab_fabric_t *fabric,
-                             const source_names_t *names, const char *path);
+mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, const source_names_t *names,
+                             const char *path);
 void decisions_close(decisions_t *decisions);
 mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decision,
                             const mfab_tile_t *tiles);

@@ -6,11 +6,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { TAIL_BYTES = 1 << 14 };
+enum { TAIL_BYTES = 1 << 14, MOST_REPEATED_BYTES = 1 << 24 };
 #define RETRY_GAP_S 1.0
 
 typedef struct tail {
@@ -18,18 +19,24 @@ typedef struct tail {
   size_t length; /* 0 if the file cannot be read */
 } tail_t;
 
-static void read_tail(const char *path, tail_t *tail) {
+/* Returns the bytes that were read, which are none if the file cannot be. */
+static size_t read_end(const char *path, char *text, size_t most) {
   struct stat facts;
   int descriptor = path_is_ordinary(path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
-  tail->length = 0;
+  size_t length = 0;
   if (descriptor < 0)
-    return;
+    return 0;
   if (fstat(descriptor, &facts) == 0) {
-    size_t wanted = facts.st_size < TAIL_BYTES ? (size_t)facts.st_size : TAIL_BYTES;
-    if (pread(descriptor, tail->text, wanted, facts.st_size - (off_t)wanted) == (ssize_t)wanted)
-      tail->length = wanted;
+    size_t wanted = (size_t)facts.st_size < most ? (size_t)facts.st_size : most;
+    if (pread(descriptor, text, wanted, facts.st_size - (off_t)wanted) == (ssize_t)wanted)
+      length = wanted;
   }
   (void)close(descriptor); /* it was only read */
+  return length;
+}
+
+static void read_tail(const char *path, tail_t *tail) {
+  tail->length = read_end(path, tail->text, sizeof tail->text);
 }
 
 /* The bytes up to the end of the last whole line. */
@@ -150,12 +157,44 @@ static int write_lines(journal_t *journal, output_t *file) {
   return error;
 }
 
+/* Without memory, the repeats are written. */
+void journal_expect_repeats(journal_t *journal, const output_t *file) {
+  journal_forget_repeats(journal);
+  journal->written = malloc(MOST_REPEATED_BYTES);
+  journal->written_bytes = journal->written ? read_end(file->path, journal->written, MOST_REPEATED_BYTES) : 0;
+}
+
+void journal_forget_repeats(journal_t *journal) {
+  free(journal->written);
+  journal->written = NULL;
+  journal->written_bytes = journal->repeated_bytes = 0;
+}
+
+static void drop_repeats(journal_t *journal, output_t *file) {
+  size_t dropped = 0;
+  while (journal->written && dropped < file->length) {
+    const char *line = file->text + dropped;
+    size_t bytes = (size_t)((const char *)rawmemchr(line, '\n') + 1 - line);
+    const char *found = memmem(journal->written + journal->repeated_bytes,
+                               journal->written_bytes - journal->repeated_bytes, line, bytes);
+    if (!found) {
+      journal_forget_repeats(journal);
+      break;
+    }
+    journal->repeated_bytes = (size_t)(found - journal->written) + bytes;
+    dropped += bytes;
+  }
+  if (dropped > 0)
+    drop_first(file, dropped);
+}
+
 void journal_publish(journal_t *journal, output_t *file) {
   if (file->out_of_memory) {
     file->length = whole_lines(file->text, file->length);
     file->out_of_memory = false;
     journal->lost_lines++; /* at least */
   }
+  drop_repeats(journal, file);
   if (file->length == 0)
     return;
   int error = file->descriptor < 0 && now_s() >= journal->retry_at_s ? open_file(journal, file) : 0;
@@ -203,4 +242,5 @@ void journal_finish(journal_t *journal, output_t *file) {
   journal_publish(journal, file);
   drop_from(journal, file, 0, "its reader is too slow");
   close_file(file);
+  journal_forget_repeats(journal);
 }

@@ -45,10 +45,10 @@ static bool is_done(const outputs_t *outputs) {
                                  messenger_has_lost(outputs->options.messenger, outputs->done_writer));
 }
 
-/* For pictures alone, a writer that has taken over does not wait, since its peers may have left. */
+/* A peer that has gone on to settle its tiles still follows the writer, and tells a new one too. */
 static int awaited_for_parts(const outputs_t *outputs) {
   const snapshot_t *site = outputs->site;
-  int writer = waits_for_writer(outputs) ? outputs->writer : outputs->first_writer;
+  int writer = outputs->writer;
   if (is_done(outputs))
     return NOBODY;
   if (site->rank != writer)
@@ -67,22 +67,21 @@ static int awaited_for_room(const outputs_t *outputs) {
   return NOBODY;
 }
 
-/* A new writer is told too. */
-static mfab_status_t wait_for(outputs_t *outputs, int (*awaited)(const outputs_t *), int *told,
-                              first_error_t *error) {
+mfab_status_t outputs_send_last(outputs_t *outputs) {
+  outputs->has_sent_all = true;
+  return messenger_send(outputs->options.messenger, outputs->writer, MESSAGE_LAST, NULL, 0);
+}
+
+static mfab_status_t wait_for(outputs_t *outputs, int (*awaited)(const outputs_t *), first_error_t *error) {
   double timeout_s = outputs->site->device_info.timeout_s;
   for (double deadline_s = now_s() + timeout_s;;) {
-    mfab_status_t status = MFAB_OK;
-    if (*told != outputs->writer)
-      status = messenger_send(outputs->options.messenger, outputs->writer, MESSAGE_LAST, NULL, 0);
-    *told = outputs->writer;
     int rank = awaited(outputs);
-    if (status < 0 || rank == NOBODY)
-      return status;
+    if (rank == NOBODY)
+      return MFAB_OK;
     if (now_s() >= deadline_s)
       return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for rank %d to pass the last %s",
                        timeout_s, rank, outputs->collector ? "detections" : "pictures");
-    status = outputs_take_turn(outputs, error);
+    mfab_status_t status = outputs_take_turn(outputs, error);
     if (status < 0)
       return status;
   }
@@ -98,12 +97,11 @@ static mfab_status_t announce_done(const outputs_t *outputs, int writer) {
 
 mfab_status_t outputs_on_last_round(outputs_t *outputs) {
   if (!outputs->shrinker && !outputs->collector) /* a guest's options may lack the writer's report */
-    return outputs->site->is_guest
-               ? messenger_send(outputs->options.messenger, outputs->writer, MESSAGE_LAST, NULL, 0)
-               : MFAB_OK;
+    return outputs->site->is_guest ? outputs_send_last(outputs) : MFAB_OK;
   first_error_t error = {0};
-  int told = NOBODY;
-  mfab_status_t status = wait_for(outputs, awaited_for_parts, &told, &error);
+  mfab_status_t status = outputs_send_last(outputs);
+  if (status >= 0)
+    status = wait_for(outputs, awaited_for_parts, &error);
   first_error_keep(&error, status);
   if (outputs->collector)
     first_error_keep(&error, collector_step(outputs->collector));
@@ -112,7 +110,7 @@ mfab_status_t outputs_on_last_round(outputs_t *outputs) {
   } else if (waits_for_writer(outputs) && outputs->writer == outputs->site->rank) {
     first_error_keep(&error, announce_done(outputs, outputs->writer));
     if (status >= 0)
-      first_error_keep(&error, wait_for(outputs, awaited_for_room, &told, &error));
+      first_error_keep(&error, wait_for(outputs, awaited_for_room, &error));
   }
   if (status >= 0)
     first_error_keep(&error, outputs_limit_backlog(outputs, 0, &error));

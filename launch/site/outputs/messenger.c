@@ -109,17 +109,26 @@ bool messenger_has_kept(const messenger_t *messenger, int rank, uint64_t round) 
   return seat.is_seated && seat.since <= round;
 }
 
+int messenger_heir(const messenger_t *messenger) {
+  int heir = messenger->writer;
+  uint64_t since = UINT64_MAX;
+  for (int rank = 0; rank < messenger->ranks; rank++) {
+    mfab_seat_t seat = seat_of(messenger, rank);
+    bool writes = rank == messenger->writer && seat.since <= messenger->writer_since;
+    if (seat.is_seated && !writes && seat.since < since) {
+      heir = rank;
+      since = seat.since;
+    }
+  }
+  return heir;
+}
+
 int messenger_writer(messenger_t *messenger) {
   if (messenger_has_kept(messenger, messenger->writer, messenger->writer_since))
     return messenger->writer;
-  messenger->writer_since = UINT64_MAX;
-  for (int rank = 0; rank < messenger->ranks; rank++) {
-    mfab_seat_t seat = seat_of(messenger, rank);
-    if (seat.is_seated && seat.since < messenger->writer_since) {
-      messenger->writer = rank;
-      messenger->writer_since = seat.since;
-    }
-  }
+  messenger->writer = messenger_heir(messenger);
+  mfab_seat_t seat = seat_of(messenger, messenger->writer);
+  messenger->writer_since = seat.is_seated ? seat.since : UINT64_MAX;
   return messenger->writer;
 }
 

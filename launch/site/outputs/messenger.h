@@ -42,6 +42,8 @@ static inline bool messenger_has_lost(const messenger_t *messenger, int rank) {
 /* The rank that writes the outputs: the lowest of those that have been in the run the longest. So a rank that
  * returns takes no file back. */
 int messenger_writer(messenger_t *messenger);
+/* The rank that would write next, or the writer if it is alone. */
+int messenger_heir(const messenger_t *messenger);
 
 /* Copies the message, and sends what the lane has room for. One to this rank is read within the call. */
 mfab_status_t messenger_send(messenger_t *messenger, int rank, message_kind_t kind, const void *body,

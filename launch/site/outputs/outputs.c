@@ -3,11 +3,13 @@
 #include "launch/json.h"
 #include "launch/now.h"
 #include "launch/path.h"
+#include "launch/site/outputs/muxer.h"
 #include "launch/site/outputs/outputs_state.h"
 
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { HEALTHS_SHIFT = 8, MOST_BACKLOG = 4, NAP_NS = 50000 };
 
@@ -139,24 +141,53 @@ static mfab_status_t open_streams(outputs_t *outputs, bool ordinary) {
   const output_paths_t *paths = &outputs->options.paths;
   mfab_status_t status = MFAB_OK;
   if (is_ordinary(paths->decisions) == ordinary)
-    status = decisions_open(&outputs->decisions, outputs->site, outputs->options.fabric, &outputs->names,
-                            paths->decisions);
+    status = decisions_open(&outputs->decisions, outputs->site, &outputs->names, paths->decisions);
   if (status >= 0 && outputs->collector && is_ordinary(paths->detections) == ordinary)
     status = stream_open(&outputs->detections.stream, outputs->site, paths->detections);
   return status;
 }
 
-static mfab_status_t start_overlay(outputs_t *outputs) {
+static mfab_status_t start_overlay(outputs_t *outputs, claims_t *claims, const char *path) {
   char *backup = NULL;
-  mfab_status_t status = paths_spare_footage(&outputs->claims, &backup);
+  mfab_status_t status = paths_spare_footage(claims, &backup);
   if (backup) {
     char text[2 * PATH_MAX + 64];
-    (void)snprintf(text, sizeof text, "--overlay writes %s, so the file that was there is now %s",
-                   outputs->options.paths.overlay, backup);
+    (void)snprintf(text, sizeof text, "--overlay writes %s, so the file that was there is now %s", path,
+                   backup);
     outputs_show(outputs, TEXT_WARNING, text);
     free(backup);
   }
-  return status < 0 ? status : overlay_start(outputs->overlay);
+  return status < 0 ? status : overlay_start(outputs->overlay, path);
+}
+
+/* A video cannot be appended to, so the next writer begins one beside it. A still is simply replaced. */
+static mfab_status_t start_next_overlay(outputs_t *outputs, char path[PATH_MAX]) {
+  const char *first = outputs->options.paths.overlay;
+  if (!first || !path_is_ordinary(first))
+    return mfab_fail(MFAB_ERR_ARGUMENT, "rank %d was given no ordinary file for it", outputs->site->rank);
+  const char *extension = path_extension(first);
+  if (muxer_writes_stills(first))
+    (void)snprintf(path, PATH_MAX, "%s", first);
+  else
+    (void)snprintf(path, PATH_MAX, "%.*s%srank%d%s", (int)(strlen(first) - strlen(extension)), first,
+                   *extension ? "." : "-", outputs->site->rank, extension);
+  claims_t claims;
+  mfab_status_t status = paths_check(&(output_paths_t){.overlay = path}, (inputs_t){0}, &claims);
+  if (status >= 0)
+    status = start_overlay(outputs, &claims, path);
+  paths_release(&claims);
+  return status;
+}
+
+static void take_overlay_over(outputs_t *outputs) {
+  char path[PATH_MAX];
+  char text[2 * PATH_MAX];
+  bool goes_on = start_next_overlay(outputs, path) >= 0;
+  (void)snprintf(text, sizeof text, goes_on ? "the overlay goes on in %s" : "the overlay has ended: %s",
+                 goes_on ? path : mfab_last_error());
+  if (!goes_on)
+    overlay_give_up(outputs->overlay);
+  outputs_show(outputs, TEXT_WARNING, text);
 }
 
 /* A pipe without a reader shows only when it is opened, so the outputs that are pipes go first. */
@@ -168,7 +199,7 @@ static mfab_status_t open_files(outputs_t *outputs) {
   if (status >= 0)
     status = open_streams(outputs, false);
   if (status >= 0 && writes && outputs->overlay)
-    status = start_overlay(outputs);
+    status = start_overlay(outputs, &outputs->claims, paths->overlay);
   if (status >= 0 && writes && paths->metrics)
     status = outputs_write_metrics(outputs);
   if (status >= 0)
@@ -192,7 +223,7 @@ mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs
     return mfab_fabric_abort(options->fabric, out_of_host_memory());
   made->options = *options;
   made->site = options->site;
-  made->writer = made->first_writer = made->site->writer;
+  made->writer = made->site->writer;
   mfab_status_t status = share_requests(options, &made->requested);
   if (status >= 0)
     status = agree(options, prepare(made));
@@ -240,14 +271,18 @@ mfab_status_t outputs_follow_writer(outputs_t *outputs) {
   if (writer == outputs->writer)
     return MFAB_OK;
   outputs->writer = writer;
-  if (outputs->overlay && outputs->writer == site->rank)
-    outputs_show(outputs, TEXT_WARNING, "the overlay has ended with rank 0, which wrote it");
+  if (outputs->overlay)
+    overlay_follow(outputs->overlay, writer);
+  if (outputs->overlay && writer == site->rank)
+    take_overlay_over(outputs);
   first_error_t error = {0};
   if (outputs->collector)
     first_error_keep(&error, collector_follow(outputs->collector, outputs->writer));
   if (outputs->requested.report)
     first_error_keep(&error, gallery_send_again(&outputs->gallery, outputs->writer));
   first_error_keep(&error, specimens_send_again(&outputs->specimens, outputs->writer));
+  if (outputs->has_sent_all)
+    first_error_keep(&error, outputs_send_last(outputs));
   return first_error_raise(&error);
 }
 
@@ -257,9 +292,9 @@ static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
   bool gathers = outputs->writer == rank && (outputs->requested.metrics || outputs->shrinker);
   if (status >= 0 && (gathers || outputs->collector || outputs->web || outputs->site->service))
     status = messenger_receive(outputs->options.messenger);
-  if (status >= 0 && outputs->web && outputs->writer == rank)
-    status = web_step(outputs->web);
-  return status >= 0 && outputs->overlay && rank == 0 ? overlay_step(outputs->overlay, seconds) : status;
+  if (status >= 0 && outputs->web)
+    status = web_step(outputs->web, outputs->writer);
+  return status >= 0 && outputs->overlay ? overlay_step(outputs->overlay, seconds) : status;
 }
 
 static mfab_status_t show_progress(outputs_t *outputs, double seconds) {
@@ -334,13 +369,12 @@ mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error) {
   return status;
 }
 
-/* Holding rank 0 back holds the rounds back, and so bounds the messages that wait on every rank. A run that
- * was told to stop has only a few rounds left, and its summary must not wait for the encoder. */
+/* Holding the writer back holds the rounds back, and so bounds the messages that wait on every rank. A run
+ * that was told to stop has only a few rounds left, and its summary must not wait for the encoder. */
 mfab_status_t outputs_limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error) {
   overlay_t *overlay = outputs->overlay;
   mfab_status_t status = MFAB_OK;
-  while (status >= 0 && overlay && outputs->site->rank == 0 && overlay_backlog(overlay) > most &&
-         !*outputs->site->stop_requested)
+  while (status >= 0 && overlay && overlay_backlog(overlay) > most && !*outputs->site->stop_requested)
     status = outputs_take_turn(outputs, error);
   return status;
 }
@@ -370,6 +404,7 @@ mfab_status_t outputs_on_decision(outputs_t *outputs, const mfab_decision_t *dec
     return status;
   first_error_t error = {0};
   first_error_keep(&error, status);
+  first_error_keep(&error, outputs_follow_writer(outputs));
   first_error_keep(&error, take_pictures(outputs, decision, tiles, frames, &error));
   return first_error_raise(&error);
 }

@@ -37,15 +37,15 @@ struct outputs {
   outputs_options_t options;
   const snapshot_t *site;
   requested_t requested;
-  int writer;       /* where this rank sends its pictures and totals */
-  int first_writer; /* when this rank began */
-  double start_us;  /* 0 until the first tick */
-  double due_us;    /* the earliest of the schedule */
+  int writer;      /* where this rank sends its pictures and totals */
+  double start_us; /* 0 until the first tick */
+  double due_us;   /* the earliest of the schedule */
   schedule_t schedule;
-  uint32_t healths; /* as progress_describe takes them */
-  bool *drained;    /* for each rank: its last message has come */
-  int done_writer;  /* a writer that has said that it has everything, or -1 */
-  bool heard_done;  /* from that writer itself */
+  uint32_t healths;  /* as progress_describe takes them */
+  bool *drained;     /* for each rank: its last message has come */
+  bool has_sent_all; /* and has told the writer so */
+  int done_writer;   /* a writer that has said that it has everything, or -1 */
+  bool heard_done;   /* from that writer itself */
 
   trouble_t troubles[TROUBLES]; /* of a service's files */
 
@@ -72,10 +72,12 @@ struct outputs {
 };
 
 mfab_status_t outputs_prepare_last_round(outputs_t *outputs);
+/* Tells the writer that this rank has sent everything. */
+mfab_status_t outputs_send_last(outputs_t *outputs);
 /* One turn of a wait that keeps the fabric and the outputs going. The wait outlasts an output that fails,
  * since peers are waiting too, so that error goes to `error` and only the fabric's is returned. */
 mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error);
-/* On rank 0, takes turns until the overlay has at most this many rounds to encode. */
+/* On the writer, takes turns until the overlay has at most this many rounds to encode. */
 mfab_status_t outputs_limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error);
 /* Turns to the next rank that lives, if the writer has died. */
 mfab_status_t outputs_follow_writer(outputs_t *outputs);

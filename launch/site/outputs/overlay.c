@@ -11,11 +11,12 @@
 enum { USUAL_RATE = 25, MOST_LIVE_RATE = 60 };
 #define MOST_LAG_SECONDS 1.0
 
-/* A message has one of these for each source, and then the cell of each that is SHOWN. */
+/* A message has one of these for each source, then the cell of each that is SHOWN, and then its round. */
 enum { UNCHANGED, SHOWN, ABSENT };
 
 typedef struct strip {
   struct strip *next;
+  uint64_t round;
   uint8_t message[];
 } strip_t;
 
@@ -46,7 +47,9 @@ struct overlay {
   double *drawn_s; /* by source */
   uint8_t *message;
 
-  encoder_t *encoder; /* null but on rank 0, from the start until the end or an error */
+  int writer;
+  bool has_ended;     /* on this rank, as the writer */
+  encoder_t *encoder; /* null but on the writer, from its start until the end or an error */
   home_t *homes;
   uint8_t *whole;
   bool *lit;  /* for each source: its cell has not been dimmed */
@@ -80,20 +83,21 @@ static mfab_status_t read_message(void *context, int from, const void *body, siz
   overlay_t *overlay = context;
   const uint8_t *message = body;
   size_t count = overlay->site->source_count;
-  size_t expected = count;
+  size_t expected = count + sizeof(uint64_t);
   for (size_t i = 0; i < count && i < bytes; i++)
     expected += message[i] == SHOWN ? overlay->mosaic.cell_bytes : 0;
   if (bytes != expected)
     return mfab_fail(MFAB_ERR_PEER, "rank %d sent malformed pictures", from);
-  if (overlay->encoder && overlay->site->live)
+  if (overlay->site->live)
     apply(overlay, from, message);
-  if (!overlay->encoder || overlay->site->live)
+  if (overlay->has_ended || overlay->site->live)
     return MFAB_OK;
   home_t *home = &overlay->homes[from];
   strip_t *strip = malloc(sizeof *strip + bytes);
   if (!strip)
     return out_of_host_memory();
   strip->next = NULL;
+  memcpy(&strip->round, message + bytes - sizeof strip->round, sizeof strip->round);
   memcpy(strip->message, message, bytes);
   if (home->waiting > 0)
     home->newest->next = strip;
@@ -142,7 +146,8 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t
                       {path, mosaic.width, mosaic.height, .rate_denominator = 1},
                       .sheet_count = site->detector.name ? FINDINGS_MOST_LAG + 1 : 1,
                       .drawn_s = calloc(count + 1, sizeof *made->drawn_s),
-                      .message = malloc(count * (1 + mosaic.cell_bytes) + 1)};
+                      .message = malloc(count * (1 + mosaic.cell_bytes) + sizeof(uint64_t)),
+                      .writer = site->writer};
   choose_rate(made);
   if (!made->drawn_s || !made->message)
     return out_of_host_memory();
@@ -152,7 +157,7 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t
     if (!sheet->states || !sheet->cells)
       return out_of_host_memory();
   }
-  if (site->rank != 0)
+  if (site->rank != site->writer && !site->survives)
     return MFAB_OK;
   made->homes = calloc((size_t)site->ranks, sizeof *made->homes);
   made->whole = malloc(mosaic.bytes);
@@ -161,22 +166,31 @@ mfab_status_t overlay_open(const snapshot_t *site, const char *path, messenger_t
     return out_of_host_memory();
   mosaic_clear(&mosaic, made->whole);
   messenger_listen(messenger, MESSAGE_OVERLAY, read_message, made);
-  return encoder_try(&made->format);
+  return site->rank == site->writer ? encoder_try(&made->format) : MFAB_OK;
 }
 
 /* Closes the encoder if `status` is an error. */
 static mfab_status_t check(overlay_t *overlay, mfab_status_t status) {
-  if (status < 0) {
-    encoder_close(overlay->encoder);
-    overlay->encoder = NULL;
-  }
+  if (status < 0)
+    overlay_give_up(overlay);
   return status;
 }
 
-mfab_status_t overlay_start(overlay_t *overlay) {
+void overlay_give_up(overlay_t *overlay) {
+  encoder_close(overlay->encoder);
+  overlay->encoder = NULL;
+  overlay->has_ended = true;
+}
+
+void overlay_follow(overlay_t *overlay, int writer) {
+  overlay->writer = writer;
+}
+
+mfab_status_t overlay_start(overlay_t *overlay, const char *path) {
+  video_format_t format = overlay->format;
+  format.path = path;
   overlay->complete_s = now_s();
-  return check(overlay,
-               encoder_open(&overlay->format, snapshot_output_timeout_s(overlay->site), &overlay->encoder));
+  return check(overlay, encoder_open(&format, snapshot_output_timeout_s(overlay->site), &overlay->encoder));
 }
 
 void overlay_close(overlay_t *overlay) {
@@ -245,15 +259,17 @@ static mfab_status_t send_sheet(overlay_t *overlay, sheet_t *sheet) {
     bytes += overlay->mosaic.cell_bytes;
   }
   sheet->waits = false;
-  return messenger_send(overlay->messenger, 0, MESSAGE_OVERLAY, overlay->message, bytes);
+  memcpy(overlay->message + bytes, &sheet->round, sizeof sheet->round);
+  return messenger_send(overlay->messenger, overlay->writer, MESSAGE_OVERLAY, overlay->message,
+                        bytes + sizeof sheet->round);
 }
 
-/* A message goes even after an error, since rank 0 counts them. */
+/* A message goes even after an error, since the writer waits for it. */
 mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, const mfab_tile_t *tiles,
                            const mfab_frame_t *frames) {
   const snapshot_t *site = overlay->site;
-  if (site->rank >= count_homes(site) || mfab_fabric_is_lost(site->fabric, 0) ||
-      (site->live && messenger_is_sending(overlay->messenger, 0)))
+  if (site->rank >= count_homes(site) ||
+      (site->live && messenger_is_sending(overlay->messenger, overlay->writer)))
     return MFAB_OK;
   sheet_t *sheet = &overlay->sheets[decision->round % overlay->sheet_count];
   /* A sheet still waits only if the detector has failed. */
@@ -298,11 +314,17 @@ mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *finding
   return send_sheet(overlay, sheet);
 }
 
-/* Applies the oldest round, if every home that lives has sent it. */
+/* Applies the writer's oldest round, once every home that lives has sent it or a later one. After a
+ * take-over, some of its parts went to the last writer. */
 static mfab_status_t join_round(overlay_t *overlay) {
   const snapshot_t *site = overlay->site;
-  for (int rank = 0; overlay->homes[0].oldest && rank < count_homes(site); rank++) {
-    if (overlay->homes[rank].oldest || mfab_fabric_is_lost(site->fabric, rank))
+  const strip_t *own = overlay->homes[site->rank].oldest;
+  uint64_t round = own ? own->round : 0;
+  for (int rank = 0; own && rank < count_homes(site); rank++) {
+    home_t *home = &overlay->homes[rank];
+    while (home->oldest && home->oldest->round < round)
+      drop_oldest(home);
+    if (home->oldest || mfab_fabric_is_lost(site->fabric, rank))
       continue;
     if (now_s() - overlay->complete_s < site->device_info.timeout_s)
       return MFAB_EMPTY;
@@ -311,10 +333,12 @@ static mfab_status_t join_round(overlay_t *overlay) {
                      site->device_info.timeout_s, rank);
   }
   overlay->complete_s = now_s();
-  if (!overlay->homes[0].oldest)
+  if (!own)
     return MFAB_EMPTY;
   for (int rank = 0; rank < count_homes(site); rank++) {
     home_t *home = &overlay->homes[rank];
+    if (home->oldest && home->oldest->round > round)
+      continue;
     apply(overlay, rank, home->oldest ? home->oldest->message : NULL);
     if (home->oldest)
       drop_oldest(home);
@@ -334,7 +358,7 @@ static bool is_due(overlay_t *overlay, double seconds) {
     return false;
   bool restarts = overlay->next_frame_at == 0 || seconds - overlay->next_frame_at > MOST_LAG_SECONDS;
   overlay->next_frame_at = (restarts ? seconds : overlay->next_frame_at) + 1 / overlay->rate;
-  for (int rank = 1; rank < count_homes(site); rank++)
+  for (int rank = 0; rank < count_homes(site); rank++)
     if (mfab_fabric_is_lost(site->fabric, rank))
       apply(overlay, rank, NULL);
   return true;
@@ -366,8 +390,8 @@ mfab_status_t overlay_step(overlay_t *overlay, double seconds) {
 
 uint32_t overlay_backlog(const overlay_t *overlay) {
   const snapshot_t *site = overlay->site;
-  uint32_t rounds = overlay->encoder ? overlay->homes[0].waiting : 0;
-  for (int rank = 1; rounds > 0 && site->detector.name && rank < count_homes(site); rank++)
+  uint32_t rounds = overlay->encoder ? overlay->homes[site->rank].waiting : 0;
+  for (int rank = 0; rounds > 0 && site->detector.name && rank < count_homes(site); rank++)
     if (overlay->homes[rank].waiting < rounds && !mfab_fabric_is_lost(site->fabric, rank))
       rounds = overlay->homes[rank].waiting;
   return rounds;
@@ -385,7 +409,6 @@ mfab_status_t overlay_finish(overlay_t *overlay) {
   }
   if (status >= 0)
     status = encoder_finish(overlay->encoder);
-  encoder_close(overlay->encoder);
-  overlay->encoder = NULL;
+  overlay_give_up(overlay);
   return status;
 }

@@ -1,4 +1,4 @@
-/* --overlay. Each home draws its sources' cells and sends them to rank 0, which joins and encodes them.
+/* --overlay. Each home draws its sources' cells and sends them to the writer, which joins and encodes them.
  * A lossless run has a frame for each round. A live one has them by the clock, and never waits. With a
  * detector, a home keeps a round's cells until it has that round's objects. */
 #ifndef MAILFAB_OUTPUTS_OVERLAY_H
@@ -22,12 +22,17 @@ mfab_status_t overlay_draw(overlay_t *overlay, const mfab_decision_t *decision, 
 /* As outputs_on_findings. */
 mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *findings, labels_t *labels);
 
-/* The rest are for rank 0. After an error they do nothing. */
-mfab_status_t overlay_start(overlay_t *overlay);
+/* The cells go to this rank from now on. */
+void overlay_follow(overlay_t *overlay, int writer);
+
+/* The rest are for the writer, which starts or gives up. After an error, and on other ranks, they do nothing.
+ */
+mfab_status_t overlay_start(overlay_t *overlay, const char *path);
+void overlay_give_up(overlay_t *overlay);
 /* Encodes what has come, without waiting. */
 mfab_status_t overlay_step(overlay_t *overlay, double seconds);
-/* Rounds that rank 0 has drawn, and that are not yet encoded. With a detector, only those that every home has
- * sent count, since a home may need rank 0's work before it can send. */
+/* Rounds that the writer has drawn, and that are not yet encoded. With a detector, only those that every home
+ * has sent count, since a home may need the writer's work before it can send. */
 uint32_t overlay_backlog(const overlay_t *overlay);
 /* Encodes the rounds that are left, and completes the file. */
 mfab_status_t overlay_finish(overlay_t *overlay);

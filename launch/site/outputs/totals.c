@@ -414,13 +414,19 @@ const char *totals_health(const totals_t *totals, uint32_t source) {
   return totals_source_is_lost(totals, source) ? "lost" : health_name(totals->sources[source].health);
 }
 
-const char *totals_rank_health(const totals_t *totals, int rank) {
-  if (totals->site->lost[rank])
-    return "lost";
+bool totals_misses_beats(const totals_t *totals, int rank) {
   mfab_member_info_t member = {.size = sizeof member};
   (void)mfab_fabric_get_member(totals->fabric, rank, &member); /* the rank is the job's own */
-  return totals->seconds - totals->heard_at[rank] > SILENCE_S || member.silent_s > MISSED_BEAT_S ? "silent"
-                                                                                                 : "ok";
+  return member.silent_s > MISSED_BEAT_S;
+}
+
+/* The ranks send their totals only to the writer. */
+const char *totals_rank_health(const totals_t *totals, int rank) {
+  const snapshot_t *site = totals->site;
+  if (site->lost[rank])
+    return "lost";
+  bool sends_none = site->rank == site->writer && totals->seconds - totals->heard_at[rank] > SILENCE_S;
+  return sends_none || totals_misses_beats(totals, rank) ? "silent" : "ok";
 }
 
 health_counts_t totals_count_healths(const totals_t *totals) {

@@ -107,6 +107,7 @@ bool totals_source_is_lost(const totals_t *totals, uint32_t source);
 const char *totals_health(const totals_t *totals, uint32_t source);
 /* "ok", "lost", or "silent" for a rank whose totals have not come for a while. */
 const char *totals_rank_health(const totals_t *totals, int rank);
+bool totals_misses_beats(const totals_t *totals, int rank);
 health_counts_t totals_count_healths(const totals_t *totals);
 mfab_link_kind_t totals_link(const totals_t *totals, int from, int to);
 

@@ -15,7 +15,9 @@
 struct web {
   web_options_t options;
   const snapshot_t *site;
-  http_server_t *server; /* NULL but on the writer */
+  http_server_t *server;   /* NULL but on the writer */
+  http_server_t *stand_in; /* NULL but on its heir, while the writer is silent */
+  int last_writer;         /* before this rank */
   wall_t *wall;
   dashboard_t dashboard;
   answers_t answers;
@@ -37,11 +39,20 @@ static void tell_event(void *context, const char *text, size_t length) {
     http_post(web->server, ROUTE_EVENTS, 0, text, length);
 }
 
-static mfab_status_t start_server(web_t *web) {
-  mfab_status_t status = http_open(&web->options.http, &web->server);
+static bool shares_host_with(const web_t *web, int rank) {
+  mfab_rank_info_t ours = {.size = sizeof ours};
+  mfab_rank_info_t theirs = ours;
+  mfab_fabric_t *fabric = web->site->fabric;
+  return rank != web->site->rank && mfab_fabric_get_rank_info(fabric, web->site->rank, &ours) >= 0 &&
+         mfab_fabric_get_rank_info(fabric, rank, &theirs) >= 0 && strcmp(ours.host, theirs.host) == 0;
+}
+
+static mfab_status_t start_server(web_t *web, http_server_t **server) {
+  web->options.http.ousts = shares_host_with(web, web->last_writer);
+  mfab_status_t status = http_open(&web->options.http, server);
   if (status < 0) {
-    http_close(web->server);
-    web->server = NULL;
+    http_close(*server);
+    *server = NULL;
   }
   return status;
 }
@@ -53,6 +64,7 @@ mfab_status_t web_open(const web_options_t *options, web_t **web) {
   totals_t *totals = options->totals;
   made->options = *options;
   made->site = totals->site;
+  made->last_writer = made->site->writer;
   made->options.http.pages = routes;
   made->options.http.page_count = ROUTES;
   made->options.http.keys = LIVE_FIRST_SHOT + snapshot_capacity(made->site);
@@ -66,7 +78,7 @@ mfab_status_t web_open(const web_options_t *options, web_t **web) {
                          .messenger = totals->messenger,
                          .show = show_shot,
                          .context = made};
-  mfab_status_t status = made->site->rank == made->site->writer ? start_server(made) : MFAB_OK;
+  mfab_status_t status = made->site->rank == made->site->writer ? start_server(made, &made->server) : MFAB_OK;
   if (status >= 0)
     status = dashboard_open(&made->dashboard);
   return status < 0 ? status : wall_open(&wall, &made->wall);
@@ -104,6 +116,7 @@ void web_close(web_t *web) {
   if (!web)
     return;
   http_close(web->server);
+  http_close(web->stand_in);
   wall_close(web->wall);
   dashboard_close(&web->dashboard);
   free(web);
@@ -112,10 +125,12 @@ void web_close(web_t *web) {
 /* The job outlives a server that cannot start here. */
 static void take_over(web_t *web, double seconds) {
   char text[1280];
-  if (!web->options.http.listen || seconds < web->listen_at)
+  if (!web->options.http.listen || (!web->stand_in && seconds < web->listen_at))
     return;
   web->listen_at = seconds + LISTEN_GAP;
-  if (start_server(web) >= 0) {
+  web->server = web->stand_in;
+  web->stand_in = NULL;
+  if (web->server || start_server(web, &web->server) >= 0) {
     tell_address(web);
   } else if (!web->has_warned) {
     (void)snprintf(text, sizeof text, "%s; rank %d keeps trying", mfab_last_error(), web->site->rank);
@@ -157,9 +172,32 @@ static mfab_status_t follow_views(web_t *web) {
   return status;
 }
 
-mfab_status_t web_step(web_t *web) {
+/* Only the writer has the figures for the other pages. A server that cannot start is no loss until then. */
+static mfab_status_t stand_in_for(web_t *web, int writer) {
+  totals_t *totals = web->options.totals;
+  web->last_writer = writer;
+  if (!web->options.http.listen || !totals_misses_beats(totals, writer) ||
+      messenger_heir(totals->messenger) != web->site->rank) {
+    http_close(web->stand_in);
+    web->stand_in = NULL;
+    return MFAB_OK;
+  }
+  if (!web->stand_in && totals->seconds >= web->listen_at) {
+    web->listen_at = totals->seconds + LISTEN_GAP;
+    (void)start_server(web, &web->stand_in);
+  }
+  uint32_t wanted = web->stand_in ? http_take_wanted(web->stand_in) & 1U << ROUTE_HEALTH : 0;
+  mfab_status_t status = wanted ? totals_renew(totals) : MFAB_EMPTY;
+  if (status == MFAB_OK)
+    routes_answer(&web->answers, web->stand_in, wanted, write_route, web);
+  return status < 0 ? status : MFAB_OK;
+}
+
+mfab_status_t web_step(web_t *web, int writer) {
   totals_t *totals = web->options.totals;
   double seconds = totals->seconds;
+  if (writer != web->site->rank)
+    return stand_in_for(web, writer);
   if (!web->server)
     take_over(web, seconds);
   if (!web->server)

@@ -16,7 +16,7 @@ typedef struct web_options {
   void *context;
 } web_options_t;
 
-/* Rank 0 listens. Close it after an error too; that takes NULL. */
+/* The writer listens. Close it after an error too; that takes NULL. */
 mfab_status_t web_open(const web_options_t *options, web_t **web);
 /* Collective. Tells the user the address, and the other ranks its port. */
 mfab_status_t web_announce(web_t *web);
@@ -25,8 +25,9 @@ int web_port(const web_t *web);
 void web_set_port(web_t *web, int port);
 void web_close(web_t *web);
 
-/* On the writer, many times a second. A rank that has taken over listens once the port is free. */
-mfab_status_t web_step(web_t *web);
+/* Many times a second. A rank that has taken over listens once it can have the port. While the writer is
+ * silent, its heir answers for its health. */
+mfab_status_t web_step(web_t *web, int writer);
 void web_add_round(web_t *web, const parcel_t *round);
 /* Call before the names are renewed. */
 void web_follow_change(web_t *web);

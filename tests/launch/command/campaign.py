@@ -2,6 +2,7 @@
 
 Hosts are network namespaces on a bridge, inside a namespace of their own. With one host there are none, and
 no cable to cut. Every frame of the streams is a keyframe. The delays are reported, and never asserted.
+On a GPU the last rank is never struck, and its memory there must not grow.
 """
 
 import argparse
@@ -24,6 +25,7 @@ MAILFAB = Path(os.environ.get("MAILFAB_BUILD_DIR", ROOT / "build")) / "bin" / "m
 WIDTH, HEIGHT, SIDE, RATE, STREAMS = 64, 32, 10, 10, 4
 HEADER = f"YUV4MPEG2 W{WIDTH} H{HEIGHT} F{RATE}:1 Cmono\n".encode()
 PATIENCE_S = 90
+SLACK_MIB = 8  # for the cameras and buffers that a rank has at the moment
 KINDS = "kill", "stop", "leave", "cut", "host"
 ENDINGS = "died", "was silent", "has left"
 
@@ -54,6 +56,14 @@ def serve_streams(listener):
 
 def shell(words):
     subprocess.run(words, shell=True, check=True, timeout=PATIENCE_S)
+
+
+def gpu_mib(pid):
+    query = "nvidia-smi --query-compute-apps=pid,used_memory --format=csv,noheader,nounits"
+    listed = subprocess.check_output(query.split(), timeout=PATIENCE_S, text=True)
+    used = dict(line.split(", ") for line in listed.splitlines())
+    assert str(pid) in used, f"nvidia-smi does not list process {pid}: {listed}"
+    return int(used[str(pid)])
 
 
 class Hosts:
@@ -233,10 +243,7 @@ class Job:
         self.await_cameras()
         self.counts[label] += 1
         if self.options.backend == "cuda":
-            query = "nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits"
-            self.memory.append(
-                sum(map(int, subprocess.check_output(query.split(), timeout=PATIENCE_S).split()))
-            )
+            self.memory.append(gpu_mib(self.processes[self.options.ranks - 1].pid))
 
     def finish(self):
         """A rank that load has evicted just now is not stopped by the others."""
@@ -253,6 +260,8 @@ class Job:
         assert focus["wrong"] == 0 and "wrong checksum" not in said, "a tile was wrong"
         assert self.record.jobs <= said.count("file was added"), "the rounds went back within one job"
         assert self.record.missing == 0, f"{self.record.missing} frames of the file were never decided"
+        early, late = self.memory[: len(self.memory) // 2 + 1], self.memory[len(self.memory) // 2 + 1 :]
+        assert not late or max(late) <= max(early) + SLACK_MIB, f"GPU memory grew: {self.memory}"
         return focus
 
     def play(self):
@@ -266,9 +275,8 @@ class Job:
             if time.monotonic() > end:
                 break
             time.sleep(chance.random() / 4)
-            self.play_fault(
-                self.options.kinds[number % len(self.options.kinds)], chance.randrange(self.options.ranks)
-            )
+            victim = chance.randrange(self.options.ranks - (self.options.backend == "cuda"))
+            self.play_fault(self.options.kinds[number % len(self.options.kinds)], victim)
         return self.finish()
 
     def close(self):
@@ -281,9 +289,10 @@ def report(job, focus):
     print(f"{job.counts.total()} faults and returns: {dict(job.counts)}")
     print(f"the job was founded {job.record.jobs} times; the tiles of the last: {focus}")
     for what, delays in sorted(job.delays.items()):
-        print(f"{what}: median {sorted(delays)[len(delays) // 2]:.2f} s, longest {max(delays):.2f} s")
+        longest = ", ".join(f"{delay:.2f}" for delay in sorted(delays, reverse=True)[:5])
+        print(f"{what}: median {sorted(delays)[len(delays) // 2]:.2f} s; the longest: {longest}")
     if job.memory:
-        print(f"GPU memory after each return, in MiB: {job.memory}")
+        print(f"GPU memory of the last rank after each return, in MiB: {job.memory}")
 
 
 def isolate():
@@ -328,7 +337,7 @@ def main():
         except BaseException:
             print(
                 f"after {dict(job.counts)}:",
-                *job.log.read_text(errors="replace").splitlines()[-60:],
+                *job.log.read_text(errors="replace").splitlines()[-100:],
                 sep="\n",
             )
             raise

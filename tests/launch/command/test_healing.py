@@ -76,12 +76,12 @@ class Healing(Case):
         self.assertEqual({self.end(rank) for rank in list(self.ranks)}, {0}, self.said())
         return self.outputs()[1]
 
-    def health(self):
+    def health(self, timeout=5):
         port = self.said().split(f"the dashboard is at http://{self.host}:")[1].split("/")[0]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with (
             contextlib.suppress(OSError),
-            direct.open(f"http://{self.host}:{port}/healthz", timeout=5) as page,
+            direct.open(f"http://{self.host}:{port}/healthz", timeout=timeout) as page,
         ):
             return json.load(page)
         return {}
@@ -104,6 +104,23 @@ class Healing(Case):
         self.wait_until(lambda: self.health().get("status") == "ok")
         self.see_all()
         self.assertEqual(self.stop()["lost_ranks"], [])
+
+    def test_health_shows_a_writer_that_hangs_and_the_dashboard_goes_on(self):
+        self.configure(listen=f"{self.host}:0", evict=6)
+        for rank in range(RANKS):
+            self.start(rank)
+        self.see_all()
+        self.assertNotIn("starts without", self.said())
+        self.ranks[0].send_signal(signal.SIGSTOP)
+        health = self.wait_until(lambda: self.health(timeout=0.5).get("ranks_ok") == 2 and self.said())
+        self.assertNotIn("is evicted", health)
+        self.wait_until(lambda: self.said().count("the dashboard is at") == 2)
+        self.wait_until(lambda: self.health().get("cameras_ok") == len(NAMES))
+        self.ranks[0].send_signal(signal.SIGCONT)
+        self.wait_until(lambda: self.health().get("status") == "ok")
+        self.stop()
+        rounds = [line["round"] for line in whole_lines(self.decisions)]
+        self.assertEqual(rounds, sorted(rounds))
 
     def test_every_rank_is_upgraded_in_turn_and_no_tile_is_lost(self):
         self.configure(evict=15)
@@ -142,6 +159,10 @@ class Healing(Case):
         for name in NAMES:
             self.see("found.jsonl", name=name)
         self.stop()
+        found = [
+            (line["name"], line["frame"], line["id"]) for line in whole_lines(self.folder / "found.jsonl")
+        ]
+        self.assertEqual(len(found), len(set(found)))
 
     def test_a_run_evicts_if_it_is_asked_to_and_takes_no_rank_back(self):
         words = "run", "--config", self.config, "--live"

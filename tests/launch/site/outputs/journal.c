@@ -115,6 +115,18 @@ START_TEST(the_next_writer_goes_on_after_the_last_line) {
 }
 END_TEST
 
+START_TEST(the_next_writer_leaves_out_what_comes_again_until_a_line_is_new) {
+  static const char written[] = "{1}\n{2}\n{3}\n{4}\n{5}\n{6";
+  put(written, sizeof written - 1);
+  assert_ok(journal_open(&journal, &file));
+  journal_expect_repeats(&journal, &file);
+  add("{2}\n");
+  add("{4}\n{6}\n"); /* the rest were the last writer's own */
+  add("{5}\n");
+  assert_holds(path, "{1}\n{2}\n{3}\n{4}\n{5}\n{6}\n{5}\n");
+}
+END_TEST
+
 static uint64_t read_lines(int reader, size_t line_bytes) {
   static char text[1 << 20];
   ssize_t length = read(reader, text, sizeof text);
@@ -157,6 +169,7 @@ Suite *test_suite(void) {
   tcase_add_test(cases, a_full_disk_costs_whole_lines_which_are_counted);
   tcase_add_test(cases, a_rotation_loses_no_line_and_nor_does_one_by_truncation);
   tcase_add_test(cases, the_next_writer_goes_on_after_the_last_line);
+  tcase_add_test(cases, the_next_writer_leaves_out_what_comes_again_until_a_line_is_new);
   tcase_add_test(cases, a_pipe_may_have_no_reader_or_a_stuck_one_or_lose_it);
   suite_add_tcase(suite, cases);
   return suite;

@@ -40,7 +40,11 @@ class Deaths(SignalledCase, WatchCase):
 
     def test_the_writer_dies(self):
         self.assertEqual(len(self.survive(0).images("picture")), 3)
-        self.assertIn("the overlay has ended with rank 0", self.log.read_text())
+        rest = self.overlay.with_suffix(f".rank1{self.overlay.suffix}")
+        self.assertIn(f"the overlay goes on in {rest}", self.log.read_text())
+        rounds = {line["round"] for line in self.outputs()[0]}
+        frames = self.overlay.read_bytes().count(b"FRAME\n") + len(Film(rest.read_bytes()).frames)
+        self.assertGreaterEqual(frames, len(rounds) - 8)  # those that waited at the writer
 
     def test_metrics_show_a_rank_that_is_stopped_and_the_job_goes_on_with_it(self):
         with self.running(3, *self.words, ulfm=True):
