@@ -20,7 +20,7 @@ MFAB_INLINE unsigned block_size() {
 /* A block's last warp may be short. */
 MFAB_INLINE mfab_team_t whole_warp() {
   unsigned size = min(block_size() - (block_rank() & ~31U), 32U);
-  return {~0U >> (32 - size), block_rank() & 31, size, false};
+  return {~0U >> (32 - size), block_rank() & 31, size, false, true};
 }
 
 /* A group offers rank, size and sync; `lead` runs a function in one team of it, and `decide` also gives

@@ -19,9 +19,16 @@ struct joined_claim {
 
 constexpr uint16_t NO_TURN = UINT16_MAX;
 
-template <bool Alone>
+/* A team's constants, which a call would lose as arguments. */
+enum class team_kind { ALONE, WHOLE, SOME };
+
+template <team_kind Kind>
 MFAB_INLINE mfab_team_t team_from(unsigned lanes) {
-  return Alone ? mfab_team_t{0, 0, 1, true} : mfab_team_of(lanes);
+  if (Kind == team_kind::ALONE)
+    return {0, 0, 1, true};
+  mfab_team_t team = mfab_team_of(lanes);
+  team.whole = Kind == team_kind::WHOLE;
+  return team;
 }
 
 /* As constants, these prune the steps of the other kinds. */
@@ -40,11 +47,11 @@ MFAB_INLINE mfab_pbm_view_t inbox_at(mfab_ring_control_t *control, uint16_t side
   return inbox;
 }
 
-template <bool Alone>
+template <team_kind Kind>
 MFAB_OUT_OF_LINE joined_claim claim_from_sender(mfab_pbm_view_t view, unsigned lanes,
                                                 mfab_ring_cursor_t cursor, uint64_t want) {
   mfab_pbm_view_t ring = as_sender(view);
-  mfab_ring_span_t span = mfab_sender_claim(&ring, team_from<Alone>(lanes), &cursor, want);
+  mfab_ring_span_t span = mfab_sender_claim(&ring, team_from<Kind>(lanes), &cursor, want);
   return {span, cursor};
 }
 
@@ -55,11 +62,11 @@ MFAB_OUT_OF_LINE void finish_for_sender(mfab_pbm_view_t view, unsigned rank, uns
   mfab_sender_finish(&ring, {0, rank, size, false}, span);
 }
 
-template <bool Alone, bool Lossy>
+template <team_kind Kind, bool Lossy>
 MFAB_OUT_OF_LINE joined_claim claim_from_inbox(mfab_ring_control_t *control, uint16_t side, unsigned lanes,
                                                mfab_ring_cursor_t cursor, mfab_inbox_turn_t turn,
                                                uint32_t want, bool numbered) {
-  mfab_team_t team = team_from<Alone>(lanes);
+  mfab_team_t team = team_from<Kind>(lanes);
   mfab_pbm_view_t inbox = inbox_at(control, side, Lossy);
   if (turn.ring == NO_TURN)
     turn = mfab_inbox_resume(&inbox);
@@ -79,12 +86,12 @@ MFAB_OUT_OF_LINE void finish_for_inbox(mfab_ring_control_t *control, uint16_t si
   mfab_inbox_finish(&inbox, {0, rank, size, false}, span);
 }
 
-template <bool Alone>
+template <team_kind Kind>
 MFAB_OUT_OF_LINE uint32_t count_overrun_in_inbox(mfab_ring_control_t *control, uint16_t side, unsigned lanes,
                                                  mfab_ring_span_t span) {
   mfab_pbm_view_t inbox = inbox_at(control, side, true);
   mfab_pbm_view_t ring = mfab_inbox_ring(&inbox, span.ring);
-  return mfab_ring_count_overrun(&ring, team_from<Alone>(lanes), span);
+  return mfab_ring_count_overrun(&ring, team_from<Kind>(lanes), span);
 }
 
 } // namespace detail

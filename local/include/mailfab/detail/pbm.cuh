@@ -135,7 +135,9 @@ protected:
   }
 
   template <class Group>
-  static constexpr bool is_alone = std::is_same_v<Group, thread>;
+  static constexpr team_kind kind_of = std::is_same_v<Group, thread>  ? team_kind::ALONE
+                                       : std::is_same_v<Group, lanes> ? team_kind::SOME
+                                                                      : team_kind::WHOLE;
 
   template <class Group>
   MFAB_INLINE static mfab_team_t members(Group group) {
@@ -263,7 +265,7 @@ protected:
       follow_leader(team);
       if constexpr (Sender) {
         detail::joined_claim claimed =
-            detail::claim_from_sender<is_alone<Group>>(ring_, team.lanes, cursor_, count);
+            detail::claim_from_sender<kind_of<Group>>(ring_, team.lanes, cursor_, count);
         cursor_ = claimed.cursor;
         cursor_.eager &= !claimed.span.watched; /* push_lone would only decline */
         return claimed.span;
@@ -310,8 +312,8 @@ private:
   MFAB_INLINE bool push_each(Lanes together, const void *payload, uint32_t bytes) {
     detail::line held;
     constexpr bool EARLY =
-        !Sender || is_alone<Lanes>; /* a sender's claim by many lanes needs the registers */
-    if (EARLY)                      /* it loads while the claim travels */
+        !Sender || std::is_same_v<Lanes, thread>; /* a sender's claim by many lanes needs the registers */
+    if (EARLY)                                    /* it loads while the claim travels */
       held = detail::padded_line(payload, bytes, 0);
     span slots = claim_as<Sender>(together, together.size());
     if (slots.count == 0)
@@ -409,12 +411,12 @@ protected:
       follow_leader(team);
       if constexpr (Inbox) {
         uint32_t want = mfab_min(most, MFAB_PBM_MAX_CAPACITY);
-        constexpr bool ALONE = is_alone<Group>;
+        constexpr detail::team_kind KIND = kind_of<Group>;
         detail::joined_claim claimed =
-            ring_.lossy ? detail::claim_from_inbox<ALONE, true>(ring_.control, ring_.side, team.lanes,
-                                                                cursor_, turn_, want, false)
-                        : detail::claim_from_inbox<ALONE, false>(ring_.control, ring_.side, team.lanes,
-                                                                 cursor_, turn_, want, Numbered);
+            ring_.lossy ? detail::claim_from_inbox<KIND, true>(ring_.control, ring_.side, team.lanes, cursor_,
+                                                               turn_, want, false)
+                        : detail::claim_from_inbox<KIND, false>(ring_.control, ring_.side, team.lanes,
+                                                                cursor_, turn_, want, Numbered);
         cursor_ = claimed.cursor;
         turn_ = claimed.turn;
         return claimed.span;
@@ -433,8 +435,7 @@ protected:
       group.sync();
       return group.decide([&](mfab_team_t team) {
         if constexpr (Inbox)
-          return detail::count_overrun_in_inbox<is_alone<Group>>(ring_.control, ring_.side, team.lanes,
-                                                                 slots);
+          return detail::count_overrun_in_inbox<kind_of<Group>>(ring_.control, ring_.side, team.lanes, slots);
         else
           return mfab_ring_count_overrun(&ring_, team, slots);
       });
