@@ -14,7 +14,7 @@ folder = Path(sys.argv[1])
 
 def play(fabric, rounds, log):
     """Returns whether it has left. Each tile holds its round, and each mark is the next round."""
-    rank, leaves = fabric.rank, False
+    rank, leaves, pixels = fabric.rank, False, fabric.device.zeros(4)
     while not (leaves and rounds.try_leave()):
         leaves = (folder / f"leave.{rank}").exists()
         if rank not in rounds.producers(2**64 - 1) and rounds.round == rounds.seat(rank).since:
@@ -26,7 +26,7 @@ def play(fabric, rounds, log):
             rounds.signal(neighbour, [1], first_tile=TILES - 1)
         rounds.close_round(flags=STOPS * (folder / "stop").exists())
         decision = rounds.decide()
-        rounds.hand_over((bytearray(4) for _ in decision.outgoing), tag=decision.round)
+        rounds.hand_over([pixels] * len(decision.outgoing), tag=decision.round)
         with rounds.receive(decision) as tiles:
             assert all(tile.tag == tile.round <= decision.round for tile in tiles)
             line = {"round": decision.round, "choices": decision.choices, "tiles": len(tiles)}
@@ -41,7 +41,7 @@ def play(fabric, rounds, log):
     return True
 
 
-with mailfab.Fabric(backend="cpu", evict=4, starts_with_majority=True) as fabric:
+with mailfab.Fabric(backend=sys.argv[2], evict=4, starts_with_majority=True) as fabric:
     focus = int(os.environ.get("FOCUS", 6))
     with (
         mailfab.Rounds(fabric, {fabric.rank: TILES}, focus, mark=lambda _, round: round + 1) as rounds,

@@ -1,4 +1,4 @@
-"""A program's ranks die, come late, return and leave, while the rounds go on."""
+"""usage: test_returning.py cpu|cuda   A program's ranks die, come late, return and leave, while the rounds go on."""
 
 import contextlib
 import json
@@ -10,7 +10,10 @@ import time
 import unittest
 from pathlib import Path
 
+from programs import need_gpu
+
 RANKS, PATIENCE_S = 3, 90
+BACKEND = sys.argv.pop(1)
 
 
 class Returning(unittest.TestCase):
@@ -22,7 +25,7 @@ class Returning(unittest.TestCase):
         host = f"127.{1 + (pid >> 16)}.{pid >> 8 & 255}.{pid & 255}"
         peers = ",".join(f"{host}:{17000 + at}" for at in range(RANKS))
         env = {"MAILFAB_PEERS": peers, "MAILFAB_RANK": str(rank), "MAILFAB_SECRET": str(self.folder)}
-        words = [sys.executable, "-B", Path(__file__).with_name("returning.py"), self.folder]
+        words = [sys.executable, "-B", Path(__file__).with_name("returning.py"), self.folder, BACKEND]
         self.ranks[rank] = subprocess.Popen(
             words, env=os.environ | env | settings, stderr=subprocess.PIPE, text=True
         )
@@ -98,4 +101,6 @@ class Returning(unittest.TestCase):
         self.assertEqual(self.stop()["lost"], 0)
 
 
+if BACKEND == "cuda":
+    need_gpu()
 unittest.main()

@@ -25,7 +25,10 @@ MAILFAB = Path(os.environ.get("MAILFAB_BUILD_DIR", ROOT / "build")) / "bin" / "m
 WIDTH, HEIGHT, SIDE, RATE, STREAMS = 64, 32, 10, 10, 4
 HEADER = f"YUV4MPEG2 W{WIDTH} H{HEIGHT} F{RATE}:1 Cmono\n".encode()
 PATIENCE_S = 90
-SLACK_MIB = 8  # for the cameras and buffers that a rank has at the moment
+SLACK_MIB = 8
+SETTLING_FAULTS = (
+    10  # by then a rank has kept each peer's last life mapped, and has had each number of cameras
+)
 KINDS = "kill", "stop", "leave", "cut", "host"
 ENDINGS = "died", "was silent", "has left"
 
@@ -188,14 +191,15 @@ class Job:
         return time.time() - since
 
     def await_loss(self, victims, offset):
-        """On a loaded machine, the job may fall apart for other silences, and be founded anew."""
+        """On a loaded machine a victim may be out already, or the job may fall apart and be founded anew."""
+
+        def is_out(said, rank):
+            came = max(said.rfind(f"rank {rank} has joined"), said.rfind("was added"))
+            return any(said.rfind(f"rank {rank} {ending}") > came for ending in ENDINGS)
 
         def is_told():
-            with self.log.open(errors="replace") as log:
-                log.seek(offset)
-                said = log.read()
-            told = all(any(f"rank {rank} {ending}" in said for ending in ENDINGS) for rank in victims)
-            return told or "was added" in said
+            said = self.log.read_text(encoding="latin-1")
+            return all(is_out(said, rank) for rank in victims) or "was added" in said[offset:]
 
         self.wait_until(f"the loss of ranks {victims}", is_told)
 
@@ -260,7 +264,8 @@ class Job:
         assert focus["wrong"] == 0 and "wrong checksum" not in said, "a tile was wrong"
         assert self.record.jobs <= said.count("file was added"), "the rounds went back within one job"
         assert self.record.missing == 0, f"{self.record.missing} frames of the file were never decided"
-        early, late = self.memory[: len(self.memory) // 2 + 1], self.memory[len(self.memory) // 2 + 1 :]
+        settled = max(SETTLING_FAULTS, len(self.memory) // 2)
+        early, late = self.memory[:settled], self.memory[settled:]
         assert not late or max(late) <= max(early) + SLACK_MIB, f"GPU memory grew: {self.memory}"
         return focus
 
