@@ -1,4 +1,4 @@
-"""usage: test_returning.py cpu|cuda   A program's ranks die, come late, return and leave, while the rounds go on."""
+"""usage: test_returning.py cpu|cuda   Ranks die, come late, return and leave, while the rounds go on."""
 
 import contextlib
 import json
