@@ -328,6 +328,11 @@ const char *mfab_site_build_info(void) {
 #else
       "no libmicrohttpd, so no --listen; "
 #endif
+#if MAILFAB_HAS_ZEROMQ
+      "ZeroMQ; "
+#else
+      "no ZeroMQ, so only MPI starts ranks; "
+#endif
 #if MAILFAB_HAS_CSV
       "libcsv";
 #else

@@ -1,12 +1,13 @@
 """Builds the examples as a user would: outside the repository, against an installed tree alone."""
 
+import json
 import shlex
 import shutil
 import tempfile
 import unittest
 from pathlib import Path
 
-from programs import BUILD, ROOT, cmake_setting, run
+from programs import BUILD, ROOT, cmake_setting, on_ranks, run
 
 MAILBOXES_SAYS = "motion in tile 7, read in place\n"
 VERSION = cmake_setting("CMAKE_PROJECT_VERSION")
@@ -47,6 +48,27 @@ def hiding_pkg_config(folder):
 
 def run_installed(*words, backend="cpu", how=run):
     return how(*words, cwd="/", env={"LD_LIBRARY_PATH": None, "PYTHONPATH": None, "MAILFAB_BACKEND": backend})
+
+
+def check_detections(case, command, detector):
+    """Runs the main job on two ranks, on a bright square that moves. Returns what the command printed."""
+    frames, side, top = 30, 24, 60
+    with tempfile.TemporaryDirectory() as folder:
+        clip, found = Path(folder, "clip.y4m"), Path(folder, "found.jsonl")
+        with clip.open("wb") as file:
+            file.write(b"YUV4MPEG2 W320 H192 F25:1 Cmono\n")
+            for number in range(frames):
+                row = (b"\x40" * (20 + 3 * number) + b"\xf0" * side).ljust(320, b"\x40")
+                file.write(b"FRAME\n" + (b"\x40" * 320 * top + row * side).ljust(320 * 192, b"\x40"))
+        said = run_installed(
+            *on_ranks(2), command, "run", clip, "--detector", detector, "--detections", found
+        )
+        boxes = [json.loads(line) for line in found.read_text().splitlines()]
+    right = {
+        box["frame"] for box in boxes if abs(box["x"] - 20 - 3 * box["frame"]) < 5 and abs(box["y"] - top) < 5
+    }
+    case.assertGreaterEqual(len(right), frames * 2 // 3, boxes)
+    return said
 
 
 class OutsideCase(unittest.TestCase):

@@ -4,7 +4,7 @@ import re
 import unittest
 from pathlib import Path
 
-from outside import LIBDIR, MAILBOXES_SAYS, VERSION, OutsideCase, has_library, run_installed
+from outside import LIBDIR, MAILBOXES_SAYS, VERSION, OutsideCase, check_detections, has_library, run_installed
 from programs import BUILD, attempt, cmake_setting, need_programs, run, skip
 
 
@@ -17,7 +17,9 @@ def owner(file):
 class Deb(OutsideCase):
     @classmethod
     def install(cls):
-        run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", cls.folder / "deb")
+        # With make as its generator, cpack would first build everything, while other tests run.
+        config = "--config", BUILD / "CPackConfig.cmake", "-D", "CPACK_CMAKE_GENERATOR=Ninja"
+        run("cpack", *config, "-B", cls.folder / "deb")
         (cls.package,) = (cls.folder / "deb").glob(f"mailfab_{VERSION}_*.deb")
         run("dpkg-deb", "--raw-extract", cls.package, cls.folder / "root")
         return cls.folder / "root/usr"
@@ -67,6 +69,10 @@ class Deb(OutsideCase):
     def test_its_command_and_its_headers_work(self):
         self.assertEqual(run_installed(self.prefix / "bin/mailfab", "--version"), f"mailfab {VERSION}\n")
         self.assertEqual(run_installed(self.build_by_pkg_config("cc", "mailboxes.c")), MAILBOXES_SAYS)
+
+    def test_its_command_detects_with_a_plug_in_that_its_headers_build(self):
+        plug_in = self.build_by_pkg_config("cc", "detector_lights.c", "-shared", "-fPIC")
+        check_detections(self, self.prefix / "bin/mailfab", plug_in.rename(plug_in.with_suffix(".so")))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,15 @@ import unittest
 import zipfile
 from pathlib import Path
 
-from outside import SITE_LIBRARIES, SITE_PACKAGES, VERSION, has_library, hiding_pkg_config, run_installed
+from outside import (
+    SITE_LIBRARIES,
+    SITE_PACKAGES,
+    VERSION,
+    check_detections,
+    has_library,
+    hiding_pkg_config,
+    run_installed,
+)
 from programs import ROOT, attempt, cmake_setting, need_modules, need_programs, on_ranks, run
 
 USER = """
@@ -81,8 +89,9 @@ class Pip(unittest.TestCase):
         (metadata,) = packages.glob("mailfab-*/METADATA")
         self.assertIn("Provides-Extra: onnx\n", metadata.read_text())
         (packages / "numpy.pth").write_text(str(Path(importlib.util.find_spec("numpy").origin).parents[1]))
-        (packages / "mine.py").write_text("def find(batch): return [[] for _ in batch]\n")
-        self.assertIn("a Python function on numpy", run_installed(*on_ranks(2), *words, "mine:find"))
+        shutil.copy(ROOT / "tests/launch/python/squares.py", packages)
+        said = check_detections(self, home / "bin/mailfab", "squares:find")
+        self.assertIn("a Python function on numpy", said)
 
     def test_from_a_checkout(self):
         self.check_install(".")
@@ -101,6 +110,7 @@ class Pip(unittest.TestCase):
         clip.write_bytes(b"YUV4MPEG2 W128 H128 F25:1 Cmono\n" + b"".join(frames))
         video.write_bytes(b"\0\0\0\x20ftypisom" + bytes(4096))
         truth.write_text("frame,x,y,w,h\n0,1,2,3,4\n")
+        self.assertIn("no ZeroMQ", run_installed(command, "info"))
         self.assertIn("7 frames", run_installed(command, "run", clip, "--verify"))
         for library, *words in (
             ("FFmpeg", video),
