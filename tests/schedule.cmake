@@ -14,6 +14,13 @@ set(waiting_kernels lane.cuda.* .*_records.cuda.* tile_kernels.cuda.* route_grap
 set(short_deadlines "(faults|sizes|tiles).cuda.np.*" "command_(check|live|serve|stops|healing|rtsp_server).cuda"
                     detect_faults.cuda python_hosting.cuda ".*(deaths|survival|failover).cuda.*")
 
+# A rank that is starved for a few seconds is evicted, or drops a frame.
+set(short_silences "members.(stops|cuts|storm|python|guests|simulated_gpus)" returning.cpu site_leaving.cpu
+                   "command_(campaign|healing|soak).cpu" overload.cpu)
+# They compute for a minute, or on many processes. On two cores a neighbour would bring them near their limits.
+set(heavy .*_model "install_(pip.*|deb)" "python_(alone|models|hosting|processes|fabric).cpu.*"
+          "example_(flash|experts|training|detector).cpu.*" tutorial_.*.cpu command_footage.cpu)
+
 # One test or two of each layer's GPU code.
 set(quick "(device|pbm|ftm|split|kernels|example_kernel).cuda"
           "(conformance|inboxes|message_calls|rounds|python_fabric).cuda.np2"
@@ -22,11 +29,11 @@ set(quick "(device|pbm|ftm|split|kernels|example_kernel).cuda"
           "(sources_decoders|command_run|detect_scenes).cuda")
 
 function(mailfab_schedule name)
-  foreach(list whole_machine under_mps waiting_kernels short_deadlines quick)
+  foreach(list whole_machine under_mps waiting_kernels short_deadlines short_silences heavy quick)
     list(JOIN ${list} "|" pattern)
     string(REGEX MATCH "^(${pattern})$" is_${list} ${name})
   endforeach()
-  if(is_whole_machine OR is_under_mps)
+  if(is_whole_machine OR is_under_mps OR is_short_silences)
     set_property(TEST ${name} PROPERTY RUN_SERIAL ON)
   endif()
   if(is_waiting_kernels)
@@ -34,6 +41,8 @@ function(mailfab_schedule name)
   endif()
   if(is_short_deadlines)
     set_property(TEST ${name} PROPERTY PROCESSORS 4)
+  elseif(is_heavy)
+    set_property(TEST ${name} PROPERTY PROCESSORS 2)
   endif()
   if(is_quick)
     set_property(TEST ${name} APPEND PROPERTY LABELS quick)
