@@ -74,7 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="few ranks and rounds, to see that it works")
     quick = parser.parse_args().quick
-    sizes, rounds, repeats = ([4], 4, 1) if quick else ([4, 16, 64], 100, 3)
+    sizes, rounds, repeats = ([4], 4, 1) if quick else ([4, 16, 64], 50, 3)
     print_table(REAL_HEADS, (real_row(kind, ranks, rounds, repeats) for kind in KINDS for ranks in sizes))
     print_table(SIMULATED_HEADS, simulated_rows([4, 16] if quick else [4, 16, 64, 256, 1024, 2048]))
 
