@@ -6,14 +6,14 @@
 namespace mfab::vision {
 namespace {
 
-constexpr uint32_t WARP_LANES = 32;
 constexpr uint32_t BLOCK_RECORDS = WARP_LANES;
 constexpr uint32_t BLOCK_TILES = BLOCK_RECORDS * TILES_PER_RECORD;
+constexpr int RESIDENT_BLOCKS = 4;
 
 __global__ void __launch_bounds__(WARP_LANES) begin(const __grid_constant__ launch_t launch) {
   uint32_t camera = blockIdx.x * WARP_LANES + threadIdx.x;
   if (camera < launch.count && launch.pictures[camera].pixels)
-    begin_frame(&launch.overviews[camera], launch.pictures[camera].interval);
+    begin_frame(&launch.overviews[camera], launch.pictures[camera].interval, launch.layout.marks != nullptr);
 }
 
 VISION_INLINE verdict_t conclude_tile(const launch_t &launch, const camera_t &camera, uint32_t tile) {
@@ -41,16 +41,16 @@ VISION_INLINE void add_to_poll(overview_t &overview, const verdict_t &verdict) {
   poll_t mine = 0;
 #pragma unroll
   for (uint32_t word = 0; word < POLL_WORDS; word++) {
-    poll_t sum = verdict.poll[word];
-    for (int distance = WARP_LANES / 2; distance > 0; distance /= 2)
-      sum += __shfl_xor_sync(~0U, sum, distance);
+    uint32_t part = verdict.poll[word]; /* in halves, since the largest tiles' sum can pass 32 bits */
+    poll_t sum = (poll_t{sum_lanes(part >> 16)} << 16) + sum_lanes(part & UINT16_MAX);
     mine = word == lane ? sum : mine;
   }
   if (mine > 0)
     atomicAdd(&overview.poll[lane], mine);
 }
 
-__global__ void __launch_bounds__(BLOCK_TILES) conclude(const __grid_constant__ launch_t launch) {
+__global__ void __launch_bounds__(BLOCK_TILES, RESIDENT_BLOCKS)
+    conclude(const __grid_constant__ launch_t launch) {
   __shared__ mfab_signal_t records[BLOCK_RECORDS];
   const camera_t &camera = launch.cameras[blockIdx.y];
   uint32_t first_tile = blockIdx.x * BLOCK_TILES;
@@ -67,12 +67,12 @@ __global__ void __launch_bounds__(BLOCK_TILES) conclude(const __grid_constant__ 
   for (int observer = 0; observer < MFAB_VISION_OBSERVERS; observer++)
     scores[observer] = is_hidden(&camera, tile) ? MFAB_NO_SCORE
                                                 : score_of(verdict.totals[observer], launch.layout.tile_side);
+  if (threadIdx.x % TILES_PER_RECORD == 0)
+    address_record(&records[threadIdx.x / TILES_PER_RECORD], &camera, launch.round, tile);
   __syncthreads();
-  uint32_t first = first_tile + threadIdx.x * TILES_PER_RECORD;
-  if (threadIdx.x >= BLOCK_RECORDS || first >= camera.tiles)
-    return;
-  address_record(&records[threadIdx.x], &camera, launch.round, first);
-  if (!mfab::producer(launch.signals).try_push(&records[threadIdx.x], sizeof(mfab_signal_t)))
+  uint32_t count = min(BLOCK_RECORDS, divide_up(camera.tiles - first_tile, TILES_PER_RECORD));
+  if (threadIdx.x < WARP_LANES &&
+      mfab::producer(launch.signals).try_push_bulk(mfab::warp(), records, count) < count)
     *launch.overflowed = 1;
 }
 

@@ -18,16 +18,22 @@ enum {
   FULL_EVIDENCE = 160, /* of one cell */
 
   /* The margin sets the part of a cell's threshold that the cell has not learnt itself. It follows the
-   * picture's contrast, and stays above its noise. */
+   * picture's contrast, and stays above its noise. It is lower while the light and the camera are steady. */
   DAYLIGHT_MARGIN = 10 * GREY,
+  STEADY_MARGIN = 4 * GREY,
   LEAST_MARGIN = GREY,
   MARGIN_PER_CONTRAST = ONE / 4,
   MARGIN_PER_NOISE = 4 * ONE,
   NOISE_RATE = AT_ONCE / 8,
 
-  /* As the brief share of the evidence rises from calm to cluttered, such evidence stops counting. */
-  CALM_SHARE = 18 * PERCENT,
-  CLUTTERED_SHARE = 39 * PERCENT,
+  /* As this share of the picture is relit or shaken, wariness rises from none to full. */
+  STEADY_SHARE = ONE / 64,
+  UNSTEADY_SHARE = ONE / 32,
+  UNSTEADY_RATE = AT_ONCE / 40,
+
+  /* As the fleeting share of the evidence rises from calm to cluttered, brief evidence stops counting. */
+  CALM_SHARE = 9 * PERCENT,
+  CLUTTERED_SHARE = 20 * PERCENT,
   LEAST_BRIEF_WEIGHT = ONE / 32,
   CLUTTER_RATE = AT_ONCE / 8,
   MOST_STREAK = 3,
@@ -56,6 +62,7 @@ enum {
   RECENT_RATE = AT_ONCE * 3 / 8,
   MOTION_RATE = AT_ONCE * 3 / 4,
   HISTORY_RATE = AT_ONCE / 4,
+  STRAND_RATE = AT_ONCE / 85,
 
   ONSET_SPREAD_RATE = AT_ONCE / 48, /* for each time that a cell turns foreground */
   YOUNG_FRAMES = 30,
@@ -109,9 +116,18 @@ VISION_INLINE void follow_contrast(camera_history_t *history, const poll_t *poll
 
 /* Rain and insects are bright, and leave a cell as soon as they have come. */
 VISION_INLINE void follow_clutter(camera_history_t *history, const poll_t *poll, int32_t interval) {
-  poll_t trace = poll[POLL_CELLS] * FULL_EVIDENCE / 1024;
-  int32_t brief = share_of(poll[POLL_BRIEF], poll[POLL_NOVEL] + trace);
-  history->clutter = (uint16_t)approach(history->clutter, brief * FINE, paced(CLUTTER_RATE, interval));
+  poll_t all = poll[POLL_CELLS] * FULL_EVIDENCE;
+  poll_t bright = poll[POLL_FLEETING] > all ? poll[POLL_FLEETING] - all : 0;
+  int32_t fleeting = share_of(bright, poll[POLL_NOVEL] + all / 1024);
+  history->clutter = (uint16_t)approach(history->clutter, fleeting * FINE, paced(CLUTTER_RATE, interval));
+}
+
+/* Clouds, headlights and shake leave faint evidence that a steady picture does not have. */
+VISION_INLINE void follow_steadiness(camera_history_t *history, const poll_t *poll, int32_t interval) {
+  int32_t unsteady =
+      share_of(poll[POLL_RELIT], poll[POLL_CELLS]) + share_of(poll[POLL_SHAKEN], poll[POLL_TEXTURED] + 1) / 4;
+  history->unsteady =
+      (uint16_t)approach(history->unsteady, least(unsteady, ONE / 2) * FINER, paced(UNSTEADY_RATE, interval));
 }
 
 /* While many patches see drift, the background is out of date, and haste builds up. */
@@ -149,6 +165,7 @@ VISION_INLINE camera_history_t next_history(camera_history_t history, const poll
   follow_contrast(&history, poll, interval);
   follow_clutter(&history, poll, interval);
   follow_drift(&history, poll, interval);
+  follow_steadiness(&history, poll, interval);
   if (history.restarts) /* the poll compared the new picture with the old */
     history.restarts = history.jump = history.novel = 0;
   else
@@ -167,7 +184,7 @@ VISION_INLINE rates_t rates_of(const camera_history_t *history, int32_t interval
   rates.foreground = greatest(paced(FOREGROUND_RATE + haste * 3 / 4, interval), doubt);
   rates.stirring = greatest(paced(STIRRING_RATE + haste * 7 / 8, interval), doubt);
   rates.recent = paced(RECENT_RATE, interval);
-  rates.spread = greatest(paced(SPREAD_RATE + haste / 4, interval), AT_ONCE / (history->frames + 3));
+  rates.spread = greatest(paced(SPREAD_RATE, interval), AT_ONCE / (history->frames + 3));
   rates.foreground_spread = paced(FOREGROUND_SPREAD_RATE, interval);
   rates.quiet_spread = greatest(paced(QUIET_SPREAD_RATE, interval), rates.spread);
   rates.dither = history->dither;
@@ -176,7 +193,25 @@ VISION_INLINE rates_t rates_of(const camera_history_t *history, int32_t interval
   return rates;
 }
 
-VISION_INLINE conditions_t conditions_of(const camera_history_t *history, int32_t interval) {
+VISION_INLINE void heed_movement(conditions_t *conditions, const camera_history_t *history,
+                                 int32_t interval) {
+  int32_t shaken = history->shaken / FINE;
+  conditions->drift = least(history->haste, MOST_HASTE) * ONE / MOST_HASTE;
+  conditions->least_allowance = least(30 * PERCENT + history->haste + history->shaken * 2 / FINE, ONE);
+  conditions->more_allowance = conditions->drift + shaken / 8;
+
+  int32_t unsteady =
+      greatest(history->unsteady - STEADY_SHARE * FINER, 0) * (ONE / FINER) / (UNSTEADY_SHARE - STEADY_SHARE);
+  /* A young background learns so fast that objects leave faint trails in it. */
+  int32_t youth = greatest(2 * YOUNG_FRAMES - history->frames, 0) * ONE / YOUNG_FRAMES;
+  conditions->wariness = least(unsteady + youth + 2 * conditions->drift, ONE);
+
+  conditions->strand_rate = greatest(paced(STRAND_RATE, interval), AT_ONCE / (history->frames + 8));
+  /* A camera that moves makes a strand of every bright edge. */
+  conditions->strand_weight = greatest(ONE - 2 * (conditions->drift + shaken), 0);
+}
+
+VISION_INLINE conditions_t conditions_of(const camera_history_t *history, int32_t interval, bool crops) {
   conditions_t conditions;
   conditions.rates = rates_of(history, interval);
   conditions.absorbing_rate =
@@ -185,15 +220,19 @@ VISION_INLINE conditions_t conditions_of(const camera_history_t *history, int32_
   conditions.motion_rate = history->restarts ? AT_ONCE : paced(MOTION_RATE, interval);
   conditions.history_rate = paced(HISTORY_RATE, interval);
   conditions.interval = interval;
-  conditions.least_allowance = least(30 * PERCENT + history->haste + history->shaken * 2 / FINE, ONE);
   conditions.first = history->frames == 0;
   conditions.gain = history->muted ? MUTED_GAIN : ONE;
+  heed_movement(&conditions, history, interval);
+  if (crops) /* faint shadows would draw them off their objects */
+    conditions.wariness = ONE;
 
   bool unknown = history->frames <= 1;
   int32_t above_noise = times(history->noise, MARGIN_PER_NOISE) / FINE;
   conditions.least_margin = clamp(unknown ? DAYLIGHT_MARGIN : above_noise, LEAST_MARGIN, DAYLIGHT_MARGIN);
-  conditions.margin =
+  conditions.wary_margin =
       clamp(times(history->contrast, MARGIN_PER_CONTRAST), conditions.least_margin, DAYLIGHT_MARGIN);
+  conditions.margin = clamp(STEADY_MARGIN + times(DAYLIGHT_MARGIN - STEADY_MARGIN, conditions.wariness),
+                            conditions.least_margin, conditions.wary_margin);
   conditions.caution = ONE * 3 / 2 + 4 * ONE / (history->frames + 2);
 
   int32_t calm = (CLUTTERED_SHARE - history->clutter / FINE) * ONE / (CLUTTERED_SHARE - CALM_SHARE);
@@ -203,9 +242,9 @@ VISION_INLINE conditions_t conditions_of(const camera_history_t *history, int32_
 }
 
 /* Takes the last frame's poll, and clears it for a frame that comes `interval` ticks later. */
-VISION_INLINE void begin_frame(overview_t *overview, int32_t interval) {
+VISION_INLINE void begin_frame(overview_t *overview, int32_t interval, bool crops) {
   camera_history_t history = next_history(overview->history, overview->poll, interval);
-  conditions_t conditions = conditions_of(&history, interval);
+  conditions_t conditions = conditions_of(&history, interval, crops);
   conditions.relit = share_of(overview->poll[POLL_RELIT], overview->poll[POLL_CELLS]) >= RELIT_SHARE;
   overview->history = history;
   overview->conditions = conditions;

@@ -9,10 +9,15 @@
 
 #include "verdict.h"
 
+#ifdef __CUDACC__
+#include "lanes.cuh"
+#endif
+
 enum {
   MOST_PASSES = 32,
   CLAIMED = 1 << 7, /* in a cell's marks */
   CLIMBING_STEPS = 3,
+  LEAST_TRAIL = FULL_MARK / 4, /* the evidence that a climb can follow */
   RELIEF_FRAMES = 8,
 
   /* In sixteenths of a crop's sides. A narrow view keeps a crop on one of two objects that are side by side.
@@ -45,17 +50,39 @@ typedef struct weighing {
   point_t centre; /* of the free evidence, in pixels */
 } weighing_t;
 
-/* One camera's evidence and crops. */
+/* One camera's evidence and crops, and who works on a crop: one thread, or a warp whose lanes share out rows.
+ */
 typedef struct field {
   const layout_t *layout;
   const camera_t *camera;
   uint32_t *marks;
   crop_t *crops;
+  int32_t lane;
+  int32_t lanes;
 } field_t;
 
-VISION_INLINE field_t field_of(const layout_t *layout, const camera_t *camera) {
-  field_t field = {layout, camera, layout->marks + camera->first_cell, layout->crops + camera->first_crop};
+VISION_INLINE field_t field_of(const layout_t *layout, const camera_t *camera, int32_t lane, int32_t lanes) {
+  field_t field = {layout, camera, layout->marks + camera->first_cell, layout->crops + camera->first_crop,
+                   lane,   lanes};
   return field;
+}
+
+VISION_INLINE uint32_t sum_over_lanes(const field_t *field, uint32_t part) {
+#ifdef __CUDACC__
+  if (field->lanes > 1)
+    return mfab::vision::sum_lanes(part);
+#endif
+  (void)field;
+  return part;
+}
+
+/* Whether this lane writes the crop. All have read it by then. */
+VISION_INLINE bool writes(const field_t *field) {
+#ifdef __CUDACC__
+  if (field->lanes > 1)
+    __syncwarp();
+#endif
+  return field->lane == 0;
 }
 
 VISION_INLINE area_t cut_to_frame(const field_t *field, area_t area) {
@@ -103,7 +130,7 @@ VISION_INLINE weighing_t weigh(const field_t *field, area_t area) {
   weighing_t result = {0, 0, 0, {0, 0}};
   uint32_t across = 0;
   uint32_t down = 0;
-  for (int32_t y = area.top; y < area.bottom; y++) {
+  for (int32_t y = area.top + field->lane; y < area.bottom; y += field->lanes) {
     const uint32_t *marks = marks_of_row(field, y) + area.left;
     for (int32_t x = 0; x < area.right - area.left; x++) {
       uint32_t weight = weight_of(marks[x]);
@@ -115,6 +142,11 @@ VISION_INLINE weighing_t weigh(const field_t *field, area_t area) {
       down += free * (uint32_t)(y - area.top);
     }
   }
+  result.free = sum_over_lanes(field, result.free);
+  result.claimed = sum_over_lanes(field, result.claimed);
+  result.moving = sum_over_lanes(field, result.moving);
+  across = sum_over_lanes(field, across);
+  down = sum_over_lanes(field, down);
   float divisor = (float)(result.free + !result.free);
   result.centre.x = area.left * MFAB_VISION_CELL + quotient((float)across * MFAB_VISION_CELL, divisor) + 2;
   result.centre.y = area.top * MFAB_VISION_CELL + quotient((float)down * MFAB_VISION_CELL, divisor) + 2;
@@ -129,7 +161,8 @@ VISION_INLINE point_t keep_near(point_t point, area_t home, int32_t slack) {
   return kept;
 }
 
-/* An idle crop rests where its object was last seen, so a hold keeps looking there. It covers its home. */
+/* An idle crop rests where its object was last seen, so a hold keeps looking there. It covers its home.
+ * This takes one thread, since most homes are empty. */
 VISION_INLINE void open_crop(const field_t *field, uint32_t tile) {
   crop_t *crop = &field->crops[tile];
   area_t home = home_of(field, tile);
@@ -145,7 +178,7 @@ VISION_INLINE void open_crop(const field_t *field, uint32_t tile) {
     crop->rest_x = (uint16_t)rest.x;
     crop->rest_y = (uint16_t)rest.y;
   }
-  crop->stage = CROP_OPEN;
+  crop->stage = weigh(field, home).free >= LEAST_TRAIL ? CROP_OPEN : CROP_IDLE;
   crop->bid = 0;
 }
 
@@ -165,12 +198,13 @@ VISION_INLINE void make_bid(const field_t *field, uint32_t tile) {
   int32_t slack = crop->held ? least((int32_t)field->layout->step_x, (int32_t)field->layout->step_y) : 0;
   weighing_t seen = weigh(field, home);
   point_t centre = seen.centre;
-  for (int step = 0; step < CLIMBING_STEPS && seen.free >= FULL_MARK / 4; step++) {
+  for (int step = 0; step < CLIMBING_STEPS && seen.free >= LEAST_TRAIL; step++) {
     seen = weigh(field, area_around(field, centre, VIEW_ACROSS, VIEW_DOWN));
     centre = keep_near(seen.centre, home, slack);
   }
   if (!deserves_crop(field, seen)) {
-    crop->stage = CROP_IDLE;
+    if (writes(field))
+      crop->stage = CROP_IDLE;
     return;
   }
   /* Whoever stands still fades unevenly, and what is left is not their middle. */
@@ -179,6 +213,8 @@ VISION_INLINE void make_bid(const field_t *field, uint32_t tile) {
     centre.y = seen.centre.y = crop->y;
   }
   uint32_t miss = (uint32_t)(magnitude(seen.centre.x - centre.x) + magnitude(seen.centre.y - centre.y));
+  if (!writes(field))
+    return;
   crop->bid = 1 + (seen.free + (crop->held ? seen.free / 8 : 0)) * 4 / (4 + miss);
   crop->x = (uint16_t)centre.x;
   crop->y = (uint16_t)centre.y;
@@ -205,21 +241,24 @@ VISION_INLINE bool has_rival(const field_t *field, uint32_t tile, bool winners) 
   int32_t reach_x = reach_of(field->layout->tile_width, field->layout->step_x);
   int32_t reach_y = reach_of(field->layout->tile_height, field->layout->step_y);
   area_t claim = claim_of(field, &field->crops[tile]);
-  for (int32_t y = greatest(row - reach_y, 0); y < least(row + reach_y + 1, rows); y++) {
+  bool found = false;
+  for (int32_t y = greatest(row - reach_y, 0) + field->lane; !found && y < least(row + reach_y + 1, rows);
+       y += field->lanes) {
     for (int32_t x = greatest(column - reach_x, 0); x < least(column + reach_x + 1, columns); x++) {
       const crop_t *other = &field->crops[y * columns + x];
       bool counts = winners ? other->wins : rank_of(field, x, y) > rank_of(field, column, row);
-      if (counts && overlap(claim, claim_of(field, other)))
-        return true;
+      found |= counts && overlap(claim, claim_of(field, other));
     }
   }
-  return false;
+  return sum_over_lanes(field, found) > 0;
 }
 
 /* Step 2. Winners' claims never overlap. */
 VISION_INLINE void judge_bid(const field_t *field, uint32_t tile) {
   crop_t *crop = &field->crops[tile];
-  crop->wins = crop->stage == CROP_OPEN && !has_rival(field, tile, false);
+  bool wins = crop->stage == CROP_OPEN && !has_rival(field, tile, false);
+  if (writes(field))
+    crop->wins = wins;
 }
 
 /* Motion and edges mark only an object's outline, and the fitted light takes a part of it, so those count
@@ -233,7 +272,7 @@ VISION_INLINE uint32_t scaled(uint32_t evidence, int observer) {
 VISION_INLINE void claim_cells(const field_t *field, crop_t *crop) {
   area_t area = claim_of(field, crop);
   uint32_t totals[MFAB_VISION_OBSERVERS] = {0};
-  for (int32_t y = area.top; y < area.bottom; y++) {
+  for (int32_t y = area.top + field->lane; y < area.bottom; y += field->lanes) {
     uint32_t *row = marks_of_row(field, y);
     for (int32_t x = area.left; x < area.right; x++) {
       uint32_t marks = row[x] & CLAIMED ? 0 : row[x];
@@ -243,8 +282,11 @@ VISION_INLINE void claim_cells(const field_t *field, crop_t *crop) {
     }
   }
   uint32_t muting = (uint32_t)(ONE / field->camera->overview->conditions.gain);
-  for (int observer = 0; observer < MFAB_VISION_OBSERVERS; observer++)
-    crop->totals[observer] = scaled(totals[observer] * EVIDENCE_PER_MARK, observer) / muting;
+  for (int observer = 0; observer < MFAB_VISION_OBSERVERS; observer++) {
+    uint32_t total = sum_over_lanes(field, totals[observer]);
+    if (writes(field))
+      crop->totals[observer] = scaled(total * EVIDENCE_PER_MARK, observer) / muting;
+  }
 }
 
 /* Step 3: a winner claims, and whoever wanted its cells must bid again. True while the crop is open. */
@@ -252,12 +294,12 @@ VISION_INLINE bool settle_bid(const field_t *field, uint32_t tile) {
   crop_t *crop = &field->crops[tile];
   if (crop->stage != CROP_OPEN)
     return false;
-  if (crop->wins) {
+  if (crop->wins)
     claim_cells(field, crop);
-    crop->stage = CROP_PLACED;
-  }
-  if (crop->wins || has_rival(field, tile, true))
+  if ((crop->wins || has_rival(field, tile, true)) && writes(field)) {
     crop->bid = 0;
+    crop->stage = crop->wins ? CROP_PLACED : CROP_OPEN;
+  }
   return !crop->wins;
 }
 

@@ -1,29 +1,54 @@
-/* Crops on the GPU. A thread takes a crop. The first bids read all evidence, so they are spread over the GPU;
- * the passes are short, and a block takes each camera through them. */
+/* Crops on the GPU. A thread opens each, and a warp takes each that has evidence. The first bids are spread
+ * over the GPU; the passes are short, and a block takes each camera through them. */
 #include "crops.h"
 #include "launch.cuh"
 
 namespace mfab::vision {
 namespace {
 
-constexpr uint32_t OPEN_THREADS = 128;
+constexpr uint32_t OPEN_THREADS = 256;
 constexpr uint32_t PASS_THREADS = 512;
+
+VISION_INLINE field_t field_of_warp(const launch_t &launch, const camera_t &camera) {
+  return field_of(&launch.layout, &camera, threadIdx.x % WARP_LANES, WARP_LANES);
+}
+
+/* Of a run of crops as long as the block, each lane has one. Neighbours go to different warps, since an
+ * object opens several. */
+template <uint32_t Threads>
+VISION_INLINE uint32_t own_tile(uint32_t first) {
+  return first + threadIdx.x % WARP_LANES * (Threads / WARP_LANES) + threadIdx.x / WARP_LANES;
+}
+
+/* The warp takes a step for each of its lanes' crops that is still in play. True if any step was. */
+template <class Step>
+VISION_INLINE bool take_turns(const field_t &field, uint32_t tile, Step step) {
+  bool plays = tile < field.camera->tiles && (field.crops[tile].stage == CROP_OPEN || field.crops[tile].wins);
+  bool any = false;
+  for (uint32_t turns = __ballot_sync(~0U, plays); turns; turns &= turns - 1)
+    any |= step(__shfl_sync(~0U, tile, __ffs(static_cast<int>(turns)) - 1));
+  return any;
+}
 
 __global__ void __launch_bounds__(OPEN_THREADS) open_crops(const __grid_constant__ launch_t launch) {
   const camera_t camera = launch.cameras[blockIdx.y];
-  uint32_t tile = blockIdx.x * OPEN_THREADS + threadIdx.x;
-  if (!launch.pictures[blockIdx.y].pixels || tile >= camera.tiles)
+  if (!launch.pictures[blockIdx.y].pixels)
     return;
-  field_t field = field_of(&launch.layout, &camera);
-  open_crop(&field, tile);
-  make_bid(&field, tile);
+  field_t alone = field_of(&launch.layout, &camera, 0, 1);
+  uint32_t first = blockIdx.x * OPEN_THREADS;
+  if (first + threadIdx.x < camera.tiles)
+    open_crop(&alone, first + threadIdx.x);
+  __syncthreads();
+  field_t field = field_of_warp(launch, camera);
+  take_turns(field, own_tile<OPEN_THREADS>(first),
+             [&](uint32_t tile) { return make_bid(&field, tile), false; });
 }
 
 template <class Step>
-VISION_INLINE bool for_crops(const camera_t &camera, Step step) {
+VISION_INLINE bool for_crops(const field_t &field, Step step) {
   bool any = false;
-  for (uint32_t tile = threadIdx.x; tile < camera.tiles; tile += PASS_THREADS)
-    any |= step(tile);
+  for (uint32_t first = 0; first < field.camera->tiles; first += PASS_THREADS)
+    any |= take_turns(field, own_tile<PASS_THREADS>(first), step);
   return __syncthreads_or(any);
 }
 
@@ -46,12 +71,12 @@ __global__ void __launch_bounds__(PASS_THREADS) place_crops(const __grid_constan
   const camera_t camera = launch.cameras[blockIdx.y];
   if (!launch.pictures[blockIdx.y].pixels)
     return;
-  field_t field = field_of(&launch.layout, &camera);
+  field_t field = field_of_warp(launch, camera);
   bool open = true;
   for (int pass = 0; pass < MOST_PASSES && open; pass++) {
-    for_crops(camera, [&](uint32_t tile) { return make_bid(&field, tile), false; });
-    for_crops(camera, [&](uint32_t tile) { return judge_bid(&field, tile), false; });
-    open = for_crops(camera, [&](uint32_t tile) { return settle_bid(&field, tile); });
+    for_crops(field, [&](uint32_t tile) { return make_bid(&field, tile), false; });
+    for_crops(field, [&](uint32_t tile) { return judge_bid(&field, tile), false; });
+    open = for_crops(field, [&](uint32_t tile) { return settle_bid(&field, tile); });
   }
   for (uint32_t tile = threadIdx.x; tile < camera.tiles; tile += PASS_THREADS)
     launch.corners[camera.first_crop + tile] = crop_corner(&field, tile);

@@ -3,6 +3,7 @@
 #define MFAB_VISION_LAUNCH_CUH
 
 #include "backends.h"
+#include "lanes.cuh"
 
 #include <mailfab/device.cuh>
 

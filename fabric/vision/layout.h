@@ -40,6 +40,8 @@ enum {
 /* A patch's state is these planes of 16-bit cells, one after another. */
 enum { PLANE_MEAN, PLANE_SPREAD, PLANE_RECENT, PLANE_TINT, PLANES };
 
+enum { STRAND_BITS = 13 };
+
 typedef struct __attribute__((aligned(16))) patch_history {
   uint16_t motion;  /* the evidence of it, which fades */
   uint16_t outline; /* the same of edges that have changed */
@@ -48,6 +50,7 @@ typedef struct __attribute__((aligned(16))) patch_history {
   uint16_t flow;  /* the average length of the patch's flow */
   int16_t flow_x; /* and its average */
   int16_t flow_y;
+  uint16_t strands : STRAND_BITS; /* the usual evidence of them */
   uint16_t absorbing : 1;
   uint16_t refits : 1; /* the next fit of the light takes in the foreground */
   uint16_t tinted : 1; /* its last frame had colour, so its plane of tints holds a background */
@@ -58,33 +61,34 @@ typedef unsigned long long poll_t;
 enum {
   POLL_CELLS,
   POLL_NOISE,
-  POLL_FITTED,  /* the cells that the light was fitted to, */
-  POLL_SUMS,    /* the sums of their pixels, */
-  POLL_SQUARES, /* and the squares of those, less SQUARE_SHIFT bits */
-  POLL_RELIT,   /* the cells whose light has changed */
-  POLL_NOVEL,   /* the evidence that light does not explain */
-  POLL_BRIEF,
+  POLL_FITTED,   /* the cells that the light was fitted to, */
+  POLL_SUMS,     /* the sums of their pixels, */
+  POLL_SQUARES,  /* and the squares of those, less SQUARE_SHIFT bits */
+  POLL_RELIT,    /* the cells whose light has changed */
+  POLL_NOVEL,    /* the evidence that light does not explain */
+  POLL_FLEETING, /* plus full evidence for each cell, so that it is never negative */
   POLL_MOVED,
   POLL_TEXTURED, /* patches, of which the next two are parts */
   POLL_DRIFTING,
   POLL_SHAKEN,
   POLL_WORDS
 };
-enum { SQUARE_SHIFT = 8, FINE = 16 };
+enum { SQUARE_SHIFT = 8, FINE = 16, FINER = 64 };
 
-/* The averages that move slowly are FINE times too large. */
+/* The averages that move slowly are FINE or FINER times too large. */
 typedef struct camera_history {
   uint16_t started;
   uint16_t frames; /* before this one, since the background was begun */
   uint16_t dither;
   uint16_t contrast;
-  uint16_t noise;   /* fine */
-  uint16_t clutter; /* fine: the share of the evidence that is brief */
-  uint16_t shaken;  /* fine: the usual share of patches that are */
-  uint16_t haste;   /* the rate that a pan or a zoom adds to learning */
-  uint16_t novel;   /* shares of the picture: lately, */
-  uint16_t moved;   /* in the last frame, */
-  uint16_t jump;    /* and what was novel then, if it came at once */
+  uint16_t noise;    /* fine */
+  uint16_t clutter;  /* fine: the share of the evidence that is fleeting */
+  uint16_t shaken;   /* fine: the usual share of patches that are */
+  uint16_t unsteady; /* finer: the share of the picture that was lately relit or shaken */
+  uint16_t haste;    /* the rate that a pan or a zoom adds to learning */
+  uint16_t novel;    /* shares of the picture: lately, */
+  uint16_t moved;    /* in the last frame, */
+  uint16_t jump;     /* and what was novel then, if it came at once */
   uint16_t restarts;
   uint16_t muted;
 } camera_history_t;
@@ -106,17 +110,23 @@ typedef struct __attribute__((aligned(16))) conditions {
   rates_t rates;
   int32_t margin;
   int32_t least_margin;
+  int32_t wary_margin;    /* what the margin is at full wariness */
   int32_t caution;        /* a gain on the margin, higher while the spreads are young */
   int32_t lasting_streak; /* a cell that has been foreground for this many frames is not brief */
   int32_t absorbing_rate;
   int32_t relit;           /* the light changed on much of the last frame */
   int32_t least_allowance; /* for shake, as a share of what a patch gauges */
+  int32_t more_allowance;  /* added to it while the camera moves, as a share of itself */
   int32_t first;
   int32_t interval;
   int32_t motion_rate;
   int32_t history_rate;
   int32_t brief_weight;
-  int32_t gain; /* on all evidence */
+  int32_t gain;     /* on all evidence */
+  int32_t drift;    /* from 0 to ONE, as the haste rises */
+  int32_t wariness; /* from 0 to ONE, as the light or the camera gets unsteady */
+  int32_t strand_rate;
+  int32_t strand_weight; /* how much of a patch's strands is discounted */
 } conditions_t;
 
 /* A camera's. The poll fills a cache line with the history, apart from the conditions that every warp reads.
@@ -125,7 +135,7 @@ typedef struct overview {
   poll_t poll[POLL_WORDS];
   camera_history_t history;
   conditions_t conditions; /* drawn afresh for each frame, so no part of the state */
-  uint8_t padding[32];
+  uint8_t padding[16];
 } overview_t;
 
 typedef struct crop {

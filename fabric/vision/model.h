@@ -15,6 +15,8 @@ enum {
   LEAST_GAIN = ONE * 2 / 5,
   MOST_GAIN = ONE * 5 / 2,
   FEWEST_FIT_CELLS = 8,
+  STEADY_RESIDUE = ONE * 3 / 7, /* the most of the squared change that a light may leave */
+  WARY_RESIDUE = ONE * 4 / 7,
   SHAKE_ALLOWANCE = 47 * PERCENT,
   COVER_PER_OUTLINE = ONE * 3 / 2,
   FLOW_SHIFT = 5, /* so that a patch's squared steps fit 32 bits */
@@ -28,10 +30,6 @@ enum {
   LEAST_SPREADS = ONE * 33 / 16,
   MOST_SPREADS = 4 * ONE,
   SPREADS_PER_UNREST = ONE * 9 / 16,
-
-  /* Room around a patch's cells in a working array, so that any cell's neighbours can be loaded. */
-  HALO = PATCH_SIDE,
-  HALOED_CELLS = HALO + PATCH_CELLS + HALO,
 };
 
 typedef struct cell {
@@ -42,18 +40,18 @@ typedef struct cell {
   int32_t tint;   /* the background's, plus 1 if the last frame's differed */
 } cell_t;
 
-/* From a cell to its neighbours in the patch. */
-typedef struct steps {
-  int32_t left;
-  int32_t right;
-  int32_t above;
-  int32_t below;
-} steps_t;
+/* What a cell's four neighbours show. One that lies outside the patch counts as level with it. */
+typedef struct relief {
+  int32_t edge;   /* the largest step to any of them */
+  int32_t across; /* from the left one to the right */
+  int32_t down;
+  int32_t peak; /* the sum of the steps down to them */
+} relief_t;
 
 /* A cell in this frame. */
 typedef struct sight {
   int32_t level;
-  steps_t steps;
+  relief_t relief;
   int32_t background_edge;
   int32_t inside; /* all ones, or 0 for padding and excluded cells, whose level and state are always 0 */
   int32_t tint;
@@ -92,6 +90,7 @@ typedef struct plan {
   int32_t noise_limit;
   int32_t tint_margin;
   int32_t lasting_streak;
+  uint32_t fleeting_streak; /* the longest that can be told from a longer one */
   rates_t rates;
 } plan_t;
 
@@ -101,7 +100,9 @@ typedef struct evidence {
   uint32_t unexplained;
   uint32_t novel;
   uint32_t brief;    /* the part of that which is bright, and has only just come */
+  uint32_t strands;  /* the part that is bright and thin */
   uint32_t coloured; /* and the part that only colour shows */
+  int32_t fleeting;  /* what has gone as soon as it came: bright less dark, so that shake cancels out */
   uint32_t edges_gained;
   uint32_t edges_lost;
   uint32_t noise; /* the change since the last frames, bounded so that objects add little */
@@ -122,24 +123,6 @@ VISION_INLINE int32_t inside_at_first(const camera_t *camera, const patch_t *pat
 
 VISION_INLINE int32_t inside_mask(const patch_t *patch, int32_t spread) {
   return -(int32_t)(patch->solid | (spread != 0));
-}
-
-/* Masks in place of branches let the CPU's loops vectorise. */
-VISION_INLINE steps_t steps_at(const uint16_t *levels, const patch_t *patch, int32_t cell, int32_t inside) {
-  int32_t stride = 1 << patch->log_stride;
-  int32_t column = cell_column(patch, cell);
-  int32_t centre = levels[cell];
-  steps_t steps = {(levels[cell - 1] - centre) & inside & -(int32_t)(column > 0),
-                   (levels[cell + 1] - centre) & inside & -(int32_t)(column + 1 < patch->columns),
-                   (levels[cell - stride] - centre) & inside & -(int32_t)(cell >= stride),
-                   (levels[cell + stride] - centre) & inside &
-                       -(int32_t)(cell + stride < patch_cells(patch))};
-  return steps;
-}
-
-VISION_INLINE int32_t edge_of(steps_t steps) {
-  return greatest(greatest(magnitude(steps.left), magnitude(steps.right)),
-                  greatest(magnitude(steps.above), magnitude(steps.below)));
 }
 
 VISION_INLINE cell_t first_cell(int32_t level, int32_t inside) {
@@ -171,7 +154,8 @@ VISION_INLINE void survey_cell(survey_t *survey, cell_t cell, sight_t sight, boo
 
 /* Least squares for level = gain * mean + offset, drawn towards a pure gain where the background varies by
  * less than the margin. Where no light can explain the change, `*light` stays as it is. */
-VISION_INLINE fit_t fit_light(const survey_t *survey, int32_t margin, light_t *light) {
+VISION_INLINE fit_t fit_light(const survey_t *survey, const conditions_t *conditions, light_t *light) {
+  int32_t margin = conditions->margin;
   int64_t count = survey->count;
   int64_t mean = survey->mean;
   int64_t level = survey->level;
@@ -196,9 +180,12 @@ VISION_INLINE fit_t fit_light(const survey_t *survey, int32_t margin, light_t *l
   int64_t before = level_variance + mean_variance - 2 * covariance + (level - mean) * (level - mean);
   int64_t after = level_variance + ((gain * gain * mean_variance) >> (2 * FRACTION_BITS)) -
                   ((2 * gain * covariance) >> FRACTION_BITS);
-  if (before <= 0 || 7 * after >= 4 * before)
+  /* Where the light has been steady, a faint change of a whole patch is more likely a flat object. */
+  if (before <= 0 ||
+      after * ONE >= before * (STEADY_RESIDUE + times(WARY_RESIDUE - STEADY_RESIDUE, conditions->wariness)))
     return FIT_POOR;
-  return before < 4 * flat || 4 * after < level_variance ? FIT_SOUND : FIT_DOUBTFUL;
+  return before * (ONE / 4) < flat * conditions->wariness || 4 * after < level_variance ? FIT_SOUND
+                                                                                        : FIT_DOUBTFUL;
 }
 
 VISION_INLINE plan_t plan_patch(const survey_t *survey, const patch_t *patch, const patch_history_t *history,
@@ -208,9 +195,8 @@ VISION_INLINE plan_t plan_patch(const survey_t *survey, const patch_t *patch, co
   int32_t cells = patch->columns * patch->rows;
   plan_t plan;
   plan.fitted = unchanged;
-  plan.fit = count >= FEWEST_FIT_CELLS && 4 * count > cells
-                 ? fit_light(survey, conditions->margin, &plan.fitted)
-                 : FIT_POOR;
+  plan.fit =
+      count >= FEWEST_FIT_CELLS && 4 * count > cells ? fit_light(survey, conditions, &plan.fitted) : FIT_POOR;
   /* Cells that have just been absorbed mislead the fit. A light that the whole camera has seen is beyond
    * doubt. */
   if (plan.fit != FIT_POOR && (conditions->relit || history->absorbing))
@@ -221,18 +207,22 @@ VISION_INLINE plan_t plan_patch(const survey_t *survey, const patch_t *patch, co
   /* So does an object that covers the patch, but that has shown its outline. */
   int32_t covered = quotient((float)(history->outline * COVER_PER_OUTLINE), (float)(cells * FULL_EVIDENCE));
   plan.allowance = times(plan.shake, clamp(ONE - covered, conditions->least_allowance, ONE));
+  /* In a pan or a zoom, edges say where a cell will change; its spread tells of another place. */
+  plan.allowance += times(plan.allowance, conditions->more_allowance);
 
   int32_t brightness = quotient((float)(survey->level * LEVELS_PER_SUM + MID_GREY), (float)(count + 1));
-  int32_t margin =
-      clamp(times(brightness - BLACK, MARGIN_PER_BRIGHTNESS), conditions->least_margin, conditions->margin);
+  int32_t wary_margin = clamp(times(brightness - BLACK, MARGIN_PER_BRIGHTNESS), conditions->least_margin,
+                              conditions->wary_margin);
+  int32_t margin = least(wary_margin, conditions->margin);
   plan.margin = times(margin, conditions->caution);
-  plan.full = margin * 7 / 8;
+  plan.full = times(margin, ONE * 7 / 8 + 2 * conditions->drift);
   int32_t unrest =
       quotient((float)(survey->spreads >> STREAK_BITS) * SPREADS_PER_UNREST, (float)(cells * plan.full));
-  plan.spreads = least(LEAST_SPREADS + unrest, MOST_SPREADS);
+  plan.spreads = least(LEAST_SPREADS + unrest, MOST_SPREADS) - 2 * conditions->drift;
   plan.noise_limit = conditions->least_margin / 2;
-  plan.tint_margin = margin * 5 / 16 + history->tint_noise * 4 + GREY;
+  plan.tint_margin = wary_margin * 5 / 16 + history->tint_noise * 4 + GREY;
   plan.lasting_streak = conditions->lasting_streak;
+  plan.fleeting_streak = (uint32_t)least(plan.lasting_streak, MOST_STREAK - 1);
   plan.rates = conditions->rates;
   if (history->absorbing)
     plan.rates.foreground = conditions->absorbing_rate;
@@ -256,6 +246,8 @@ VISION_INLINE void add_evidence(evidence_t *sum, const evidence_t *cell) {
   sum->unexplained += cell->unexplained;
   sum->novel += cell->novel;
   sum->brief += cell->brief;
+  sum->strands += cell->strands;
+  sum->fleeting += cell->fleeting;
   sum->coloured += cell->coloured;
   sum->edges_gained += cell->edges_gained;
   sum->edges_lost += cell->edges_lost;
@@ -313,18 +305,24 @@ VISION_INLINE cell_t judge_cell(evidence_t *evidence, const plan_t *plan, cell_t
   int32_t error = sight.level - visible(mean);
   int32_t change = sight.level - recent;
   int32_t residue = magnitude(sight.level - relight(cell.mean, plan->fitted, sight.inside, WHITE));
-  int32_t new_edge = (3 * (edge_of(sight.steps) - times(sight.background_edge, plan->fitted.gain))) >> 1;
+  int32_t new_edge = (3 * (sight.relief.edge - times(sight.background_edge, plan->fitted.gain))) >> 1;
 
   evidence->moved = excess(2 * magnitude(change), threshold, plan);
   evidence->unexplained = excess(residue, threshold, plan);
   evidence->novel = excess(magnitude(error), threshold, plan);
-  evidence->brief = error > 0 && (cell.spread & MOST_STREAK) < plan->lasting_streak ? evidence->novel : 0;
+  int32_t streak = cell.spread & MOST_STREAK;
+  uint32_t bright = excess(error, threshold, plan);
+  evidence->brief = bright & -(uint32_t)(streak < plan->lasting_streak);
+  evidence->strands = bright & -(uint32_t)(2 * sight.relief.peak > error);
+  int32_t gone =
+      -(int32_t)(((uint32_t)(streak - 1) < plan->fleeting_streak) & (magnitude(error) <= threshold));
+  evidence->fleeting = (change < 0 ? (int32_t)evidence->moved : -(int32_t)evidence->moved) & gone;
   evidence->edges_gained = excess(new_edge, threshold, plan);
   evidence->edges_lost = excess(-new_edge, threshold, plan);
   evidence->noise = (uint32_t)least(magnitude(change), plan->noise_limit);
   evidence->coloured = evidence->tint_noise = 0;
-  int32_t slope_x = (sight.steps.right - sight.steps.left) >> FLOW_SHIFT;
-  int32_t slope_y = (sight.steps.below - sight.steps.above) >> FLOW_SHIFT;
+  int32_t slope_x = sight.relief.across >> FLOW_SHIFT;
+  int32_t slope_y = sight.relief.down >> FLOW_SHIFT;
   evidence->flow_x = slope_x * (change >> FLOW_SHIFT);
   evidence->flow_y = slope_y * (change >> FLOW_SHIFT);
   evidence->slopes = slope_x * slope_x + slope_y * slope_y;

@@ -7,6 +7,9 @@
 
 enum { RECORDS_PER_PUSH = 32, RUN_CELLS = 64 };
 
+/* Room around a patch's cells in a working array, so that any cell's neighbours can be loaded. */
+enum { HALO = PATCH_SIDE, HALOED_CELLS = HALO + PATCH_CELLS + HALO };
+
 typedef struct workspace {
   uint16_t levels[HALOED_CELLS];
   uint16_t background[HALOED_CELLS];
@@ -126,6 +129,21 @@ VISION_INLINE void start_cells(const job_t *job, const patch_t *patch, uint16_t 
   }
 }
 
+/* Masks in place of branches let the CPU's loops vectorise. */
+VISION_INLINE relief_t relief_at(const uint16_t *levels, const patch_t *patch, int32_t cell, int32_t inside) {
+  int32_t stride = 1 << patch->log_stride;
+  int32_t column = cell_column(patch, cell);
+  int32_t centre = levels[cell];
+  int32_t left = (levels[cell - 1] - centre) & inside & -(int32_t)(column > 0);
+  int32_t right = (levels[cell + 1] - centre) & inside & -(int32_t)(column + 1 < patch->columns);
+  int32_t above = (levels[cell - stride] - centre) & inside & -(int32_t)(cell >= stride);
+  int32_t below = (levels[cell + stride] - centre) & inside & -(int32_t)(cell + stride < patch_cells(patch));
+  relief_t relief = {
+      greatest(greatest(magnitude(left), magnitude(right)), greatest(magnitude(above), magnitude(below))),
+      right - left, below - above, -(left + right + above + below)};
+  return relief;
+}
+
 VISION_INLINE survey_t survey_cells(const patch_t *patch, workspace_t *restrict work, const uint16_t *means,
                                     const uint16_t *spreads, bool refits) {
   for (int32_t i = 0; i < patch_cells(patch); i++) {
@@ -136,7 +154,7 @@ VISION_INLINE survey_t survey_cells(const patch_t *patch, workspace_t *restrict 
   for (int32_t i = 0; i < patch_cells(patch); i++) {
     int32_t inside = inside_mask(patch, spreads[i]);
     sight_t sight = {.level = work->levels[HALO + i],
-                     .background_edge = edge_of(steps_at(work->background + HALO, patch, i, inside)),
+                     .background_edge = relief_at(work->background + HALO, patch, i, inside).edge,
                      .inside = inside};
     work->background_edges[i] = sight.background_edge;
     survey_cell(&survey, (cell_t){.mean = means[i], .spread = spreads[i]}, sight, refits);
@@ -149,16 +167,17 @@ VISION_INLINE evidence_t judge_cells(const patch_t *patch, const plan_t *plan, c
                                      uint16_t *restrict spreads, uint16_t *restrict recents,
                                      uint16_t *restrict tints, bool tinted, bool marking) {
   evidence_t sum = {0};
+  marking_t weights = marking_of(plan, conditions);
   for (int32_t i = 0; i < patch_cells(patch); i++) {
     int32_t inside = inside_mask(patch, spreads[i]);
-    sight_t sight = {work->levels[HALO + i], steps_at(work->levels + HALO, patch, i, inside),
+    sight_t sight = {work->levels[HALO + i], relief_at(work->levels + HALO, patch, i, inside),
                      work->background_edges[i], inside, work->tints[i]};
     evidence_t evidence;
     cell_t next =
         judge_cell(&evidence, plan, (cell_t){means[i], spreads[i], recents[i], tints[i]}, sight, tinted);
     add_evidence(&sum, &evidence);
     if (marking)
-      work->marks[i] = next_marks(work->marks[i], &evidence, plan, conditions);
+      work->marks[i] = next_marks(mark_of(work->marks[i], MFAB_VISION_MOTION), &evidence, weights);
     means[i] = (uint16_t)next.mean;
     spreads[i] = (uint16_t)next.spread;
     recents[i] = (uint16_t)next.recent;
@@ -306,7 +325,7 @@ static field_t find_crops(const mfab_vision_t *vision, const job_t *job, uint32_
   float unused[MFAB_VISION_OBSERVERS];
   for (uint32_t tile = 0; tile < job->camera->grid_tiles; tile++)
     observe_tile(vision, job, tile, unused);
-  field_t field = field_of(job->layout, job->camera);
+  field_t field = field_of(job->layout, job->camera, 0, 1);
   (vision->avx2 ? place_crops_avx2 : place_crops_portable)(&field);
   for (uint32_t tile = 0; tile < job->camera->tiles; tile++)
     corners_of_round(vision, round)[job->camera->first_crop + tile] = crop_corner(&field, tile);
@@ -315,7 +334,7 @@ static field_t find_crops(const mfab_vision_t *vision, const job_t *job, uint32_
 
 static mfab_status_t observe_camera(const mfab_vision_t *vision, const job_t *job, uint32_t round,
                                     mfab_pbm_t *signals) {
-  begin_frame(job->camera->overview, job->picture.interval);
+  begin_frame(job->camera->overview, job->picture.interval, vision->crops > 0);
   field_t field = vision->crops ? find_crops(vision, job, round) : (field_t){0};
   for (uint32_t tile = 0; tile < job->camera->tiles;) {
     mfab_signal_t records[RECORDS_PER_PUSH];

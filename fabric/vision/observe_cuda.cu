@@ -1,12 +1,12 @@
 /* The fused kernel, from pixels to each patch's report. A team of lanes takes one patch, and a lane keeps up
- * to two quads in registers between the passes. A team is a warp, or a quarter of one for small tiles. */
+ * to two quads in registers between the passes. A team is a warp, or a part of one for small tiles. */
 #include "launch.cuh"
+#include "quads.cuh"
 #include "verdict.h"
 
 namespace mfab::vision {
 namespace {
 
-constexpr int WARP_LANES = 32;
 constexpr int LANE_QUADS = 2;
 constexpr int BLOCK_THREADS = 4 * WARP_LANES;
 
@@ -20,19 +20,11 @@ struct kind_t {
   static constexpr int PATCHES = BLOCK_THREADS / LANES; /* of a block */
   static constexpr bool MARKING = Marking;
   static constexpr bool TINTED = Tinted;
-  static constexpr int RESIDENT_BLOCKS = Tinted ? 5 : 7;
-};
-
-/* Four 16-bit cells in two registers; as an array they would take four. */
-struct alignas(8) quad_t {
-  uint32_t low;
-  uint32_t high;
-
-  __device__ int32_t get(int i) const { return __byte_perm(i < 2 ? low : high, 0, i % 2 ? 0x4432 : 0x4410); }
-  __device__ void set(int i, int32_t cell) {
-    uint32_t &pair = i < 2 ? low : high;
-    pair = __byte_perm(pair, cell, i % 2 ? 0x5410 : 0x3254);
-  }
+  /* As many as leave each lane its registers. Colour and marks take more, and so do several teams in a warp,
+   * whose plans cannot lie in uniform ones. */
+  static constexpr int RESIDENT_BLOCKS = LANES < WARP_LANES || (Tinted && Marking) ? 5
+                                         : Tinted || Marking                       ? 6
+                                                                                   : 7;
 };
 
 struct held_quad_t {
@@ -43,6 +35,7 @@ struct held_quad_t {
   quad_t background_edges;
   quad_t tints;
   quad_t background_tints;
+  uint32_t last_motions; /* a byte of its marks for each cell */
 
   __device__ cell_t get(int i) const {
     return {means.get(i), spreads.get(i), recents.get(i), background_tints.get(i)};
@@ -55,88 +48,9 @@ struct held_quad_t {
   }
 };
 
-VISION_INLINE quad_t &quad_at(uint16_t *cells, int32_t first) {
-  return *reinterpret_cast<quad_t *>(cells + first);
-}
-
-/* `rows` is less than a cell's only at the bottom of the frame, whose last row then repeats. */
-VISION_INLINE quad_t read_aligned_quad(picture_t picture, int32_t x, int32_t y, int32_t rows) {
-  constexpr uint32_t weights = 0x01010101U * LEVELS_PER_SUM;
-  const uint8_t *row =
-      picture.pixels + size_t{picture.pitch} * uint32_t(y * MFAB_VISION_CELL) + x * MFAB_VISION_CELL;
-  uint4 sums = {};
-#pragma unroll
-  for (int32_t line = 0; line < MFAB_VISION_CELL; line++) {
-    uint4 pixels = __ldg(reinterpret_cast<const uint4 *>(row));
-    sums = {__dp4a(pixels.x, weights, sums.x), __dp4a(pixels.y, weights, sums.y),
-            __dp4a(pixels.z, weights, sums.z), __dp4a(pixels.w, weights, sums.w)};
-    row += line + 1 < rows ? picture.pitch : 0;
-  }
-  return {sums.x | sums.y << 16, sums.z | sums.w << 16};
-}
-
-VISION_INLINE quad_t read_luma_quad(picture_t picture, const camera_t &camera, const patch_t &patch,
-                                    int32_t first) {
-  int32_t column = cell_column(&patch, first);
-  int32_t x = patch.x + column;
-  int32_t y = patch.y + (first >> patch.log_stride);
-  if (patch.solid)
-    return read_aligned_quad(picture, x, y, MFAB_VISION_CELL);
-  if (column + QUAD_CELLS <= whole_columns(&patch, &camera))
-    return read_aligned_quad(picture, x, y, static_cast<int32_t>(camera.height) - y * MFAB_VISION_CELL);
-  picture.format = MFAB_PIXELS_GREY;
-  uint64_t packed = 0;
-#pragma unroll 1
-  for (int32_t i = 0; i < least(QUAD_CELLS, patch.columns - column); i++)
-    packed |= uint64_t{sum_cell(picture, &camera, x + i, y) * LEVELS_PER_SUM} << (16 * i);
-  return {uint32_t(packed), uint32_t(packed >> 32)};
-}
-
-/* The 8 x 2 samples of U or V under a quad, from NV12 or I420. */
-VISION_INLINE quad_t read_aligned_tints(picture_t picture, const camera_t &camera, int32_t x, int32_t y) {
-  constexpr uint32_t weight = 4 * LEVELS_PER_SUM;
-  uint4 sums = {};
-#pragma unroll
-  for (int32_t line = 0; line < MFAB_VISION_CELL / 2; line++) {
-    const uint8_t *row = chroma_row(picture, &camera, y, line);
-    if (picture.format == MFAB_PIXELS_NV12) {
-      uint4 pairs = __ldg(reinterpret_cast<const uint4 *>(row - y % 2 + x * MFAB_VISION_CELL));
-      uint32_t weights = 0x00010001U * weight << y % 2 * 8;
-      sums = {__dp4a(pairs.x, weights, sums.x), __dp4a(pairs.y, weights, sums.y),
-              __dp4a(pairs.z, weights, sums.z), __dp4a(pairs.w, weights, sums.w)};
-    } else {
-      uint2 samples = __ldg(reinterpret_cast<const uint2 *>(row + x * MFAB_VISION_CELL / 2));
-      constexpr uint32_t low = 0x0101U * weight;
-      sums = {__dp4a(samples.x, low, sums.x), __dp4a(samples.x, low << 16, sums.y),
-              __dp4a(samples.y, low, sums.z), __dp4a(samples.y, low << 16, sums.w)};
-    }
-  }
-  return {sums.x | sums.y << 16, sums.z | sums.w << 16};
-}
-
-VISION_INLINE quad_t read_tint_quad(picture_t picture, const camera_t &camera, const patch_t &patch,
-                                    int32_t first) {
-  int32_t column = cell_column(&patch, first);
-  int32_t x = patch.x + column;
-  int32_t y = patch.y + (first >> patch.log_stride);
-  if (patch.solid || column + QUAD_CELLS <= whole_columns(&patch, &camera))
-    return read_aligned_tints(picture, camera, x, y);
-  uint64_t packed = 0;
-#pragma unroll 1
-  for (int32_t i = 0; i < least(QUAD_CELLS, patch.columns - column); i++)
-    packed |= uint64_t{tint_of_cell(picture, &camera, x + i, y)} << (16 * i);
-  return {uint32_t(packed), uint32_t(packed >> 32)};
-}
-
-VISION_INLINE quad_t read_summed_quad(const uint8_t *plane, const camera_t &camera, const patch_t &patch,
-                                      int32_t first) {
-  const auto *levels = reinterpret_cast<const uint16_t *>(plane) + cell_in_frame(&camera, &patch, first);
-  if (patch.solid)
-    return *reinterpret_cast<const quad_t *>(levels);
-  quad_t quad = {};
-  for (int i = 0; i < QUAD_CELLS; i++)
-    quad.set(i, cell_column(&patch, first) + i < patch.columns ? levels[i] : 0);
-  return quad;
+VISION_INLINE uint32_t motions_of(uint4 marks) {
+  static_assert(MFAB_VISION_MOTION == 0, "motion is a mark's first byte");
+  return __byte_perm(__byte_perm(marks.x, marks.y, 0x40), __byte_perm(marks.z, marks.w, 0x40), 0x5410);
 }
 
 /* On a GPU a solid patch is also read without a check, so that all of its loads are in flight together. */
@@ -148,8 +62,9 @@ VISION_INLINE bool is_solid(const camera_t &camera, const patch_t &patch, int32_
 
 template <class Kind>
 struct alignas(16) workspace_t {
-  uint16_t levels[HALO + Kind::CELLS + HALO];
-  uint16_t background[HALO + Kind::CELLS + HALO];
+  uint16_t levels[Kind::CELLS];
+  uint16_t background[Kind::CELLS];
+  uint16_t padding[Kind::LANES * QUAD_CELLS]; /* so that a warp's teams meet different banks */
 };
 
 /* The lanes that work on one patch. */
@@ -162,20 +77,9 @@ struct team_t {
   workspace_t<Kind> &work;
   held_quad_t held[LANE_QUADS];
 
-  static __device__ __forceinline__ unsigned lanes() {
-    return ~0U >> (WARP_LANES - Kind::LANES) << (threadIdx.x % WARP_LANES / Kind::LANES * Kind::LANES);
-  }
-
   template <class Value>
   static __device__ __forceinline__ Value sum(Value value) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (Kind::LANES == WARP_LANES)
-      value = __reduce_add_sync(~0U, value);
-    else
-#endif
-      for (int distance = Kind::LANES / 2; distance > 0; distance /= 2)
-        value += __shfl_xor_sync(lanes(), value, distance);
-    return value;
+    return sum_lanes<Kind::LANES>(value);
   }
 
   /* Calls job(quad, its first cell) for each of this lane's quads that the patch has. */
@@ -189,30 +93,39 @@ struct team_t {
     }
   }
 
+  /* The same in a real loop, which uses the quads up. Unrolled, a long job's copies would be interleaved, and
+   * spill. */
+  template <class Job>
+  __device__ __forceinline__ void consume_quads(Job job) {
+    static_assert(LANE_QUADS == 2, "one quad waits");
+    int32_t first = static_cast<int32_t>(threadIdx.x % Kind::LANES) * QUAD_CELLS;
+#pragma unroll 1
+    for (int i = 0; i < LANE_QUADS && first < patch_cells(&patch); i++, first += Kind::LANES * QUAD_CELLS) {
+      job(held[0], first);
+      held[0] = held[1];
+    }
+  }
+
   __device__ __forceinline__ void share_cells() {
     for_quads([&](held_quad_t &quad, int32_t first) {
-      quad_t background = {};
-      for (int i = 0; i < QUAD_CELLS; i++) {
-        background.set(i, visible(quad.means.get(i)));
-        if (!patch.solid)
-          quad.levels.set(i, quad.levels.get(i) & inside_mask(&patch, quad.spreads.get(i)));
-      }
-      quad_at(work.background + HALO, first) = background;
-      quad_at(work.levels + HALO, first) = quad.levels;
+      for (int i = 0; !patch.solid && i < QUAD_CELLS; i++)
+        quad.levels.set(i, quad.levels.get(i) & inside_mask(&patch, quad.spreads.get(i)));
+      quad_at(work.background, first) = visible_quad(quad.means);
+      quad_at(work.levels, first) = quad.levels;
     });
-    __syncwarp(lanes());
+    __syncwarp(team_mask<Kind::LANES>());
   }
 
   __device__ __forceinline__ survey_t survey_cells(bool refits) {
     share_cells();
     survey_t mine = {};
     for_quads([&](held_quad_t &quad, int32_t first) {
+      quad.background_edges = surroundings_t(work.background, patch, first, visible_quad(quad.means)).edges();
 #pragma unroll
       for (int i = 0; i < QUAD_CELLS; i++) {
         int32_t inside = inside_mask(&patch, quad.spreads.get(i));
-        int32_t edge = edge_of(steps_at(work.background + HALO, &patch, first + i, inside));
-        quad.background_edges.set(i, edge);
-        survey_cell(&mine, quad.get(i), {quad.levels.get(i), {}, edge, inside, 0}, refits);
+        survey_cell(&mine, quad.get(i),
+                    {quad.levels.get(i), {}, quad.background_edges.get(i) & inside, inside, 0}, refits);
       }
     });
     return {sum(mine.count),      sum(mine.mean),        sum(mine.level), sum(mine.mean_mean),
@@ -220,32 +133,56 @@ struct team_t {
             sum(mine.spreads)};
   }
 
+  /* A solid patch's planes have a constant size, so one pointer serves them all. */
+  __device__ __forceinline__ quad_t &kept(uint32_t plane, int32_t first) {
+    uint32_t plane_cells = patch.solid ? Kind::CELLS : layout.plane_cells;
+    return quad_at(layout.planes + patch.index * PLANES * plane_cells + plane * plane_cells, first);
+  }
+
+  __device__ __forceinline__ void store(const held_quad_t &quad, int32_t first) {
+    kept(PLANE_MEAN, first) = quad.means;
+    kept(PLANE_SPREAD, first) = quad.spreads;
+    kept(PLANE_RECENT, first) = quad.recents;
+    if (Kind::TINTED)
+      kept(PLANE_TINT, first) = quad.background_tints;
+  }
+
+  __device__ __forceinline__ bool has_marks(int32_t first) const {
+    return Kind::MARKING && cell_column(&patch, first) < patch.columns;
+  }
+
+  __device__ __forceinline__ uint4 &kept_marks(int32_t first) {
+    return *reinterpret_cast<uint4 *>(layout.marks + camera.first_cell +
+                                      cell_in_frame(&camera, &patch, first));
+  }
+
   __device__ __forceinline__ evidence_t judge_cells(const plan_t &plan) {
     evidence_t mine = {};
-    for_quads([&](held_quad_t &quad, int32_t first) {
-      bool marking = Kind::MARKING && cell_column(&patch, first) < patch.columns;
-      auto *kept =
-          reinterpret_cast<uint4 *>(layout.marks + camera.first_cell + cell_in_frame(&camera, &patch, first));
-      uint4 last = marking ? *kept : uint4{};
-      uint32_t marks[] = {last.x, last.y, last.z, last.w};
+    marking_t marking = marking_of(&plan, &conditions);
+    consume_quads([&](held_quad_t &quad, int32_t first) {
+      surroundings_t around(work.levels, patch, first, quad.levels);
+      uint32_t marks[QUAD_CELLS];
 #pragma unroll
       for (int i = 0; i < QUAD_CELLS; i++) {
         int32_t inside = inside_mask(&patch, quad.spreads.get(i));
-        sight_t sight = {quad.levels.get(i), steps_at(work.levels + HALO, &patch, first + i, inside),
-                         quad.background_edges.get(i), inside, quad.tints.get(i)};
+        sight_t sight = {quad.levels.get(i), around.relief(i, inside), quad.background_edges.get(i) & inside,
+                         inside, quad.tints.get(i)};
         evidence_t evidence;
         quad.set(i, judge_cell(&evidence, &plan, quad.get(i), sight, Kind::TINTED));
         add_evidence(&mine, &evidence);
-        marks[i] = next_marks(marks[i], &evidence, &plan, &conditions);
+        marks[i] = next_marks(mark_of(quad.last_motions, i), &evidence, marking);
       }
-      if (marking)
-        *kept = {marks[0], marks[1], marks[2], marks[3]};
+      store(quad, first);
+      if (has_marks(first))
+        kept_marks(first) = {marks[0], marks[1], marks[2], marks[3]};
     });
     return {sum(mine.moved),
             sum(mine.unexplained),
             sum(mine.novel),
             sum(mine.brief),
+            sum(mine.strands),
             Kind::TINTED ? sum(mine.coloured) : 0,
+            sum(mine.fleeting),
             sum(mine.edges_gained),
             sum(mine.edges_lost),
             sum(mine.noise),
@@ -255,10 +192,6 @@ struct team_t {
             sum(mine.slopes)};
   }
 
-  __device__ __forceinline__ quad_t &kept(uint32_t plane, int32_t first) {
-    return quad_at(patch_plane(&layout, &patch, plane), first);
-  }
-
   __device__ __forceinline__ void load_cells(picture_t picture) {
     for_quads([&](held_quad_t &quad, int32_t first) {
       quad.means = kept(PLANE_MEAN, first);
@@ -266,6 +199,8 @@ struct team_t {
       quad.recents = kept(PLANE_RECENT, first);
       if (Kind::TINTED)
         quad.background_tints = kept(PLANE_TINT, first);
+      if (has_marks(first))
+        quad.last_motions = motions_of(kept_marks(first));
     });
     if (picture.format == PICTURE_LEVELS)
       for_quads([&](held_quad_t &quad, int32_t first) {
@@ -279,16 +214,6 @@ struct team_t {
         if (Kind::TINTED)
           quad.tints = read_tint_quad(picture, camera, patch, first);
       });
-  }
-
-  __device__ __forceinline__ void store_cells() {
-    for_quads([&](held_quad_t &quad, int32_t first) {
-      kept(PLANE_MEAN, first) = quad.means;
-      kept(PLANE_SPREAD, first) = quad.spreads;
-      kept(PLANE_RECENT, first) = quad.recents;
-      if (Kind::TINTED)
-        kept(PLANE_TINT, first) = quad.background_tints;
-    });
   }
 
   __device__ __forceinline__ void start_cells(bool tinted_before) {
@@ -309,16 +234,15 @@ struct team_t {
     patch_history_t history = layout.histories[patch.index];
     load_cells(picture);
     start_cells(history.tinted);
-    if (!conditions.first) {
-      survey_t survey = survey_cells(history.refits);
-      plan_t plan = plan_patch(&survey, &patch, &history, &conditions);
-      if (leads)
-        report.abstract = abstract_of(&survey, &plan);
-      evidence_t evidence = judge_cells(plan);
-      if (leads)
-        report.evidence = evidence;
-    }
-    store_cells();
+    if (conditions.first)
+      return for_quads([&](held_quad_t &quad, int32_t first) { store(quad, first); });
+    survey_t survey = survey_cells(history.refits);
+    plan_t plan = plan_patch(&survey, &patch, &history, &conditions);
+    if (leads)
+      report.abstract = abstract_of(&survey, &plan);
+    evidence_t evidence = judge_cells(plan);
+    if (leads)
+      report.evidence = evidence;
   }
 };
 
@@ -366,10 +290,12 @@ constexpr kernel_t kernel_of = {observe<Kind>, Kind::PATCHES};
 
 template <bool Tinted>
 kernel_t kernel_for(const layout_t &layout) {
+  using tiny_patches = kind_t<LOG_PATCH_SIDE - 2, false, Tinted>;
   using small_patches = kind_t<LOG_PATCH_SIDE - 1, false, Tinted>;
   using usual_patches = kind_t<LOG_PATCH_SIDE, false, Tinted>;
   using crop_marks = kind_t<LOG_PATCH_SIDE, true, Tinted>;
   return layout.marks                                 ? kernel_of<crop_marks>
+         : layout.plane_cells <= tiny_patches::CELLS  ? kernel_of<tiny_patches>
          : layout.plane_cells <= small_patches::CELLS ? kernel_of<small_patches>
                                                       : kernel_of<usual_patches>;
 }

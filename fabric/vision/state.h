@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Raise it when the layout or the meaning of any of the state changes. */
-enum { MFAB_VISION_STATE_VERSION = 2 };
+enum { MFAB_VISION_STATE_VERSION = 3 };
 
 typedef struct state_head {
   uint64_t checksum; /* of all that follows it */

@@ -17,6 +17,7 @@ enum {
   STANDING_TIME = 5 * SECOND,  /* after which any change that lies still is absorbed */
   STILL_WEIGHT = 42 * PERCENT, /* of evidence that does not move */
   WEIGHT_PER_MOTION = ONE * 13 / 4,
+  DISCOUNT_PER_STRANDS = 12, /* of a patch's usual ones, past the first cell's */
 };
 
 /* What the conclusions need of a patch's survey and plan. */
@@ -62,16 +63,24 @@ typedef struct findings {
   int32_t unexplained;
   int32_t novel;
   int32_t brief;
+  int32_t strands;
+  int32_t fleeting;
   int32_t coloured;
   int32_t edges_gained;
   int32_t edges_lost;
 } findings_t;
 
+/* In 65,536ths. */
+VISION_INLINE uint32_t weight_for(int32_t full) {
+  return (uint32_t)quotient((float)(FULL_EVIDENCE << 16), (float)full);
+}
+
 VISION_INLINE findings_t findings_of(const evidence_t *evidence, int32_t full) {
-  uint32_t weight = (uint32_t)quotient((float)(FULL_EVIDENCE << 16), (float)full);
+  uint32_t weight = weight_for(full);
   findings_t findings = {
       (int32_t)(evidence->moved * weight >> 16),     (int32_t)(evidence->unexplained * weight >> 16),
       (int32_t)(evidence->novel * weight >> 16),     (int32_t)(evidence->brief * weight >> 16),
+      (int32_t)(evidence->strands * weight >> 16),   evidence->fleeting * (int32_t)(weight / 2) >> 15,
       (int32_t)(evidence->coloured * weight >> 16),  (int32_t)(evidence->edges_gained * weight >> 16),
       (int32_t)(evidence->edges_lost * weight >> 16)};
   return findings;
@@ -81,16 +90,29 @@ VISION_INLINE int32_t mark_of(uint32_t marks, int observer) {
   return (int32_t)(marks >> 8 * observer & 0x7f);
 }
 
+/* From a patch's evidence to marks, in 65,536ths. */
+typedef struct marking {
+  uint32_t lasting;
+  uint32_t brief;
+  uint32_t fading; /* what is left of the last frame's motion */
+} marking_t;
+
+VISION_INLINE marking_t marking_of(const plan_t *plan, const conditions_t *conditions) {
+  uint32_t weight = weight_for(plan->full) / EVIDENCE_PER_MARK;
+  marking_t marking = {weight, weight * (uint32_t)conditions->brief_weight >> FRACTION_BITS,
+                       (uint32_t)(AT_ONCE - conditions->motion_rate) << (16 - RATE_BITS)};
+  return marking;
+}
+
 /* A cell's evidence for the crops, with a byte for each observer. */
-VISION_INLINE uint32_t next_marks(uint32_t last, const evidence_t *cell, const plan_t *plan,
-                                  const conditions_t *conditions) {
-  findings_t found = findings_of(cell, plan->full);
-  int32_t weight = (found.brief > 0 ? conditions->brief_weight : ONE) / EVIDENCE_PER_MARK;
-  int32_t fading = (mark_of(last, MFAB_VISION_MOTION) * (AT_ONCE - conditions->motion_rate)) >> RATE_BITS;
-  return (uint32_t)greatest(found.moved / EVIDENCE_PER_MARK, fading) << 8 * MFAB_VISION_MOTION |
-         (uint32_t)times(found.unexplained, weight) << 8 * MFAB_VISION_LIGHT |
-         (uint32_t)times(found.novel, weight) << 8 * MFAB_VISION_NOVELTY |
-         (uint32_t)times(greatest(found.edges_gained, found.coloured), weight) << 8 * MFAB_VISION_CONFLICT;
+VISION_INLINE uint32_t next_marks(int32_t last_motion, const evidence_t *cell, marking_t marking) {
+  uint32_t weight = cell->brief > 0 ? marking.brief : marking.lasting;
+  int32_t motion = greatest((int32_t)(cell->moved * marking.lasting), last_motion * (int32_t)marking.fading);
+  uint32_t conflict = (uint32_t)greatest((int32_t)cell->edges_gained, (int32_t)cell->coloured);
+  return (uint32_t)motion >> 16 << 8 * MFAB_VISION_MOTION |
+         cell->unexplained * weight >> 16 << 8 * MFAB_VISION_LIGHT |
+         cell->novel * weight >> 16 << 8 * MFAB_VISION_NOVELTY |
+         conflict * weight >> 16 << 8 * MFAB_VISION_CONFLICT;
 }
 
 VISION_INLINE int32_t flow_of(int32_t product, int32_t slopes) {
@@ -121,6 +143,24 @@ VISION_INLINE void follow_stillness(patch_history_t *history, const findings_t *
                                  history->still == STANDING_TIME);
 }
 
+/* A web keeps a patch's evidence bright and thin. A thin walker soon leaves, and little of a car is thin. */
+VISION_INLINE void follow_strands(patch_history_t *history, const findings_t *found,
+                                  const conditions_t *conditions) {
+  int32_t error = found->strands - found->novel / 4 - history->strands;
+  int32_t step = (error * conditions->strand_rate + conditions->rates.dither) >> RATE_BITS;
+  history->strands = clamp(history->strands + step, 0, (1 << STRAND_BITS) - 1);
+}
+
+/* The evidence of rain, insects and webs. A strand counts twice, for the place that it has left. */
+VISION_INLINE int32_t clutter_of(const findings_t *found, const patch_history_t *history,
+                                 const conditions_t *conditions) {
+  int32_t strands =
+      least(greatest(history->strands - FULL_EVIDENCE, 0) * DISCOUNT_PER_STRANDS, 2 * found->strands);
+  strands = times(strands, times(conditions->strand_weight, conditions->brief_weight));
+  return greatest(times(found->brief, ONE - conditions->brief_weight),
+                  least(strands, found->novel * 15 / 16));
+}
+
 VISION_INLINE void add_scores(uint32_t *totals, const findings_t *found, const patch_history_t *history,
                               const conditions_t *conditions) {
   /* Where an object is as bright as its background, it still moves, and hides edges. */
@@ -130,10 +170,10 @@ VISION_INLINE void add_scores(uint32_t *totals, const findings_t *found, const p
   /* What has an outline is no light, though a gain may fit it. What has none is a pool of light, though no
    * one gain fits it. */
   light = greatest(light, least(novelty, history->outline));
-  light = least(light, light / 16 + history->outline * 11 / 4);
+  light = least(light, light / 16 + history->outline * 3);
   int32_t conflict = greatest(found->edges_gained - found->edges_lost / 4, 0) + found->coloured / 2;
 
-  int32_t lasting = found->novel - times(found->brief, ONE - conditions->brief_weight);
+  int32_t lasting = found->novel - clutter_of(found, history, conditions);
   int32_t gain = times(conditions->gain, quotient((float)((lasting + 1) * ONE), (float)(found->novel + 1)));
   int32_t liveliness = quotient((float)(history->motion * WEIGHT_PER_MOTION), (float)(found->novel + 1));
   gain = times(gain, least(STILL_WEIGHT + liveliness, ONE));
@@ -164,6 +204,7 @@ VISION_INLINE patch_history_t conclude_patch(verdict_t *verdict, int32_t cells, 
   follow_stillness(&history, &found, conditions->interval);
   bool flows = follow_flow(&history, evidence, conditions->history_rate);
   add_scores(verdict->totals, &found, &history, conditions);
+  follow_strands(&history, &found, conditions);
 
   bool textured = 5 * abstract->edges > 2 * conditions->margin * cells;
   verdict->poll[POLL_CELLS] += (uint32_t)cells;
@@ -173,7 +214,7 @@ VISION_INLINE patch_history_t conclude_patch(verdict_t *verdict, int32_t cells, 
   verdict->poll[POLL_SQUARES] += abstract->squares;
   verdict->poll[POLL_RELIT] += abstract->relit ? (uint32_t)cells : 0;
   verdict->poll[POLL_NOVEL] += (uint32_t)least(found.novel, found.unexplained);
-  verdict->poll[POLL_BRIEF] += (uint32_t)least(found.brief, found.unexplained);
+  verdict->poll[POLL_FLEETING] += (uint32_t)(found.fleeting + cells * FULL_EVIDENCE);
   verdict->poll[POLL_MOVED] += (uint32_t)found.moved;
   verdict->poll[POLL_TEXTURED] += textured;
   verdict->poll[POLL_DRIFTING] += textured && flows && abstract->shake > DRIFTING_SHAKE;

@@ -226,6 +226,52 @@ START_TEST(a_walker_stands_out_from_rain) {
 }
 END_TEST
 
+/* Two threads cross each tile of the first column, and sway. */
+START_TEST(a_walker_stands_out_from_a_web) {
+  learn_scene(WIDTH, HEIGHT, TILE);
+  for (uint32_t frame = 0; frame < 40; frame++) {
+    uint32_t sway = (uint32_t)abs((int)frame % 24 - 12);
+    paint_still();
+    paint_box(camera, (mfab_rect_t){8 + sway, 0, 5, HEIGHT}, 255);
+    paint_box(camera, (mfab_rect_t){48 - sway, 0, 5, HEIGHT}, 255);
+    if (frame >= 30)
+      paint_walker(frame);
+    rig_observe(&rig);
+    if (frame >= 30)
+      assert_stands_out(VISITED_TILE, 1.5F);
+  }
+}
+END_TEST
+
+/* Each frame shows a third of a car anew, as it shows all of the rain. */
+START_TEST(bright_and_fast_cars_are_no_rain) {
+  enum { LENGTH = 96, STEP = 32 };
+  learn_scene(WIDTH, HEIGHT, TILE);
+  for (uint32_t frame = 0; frame < 40; frame++) {
+    uint32_t front = frame % 14 * STEP;
+    uint32_t back = front > LENGTH ? front - LENGTH : 0;
+    paint_still();
+    paint_box(camera, (mfab_rect_t){back, visitor.y, front - back, visitor.height}, VISITOR_SHADE);
+    rig_observe(&rig);
+    if (front <= WIDTH && front % TILE == STEP)
+      ck_assert_float_gt(tile_score(camera, COLUMNS + front / TILE), 0.6F);
+  }
+}
+END_TEST
+
+START_TEST(a_faint_car_is_seen_in_steady_light) {
+  open_camera(WIDTH, HEIGHT, TILE);
+  for (int frame = 0; frame <= 100; frame++) {
+    paint_still();
+    paint_box(camera, (mfab_rect_t){0, TILE, WIDTH, TILE}, 140);
+    if (frame == 100)
+      paint_box(camera, (mfab_rect_t){2 * TILE + 4, TILE + 12, 56, 32}, 128);
+    rig_observe(&rig);
+  }
+  assert_only_active(VISITED_TILE);
+}
+END_TEST
+
 START_TEST(a_walker_stands_out_from_a_pool_of_light) {
   learn_scene(WIDTH, HEIGHT, TILE);
   for (uint32_t frame = 0; frame < 20; frame++) {
@@ -388,6 +434,9 @@ Suite *test_suite(void) {
   tcase_add_test(cases, a_walker_stands_out_from_a_pan);
   tcase_add_loop_test(cases, a_walker_scores_at_night_about_as_by_day, 0, 2);
   tcase_add_test(cases, a_walker_stands_out_from_rain);
+  tcase_add_test(cases, a_walker_stands_out_from_a_web);
+  tcase_add_test(cases, bright_and_fast_cars_are_no_rain);
+  tcase_add_test(cases, a_faint_car_is_seen_in_steady_light);
   tcase_add_test(cases, a_walker_stands_out_from_a_pool_of_light);
   tcase_add_loop_test(cases, a_new_picture_is_muted_after_one_frame_and_learnt_in_three, 0, 3);
   tcase_add_loop_test(cases, a_downpour_is_no_new_picture, 0, 4);
