@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures and plots the AP of `mailfab run --detector` against its passes, beside whole frames and slices.
 
-The sites are made in FOLDER from the clips in MAILFAB_FOOTAGE, unless they are there already.
+The sites are made in FOLDER from the clips in MAILFAB_FOOTAGE, unless they are there already. The rivals'
+figures are kept beside them, since no change to mailfab moves them.
 """
 
 import argparse
@@ -111,11 +112,14 @@ def measure(name, options):
     for passes in options.passes:
         found, figures = run_mailfab(options.model, cameras, passes, options.frames)
         points["mailfab"].append((figures["passes_per_round"], average_precision(found, truth, frames)))
-    size = figures["width"], figures["height"]
-    model = rivals.load(options.model, size)
+    size, store = (figures["width"], figures["height"]), folder / "rivals.json"
+    kept = json.loads(store.read_text()) if store.exists() else {}
     for rival in list(RIVALS)[: 1 if options.no_slices else None]:
-        found, passes = run_rival(model, size, RIVALS[rival], cameras, frames)
-        points[rival].append((passes, average_precision(found, truth, frames)))
+        if (key := f"{options.model}, {rival}, {frames}") not in kept:
+            found, passes = run_rival(rivals.load(options.model, size), size, RIVALS[rival], cameras, frames)
+            kept[key] = passes, average_precision(found, truth, frames)
+            store.write_text(json.dumps(kept))
+        points[rival].append(tuple(kept[key]))
     return points
 
 
@@ -124,9 +128,9 @@ def plot(results, path):
     from matplotlib.figure import Figure
 
     matplotlib.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "mailfab", "font.size": 9}
-    columns = min(len(results), 3)
+    columns = min(len(results), 4)
     rows = -(-len(results) // columns)
-    figure = Figure(figsize=(3 * columns, 2.4 * rows), layout="constrained")
+    figure = Figure(figsize=(2.6 * columns, 2.4 * rows), layout="constrained")
     for index, (name, points) in enumerate(results.items()):
         axes = figure.add_subplot(
             rows, columns, index + 1, title=name, xscale="log", xlim=(0.7, 70), ylim=(0, 1.1)
