@@ -11,11 +11,16 @@ static mfab_group_t *group;
 static int rank;
 
 static void open_group(void) {
-  if (mfab_launcher() == MFAB_LAUNCHER_MPI)
-    job_start_mpi();
   assert_ok(mfab_group_open(NULL, NULL, PATIENCE_S, &group));
   ck_assert_int_eq(mfab_group_size(group), RANKS);
   rank = mfab_group_rank(group);
+}
+
+/* An MPI that mailfab started would end the job after a failure. The test's own may hang after a death. */
+static void open_group_to_fail(void) {
+  if (mfab_launcher() == MFAB_LAUNCHER_MPI)
+    job_start_mpi();
+  open_group();
 }
 
 static void close_group(void) {
@@ -97,12 +102,13 @@ Suite *test_suite(void) {
   const struct {
     const char *name;
     const TTest *test;
-  } cases[] = {{"answers", every_rank_gets_the_same_answers},
-               {"deadline", a_deadline_names_the_missing_leaf},
-               {"deaths", survivors_go_on_when_a_parent_and_then_the_root_die}};
+    SFun open;
+  } cases[] = {{"answers", every_rank_gets_the_same_answers, open_group_to_fail},
+               {"deadline", a_deadline_names_the_missing_leaf, open_group_to_fail},
+               {"deaths", survivors_go_on_when_a_parent_and_then_the_root_die, open_group}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     TCase *tests = tcase_create(cases[i].name);
-    tcase_add_checked_fixture(tests, open_group, close_group);
+    tcase_add_checked_fixture(tests, cases[i].open, close_group);
     tcase_add_test(tests, cases[i].test);
     suite_add_tcase(suite, tests);
   }
