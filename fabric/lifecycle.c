@@ -386,6 +386,9 @@ static mfab_status_t open_once(const void *comm, const mfab_fabric_options_t *op
     status = mfab_first_error(own, start(made, tamper));
   if (status >= 0)
     status = join_job(made);
+  if (status < 0 && own >= 0 &&
+      mfab_group_is_evicted(made->group)) /* a lost peer may have caused any error */
+    status = mfab_group_health(made->group);
   if (status < 0 || !fabric)
     return dismantle(made, status);
   made->opened_ns = mfab_clock_ns();

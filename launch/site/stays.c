@@ -62,12 +62,22 @@ static mfab_status_t end_stay(site_t *site) {
   return site_tear_down(site);
 }
 
-/* A rank that dies during the set-up fails it for all. */
+static bool has_lost_a_rank(const site_t *site) {
+  for (int rank = 0; rank < site->ranks; rank++) {
+    mfab_member_info_t member = {.size = sizeof member};
+    if (mfab_fabric_get_member(site->fabric, rank, &member) >= 0 && member.losses > 0)
+      return true;
+  }
+  return false;
+}
+
+/* A rank that is lost during the set-up fails it for all, with any error: its memory may be gone, say. */
 static bool is_worth_retrying(const site_t *site, mfab_status_t status) {
   bool heals = site->fabric && mfab_fabric_heals(site->fabric);
   return site->may_rejoin &&
          (status == MFAB_ERR_EVICTED || (status == MFAB_ERR_TIMEOUT && (heals || !site->fabric)) ||
-          (status == MFAB_ERR_PEER && (heals || site->has_run)));
+          (status == MFAB_ERR_PEER && (heals || site->has_run)) ||
+          (status < 0 && heals && !site->is_guest && has_lost_a_rank(site)));
 }
 
 mfab_status_t stays_begin(site_t *site, first_error_t refusal) {

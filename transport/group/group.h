@@ -105,6 +105,8 @@ void mfab_group_on_loss(mfab_group_t *group, mfab_status_t (*forget)(void *conte
 bool mfab_group_heals(const mfab_group_t *group);
 /* Whether a majority may have evicted this rank by now. It then delivers no message until it knows. */
 bool mfab_group_is_in_doubt(const mfab_group_t *group);
+/* Whether the group has stopped with MFAB_ERR_EVICTED. */
+bool mfab_group_is_evicted(const mfab_group_t *group);
 /* Whether the job runs without this rank. It asks to be let in once `forget` and `meet` are set. */
 bool mfab_group_is_outside(const mfab_group_t *group);
 /* `meet` runs as `forget` does, and has its context: for a rank that enters, and on that rank for each peer.

@@ -183,6 +183,10 @@ bool mfab_group_is_in_doubt(const mfab_group_t *group) {
   return group->view && group->carrier->is_in_doubt(group, mfab_clock_ns());
 }
 
+bool mfab_group_is_evicted(const mfab_group_t *group) {
+  return group->failure == MFAB_ERR_EVICTED;
+}
+
 bool mfab_group_is_outside(const mfab_group_t *group) {
   return group->view && group->view->job == 0;
 }

@@ -249,6 +249,28 @@ class Job:
         if self.options.backend == "cuda":
             self.memory.append(gpu_mib(self.processes[self.options.ranks - 1].pid))
 
+    def starve(self, rank, until):
+        """Stops the rank again and again, for about the deadline, and gives all a rest now and then."""
+        chance, evict = random.Random(self.options.seed + rank), self.options.evict
+        while not until.wait(evict * (chance.uniform(0.1, 4) + 6 * (time.monotonic() / evict % 30 < 4))):
+            if process := self.processes.get(rank):
+                process.send_signal(signal.SIGSTOP)
+                time.sleep(evict * chance.uniform(0.25, 2.25))
+                process.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def starving(self):
+        until, ranks = threading.Event(), range(self.options.ranks if self.options.starve else 0)
+        threads = [threading.Thread(target=self.starve, args=(rank, until)) for rank in ranks]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            until.set()
+            for thread in threads:
+                thread.join()
+
     def finish(self):
         """A rank that load has evicted just now is not stopped by the others."""
         self.note("stop the service")
@@ -276,12 +298,16 @@ class Job:
         self.await_work(list(range(self.options.ranks)))
         self.await_cameras()
         end = time.monotonic() + self.options.seconds
-        for number in range(self.options.faults):
-            if time.monotonic() > end:
-                break
-            time.sleep(chance.random() / 4)
-            victim = chance.randrange(self.options.ranks - (self.options.backend == "cuda"))
-            self.play_fault(self.options.kinds[number % len(self.options.kinds)], victim)
+        with self.starving():
+            for number in range(self.options.faults):
+                if time.monotonic() > end:
+                    break
+                time.sleep(chance.random() / 4)
+                victim = chance.randrange(self.options.ranks - (self.options.backend == "cuda"))
+                self.play_fault(self.options.kinds[number % len(self.options.kinds)], victim)
+        if self.options.starve:
+            time.sleep(2 * self.options.evict)  # for the last evictions
+            self.await_work(list(range(self.options.ranks)))
         return self.finish()
 
     def close(self):
@@ -323,12 +349,15 @@ def main():
         "--kinds", nargs="+", choices=KINDS, help="in turn; default: all that the hosts allow"
     )
     parser.add_argument("--evict", type=float, default=2)
+    parser.add_argument("--starve", action="store_true", help="meanwhile, stop every rank at random")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     options.kinds = options.kinds or (KINDS if options.hosts > 1 else KINDS[:3])
     if options.hosts == 1 and {"cut", "host"} & set(options.kinds):
         parser.error("one host has no cable to cut")
+    if options.starve and "stop" in options.kinds:
+        parser.error("--starve would wake a rank that is stopped; give --kinds without stop")
     info = subprocess.run([MAILFAB, "info", "--backend", options.backend], capture_output=True, text=True)
     if info.returncode or any(f"no {library}" in info.stdout for library in ("FFmpeg", "LibYAML")):
         print(f"skipped: it needs FFmpeg, LibYAML and the backend. {info.stderr.strip()}")
