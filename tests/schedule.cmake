@@ -12,7 +12,7 @@ set(waiting_kernels lane.cuda.* .*_records.cuda.* tile_kernels.cuda.* route_grap
                     "tutorial_(experts|messages).cuda")
 # They meet deadlines of a few seconds on the GPU, whose driver opens one context at a time.
 set(short_deadlines "(faults|sizes|tiles).cuda.np.*" "command_(check|live|serve|stops|healing|rtsp_server).cuda"
-                    detect_faults.cuda python_hosting.cuda ".*(deaths|survival|failover).cuda.*")
+                    detect_faults.cuda python_hosting.cuda returning.cuda ".*(deaths|survival|failover).cuda.*")
 
 # A rank that is starved for a few seconds is evicted, or drops a frame.
 set(short_silences "members.(stops|cuts|storm|python|guests|simulated_gpus)" returning.cpu site_leaving.cpu
