@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MFAB_VERSION "0.1.0"
+#define MFAB_VERSION "0.2.0"
 
 #define MFAB_API __attribute__((visibility("default")))
 #ifdef __cplusplus
