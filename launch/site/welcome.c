@@ -79,7 +79,6 @@ mfab_status_t welcome_send(site_t *site, uint64_t round) {
                  .last_round = site->last_round,
                  .rounds_played = site->rounds_played,
                  .slot_count = site->camera_count,
-                 .count_bytes = outputs_count_bytes(site_outputs(site)),
                  .picture_width = site->detection ? detection_model(site)->width : 0,
                  .picture_height = site->detection ? detection_model(site)->height : 0,
                  .options = site_options_list_shared(&site->options)};
@@ -87,7 +86,10 @@ mfab_status_t welcome_send(site_t *site, uint64_t round) {
   output_stand_by(&text, "a welcome");
   output_append(&text, &head, sizeof head);
   write_slots(site, &text);
+  size_t before = text.length;
   outputs_export_counts(site_outputs(site), &text);
+  if (!text.out_of_memory)
+    ((head_t *)text.text)->count_bytes = text.length - before;
   write_cameras(site, &text);
   mfab_status_t status =
       text.out_of_memory ? out_of_host_memory()

@@ -77,6 +77,19 @@ mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decis
   return decisions->site->survives ? stream_flush(&decisions->stream) : MFAB_OK;
 }
 
+void decisions_export(const decisions_t *decisions, output_t *to) {
+  const output_t *file = &decisions->stream.file;
+  if (!decisions->stream.writes && file->length > 0)
+    output_append(to, file->text, file->length);
+  if (decisions->held.length > 0)
+    output_append(to, decisions->held.text, decisions->held.length);
+}
+
+void decisions_import(decisions_t *decisions, const char *lines, size_t bytes) {
+  if (decisions->stream.file.path && bytes > 0)
+    output_append(&decisions->held, lines, bytes);
+}
+
 /* The last writer may have written the round that is held here. */
 mfab_status_t decisions_take_over(decisions_t *decisions) {
   if (holds_back(decisions))

@@ -24,6 +24,10 @@ typedef struct decisions {
 mfab_status_t decisions_open(decisions_t *decisions, const snapshot_t *site, const source_names_t *names,
                              const char *path);
 void decisions_close(decisions_t *decisions);
+
+/* The lines that may not be in the file yet, for a rank that joins: it may be the next to write. */
+void decisions_export(const decisions_t *decisions, output_t *to);
+void decisions_import(decisions_t *decisions, const char *lines, size_t bytes);
 mfab_status_t decisions_add(decisions_t *decisions, const mfab_decision_t *decision,
                             const mfab_tile_t *tiles);
 mfab_status_t decisions_take_over(decisions_t *decisions);

@@ -65,7 +65,6 @@ mfab_status_t outputs_before_moves(outputs_t *outputs);
 /* A rank has joined a service, and its own counts start again. */
 void outputs_on_return(outputs_t *outputs, int rank);
 /* The counts so far, for a rank that joins. It imports them once its outputs are open. */
-size_t outputs_count_bytes(const outputs_t *outputs);
 void outputs_export_counts(const outputs_t *outputs, output_t *to);
 mfab_status_t outputs_import_counts(outputs_t *outputs, const char *counts, size_t bytes);
 /* For a rank that goes while the others go on. It writes nothing more, since another rank has its files. */

@@ -32,25 +32,31 @@ void outputs_on_return(outputs_t *outputs, int rank) {
   totals_retire(&outputs->totals, rank);
 }
 
-/* The dashboard's port comes first, since the system may have chosen it. */
-size_t outputs_count_bytes(const outputs_t *outputs) {
-  return sizeof(int64_t) + totals_bytes(&outputs->totals);
-}
+/* It is followed by the totals, and then by lines of decisions. */
+typedef struct counts_head {
+  int64_t port; /* of the dashboard, which the system may have chosen */
+  uint64_t totals_bytes;
+} counts_head_t;
 
 void outputs_export_counts(const outputs_t *outputs, output_t *to) {
-  output_append(to, &(int64_t){outputs->web ? web_port(outputs->web) : 0}, sizeof(int64_t));
+  counts_head_t head = {outputs->web ? web_port(outputs->web) : 0, totals_bytes(&outputs->totals)};
+  output_append(to, &head, sizeof head);
   totals_export(&outputs->totals, to);
+  decisions_export(&outputs->decisions, to);
 }
 
 mfab_status_t outputs_import_counts(outputs_t *outputs, const char *counts, size_t bytes) {
-  int64_t port = 0;
-  if (bytes != outputs_count_bytes(outputs))
+  counts_head_t head = {0};
+  size_t fixed_bytes = sizeof head + totals_bytes(&outputs->totals);
+  if (bytes >= fixed_bytes)
+    memcpy(&head, counts, sizeof head);
+  if (sizeof head + head.totals_bytes != fixed_bytes || (bytes > fixed_bytes && counts[bytes - 1] != '\n'))
     return mfab_fail(MFAB_ERR_PEER,
                      "the running service has its counts in another form; use one build on every rank");
-  memcpy(&port, counts, sizeof port);
   if (outputs->web)
-    web_set_port(outputs->web, (int)port);
-  totals_import(&outputs->totals, counts + sizeof port);
+    web_set_port(outputs->web, (int)head.port);
+  totals_import(&outputs->totals, counts + sizeof head);
+  decisions_import(&outputs->decisions, counts + fixed_bytes, bytes - fixed_bytes);
   return MFAB_OK;
 }
 

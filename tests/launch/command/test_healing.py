@@ -122,6 +122,27 @@ class Healing(Case):
         rounds = [line["round"] for line in whole_lines(self.decisions)]
         self.assertEqual(rounds, sorted(rounds))
 
+    def test_a_rank_that_has_just_joined_writes_the_round_that_seated_it(self):
+        """At 2 frames a second, the writer is killed before the next round lets it write that one."""
+        self.url = self.enterContext(Camera(plays(self.clip("b.y4m", 96, 64, 40, squares=1), rate=2))).url
+        self.configure(revisit=1)
+        for rank in range(RANKS):
+            self.start(rank)
+        self.see_all()
+        for rank in 1, 2:
+            self.end(rank, signal.SIGKILL)
+        self.wait_until(lambda: "rank 1 died" in self.said() and "rank 2 died" in self.said())
+        self.see_all()
+        self.start(1)
+        self.wait_until(lambda: "rank 1 has joined" in self.said())
+        time.sleep(0.1)  # for its welcome
+        self.end(0, signal.SIGKILL)
+        self.start(2)
+        self.see_all()
+        chosen = self.stop()["focus"]["chosen"]
+        if self.said().count("a was added") == 1:  # or the welcome was too slow, and the service began afresh
+            self.assertEqual(len(whole_lines(self.decisions)), chosen)
+
     def test_every_rank_is_upgraded_in_turn_and_no_tile_is_lost(self):
         self.configure(evict=15)
         for rank in range(RANKS):
