@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 import time
-from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 
@@ -78,17 +77,15 @@ class Overload(Case):
         self.assertLess(growth, SLACK_BYTES)
         self.assertEqual((summary["frames"], focus["lost"], focus["wrong"]), (FRAMES, 0, 0))
         self.assertLess(peripheral["dropped"], peripheral["pushed"] / 100)
-        analysed = [line["score"] for line in decisions if line["rank"] >= 0]
-        shed = [line["score"] for line in decisions if line["rank"] < 0]
+        analysed = [line for line in decisions if line["rank"] >= 0]
+        shed = [line for line in decisions if line["rank"] < 0]
         self.assertEqual((len(analysed), len(shed)), (focus["analysed"], focus["demoted"]))
-        self.assertGreater(len(shed), 0)
-        self.assertGreater(mean(analysed), mean(shed))
 
-        worst_analysed = defaultdict(lambda: 1)
-        for line in (line for line in decisions if line["rank"] >= 0):
-            worst_analysed[line["round"]] = min(worst_analysed[line["round"]], line["score"])
-        for line in (line for line in decisions if line["rank"] < 0):
-            self.assertLessEqual(line["score"], worst_analysed[line["round"]])
+        # Scores compare only within a round, since timing decides which rounds find free slots.
+        worst = {line["round"]: line["score"] for line in sorted(analysed, key=lambda line: -line["score"])}
+        margins = [worst[line["round"]] - line["score"] for line in shed if line["round"] in worst]
+        self.assertGreaterEqual(min(margins), 0)
+        self.assertGreater(mean(margins), 0)
         self.assertEqual(tiles(decisions), tiles(self.play(clip, *words)[0]))
 
 
