@@ -1,6 +1,7 @@
 """usage: test_first_release.py BACKEND CLASS [NVCC]   What was written for 0.1.0 works with this build."""
 
 import json
+import os
 import sys
 import tempfile
 import unittest
@@ -11,7 +12,8 @@ import headers
 from programs import BUILD, cmake_setting, need_gpu, need_modules, on_ranks, run
 
 BACKEND, CLASS, *NVCC = sys.argv[1:]
-ENV = {"MAILFAB_BACKEND": BACKEND, "LD_LIBRARY_PATH": BUILD / "lib"}
+LIBRARIES = [str(BUILD / "lib"), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+ENV = {"MAILFAB_BACKEND": BACKEND, "LD_LIBRARY_PATH": os.pathsep.join(LIBRARIES)}
 
 
 class Release(unittest.TestCase):
