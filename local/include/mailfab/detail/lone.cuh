@@ -56,8 +56,11 @@ MFAB_INLINE lone_outcome push_lone(const mfab_pbm_view_t &view, mfab_ring_cursor
   if (MFAB_RARELY(asked != cursor.next || lossy))
     return take_back_ask(ring, lone_outcome::DECLINED);
   uint64_t position = mfab_ring_draw(&ring, thread().team, &cursor, 1);
-  if (MFAB_RARELY(position != asked))
+  if (MFAB_RARELY(position != asked)) {
     span = mfab_ring_span(&ring, position, 1);
+    if (mfab_load(&control->lossy)) /* a target's lossy reader is learnt of with the overtaker's limit */
+      mfab_sender_warn(&ring, thread().team, span);
+  }
   size_t offset = size_t{span.slot} * ring.record_bytes;
   store_line(ring, fan, reliable != 0, offset, held);
   if (MFAB_RARELY(ring.record_bytes > sizeof held))
@@ -99,6 +102,8 @@ MFAB_INLINE lone_outcome pop_lone(const mfab_pbm_view_t &view, mfab_ring_cursor_
   if (cursor.limit == asked) {
     if (stamp <= asked)
       return take_back_ask(ring, lone_outcome::EMPTY);
+    if (MFAB_RARELY(stamp > mfab_segment_end(&ring, asked))) /* rivals have let the sender lap this slot */
+      return take_back_ask(ring, lone_outcome::DECLINED);
     mfab_acquire_polled(); /* [stamp] */
     cursor.limit = stamp;
     cursor.unshared = true;
