@@ -23,6 +23,8 @@ static void probe_peers(mfab_group_t *group, uint64_t now_ns) {
   mfab_zmq_carrier_t *zmq = group->zmq;
   if (now_ns - zmq->tended_ns < MFAB_LOOK_EVERY_NS || zmq->guard.inherited)
     return;
+  if (zmq->ended_ns > 0 && (double)(now_ns - zmq->tended_ns) / 1e9 > group->timeout_s / 8)
+    zmq->ended_ns = now_ns; /* a rank that was away has had no time to prove a death */
   zmq->tended_ns = now_ns;
   for (int rank = 0; rank < group->size; rank++) {
     bool has_ended = is_cut_off(group, rank);
