@@ -123,7 +123,11 @@ mfab_status_t stays_run(site_t *site) {
     status = end_stay(site);
     return status == MFAB_ERR_EVICTED ? MFAB_OK : status;
   }
-  if (site->goes_alone || status == MFAB_ERR_EVICTED)
+  if (site->goes_alone)
     outputs_abandon(site->outputs);
-  return status == MFAB_OK ? site_conclude(site) : status;
+  if (status == MFAB_OK)
+    status = site_conclude(site);
+  if (status == MFAB_ERR_EVICTED) /* the next writer has written what this one still holds */
+    outputs_abandon(site->outputs);
+  return status;
 }
