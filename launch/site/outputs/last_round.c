@@ -13,7 +13,10 @@ enum { NOBODY = -1 };
 
 static mfab_status_t read_last(void *context, int from, const void *body, size_t bytes) {
   (void)body, (void)bytes;
-  ((outputs_t *)context)->drained[from] = true;
+  outputs_t *outputs = context;
+  outputs->drained[from] = true;
+  if (outputs->overlay)
+    overlay_expect_no_more(outputs->overlay, from);
   return MFAB_OK;
 }
 

@@ -24,6 +24,7 @@ typedef struct home {
   strip_t *oldest;
   strip_t *newest;
   uint32_t waiting;
+  bool has_sent_all;
 } home_t;
 
 /* A round's pictures of this rank's sources. */
@@ -104,6 +105,7 @@ static mfab_status_t read_message(void *context, int from, const void *body, siz
   else
     home->oldest = strip;
   home->waiting++;
+  home->has_sent_all = false; /* a rank may come back */
   home->newest = strip;
   return MFAB_OK;
 }
@@ -314,6 +316,11 @@ mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *finding
   return send_sheet(overlay, sheet);
 }
 
+void overlay_expect_no_more(overlay_t *overlay, int rank) {
+  if (overlay->homes)
+    overlay->homes[rank].has_sent_all = true;
+}
+
 /* Applies the writer's oldest round, once every home that lives has sent it or a later one. After a
  * take-over, some of its parts went to the last writer. */
 static mfab_status_t join_round(overlay_t *overlay) {
@@ -324,7 +331,7 @@ static mfab_status_t join_round(overlay_t *overlay) {
     home_t *home = &overlay->homes[rank];
     while (home->oldest && home->oldest->round < round)
       drop_oldest(home);
-    if (home->oldest || mfab_fabric_is_lost(site->fabric, rank))
+    if (home->oldest || home->has_sent_all || mfab_fabric_is_lost(site->fabric, rank))
       continue;
     if (now_s() - overlay->complete_s < site->device_info.timeout_s)
       return MFAB_EMPTY;

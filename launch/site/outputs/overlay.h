@@ -24,6 +24,8 @@ mfab_status_t overlay_draw_objects(overlay_t *overlay, const findings_t *finding
 
 /* The cells go to this rank from now on. */
 void overlay_follow(overlay_t *overlay, int writer);
+/* That rank has sent its last cells. Those that went to an earlier writer will not come again. */
+void overlay_expect_no_more(overlay_t *overlay, int rank);
 
 /* The rest are for the writer, which starts or gives up. After an error, and on other ranks, they do nothing.
  */
