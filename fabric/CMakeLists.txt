@@ -1,4 +1,4 @@
-mailfab_library(fabric SOURCES lifecycle.c progress.c progress_thread.c callbacks.c
+mailfab_library(fabric SOURCES lifecycle.c options.c progress.c progress_thread.c callbacks.c
                         traffic.c lending.c inquiry.c telemetry.c
                         messages.c envelopes.c watches.c members.c linking.c parting.c
                 DEPENDS mailfab_consensus mailfab_transport)

@@ -64,10 +64,6 @@ struct mfab_fabric {
 mfab_status_t mfab_fabric_open_on(const void *comm, const mfab_fabric_options_t *options,
                                   void (*tamper)(mfab_device_t *device), mfab_fabric_t **fabric);
 
-/* The options that all ranks must share. */
-enum { MFAB_SHARED_SETTINGS = 7 };
-void mfab_fabric_list_settings(const mfab_fabric_t *fabric,
-                               mfab_shared_value_t settings[MFAB_SHARED_SETTINGS]);
 mfab_status_t mfab_fabric_hear_admission(void *context, int rank, const void *body, size_t bytes);
 
 void mfab_fabric_lock(const mfab_fabric_t *fabric);

@@ -3,6 +3,7 @@
  * others as they were. Whatever is amiss between the two fails the rank that enters. */
 #include "fabric/linking.h"
 #include "fabric/fabric_state.h"
+#include "fabric/options.h"
 #include "transport/links/relink.h"
 #include "transport/records/relink.h"
 #include "transport/tensors/disposal.h"
