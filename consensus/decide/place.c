@@ -66,7 +66,6 @@ static int64_t grant_whole_shares(mfab_placer_t *placer, uint64_t tiles, uint64_
 
 /* Gives `left` tiles to the workers with the most credit, or takes them from those with the least. */
 static void grant_remainders(mfab_placer_t *placer, int64_t left) {
-
   int step = left > 0 ? 1 : -1;
   while (left) {
     uint32_t count = 0;

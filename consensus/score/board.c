@@ -5,7 +5,6 @@
 #include "local/error.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
   FAULT_CHECK_NS = 1000000

@@ -16,8 +16,7 @@ static uint64_t unheard_in_inbox(const mfab_rounds_t *rounds) {
 }
 
 static uint64_t unheard_in_outbox(const mfab_rounds_t *rounds, uint64_t pushed) {
-  uint64_t heard = mfab_board_counts(rounds->board)->heard[MFAB_SOURCE_OWN];
-  return pushed > heard ? pushed - heard : 0;
+  return mfab_excess(pushed, mfab_board_counts(rounds->board)->heard[MFAB_SOURCE_OWN]);
 }
 
 static bool rested_for(const mfab_rounds_t *rounds, uint64_t span_ns) {

@@ -76,7 +76,7 @@ static mfab_status_t open_alone(mfab_signals_t *signals, mfab_device_t *device, 
   return mfab_pbm_create(device, &options, &signals->outbox);
 }
 
-/* Only records from nccl and mpi peers, and from the relay, need the inbox's own ring. */
+/* Only records from nccl, mpi and zmq peers, and from the relay, need the inbox's own ring. */
 static mfab_status_t open_channel(mfab_signals_t *signals, mfab_fabric_t *fabric, uint64_t records_per_round,
                                   mfab_status_t so_far) {
   mfab_mesh_t *mesh = fabric->mesh;

@@ -163,7 +163,7 @@ uint64_t mfab_group_movements(const mfab_group_t *group);
 void mfab_group_note_movement(mfab_group_t *group);
 
 /* Stops the group with this thread's last error, tells the peers, and returns `status`. The peers in a group
- * that heals take that for a death and go on, unless it is the second call. */
+ * that heals take that for a death and go on, unless mfab_group_abort_all() told them. */
 mfab_status_t mfab_group_abort(mfab_group_t *group, mfab_status_t status);
 mfab_status_t mfab_group_abort_all(mfab_group_t *group, mfab_status_t status);
 /* MFAB_OK, or the error that stopped the group, with its text. */

@@ -22,6 +22,8 @@
 #include "transport/links/nccl_state.h"
 #include "transport/links/windows.h"
 
+#include <mailfab/detail/atomics.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -44,10 +46,6 @@ static uint64_t shipped(const peer_t *peer) {
   return peer->sends_landed + peer->sends.count;
 }
 
-static uint64_t later(uint64_t a, uint64_t b) {
-  return a > b ? a : b;
-}
-
 /* Joins the two offers, once both are there. */
 static void agree(state_t *state, peer_t *peer) {
   if (peer->ours.turn == 0 || peer->theirs.turn == 0)
@@ -55,11 +53,11 @@ static void agree(state_t *state, peer_t *peer) {
   mfab_fifo_drop(&peer->sends, peer->theirs.landed - peer->sends_landed);
   peer->sends_landed = peer->theirs.landed;
   peer->sends_queued = peer->theirs.wanted;
-  peer->agreed.turn = later(peer->ours.turn, peer->theirs.turn);
+  peer->agreed.turn = mfab_max(peer->ours.turn, peer->theirs.turn);
   peer->agreed.sends_end = peer->ours.shipped;
   peer->agreed.receives_end = peer->theirs.shipped;
   peer->ours.turn = peer->theirs.turn = 0;
-  state->latest_turn = later(state->latest_turn, peer->agreed.turn);
+  state->latest_turn = mfab_max(state->latest_turn, peer->agreed.turn);
 }
 
 static mfab_status_t hear_offer(mfab_mesh_t *mesh, int rank, const mfab_nccl_offer_t *offer) {
@@ -67,7 +65,7 @@ static mfab_status_t hear_offer(mfab_mesh_t *mesh, int rank, const mfab_nccl_off
   if (mesh->links[rank].kind != MFAB_LINK_NCCL || peer->theirs.turn != 0 || offer->turn == 0 ||
       offer->turn > INT64_MAX)
     return mfab_fail_malformed(rank, "an NCCL exchange is out of turn");
-  if (offer->shipped < later(peer->receives_queued, peer->agreed.receives_end) ||
+  if (offer->shipped < mfab_max(peer->receives_queued, peer->agreed.receives_end) ||
       offer->shipped > mesh->links[rank].expected || offer->landed < peer->sends_landed ||
       offer->wanted < offer->landed ||
       offer->wanted > (peer->ours.turn != 0 ? peer->ours.shipped : shipped(peer)) ||

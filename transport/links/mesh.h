@@ -102,7 +102,7 @@ struct mfab_mesh {
   /* Only a p2p link has a lane. That link ships no records or signals, so the lane lies over their flows. */
   mfab_range_t kernel_lane;
   uint64_t staging_bytes; /* of a staging block; the window's flow of tensors may be less */
-  size_t windows_bytes;
+  size_t windows_bytes;   /* peers map the windows whole; ranks that can map each other have the same size */
   unsigned char *windows;
   bool mpi_unfinished; /* after a failure: what MPI may still touch can never be freed */
 

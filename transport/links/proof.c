@@ -8,7 +8,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { WORDS = MFAB_PROOF_BYTES / sizeof(uint32_t) };
 
@@ -72,7 +71,7 @@ static mfab_status_t exchange_shares(mfab_mesh_t *mesh) {
   if (!all)
     return mfab_group_abort(mesh->group, mfab_fail_memory("the peers' windows"));
   mesh->topology->ranks[mesh->rank].shares_memory =
-      mesh->device->ops.share(mesh->device, mesh->windows, mfab_windows_bytes(mesh), &mine) >= 0;
+      mesh->device->ops.share(mesh->device, mesh->windows, mesh->windows_bytes, &mine) >= 0;
   mfab_status_t status = mfab_group_allgather(mesh->group, &mine, sizeof mine, all, "to share its windows");
   for (int peer = 0; peer < mesh->size; peer++)
     mesh->links[peer].share = all[peer];
@@ -85,7 +84,7 @@ static mfab_status_t write_through_mappings(mfab_mesh_t *mesh, scratch_t *scratc
   mfab_status_t status = MFAB_OK;
   for (int peer = 0; status >= 0 && peer < mesh->size; peer++) {
     mfab_link_t *link = &mesh->links[peer];
-    mfab_range_t windows = {link->share.offset, mfab_windows_bytes(mesh)};
+    mfab_range_t windows = {link->share.offset, mesh->windows_bytes};
     if (!is_candidate(mesh, peer) ||
         !mfab_range_holds((mfab_range_t){0, link->share.allocation_bytes}, windows))
       continue;

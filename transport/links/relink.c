@@ -32,7 +32,7 @@ mfab_status_t mfab_mesh_vacate(mfab_mesh_t *mesh, int peer, mfab_link_card_t *ou
                              .window_bytes = link->window_bytes,
                              .salt = mfab_clock_ns()};
   ours->facts.lacks_nccl = !mesh->nccl;
-  if (mesh->device->ops.share(mesh->device, mesh->windows, mfab_windows_bytes(mesh), &ours->windows) < 0)
+  if (mesh->device->ops.share(mesh->device, mesh->windows, mesh->windows_bytes, &ours->windows) < 0)
     ours->windows = (mfab_share_t){0};
   *retired = link->mapping;
   link->mapping = NULL;

@@ -54,8 +54,8 @@ static size_t window_offset(const mfab_mesh_t *mesh, int owner, int peer) {
 mfab_status_t mfab_windows_open(mfab_mesh_t *mesh, const mfab_mesh_options_t *options) {
   lay_out_window(mesh, options);
   mesh->windows_bytes = window_offset(mesh, mesh->rank, mesh->size);
-  mfab_status_t status = mfab_memory_alloc(mesh->device, MFAB_MEMORY_SHAREABLE, mfab_windows_bytes(mesh),
-                                           (void **)&mesh->windows);
+  mfab_status_t status =
+      mfab_memory_alloc(mesh->device, MFAB_MEMORY_SHAREABLE, mesh->windows_bytes, (void **)&mesh->windows);
   if (status < 0)
     return mfab_fail(status, "%s; lower MAILFAB_STAGING_BYTES or MAILFAB_LANE_BYTES", mfab_last_error());
   unsigned char *window = mesh->windows;
@@ -84,10 +84,6 @@ mfab_status_t mfab_windows_close(mfab_mesh_t *mesh) {
   }
   return mfab_first_error(status, mfab_memory_free(mesh->device, MFAB_MEMORY_SHAREABLE,
                                                    mfab_mpi_may_write_device(mesh) ? NULL : mesh->windows));
-}
-
-size_t mfab_windows_bytes(const mfab_mesh_t *mesh) {
-  return mesh->windows_bytes;
 }
 
 unsigned char *mfab_window_at_peer(const mfab_mesh_t *mesh, const mfab_link_t *link) {

@@ -9,8 +9,6 @@
 mfab_status_t mfab_windows_open(mfab_mesh_t *mesh, const mfab_mesh_options_t *options);
 mfab_status_t mfab_windows_close(mfab_mesh_t *mesh);
 
-/* The size of `mesh->windows`, which peers map whole. Ranks that can map each other have the same. */
-size_t mfab_windows_bytes(const mfab_mesh_t *mesh);
 /* This rank's window within the mapping of the peer's windows. */
 unsigned char *mfab_window_at_peer(const mfab_mesh_t *mesh, const mfab_link_t *link);
 

@@ -1,6 +1,6 @@
-/* Brings the parcels of nccl and mpi peers into the inbox, and answers every peer for those that are there.
- * The host never reads a ring that it fills, so nothing echoes, and two full ranks cannot block each other.
- */
+/* Brings the parcels of nccl, mpi and zmq peers into the inbox, and answers every peer for those that are
+ * there. The host never reads a ring that it fills, so nothing echoes, and two full ranks cannot block each
+ * other. */
 #include "local/ring/relay.h"
 #include "transport/records/channel_state.h"
 

@@ -2,8 +2,8 @@
  * rank.
  *
  * Over a p2p or shm link a push stores its records in the peer's inbox, and the host only tells the peer of
- * them afterwards, for its figures and for a flush. Over an nccl or mpi link they stay in the sender's ring
- * until the host forwards them. Calls run within the device's scope. */
+ * them afterwards, for its figures and for a flush. Over an nccl, mpi or zmq link they stay in the sender's
+ * ring until the host forwards them. Calls run within the device's scope. */
 #ifndef MFAB_TRANSPORT_CHANNEL_H
 #define MFAB_TRANSPORT_CHANNEL_H
 
@@ -19,9 +19,9 @@ typedef struct mfab_channel_options {
   mfab_flow_t flow;
   uint32_t record_bytes;
   uint64_t outbox_records;
-  uint64_t inbox_records;     /* for what this rank pushes itself, and for its nccl and mpi peers' */
+  uint64_t inbox_records;     /* for what this rank pushes itself, and for its nccl, mpi and zmq peers' */
   uint64_t direct_records;    /* from each p2p or shm peer to this rank alone; 0 for no such rings */
-  uint64_t forwarded_records; /* to each nccl or mpi peer alone */
+  uint64_t forwarded_records; /* to each nccl, mpi or zmq peer alone */
   bool listens;
   bool relinks; /* see relink.h. Every rank must then have the same sizes */
   bool vouched; /* the host learns of pushes from mfab_channel_vouch alone, which spares it a launch for each

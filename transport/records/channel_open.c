@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* The broadcast rings from all p2p and shm peers share the room of eight mailboxes, and so do the direct
- * ones: each GPU of a node gets whole ones. The rings to nccl and mpi peers share two. */
+ * ones: each GPU of a node gets whole ones. The rings to nccl, mpi and zmq peers share two. */
 enum { MAPPED_MAILBOXES = 8, FORWARDED_MAILBOXES = 2, VOUCHERS = 8 };
 enum { FEWEST_MAPPED_BYTES = 512 << 10, FEWEST_FORWARDED_RECORDS = 256 };
 

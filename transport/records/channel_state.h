@@ -30,7 +30,7 @@ typedef struct mfab_outlet {
   uint64_t flush_records; /* and those */
 } mfab_outlet_t;
 
-/* A pop from an outlet into the windows of nccl and mpi peers. */
+/* A pop from an outlet into the windows of nccl, mpi and zmq peers. */
 typedef struct mfab_forward {
   uint64_t most; /* records; 0 while none runs */
   uint64_t started_ns;
@@ -115,7 +115,7 @@ struct mfab_channel {
   uint64_t flush_sends; /* those that a flush waits for */
   uint64_t *sends_done; /* pinned, by the send's number */
 
-  mfab_subscription_t *subscription; /* to the outbox, for the nccl and mpi listeners */
+  mfab_subscription_t *subscription; /* to the outbox, for the nccl, mpi and zmq listeners */
   int far_listeners;
   int newcomers; /* that are about to be far listeners */
   mfab_forward_t forwards[MFAB_BROADCAST_FORWARDS];
@@ -142,7 +142,7 @@ static inline uint64_t mfab_longer_pause(uint64_t pause_ns) {
   return mfab_min(2 * pause_ns + FIRST_PAUSE_NS, LONGEST_PAUSE_NS);
 }
 
-/* The side by which the host pops a ring to one nccl or mpi peer. */
+/* The side by which the host pops a ring to one nccl, mpi or zmq peer. */
 static inline mfab_pbm_view_t mfab_outlet_reader(const mfab_outlet_t *outlet) {
   mfab_pbm_view_t reader = *outlet->ring;
   reader.layout = MFAB_RING_WHOLE;

@@ -23,7 +23,7 @@ static mfab_status_t ask_for_slots(mfab_channel_t *channel, mfab_channel_peer_t 
 }
 
 /* Until a kernel has the ring's view, the host knows where its slots are, and asks the device only for more
- * room. An nccl or mpi peer's answers tell it even that. */
+ * room. An nccl, mpi or zmq peer's answers tell it even that. */
 static mfab_status_t reserve(mfab_channel_t *channel, int rank, uint64_t count, mfab_ring_span_t *span,
                              mfab_stream_t stream) {
   mfab_channel_peer_t *peer = &channel->peers[rank];

@@ -1,5 +1,5 @@
-/* Forwards runs of records from this rank's rings into the windows of its nccl and mpi peers, to all at once.
- */
+/* Forwards runs of records from this rank's rings into the windows of its nccl, mpi and zmq peers, to all at
+ * once. */
 #include "transport/records/channel_state.h"
 
 enum { EVERY_LISTENER = -1, OWN_TURN = MFAB_BROADCAST_FORWARDS };

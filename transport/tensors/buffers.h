@@ -33,7 +33,7 @@ mfab_refusal_t mfab_buffers_refusal(const mfab_buffers_t *buffers, int rank);
 /* The size of the buffers at this peer that are not empty. */
 uint64_t mfab_buffers_in_use(const mfab_buffers_t *buffers, int rank);
 
-/* On an nccl or mpi link a tensor travels in pieces. Begins the next, or gives MFAB_FULL. Unless `to` is
+/* On an nccl, mpi or zmq link a tensor travels in pieces. Begins the next, or gives MFAB_FULL. Unless `to` is
  * null, the piece gets a place to be packed in, which it keeps until the peer's receipt. */
 mfab_status_t mfab_buffers_begin_piece(mfab_buffers_t *buffers, int rank, uint64_t bytes, unsigned char **to);
 /* Ships the piece that was begun last. */

@@ -6,7 +6,6 @@
 #include "local/focus/ftm_link.h"
 #include "local/focus/item.h"
 #include "transport/fifo.h"
-#include "transport/links/windows.h"
 #include "transport/tensors/disposal.h"
 #include "transport/tensors/imports.h"
 #include "transport/tensors/wire.h"
@@ -258,7 +257,7 @@ mfab_status_t mfab_receiver_open(mfab_mesh_t *mesh, mfab_regions_t *regions, mfa
   mfab_status_t status = mfab_imports_open(mesh, &made->imports);
   if (status < 0 || mesh->size == 1)
     return status;
-  return mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mfab_windows_bytes(mesh));
+  return mfab_borrowed_add(mesh->device->borrowed, mesh->windows, mesh->windows_bytes);
 }
 
 static mfab_status_t dispose_of(mfab_receiver_t *receiver, mfab_fifo_t *remains) {

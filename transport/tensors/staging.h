@@ -1,5 +1,5 @@
 /* The room that a sender has at its peers for copied tensors: its window at each, and at times one of the
- * peer's staging blocks. A block has no twin at the sender, as a window has on an nccl or mpi link. So a
+ * peer's staging blocks. A block has no twin at the sender, as a window has on an nccl, mpi or zmq link. So a
  * parcel for it is packed in a space that those links share, until the peer's receipt says that it has
  * landed. Calls run within the device's scope. */
 #ifndef MFAB_TRANSPORT_STAGING_H

@@ -10,7 +10,7 @@ enum { NOBODY = -1, THE_DEAD = -2, THE_GONE = -3, NO_BLOCK = -1 };
 
 typedef struct block {
   unsigned char *memory;
-  unsigned char *bounce; /* made once an mpi link needs it */
+  unsigned char *bounce; /* made once an mpi or zmq link needs it */
   mfab_share_t share;    /* made once a mapped link needs it */
   int holder;            /* THE_DEAD may only be stopped, and write again. THE_GONE cannot */
   int last_holder;

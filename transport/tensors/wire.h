@@ -1,4 +1,4 @@
-/* The bodies of the transport's messages. A change here changes MFAB_WIRE_VERSION. */
+/* The bodies of the messages about tensors. A change here changes MFAB_WIRE_VERSION. */
 #ifndef MFAB_TRANSPORT_WIRE_H
 #define MFAB_TRANSPORT_WIRE_H
 

@@ -1,8 +1,6 @@
 #include "transport/topology/rates.h"
 
-static uint64_t lesser(uint64_t a, uint64_t b) {
-  return a < b ? a : b;
-}
+#include <mailfab/detail/atomics.h>
 
 /* A copy reads each byte and writes it. */
 void mfab_rate_memory(mfab_link_info_t *link, const mfab_rank_facts_t *facts) {
@@ -22,7 +20,7 @@ void mfab_rate_nvlink(mfab_link_info_t *link, const mfab_rank_facts_t *a, const 
   link->medium = "NVLink";
   link->lanes = nvlinks;
   for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
-    if (kinds[i].compute_capability != lesser(a->compute_capability, b->compute_capability))
+    if (kinds[i].compute_capability != mfab_min(a->compute_capability, b->compute_capability))
       continue;
     link->generation = kinds[i].generation;
     link->peak_bytes_per_s = kinds[i].bytes_per_s * nvlinks;
@@ -47,5 +45,5 @@ void mfab_rate_pcie(mfab_link_info_t *link, const mfab_rank_facts_t *a, const mf
 
 void mfab_rate_network(mfab_link_info_t *link, const mfab_rank_facts_t *a, const mfab_rank_facts_t *b) {
   link->medium = "network";
-  link->peak_bytes_per_s = (double)lesser(a->network_bytes_per_s, b->network_bytes_per_s);
+  link->peak_bytes_per_s = (double)mfab_min(a->network_bytes_per_s, b->network_bytes_per_s);
 }

@@ -7,7 +7,7 @@
 
 enum { BEATS_PER_DEADLINE = 8, LONGEST_BEAT_NS = 250000000 };
 
-uint64_t mfab_beat_period_ns(const mfab_group_t *group) {
+static uint64_t beat_period_ns(const mfab_group_t *group) {
   return mfab_min(group->evict_ns / BEATS_PER_DEADLINE, LONGEST_BEAT_NS);
 }
 
@@ -68,7 +68,7 @@ mfab_status_t mfab_beats_send(mfab_group_t *group, const mfab_beat_t *beat, uint
   if (!is_due)
     return MFAB_OK;
   zmq->last_beat = *beat;
-  zmq->next_beat_ns = now_ns + mfab_beat_period_ns(group);
+  zmq->next_beat_ns = now_ns + beat_period_ns(group);
   mfab_beat_t sent = *beat;
   sent.version = MFAB_WIRE_VERSION;
   sent.evict_ns = group->evict_ns;

@@ -149,7 +149,6 @@ typedef mfab_vote_t (*mfab_vote_of_t)(const mfab_group_t *group, int rank, uint6
 /* Of the ranks that have a vote. */
 bool mfab_zmq_has_majority(const mfab_group_t *group, mfab_vote_of_t vote_of, uint64_t now_ns);
 
-uint64_t mfab_beat_period_ns(const mfab_group_t *group);
 uint64_t mfab_beat_digest(const mfab_group_t *group, const mfab_rank_set_t *ranks);
 /* The last beat of a peer that is connected, or NULL. */
 const mfab_beat_t *mfab_beat_of(const mfab_group_t *group, int rank);
