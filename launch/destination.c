@@ -1,5 +1,6 @@
 #include "launch/destination.h"
 
+#include "launch/hash.h"
 #include "launch/path.h"
 
 #include <errno.h>
@@ -103,12 +104,9 @@ static mfab_status_t spare_media(const destination_t *destination) {
                    destination->option, destination->path, finding, destination->option);
 }
 
-/* FNV-1a, cut to an offset that a lock can have. */
+/* The name's hash, cut to an offset that a lock can have. */
 static off_t offset_of(const char *name) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char *at = name; *at; at++)
-    hash = (hash ^ (unsigned char)*at) * 0x100000001b3;
-  return (off_t)(hash >> 2);
+  return (off_t)(hash_text(name) >> 2);
 }
 
 /* A lock on the file cannot cover a file that is yet to be made, or is replaced by a rename. So the name has

@@ -1,5 +1,6 @@
 /* The data that mailfab check sends, and its waits. */
 #include "launch/command/check.h"
+#include "launch/nap.h"
 #include "launch/now.h"
 
 #include <sched.h>
@@ -87,7 +88,7 @@ mfab_status_t check_pause(check_t *check, double since_s, int peer, const char *
   if (waited_s < YIELDING_S)
     (void)sched_yield(); /* cannot fail on Linux */
   else
-    (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL); /* a signal only shortens it */
+    nap_ns(NAP_NS);
   return MFAB_OK;
 }
 

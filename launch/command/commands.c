@@ -1,5 +1,6 @@
 /* What every command shares: reading its words, telling its error, and its exit status. */
 #include "launch/command/commands.h"
+#include "launch/nap.h"
 #include "launch/path.h"
 
 #include <mailfab/group.h>
@@ -7,7 +8,6 @@
 
 #include <signal.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { EXIT_BAD_INPUT = 2, TELLING_NS = 300000000 };
@@ -81,6 +81,6 @@ int command_main(int argc, char **argv, command_dispatch_t *dispatch, void *cont
   if (tells_errors || status == MFAB_ERR_TIMEOUT || status == MFAB_ERR_PEER)
     tell_error();
   else /* the launcher ends every rank when the first fails, so let the teller go first */
-    (void)nanosleep(&(struct timespec){.tv_nsec = TELLING_NS}, NULL);
+    nap_ns(TELLING_NS);
   return status == MFAB_ERR_ARGUMENT || status == MFAB_ERR_LIMIT ? EXIT_BAD_INPUT : EXIT_FAILURE;
 }

@@ -51,7 +51,7 @@ static void count_loads(site_t *site) {
     site->attendees[site->homes[i].rank].load += is_load(site, i);
 }
 
-/* One that is leaving, only if all are. */
+/* A rank that is leaving is chosen only if all are. */
 static int least_loaded(const site_t *site) {
   const attendee_t *best = NULL;
   for (const attendee_t *each = site->attendees; each < site->attendees + site->ranks; each++)

@@ -112,7 +112,7 @@ static void note_losses(site_t *site, const feed_t *feed, uint32_t source) {
             reader_info(feed->reader)->name, facts->lost_frames, facts->damaged_frames);
 }
 
-static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source) {
+static void poll_source(intake_t *intake, feed_t *feed, uint32_t source) {
   site_t *site = intake->site;
   source_facts_t *facts = &site->facts[source];
   reader_state_t before = feed->state;
@@ -142,7 +142,6 @@ static mfab_status_t poll_source(intake_t *intake, feed_t *feed, uint32_t source
   intake->unsent |= spent ? ROUND_ENDED : 0;
   if (spent)
     homes_note_end(site, source, intake->round);
-  return MFAB_OK;
 }
 
 static uint32_t adoption_flags(const site_t *site, uint32_t source) {
@@ -153,7 +152,7 @@ static uint32_t adoption_flags(const site_t *site, uint32_t source) {
          (is_joining && camera->course.is_producer ? ROUND_HURRIES : 0);
 }
 
-static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
+static void survey_sources(intake_t *intake, survey_t *survey) {
   site_t *site = intake->site;
   *survey = (survey_t){.ready_interval_s = INFINITY, .healthy_interval_s = INFINITY};
   for (uint32_t own = 0; own < site->own_count; own++) {
@@ -162,9 +161,8 @@ static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
     bool is_polled = !camera->ended && (camera->stage == STAGE_PLAYING || camera->stage == STAGE_SEEKING ||
                                         (camera->stage == STAGE_CONNECTING && site->options.service));
     survey->flags |= adoption_flags(site, site->own[own]);
-    mfab_status_t status = is_polled ? poll_source(intake, feed, site->own[own]) : MFAB_OK;
-    if (status < 0)
-      return status;
+    if (is_polled)
+      poll_source(intake, feed, site->own[own]);
     if (camera->ended || camera->stage != STAGE_PLAYING)
       continue;
     if (feed->state.health == HEALTH_OK)
@@ -178,7 +176,6 @@ static mfab_status_t survey_sources(intake_t *intake, survey_t *survey) {
     survey->ready_interval_s = fmin(survey->ready_interval_s, feed->state.interval_s);
     survey->lacks_a_block |= !feed_has_room(feed) || !handover_has_room(site);
   }
-  return MFAB_OK;
 }
 
 /* A rank that is behind sets the pace, and for that the others close their rounds at once. */
@@ -231,10 +228,8 @@ mfab_status_t intake_gather(intake_t *intake, uint64_t round, uint32_t *flags) {
   site_t *site = intake->site;
   survey_t survey;
   intake->round = round;
-  mfab_status_t status = survey_sources(intake, &survey);
+  survey_sources(intake, &survey);
   double now = now_s();
-  if (status < 0)
-    return status;
   if (site->options.live ? !live_round_is_due(intake, &survey, now)
                          : survey.flags & ROUND_EXPECTS || survey.lacks_a_block)
     return MFAB_EMPTY;

@@ -1,5 +1,6 @@
 #include "launch/site/learnt.h"
 
+#include "launch/nap.h"
 #include "launch/now.h"
 #include "launch/site/detection.h"
 #include "launch/site/service/saver.h"
@@ -231,6 +232,6 @@ void learnt_finish(site_t *site) {
   save_skills(site);
   for (double end_s = now_s() + site->device_info.timeout_s / 2;
        !saver_is_idle(site->learnt->saver) && now_s() < end_s;)
-    (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL); /* a signal only shortens it */
+    nap_ns(NAP_NS);
   note_trouble(site, saver_take_error(site->learnt->saver));
 }

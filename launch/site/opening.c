@@ -1,11 +1,11 @@
 #include "launch/site/opening.h"
 
+#include "launch/nap.h"
 #include "launch/now.h"
 #include "launch/site/sources/cores.h"
 #include "launch/site/sources/secret.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -218,7 +218,7 @@ mfab_status_t opening_attempt(site_t *site, int attempt) {
       status = begin_turn(&opener, next++);
       continue;
     }
-    (void)nanosleep(&(struct timespec){.tv_nsec = POLL_NS + 1000L * opener.turn_count}, NULL);
+    nap_ns(POLL_NS + 1000L * opener.turn_count);
     status = review_turns(&opener, now_s() < keyframe_end_s && !any_has_opened(site));
   }
   free(opener.turns);

@@ -1,4 +1,5 @@
 /* The main loop: signal a round, take a decision, hand over, and work, each whenever it is ready. */
+#include "launch/nap.h"
 #include "launch/now.h"
 #include "launch/site/detection.h"
 #include "launch/site/handover.h"
@@ -134,10 +135,6 @@ static mfab_status_t settle(site_t *site) {
   return status;
 }
 
-static void sleep_for(double nanoseconds) {
-  (void)nanosleep(&(struct timespec){.tv_nsec = (long)nanoseconds}, NULL); /* a signal only shortens it */
-}
-
 /* NVDEC works ahead by several frames, so a rank that has only its decoders to wait for need not spin. */
 static bool awaits_nvdec(const play_t *play) {
   const site_t *site = play->site;
@@ -155,9 +152,9 @@ static bool awaits_nvdec(const play_t *play) {
 static void rest(const play_t *play, double idle_us, bool simulating) {
   if (!simulating && idle_us > SPIN_US &&
       (play->site->detection || play->site->options.service || awaits_nvdec(play)))
-    sleep_for(fmin(SLEEP_NS + idle_us * SLEEP_NS_PER_IDLE_US, MOST_SLEEP_NS));
+    nap_ns((long)fmin(SLEEP_NS + idle_us * SLEEP_NS_PER_IDLE_US, MOST_SLEEP_NS));
   else if (simulating || idle_us > YIELD_US)
-    sleep_for(SLEEP_NS);
+    nap_ns(SLEEP_NS);
   else if (idle_us > SPIN_US)
     (void)sched_yield();
 }
@@ -199,7 +196,7 @@ static mfab_status_t withdraw(site_t *site) {
   messenger_follow(site->messenger, NULL);
   while (status >= 0 && (status = mfab_fabric_try_withdraw(site->fabric)) == MFAB_QUEUED) {
     status = messenger_receive(site->messenger);
-    sleep_for(SLEEP_NS);
+    nap_ns(SLEEP_NS);
   }
   site->goes_alone = true;
   if (status >= 0)

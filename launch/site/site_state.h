@@ -75,7 +75,7 @@ typedef struct camera {
   uint32_t opened_location; /* its hash */
   double retry_at_s;
   bool has_new_terms; /* its cap or floor is yet to be proposed */
-  bool is_vacating;   /* that is proposed */
+  bool is_vacating;   /* a proposal says that its slot is vacant */
   uint8_t *mask;      /* a service keeps it, for the next vision object */
   health_t told;      /* to the user, last */
   long told_reply;    /* the status with which its server refused in this outage, or 0 */

@@ -1,7 +1,7 @@
 /* A rank's stays in its job. A service's rank that is evicted, or in a minority, takes everything down and
  * sets it up again, just as a new process would. */
 #include "launch/gpu.h"
-#include "launch/now.h"
+#include "launch/nap.h"
 #include "launch/site/config/source_list.h"
 #include "launch/site/site_state.h"
 
@@ -85,7 +85,7 @@ mfab_status_t stays_begin(site_t *site, first_error_t refusal) {
   while (refusal.status >= 0 && is_worth_retrying(site, status) && !atomic_load(&site->stop_requested)) {
     site_warn(site, "%s; this rank keeps trying to join", mfab_last_error());
     (void)end_stay(site); /* it repeats the error that was just told */
-    (void)nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL); /* a signal only shortens it */
+    nap_ns(RETRY_NS);
     status = site_set_up(site, refusal);
   }
   site->goes_alone |= status < 0 && site->is_guest;

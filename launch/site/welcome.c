@@ -1,5 +1,6 @@
 #include "launch/site/welcome.h"
 
+#include "launch/nap.h"
 #include "launch/now.h"
 #include "launch/site/config/source_list.h"
 #include "launch/site/detection.h"
@@ -130,7 +131,7 @@ static mfab_status_t wait_for(site_t *site, arrival_t *arrival) {
       return status;
     if (is_alone)
       return mfab_fail(MFAB_ERR_EVICTED, "the ranks that had the cameras have all gone");
-    (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL); /* a signal only shortens it */
+    nap_ns(NAP_NS);
   }
   return mfab_fail(MFAB_ERR_TIMEOUT, "timed out after %g s waiting for the list of cameras",
                    site->device_info.timeout_s);

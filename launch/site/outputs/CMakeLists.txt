@@ -8,7 +8,7 @@ foreach(name report.css dashboard.css dashboard.js)
 endforeach()
 
 mailfab_library(outputs
-  SOURCES outputs.c last_round.c conclude.c service.c paths.c messenger.c words.c progress.c
+  SOURCES setup.c outputs.c last_round.c conclude.c service.c paths.c messenger.c words.c progress.c
           source_names.c stream.c journal.c decisions.c
           parcel.c collector.c detections.c labels.c tally.c
           totals.c summary_text.c text.c sheet.c metrics.c

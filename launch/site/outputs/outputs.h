@@ -1,5 +1,6 @@
 /* What the user sees of a run: the progress line, the decisions, the detections, the summary, the metrics,
- * the report and the overlay. The engine gives them a snapshot to read, and calls the events below. */
+ * the report, the overlay and the dashboard. The engine gives them a snapshot to read, and calls the events
+ * below. */
 #ifndef MAILFAB_OUTPUTS_OUTPUTS_H
 #define MAILFAB_OUTPUTS_OUTPUTS_H
 

@@ -71,6 +71,7 @@ struct outputs {
   specimens_t specimens;
 };
 
+void outputs_prepare_schedule(outputs_t *outputs);
 mfab_status_t outputs_prepare_last_round(outputs_t *outputs);
 /* Tells the writer that this rank has sent everything. */
 mfab_status_t outputs_send_last(outputs_t *outputs);
@@ -79,8 +80,10 @@ mfab_status_t outputs_send_last(outputs_t *outputs);
 mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error);
 /* On the writer, takes turns until the overlay has at most this many rounds to encode. */
 mfab_status_t outputs_limit_backlog(outputs_t *outputs, uint32_t most, first_error_t *error);
-/* Turns to the next rank that lives, if the writer has died. */
+/* Turns to the next writer, if the last has gone. */
 mfab_status_t outputs_follow_writer(outputs_t *outputs);
+/* On a new writer: begins its overlay or gives that up, and warns of which. */
+void outputs_take_overlay_over(outputs_t *outputs);
 /* In a service: gives the totals the lines that were lost, and warns when a file begins or ceases to fail. */
 void outputs_note_lost_lines(outputs_t *outputs);
 /* In a service, a failure is only a warning. */

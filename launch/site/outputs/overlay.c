@@ -4,7 +4,6 @@
 #include "launch/site/outputs/encoder.h"
 #include "launch/site/outputs/mosaic.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 

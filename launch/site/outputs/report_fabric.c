@@ -5,7 +5,6 @@
 #include "launch/site/outputs/words.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum { MOST_RANK_ROWS = 64, MOST_BINS = 48, ROUNDS_A_BIN = 8 };
 

@@ -1,17 +1,10 @@
 #include "launch/site/outputs/source_names.h"
 
 #include "launch/first_error.h"
+#include "launch/hash.h"
 #include "launch/site/outputs/text.h"
 
 #include <stdlib.h>
-
-/* FNV-1a. */
-static uint64_t hash_of(const char *name) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char *at = name; *at; at++)
-    hash = (hash ^ (unsigned char)*at) * 0x100000001b3;
-  return hash;
-}
 
 mfab_status_t source_names_open(source_names_t *names, const snapshot_t *site) {
   uint32_t capacity = snapshot_capacity(site);
@@ -22,7 +15,7 @@ mfab_status_t source_names_open(source_names_t *names, const snapshot_t *site) {
 
 bool source_names_still_hold(const source_names_t *names, const snapshot_t *site, uint32_t source) {
   const source_name_t *name = &names->each[source];
-  return site->names[source] && name->text && name->hash == hash_of(site->names[source]);
+  return site->names[source] && name->text && name->hash == hash_text(site->names[source]);
 }
 
 /* The former slot gives the name up, so that only one slot can pass its counts on. */
@@ -46,7 +39,7 @@ mfab_status_t source_names_renew(source_names_t *names, const snapshot_t *site) 
     if (!text)
       return out_of_host_memory();
     free(name->text);
-    uint64_t hash = hash_of(site->names[i]);
+    uint64_t hash = hash_text(site->names[i]);
     *name = (source_name_t){text, hash, true, take_from_former(names, site, i, hash)};
   }
   return MFAB_OK;

@@ -420,7 +420,7 @@ bool totals_misses_beats(const totals_t *totals, int rank) {
   return member.silent_s > MISSED_BEAT_S;
 }
 
-/* The ranks send their totals only to the writer. */
+/* Only the writer is sure to be sent every rank's totals. */
 const char *totals_rank_health(const totals_t *totals, int rank) {
   const snapshot_t *site = totals->site;
   if (site->lost[rank])

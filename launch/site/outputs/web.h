@@ -20,7 +20,7 @@ typedef struct web_options {
 mfab_status_t web_open(const web_options_t *options, web_t **web);
 /* Collective. Tells the user the address, and the other ranks its port. */
 mfab_status_t web_announce(web_t *web);
-/* That every writer listens on. */
+/* The port that every writer listens on. */
 int web_port(const web_t *web);
 void web_set_port(web_t *web, int port);
 void web_close(web_t *web);

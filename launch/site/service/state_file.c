@@ -1,6 +1,7 @@
 #include "launch/site/service/state_file.h"
 
 #include "launch/first_error.h"
+#include "launch/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,16 +15,8 @@
 
 enum { MOST_STEM_BYTES = 64 };
 #define MOST_FILE_BYTES ((off_t)1 << 30)
-#define FNV_START 0xcbf29ce484222325U
 
 static const char magic[8] = "mfabstat";
-
-/* FNV-1a. */
-static uint64_t hash_on(uint64_t hash, const void *bytes, size_t count) {
-  for (const uint8_t *at = bytes; count-- > 0; at++)
-    hash = (hash ^ *at) * 0x100000001b3U;
-  return hash;
-}
 
 /* The stem is for people, and the hash tells apart the names that share one. */
 char *state_path(const char *folder, const char *name) {
@@ -35,7 +28,7 @@ char *state_path(const char *folder, const char *name) {
   (void)snprintf(stem, sizeof stem, "%s", name);
   for (char *at = stem; *at; at++)
     *at = (char)(strchr("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", *at) ? *at : '_');
-  uint64_t hash = hash_on(FNV_START, name, strlen(name));
+  uint64_t hash = hash_text(name);
   return asprintf(&path, "%s%s%s-%016" PRIx64 ".state", folder, slash, stem, hash) < 0 ? NULL : path;
 }
 
@@ -44,13 +37,13 @@ uint32_t state_hash_location(const char *location) {
   const char *scheme_end = strstr(location, "://");
   const char *login_end = scheme_end ? strrchr(scheme_end, '@') : NULL;
   const char *rest = login_end ? login_end + 1 : scheme_end ? scheme_end + 3 : location;
-  uint64_t hash = hash_on(FNV_START, rest, strlen(rest));
+  uint64_t hash = hash_text(rest);
   return (uint32_t)(hash ^ hash >> 32) & 0xffffffU;
 }
 
 static uint64_t checksum_of(const state_header_t *state) {
   size_t start = offsetof(state_header_t, vision_bytes);
-  return hash_on(FNV_START, (const char *)state + start, state_bytes(state) - start);
+  return hash_bytes((const char *)state + start, state_bytes(state) - start);
 }
 
 void state_seal(state_header_t *state) {

@@ -3,6 +3,7 @@
 #include "launch/site/service/watcher.h"
 
 #include "launch/first_error.h"
+#include "launch/nap.h"
 #include "launch/now.h"
 #include "launch/site/config/config.h"
 
@@ -83,7 +84,7 @@ static void *run(void *context) {
   watcher_t *watcher = context;
   while (!watcher->closing) {
     look(watcher);
-    (void)nanosleep(&(struct timespec){.tv_nsec = LOOK_AGAIN_NS}, NULL); /* a signal only shortens it */
+    nap_ns(LOOK_AGAIN_NS);
   }
   return NULL;
 }

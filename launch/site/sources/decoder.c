@@ -9,7 +9,6 @@
 #include <libavutil/pixdesc.h>
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { MOST_BACKLOG_BYTES = 32 << 20, MOST_BACKLOG_PACKETS = 1 << 14, NO_PACKET = -1 };
 

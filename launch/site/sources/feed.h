@@ -26,7 +26,7 @@ size_t feed_frame_bytes(const feed_t *feed);
 /* Once the reader knows its size. The pool is the fabric's, or without one the feed's own. Close it after an
  * error too, with no work on its frames running. */
 mfab_status_t feed_prepare(feed_t *feed, mfab_device_t *device, mfab_fabric_t *fabric, uint32_t blocks);
-/* Undoes that, while the reader wants new buffers. */
+/* Undoes feed_prepare, while the reader wants new buffers. */
 void feed_free_buffers(feed_t *feed);
 void feed_close(feed_t *feed);
 

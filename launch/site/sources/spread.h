@@ -7,7 +7,7 @@
 
 enum { SPREAD_PART_BYTES = 3 << 19 }; /* a shorter part does not pay for its thread */
 
-/* From the file's position, which moves past them. MFAB_EMPTY when the file ends first. */
+/* Reads from the file's position, and moves that past the bytes. MFAB_EMPTY when the file ends first. */
 mfab_status_t spread_read(int fd, uint8_t *to, size_t bytes);
 
 #endif
