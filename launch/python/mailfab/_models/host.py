@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._detector import Detector
 from .._device import Device
 from .._errors import ArgumentError, Error, UnavailableError
-from .runner import need
+from .runner import is_onnx, need
 
 if TYPE_CHECKING:
     from .session import Session
@@ -22,7 +22,7 @@ def _packages_for(detector: Detector) -> tuple[str, ...]:
     name = str(detector.model)
     if name.startswith("hf:"):
         return "numpy torch transformers timm", "hf"
-    return ("numpy onnxruntime", "onnx") if name.endswith(".onnx") else ("numpy",)
+    return ("numpy onnxruntime", "onnx") if is_onnx(name) else ("numpy",)
 
 
 def _place_of(error: BaseException) -> str:

@@ -9,15 +9,11 @@ from .._device import Device
 from .._frameworks import dtype_name
 from . import functions, hugging_face, onnx_file
 from .labels import read_labels
-from .runner import DEFAULT_PICTURE, ModelError, Runner, fill
+from .runner import DEFAULT_PICTURE, ModelError, Runner, fill, is_onnx
 
 SAMPLES = "float32", "float16", "uint8"  # in the order of mfab_sample_t
 _SIDES = range(64, 2049)  # MFAB_MIN_PICTURE to MFAB_MAX_PICTURE
 _MOST_BATCH = 1024  # MFAB_MAX_PASSES
-
-
-def _is_onnx(name: str) -> bool:
-    return name.lower().endswith((".onnx", ".ort"))
 
 
 def _checked(detector: Detector) -> Detector:
@@ -49,7 +45,7 @@ def _load(detector: Detector, device: Device, passes: int) -> Runner:
     name = os.fspath(detector.model)
     if name.startswith("hf:"):
         return hugging_face.load(name.removeprefix("hf:"), detector, device)
-    if _is_onnx(name):
+    if is_onnx(name):
         return onnx_file.load(name, detector, device, passes)
     raise ModelError("a model is FILE.onnx, hf:NAME, module:function or FILE.so")
 
@@ -57,7 +53,7 @@ def _load(detector: Detector, device: Device, passes: int) -> Runner:
 def load(detector: Detector, device: Device, passes: int) -> Runner:
     """The runner's facts have a picture and a dtype, and their labels are a list or None."""
     name = detector.model
-    if isinstance(name, str) and not name.startswith("hf:") and not _is_onnx(name):
+    if isinstance(name, str) and not name.startswith("hf:") and not is_onnx(name):
         where, _, function = name.rpartition(":")
         if where and all(part.isidentifier() for part in function.split(".")):
             detector = functions.resolve(_checked(detector))

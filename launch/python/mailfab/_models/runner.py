@@ -40,6 +40,10 @@ def batch_shape(facts: Detector, count: int) -> tuple[int, ...]:
     return (count, height, width, 3) if facts.channels_last else (count, 3, height, width)
 
 
+def is_onnx(name: str) -> bool:
+    return name.lower().endswith((".onnx", ".ort"))
+
+
 def need(module: str, packages: str, extra: str | None = None) -> ModuleType:
     try:
         return importlib.import_module(module)
