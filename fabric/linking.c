@@ -182,7 +182,8 @@ static mfab_status_t open_to_traffic(mfab_linking_t *linking, int rank, pair_t *
   mfab_fabric_t *fabric = linking->fabric;
   mfab_group_finish_linking(fabric->group, rank);
   mfab_channel_link(fabric->records, rank);
-  fabric->progress_kinds[rank] = pair->theirs.progress_kind == MFAB_PROGRESS_THREAD;
+  fabric->progress_kinds[rank] =
+      pair->theirs.progress_kind == MFAB_PROGRESS_THREAD ? MFAB_PROGRESS_THREAD : MFAB_PROGRESS_MANUAL;
   mfab_status_t status = mfab_sender_link(fabric->sender, rank, &pair->theirs.past);
   return status < 0 ? status : mfab_regions_offer_all(fabric->regions, rank);
 }

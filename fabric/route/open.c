@@ -1,5 +1,6 @@
 /* Opening a router: its memory, and the peers' windows. */
 #include "fabric/route/router_state.h"
+#include "local/device/carve.h"
 #include "local/device/memory.h"
 #include "local/settings.h"
 
@@ -16,10 +17,6 @@ typedef struct greeting {
   uint64_t shared; /* not 0 if `share` names its window */
   mfab_share_t share;
 } greeting_t;
-
-static uint64_t round_up(uint64_t bytes, uint64_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
 
 static mfab_status_t check_limits(const mfab_router_options_t *options, uint64_t ranks) {
   const struct {
@@ -74,7 +71,7 @@ static void lay_out(mfab_router_t *router) {
   const mfab_router_options_t *options = &router->options;
   const mfab_mesh_t *mesh = router->fabric->mesh;
   uint64_t id_bytes = options->top_k * sizeof(int32_t);
-  const uint64_t slot_bytes[ROUTE_PARTS] = {round_up(options->row_bytes, 16),
+  const uint64_t slot_bytes[ROUTE_PARTS] = {mfab_round_up(options->row_bytes, 16),
                                             options->scale_count * sizeof(float),
                                             id_bytes,
                                             id_bytes,
@@ -93,7 +90,7 @@ static void lay_out(mfab_router_t *router) {
     for (int part = 0; part < ROUTE_PARTS; part++) {
       job->part_offsets[part] = router->share_bytes;
       job->share_bytes[part] = options->max_rows * slot_bytes[part];
-      router->share_bytes += round_up(job->share_bytes[part], ALIGNMENT);
+      router->share_bytes += mfab_round_up(job->share_bytes[part], ALIGNMENT);
     }
   }
 }

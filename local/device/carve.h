@@ -6,8 +6,12 @@
 
 enum { MFAB_PART_ALIGNMENT = 256 };
 
+static inline size_t mfab_round_up(size_t bytes, size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
 static inline size_t mfab_padded(size_t bytes) {
-  return (bytes + MFAB_PART_ALIGNMENT - 1) / MFAB_PART_ALIGNMENT * MFAB_PART_ALIGNMENT;
+  return mfab_round_up(bytes, MFAB_PART_ALIGNMENT);
 }
 
 /* Returns the new part's offset. */

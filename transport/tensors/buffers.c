@@ -48,16 +48,12 @@ static buffer_t *buffer_at(const peer_t *peer, uint32_t number) {
   return mfab_fifo_at(&peer->buffers, number - 1);
 }
 
-static uint64_t round_up(uint64_t bytes, uint64_t step) {
-  return (bytes + step - 1) / step * step;
-}
-
 /* Tensors that are smaller than the staging space share a buffer of about its size. */
 static uint64_t size_for(const mfab_mesh_t *mesh, uint64_t tensor_bytes) {
   uint64_t padded = mfab_padded(tensor_bytes);
   uint64_t bytes = padded * mfab_max(mesh->staging_bytes / padded, 1);
   uint64_t power_of_two = (uint64_t)1 << (63 - __builtin_clzll(bytes));
-  return round_up(bytes, mfab_max(power_of_two / SIZE_STEPS, PAGE_BYTES));
+  return mfab_round_up(bytes, mfab_max(power_of_two / SIZE_STEPS, PAGE_BYTES));
 }
 
 static mfab_status_t request(const mfab_buffers_t *buffers, int rank, mfab_wire_buffer_request_t message) {
