@@ -37,7 +37,11 @@ def consume(name, ending):
 def sleep_and_wake(name):
     try:
         with open_fabric(name, 1) as fabric:
+            fabric.confirm_membership()
             os.kill(os.getpid(), signal.SIGSTOP)
+            with contextlib.suppress(mailfab.EvictedError):
+                fabric.confirm_membership()
+                sys.exit("it was confirmed after its eviction")
             fabric.focus.pop()
     except mailfab.EvictedError:
         with open_fabric(name, 1) as fabric:

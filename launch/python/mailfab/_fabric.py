@@ -337,6 +337,13 @@ class Fabric(Resource):
         """A guest waits here. For the admitted ranks it is collective, and admits the guests that wait."""
         _native.fabric_admit(self._handle)
 
+    def confirm_membership(self) -> None:
+        """Returns only at a moment when the others cannot have evicted this rank, or raises EvictedError.
+
+        Call it just before an act that only a member may do, such as a write to a shared file.
+        """
+        _native.fabric_confirm_membership(self._handle)
+
     def try_withdraw(self) -> bool:
         """Starts to leave a fabric that heals. True once all that the peers had sent is in the mailboxes.
 

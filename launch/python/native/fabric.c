@@ -267,6 +267,12 @@ NATIVE(fabric_admit) {
                        CALL(fabric, CALL_WAITS, mfab_fabric_admit(fabric->pointer)));
 }
 
+NATIVE(fabric_confirm_membership) {
+  node_t *fabric;
+  return end_with_none(PyArg_ParseTuple(arguments, "O&", to_fabric, &fabric) &&
+                       CALL(fabric, CALL_WAITS, mfab_fabric_confirm_membership(fabric->pointer)));
+}
+
 NATIVE(fabric_try_withdraw) {
   mfab_status_t status = MFAB_OK;
   node_t *fabric;
@@ -276,11 +282,25 @@ NATIVE(fabric_try_withdraw) {
   return end_with(done ? PyBool_FromLong(status == MFAB_OK) : NULL);
 }
 
-PyMethodDef fabric_functions[] = {
-    EXPORT(fabric_heals),       EXPORT(fabric_member),       EXPORT(fabric_next_change),
-    EXPORT(fabric_admit),       EXPORT(fabric_try_withdraw), EXPORT(fabric_check_options),
-    EXPORT(fabric_open),        EXPORT(fabric_progress),     EXPORT(fabric_try_progress),
-    EXPORT(fabric_send),        EXPORT(fabric_send_records), EXPORT(fabric_flush),
-    EXPORT(fabric_register),    EXPORT(fabric_unregister),   EXPORT(fabric_attach_lane),
-    EXPORT(fabric_attach_peer), EXPORT(fabric_allgather),    EXPORT(fabric_agree),
-    EXPORT(fabric_abort),       EXPORT(fabric_watch_inbox),  {0}};
+PyMethodDef fabric_functions[] = {EXPORT(fabric_heals),
+                                  EXPORT(fabric_member),
+                                  EXPORT(fabric_next_change),
+                                  EXPORT(fabric_admit),
+                                  EXPORT(fabric_confirm_membership),
+                                  EXPORT(fabric_try_withdraw),
+                                  EXPORT(fabric_check_options),
+                                  EXPORT(fabric_open),
+                                  EXPORT(fabric_progress),
+                                  EXPORT(fabric_try_progress),
+                                  EXPORT(fabric_send),
+                                  EXPORT(fabric_send_records),
+                                  EXPORT(fabric_flush),
+                                  EXPORT(fabric_register),
+                                  EXPORT(fabric_unregister),
+                                  EXPORT(fabric_attach_lane),
+                                  EXPORT(fabric_attach_peer),
+                                  EXPORT(fabric_allgather),
+                                  EXPORT(fabric_agree),
+                                  EXPORT(fabric_abort),
+                                  EXPORT(fabric_watch_inbox),
+                                  {0}};
