@@ -40,7 +40,9 @@ struct piece_t {
   }
 
   /* The groups are several times the window's size, and would push it out of L2. */
-  __device__ void stream(unsigned char *row) const { store<true>(row); }
+  __device__ void stream(unsigned char *row) const {
+    store<true>(row);
+  }
 };
 
 /* The same for a piece of bf16 that is cast. `width` counts values. */

@@ -4,7 +4,7 @@
 
 #include "launch/bench/fabric_kernels.h"
 
-#include <mailfab/detail/clock.cuh>
+#include <mailfab/device.cuh>
 
 constexpr unsigned POLLS_PER_CLOCK_READ = 256;
 constexpr uint64_t HEAD_START_NS = 5000000; /* for the peers' kernels to be running */

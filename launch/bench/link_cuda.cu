@@ -1,7 +1,7 @@
 #include "launch/bench/link_pattern.h"
 #include "launch/gpu.h"
 
-#include <mailfab/detail/clock.cuh>
+#include <mailfab/device.cuh>
 #include <mailfab/lane.cuh>
 
 #include <algorithm>
