@@ -52,7 +52,9 @@ typedef struct mfab_decision {
 /* Fits a round's tiles to a budget other than their number. `offer` has the top K, with no ranks yet, and
  * each of `bundles` starts as MFAB_NO_BUNDLE. A tile that is left so drops out of the decision. Tiles that
  * are given the same number, below K, go to one rank. Every rank runs it when it takes the decision, and must
- * give the same answer. It must not call the fabric or the rounds. */
+ * give the same answer. It must not call the fabric or the rounds. A bundle is placed as its best tile would
+ * be, and the ranks' shares then count bundles. If a worker dies, a bundle's tiles may go to different ranks.
+ */
 typedef void (*mfab_bundler_t)(void *context, const mfab_decision_t *offer, uint32_t *bundles);
 
 MFAB_END_DECLS

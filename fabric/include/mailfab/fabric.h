@@ -61,10 +61,15 @@ typedef struct mfab_rank_info {
   mfab_progress_kind_t progress;
 } mfab_rank_info_t;
 
-/* Collective over the launcher's ranks, or this process alone. It fails on every rank or on none. */
+/* Collective over the launcher's ranks, or this process alone. It fails on every rank or on none. It refuses
+ * a job whose launcher started more ranks than MPI joined. `bind_cores` also sets the process's default
+ * thread attributes, so that threads that start later, such as decoders, keep all the cores. */
 MFAB_API mfab_status_t mfab_fabric_open(const mfab_fabric_options_t *options, mfab_fabric_t **fabric);
 /* Collective. Waits for leases up to the deadline; tensors that were never popped return to their owners.
- * The handle is gone whatever the status. */
+ * Records that this rank has not read are discarded. The handle is gone whatever the status.
+ *
+ * MPI cannot cancel a transfer. If the fabric failed during one, that memory stays allocated, and MPI may
+ * still read a CPU rank's tensors that have ended as MFAB_OUTCOME_LOST. */
 MFAB_API mfab_status_t mfab_fabric_close(mfab_fabric_t *fabric);
 
 /* The rank that mpirun, srun, torchrun or MAILFAB_RANK gave this process, or 0. Needs no fabric. */
@@ -104,7 +109,7 @@ MFAB_API mfab_status_t mfab_fabric_set_wait_hook(mfab_fabric_t *fabric, void (*h
 
 /* The mailbox for broadcasts, which the fabric owns. Records pushed to it reach every other rank's inbox, in
  * order; over p2p and shm links the push itself stores them there. A rank reads its own by subscribing to
- * it. */
+ * it. Forwarding to peers on other links takes one of its subscriptions. */
 MFAB_API mfab_pbm_t *mfab_fabric_outbox(mfab_fabric_t *fabric);
 /* The mailbox in which other ranks' records arrive, which the fabric owns. They wait there for its first
  * subscription. A rank whose subscriptions are all lossy holds no sender back. */
@@ -136,26 +141,32 @@ MFAB_API mfab_status_t mfab_fabric_try_send_tensors(mfab_fabric_t *fabric, int r
 MFAB_API mfab_status_t mfab_fabric_get_backlog(mfab_fabric_t *fabric, int rank,
                                                mfab_tensor_backlog_t *backlog);
 
-/* Makes progress until the focus mailbox has an item waiting. */
+/* Makes progress until the focus mailbox has an item waiting. At the deadline it stops the fabric on every
+ * rank, as any wait does. To wait without end, poll mfab_progress and mfab_ftm_try_pop. */
 MFAB_API mfab_status_t mfab_fabric_wait_focus(mfab_fabric_t *fabric);
 /* Waits for `stream`. Then makes progress until the records pushed and sent so far are in their inboxes,
- * every tensor sent has returned to its owner, and every tile that a kernel lent has ended. */
+ * every tensor sent has returned to its owner, and every tile that a kernel lent has ended. It does not wait
+ * for the records to be popped. */
 MFAB_API mfab_status_t mfab_fabric_flush(mfab_fabric_t *fabric, mfab_stream_t stream);
 
 /* p2p and shm peers read tensors in a fabric's pool or a registered region without a copy.
  * The fabric destroys its pools when it closes. */
 MFAB_API mfab_status_t mfab_fabric_create_pool(mfab_fabric_t *fabric, size_t block_bytes, uint32_t blocks,
                                                mfab_pool_t **pool);
-/* Memory that cannot be shared is accepted, and its tensors are copied. */
+/* Makes a region of the caller's memory. What cannot be shared is accepted, and its tensors are copied; on
+ * the CPU backend that is all but MFAB_MEMORY_SHAREABLE. If a region is freed without being unregistered, new
+ * memory at its address is copied, and never mistaken for the old. */
 MFAB_API mfab_status_t mfab_fabric_register(mfab_fabric_t *fabric, void *memory, size_t bytes);
 /* Waits until the region's tensors have returned and the peers have unmapped it. Call it before the free. */
 MFAB_API mfab_status_t mfab_fabric_unregister(mfab_fabric_t *fabric, void *memory);
 
-/* The kernel lanes to and from a p2p peer. Pass MFAB_LANE_LAYOUT as `layout`. */
+/* The kernel lanes to and from a p2p peer, each of `lane_bytes` rounded down to a power of two. Pass
+ * MFAB_LANE_LAYOUT as `layout`. */
 MFAB_API mfab_status_t mfab_fabric_attach_lane(mfab_fabric_t *fabric, int peer, uint32_t layout,
                                                mfab_lane_view_t *view);
 
-/* Collective, for set-up and results. `all` receives `bytes` from each rank, in rank order. */
+/* Collective, for set-up and results. `all` receives `bytes` from each rank, in rank order. The part of a
+ * rank that dies within the call may reach only some survivors, and the others get zeros. */
 MFAB_API mfab_status_t mfab_fabric_allgather(mfab_fabric_t *fabric, const void *mine, size_t bytes,
                                              void *all);
 /* Collective. Returns the error of the lowest rank that brings one, with its text, on every rank. */

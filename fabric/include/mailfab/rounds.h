@@ -62,7 +62,8 @@ typedef struct mfab_rounds_options {
   const mfab_producer_terms_t *producer_terms; /* NULL, or one for each of `producers` */
   const float *observer_skills; /* NULL, or one each to start from, as mfab_rounds_get_skills gave them */
   /* Proposals may bring a rank up to this many tiles, or as many as it began with; it sizes the mailbox of
-   * signals and the board. Default MFAB_DEFAULT_MAX_TILES. */
+   * signals and the board. A rank that began with more allocates once, at the first proposal that is
+   * accepted. Default MFAB_DEFAULT_MAX_TILES. */
   uint32_t max_tiles;
   mfab_marker_t mark; /* may be NULL */
   void *mark_context;
@@ -109,8 +110,14 @@ typedef struct mfab_seat {
  *
  * A guest (see <mailfab/members.h>) calls it alone, and waits until a decision of the running rounds seats
  * it, which admits it too. Its first round is its seat's `since`. It has the producers that the job still has
- * at this rank: those of `producers` first, and then the rest by id. Signals do not pass between it and other
- * ranks. */
+ * at this rank: those of `producers` first, and then the rest by id. A rank whose options differ refuses it,
+ * and names the option. It starts once all that remain have sent it the same state, so never from a decision
+ * that only a lost rank had taken.
+ *
+ * Signals between a guest and the other ranks go through the hosts, and only to their producer's home. Some
+ * may be missed in its first two rounds, or if an observer overfills the mailbox while a call is emptying it.
+ *
+ * A floor above the cap is refused, and so are revisits that need more slots than K or the cap. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,
                                           mfab_rounds_t **rounds);
 /* Collective, unless mfab_rounds_try_leave has let this rank go. Tiles that are out still return to their
@@ -118,11 +125,14 @@ MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_roun
 MFAB_API mfab_status_t mfab_rounds_destroy(mfab_rounds_t *rounds);
 
 /* The seconds from one round to the next, by which trust and holds count time. A tenth at first. This rank's
- * holds go by its own, and trust by the mean over the ranks that have given one. */
+ * holds go by its own, and trust by the mean over the ranks that have given one. Revisits, pins, `ttl`,
+ * exploration and the trust in ranks count rounds. */
 MFAB_API mfab_status_t mfab_rounds_set_interval(mfab_rounds_t *rounds, float interval_s);
 
 /* Where this rank's observers push mfab_signal_t records. It has room for the open rounds' signals for this
- * rank's tiles; an observer of other ranks' tiles may meet MFAB_FULL, and retries after mfab_progress. */
+ * rank's tiles; an observer of other ranks' tiles may meet MFAB_FULL, and retries after mfab_progress. A
+ * record for a round that is not open is counted and ignored. For three rounds after a death, a home may fuse
+ * its scores before the last signals from other ranks have come. */
 MFAB_API mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds);
 
 /* Closes this rank's next round; they count from 0. `signals` records were pushed for it, by the end of the
@@ -130,7 +140,8 @@ MFAB_API mfab_pbm_t *mfab_rounds_signals(mfab_rounds_t *rounds);
 MFAB_API mfab_status_t mfab_round_close(mfab_rounds_t *rounds, uint64_t signals, uint32_t flags,
                                         mfab_stream_t stream);
 /* The same with a trust map in place of signals: a score in device memory for each of this rank's tiles, in
- * the order of its producers. It must stay unchanged until the round's decision is taken. */
+ * the order of its producers. It must stay unchanged until the round's decision is taken. Ranks may mix the
+ * two ways, and a map then replaces the signals for its tiles. */
 MFAB_API mfab_status_t mfab_round_close_scores(mfab_rounds_t *rounds, const float *scores, uint32_t flags,
                                                mfab_stream_t stream);
 

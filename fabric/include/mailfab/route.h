@@ -5,7 +5,11 @@
  * they are on different streams. One thread at a time may call a router.
  *
  * Where all ranks are GPUs with p2p links, a call only launches kernels, and can be captured in a graph.
- * Otherwise a send waits for its stream, and a receive for the other ranks. */
+ * Otherwise a send waits for its stream, a receive for the other ranks, and a capture is refused. Only one
+ * small block ever waits for a peer, so a waiting rank leaves its GPU free.
+ *
+ * A rank that is itself waiting for a late one gets up to twice the timeout, so that the survivors stay
+ * together. The late one learns who has given it up, and neither believes what the other stores. */
 #ifndef MAILFAB_ROUTE_H
 #define MAILFAB_ROUTE_H
 
@@ -49,7 +53,8 @@ typedef struct mfab_router_info {
   uint32_t in_flight; /* bit f: flight f has begun, and not ended */
 } mfab_router_info_t;
 
-/* What one rank brings to a dispatch. All ranks bring rows of the same form. */
+/* What one rank brings to a dispatch. All ranks bring rows of the same form. In a cast to FP8, each 128
+ * values share the scale max(their largest magnitude, 1e-4) / 448. */
 typedef struct mfab_rows {
   size_t size;
   uint32_t count;     /* may be 0 */
@@ -99,7 +104,8 @@ typedef struct mfab_groups {
 
 /* After a dispatch by sender, `data` is [ranks, max_rows, width], or NULL for the arrivals' `answers`. Each
  * answer is then the weighted sum over this rank's experts. After a grouped one it is [capacity, width], and
- * the router weighs and adds those of each row before they travel. */
+ * the router weighs and adds those of each row before they travel. A sum is rounded once at the expert's
+ * rank, and once at the row's own. */
 typedef struct mfab_answers {
   size_t size;
   const void *data;

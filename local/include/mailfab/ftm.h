@@ -58,7 +58,9 @@ typedef struct mfab_owner {
   void *context;
 } mfab_owner_t;
 
-/* What a full mailbox does with a new item. */
+/* What a full mailbox does with a new item. Of equal scores, the newest is shed. A demoted item's record is
+ * pushed on a stream of the library's. While `demote_to` is full, 4,096 such records wait for a later push or
+ * progress call, and further items are only dropped. */
 typedef enum mfab_overflow {
   MFAB_OVERFLOW_REFUSE,
   MFAB_OVERFLOW_DROP,   /* drop the lowest score among the waiting items and the new one */
@@ -76,7 +78,12 @@ typedef struct mfab_demoted {
   int32_t origin;
 } mfab_demoted_t;
 
-/* Where the queue of descriptors lies. */
+/* Where the queue of descriptors lies.
+ *
+ * A mailbox on the GPU only refuses when it is full, and a slot comes free only after those before it. It
+ * pops only in order, counts no bytes, and cannot be watched. An item expires when a pop meets it. The host
+ * releases the leases that it popped, and kernels release theirs. An owner on the host hears what kernels did
+ * with its items, but those that kernels push have no owner, and hold no block of a pool. */
 typedef enum mfab_placement {
   MFAB_PLACEMENT_HOST, /* a handoff launches no kernel */
   MFAB_PLACEMENT_GPU,  /* kernels push and pop too; a host push or pop waits for its stream */
@@ -131,7 +138,8 @@ MFAB_API mfab_status_t mfab_ftm_create(mfab_device_t *device, const mfab_ftm_opt
 MFAB_API mfab_status_t mfab_ftm_destroy(mfab_ftm_t *ftm);
 
 /* Offers a tensor that is ready once the work now on `stream` is done, or gives MFAB_FULL. The item is
- * copied. Keep the tensor allocated and unchanged until `owner`, which may be NULL, has heard. */
+ * copied. Keep the tensor allocated and unchanged until `owner`, which may be NULL, has heard. Pushes are
+ * also refused while twice the capacity plus 256 items await their callbacks. */
 MFAB_API mfab_status_t mfab_ftm_try_push(mfab_ftm_t *ftm, const mfab_item_t *item, const mfab_owner_t *owner,
                                          mfab_stream_t stream);
 /* Takes the first items that fit, and stores their number at once. It gives MFAB_FULL unless that is all, and

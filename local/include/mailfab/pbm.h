@@ -1,5 +1,17 @@
 /* The peripheral mailbox: a bounded many-to-many ring of small records in device memory.
- * Pushes and pops may come from any thread, stream or kernel at once. */
+ * Pushes and pops may come from any thread, stream or kernel at once.
+ *
+ * All subscriptions see one order, which keeps that of each thread's pushes and of each stream's. A record
+ * can be popped once it and all records before it are published, and its reader then sees what the pushing
+ * threads wrote before the push. So an unpublished claim hides the records after it, and once a later claim
+ * is published, up to 1,023 before it. A slot is not written again until every reliable subscription has
+ * released it.
+ *
+ * A call may move fewer records than it could while another caller's claim is in flight. If no other push or
+ * pop is running, a stream that waits for a push's event pops all of its records.
+ *
+ * A fabric's inbox is several rings, and these rules hold for each. A claim takes from one of them, so it may
+ * come short while others hold records, whereas the pops go on to the next ring. */
 #ifndef MAILFAB_PBM_H
 #define MAILFAB_PBM_H
 
@@ -58,7 +70,7 @@ MFAB_API mfab_status_t mfab_pbm_create(mfab_device_t *device, const mfab_pbm_opt
 MFAB_API mfab_status_t mfab_pbm_destroy(mfab_pbm_t *pbm);
 
 /* Adds a reader of the records pushed from now on; the threads that pop from it share them. It waits for
- * `stream`, and no push may be running elsewhere. */
+ * `stream`, and no push may be running elsewhere, though an inbox's peers may go on. */
 MFAB_API mfab_status_t mfab_pbm_subscribe(mfab_pbm_t *pbm, mfab_delivery_t delivery,
                                           mfab_subscription_t **subscription, mfab_stream_t stream);
 /* Ends a subscription and its views, so that it holds no producer back. It waits for `stream`, and no push
@@ -70,10 +82,15 @@ MFAB_API mfab_status_t mfab_pbm_unsubscribe(mfab_subscription_t *subscription, m
  * Pushes and pops run in stream order. When the buffer and the count are both in GPU or pinned memory, the
  * call returns MFAB_QUEUED at once and can be captured in a graph. Otherwise, and on the CPU backend, it
  * waits for `stream` alone, and returns MFAB_OK, MFAB_FULL (some were refused) or MFAB_EMPTY (none was
- * popped). A buffer of whole records is aligned to 16 bytes. */
+ * popped). A buffer of whole records is aligned to 16 bytes.
+ *
+ * A captured graph must not run beside another instance of itself. No call disturbs a capture on another
+ * stream. A call that ends in MFAB_ERR_TIMEOUT may still take effect, so finish its stream before the next.
+ */
 MFAB_API mfab_status_t mfab_pbm_try_push(mfab_pbm_t *pbm, const void *payload, size_t bytes, uint64_t *pushed,
                                          mfab_stream_t stream);
-/* As mfab_pbm_try_push, for the first of `count` payloads that fit. They lie `bytes` apart. */
+/* As mfab_pbm_try_push, for the first of `count` payloads that fit. They lie `bytes` apart. One call may stop
+ * after one capacity. */
 MFAB_API mfab_status_t mfab_pbm_try_push_bulk(mfab_pbm_t *pbm, const void *payloads, size_t bytes,
                                               uint64_t count, uint64_t *pushed, mfab_stream_t stream);
 /* Copies the oldest record out, whole, and stores 1 or 0 in `*popped`. It waits or not as mfab_pbm_try_push

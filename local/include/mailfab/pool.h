@@ -1,5 +1,6 @@
 /* A fixed pool of equal, reference-counted blocks of device memory, such as frames.
- * A tensor in a focus mailbox holds the block that it lies in. Any thread may call. */
+ * A tensor in a focus mailbox holds the block that it lies in. Any thread may call. Calls that
+ * take a stream are refused under graph capture. */
 #ifndef MAILFAB_POOL_H
 #define MAILFAB_POOL_H
 

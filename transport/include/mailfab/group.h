@@ -1,5 +1,6 @@
 /* How ranks find each other without MPI. Their messages then go by ZeroMQ, and only holders of the job's
- * secret are let in. Such a fabric outlives ranks that die. */
+ * secret are let in. Such a fabric outlives ranks that die. The child of a fork closes its sockets, so that
+ * workers do not hide their parent's death. */
 #ifndef MAILFAB_GROUP_H
 #define MAILFAB_GROUP_H
 
@@ -16,7 +17,8 @@ typedef struct mfab_group_options {
   int rank;
   int ranks; /* may be 0 with `peers` */
 
-  /* Any text. It joins processes of one user on one host, with no port and no secret. */
+  /* Any text. It joins processes of one user that share /tmp and a network namespace, with no port and no
+   * secret. */
   const char *name;
   /* "host:port,host:port,...", where each rank listens. An IPv6 address stands in brackets. */
   const char *peers;

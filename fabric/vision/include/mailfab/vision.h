@@ -36,7 +36,8 @@ enum {
 /* The scorer of one rank's cameras, with all that it has learnt of them. */
 typedef struct mfab_vision mfab_vision_t;
 
-/* Cameras, frames and cuts come in arrays, so they grow into their reserved words, which must be zero. */
+/* Cameras, frames and cuts come in arrays, so they grow into their reserved words, which must be zero.
+ * A mask excludes the whole cell that a pixel lies in. Cuts are not blanked. */
 typedef struct mfab_camera {
   uint32_t producer; /* unique, and below MFAB_MAX_PRODUCERS */
   uint32_t width;
@@ -90,8 +91,11 @@ typedef enum mfab_colour {
 
 /* A frame lies in the device's memory or in the host's, and the library finds out which. A GPU reads its own
  * and pinned memory in stream order, so such pixels must stay unchanged until the work is done. Ordinary host
- * memory is read within the call, which may then wait for the stream. Any address and pitch will do;
- * multiples of 16 are the fastest. */
+ * memory is read within the call, which may then wait for the stream. Colour is left out if the GPU alone can
+ * read one plane, and the host alone another. RGB's luma is (77 R + 150 G + 29 B) / 256.
+ *
+ * Any address and pitch will do. Grey, NV12 and I420 are the fastest, with addresses, pitches and a tile side
+ * that are multiples of 16; any other frame takes a further kernel. `interval_s` counts as 1/120 to 1. */
 typedef struct mfab_frame {
   const void *data;      /* the first plane; NULL when the camera has no frame this round */
   const void *chroma[2]; /* U and V, or NV12's pairs in the first; without them only luma is scored */
@@ -164,9 +168,9 @@ MFAB_API mfab_status_t mfab_vision_locate(const mfab_vision_t *vision, uint32_t 
  * locates and cuts the tiles of its own rounds.
  *
  * A camera's state is all that it has learnt. It fits a camera of the same size and mask, in an object with
- * the same tile or crop, on either backend. This call and the next two come after the work on `stream`, which
- * must be ordered after the objects' last observation. A state that does not fit, or is damaged, is
- * MFAB_ERR_ARGUMENT. */
+ * the same tile or crop, on either backend and in the same byte order, which then scores bit for bit as the
+ * first would. This call and the next two come after the work on `stream`, which must be ordered after the
+ * objects' last observation. A state that does not fit, or is damaged, is MFAB_ERR_ARGUMENT. */
 MFAB_API mfab_status_t mfab_vision_inherit(mfab_vision_t *vision, const mfab_vision_t *from,
                                            uint32_t producer, mfab_stream_t stream);
 /* Writes mfab_camera_info_t's `state_bytes` to host memory, which has room for `bytes`. Waits for the stream.
@@ -177,8 +181,9 @@ MFAB_API mfab_status_t mfab_vision_export(const mfab_vision_t *vision, uint32_t 
 MFAB_API mfab_status_t mfab_vision_import(mfab_vision_t *vision, uint32_t producer, const void *state,
                                           size_t bytes, mfab_stream_t stream);
 
-/* Converts rectangles of frames to RGB, in stream order, by one launch for up to 512. It does not allocate,
- * and `cuts` need not outlive the call. After MFAB_ERR_ARGUMENT, nothing was written. */
+/* Converts rectangles of frames to RGB, with the nearest chroma, in stream order. One launch takes up to 512,
+ * or 64 with CUDA 12.0. It does not allocate, and `cuts` need not outlive the call. After MFAB_ERR_ARGUMENT,
+ * nothing was written. */
 MFAB_API mfab_status_t mfab_vision_cut(mfab_vision_t *vision, const mfab_cut_t *cuts, uint32_t count,
                                        mfab_stream_t stream);
 
