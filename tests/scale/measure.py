@@ -1,4 +1,4 @@
-"""Prints the tables of docs/scale.md: what a round and a barrier cost as the ranks grow.
+"""Prints the tables of docs/performance.md on scale: what a round and a barrier cost as the ranks grow.
 
 Build the target `scale` first. The programs check their decisions and their tiles, and a failure ends this.
 """
