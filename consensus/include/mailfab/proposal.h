@@ -1,9 +1,9 @@
 /* The reconfigure motion: what a rank proposes, and what every rank hears of it in a decision.
  *
- * Proposals go by age and then by rank, and each has its verdict once the last is in force. One that does not
- * fit at its turn is refused whole: an id that is taken or unknown, a home that is lost, more tiles on a rank
- * than `max_tiles`, or revisits that find no gap, as may happen when they nearly fill K. After a death the
- * survivors have one verdict, or none if the proposer died before any of them had it.
+ * Proposals go by age and then by rank, and each has its verdict once the one before it is in force. One that
+ * does not fit at its turn is refused whole: an id that is taken or unknown, a home that is lost, more tiles
+ * on a rank than `max_tiles`, or revisits that find no gap, as may happen when they nearly fill K. After a
+ * death the survivors have one verdict, or none if the proposer died before any of them had it.
  *
  * Tiles in flight end and are counted as usual. If their producer was removed, moved or resized, their
  * insight moves only the trust in observers. A producer that is added or resized has its revisits placed

@@ -5,8 +5,8 @@
  * minority, gets MFAB_ERR_EVICTED from every call: close the fabric, and open it again. A rank that fails
  * stops only itself, unless it calls mfab_fabric_abort.
  *
- * A rank comes back with the same options and wire version. One that was absent at the start gets a p2p or
- * shm link only to those whose host is written as its own in the list of peers. If a rank is killed in the
+ * A rank must come back with the same options and wire version. One that was absent at the start gets a p2p
+ * or shm link only to those whose host is written as its own in the list of peers. If a rank is killed in the
  * middle of a broadcast, its records that are still unread when it returns count as missed. Records from an
  * nccl or zmq link that have yet to find room in the inbox are missed too, but without a count. An evicted
  * rank keeps its address until it closes. */

@@ -1,7 +1,7 @@
 /* Messages: some tensors and some bytes from host memory, which arrive together or not at all. A message is
  * one item of its receiver's focus mailbox, in order with its sender's tensors, and is popped, shed, lost and
  * released whole. Its bytes go from host to host. At the sender it counts against focus_capacity once, and
- * once more for each tensor. A rank also gets MFAB_FULL once it has 1 GiB of such bytes in flight to a peer,
+ * once more for each tensor. A rank also gets MFAB_FULL once it has 1 GiB of host bytes in flight to a peer,
  * in two or more messages. */
 #ifndef MAILFAB_MESSAGE_H
 #define MAILFAB_MESSAGE_H

@@ -114,8 +114,9 @@ typedef struct mfab_seat {
  * and names the option. It starts once all that remain have sent it the same state, so never from a decision
  * that only a lost rank had taken.
  *
- * Signals between a guest and the other ranks go through the hosts, and only to their producer's home. Some
- * may be missed in its first two rounds, or if an observer overfills the mailbox while a call is emptying it.
+ * Signals between a rank that joined late and the others go through the hosts, and only to their producer's
+ * home. Some may be missed in its first two rounds, or if an observer overfills the mailbox while a call is
+ * emptying it.
  *
  * A floor above the cap is refused, and so are revisits that need more slots than K or the cap. */
 MFAB_API mfab_status_t mfab_rounds_create(mfab_fabric_t *fabric, const mfab_rounds_options_t *options,

@@ -80,7 +80,7 @@ typedef struct mfab_demoted {
 
 /* Where the queue of descriptors lies.
  *
- * A mailbox on the GPU only refuses when it is full, and a slot comes free only after those before it. It
+ * A mailbox on the GPU never sheds an item to make room, and a slot comes free only after those before it. It
  * pops only in order, counts no bytes, and cannot be watched. An item expires when a pop meets it. The host
  * releases the leases that it popped, and kernels release theirs. An owner on the host hears what kernels did
  * with its items, but those that kernels push have no owner, and hold no block of a pool. */

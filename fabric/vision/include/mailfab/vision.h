@@ -37,7 +37,7 @@ enum {
 typedef struct mfab_vision mfab_vision_t;
 
 /* Cameras, frames and cuts come in arrays, so they grow into their reserved words, which must be zero.
- * A mask excludes the whole cell that a pixel lies in. Cuts are not blanked. */
+ * A mask excludes the whole cell that a pixel lies in. A cut still shows those pixels. */
 typedef struct mfab_camera {
   uint32_t producer; /* unique, and below MFAB_MAX_PRODUCERS */
   uint32_t width;
