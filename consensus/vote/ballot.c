@@ -2,6 +2,8 @@
 
 #include "local/error.h"
 
+#include <mailfab/detail/atomics.h>
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,24 +146,20 @@ static bool merge_rest(const mfab_ballot_t *a, const mfab_ballot_t *b, uint64_t 
   return true;
 }
 
-static size_t least(size_t a, size_t b) {
-  return a < b ? a : b;
-}
-
 /* False when a tile is in both. */
 static bool merge_keys(uint32_t most, const mfab_ballot_t *a, const mfab_ballot_t *b,
                        mfab_ballot_box_t *box) {
   const uint64_t *keys_a = a->keys;
   const uint64_t *keys_b = b->keys;
   uint64_t *keys = box->keys;
-  size_t count = least(most, a->head.candidates + b->head.candidates);
+  size_t count = mfab_min(most, a->head.candidates + b->head.candidates);
   size_t part_count = count / MERGE_PARTS;
   size_t in_a[MERGE_PARTS];
   size_t steps = part_count; /* that every part can take before a ballot might run out */
   for (size_t part = 0; part < MERGE_PARTS; part++) {
     in_a[part] = share_of_best(a, b, (uint32_t)(part * part_count));
     size_t in_b = part * part_count - in_a[part];
-    steps = least(steps, least(a->head.candidates - in_a[part], b->head.candidates - in_b));
+    steps = mfab_min(steps, mfab_min(a->head.candidates - in_a[part], b->head.candidates - in_b));
   }
   for (size_t step = 0; step < steps; step++)
     for (size_t part = 0; part < MERGE_PARTS; part++)
