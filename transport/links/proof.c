@@ -62,7 +62,7 @@ static bool has_link(const mfab_mesh_t *mesh, int peer, mfab_link_kind_t kind) {
 
 static bool is_candidate(const mfab_mesh_t *mesh, int peer) {
   mfab_link_kind_t kind = mfab_choose_link(mesh->topology, mesh->rank, peer).kind;
-  return (kind == MFAB_LINK_P2P || kind == MFAB_LINK_SHM) && !mesh->links[peer].lost;
+  return mfab_kind_maps_peer(kind) && !mesh->links[peer].lost;
 }
 
 static mfab_status_t exchange_shares(mfab_mesh_t *mesh) {

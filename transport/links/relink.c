@@ -44,7 +44,7 @@ mfab_status_t mfab_mesh_try_mapping(mfab_mesh_t *mesh, int peer, const mfab_link
   mfab_link_t *link = &mesh->links[peer];
   mfab_link_kind_t kind = mfab_choose_link(mesh->topology, mesh->rank, peer).kind;
   mfab_range_t all = {0, theirs->windows.allocation_bytes};
-  if ((kind != MFAB_LINK_P2P && kind != MFAB_LINK_SHM) || theirs->window_bytes != link->window_bytes ||
+  if (!mfab_kind_maps_peer(kind) || theirs->window_bytes != link->window_bytes ||
       theirs->windows.offset > all.bytes || theirs->window_offset > all.bytes ||
       !mfab_range_holds(all,
                         (mfab_range_t){theirs->windows.offset + theirs->window_offset, link->window_bytes}))
@@ -87,7 +87,7 @@ static mfab_status_t clear_lane(mfab_mesh_t *mesh, const mfab_link_t *link) {
 mfab_status_t mfab_mesh_choose(mfab_mesh_t *mesh, int peer, const mfab_link_card_t *theirs, bool proven) {
   mfab_link_t *link = &mesh->links[peer];
   mfab_link_info_t info = mfab_choose_link(mesh->topology, mesh->rank, peer);
-  if (!proven && (info.kind == MFAB_LINK_P2P || info.kind == MFAB_LINK_SHM)) {
+  if (!proven && mfab_kind_maps_peer(info.kind)) {
     row_of(mesh, mesh->rank)[peer / 8] |= (uint8_t)(1 << peer % 8);
     info = mfab_choose_link(mesh->topology, mesh->rank, peer);
   }

@@ -8,7 +8,7 @@ static const char step[] = "to join its mailboxes";
 
 static bool is_mapped(const void *topology, int rank, int peer) {
   mfab_link_kind_t kind = mfab_choose_link(topology, rank, peer).kind;
-  return kind == MFAB_LINK_SELF || kind == MFAB_LINK_P2P || kind == MFAB_LINK_SHM;
+  return kind == MFAB_LINK_SELF || mfab_kind_maps_peer(kind);
 }
 
 static bool maps(const mfab_ring_set_t *set, int peer) {

@@ -68,6 +68,11 @@ static inline size_t mfab_topology_row_bytes(const mfab_topology_t *topology) {
   return ((size_t)topology->size + 7) / 8;
 }
 
+/* Whether a link of this kind maps the memory of another process. */
+static inline bool mfab_kind_maps_peer(mfab_link_kind_t kind) {
+  return kind == MFAB_LINK_P2P || kind == MFAB_LINK_SHM;
+}
+
 /* The link of last resort, which asking for mpi gives. */
 static inline mfab_link_kind_t mfab_host_link_kind(const mfab_topology_t *topology) {
   return topology->without_mpi ? MFAB_LINK_ZMQ : MFAB_LINK_MPI;
