@@ -133,7 +133,6 @@ mfab_status_t site_open_outputs(site_t *site) {
   outputs_options_t options = {.site = &site->snapshot,
                                .paths = list_outputs(given),
                                .inputs = list_inputs(given),
-                               .fabric = site->fabric,
                                .messenger = site->messenger,
                                .show = show,
                                .context = site,

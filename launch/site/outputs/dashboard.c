@@ -162,7 +162,7 @@ static void write_rank(const dashboard_t *dashboard, int rank, output_t *to) {
   const char *health = totals_rank_health(totals, rank);
   double share = trend->load / fmax(trend_latest(dashboard->trend)->analysed, 1e-3);
   mfab_rank_info_t info = {.size = sizeof info};
-  (void)mfab_fabric_get_rank_info(totals->fabric, rank, &info); /* the rank is the job's own */
+  (void)mfab_fabric_get_rank_info(totals->site->fabric, rank, &info); /* the rank is the job's own */
   output_print(to,
                "<div class=\"card rank\" style=\"--accent:var(--rank%d)\"><h3><i class=\"swatch\"></i>Rank %d"
                "<span class=\"state %s\">%s</span></h3><p>",

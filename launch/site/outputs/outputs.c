@@ -62,7 +62,7 @@ static mfab_status_t exchange_messages(outputs_t *outputs, double seconds) {
 
 static mfab_status_t show_progress(outputs_t *outputs, double seconds) {
   mfab_telemetry_t agreed = {.size = sizeof agreed};
-  mfab_status_t status = mfab_fabric_get_telemetry(outputs->options.fabric, &agreed);
+  mfab_status_t status = mfab_fabric_get_telemetry(outputs->site->fabric, &agreed);
   if (status >= 0)
     outputs_show(outputs, TEXT_PROGRESS,
                  progress_describe(&outputs->progress, outputs->site, &agreed, seconds, outputs->healths));
@@ -71,7 +71,7 @@ static mfab_status_t show_progress(outputs_t *outputs, double seconds) {
 
 static mfab_status_t take_sample(outputs_t *outputs, double seconds) {
   mfab_telemetry_t agreed = {.size = sizeof agreed};
-  mfab_status_t status = mfab_fabric_get_telemetry(outputs->options.fabric, &agreed);
+  mfab_status_t status = mfab_fabric_get_telemetry(outputs->site->fabric, &agreed);
   outputs->schedule.sample = status < 0 ? INFINITY : history_add_sample(outputs->history, &agreed, seconds);
   return status;
 }
@@ -126,7 +126,7 @@ mfab_status_t outputs_on_tick(outputs_t *outputs, double now_us) {
 mfab_status_t outputs_take_turn(outputs_t *outputs, first_error_t *error) {
   nap_ns(NAP_NS);
   outputs->schedule.messages = 0;
-  mfab_status_t status = mfab_progress(outputs->options.fabric);
+  mfab_status_t status = mfab_progress(outputs->site->fabric);
   if (status >= 0)
     first_error_keep(error, run_due_tasks(outputs, now_us()));
   return status;

@@ -25,10 +25,8 @@ typedef enum outputs_text { TEXT_NOTICE, TEXT_WARNING, TEXT_PROGRESS, TEXT_SUMMA
 typedef struct outputs_options {
   const snapshot_t *site;
   output_paths_t paths;
-  inputs_t inputs; /* which no output may replace */
-  /* For the pictures and totals that the outputs pass between ranks. */
-  mfab_fabric_t *fabric;
-  messenger_t *messenger;
+  inputs_t inputs;        /* which no output may replace */
+  messenger_t *messenger; /* for the pictures and totals that the outputs pass between ranks */
   void (*show)(void *context, outputs_text_t kind, const char *text);
   void *context;
   const truth_t *truth; /* for a detector's accuracy */

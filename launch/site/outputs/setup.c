@@ -18,8 +18,8 @@ static mfab_status_t share_requests(const outputs_options_t *options, requested_
     return MFAB_OK;
   requested_t *all = calloc((size_t)options->site->ranks, sizeof *all);
   if (!all)
-    return mfab_fabric_abort(options->fabric, out_of_host_memory());
-  mfab_status_t status = mfab_fabric_allgather(options->fabric, &mine, sizeof mine, all);
+    return mfab_fabric_abort(options->site->fabric, out_of_host_memory());
+  mfab_status_t status = mfab_fabric_allgather(options->site->fabric, &mine, sizeof mine, all);
   *requested = all[options->site->writer];
   free(all);
   return status;
@@ -93,7 +93,7 @@ static mfab_status_t prepare(outputs_t *outputs) {
   outputs_prepare_service(outputs);
   mfab_status_t status = source_names_open(&outputs->names, site);
   if (status >= 0)
-    status = totals_open(&outputs->totals, site, &outputs->names, options->fabric, options->messenger);
+    status = totals_open(&outputs->totals, site, &outputs->names, options->messenger);
   if (status >= 0 && site->detector.name)
     status = prepare_detections(outputs);
   if (status >= 0 && site->rank == site->writer)
@@ -101,7 +101,7 @@ static mfab_status_t prepare(outputs_t *outputs) {
   if (status >= 0 && requested.listen)
     status = prepare_web(outputs);
   if (status >= 0 && (requested.report || requested.overlay))
-    status = shrinker_open(site, mfab_fabric_device(options->fabric), &outputs->shrinker);
+    status = shrinker_open(site, mfab_fabric_device(site->fabric), &outputs->shrinker);
   if (status >= 0 && requested.report)
     status = gallery_open(&outputs->gallery, site, options->messenger, outputs->shrinker);
   if (status >= 0 && requested.overlay)
@@ -203,13 +203,13 @@ static mfab_status_t open_files(outputs_t *outputs) {
 }
 
 static mfab_status_t agree(const outputs_options_t *options, mfab_status_t status) {
-  return options->site->is_guest ? status : mfab_fabric_agree(options->fabric, status);
+  return options->site->is_guest ? status : mfab_fabric_agree(options->site->fabric, status);
 }
 
 mfab_status_t outputs_open(const outputs_options_t *options, outputs_t **outputs) {
   outputs_t *made = *outputs = calloc(1, sizeof *made);
   if (!made)
-    return mfab_fabric_abort(options->fabric, out_of_host_memory());
+    return mfab_fabric_abort(options->site->fabric, out_of_host_memory());
   made->options = *options;
   made->site = options->site;
   made->writer = made->site->writer;

@@ -35,7 +35,7 @@ typedef struct detector_facts {
 
 typedef struct snapshot {
   /* These are fixed for the run. */
-  mfab_fabric_t *fabric; /* for its links, and the changes of members that the engine has yet to notice */
+  mfab_fabric_t *fabric; /* it may know of changes of members that the engine has yet to notice */
   mfab_device_info_t device_info;
   int rank;
   int ranks;

@@ -69,11 +69,10 @@ static mfab_status_t read_part(void *context, int from, const void *body, size_t
 }
 
 mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, const source_names_t *names,
-                          mfab_fabric_t *fabric, messenger_t *messenger) {
+                          messenger_t *messenger) {
   size_t room = (size_t)snapshot_capacity(site) + 1;
   *totals = (totals_t){.site = site,
                        .names = names,
-                       .fabric = fabric,
                        .messenger = messenger,
                        .ranks = calloc((size_t)site->ranks + 1, sizeof *totals->ranks),
                        .heard_at = calloc((size_t)site->ranks, sizeof *totals->heard_at),
@@ -223,7 +222,7 @@ static mfab_status_t own_totals(totals_t *totals, rank_totals_t *mine) {
   look_at_sources(totals);
   *mine = (rank_totals_t){
       totals->site->work, totals->own_frames, totals->own_lost_lines, {.size = sizeof mine->telemetry}};
-  mfab_status_t status = mfab_fabric_get_telemetry(totals->fabric, &mine->telemetry);
+  mfab_status_t status = mfab_fabric_get_telemetry(totals->site->fabric, &mine->telemetry);
   mine->telemetry.producers = NULL;
   mine->telemetry.ranks = NULL;
   return status;
@@ -261,8 +260,8 @@ mfab_status_t totals_gather(totals_t *totals) {
   rank_totals_t *all = calloc((size_t)site->ranks, sizeof *all);
   mfab_status_t status =
       all ? own_totals(totals, &mine) : mfab_fail(MFAB_ERR_MEMORY, "out of memory for the summary");
-  status = status < 0 ? mfab_fabric_abort(totals->fabric, status)
-                      : mfab_fabric_allgather(totals->fabric, &mine, sizeof mine, all);
+  status = status < 0 ? mfab_fabric_abort(totals->site->fabric, status)
+                      : mfab_fabric_allgather(totals->site->fabric, &mine, sizeof mine, all);
   for (int rank = 0; all && status >= 0 && rank < site->ranks; rank++)
     if (!site->service || all[rank].telemetry.size > 0)
       totals->ranks[rank] = all[rank];
@@ -372,7 +371,7 @@ static void add_sources(totals_t *totals) {
 mfab_status_t totals_add_up(totals_t *totals) {
   const snapshot_t *site = totals->site;
   totals->agreed = (mfab_telemetry_t){.size = sizeof totals->agreed};
-  mfab_status_t status = mfab_fabric_get_telemetry(totals->fabric, &totals->agreed);
+  mfab_status_t status = mfab_fabric_get_telemetry(totals->site->fabric, &totals->agreed);
   if (status < 0)
     return status;
   totals->sum = (struct sums){0};
@@ -416,7 +415,7 @@ const char *totals_health(const totals_t *totals, uint32_t source) {
 
 bool totals_misses_beats(const totals_t *totals, int rank) {
   mfab_member_info_t member = {.size = sizeof member};
-  (void)mfab_fabric_get_member(totals->fabric, rank, &member); /* the rank is the job's own */
+  (void)mfab_fabric_get_member(totals->site->fabric, rank, &member); /* the rank is the job's own */
   return member.silent_s > MISSED_BEAT_S;
 }
 
@@ -444,6 +443,6 @@ health_counts_t totals_count_healths(const totals_t *totals) {
 
 mfab_link_kind_t totals_link(const totals_t *totals, int from, int to) {
   mfab_link_info_t link = {.size = sizeof link};
-  (void)mfab_fabric_get_link_info(totals->fabric, from, to, &link); /* the ranks are the job's own */
+  (void)mfab_fabric_get_link_info(totals->site->fabric, from, to, &link); /* the ranks are the job's own */
   return link.kind;
 }

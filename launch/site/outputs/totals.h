@@ -33,7 +33,6 @@ typedef struct rank_totals {
 typedef struct totals {
   const snapshot_t *site;
   const source_names_t *names;
-  mfab_fabric_t *fabric;
   messenger_t *messenger;
   rank_totals_t *ranks;     /* and one more, with the counts of the ranks' former stays */
   struct account *accounts; /* for each slot */
@@ -73,7 +72,7 @@ typedef struct health_counts {
 
 /* Close it after an error too. */
 mfab_status_t totals_open(totals_t *totals, const snapshot_t *site, const source_names_t *names,
-                          mfab_fabric_t *fabric, messenger_t *messenger);
+                          messenger_t *messenger);
 void totals_close(totals_t *totals);
 
 void totals_add_decision(totals_t *totals, const mfab_decision_t *decision);

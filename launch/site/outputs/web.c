@@ -74,7 +74,7 @@ mfab_status_t web_open(const web_options_t *options, web_t **web) {
   wall_options_t wall = {.site = made->site,
                          .names = totals->names,
                          .labels = totals->tally ? totals->tally->labels : NULL,
-                         .device = mfab_fabric_device(totals->fabric),
+                         .device = mfab_fabric_device(made->site->fabric),
                          .messenger = totals->messenger,
                          .show = show_shot,
                          .context = made};
@@ -91,7 +91,7 @@ static void tell_address(const web_t *web) {
 }
 
 mfab_status_t web_announce(web_t *web) {
-  mfab_fabric_t *fabric = web->options.totals->fabric;
+  mfab_fabric_t *fabric = web->site->fabric;
   int port = web->server ? http_port(web->server) : 0;
   int *ports = calloc((size_t)web->site->ranks, sizeof *ports);
   if (!ports)
