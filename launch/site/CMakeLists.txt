@@ -9,7 +9,7 @@ add_subdirectory(detect)
 mailfab_library(engine
   SOURCES site.c options.c events.c cameras.c opening.c play.c intake.c sources/feed.c handover.c worker.c
           detection.c inquiry.c monitor.c homes.c losses.c recall.c learnt.c renewal.c roster.c stages.c
-          stays.c welcome.c wishes.c
+          setup.c stays.c welcome.c wishes.c
   DEPENDS mailfab_service mailfab_detect mailfab_outputs mailfab_video mailfab_launch mailfab_truth mailfab)
 
 # The camera engine's library, which exports only what site.h marks MFAB_API.

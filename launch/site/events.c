@@ -166,6 +166,15 @@ outputs_t *site_outputs(site_t *site) {
   return site->outputs;
 }
 
+void site_fail_later(site_t *site, mfab_status_t status) {
+  first_error_keep(&site->failure, status);
+}
+
+void site_stop_on_error(site_t *site, mfab_status_t status) {
+  site_fail_later(site, status);
+  site->stopping |= status < 0;
+}
+
 /* Writes if this rank is the writer, and has not yet. Returns the first error, from `error`'s on. */
 static mfab_status_t write_if_due(site_t *site, first_error_t error) {
   first_error_keep(&error, losses_notice(site));

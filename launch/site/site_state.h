@@ -202,16 +202,6 @@ static inline bool site_lends_views(const site_t *site, const feed_t *feed) {
   return !site->detection && !site->options.service && reader_info(feed->reader)->format == MFAB_PIXELS_GREY;
 }
 
-/* The tile that a label names, without its pixels. */
-mfab_status_t site_locate_tile(const site_t *site, uint32_t source, uint64_t label, mfab_tile_t *tile);
-/* The size of a pool whose blocks are held by tiles, when one block from each such pool takes `bytes`. */
-uint32_t site_blocks_for_tiles(const site_t *site, uint64_t bytes);
-
-/* If `status` is an error, the run ends in order, with its summary, and reports the error then. */
-void site_stop_on_error(site_t *site, mfab_status_t status);
-/* The same, but the run goes on to its end. */
-void site_fail_later(site_t *site, mfab_status_t status);
-
 /* events.c */
 
 /* Gives the user one line of warning. Any rank may, from the start of the open. */
@@ -223,15 +213,24 @@ mfab_status_t site_open_outputs(site_t *site);
 mfab_status_t site_check_outputs(const mfab_site_options_t *options);
 /* Renews the snapshot, and returns the outputs for an event. */
 outputs_t *site_outputs(site_t *site);
+/* If `status` is an error, the run ends in order, with its summary, and reports the error then. */
+void site_stop_on_error(site_t *site, mfab_status_t status);
+/* The same, but the run goes on to its end. */
+void site_fail_later(site_t *site, mfab_status_t status);
 /* Collective, once every tile has ended. The writer completes the outputs. Then the ranks agree on the run's
  * first error. */
 mfab_status_t site_conclude(site_t *site);
 
-/* site.c */
+/* setup.c */
 
 /* One stay in the job. Tear it down after an error too. */
 mfab_status_t site_set_up(site_t *site, first_error_t refusal);
 mfab_status_t site_tear_down(site_t *site);
+
+/* The tile that a label names, without its pixels. */
+mfab_status_t site_locate_tile(const site_t *site, uint32_t source, uint64_t label, mfab_tile_t *tile);
+/* The size of a pool whose blocks are held by tiles, when one block from each such pool takes `bytes`. */
+uint32_t site_blocks_for_tiles(const site_t *site, uint64_t bytes);
 
 /* stays.c */
 
