@@ -30,6 +30,12 @@ _NO_FOCUS = 0xFFFFFFFF  # MFAB_SITE_NO_FOCUS
 _WAITING_ROUNDS = 64  # that a slow reader may fall behind, before the rounds wait for it
 _SIGNAL_POLL_S = 0.1  # a signal that lands on another thread does not end the main one's wait
 
+# The parameters of `Site` that the C options have under the same names.
+_POSITIVE_OPTIONS = ("passes", "frames", "tile", "confidence")
+_PLAIN_OPTIONS = ("live", "pin", "ttl", "cap", "floor", "revisit", "verify", "service", "evict", "bind_cores")
+_TEXT_OPTIONS = ("mask", "analyser", "truth", "token", "state")
+_OUTPUT_OPTIONS = ("detections", "decisions", "summary", "report", "metrics", "overlay")
+
 
 @dataclass(frozen=True)
 class Source:
@@ -150,6 +156,29 @@ def _host_for(detector: Detector | Model | None) -> Host | None:
     return Host(Detector(detector))
 
 
+def _engine_options(given: Mapping[str, Any]) -> dict[str, object]:
+    """The parameters of `Site`, with the names and types of the C options."""
+    for name in _POSITIVE_OPTIONS:
+        if given[name] is not None and not given[name] > 0:  # the library takes 0 for its default
+            raise ArgumentError(f"{name} must be above 0, and is {given[name]}")
+    texts = {name: given[name] for name in _TEXT_OPTIONS + _OUTPUT_OPTIONS} | {
+        "detector": _name_of(given["detector"]),
+        "classes": _join(given["classes"]),
+        "listen": None if given["listen"] is None else str(given["listen"]),
+        "hosts": _join(given["hosts"]),
+    }
+    return {
+        **device_options(given["backend"], given["gpu"], given["timeout"]),
+        **{name: _encode(text) for name, text in texts.items()},
+        **{name: given[name] for name in _POSITIVE_OPTIONS + _PLAIN_OPTIONS},
+        **dict(zip(("crop_width", "crop_height"), given["crop"] or (), strict=False)),
+        "work_us": given["work"],
+        "focus": _NO_FOCUS if given["focus"] == 0 else given["focus"],
+        "decoder": code_of("the decoder", given["decoder"], get_args(Decoder)),
+        "transport": code_of("the transport", given["transport"], get_args(Transport)),
+    }
+
+
 def _log(kind: MessageKind, text: str) -> None:
     if kind != "progress":
         logging.getLogger("mailfab").log(logging.WARNING if kind == "warning" else logging.INFO, "%s", text)
@@ -216,6 +245,7 @@ class Site:
         bind_cores: bool = False,
         on_message: Callable[[MessageKind, str], None] = _log,
     ) -> None:
+        given = dict(locals())  # first, so that it holds only the parameters
         self.summary, self.sources = None, ()
         self._on_message = on_message
         self._scratch: IO[bytes] | None = None
@@ -226,73 +256,31 @@ class Site:
         self._failure: BaseException | None = None
         self._process = os.getpid()
         try:
-            self._engine = load_engine()
-            file, its_detector, its_summary = None, None, None
-            listed = _list_sources(sources)
-            if config is not None:
-                if listed:
-                    raise ArgumentError("the sources are the cameras of the config file, so give no others")
-                file, its_detector, its_summary = _read_config(self._engine, config)
-            detector = its_detector if detector is None else detector
-            self._host = _host_for(detector)
-            self._summary_path = self._choose_summary(its_summary if summary is None else summary)
-            for name, value in (
-                ("passes", passes),
-                ("frames", frames),
-                ("tile", tile),
-                ("confidence", confidence),
-            ):
-                if value is not None and not value > 0:  # the library takes 0 for its default
-                    raise ArgumentError(f"{name} must be above 0, and is {value}")
-            texts = {
-                "detector": _name_of(detector),
-                "classes": _join(classes),
-                "mask": mask,
-                "analyser": analyser,
-                "truth": truth,
-                "detections": detections,
-                "decisions": decisions,
-                "summary": self._summary_path,
-                "report": report,
-                "metrics": metrics,
-                "overlay": overlay,
-                "listen": None if listen is None else str(listen),
-                "token": token,
-                "state": state,
-                "hosts": _join(hosts),
-            }
-            options = device_options(backend, gpu, timeout) | {
-                name: _encode(text) for name, text in texts.items()
-            }
-            options |= dict(zip(("crop_width", "crop_height"), crop or (), strict=False))
-            options |= {
-                "passes": passes,
-                "confidence": confidence,
-                "frames": frames,
-                "live": live,
-                "tile": tile,
-            }
-            options |= {
-                "evict": evict,
-                "pin": pin,
-                "ttl": ttl,
-                "cap": cap,
-                "floor": floor,
-                "revisit": revisit,
-            }
-            options |= {"work_us": work, "verify": verify, "bind_cores": bind_cores, "service": service}
-            options["focus"] = _NO_FOCUS if focus == 0 else focus
-            options["decoder"] = code_of("the decoder", decoder, get_args(Decoder))
-            options["transport"] = code_of("the transport", transport, get_args(Transport))
-            if file:
-                options = {name: value for name, value in options.items() if value}
-            self._handle = self._engine.site_new(options, listed, weights, self._host, file)
+            self._prepare(given)
         except (Error, TypeError, ValueError) as error:
             self._drop_scratch()
             with contextlib.suppress(Error):  # the rank still joins, to tell the others why
                 _native.fabric_open({}, text_of(error))
             raise
         self._open()
+
+    def _prepare(self, given: Mapping[str, Any]) -> None:
+        """Hands the parameters of `Site` to the engine, which joins no rank yet."""
+        self._engine = load_engine()
+        sources = _list_sources(given["sources"])
+        config, its_detector, its_summary = None, None, None
+        if given["config"] is not None:
+            if sources:
+                raise ArgumentError("the sources are the cameras of the config file, so give no others")
+            config, its_detector, its_summary = _read_config(self._engine, given["config"])
+        detector = its_detector if given["detector"] is None else given["detector"]
+        summary = its_summary if given["summary"] is None else given["summary"]
+        self._host = _host_for(detector)
+        self._summary_path = self._choose_summary(summary)
+        options = _engine_options({**given, "detector": detector, "summary": self._summary_path})
+        if config:  # an option that is left at its default is the file's
+            options = {name: value for name, value in options.items() if value}
+        self._handle = self._engine.site_new(options, sources, given["weights"], self._host, config)
 
     def _choose_summary(self, path: Path | None) -> Path | None:
         if path is not None or not self._engine.writes_json():
