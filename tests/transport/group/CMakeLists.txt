@@ -14,7 +14,7 @@ if(NOT MAILFAB_HAS_ZEROMQ)
 endif()
 
 mailfab_library(test_members SOURCES members.c DEPENDS mailfab_test_support mailfab_fabric)
-mailfab_suite(joining SOURCES test_joining.c DEPENDS mailfab_test_members)
+mailfab_suite(joining SOURCES test_joining.c DEPENDS mailfab_test_members mailfab_zeromq)
 mailfab_suite(strangers SOURCES test_strangers.c DEPENDS mailfab_test_members mailfab_zeromq)
 foreach(case answers deadline deaths)
   mailfab_test(collectives.${case}.peers "cpu;peers" env CK_RUN_CASE=${case} ${support}/peers 11 --with-ft ulfm

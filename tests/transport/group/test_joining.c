@@ -1,6 +1,7 @@
 /* Ranks that meet by a name, a list of peers or an allgather; and how they part. */
 #include "fabric/fabric_state.h"
 #include "tests/transport/group/members.h"
+#include "transport/group/zmq/carrier_state.h"
 
 #include <netinet/in.h>
 #include <pthread.h>
@@ -296,6 +297,56 @@ START_TEST(a_rank_that_lives_but_is_taken_for_dead_stops_and_the_others_go_on) {
 }
 END_TEST
 
+static void open_and_idle(mfab_group_options_t group, int rank) {
+  mfab_fabric_t *fabric = NULL;
+  REQUIRE(member_open(group, rank, PATIENCE_S, &fabric) == MFAB_OK && members_exchange(fabric));
+  REQUIRE(member_await_loss(fabric, 1) == MFAB_OK);
+}
+
+/* A listener that takes no connection leaves a probe without an answer, as a slow network does. */
+static int listen_in_silence(const mfab_endpoint_t *endpoint) {
+  int listener = socket(endpoint->socket.ss_family, SOCK_STREAM, 0);
+  ck_assert(listener >= 0 && setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+            bind(listener, (const struct sockaddr *)&endpoint->socket, endpoint->bytes) == 0 &&
+            listen(listener, SOMAXCONN) == 0);
+  return listener;
+}
+
+static void take_step(mfab_fabric_t *fabric, mfab_deadline_t *deadline) {
+  ck_assert(mfab_deadline_pause(deadline));
+  assert_ok(mfab_progress(fabric));
+}
+
+/* Rank 0 wins a tie, so rank 1 goes on only with proof of its death. The carrier's times are set back in
+ * place of a sleep, which needs a fabric without a progress thread. */
+START_TEST(a_rank_that_was_away_still_has_time_to_prove_a_death) {
+  const uint64_t away_ns = PATIENCE_S * 1000000000ULL;
+  mfab_group_options_t group = members_by_peers(2);
+  mfab_fabric_t *fabric = NULL;
+  pid_t peer = member_start(open_and_idle, group, 0);
+  ck_assert_int_eq(setenv("MAILFAB_PROGRESS", "manual", 1), 0);
+  assert_ok(member_open(group, 1, PATIENCE_S, &fabric));
+  ck_assert(unsetenv("MAILFAB_PROGRESS") == 0 && members_exchange(fabric));
+  mfab_zmq_carrier_t *zmq = fabric->group->zmq;
+  mfab_deadline_t deadline = mfab_deadline_after(PATIENCE_S);
+  while (zmq->peers[0].probe.lifeline != MFAB_LIFELINE_OPEN)
+    take_step(fabric, &deadline);
+
+  ck_assert(kill(peer, SIGKILL) == 0 && member_end(peer) == -SIGKILL);
+  int listener = listen_in_silence(&zmq->endpoints[0]);
+  while (zmq->ended_ns == 0)
+    take_step(fabric, &deadline);
+  zmq->ended_ns -= away_ns;
+  zmq->tended_ns -= away_ns;
+  take_step(fabric, &deadline);
+  ck_assert(!mfab_fabric_is_lost(fabric, 0));
+
+  ck_assert_int_eq(close(listener), 0);
+  assert_ok(member_await_loss(fabric, 0));
+  assert_ok(mfab_fabric_close(fabric));
+}
+END_TEST
+
 Suite *test_suite(void) {
   Suite *suite = suite_create("joining");
   TCase *tests = tcase_create("joining");
@@ -308,6 +359,7 @@ Suite *test_suite(void) {
   tcase_add_loop_test(tests, an_abort_is_not_taken_for_a_death, 0, 2);
   tcase_add_test(tests, an_abort_passes_more_than_the_connection_holds);
   tcase_add_test(tests, a_rank_that_lives_but_is_taken_for_dead_stops_and_the_others_go_on);
+  tcase_add_test(tests, a_rank_that_was_away_still_has_time_to_prove_a_death);
   suite_add_tcase(suite, tests);
   return suite;
 }
