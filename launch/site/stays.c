@@ -125,9 +125,5 @@ mfab_status_t stays_run(site_t *site) {
   }
   if (site->goes_alone)
     outputs_abandon(site->outputs);
-  if (status == MFAB_OK)
-    status = site_conclude(site);
-  if (status == MFAB_ERR_EVICTED) /* the next writer has written what this one still holds */
-    outputs_abandon(site->outputs);
-  return status;
+  return status == MFAB_OK ? site_conclude(site) : status;
 }

@@ -25,15 +25,18 @@ static bool writes_journal(const stream_t *stream) {
   return stream->writes && stream->is_journal && stream->file.path;
 }
 
-mfab_status_t stream_close(stream_t *stream) {
-  if (writes_journal(stream))
-    journal_finish(&stream->journal, &stream->file);
-  return output_close(&stream->file);
-}
-
 /* A writer that was stopped may wake with lines that the next one has written since. */
 static mfab_status_t require_turn(const stream_t *stream) {
   return stream->writes && stream->file.path ? mfab_fabric_confirm_membership(stream->fabric) : MFAB_OK;
+}
+
+/* A run that has failed in any other way keeps its last lines. */
+mfab_status_t stream_close(stream_t *stream) {
+  if (stream->file.length > 0 && require_turn(stream) == MFAB_ERR_EVICTED)
+    stream_abandon(stream);
+  if (writes_journal(stream))
+    journal_finish(&stream->journal, &stream->file);
+  return output_close(&stream->file);
 }
 
 mfab_status_t stream_flush(stream_t *stream) {

@@ -1,6 +1,6 @@
 /* What the decisions and the detections share: a stream of lines that one rank writes, and that the next
  * writer takes over. In a service it is a journal, whose file fails no call but the open. A writer that has
- * been evicted gets the fabric's error instead of writing. */
+ * been evicted writes nothing: a flush gives it the fabric's error, and the close drops its lines. */
 #ifndef MAILFAB_OUTPUTS_STREAM_H
 #define MAILFAB_OUTPUTS_STREAM_H
 
