@@ -30,3 +30,12 @@ mailfab_suite(outputs_history SOURCES history.c ${outputs}/history.c ${outputs}/
 target_include_directories(test_outputs_history PRIVATE $<TARGET_PROPERTY:mailfab,INTERFACE_INCLUDE_DIRECTORIES>)
 mailfab_suite(outputs_journal SOURCES journal.c DEPENDS mailfab_outputs)
 mailfab_suite(outputs_objects SOURCES objects.c DEPENDS mailfab_outputs)
+
+# The outputs use the shared library, so this suite cannot take the harness, which links the static one.
+if(MAILFAB_HAS_ZEROMQ)
+  mailfab_program(test_outputs_writers SOURCES writers.c DEPENDS mailfab_outputs PkgConfig::CHECK)
+  foreach(case overlay decisions detections)
+    mailfab_test(outputs_writers.${case}.peers "cpu;peers" env CK_RUN_CASE=${case}
+                 ${PROJECT_SOURCE_DIR}/tests/support/peers 3 --with-ft ulfm $<TARGET_FILE:test_outputs_writers>)
+  endforeach()
+endif()
