@@ -5,6 +5,10 @@
 #include "launch/bench/local.h"
 #include "launch/gpu.h"
 
+#include <mailfab/device.cuh>
+
+#include <type_traits>
+
 /* Ends a spin after a second or two. */
 class spin_limit {
 public:
@@ -14,6 +18,13 @@ public:
 private:
   long long start_;
 };
+
+template <class Group>
+__device__ bool anyone(bool value) {
+  if (std::is_same_v<Group, mfab::thread>)
+    return value;
+  return std::is_same_v<Group, mfab::block> ? __syncthreads_or(value) : __any_sync(~0U, value);
+}
 
 inline cudaStream_t stream_of(const local_t *local) {
   return static_cast<cudaStream_t>(local->stream);

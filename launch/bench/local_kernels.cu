@@ -1,4 +1,5 @@
 /* The rows that kernels drive. */
+#include "launch/bench/local_echo.cuh"
 #include "launch/bench/local_traffic.cuh"
 
 #include <algorithm>

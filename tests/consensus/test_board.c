@@ -316,7 +316,7 @@ START_TEST(the_most_tiles_of_a_rank_fit_a_key) {
 END_TEST
 
 /* The kernels deal the tiles into groups, and the best of each group sets a bound. With all the high scores
- * in a quarter of the groups, a quarter of the field reaches it. The deal is that of pass_cuda.cu. */
+ * in a quarter of the groups, a quarter of the field reaches it. The deal is that of shortlisting.cuh. */
 START_TEST(scores_that_cluster_in_few_groups_give_the_pure_shortlist) {
   enum { GROUPS = MFAB_GROUPS_PER_SET, ROWS = 32 };
   open_rig((shape_t){.tiles = GROUPS * ROWS, .producers = 1, .focus = GROUPS / 4});
