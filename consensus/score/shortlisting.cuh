@@ -38,13 +38,6 @@ __device__ __forceinline__ decltype(auto) pruned(const mfab_pass_t &pass) {
   }
 }
 
-/* A kernel that launch_behind starts must call this before it touches global memory. */
-__device__ __forceinline__ void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
-
 /* Fills `keys` for up to DEPTH tiles; those past the field get 0. */
 __device__ __forceinline__ void load_keys(const mfab_pass_t &pass, bool stored,
                                           const uint32_t (&indices)[DEPTH], uint64_t (&keys)[DEPTH]) {
@@ -186,7 +179,7 @@ __global__ void KERNEL_FOR(Input)
   __shared__ uint32_t hit_count;
   const mfab_pass_t &pass = pruned<Input>(given);
   stored &= Input != input::plain_map;
-  await_previous_kernel();
+  mfab_await_previous_kernel();
   const mfab_field_t &field = pass.field;
   uint32_t groups = sets * MFAB_GROUPS_PER_SET;
   uint32_t strands = mfab_strands(groups, field.tiles);
@@ -230,7 +223,7 @@ __global__ void KERNEL_FOR(Input)
 
 __global__ void __launch_bounds__(BLOCK) sort_chunks(PASS) {
   __shared__ uint64_t exchange[2 * BLOCK];
-  await_previous_kernel();
+  mfab_await_previous_kernel();
   uint32_t survivors = pass.workspace->survivors;
   for (uint32_t first = blockIdx.x * BLOCK; first < survivors; first += gridDim.x * BLOCK) {
     uint32_t count = min(survivors - first, BLOCK);
@@ -276,7 +269,7 @@ __device__ __forceinline__ void send_list(const mfab_pass_t &pass, uint32_t coun
 }
 
 __global__ void __launch_bounds__(NARROW_BLOCK) write_shortlist(PASS) {
-  await_previous_kernel();
+  mfab_await_previous_kernel();
   uint32_t survivors = pass.workspace->survivors;
   uint32_t count = min(survivors, pass.rules.focus);
   for (uint32_t i = blockIdx.x * NARROW_BLOCK + threadIdx.x; i < survivors; i += gridDim.x * NARROW_BLOCK) {
@@ -294,7 +287,7 @@ __global__ void KERNEL_FOR(Input) count_places(const __grid_constant__ mfab_pass
   __shared__ uint64_t rivals[2 * BLOCK];
   __shared__ uint32_t rival_count;
   const mfab_pass_t &pass = pruned<Input>(given);
-  await_previous_kernel();
+  mfab_await_previous_kernel();
   uint32_t survivors = pass.workspace->survivors;
   uint32_t count = min(survivors, pass.rules.focus);
   uint64_t bound = survivors > 2 * BLOCK ? find_bound(pass.survivors, survivors, count, BLOCK) : 1;

@@ -92,7 +92,7 @@ __device__ term_t expert_term(const route_job_t &job, size_t row) {
 template <class Adder>
 __global__ void __launch_bounds__(THREADS, 2) answer(const __grid_constant__ route_job_t job) {
   __shared__ arrivals_t arrivals;
-  await_last_kernel();
+  mfab_await_previous_kernel();
   arrivals.count(job);
   span_t span = block_span(arrivals.total());
   uint32_t pieces = divide_up(job.answer_bytes, Adder::PIECE_BYTES);
@@ -133,7 +133,7 @@ template <class Adder>
 __global__ void __launch_bounds__(THREADS, 2) sum(const __grid_constant__ route_job_t job) {
   __shared__ const unsigned char *shares[MFAB_ROUTE_MAX_RANKS];
   uint32_t peer = threadIdx.x;
-  await_last_kernel();
+  mfab_await_previous_kernel();
   if (gridDim.x == 1)
     meet(job);
   if (peer < job.ranks)

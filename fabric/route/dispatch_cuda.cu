@@ -7,7 +7,7 @@ namespace mfab_route {
 namespace {
 
 __global__ void meeting(const __grid_constant__ route_job_t job) {
-  await_last_kernel();
+  mfab_await_previous_kernel();
   meet(job);
 }
 
@@ -33,7 +33,7 @@ mfab_status_t launch_groups(const route_job_t *job, mfab_stream_t stream) {
   return launch(GROUP_KERNELS[are_aligned(job->groups.rows, job->row_bytes)], blocks, THREADS, job, stream);
 }
 
-/* Only code for sm_90 and later can await the last kernel, and only CUDA 12.3 and later can capture that. */
+/* Awaiting the previous kernel needs code for sm_90 or later, and capturing that needs CUDA 12.3. */
 mfab_status_t load(bool *starts_early) {
   cudaFuncAttributes attributes = {};
   int driver = 0;

@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(THREADS, 2) group(const __grid_constant__ rout
   __shared__ int32_t positions[THREADS];
   for (uint32_t expert = threadIdx.x; expert < job.local_experts; expert += blockDim.x)
     layout.counts[expert] = layout.next[expert] = 0;
-  await_last_kernel();
+  mfab_await_previous_kernel();
   arrivals.count(job);
   span_t span = block_span(arrivals.total());
   layout.count(job, arrivals, span.begin);

@@ -27,6 +27,7 @@ mfab_status_t load_combine();
 
 using kernel_t = void (*)(route_job_t);
 
+/* The kernel may start early, so it must call mfab_await_previous_kernel. */
 inline mfab_status_t launch(kernel_t kernel, uint32_t blocks, uint32_t threads, const route_job_t *job,
                             mfab_stream_t stream) {
   void *arguments[] = {const_cast<route_job_t *>(job)};
@@ -35,13 +36,6 @@ inline mfab_status_t launch(kernel_t kernel, uint32_t blocks, uint32_t threads, 
   cudaLaunchConfig_t config = {dim3(blocks), dim3(threads),    0, static_cast<cudaStream_t>(stream),
                                &early,       job->starts_early};
   return MFAB_CUDA(cudaLaunchKernelExC, &config, reinterpret_cast<const void *>(kernel), arguments);
-}
-
-/* A kernel may start before the last one has ended, so each calls this before it touches memory. */
-__device__ inline void await_last_kernel() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
 }
 
 template <class... Values>

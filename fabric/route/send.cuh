@@ -141,7 +141,7 @@ template <class Piece>
 __global__ void __launch_bounds__(THREADS, 2) send(const __grid_constant__ route_job_t job) {
   __shared__ slots_t slots;
   span_t span = block_span(job.rows.count);
-  await_last_kernel();
+  mfab_await_previous_kernel();
   uint64_t present = ~mfab_load(&job.state->absent);
   if (threadIdx.x < job.ranks) {
     slots.firsts[threadIdx.x] = 0;

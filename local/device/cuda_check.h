@@ -1,4 +1,4 @@
-/* Turns a CUDA result into a status. For files that are built only with CUDA. */
+/* For files that are built only with CUDA: its results as statuses, and what all kernels' launches need. */
 #ifndef MFAB_LOCAL_CUDA_CHECK_H
 #define MFAB_LOCAL_CUDA_CHECK_H
 
@@ -24,6 +24,13 @@ constexpr unsigned MFAB_RESIDENT_THREADS = 2048;
 #else
 constexpr unsigned MFAB_RESIDENT_THREADS = 1024;
 #endif
+
+/* A kernel that may start before the previous one ends calls this before it touches global memory. */
+__device__ __forceinline__ void mfab_await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
 
 /* Loads kernels at set-up. A load at the first launch can wait for the GPU, and so deadlock with a user's
  * polling kernel. */

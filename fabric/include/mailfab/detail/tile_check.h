@@ -6,13 +6,6 @@
 #include <mailfab/detail/atomics.h>
 #include <mailfab/ftm.h>
 
-/* Unrolled, a loop over an item's dimensions leaves the item in registers. */
-#ifdef __CUDACC__
-#define MFAB_UNROLLED _Pragma("unroll")
-#else
-#define MFAB_UNROLLED
-#endif
-
 #define MFAB_TILE_TOO_LARGE (((uint64_t)1 << 56) + 1)
 
 /* a * b, or MFAB_TILE_TOO_LARGE if that is less. */

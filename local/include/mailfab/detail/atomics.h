@@ -5,6 +5,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Unrolled, a loop over a small array leaves it in registers. Other short loops stay rolled, which saves
+ * registers and compile time. */
+#ifdef __CUDACC__
+#define MFAB_UNROLLED _Pragma("unroll")
+#define MFAB_ROLLED _Pragma("unroll 1")
+#else
+#define MFAB_UNROLLED
+#define MFAB_ROLLED
+#endif
+
 #ifdef __CUDACC__
 
 #define MFAB_INLINE __device__ __forceinline__

@@ -22,15 +22,6 @@
 
 #include <mailfab/detail/ring_layout.h>
 
-/* Unrolled, these short loops would only cost registers and compile time. */
-#ifdef __CUDACC__
-#define MFAB_ROLLED _Pragma("unroll 1")
-#define MFAB_UNROLLED _Pragma("unroll")
-#else
-#define MFAB_ROLLED
-#define MFAB_UNROLLED
-#endif
-
 /* In a sender's mask of lossy sides, where the push side's bit is free. */
 enum { MFAB_WATCHED_REMOTELY = 1 << MFAB_PUSH_SIDE };
 
