@@ -1,4 +1,4 @@
-/* The kernel. A row of blocks fills one slot, by the widest words that its tensor allows. */
+/* Stacking on the GPU. A row of blocks fills one slot, by the widest words that its tensor allows. */
 #include "plan.h"
 
 #include <algorithm>

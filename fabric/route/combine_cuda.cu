@@ -50,8 +50,7 @@ struct adder_t {
     return word;
   }
 
-  /* By a warp, whose lanes bring the terms. Each is read for the last time, and so gives up its room in L2.
-   */
+  /* By a warp, whose lanes bring the terms. A term is read only once, and so gives up its room in L2. */
   static __device__ void add_up(term_t term, uint32_t row_bytes, uint32_t piece, unsigned char *sum) {
     uint32_t index = piece * 32 + lane();
     bool inside = index < row_bytes / sizeof(Word);

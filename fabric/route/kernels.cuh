@@ -17,8 +17,7 @@ namespace mfab_route {
 constexpr unsigned ALL_LANES = ~0U;
 constexpr uint32_t THREADS = 512;
 constexpr uint64_t ONE_BLOCK_BYTES = 32 << 10; /* up to here, a launch less is worth more than more blocks */
-constexpr uint64_t STREAMING_BYTES =
-    16 << 20; /* so many rows will not stay in L2, and had best leave it first */
+constexpr uint64_t STREAMING_BYTES = 16 << 20; /* so many rows cannot stay in L2, and had best leave first */
 
 mfab_status_t launch_meeting(const route_job_t *job, mfab_stream_t stream);
 mfab_status_t launch_answers(const route_job_t *job, mfab_stream_t stream);

@@ -46,7 +46,7 @@ struct piece_t {
   }
 };
 
-/* The same for a piece of bf16 that is cast. `width` counts values. */
+/* A warp's piece of a row of bf16, which is cast to fp8. `width` counts values. */
 template <bool ALIGNED>
 struct cast_piece_t {
   static constexpr uint32_t BYTES = 32 * CAST_VALUES;

@@ -16,7 +16,7 @@ struct launch_t {
   layout_t layout;
   mfab_pbm_view_t signals;
   const camera_t *cameras;
-  overview_t *overviews; /* theirs, so that a warp can load them without waiting for its camera */
+  overview_t *overviews; /* the cameras', which a warp so loads without waiting for its camera */
   volatile uint32_t *overflowed;
   uint16_t *levels;
   struct report *reports;
@@ -73,10 +73,11 @@ mfab_status_t route_frames(mfab_vision_t *vision);
 /* Fills the launch's pictures, and queues the work that sums those that need it. */
 mfab_status_t bring_frames(const mfab_vision_t *vision, uint32_t first, launch_t &launch,
                            cudaStream_t stream);
-/* Before and after the fused kernel. The second pushes the records of a grid. */
+/* Precedes the fused kernel. */
 mfab_status_t begin_frames(launch_t &launch, cudaStream_t stream);
+/* Follows the fused kernel, and pushes the records of a grid. */
 mfab_status_t conclude_tiles(const camera_t *cameras, launch_t &launch, cudaStream_t stream);
-/* Follows those, and pushes the records of crops. */
+/* Follows conclude_tiles, and pushes the records of crops. */
 mfab_status_t find_crops(const camera_t *cameras, launch_t &launch, cudaStream_t stream);
 
 mfab_status_t load_frames();

@@ -1,5 +1,4 @@
-/* A quad is four cells side by side, as a lane holds them: their reading from a frame, and their neighbours.
- */
+/* Reads quads from a frame, and finds their neighbours. A quad is a lane's four cells, side by side. */
 #ifndef MFAB_VISION_QUADS_CUH
 #define MFAB_VISION_QUADS_CUH
 

@@ -1,4 +1,4 @@
-/* The clock of the fabric suite's kernels. */
+/* How the fabric suite's kernels pace their pulses and their polls. */
 #ifndef MAILFAB_BENCH_FABRIC_PULSES_CUH
 #define MAILFAB_BENCH_FABRIC_PULSES_CUH
 

@@ -1,3 +1,4 @@
+/* Captures a step of the route suite as a CUDA graph, and replays it. */
 #include "launch/bench/route.h"
 
 mfab_status_t route_graph_capture(mfab_status_t (*queue)(void *context), void *context, mfab_stream_t stream,

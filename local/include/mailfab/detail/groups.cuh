@@ -1,4 +1,4 @@
-/* The groups of threads that can push or pop together, and how they copy. */
+/* The groups of threads that can push or pop together, and how they copy. Include <mailfab/device.cuh>. */
 #ifndef MAILFAB_DETAIL_GROUPS_CUH
 #define MAILFAB_DETAIL_GROUPS_CUH
 

@@ -144,8 +144,8 @@ protected:
     return {0, group.rank(), group.size(), false};
   }
 
-  /* A finish across a link takes several fences. A block's last warp makes it, while its first claims anew.
-   */
+  /* A finish across a link takes several fences. So a block's last warp finishes, while its first warp
+   * claims anew. */
   template <class Group>
   MFAB_INLINE static unsigned rank_from_end(Group group) {
     return group.size() - 1 - group.rank();
@@ -311,9 +311,9 @@ private:
   template <bool Sender, class Lanes>
   MFAB_INLINE bool push_each(Lanes together, const void *payload, uint32_t bytes) {
     detail::line held;
-    constexpr bool EARLY =
-        !Sender || std::is_same_v<Lanes, thread>; /* a sender's claim by many lanes needs the registers */
-    if (EARLY)                                    /* it loads while the claim travels */
+    /* The payload loads while the claim travels. But a sender's claim by many lanes needs those registers. */
+    constexpr bool EARLY = !Sender || std::is_same_v<Lanes, thread>;
+    if (EARLY)
       held = detail::padded_line(payload, bytes, 0);
     span slots = claim_as<Sender>(together, together.size());
     if (slots.count == 0)

@@ -10,7 +10,7 @@
 #define MFAB_OWN_LINE __attribute__((aligned(256)))
 #define MFAB_RARELY(condition) __builtin_expect((condition), 0)
 
-/* A view's `layout` tells its kind. Kernels of the first release know only the first. */
+/* A view's `layout` tells its kind. A kernel refuses a kind that its headers did not know. */
 enum {
   MFAB_RING_WHOLE = 0x4d460002,
   MFAB_RING_SENDER = 0x4d460102, /* the pushing half of a split ring; see split.h */
@@ -33,14 +33,14 @@ typedef struct mfab_ring_side {
   uint64_t skipped_to;
   uint64_t origin;
   uint64_t merged; /* in an inbox: the records that this side has claimed from all its rings */
-  uint64_t served; /* and the ring that it was last served from */
+  uint64_t served; /* in an inbox: the ring that this side was last served from */
 } mfab_ring_side_t;
 
 /* At the sender, and stored only by one receiver. */
 typedef struct mfab_ring_credit {
-  uint64_t open;    /* it holds no push back */
-  uint64_t watched; /* it has had a lossy subscription */
-  /* For each segment, there follow the laps that it has released. */
+  uint64_t open;    /* the receiver holds no push back */
+  uint64_t watched; /* the receiver has had a lossy subscription */
+  /* For each segment, there follow the laps that the receiver has released. */
 } mfab_ring_credit_t;
 
 /* One receiver of a sender. */
@@ -137,8 +137,8 @@ MFAB_INLINE uint64_t *mfab_ring_tallies(const mfab_pbm_view_t *ring, unsigned si
 
 /* The part of a span that lies in one segment. */
 typedef struct mfab_ring_piece {
-  uint32_t segment; /* its index */
-  uint32_t begin;   /* within it */
+  uint32_t segment; /* the segment's index */
+  uint32_t begin;   /* within the segment */
   uint32_t end;
 } mfab_ring_piece_t;
 
