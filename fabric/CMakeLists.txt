@@ -21,6 +21,4 @@ foreach(layer ${layers})
 endforeach()
 # An MPI that mailfab started is finalised at exit, so the code must stay loaded.
 target_link_options(mailfab PRIVATE LINKER:-z,nodelete)
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(mailfab PRIVATE LINKER:--version-script=${exports})
-set_property(TARGET mailfab PROPERTY LINK_DEPENDS ${exports})
+mailfab_limit_exports(mailfab)

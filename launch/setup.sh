@@ -23,7 +23,7 @@ python_has() {
   "$1" -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' "${@:2}" 2>/dev/null
 }
 
-# Like CMake, these two also look under each folder of CMAKE_PREFIX_PATH.
+# Like CMake, has_library and has_header also look under each folder of CMAKE_PREFIX_PATH.
 has_library() {
   local prefix prefixes path=${PKG_CONFIG_PATH:-}
   IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"

@@ -5,7 +5,8 @@ mailfab_library(transport
           group/allgather.c group/background.c group/rings.c group/neighbours.c
           topology/topology.c topology/hardware.c topology/placement.c topology/gpu_survey.c
           topology/nvml_survey.c topology/network.c topology/rates.c
-          links/mesh.c links/relink.c links/windows.c links/proof.c links/arena.c links/gather.c links/link_mapped.c links/link_host.c
+          links/mesh.c links/relink.c links/windows.c links/proof.c links/arena.c links/gather.c
+          links/link_mapped.c links/link_host.c
           records/ring_set.c records/channel_open.c records/channel.c records/outlets.c records/direct.c
           records/forward.c records/arrivals.c records/relink.c
   CUDA links/gather_cuda.cu

@@ -1,5 +1,6 @@
-# The libraries that only the camera engine links. Each has an option MAILFAB_NAME: ON, OFF, or AUTO (where it is
-# found). Each gives a target mailfab_NAME, which is empty without the library, and a macro MAILFAB_HAS_NAME, 0 or 1.
+# The optional libraries: those that only the camera engine links, and ZeroMQ. Each has an option MAILFAB_NAME:
+# ON, OFF, or AUTO (where it is found). Each gives a target mailfab_NAME, which is empty without the library, and
+# a macro MAILFAB_HAS_NAME, 0 or 1.
 
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(FFMPEG IMPORTED_TARGET libavformat>=59 libavcodec>=59 libavdevice libavutil libswscale)

@@ -27,6 +27,13 @@ function(mailfab_program target)
   mailfab_fill_target(${target} ${ARGN})
 endfunction()
 
+# mailfab_limit_exports(TARGET): the shared library exports only the names that fabric/exports.map allows.
+function(mailfab_limit_exports target)
+  set(exports ${PROJECT_SOURCE_DIR}/fabric/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  set_property(TARGET ${target} PROPERTY LINK_DEPENDS ${exports})
+endfunction()
+
 # mailfab_publish_headers(FOLDER): what is in FOLDER/mailfab is the library's interface, and is installed.
 function(mailfab_publish_headers folder)
   target_include_directories(mailfab INTERFACE $<BUILD_INTERFACE:${folder}>)

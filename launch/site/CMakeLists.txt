@@ -21,6 +21,4 @@ mailfab_publish_headers(${CMAKE_CURRENT_SOURCE_DIR}/include)
 target_link_libraries(mailfab_site PUBLIC mailfab PRIVATE mailfab_engine)
 # A thread that is stuck in a write is left behind, so its code must stay loaded.
 target_link_options(mailfab_site PRIVATE LINKER:-z,nodelete)
-set(exports ${PROJECT_SOURCE_DIR}/fabric/exports.map)
-target_link_options(mailfab_site PRIVATE LINKER:--version-script=${exports})
-set_property(TARGET mailfab_site PROPERTY LINK_DEPENDS ${exports})
+mailfab_limit_exports(mailfab_site)

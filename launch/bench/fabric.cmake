@@ -1,7 +1,0 @@
-set(fabric_sources fabric.c)
-if(MAILFAB_HAS_CUDA)
-  list(APPEND fabric_sources fabric_latency.c fabric_flood.c fabric_kernels.cu fabric_tiles.cu)
-endif()
-list(TRANSFORM fabric_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
-target_sources(mailfab_bench PRIVATE ${fabric_sources})
-include(${CMAKE_CURRENT_LIST_DIR}/route.cmake)
