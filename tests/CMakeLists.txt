@@ -8,6 +8,10 @@ endif()
 
 mailfab_library(test_support SOURCES support/harness.c DEPENDS mailfab_local PkgConfig::CHECK)
 
+set(support ${CMAKE_CURRENT_SOURCE_DIR}/support)
+set(no_cuda ${support}/no-gpu "this build has no CUDA")
+set(mps_ranks ${support}/with-gpu ${support}/with-mps ${support}/ranks) # a launcher: add COUNT PROGRAM...
+
 include(schedule.cmake)
 
 # mailfab_test(NAME LABELS COMMAND...): exit status 77 is a skip.
@@ -19,11 +23,16 @@ function(mailfab_test name labels)
   mailfab_schedule(${name})
 endfunction()
 
+# mailfab_skip(NAME LABELS REASON): stands in for a test that this build cannot make.
+function(mailfab_skip name labels reason)
+  mailfab_test(${name} "${labels}" sh -c "echo 'skipped: ${reason}' && exit 77")
+endfunction()
+
 # mailfab_script(NAME LABELS FILE.py [WORD...]): a test that may import support/programs.py.
 function(mailfab_script name labels file)
   mailfab_test(${name} "${labels}" ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
-               PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/tests/support
+               PYTHONPATH=path_list_prepend:${support}
                PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python)
 endfunction()
 
@@ -37,7 +46,7 @@ function(mailfab_suite name)
     mailfab_program(test_${name} SOURCES ${ARG_SOURCES} CUDA ${ARG_CUDA}
                     DEPENDS mailfab_test_support ${ARG_DEPENDS})
   else()
-    set(program ${PROJECT_SOURCE_DIR}/tests/support/no-gpu "this build has no CUDA")
+    set(program ${no_cuda})
   endif()
   if(NOT ARG_BACKENDS)
     set(ARG_BACKENDS cpu)
@@ -51,10 +60,20 @@ function(mailfab_suite name)
         mailfab_test(${name}.${backend} ${backend} ${program} ${backend})
       else()
         mailfab_test(${name}.${backend}.np${ranks} "${backend};mpi"
-                     ${PROJECT_SOURCE_DIR}/tests/support/ranks ${ranks} ${program} ${backend})
+                     ${support}/ranks ${ranks} ${program} ${backend})
       endif()
     endforeach()
   endforeach()
+endfunction()
+
+# mailfab_manual_kernels(TARGET PAGE HEADER): TARGET may include HEADER, the last C++ block of docs/PAGE.
+function(mailfab_manual_kernels target page header)
+  set(manual ${PROJECT_SOURCE_DIR}/docs/${page})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
+  file(READ ${manual} snippet)
+  string(REGEX REPLACE ".*```cpp([^`]*)```.*" "\\1" snippet "${snippet}")
+  file(CONFIGURE OUTPUT ${header} CONTENT "@snippet@" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
 foreach(folder local transport transport/group consensus fabric/batch fabric/messages fabric/route fabric/tiles

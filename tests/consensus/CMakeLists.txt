@@ -11,7 +11,7 @@ mailfab_suite(rounds BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_rounds.c DEPENDS
 mailfab_suite(reconfigure BACKENDS cpu cuda RANKS 1 2 4 SOURCES test_reconfigure.c DEPENDS mailfab_test_job)
 mailfab_program(test_failover SOURCES test_failover.c DEPENDS mailfab_test_job mailfab_test_support)
 foreach(backend cpu cuda)
-  mailfab_test(failover.${backend} "${backend};deaths" ${PROJECT_SOURCE_DIR}/tests/support/with-ulfm 4
+  mailfab_test(failover.${backend} "${backend};deaths" ${support}/with-ulfm 4
                $<TARGET_FILE:test_failover> ${backend})
 endforeach()
 cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL add_dependencies death_tests test_failover)
@@ -38,5 +38,5 @@ if(MAILFAB_HAS_CUDA AND MAILFAB_NVTX_INCLUDE)
   mailfab_test(nvtx_ranges cpu ${CMAKE_CURRENT_SOURCE_DIR}/nvtx-ranges $<TARGET_FILE:nvtx_listener>
                $<TARGET_FILE:mailfab_command>)
 else()
-  mailfab_test(nvtx_ranges cpu sh -c "echo 'skipped: this build has no NVTX' && exit 77")
+  mailfab_skip(nvtx_ranges cpu "this build has no NVTX")
 endif()

@@ -14,7 +14,7 @@ if(MAILFAB_HAS_CUDA)
   mailfab_script(install_kernel.compile install test_cuda.py ${CMAKE_CUDA_COMPILER} compile)
   mailfab_script(install_kernel.cuda "cuda;install" test_cuda.py ${CMAKE_CUDA_COMPILER} run)
 else()
-  mailfab_test(install_kernel.cuda "cuda;install" ${PROJECT_SOURCE_DIR}/tests/support/no-gpu "this build has no CUDA")
+  mailfab_test(install_kernel.cuda "cuda;install" ${no_cuda})
 endif()
 
 # For the linters.

@@ -4,7 +4,6 @@ if(MAILFAB_HAS_CUDA)
   list(APPEND rigs mailfab_cudart)
 endif()
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
-set(no_cuda ${PROJECT_SOURCE_DIR}/tests/support/no-gpu "this build has no CUDA")
 
 mailfab_suite(device BACKENDS cpu cuda DEPENDS ${rigs} SOURCES device.c)
 mailfab_suite(pbm BACKENDS cpu cuda DEPENDS ${rigs}
@@ -20,12 +19,7 @@ add_custom_target(threaded_tests DEPENDS test_ring_threads test_ftm_threads test
 mailfab_suite(leaks BACKENDS cpu cuda DEPENDS ${rigs} SOURCES leaks.c)
 mailfab_suite(kernels BACKENDS cuda DEPENDS ${rigs} CUDA kernels.cu kernel_pbm.cu kernel_focus.cu graphs.cu)
 if(MAILFAB_HAS_CUDA) # kernel_pbm.cu runs the manual's kernel
-  set(manual ${PROJECT_SOURCE_DIR}/docs/mailboxes.md)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
-  file(READ ${manual} snippet)
-  string(REGEX REPLACE ".*```cpp([^`]*)```.*" "\\1" snippet "${snippet}")
-  file(CONFIGURE OUTPUT manual_kernel.cuh CONTENT "@snippet@" @ONLY)
-  target_include_directories(test_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  mailfab_manual_kernels(test_kernels mailboxes.md manual_kernel.cuh)
 endif()
 mailfab_suite(kernel_traffic BACKENDS cuda DEPENDS ${rigs} CUDA kernel_traffic.cu)
 

@@ -4,7 +4,7 @@ if(CK_FOUND)
   mailfab_program(peer_ck_ring SOURCES ck_ring.c DEPENDS mailfab PkgConfig::CK)
   mailfab_test(peer_ck_ring cpu $<TARGET_FILE:peer_ck_ring> --quick)
 else()
-  mailfab_test(peer_ck_ring cpu sh -c "echo 'skipped: libck-dev is not installed' && exit 77")
+  mailfab_skip(peer_ck_ring cpu "libck-dev is not installed")
 endif()
 
 # The baseline of video.py.

@@ -12,19 +12,19 @@ if(MAILFAB_HAS_CUDA AND MAILFAB_NCCL_INCLUDE AND MAILFAB_NCCL)
   target_include_directories(mock_nccl SYSTEM PRIVATE ${MAILFAB_NCCL_INCLUDE} ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   set_target_properties(mock_nccl PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   mailfab_program(test_nccl_deaths SOURCES test_nccl_deaths.c DEPENDS test_simulated_gpus)
-  mailfab_test(nccl_deaths "cpu;deaths" ${PROJECT_SOURCE_DIR}/tests/support/with-ulfm 5 $<TARGET_FILE:test_nccl_deaths> cpu)
+  mailfab_test(nccl_deaths "cpu;deaths" ${support}/with-ulfm 5 $<TARGET_FILE:test_nccl_deaths> cpu)
 endif()
 mailfab_program(test_several_gpus SOURCES test_several_gpus.c DEPENDS test_simulated_gpus)
 foreach(case lending nccl)
   mailfab_test(several_gpus.${case} "cpu;mpi" env CK_RUN_CASE=${case}
-               ${PROJECT_SOURCE_DIR}/tests/support/ranks 4 $<TARGET_FILE:test_several_gpus> cpu)
+               ${support}/ranks 4 $<TARGET_FILE:test_several_gpus> cpu)
 endforeach()
 
 mailfab_suite(conformance BACKENDS cpu cuda RANKS 1 2 4
               SOURCES conformance.c conformance_records.c conformance_tensors.c DEPENDS test_simulated_gpus)
 foreach(ranks 2 4)
   mailfab_test(conformance.simulated.np${ranks} "cpu;mpi" env MAILFAB_SIMULATED_GPUS=1
-               ${PROJECT_SOURCE_DIR}/tests/support/ranks ${ranks} $<TARGET_FILE:test_conformance> cpu)
+               ${support}/ranks ${ranks} $<TARGET_FILE:test_conformance> cpu)
 endforeach()
 if(TARGET mock_nccl)
   foreach(program test_conformance test_several_gpus test_nccl_deaths)
@@ -36,13 +36,13 @@ mailfab_suite(relink BACKENDS cpu cuda SOURCES test_relink.c)
 mailfab_suite(callbacks RANKS 1 2 SOURCES test_callbacks.c slow_stream.c DEPENDS mailfab_test_fabric)
 mailfab_suite(forwarding BACKENDS cpu cuda RANKS 3 SOURCES test_forwarding.c DEPENDS mailfab_test_fabric)
 mailfab_suite(progress RANKS 1 2 SOURCES test_progress.c slow_stream.c DEPENDS mailfab_test_fabric)
-mailfab_test(progress.cpu.np2.single "cpu;mpi" env TEST_MPI_SINGLE=1 ${PROJECT_SOURCE_DIR}/tests/support/ranks 2
+mailfab_test(progress.cpu.np2.single "cpu;mpi" env TEST_MPI_SINGLE=1 ${support}/ranks 2
              $<TARGET_FILE:test_progress> cpu)
 # With peers, ThreadSanitizer needs a job in which only one thread calls MPI, since it cannot see MPI's locks.
 set_property(TEST progress.cpu progress.cpu.np2.single callbacks.cpu conformance.cpu APPEND PROPERTY LABELS tsan)
 add_dependencies(threaded_tests test_progress test_callbacks test_conformance)
 mailfab_suite(staging BACKENDS cpu cuda RANKS 4 SOURCES test_staging.c DEPENDS mailfab_test_fabric)
-mailfab_test(staging.cpu.np64 "cpu;mpi" ${PROJECT_SOURCE_DIR}/tests/support/ranks 64 $<TARGET_FILE:test_staging> cpu)
+mailfab_test(staging.cpu.np64 "cpu;mpi" ${support}/ranks 64 $<TARGET_FILE:test_staging> cpu)
 mailfab_suite(inboxes BACKENDS cpu cuda RANKS 2 SOURCES test_inboxes.c DEPENDS mailfab_test_fabric)
 mailfab_suite(messages RANKS 3 SOURCES test_messages.c DEPENDS mailfab_test_fabric)
 mailfab_suite(malformed RANKS 2 SOURCES test_malformed.c DEPENDS mailfab_test_fabric)
@@ -56,7 +56,6 @@ set_target_properties(mock_nvml PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURR
 add_dependencies(test_topology mock_nvml)
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
-set(support ${PROJECT_SOURCE_DIR}/tests/support)
 set(command $<TARGET_FILE:mailfab_command>)
 
 mailfab_program(test_deserter SOURCES deserter.c DEPENDS mailfab)
@@ -77,15 +76,12 @@ if(MAILFAB_HAS_CUDA)
   mailfab_test(conformance.cuda.blocking "cuda;mpi"
                env CUDA_LAUNCH_BLOCKING=1 CUDA_DEVICE_MAX_CONNECTIONS=1 "CK_INCLUDE_TAGS=p2p p2p.copy nccl"
                ${support}/ranks 2 $<TARGET_FILE:test_conformance> cuda)
-  mailfab_test(lane.cuda.mps "cuda;mpi" ${here}/with-gpu ${support}/with-mps ${support}/ranks 2
-               $<TARGET_FILE:test_lane> cuda)
+  mailfab_test(lane.cuda.mps "cuda;mpi" ${mps_ranks} 2 $<TARGET_FILE:test_lane> cuda)
   foreach(suite kernel_records lone_records)
-    mailfab_test(${suite}.cuda.mps "cuda;mpi" ${here}/with-gpu ${support}/with-mps ${support}/ranks 5
-                 $<TARGET_FILE:test_${suite}> cuda)
+    mailfab_test(${suite}.cuda.mps "cuda;mpi" ${mps_ranks} 5 $<TARGET_FILE:test_${suite}> cuda)
   endforeach()
-  mailfab_test(bench_fabric.cuda "cuda;mpi" ${here}/with-gpu ${support}/with-mps ${support}/ranks 3 ${command} bench fabric
-               --quick --backend cuda)
-  mailfab_test(bench_link.cuda "cuda;mpi" ${here}/with-gpu ${support}/ranks 2 ${command} bench link --quick
+  mailfab_test(bench_fabric.cuda "cuda;mpi" ${mps_ranks} 3 ${command} bench fabric --quick --backend cuda)
+  mailfab_test(bench_link.cuda "cuda;mpi" ${support}/with-gpu ${support}/ranks 2 ${command} bench link --quick
                --backend cuda)
 
   set(cupti_folders ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES}
@@ -99,6 +95,6 @@ if(MAILFAB_HAS_CUDA AND MAILFAB_CUPTI_INCLUDE AND MAILFAB_CUPTI)
                 DEPENDS mailfab_test_fabric mailfab_cudart ${MAILFAB_CUPTI})
   target_include_directories(test_paths SYSTEM PRIVATE ${MAILFAB_CUPTI_INCLUDE})
 else()
-  mailfab_test(paths.cuda.np2 cuda sh -c "echo 'skipped: this build has no CUPTI' && exit 77")
+  mailfab_skip(paths.cuda.np2 cuda "this build has no CUPTI")
 endif()
 include(tensors.cmake)

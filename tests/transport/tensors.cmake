@@ -1,10 +1,8 @@
-set(ranks_script ${PROJECT_SOURCE_DIR}/tests/support/ranks)
-
 mailfab_suite(sizes BACKENDS cuda RANKS 2 SOURCES test_sizes.c meter.c DEPENDS test_simulated_gpus)
 foreach(case mapped mpi bounce nccl timeout)
-  mailfab_test(sizes.${case} "cpu;mpi" env CK_RUN_CASE=${case} ${ranks_script} 2 $<TARGET_FILE:test_sizes> cpu)
+  mailfab_test(sizes.${case} "cpu;mpi" env CK_RUN_CASE=${case} ${support}/ranks 2 $<TARGET_FILE:test_sizes> cpu)
 endforeach()
-mailfab_test(sizes.zmq "cpu;peers" env MAILFAB_TEST_GROUP=peers CK_RUN_CASE=mpi ${ranks_script} 2
+mailfab_test(sizes.zmq "cpu;peers" env MAILFAB_TEST_GROUP=peers CK_RUN_CASE=mpi ${support}/ranks 2
              $<TARGET_FILE:test_sizes> cpu)
 
 mailfab_suite(exports BACKENDS cpu cuda RANKS 3 SOURCES test_exports.c meter.c CUDA allocator_cuda.cu
@@ -17,7 +15,7 @@ endif()
 mailfab_program(test_tensor_deaths SOURCES test_tensor_deaths.c meter.c DEPENDS test_simulated_gpus)
 foreach(link p2p shm mpi nccl)
   mailfab_test(tensor_deaths.${link} "cpu;peers" env MAILFAB_TEST_GROUP=peers TEST_LINK=${link}
-               ${PROJECT_SOURCE_DIR}/tests/support/with-ulfm 3 $<TARGET_FILE:test_tensor_deaths> cpu)
+               ${support}/with-ulfm 3 $<TARGET_FILE:test_tensor_deaths> cpu)
 endforeach()
 if(TARGET mock_nccl)
   add_dependencies(test_sizes mock_nccl)
