@@ -4,17 +4,13 @@
 
 enum { EVICT_TICKS = 30 };
 
-static uint32_t below(simulation_t *simulation, uint32_t bound) {
-  return (uint32_t)(test_random(&simulation->random) % bound);
-}
-
 static void begin_epoch(simulation_t *simulation, uint32_t lost) {
   require(simulation->epoch + 1 < MOST_EPOCHS);
   simulation->lost_in[++simulation->epoch] = lost;
   uint32_t spread = 4 * (simulation->scenario.latency + simulation->scenario.jitter) + 1;
   for (uint32_t id = 0; id < simulation->scenario.terms.ranks; id++)
     if (simulation->ranks[id].epoch + 1 == simulation->epoch)
-      simulation->ranks[id].regroup_at = simulation->now + below(simulation, spread);
+      simulation->ranks[id].regroup_at = simulation->now + test_below(&simulation->random, spread);
 }
 
 void faults_follow(simulation_t *simulation, rank_t *rank) {
@@ -26,7 +22,7 @@ void faults_follow(simulation_t *simulation, rank_t *rank) {
       mfab_voter_lose(rank->voter, lost, rank->epoch);
     else if (lost != NO_RANK)
       mfab_newcomer_lose(rank->newcomer, lost, rank->epoch);
-  } while (rank->epoch < simulation->epoch && below(simulation, 2));
+  } while (rank->epoch < simulation->epoch && test_below(&simulation->random, 2));
   require(!rank->voter || mfab_voter_regroup(rank->voter, rank->epoch) == MFAB_OK);
 }
 
@@ -46,7 +42,8 @@ void faults_remove(simulation_t *simulation, rank_t *rank) {
       free(message);
   }
   TAILQ_INIT(&rank->tiles);
-  rank->return_at = simulation->now + below(simulation, 2 * simulation->scenario.fault_ticks + 1);
+  rank->return_at =
+      simulation->now + test_below(&simulation->random, 2 * simulation->scenario.fault_ticks + 1);
   rank->evict_at = rank->stopped_until = 0;
   rank->is_cut_off = false;
 }
@@ -81,9 +78,9 @@ static uint64_t silence(simulation_t *simulation, rank_t *rank, uint32_t ticks) 
 
 static void partition(simulation_t *simulation) {
   uint32_t ranks = simulation->scenario.terms.ranks;
-  uint32_t ticks = 1 + below(simulation, 2 * EVICT_TICKS);
-  for (uint32_t left = 1 + below(simulation, (ranks + 1) / 2); left > 0; left--) {
-    rank_t *rank = &simulation->ranks[below(simulation, ranks)];
+  uint32_t ticks = 1 + test_below(&simulation->random, 2 * EVICT_TICKS);
+  for (uint32_t left = 1 + test_below(&simulation->random, (ranks + 1) / 2); left > 0; left--) {
+    rank_t *rank = &simulation->ranks[test_below(&simulation->random, ranks)];
     rank->is_cut_off = simulation->alive[rank->id];
     if (rank->is_cut_off)
       simulation->heal_at = silence(simulation, rank, ticks);
@@ -96,7 +93,7 @@ static void strike(simulation_t *simulation, rank_t *rank, uint32_t fault) {
     faults_remove(simulation, rank);
     simulation->faults.kills++;
   } else if (fault == FAULT_STOP) {
-    rank->stopped_until = silence(simulation, rank, 1 + below(simulation, 2 * EVICT_TICKS));
+    rank->stopped_until = silence(simulation, rank, 1 + test_below(&simulation->random, 2 * EVICT_TICKS));
     simulation->faults.stops++;
   } else if (fault == FAULT_PARTITION && !simulation->heal_at) {
     partition(simulation);
@@ -124,12 +121,12 @@ void faults_strike(simulation_t *simulation) {
   simulation->heal_at = simulation->now < simulation->heal_at ? simulation->heal_at : 0;
   for (uint32_t id = 0; id < scenario->terms.ranks; id++)
     tend(simulation, &simulation->ranks[id]);
-  if (simulation->epoch > MOST_EPOCHS / 2 || below(simulation, scenario->fault_ticks))
+  if (simulation->epoch > MOST_EPOCHS / 2 || test_below(&simulation->random, scenario->fault_ticks))
     return;
   do {
-    rank_t *rank = &simulation->ranks[below(simulation, scenario->terms.ranks)];
-    uint32_t fault = 1U << below(simulation, 4);
+    rank_t *rank = &simulation->ranks[test_below(&simulation->random, scenario->terms.ranks)];
+    uint32_t fault = 1U << test_below(&simulation->random, 4);
     if (simulation->alive[rank->id] && scenario->faults & fault)
       strike(simulation, rank, fault);
-  } while (below(simulation, 3) == 0);
+  } while (test_below(&simulation->random, 3) == 0);
 }

@@ -1,4 +1,4 @@
-/* Seeded proposals, for a scenario's `plan`. */
+/* Seeded scenarios, and the proposals, scenes and paces that they are made of. */
 #ifndef MFAB_TESTS_CONSENSUS_PLANS_H
 #define MFAB_TESTS_CONSENSUS_PLANS_H
 
@@ -11,6 +11,8 @@ uint32_t plan_at_random(const scenario_t *scenario, uint64_t round, uint32_t ran
 
 /* Odd producers show nothing, and in the others things stand for a while. */
 float some_stand_still(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile);
+/* About a quarter of the ranks are six times slower. */
+uint32_t some_ranks_are_slow(const scenario_t *scenario, uint32_t rank, uint64_t round);
 /* A small job with any terms, which follows plan_at_random. */
 scenario_t scenario_at_random(uint64_t seed);
 

@@ -1,13 +1,9 @@
 /* Whole jobs in the simulation, which checks every round against the reference. */
-#include "tests/consensus/simulation.h"
+#include "tests/consensus/plans.h"
 #include "tests/support/harness.h"
 
 #include <math.h>
 #include <stdio.h>
-
-static uint32_t below(uint64_t *random, uint32_t bound) {
-  return (uint32_t)(test_random(random) % bound);
-}
 
 /* Few distinct values, with bad ones among them. */
 static float tied_score(const scenario_t *scenario, uint64_t round, uint32_t producer, uint32_t tile,
@@ -21,11 +17,6 @@ static float odd_producers_are_empty(const scenario_t *scenario, uint64_t round,
   return producer / scenario->id_step % 2 ? 0 : scenario_noise(scenario, round, producer, tile, 99);
 }
 
-static uint32_t some_ranks_are_slow(const scenario_t *scenario, uint32_t rank, uint64_t round) {
-  (void)round;
-  return scenario_noise(scenario, 0, rank, 0, 98) < 0.25F ? 6 : 1;
-}
-
 static uint64_t some_ranks_lie(const scenario_t *scenario, uint32_t home, uint32_t worker, uint64_t age) {
   return home % 7 == 1 ? (uint64_t)(40 * scenario_noise(scenario, age, home, worker, 97)) : age;
 }
@@ -34,29 +25,29 @@ static scenario_t random_scenario(uint64_t seed) {
   uint64_t random = seed;
   scenario_t scenario = {.seed = seed, .uneven = true, .insight = odd_producers_are_empty};
   mfab_terms_t *terms = &scenario.terms;
-  terms->ranks = 1 + below(&random, 20);
-  scenario.homes = 1 + below(&random, terms->ranks);
-  scenario.producers = below(&random, 10);
-  scenario.id_step = 1 + below(&random, 1800);
-  scenario.tiles = 1 + below(&random, 30);
+  terms->ranks = 1 + test_below(&random, 20);
+  scenario.homes = 1 + test_below(&random, terms->ranks);
+  scenario.producers = test_below(&random, 10);
+  scenario.id_step = 1 + test_below(&random, 1800);
+  scenario.tiles = 1 + test_below(&random, 30);
   scenario.latency = 1;
-  scenario.jitter = below(&random, 9);
-  scenario.score = below(&random, 2) ? tied_score : NULL;
+  scenario.jitter = test_below(&random, 9);
+  scenario.score = test_below(&random, 2) ? tied_score : NULL;
   scenario.work = some_ranks_are_slow;
   scenario.rating = some_ranks_lie;
 
   static const uint32_t focuses[] = {0, 1, 3, 11, 11, 40, 400};
-  terms->focus = focuses[below(&random, 7)];
-  terms->min_score = below(&random, 2) * (MFAB_SCORE_ONE / 2);
-  terms->floor = below(&random, 2) * below(&random, 5);
-  terms->cap = below(&random, 2) * (terms->floor + 1 + below(&random, 6));
-  terms->pin = below(&random, 2) * below(&random, 5);
-  if (terms->focus && below(&random, 3) == 0)
+  terms->focus = focuses[test_below(&random, 7)];
+  terms->min_score = test_below(&random, 2) * (MFAB_SCORE_ONE / 2);
+  terms->floor = test_below(&random, 2) * test_below(&random, 5);
+  terms->cap = test_below(&random, 2) * (terms->floor + 1 + test_below(&random, 6));
+  terms->pin = test_below(&random, 2) * test_below(&random, 5);
+  if (terms->focus && test_below(&random, 3) == 0)
     terms->revisit = scenario.tiles * (1 + scenario.producers / terms->focus);
   float weights[MFAB_MAX_OBSERVERS] = {1};
-  uint32_t observers = 1 + below(&random, MFAB_MAX_OBSERVERS);
+  uint32_t observers = 1 + test_below(&random, MFAB_MAX_OBSERVERS);
   for (uint32_t o = 1; o < observers; o++)
-    weights[o] = (float)below(&random, 4);
+    weights[o] = (float)test_below(&random, 4);
   assert_ok(mfab_terms_weigh(terms, observers, weights));
   return scenario;
 }
@@ -133,8 +124,8 @@ static uint64_t run_with_deaths(uint32_t ranks, uint64_t seed, uint32_t rounds_b
   simulation_t *simulation = simulation_create(&scenario, rounds);
   for (uint32_t death = 0; death < 3 && death + 1 < ranks; death++) {
     simulation_run(simulation, (death + 1) * rounds_between - 1);
-    uint32_t reach = below(&random, 2) && ranks > MFAB_TREE_FAN_OUT ? MFAB_TREE_FAN_OUT : ranks;
-    simulation_kill(simulation, death ? below(&random, reach) : 0, below(&random, 20));
+    uint32_t reach = test_below(&random, 2) && ranks > MFAB_TREE_FAN_OUT ? MFAB_TREE_FAN_OUT : ranks;
+    simulation_kill(simulation, death ? test_below(&random, reach) : 0, test_below(&random, 20));
   }
   const mfab_totals_t *totals = settle(simulation);
   ck_assert_uint_eq(totals->ended[MFAB_ANALYSED] + totals->lost, totals->chosen);

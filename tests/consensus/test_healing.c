@@ -6,12 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ROUNDS = 60 };
-
-static uint64_t seeds(void) {
-  const char *asked = getenv("MAILFAB_TEST_SEEDS");
-  return asked ? strtoull(asked, NULL, 10) : 150;
-}
+enum { ROUNDS = 60, SEEDS = 150 };
 
 /* Returns the tiles that were lost. */
 static uint64_t play(uint64_t seed, uint32_t faults, fault_counts_t *sum) {
@@ -44,27 +39,26 @@ static uint64_t play(uint64_t seed, uint32_t faults, fault_counts_t *sum) {
   return totals.lost;
 }
 
-/* MAILFAB_TEST_SEEDS asks for a longer run. */
 START_TEST(all_members_agree_through_kills_stops_partitions_returns_and_proposals) {
   fault_counts_t sum = {0};
   uint64_t lost = 0;
-  for (uint64_t seed = 1; seed <= seeds(); seed++)
+  for (uint64_t seed = 1; seed <= test_seeds(SEEDS); seed++)
     lost += play(seed, FAULT_ALL, &sum);
   printf("simulated: %d jobs had %d kills, %d stops, %d partitions, %d evictions, %d leaves and %d returns, "
-         "and voted "
-         "%d decisions again\n",
-         (int)seeds(), (int)sum.kills, (int)sum.stops, (int)sum.partitions, (int)sum.evictions,
+         "and voted %d decisions again\n",
+         (int)test_seeds(SEEDS), (int)sum.kills, (int)sum.stops, (int)sum.partitions, (int)sum.evictions,
          (int)sum.leaves, (int)sum.returns, (int)sum.voted_again);
-  ck_assert(lost && sum.kills && sum.evictions && sum.leaves && sum.returns > seeds() && sum.voted_again);
+  ck_assert(lost && sum.kills && sum.evictions && sum.leaves && sum.returns > test_seeds(SEEDS) &&
+            sum.voted_again);
 }
 END_TEST
 
 START_TEST(leaving_in_order_and_short_silences_lose_no_tile) {
   fault_counts_t sum = {0};
-  for (uint64_t seed = 1; seed <= seeds(); seed++)
+  for (uint64_t seed = 1; seed <= test_seeds(SEEDS); seed++)
     if (play(seed, FAULT_LEAVE | FAULT_STOP | FAULT_PARTITION, &sum))
       ck_abort_msg("seed %d lost tiles", (int)seed);
-  ck_assert(sum.leaves > seeds() / 4 && sum.returns && sum.stops && sum.partitions);
+  ck_assert(sum.leaves > test_seeds(SEEDS) / 4 && sum.returns && sum.stops && sum.partitions);
 }
 END_TEST
 

@@ -4,11 +4,6 @@
 #include "tests/support/harness.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-
-static uint32_t below(uint64_t *random, uint32_t bound) {
-  return (uint32_t)(test_random(random) % bound);
-}
 
 typedef struct tally {
   uint64_t accepted;
@@ -23,9 +18,9 @@ static void play(uint64_t seed, uint32_t deaths, tally_t *tally) {
   uint64_t random = ~seed;
   deaths = deaths < scenario.terms.ranks ? deaths : scenario.terms.ranks - 1;
   for (uint32_t death = 0; death < deaths; death++) {
-    simulation_run(simulation, 10 * death + 1 + below(&random, 8));
-    simulation_kill(simulation, below(&random, 2) ? death : below(&random, scenario.terms.ranks),
-                    below(&random, 20));
+    simulation_run(simulation, 10 * death + 1 + test_below(&random, 8));
+    simulation_kill(simulation, test_below(&random, 2) ? death : test_below(&random, scenario.terms.ranks),
+                    test_below(&random, 20));
   }
   simulation_settle(simulation);
   const mfab_totals_t *totals = &simulation_decider(simulation)->totals;
@@ -45,10 +40,8 @@ static void play(uint64_t seed, uint32_t deaths, tally_t *tally) {
   simulation_destroy(simulation);
 }
 
-/* MAILFAB_TEST_SEEDS asks for a longer run. */
 START_TEST(all_ranks_agree_through_proposals_and_deaths_at_any_step) {
-  const char *asked = getenv("MAILFAB_TEST_SEEDS");
-  uint64_t seeds = asked ? strtoull(asked, NULL, 10) : 60;
+  uint64_t seeds = test_seeds(60);
   uint32_t deaths = 3 * (uint32_t)_i;
   tally_t tally = {0};
   for (uint64_t seed = 1; seed <= seeds; seed++)
@@ -183,7 +176,7 @@ START_TEST(a_newcomer_is_revisited_where_the_rounds_are_quietest) {
   mfab_config_t *config = NULL;
   assert_ok(mfab_config_create(&terms, NULL, 0, &config));
   for (uint64_t round = 1; round < 3000; round++) {
-    mfab_change_t change = {.id = below(&random, 10), .tiles = below(&random, 22)};
+    mfab_change_t change = {.id = test_below(&random, 10), .tiles = test_below(&random, 22)};
     change.kind = mfab_config_knows(config, change.id) ? MFAB_CHANGE_REMOVE : MFAB_CHANGE_ADD;
     uint32_t best = UINT32_MAX;
     for (uint32_t phase = 0; change.kind == MFAB_CHANGE_ADD && phase < terms.revisit; phase++)

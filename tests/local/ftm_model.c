@@ -21,7 +21,7 @@ static struct {
 } model;
 
 static uint32_t below(uint32_t limit) {
-  return (uint32_t)(test_random(&model.random) % limit);
+  return test_below(&model.random, limit);
 }
 
 static bool is_inside(const life_t *life) {

@@ -26,6 +26,22 @@ uint64_t test_random(uint64_t *state) {
   return mixed ^ (mixed >> 32);
 }
 
+uint32_t test_below(uint64_t *state, uint32_t bound) {
+  return (uint32_t)(test_random(state) % bound);
+}
+
+uint64_t test_seeds(uint64_t usual) {
+  const char *asked = getenv("MAILFAB_TEST_SEEDS");
+  return asked ? strtoull(asked, NULL, 10) : usual;
+}
+
+mfab_device_t *test_open_cpu(void) {
+  mfab_device_options_t options = {.size = sizeof options, .backend = MFAB_BACKEND_CPU};
+  mfab_device_t *cpu = NULL;
+  assert_ok(mfab_device_open(&options, &cpu));
+  return cpu;
+}
+
 void test_check_status(mfab_status_t got, mfab_status_t expected, const char *text, const char *call,
                        const char *file, int line) {
   if (got == expected && (!text || strstr(mfab_last_error(), text)))

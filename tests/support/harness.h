@@ -21,6 +21,12 @@ void test_skip(const char *reason) __attribute__((noreturn));
 
 /* A seeded generator. */
 uint64_t test_random(uint64_t *state);
+uint32_t test_below(uint64_t *state, uint32_t bound);
+/* How many seeds a seeded test tries: `usual`, unless MAILFAB_TEST_SEEDS asks for a longer run. */
+uint64_t test_seeds(uint64_t usual);
+
+/* A device of the CPU backend, to compare the test device with. The caller closes it. */
+mfab_device_t *test_open_cpu(void);
 
 /* Zeroed memory on the test device, and copies that have finished when they return. */
 void *test_alloc(mfab_memory_kind_t kind, size_t bytes);

@@ -108,9 +108,7 @@ START_TEST(any_bits_give_distinct_ids_and_the_cpus_weights) {
     ((unsigned char *)&data)[i] = (unsigned char)(test_random(&state) >> 20);
   reference = data;
   run_here(gate);
-  mfab_device_t *cpu = NULL;
-  assert_ok(mfab_device_open(&(mfab_device_options_t){sizeof(mfab_device_options_t), MFAB_BACKEND_CPU, 0, 0},
-                             &cpu));
+  mfab_device_t *cpu = test_open_cpu();
   gate = gate_on(gate, &reference);
   assert_ok(mfab_route_gate(cpu, &gate, NULL));
   assert_ok(mfab_device_close(cpu));

@@ -148,9 +148,7 @@ START_TEST(every_format_and_place_gives_the_standards_colours) {
   if (test_backend == MFAB_BACKEND_CPU)
     return;
 
-  mfab_device_t *cpu = NULL;
-  assert_ok(mfab_device_open(
-      &(mfab_device_options_t){.size = sizeof(mfab_device_options_t), .backend = MFAB_BACKEND_CPU}, &cpu));
+  mfab_device_t *cpu = test_open_cpu();
   cut_on(cpu, setup, scaled, count, results[1]);
   ck_assert(memcmp(results[0], results[1], ROOM) == 0);
   assert_ok(mfab_device_close(cpu));

@@ -69,9 +69,7 @@ static uint8_t *export_state(const rig_t *rig, uint32_t producer, size_t *bytes)
 
 /* The restart is on the CPU backend, under another id, among other cameras, and at another round. */
 START_TEST(a_restored_camera_scores_as_an_unbroken_one) {
-  mfab_device_t *cpu = NULL;
-  assert_ok(mfab_device_open(
-      &(mfab_device_options_t){.size = sizeof(mfab_device_options_t), .backend = MFAB_BACKEND_CPU}, &cpu));
+  mfab_device_t *cpu = test_open_cpu();
   rig_t unbroken = open_and_learn((mfab_camera_t[]){CAMERA(1, 64, 40), masked_camera(ID, 9)}, 2, setups[_i]);
   const mfab_camera_t later[] = {masked_camera(2, 9), masked_camera(3, 9)};
   rig_t restored[] = {rig_open(cpu, later, 2, setups[_i]), rig_open(test_device, later, 2, setups[_i])};

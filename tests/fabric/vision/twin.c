@@ -27,9 +27,7 @@ static void paint_eventful(rig_camera_t *camera, uint32_t frame, uint64_t *seed)
 }
 
 static void compare(const mfab_camera_t *cameras, uint32_t count, trial_t trial) {
-  mfab_device_t *cpu = NULL;
-  assert_ok(mfab_device_open(
-      &(mfab_device_options_t){.size = sizeof(mfab_device_options_t), .backend = MFAB_BACKEND_CPU}, &cpu));
+  mfab_device_t *cpu = test_open_cpu();
   rig_setup_t plain = trial.setup;
   plain.skew = 7;
   plain.format = plain.tinted ? MFAB_PIXELS_RGB : plain.chroma ? MFAB_PIXELS_I444 : MFAB_PIXELS_GREY;
