@@ -1,12 +1,6 @@
 #include "tests/transport/allocator.h"
+#include "tests/transport/driver.cuh"
 #include "tests/transport/job.h"
-
-#include <cuda.h>
-#include <dlfcn.h>
-
-#define assert_cuda(call) ck_assert_int_eq(call, 0)
-/* The driver is opened here, so that the test starts on a machine without one. */
-#define DRIVER(call) reinterpret_cast<decltype(&call)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), #call))
 
 namespace {
 

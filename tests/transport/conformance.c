@@ -4,7 +4,6 @@
 #include "tests/transport/simulated_gpus.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 typedef struct wiring {
   const char *names[2];
@@ -63,8 +62,8 @@ END_TEST
 Suite *test_suite(void) {
   Suite *suite = suite_create("conformance");
   simulated_machine = getenv("MAILFAB_SIMULATED_GPUS") ? MACHINE_PEERS : MACHINE_NONE;
-  if (simulated_machine != MACHINE_NONE && access(MOCK_NCCL, R_OK) != 0)
-    test_skip("this build has no NCCL");
+  if (simulated_machine != MACHINE_NONE)
+    simulated_require_nccl();
   for (int i = 0; i < WIRINGS; i++) {
     if (wirings[i].ranks != job_ranks() || (wirings[i].backend && wirings[i].backend != wired_backend()))
       continue;

@@ -258,12 +258,9 @@ END_TEST
 
 START_TEST(all_to_all_passes_through_focus_mailboxes_of_two) {
   enum { EACH = 7, TILE_BYTES = 200, MOST_RANKS = 4 };
-  mfab_pool_t *pool = NULL;
-  uint8_t *memory = NULL;
   uint32_t sent[MOST_RANKS] = {0};
   uint32_t heard[MOST_RANKS] = {0};
-  assert_ok(mfab_fabric_create_pool(job.fabric, (size_t)EACH * TILE_BYTES, 1, &pool));
-  assert_ok(mfab_pool_try_acquire(pool, (void **)&memory, job.stream));
+  uint8_t *memory = job_pool_block((size_t)EACH * TILE_BYTES);
   for (uint64_t i = 0; i < EACH; i++)
     job_fill(memory + i * TILE_BYTES, TILE_BYTES, (uint64_t)job.rank * EACH + i);
   double start_s = job_now_s();
@@ -292,11 +289,8 @@ END_TEST
 
 START_TEST(close_returns_the_tensors_that_nobody_popped) {
   enum { COUNT = 2 };
-  mfab_pool_t *pool = NULL;
-  void *memory = NULL;
   ledger_t ledger = {0};
-  assert_ok(mfab_fabric_create_pool(job.fabric, 256, 1, &pool));
-  assert_ok(mfab_pool_try_acquire(pool, &memory, job.stream));
+  void *memory = job_pool_block(256);
   for (uint32_t i = 0; i < COUNT * (uint32_t)job.ranks; i++) {
     mfab_item_t item = job_bytes_item(memory, 256, 0);
     item.owner_tag = i;

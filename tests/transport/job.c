@@ -94,6 +94,11 @@ uint64_t job_share(int from, uint64_t value) {
   return all[from];
 }
 
+void job_await_failure(double seconds) {
+  for (double start_s = job_now_s(); mfab_progress(job.fabric) >= 0 && job_now_s() < start_s + seconds;)
+    (void)sched_yield();
+}
+
 void job_barrier(void) {
   job_share(0, 0);
 }
@@ -118,6 +123,14 @@ void *job_alloc(mfab_memory_kind_t kind, size_t bytes) {
 
 void job_free(mfab_memory_kind_t kind, void *memory) {
   assert_ok(mfab_memory_free(job.device, kind, memory));
+}
+
+void *job_pool_block(size_t bytes) {
+  mfab_pool_t *pool = NULL;
+  void *block = NULL;
+  assert_ok(mfab_fabric_create_pool(job.fabric, bytes, 1, &pool));
+  assert_ok(mfab_pool_try_acquire(pool, &block, job.stream));
+  return block;
 }
 
 void job_copy(void *to, const void *from, size_t bytes) {

@@ -39,6 +39,8 @@ double job_now_s(void);
 /* Call in a loop that polls. Makes progress, and fails the test once it has waited too long. */
 void job_poll(double since_s);
 void job_progress_for(double seconds);
+/* Makes progress until the fabric fails, but for no more than `seconds`. */
+void job_await_failure(double seconds);
 void job_barrier(void);
 /* Collective. The value that rank `from` brings. */
 uint64_t job_share(int from, uint64_t value);
@@ -48,6 +50,8 @@ mfab_fabric_stats_t job_traffic(void);
 
 void *job_alloc(mfab_memory_kind_t kind, size_t bytes);
 void job_free(mfab_memory_kind_t kind, void *memory);
+/* The only block of a new pool of the fabric's, which is freed when the fabric closes. */
+void *job_pool_block(size_t bytes);
 void job_copy(void *to, const void *from, size_t bytes);
 
 /* Byte `index` of the data with this seed. */

@@ -2,6 +2,7 @@
 
 #include "local/device/memory.h"
 #include "local/error.h"
+#include "tests/support/harness.h"
 #include "tests/transport/simulated_memory.h"
 #include "transport/group/launcher.h"
 #include "transport/topology/gpu_survey.h"
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 __typeof__(mfab_place_ranks) __wrap_mfab_place_ranks, __real_mfab_place_ranks;
 __typeof__(mfab_survey_gpus) __wrap_mfab_survey_gpus, __real_mfab_survey_gpus;
@@ -149,4 +151,9 @@ mfab_status_t __wrap_mfab_place_ranks(mfab_group_t *group, mfab_device_options_t
       return mfab_fail_system("setenv");
   }
   return __real_mfab_place_ranks(group, options, bind_cores, device, topology);
+}
+
+void simulated_require_nccl(void) {
+  if (access(MOCK_NCCL, R_OK) != 0)
+    test_skip("this build has no NCCL");
 }

@@ -21,6 +21,9 @@ typedef enum simulated_machine {
 /* For the fabrics that are opened next. */
 extern simulated_machine_t simulated_machine;
 
+/* Ends the suite as skipped if this build has no mock of NCCL. */
+void simulated_require_nccl(void);
+
 /* Says that this memory lies on another GPU, until it is called again. NULL for none. */
 void simulated_place_elsewhere(const void *memory, bool peer_access);
 

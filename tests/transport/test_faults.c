@@ -289,10 +289,7 @@ START_TEST(ranks_that_differ_or_cannot_start_fail_together) {
 END_TEST
 
 static void send_from_pool(ledger_t *ledger) {
-  mfab_pool_t *pool = NULL;
-  void *block = NULL;
-  assert_ok(mfab_fabric_create_pool(job.fabric, BYTES, 1, &pool));
-  assert_ok(mfab_pool_try_acquire(pool, &block, job.stream));
+  void *block = job_pool_block(BYTES);
   mfab_item_t item = job_bytes_item(block, BYTES, 5);
   job_fill(block, BYTES, item.tag);
   job_send(1, &item, 1, ledger);
@@ -324,8 +321,7 @@ START_TEST(close_names_the_reader_that_outlasts_the_deadline) {
     return;
   }
   job_pop();
-  for (double start_s = job_now_s(); mfab_progress(job.fabric) >= 0 && job_now_s() < start_s + 20;)
-    (void)sched_yield();
+  job_await_failure(20);
   assert_error(job_try_close(), MFAB_ERR_PEER, "rank 0 failed");
 }
 END_TEST

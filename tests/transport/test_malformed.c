@@ -8,7 +8,6 @@
 #include "transport/tensors/wire.h"
 
 #include <math.h>
-#include <sched.h>
 #include <stdlib.h>
 
 /* Null without LeakSanitizer. */
@@ -135,8 +134,7 @@ static void open_small(mfab_link_kind_t transport) {
 }
 
 static void expect_complaint(const char *complaint) {
-  for (double start_s = job_now_s(); mfab_progress(job.fabric) >= 0 && job_now_s() < start_s + 5;)
-    (void)sched_yield();
+  job_await_failure(5);
   assert_error(mfab_progress(job.fabric), MFAB_ERR_PEER,
                job.rank == 0 ? "rank 1 s" : "rank 0 failed: rank 1 s");
   assert_error(job_try_close(), MFAB_ERR_PEER, complaint);

@@ -30,11 +30,8 @@ static void count_shared_mappings(int *named, int *nameless) {
 }
 
 static void open_and_use(mfab_link_kind_t transport) {
-  mfab_pool_t *pool = NULL;
-  void *block = NULL;
   job_open((mfab_fabric_options_t){.transport = transport});
-  assert_ok(mfab_fabric_create_pool(job.fabric, 4096, 1, &pool));
-  assert_ok(mfab_pool_try_acquire(pool, &block, job.stream));
+  void *block = job_pool_block(4096);
   job_pass_on(block, 4096);
 }
 

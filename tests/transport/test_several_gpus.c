@@ -30,14 +30,6 @@ static void *mock_call(const char *name) {
   return dlsym(mock, name);
 }
 
-static void *pool_block(size_t bytes) {
-  mfab_pool_t *pool = NULL;
-  void *block = NULL;
-  assert_ok(mfab_fabric_create_pool(job.fabric, bytes, 1, &pool));
-  assert_ok(mfab_pool_try_acquire(pool, &block, job.stream));
-  return block;
-}
-
 /* The previous rank's block, which lies on that rank's GPU. */
 static mfab_lease_t borrow(void *block) {
   mfab_item_t item = job_bytes_item(block, BYTES, (uint64_t)job.rank);
@@ -69,7 +61,7 @@ START_TEST(a_tensor_lent_by_another_gpu_is_taken_wherever_memory_is) {
   uint64_t moved = 0;
   open_on(MACHINE_PEERS, MFAB_LINK_P2P, "peer access");
   assert_ok(mfab_pbm_subscribe(mfab_fabric_inbox(job.fabric), MFAB_DELIVERY_RELIABLE, &inbox, job.stream));
-  void *block = pool_block(BYTES);
+  void *block = job_pool_block(BYTES);
   job_fill(block, BYTES, (uint64_t)job.rank);
   mfab_lease_t lease = borrow(block);
   void *lent = lease.item.tensor.data;
@@ -128,7 +120,7 @@ START_TEST(a_round_takes_its_scores_and_tiles_from_another_gpu) {
   mfab_rounds_t *rounds = NULL;
   const mfab_decision_t *decision = NULL;
   open_on(MACHINE_PEERS, MFAB_LINK_P2P, "peer access");
-  float *scores = pool_block(BYTES);
+  float *scores = job_pool_block(BYTES);
   scores[BEST] = 0.75F;
   mfab_lease_t lease = borrow(scores);
   mfab_producer_t producer = {.id = (uint32_t)job.rank, .tiles = TILES};
@@ -153,7 +145,7 @@ START_TEST(a_round_takes_its_scores_and_tiles_from_another_gpu) {
 END_TEST
 
 static void pass_on_and_close(void) {
-  job_pass_on(pool_block(BYTES), BYTES);
+  job_pass_on(job_pool_block(BYTES), BYTES);
   job_close();
 }
 
@@ -230,7 +222,7 @@ START_TEST(one_group_carries_a_ranks_tensors_to_all_its_peers) {
                    0); /* or the thread could offer between two sends */
   open_on(MACHINE_NO_PEER_ACCESS, MFAB_LINK_NCCL, "no peer access");
   int (*widest_group)(void) = mock_call("mock_nccl_widest_group");
-  void *block = pool_block(BYTES);
+  void *block = job_pool_block(BYTES);
   job_fill(block, BYTES, 3);
   mfab_item_t item = job_bytes_item(block, BYTES, 3);
   job_barrier();
@@ -266,7 +258,7 @@ START_TEST(random_traffic_among_all_ranks_never_deadlocks) {
   uint32_t heard[MOST_RANKS] = {0};
   open_on(MACHINE_NO_PEER_ACCESS, MFAB_LINK_NCCL, "no peer access");
   uint64_t seed = (uint64_t)_i * MOST_RANKS + (uint64_t)job.rank;
-  void *block = pool_block((size_t)SIZES * BYTES);
+  void *block = job_pool_block((size_t)SIZES * BYTES);
   job_fill(block, (size_t)SIZES * BYTES, (uint64_t)job.rank);
   double moved_s = job_now_s();
   for (int left = 2 * EACH * (job.ranks - 1); left > 0; job_poll(moved_s)) {
@@ -299,8 +291,8 @@ END_TEST
 
 Suite *test_suite(void) {
   const char *chosen = getenv("CK_RUN_CASE");
-  if (access(MOCK_NCCL, R_OK) != 0 && !(chosen && strcmp(chosen, "lending") == 0))
-    test_skip("this build has no NCCL");
+  if (!chosen || strcmp(chosen, "lending") != 0)
+    simulated_require_nccl();
   Suite *suite = suite_create("several GPUs");
   TCase *lending = tcase_create("lending");
   TCase *nccl = tcase_create("nccl");

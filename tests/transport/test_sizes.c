@@ -7,7 +7,6 @@
 
 #include <poll.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
   KIB = 1 << 10,
@@ -419,8 +418,7 @@ START_TEST(a_flush_that_times_out_says_what_the_reader_holds) {
   job_barrier();
   if (job.rank == 0)
     assert_error(mfab_fabric_flush(job.fabric, job.stream), MFAB_ERR_TIMEOUT, text);
-  for (double start_s = job_now_s(); mfab_progress(job.fabric) >= 0 && job_now_s() < start_s + 30;)
-    (void)usleep(1000);
+  job_await_failure(30);
   assert_error(job_try_close(), job.rank == 0 ? MFAB_ERR_TIMEOUT : MFAB_ERR_PEER, text);
   test_free(MFAB_MEMORY_DEVICE, item.tensor.data);
 }
@@ -428,13 +426,11 @@ END_TEST
 
 /* One byte, repeated, stands for each large tensor, which a rank lends to itself. */
 START_TEST(the_default_limit_leaves_pools_alone_and_lets_two_tensors_pass) {
-  mfab_pool_t *pool = NULL;
   mfab_item_t item = job_bytes_item(NULL, 600 * MIB, 0);
   uint32_t sent = 0;
   item.tensor.strides[0] = 0;
   open_small();
-  assert_ok(mfab_fabric_create_pool(job.fabric, 256, 1, &pool));
-  assert_ok(mfab_pool_try_acquire(pool, &item.tensor.data, job.stream));
+  item.tensor.data = job_pool_block(256);
   job_send(job.rank, (mfab_item_t[]){item, item, item}, 3, NULL);
   for (int i = 0; i < 3; i++) {
     mfab_lease_t lease = job_pop();
@@ -466,8 +462,8 @@ Suite *test_suite(void) {
   static const char *const names[] = {"mapped", "mpi", "bounce", "nccl"};
   const char *chosen = getenv("CK_RUN_CASE");
   bool on_cpu = test_backend == MFAB_BACKEND_CPU;
-  if (on_cpu && access(MOCK_NCCL, R_OK) != 0 && (!chosen || strcmp(chosen, "nccl") == 0))
-    test_skip("this build has no NCCL");
+  if (on_cpu && (!chosen || strcmp(chosen, "nccl") == 0))
+    simulated_require_nccl();
   Suite *suite = suite_create("sizes");
   if (chosen && strcmp(chosen, "timeout") == 0) {
     TCase *tests = tcase_create("timeout");

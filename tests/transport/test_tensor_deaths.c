@@ -5,7 +5,6 @@
 
 #include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { STAGING_BYTES = 16 << 10, BYTES = 3 << 20, BUFFER_BYTES = 4 << 20, LINK_BYTES = 4 * STAGING_BYTES };
 
@@ -85,8 +84,8 @@ Suite *test_suite(void) {
   kind = MFAB_LINK_P2P;
   while (name && kind < MFAB_LINK_MPI && strcmp(name, mfab_link_name(kind)) != 0)
     kind++;
-  if (kind == MFAB_LINK_NCCL && access(MOCK_NCCL, R_OK) != 0)
-    test_skip("this build has no NCCL");
+  if (kind == MFAB_LINK_NCCL)
+    simulated_require_nccl();
   simulated_machine = kind == MFAB_LINK_P2P || kind == MFAB_LINK_NCCL ? MACHINE_PEERS : MACHINE_NONE;
   /* hwloc's plug-ins leak when they read the real machine. */
   if (setenv("MAILFAB_PROGRESS", "manual", 1) != 0 || setenv("HWLOC_SYNTHETIC", "core:2 pu:1", 1) != 0)

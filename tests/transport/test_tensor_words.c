@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <mpi.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -82,8 +81,7 @@ START_TEST(a_forged_word_is_an_error_that_names_its_sender) {
   ck_assert_int_eq(MPI_Barrier(MPI_COMM_WORLD), MPI_SUCCESS);
   if (job.rank == 1)
     forge(forgeries[_i].words);
-  for (double start_s = job_now_s(); mfab_progress(job.fabric) >= 0 && job_now_s() < start_s + 30;)
-    (void)sched_yield();
+  job_await_failure(30);
   assert_error(mfab_progress(job.fabric), MFAB_ERR_PEER, "rank 1 s");
   assert_error(job_try_close(), MFAB_ERR_PEER, forgeries[_i].complaint);
 }

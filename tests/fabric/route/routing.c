@@ -4,7 +4,6 @@
 #include "tests/transport/simulated_gpus.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 typedef enum wiring { WIRING_NEAR, WIRING_TWO_HOSTS, WIRING_MPI, WIRING_WITH_A_CPU, WIRINGS } wiring_t;
 static const char *const wiring_names[] = {"near", "two_hosts", "mpi", "with_a_cpu"};
@@ -295,8 +294,8 @@ END_TEST
 Suite *test_suite(void) {
   Suite *suite = suite_create("routing");
   simulated_machine = getenv("MAILFAB_SIMULATED_GPUS") ? MACHINE_PEERS : MACHINE_NONE;
-  if (simulated_machine != MACHINE_NONE && access(MOCK_NCCL, R_OK) != 0)
-    test_skip("this build has no NCCL");
+  if (simulated_machine != MACHINE_NONE)
+    simulated_require_nccl();
   int wirings = job_ranks() < 3 ? 1 : test_backend == MFAB_BACKEND_CUDA ? WIRINGS : WIRING_WITH_A_CPU;
   for (int i = 0; i < wirings; i++) {
     TCase *tests = tcase_create(wiring_names[i]);

@@ -9,10 +9,8 @@ unsigned char *region;
 static call_t *pinned_call;
 
 void rig_open(mfab_fabric_options_t options) {
-  mfab_pool_t *pool = NULL;
   job_open(options);
-  assert_ok(mfab_fabric_create_pool(job.fabric, REGION_BYTES, 1, &pool));
-  assert_ok(mfab_pool_try_acquire(pool, (void **)&region, job.stream));
+  region = job_pool_block(REGION_BYTES);
   assert_ok(mfab_fabric_open_tiles(job.fabric, SLOTS));
   assert_ok(mfab_fabric_attach_tiles(job.fabric, region, MFAB_TILES_LAYOUT, &region_view));
   pinned_call = job_alloc(MFAB_MEMORY_PINNED, sizeof *pinned_call);
