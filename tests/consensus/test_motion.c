@@ -1,5 +1,4 @@
-/* The reconfigure motion in the simulation, which checks every round and every verdict against the reference.
- */
+/* The reconfigure motion in the simulation, which checks each round and verdict against the reference. */
 #include "tests/consensus/plans.h"
 #include "tests/support/harness.h"
 

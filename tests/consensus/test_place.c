@@ -1,3 +1,4 @@
+/* Where the chosen tiles are placed. */
 #include "consensus/decide/place.h"
 #include "tests/support/harness.h"
 

@@ -1,4 +1,4 @@
-/* CUDA graphs: what can be captured, what is refused, and captures that are none of our business. */
+/* CUDA graphs: what can be captured, what is refused, and captures that the library must leave alone. */
 #include "tests/local/gpu_rig.cuh"
 
 #include <mailfab/pool.h>

@@ -79,8 +79,7 @@ void job_release(const mfab_lease_t *lease);
 void job_expect_bytes(const mfab_item_t *item, size_t bytes, uint64_t seed);
 void job_flush(void);
 
-/* Collective. Each rank fills its memory, sends it to the next, and checks what it gets. True if it was lent.
- */
+/* Collective. Each rank fills its memory, sends it on, and checks what it gets. True if its own was lent. */
 bool job_pass_on(void *memory, size_t bytes);
 
 MFAB_END_DECLS

@@ -144,10 +144,10 @@ static mfab_status_t share_memory(mfab_device_t *device, const void *memory, siz
   return MFAB_OK;
 }
 
-static bool clashes(const struct mapping *old, const struct mapping *new) {
-  return old->memory && old->handle.pid == new->handle.pid && old->handle.inode != new->handle.inode &&
-         old->handle.address < new->handle.address + new->bytes &&new->handle.address <
-             old->handle.address + old->bytes;
+static bool clashes(const struct mapping *old, const struct mapping *fresh) {
+  return old->memory && old->handle.pid == fresh->handle.pid && old->handle.inode != fresh->handle.inode &&
+         old->handle.address < fresh->handle.address + fresh->bytes &&
+         fresh->handle.address < old->handle.address + old->bytes;
 }
 
 static mfab_status_t map(const mfab_share_t *share, void **memory) {

@@ -218,8 +218,8 @@ END_TEST
 
 /* Rank 0's clock of turns is the latest once it has heard from every peer, so they all take its turn. */
 START_TEST(one_group_carries_a_ranks_tensors_to_all_its_peers) {
-  ck_assert_int_eq(setenv("MAILFAB_PROGRESS", "manual", 1),
-                   0); /* or the thread could offer between two sends */
+  /* A progress thread could offer between two sends. */
+  ck_assert_int_eq(setenv("MAILFAB_PROGRESS", "manual", 1), 0);
   open_on(MACHINE_NO_PEER_ACCESS, MFAB_LINK_NCCL, "no peer access");
   int (*widest_group)(void) = mock_call("mock_nccl_widest_group");
   void *block = job_pool_block(BYTES);

@@ -32,7 +32,8 @@ static const wiring_t *wiring;
 
 static bool is_carried_to(int rank) {
   mfab_link_kind_t kind = job_link(job.rank, rank).kind;
-  return kind == MFAB_LINK_NCCL || kind == MFAB_LINK_MPI || (wiring->copies && rank != job.rank);
+  return kind == MFAB_LINK_NCCL || kind == job_link_kind(MFAB_LINK_MPI) ||
+         (wiring->copies && rank != job.rank);
 }
 
 static uint64_t seed_of(int rank, uint64_t number) {

@@ -29,8 +29,8 @@ typedef struct rig_camera {
   bool absent;     /* it gives no frame */
   uint8_t *canvas; /* width x height, dense */
   bool colourless; /* its next frame has no chroma, whatever the setup */
-  uint8_t
-      *hues; /* like the canvas, and 128 at first. V is that of each 2 x 2 pixels' first; U is its opposite */
+  /* Like the canvas, and 128 at first. V is the hue of the first of each 2 x 2 pixels; U is its opposite. */
+  uint8_t *hues;
   uint8_t *chroma[2];
   uint8_t *memory; /* the frame is at its very end */
   float (*scores)[MFAB_VISION_OBSERVERS];

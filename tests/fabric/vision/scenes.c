@@ -51,6 +51,12 @@ static void assert_only_active(uint32_t tile) {
   ck_assert_uint_eq(best_tile(), tile);
 }
 
+static void assert_stands_out(uint32_t tile, float times) {
+  for (uint32_t other = 0; other < camera->tiles; other++)
+    if (other != tile)
+      ck_assert_float_gt(tile_score(camera, tile), times * tile_score(camera, other));
+}
+
 START_TEST(a_still_scene_stays_below_the_least_score) {
   static const uint32_t noises[] = {0, NOISE, 20};
   open_camera(WIDTH, HEIGHT, TILE);
@@ -126,9 +132,7 @@ START_TEST(a_visitor_stands_out_from_camera_shake) {
       paint_box(camera, visitor, VISITOR_SHADE);
     rig_observe(&rig);
   }
-  for (uint32_t tile = 0; tile < camera->tiles; tile++)
-    if (tile != VISITED_TILE)
-      ck_assert_float_gt(tile_score(camera, VISITED_TILE), 3 * tile_score(camera, tile));
+  assert_stands_out(VISITED_TILE, 3);
 }
 END_TEST
 
@@ -175,9 +179,8 @@ START_TEST(a_walker_stands_out_from_a_pan) {
     paint_ground(camera, frame, 0, NOISE, &seed);
     paint_box(camera, walker, VISITOR_SHADE);
     rig_observe(&rig);
-    for (uint32_t tile = 0; frame >= 20 && tile < camera->tiles; tile++)
-      if (tile != VISITED_TILE)
-        ck_assert_float_gt(tile_score(camera, VISITED_TILE), 1.6F * tile_score(camera, tile));
+    if (frame >= 20)
+      assert_stands_out(VISITED_TILE, 1.6F);
   }
 }
 END_TEST
@@ -204,12 +207,6 @@ START_TEST(a_walker_scores_at_night_about_as_by_day) {
   ck_assert_float_eq_tol(tile_score(&camera[1], VISITED_TILE), tile_score(camera, VISITED_TILE), 0.1F);
 }
 END_TEST
-
-static void assert_stands_out(uint32_t tile, float times) {
-  for (uint32_t other = 0; other < camera->tiles; other++)
-    if (other != tile)
-      ck_assert_float_gt(tile_score(camera, tile), times * tile_score(camera, other));
-}
 
 START_TEST(a_walker_stands_out_from_rain) {
   learn_scene(WIDTH, HEIGHT, TILE);
