@@ -98,7 +98,9 @@ mfab_status_t outputs_conclude(outputs_t *outputs, first_error_t error) {
     collect_the_rest(outputs, &error);
   if (outputs->site->service)
     close_journals(outputs);
-  mfab_status_t added = totals_add_up(totals);
+  mfab_status_t added = outputs_refuse_evicted(outputs);
+  if (added >= 0)
+    added = totals_add_up(totals);
   first_error_keep(&error, added);
   if (added >= 0 && outputs->web)
     web_conclude(outputs->web);

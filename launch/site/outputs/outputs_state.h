@@ -9,6 +9,8 @@
 #include "launch/site/outputs/report.h"
 #include "launch/site/outputs/web.h"
 
+#include <mailfab/members.h>
+
 /* The outputs that need every rank. The first writer's options decide for all. */
 typedef struct requested {
   bool metrics;
@@ -91,6 +93,13 @@ mfab_status_t outputs_write_metrics(outputs_t *outputs);
 void outputs_prepare_service(outputs_t *outputs);
 /* Opens the summary and the report, which leaves earlier ones as they are. */
 mfab_status_t outputs_open_documents(outputs_t *outputs);
+
+/* Fails only on a rank that is out of the job, which must not replace the next writer's files. A run that has
+ * failed in any other way still writes what it can. */
+static inline mfab_status_t outputs_refuse_evicted(const outputs_t *outputs) {
+  mfab_status_t status = mfab_fabric_confirm_membership(outputs->site->fabric);
+  return status == MFAB_ERR_EVICTED ? status : MFAB_OK;
+}
 
 static inline void outputs_show(const outputs_t *outputs, outputs_text_t kind, const char *text) {
   outputs->options.show(outputs->options.context, kind, text);

@@ -126,7 +126,9 @@ void outputs_note_lost_lines(outputs_t *outputs) {
 
 mfab_status_t outputs_write_metrics(outputs_t *outputs) {
   const char *path = outputs->options.paths.metrics;
-  mfab_status_t status = outputs->totals.final ? MFAB_OK : totals_renew(&outputs->totals);
+  mfab_status_t status = outputs_refuse_evicted(outputs);
+  if (status >= 0 && !outputs->totals.final)
+    status = totals_renew(&outputs->totals);
   if (status < 0)
     return status;
   status = metrics_write(&outputs->totals, path);

@@ -34,7 +34,7 @@ mailfab_suite(outputs_objects SOURCES objects.c DEPENDS mailfab_outputs)
 # The outputs use the shared library, so this suite cannot take the harness, which links the static one.
 if(MAILFAB_HAS_ZEROMQ)
   mailfab_program(test_outputs_writers SOURCES writers.c DEPENDS mailfab_outputs PkgConfig::CHECK)
-  foreach(case overlay decisions detections)
+  foreach(case overlay decisions detections report metrics)
     mailfab_test(outputs_writers.${case}.peers "cpu;peers" env CK_RUN_CASE=${case}
                  ${PROJECT_SOURCE_DIR}/tests/support/peers 3 --with-ft ulfm $<TARGET_FILE:test_outputs_writers>)
   endforeach()

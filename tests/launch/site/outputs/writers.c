@@ -2,7 +2,7 @@
  * since no signal can be timed to fall between two of them. CK_RUN_CASE chooses the one case of a job. */
 #include "launch/nap.h"
 #include "launch/now.h"
-#include "launch/site/outputs/outputs.h"
+#include "launch/site/outputs/outputs_state.h"
 
 #include <mailfab/members.h>
 #include <mailfab/rounds.h>
@@ -31,6 +31,8 @@ static bool lost[RANKS];
 static snapshot_t site = {.ranks = RANKS,
                           .survives = true,
                           .analyser = "edges",
+                          .tile_width = 32,
+                          .tile_height = 32,
                           .source_count = 1,
                           .names = names,
                           .homes = &home,
@@ -189,6 +191,34 @@ START_TEST(a_writer_that_is_evicted_after_the_gather_writes_no_detection) {
   assert_ok(close_all());
 }
 
+/* The next writer's documents are newer, and tell of the loss. A byte stands in for one. */
+static void expect_document_kept(output_paths_t paths, bool concludes) {
+  join(true, "document");
+  mfab_rounds_options_t terms = {.size = sizeof terms, .focus = 1};
+  assert_ok(mfab_rounds_create(site.fabric, &terms, &(mfab_rounds_t *){NULL}));
+  open_outputs(paths);
+  assert_ok(outputs_gather(outputs));
+  if (site.rank != 0) {
+    assert_ok(close_all());
+    return;
+  }
+  be_evicted();
+  FILE *next = fopen(path, "w");
+  ck_assert(next && fputc('x', next) != EOF && fclose(next) == 0);
+  mfab_status_t status =
+      concludes ? outputs_conclude(outputs, (first_error_t){0}) : outputs_write_metrics(outputs);
+  close_and_expect(1);
+  ck_assert_int_eq(status, MFAB_ERR_EVICTED);
+}
+
+START_TEST(a_writer_that_is_evicted_after_the_gather_replaces_no_report) {
+  expect_document_kept((output_paths_t){.report = path}, true);
+}
+
+START_TEST(an_evicted_writer_replaces_no_metrics) {
+  expect_document_kept((output_paths_t){.metrics = path}, false);
+}
+
 static void add_case(Suite *suite, const char *name, const TTest *test) {
   TCase *tests = tcase_create(name);
   tcase_add_test(tests, test);
@@ -200,6 +230,8 @@ int main(void) {
   add_case(suite, "overlay", the_next_writer_waits_for_no_cells_that_went_to_the_last);
   add_case(suite, "decisions", a_writer_that_is_evicted_before_the_summary_repeats_no_decision);
   add_case(suite, "detections", a_writer_that_is_evicted_after_the_gather_writes_no_detection);
+  add_case(suite, "report", a_writer_that_is_evicted_after_the_gather_replaces_no_report);
+  add_case(suite, "metrics", an_evicted_writer_replaces_no_metrics);
   SRunner *runner = srunner_create(suite);
   srunner_set_fork_status(runner, CK_NOFORK); /* a kill must end the rank itself */
   srunner_run_all(runner, CK_NORMAL);
