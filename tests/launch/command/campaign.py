@@ -148,8 +148,9 @@ class Job:
         threading.Thread(target=serve_streams, args=(listener,), daemon=True).start()
         url = "http://{}:{}/".format(*listener.getsockname())
         self.cameras = {f"stream{number}": url for number in range(STREAMS)} | {"file": "long.y4m"}
-        frames = 3000 + 300 * options.faults
-        (folder / "long.y4m").write_bytes(HEADER + b"".join(PICTURES) * (frames // len(PICTURES)))
+        laps = (3000 + 300 * options.faults) // len(PICTURES)
+        self.last_frame = laps * len(PICTURES) - 1
+        (folder / "long.y4m").write_bytes(HEADER + b"".join(PICTURES) * laps)
         keys = {"cameras": self.cameras, "backend": options.backend, "transport": options.transport}
         keys |= {"tile": 16, "focus": 12, "floor": 1, "verify": True, "evict": options.evict}
         keys |= {"revisit": 8}  # so that a frame has a line even when nothing in it has a score
@@ -178,10 +179,14 @@ class Job:
             time.sleep(0.02)
 
     def await_cameras(self):
+        """While a cut stalls every stream, nothing paces the file, so it may play to its end."""
         since = time.time()
-        self.wait_until(
-            "every camera", lambda: all(self.record.seen.get(name, 0) > since for name in self.cameras)
-        )
+
+        def is_decided(name):
+            _, frame = self.record.frames.get(name, (None, None))
+            return self.record.seen.get(name, 0) > since or (name, frame) == ("file", self.last_frame)
+
+        self.wait_until("every camera", lambda: all(map(is_decided, self.cameras)))
 
     def await_work(self, ranks):
         since = time.time()
