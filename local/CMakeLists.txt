@@ -5,7 +5,7 @@ mailfab_library(local
           ring/split_rings.c ring/split_relink.c ring/relay.c
           focus/item.c focus/borrowed.c focus/ftm.c focus/ftm_entries.c focus/ftm_host.c
           focus/ftm_messages.c focus/ftm_watch.c focus/ftm_holdings.c
-  CUDA device/backend_cuda.c device/cuda_driver.c device/cuda_virtual.c
+  CUDA device/backend_cuda.c device/cuda_driver.c device/cuda_preload.c device/cuda_virtual.c
        ring/ring_cuda.cu focus/ftm_gpu.c focus/ftm_kernels.cu)
 
 set(build_info "${CMAKE_BUILD_TYPE}, ${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}")

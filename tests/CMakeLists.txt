@@ -76,8 +76,8 @@ function(mailfab_manual_kernels target page header)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-foreach(folder local transport transport/group consensus fabric/batch fabric/messages fabric/route fabric/tiles
-               fabric/vision launch/site launch/site/sources launch/command launch/site/outputs launch/site/detect
-               launch/python launch/examples launch/tutorials install release faults fuzz peers bench scale)
+foreach(folder local transport transport/group consensus fabric launch/site launch/site/sources launch/command
+               launch/site/outputs launch/site/detect launch/python launch/examples launch/tutorials install release
+               faults fuzz peers bench scale)
   add_subdirectory(${folder})
 endforeach()

@@ -1,6 +1,8 @@
 /* Stacking on the GPU. A row of blocks fills one slot, by the widest words that its tensor allows. */
 #include "plan.h"
 
+#include "local/device/cuda_preload.h"
+
 #include <algorithm>
 
 namespace {
@@ -44,6 +46,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS) stack(const __grid_constant__ s
   else
     fill_slot<uint8_t>(layout, tensor, slot, plan.slot_bytes);
 }
+
+MFAB_PRELOAD(stack)
 
 mfab_status_t check(cudaError_t result, const char *what) {
   if (result == cudaSuccess)

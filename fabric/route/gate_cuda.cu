@@ -1,6 +1,7 @@
 /* The gate's kernel: a warp for each row. */
 #include "fabric/route/gate.h"
 #include "local/device/cuda_check.h"
+#include "local/device/cuda_preload.h"
 
 namespace {
 
@@ -17,6 +18,8 @@ __global__ void choose(const __grid_constant__ gate_job_t job) {
   if (row < job.gate.count)
     gate_row(&job, row, scratch + warp * scratch_floats(job.gate));
 }
+
+MFAB_PRELOAD(choose)
 
 } // namespace
 

@@ -2,7 +2,6 @@
 #include "fabric/tiles/tiles_state.h"
 #include "local/device/carve.h"
 #include "local/error.h"
-#include "transport/links/gather.h"
 #include "transport/tensors/receiver.h"
 
 #include <stdlib.h>
@@ -53,16 +52,6 @@ static size_t lay_out_pinned(mfab_tiles_t *tiles) {
   return parts.bytes;
 }
 
-/* CUDA loads a kernel at its first launch, and may then wait for the very kernel that has lent the tile. So
- * the gather runs once now, on a job of no bytes. */
-static mfab_status_t load_gather(mfab_tiles_t *tiles) {
-  mfab_device_t *device = tiles->fabric->device;
-  if (!tiles->view.on_gpu)
-    return MFAB_OK;
-  mfab_status_t status = mfab_gather(device, tiles->pinned_memory, 1, 0, tiles->stream);
-  return status < 0 ? status : mfab_stream_drain(device, tiles->stream);
-}
-
 static mfab_status_t allocate(mfab_tiles_t *tiles) {
   mfab_device_t *device = tiles->fabric->device;
   size_t ranks = tiles->view.ranks;
@@ -82,9 +71,6 @@ static mfab_status_t allocate(mfab_tiles_t *tiles) {
   if (status < 0)
     return status;
   lay_out_pinned(tiles);
-  status = load_gather(tiles);
-  if (status < 0)
-    return status;
   return mfab_region_add(tiles->fabric->regions, tiles->shared_memory, lay_out_shared(tiles));
 }
 

@@ -2,6 +2,7 @@
 #include "local/device/backend.h"
 #include "local/device/cuda_check.h"
 #include "local/device/cuda_driver.h"
+#include "local/device/cuda_preload.h"
 #include "local/device/cuda_virtual.h"
 #include "local/error.h"
 
@@ -255,6 +256,12 @@ static mfab_status_t describe(mfab_device_info_t *info, int ordinal) {
   return MFAB_CUDA(cudaDeviceGetPCIBusId, info->pci_bus_id, sizeof info->pci_bus_id, ordinal);
 }
 
+static mfab_status_t preload(void) {
+  int previous_mode = 0;
+  mfab_status_t status = relax(&previous_mode);
+  return status < 0 ? status : unrelax(previous_mode, mfab_preload_all());
+}
+
 mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
   int gpus = 0;
   int ordinal = gpu > 0 ? gpu - 1 : 0;
@@ -276,5 +283,7 @@ mfab_status_t mfab_cuda_open(mfab_device_t *device, int gpu) {
     return status;
   device->ops = ops;
   status = MFAB_DRIVER(cuCtxGetCurrent, (CUcontext *)&device->context);
+  if (status >= 0)
+    status = preload();
   return mfab_first_error(status, MFAB_DRIVER(cuCtxSetCurrent, previous));
 }

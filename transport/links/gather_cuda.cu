@@ -1,4 +1,5 @@
 #include "local/device/cuda_check.h"
+#include "local/device/cuda_preload.h"
 #include "transport/links/gather.h"
 
 #include <algorithm>
@@ -40,6 +41,8 @@ __global__ void __launch_bounds__(BLOCK) gather(const mfab_gather_job_t *jobs) {
     return copy_job<uint8_t>(job);
   }
 }
+
+MFAB_PRELOAD(gather)
 
 } // namespace
 

@@ -189,9 +189,7 @@ typedef struct mfab_gate {
   float *weights; /* [count, top_k] */
 } mfab_gate_t;
 
-/* Chooses ids and weights from logits. It needs no router, and can be captured. CUDA loads its kernel at the
- * first call, which can wait for running kernels. So make that before you start a kernel that waits for this
- * process's later work. */
+/* Chooses ids and weights from logits. It needs no router, and can be captured. */
 MFAB_API mfab_status_t mfab_route_gate(mfab_device_t *device, const mfab_gate_t *gate, mfab_stream_t stream);
 
 MFAB_END_DECLS

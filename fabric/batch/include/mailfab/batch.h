@@ -15,10 +15,7 @@ MFAB_BEGIN_DECLS
  * All lie in device memory.
  *
  * The work runs in stream order, neither allocates nor waits, and can be captured in a graph. One launch
- * takes up to 320 tensors that have up to 12 different shapes and strides.
- *
- * CUDA loads the kernel at the first call, and that can wait for running kernels. So make that before you
- * start a kernel that waits for this process's later work. */
+ * takes up to 320 tensors that have up to 12 different shapes and strides. */
 MFAB_API mfab_status_t mfab_batch_stack(mfab_device_t *device, const mfab_tensor_t *tensors, uint32_t count,
                                         const mfab_tensor_t *batch, mfab_stream_t stream);
 
