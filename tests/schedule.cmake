@@ -22,7 +22,7 @@ set(heavy .*_model "install_(pip.*|deb)" "python_(alone|models|hosting|processes
           "example_(flash|experts|training|detector).cpu.*" tutorial_.*.cpu command_footage.cpu)
 
 # One test or two of each layer's GPU code.
-set(quick "(device|pbm|ftm|split|kernels|first_launches|example_kernel).cuda"
+set(quick "(device|pbm|ftm|split|kernels|first_launches|overtaken|example_kernel).cuda"
           "(conformance|inboxes|message_calls|rounds|python_fabric).cuda.np2"
           "(lane|kernel_records|lone_records|tile_kernels|route_graphs).cuda.mps"
           "(board|tiles|batch|route_gate|vision_twin|vision_crops|vision_cut|detect_pack).cuda" bundles.cuda.np3

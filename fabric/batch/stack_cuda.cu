@@ -1,6 +1,7 @@
 /* Stacking on the GPU. A row of blocks fills one slot, by the widest words that its tensor allows. */
 #include "plan.h"
 
+#include "local/device/cuda_check.h"
 #include "local/device/cuda_preload.h"
 
 #include <algorithm>
@@ -49,13 +50,6 @@ __global__ void __launch_bounds__(BLOCK_THREADS) stack(const __grid_constant__ s
 
 MFAB_PRELOAD(stack)
 
-mfab_status_t check(cudaError_t result, const char *what) {
-  if (result == cudaSuccess)
-    return MFAB_OK;
-  (void)cudaGetLastError(); /* so that a later launch does not report it again */
-  return mfab_fail(MFAB_ERR_CUDA, "mfab_batch_stack: %s failed: %s", what, cudaGetErrorString(result));
-}
-
 struct job_t {
   const stack_plan_t *plan;
   cudaStream_t stream;
@@ -66,7 +60,7 @@ mfab_status_t launch(void *job) {
   void *arguments[] = {const_cast<stack_plan_t *>(plan)};
   const void *kernel = reinterpret_cast<const void *>(stack);
   dim3 grid(std::clamp(plan->slot_bytes / BLOCK_BYTES, 1U, MOST_BLOCKS / plan->count), plan->count);
-  return check(cudaLaunchKernel(kernel, grid, dim3(BLOCK_THREADS), arguments, 0, stream), "the launch");
+  return MFAB_CUDA(cudaLaunchKernel, kernel, grid, dim3(BLOCK_THREADS), arguments, 0, stream);
 }
 
 } // namespace

@@ -74,6 +74,12 @@ VISION_INLINE quad_t visible_quad(quad_t means) {
   return {__vminu2(means.low, whites), __vminu2(means.high, whites)};
 }
 
+/* Adds the weighted bytes of each word to its cell's sum. */
+VISION_INLINE uint4 add_bytes(uint4 sums, uint4 words, uint32_t weights) {
+  return {__dp4a(words.x, weights, sums.x), __dp4a(words.y, weights, sums.y),
+          __dp4a(words.z, weights, sums.z), __dp4a(words.w, weights, sums.w)};
+}
+
 /* `rows` is less than a cell's only at the bottom of the frame, whose last row then repeats. */
 VISION_INLINE quad_t read_aligned_quad(picture_t picture, int32_t x, int32_t y, int32_t rows) {
   constexpr uint32_t weights = 0x01010101U * LEVELS_PER_SUM;
@@ -82,9 +88,7 @@ VISION_INLINE quad_t read_aligned_quad(picture_t picture, int32_t x, int32_t y, 
   uint4 sums = {};
 #pragma unroll
   for (int32_t line = 0; line < MFAB_VISION_CELL; line++) {
-    uint4 pixels = __ldg(reinterpret_cast<const uint4 *>(row));
-    sums = {__dp4a(pixels.x, weights, sums.x), __dp4a(pixels.y, weights, sums.y),
-            __dp4a(pixels.z, weights, sums.z), __dp4a(pixels.w, weights, sums.w)};
+    sums = add_bytes(sums, __ldg(reinterpret_cast<const uint4 *>(row)), weights);
     row += line + 1 < rows ? picture.pitch : 0;
   }
   return {sums.x | sums.y << 16, sums.z | sums.w << 16};
@@ -116,9 +120,7 @@ VISION_INLINE quad_t read_aligned_tints(picture_t picture, const camera_t &camer
     const uint8_t *row = chroma_row(picture, &camera, y, line);
     if (picture.format == MFAB_PIXELS_NV12) {
       uint4 pairs = __ldg(reinterpret_cast<const uint4 *>(row - y % 2 + x * MFAB_VISION_CELL));
-      uint32_t weights = 0x00010001U * weight << y % 2 * 8;
-      sums = {__dp4a(pairs.x, weights, sums.x), __dp4a(pairs.y, weights, sums.y),
-              __dp4a(pairs.z, weights, sums.z), __dp4a(pairs.w, weights, sums.w)};
+      sums = add_bytes(sums, pairs, 0x00010001U * weight << y % 2 * 8);
     } else {
       uint2 samples = __ldg(reinterpret_cast<const uint2 *>(row + x * MFAB_VISION_CELL / 2));
       constexpr uint32_t low = 0x0101U * weight;

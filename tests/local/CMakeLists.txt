@@ -1,4 +1,4 @@
-mailfab_library(test_rigs SOURCES pbm_rig.c ftm_rig.c DEPENDS mailfab_test_support)
+mailfab_library(test_rigs SOURCES pbm_rig.c ftm_rig.c split_rig.c DEPENDS mailfab_test_support)
 set(rigs mailfab_test_rigs)
 if(MAILFAB_HAS_CUDA)
   list(APPEND rigs mailfab_cudart)
@@ -13,7 +13,7 @@ mailfab_suite(ftm BACKENDS cpu cuda DEPENDS ${rigs}
                       ftm_matching.c ftm_bundles.c)
 mailfab_suite(ring_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ring_threads.c)
 mailfab_suite(ftm_threads BACKENDS cpu cuda DEPENDS ${rigs} SOURCES ftm_threads.c)
-mailfab_suite(split BACKENDS cpu cuda DEPENDS ${rigs} SOURCES split.c split_rig.c split_model.c split_threads.c)
+mailfab_suite(split BACKENDS cpu cuda DEPENDS ${rigs} SOURCES split.c split_model.c split_threads.c)
 set_property(TEST ring_threads.cpu ftm_threads.cpu split.cpu APPEND PROPERTY LABELS tsan)
 add_custom_target(threaded_tests DEPENDS test_ring_threads test_ftm_threads test_split)
 mailfab_suite(leaks BACKENDS cpu cuda DEPENDS ${rigs} SOURCES leaks.c)
@@ -22,6 +22,7 @@ if(MAILFAB_HAS_CUDA) # kernel_pbm.cu runs the manual's kernel
   mailfab_manual_kernels(test_kernels mailboxes.md manual_kernel.cuh)
 endif()
 mailfab_suite(kernel_traffic BACKENDS cuda DEPENDS ${rigs} CUDA kernel_traffic.cu)
+mailfab_suite(overtaken BACKENDS cuda DEPENDS ${rigs} CUDA overtaken.cu)
 
 mailfab_test(ring_model model ${here}/check-model ring)
 mailfab_test(split_model model ${here}/check-model split)

@@ -6,6 +6,8 @@
 
 #include "local/ring/split_rings.h"
 
+MFAB_BEGIN_DECLS
+
 enum { MOST_RANKS = 10 };
 
 /* Where a push goes, if not to one rank. */
@@ -49,4 +51,5 @@ mfab_status_t caller_pop(const caller_t *caller, mfab_subscription_t *subscripti
 void add_split_model(Suite *suite);
 void add_split_threads(Suite *suite);
 
+MFAB_END_DECLS
 #endif

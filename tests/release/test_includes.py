@@ -10,7 +10,7 @@ from programs import ROOT
 
 # Each may include itself and those before it.
 CORE = ("local", "transport", "consensus", "fabric")
-CLIENTS = ("fabric/vision", "fabric/batch", "launch")
+CLIENTS = ("fabric/vision", "launch")
 ORDER = CORE + CLIENTS
 # A client may compile one source for both backends with this header's macros.
 SHARED_DETAIL = "mailfab/detail/atomics.h"

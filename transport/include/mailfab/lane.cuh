@@ -9,6 +9,7 @@
 
 #include <mailfab/detail/groups.cuh>
 #include <mailfab/detail/lane_end.h>
+#include <mailfab/detail/words.cuh>
 #include <mailfab/link.h>
 
 #include <cooperative_groups.h>

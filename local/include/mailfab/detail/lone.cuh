@@ -6,6 +6,7 @@
 
 #include <mailfab/detail/groups.cuh>
 #include <mailfab/detail/joined.cuh>
+#include <mailfab/detail/words.cuh>
 
 namespace mfab {
 namespace detail {
