@@ -90,6 +90,23 @@ static step_t plain_step(uint64_t seed) {
       .seed = seed, .all_full = true, .row_bytes = 48, .scale_count = 2, .width = 16, .dtype = BFLOAT16};
 }
 
+/* From 16 MiB on, a GPU sends and sums by kernels of their own. */
+START_TEST(a_step_too_large_for_the_cache_gives_the_models_results) {
+  rig_open((mfab_router_options_t){.experts = 6,
+                                   .top_k = 2,
+                                   .max_rows = 2401,
+                                   .row_bytes = 7168,
+                                   .scale_count = 2,
+                                   .answer_bytes = 7168,
+                                   .flights = 1});
+  step_t step = plain_step(3);
+  step.row_bytes = 7168;
+  step.width = 3584;
+  step_run(step, MFAB_OK);
+  rig_close();
+}
+END_TEST
+
 START_TEST(a_row_crosses_each_link_once_each_way) {
   rig_open(SMALL);
   step_t step = plain_step(5);
@@ -311,6 +328,8 @@ Suite *test_suite(void) {
       tcase_add_test(tests, a_bad_id_names_its_row_and_the_next_step_is_sound);
       tcase_add_test(tests, bad_calls_change_nothing);
     }
+    if (i == WIRING_NEAR && test_backend == MFAB_BACKEND_CUDA)
+      tcase_add_test(tests, a_step_too_large_for_the_cache_gives_the_models_results);
     if (job_ranks() == 3 && i <= WIRING_TWO_HOSTS)
       tcase_add_loop_test(tests, a_late_rank_is_left_out_until_the_router_is_opened_again, 0, 2);
     tcase_add_test(tests, the_fabric_closes_with_a_router_open);
