@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from types import ModuleType, TracebackType
@@ -28,6 +29,7 @@ class _Default(int):
 
 # The library shrinks its default among many ranks, but not a number that was given.
 _MAILBOX_RECORDS = _Default(65536)
+_PROGRESS_GAP_S = 0.001  # a burst of sends need not pay for progress at each one
 
 
 def _contents(lease: _native.Lease, framework: ModuleType | None) -> Any:
@@ -117,6 +119,7 @@ class Fabric(Resource):
         self.focus = FocusMailbox.__new__(FocusMailbox)._adopt(self.device, focus)
         self._borrowed: dict[object, object] = {}  # memory that the library reads until it is told to stop
         self._through_host: dict[int, bool] = {}
+        self._progress_due = 0.0
         self.device._needs_polls = self.rank_info(self.rank).progress != "thread"
         self.inbox._watch = partial(_native.fabric_watch_inbox, self._handle)
 
@@ -124,7 +127,14 @@ class Fabric(Resource):
         """Drives the links and the rounds, and runs `on_end` callbacks, as every wait does."""
         _native.fabric_progress(self._handle)
 
+    def _end_returned(self) -> None:
+        """A sender that always finds room never waits, and would keep the tensors that have come back."""
+        if time.monotonic() >= self._progress_due:
+            _native.fabric_try_progress(self.device._handle)
+            self._progress_due = time.monotonic() + _PROGRESS_GAP_S
+
     def _send(self, rank: int, offer: Offer) -> int:
+        self._end_returned()
         sent = _native.fabric_send(self.device._handle, rank, offer)
         if sent < len(offer[0]):
             _native.fabric_progress(self._handle)
@@ -137,6 +147,7 @@ class Fabric(Resource):
         return Packed(message, self.device, stream, self._through_host[rank])
 
     def _send_packed(self, rank: int, packed: Packed, offer: Offer) -> bool:
+        self._end_returned()
         sent = _native.message_send(
             self.device._handle, rank, (tuple(packed.tensors), *offer[1:]), packed.envelope
         )

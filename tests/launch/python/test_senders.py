@@ -1,6 +1,7 @@
 """Ranks 1 and 2 send to rank 0."""
 
 import random
+import time
 
 import mailfab
 import numpy
@@ -46,3 +47,21 @@ def test_a_pop_by_sender_passes_the_sender_that_has_filled_the_mailbox():
         if fabric.rank == 0:
             assert [fabric.recv(origin=2) for _ in range(20)] == [[number] for number in range(20)]
             assert [fabric.recv() for _ in range(8)] == [[number] for number in range(8)]
+
+
+@pytest.mark.parametrize("form", [lambda tensor: tensor, lambda tensor: [tensor]], ids=["tensor", "message"])
+def test_a_sender_that_never_waits_hears_of_its_tensors_ends(form):
+    with mailfab.Fabric(backend=BACKEND, focus_capacity=1024) as fabric:
+        ends, memory = [], fabric.device.zeros(64)
+        for _ in range(200 if fabric.rank else 0):  # too few to fill its room
+            fabric.send(0, form(memory), on_end=lambda *end: ends.append(end))
+            if ends:
+                break
+            time.sleep(0.05)
+        if fabric.rank:
+            assert ends
+            fabric.send(0, ["last"], tag=1)
+        senders = 0 if fabric.rank else 2
+        while senders:
+            with fabric.focus.pop() as lease:
+                senders -= lease.tag
