@@ -125,6 +125,11 @@ static mfab_status_t open_fabric(site_t *site, const first_error_t *refusal) {
   if (refusal->status < 0)
     settings.abstain = refusal->text;
   mfab_status_t status = mfab_fabric_open(&settings, &site->fabric);
+  if (status == MFAB_ERR_ARGUMENT && strstr(mfab_last_error(), "differ in focus_capacity"))
+    return mfab_fail(status,
+                     "%s. That is %d times --focus, whose default with a detector follows --passes and the "
+                     "number of sources",
+                     mfab_last_error(), MFAB_INSIGHT_LAG);
   if (status < 0)
     return status;
   site->device = mfab_fabric_device(site->fabric);

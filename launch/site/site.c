@@ -56,6 +56,9 @@ mfab_status_t mfab_site_open(const mfab_site_options_t *options, mfab_site_t **s
   first_error_t refusal = {0};
   first_error_keep(&refusal, site_options_copy(options, &made->options));
   first_error_keep(&refusal, stays_keep_options(made));
+  /* Without a majority, nothing else is said until the timeout. */
+  if (made->may_rejoin && refusal.status >= 0)
+    site_notify(made, "waiting for the other ranks");
   mfab_status_t status = stays_begin(made, refusal);
   made->fabric_options.abstain = NULL; /* the caller's, and only for this call */
   first_error_keep(&error, config_locate_error(made->options.config, status));

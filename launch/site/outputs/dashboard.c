@@ -64,7 +64,7 @@ static void write_status(const dashboard_t *dashboard, output_t *to) {
                       site->interrupted    ? "Stopping"
                       : counts.is_degraded ? "Degraded"
                                            : "Running",
-                      totals->seconds, to);
+                      totals_age_s(totals), to);
   output_print(to, "%d rank%s &middot; %s &middot; ", site->ranks, plural((uint64_t)site->ranks),
                site->live ? "live" : "lossless");
   report_write_budget(site, to);

@@ -39,7 +39,7 @@ static void write_run(sheet_t *sheet) {
   output_print(sheet->to, "} 1\n");
   sheet_single(sheet, "running", "1 until the job has ended in order.", !totals->final);
   sheet_single(sheet, "updated_timestamp_seconds", "When this was written.", (double)time(NULL));
-  sheet_single(sheet, "run_seconds", "How long the job has run.", totals->seconds);
+  sheet_single(sheet, "run_seconds", "How long the job has run.", totals_age_s(totals));
   sheet_single(sheet, "rounds_total", "Rounds that had frames.", (double)site->rounds_played);
   sheet_write_tiles(sheet, agreed);
   sheet_single(sheet, "tiles_wrong_total", "Tiles that failed --verify.", (double)totals->sum.work.wrong);
@@ -141,7 +141,7 @@ static void write_mailboxes(sheet_t *sheet) {
       mailboxes[count++] =
           (sheet_mailbox_t){rank, mailbox_name(kind), mailbox_of(&totals->ranks[rank], kind)};
   sheet->to->out_of_memory |= !mailboxes;
-  sheet_write_mailboxes(sheet, mailboxes, count, totals->seconds);
+  sheet_write_mailboxes(sheet, mailboxes, count, totals_age_s(totals));
   free(mailboxes);
 }
 

@@ -43,7 +43,7 @@ static void write_title(const totals_t *totals, output_t *to) {
                "</p>\n<h1>%s source%s on <span data-figure=\"ranks\">%d</span> rank%s, in "
                "<span data-figure=\"seconds\">%s</span></h1>\n<p>",
                count_words(totals->present_count).text, plural(totals->present_count), site->ranks,
-               plural((uint64_t)site->ranks), duration_words(totals->seconds).text);
+               plural((uint64_t)site->ranks), duration_words(totals_age_s(totals)).text);
   text_print_html(to, site->device_info.name);
   output_print(to, " &middot; %s &middot; ", site->live ? "live" : "lossless");
   report_write_budget(site, to);

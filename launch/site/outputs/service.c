@@ -36,10 +36,12 @@ void outputs_on_return(outputs_t *outputs, int rank) {
 typedef struct counts_head {
   int64_t port; /* of the dashboard, which the system may have chosen */
   uint64_t totals_bytes;
+  double age_s;
 } counts_head_t;
 
 void outputs_export_counts(const outputs_t *outputs, output_t *to) {
-  counts_head_t head = {outputs->web ? web_port(outputs->web) : 0, totals_bytes(&outputs->totals)};
+  counts_head_t head = {outputs->web ? web_port(outputs->web) : 0, totals_bytes(&outputs->totals),
+                        totals_age_s(&outputs->totals)};
   output_append(to, &head, sizeof head);
   totals_export(&outputs->totals, to);
   decisions_export(&outputs->decisions, to);
@@ -55,6 +57,7 @@ mfab_status_t outputs_import_counts(outputs_t *outputs, const char *counts, size
                      "the running service has its counts in another form; use one build on every rank");
   if (outputs->web)
     web_set_port(outputs->web, (int)head.port);
+  outputs->totals.earlier_s = head.age_s - outputs->totals.seconds;
   totals_import(&outputs->totals, counts + sizeof head);
   decisions_import(&outputs->decisions, counts + fixed_bytes, bytes - fixed_bytes);
   return MFAB_OK;

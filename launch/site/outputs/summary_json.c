@@ -68,8 +68,8 @@ static json_t *describe_mailbox(double seconds, const mfab_mailbox_telemetry_t *
 
 static json_t *describe_mailboxes(const totals_t *totals, const mfab_mailbox_telemetry_t *peripheral,
                                   const mfab_mailbox_telemetry_t *focus) {
-  return OBJECT({mailbox_name(MAILBOX_PERIPHERAL), describe_mailbox(totals->seconds, peripheral)},
-                {mailbox_name(MAILBOX_FOCUS), describe_mailbox(totals->seconds, focus)});
+  return OBJECT({mailbox_name(MAILBOX_PERIPHERAL), describe_mailbox(totals_age_s(totals), peripheral)},
+                {mailbox_name(MAILBOX_FOCUS), describe_mailbox(totals_age_s(totals), focus)});
 }
 
 static json_t *describe_attention(const mfab_telemetry_t *reported) {
@@ -235,7 +235,7 @@ static json_t *describe_run(const totals_t *totals) {
                        {"lost_frames", count(sum->frames.lost)},
                        {"damaged_frames", count(sum->frames.damaged)},
                        {"rounds", count(site->rounds_played)},
-                       {"seconds", rounded(totals->seconds, 4)},
+                       {"seconds", rounded(totals_age_s(totals), 4)},
                        {"interrupted", json_boolean(site->interrupted)},
                        {"lost_ranks", list_lost_ranks(site)},
                        {"peripheral", OBJECT({"pushed", count(peripheral->pushed)},

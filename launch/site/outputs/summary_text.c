@@ -143,7 +143,7 @@ static void print_summary(const totals_t *totals, output_t *to) {
   const recall_t *recall = &totals->site->recall;
   output_print(to, "%s %" PRIu64 " frames of %u source%s in %.2f s (%.0f frames/s), on %d rank%s (%s)\n",
                site->interrupted ? "Stopped after" : "Played", totals->sum.frames.given,
-               totals->present_count, plural(totals->present_count), totals->seconds,
+               totals->present_count, plural(totals->present_count), totals_age_s(totals),
                totals_rate(totals, totals->sum.frames.given), site->ranks, plural((uint64_t)site->ranks),
                site->device_info.name);
   if (!totals->tally)

@@ -397,8 +397,12 @@ const mfab_mailbox_telemetry_t *mailbox_of(const rank_totals_t *rank, mailbox_cl
   return mailbox == MAILBOX_FOCUS ? &rank->telemetry.focus : &rank->telemetry.signals;
 }
 
+double totals_age_s(const totals_t *totals) {
+  return totals->earlier_s + totals->seconds;
+}
+
 double totals_rate(const totals_t *totals, uint64_t count) {
-  return totals->seconds > 0 ? (double)count / totals->seconds : 0;
+  return totals_age_s(totals) > 0 ? (double)count / totals_age_s(totals) : 0;
 }
 
 double totals_passes_a_round(const totals_t *totals) {

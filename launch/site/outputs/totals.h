@@ -40,8 +40,9 @@ typedef struct totals {
   lost_lines_t own_lost_lines;
   double *heard_at;     /* the second of the run at which each rank last gave its totals */
   const tally_t *tally; /* NULL without a detector */
-  double seconds;
-  bool final; /* the run has ended */
+  double seconds;       /* of this stay */
+  double earlier_s;     /* that the service had run before it */
+  bool final;           /* the run has ended */
 
   /* The rest are set by totals_add_up. */
   uint32_t *present; /* the slots that have a camera */
@@ -97,6 +98,8 @@ mfab_status_t totals_add_up(totals_t *totals);
 
 const char *mailbox_name(mailbox_class_t mailbox);
 const mfab_mailbox_telemetry_t *mailbox_of(const rank_totals_t *rank, mailbox_class_t mailbox);
+/* How long the job has run, which is the time that its counts cover. */
+double totals_age_s(const totals_t *totals);
 double totals_rate(const totals_t *totals, uint64_t count);
 double totals_passes_a_round(const totals_t *totals);
 /* Whether its home has told of the camera that now has the slot. */

@@ -91,7 +91,7 @@ class Healing(Case):
         for rank in 1, 2:
             self.start(rank)
         self.see_all()
-        self.assertIn("the service starts without rank 0", self.said())
+        self.assertRegex(self.said(), "(?s)waiting for the other ranks.*the service starts without rank 0")
         self.wait_until(lambda: self.health().get("ranks_ok") == 2)
         self.start(0)
         self.wait_until(lambda: "moves to rank 0" in self.said() and self.health().get("status") == "ok")
@@ -148,14 +148,18 @@ class Healing(Case):
         for rank in range(RANKS):
             self.start(rank)
         self.see_all()
+        began = time.monotonic()
+        time.sleep(2)  # which no rank's last stay covers
         for rank in range(RANKS):
             self.assertEqual(self.end(rank, signal.SIGUSR2), 0, self.said())
             self.start(rank)
             self.see_all()
         self.configure(("a", "d"), evict=15)
         self.see_all(("a", "d"))
+        served = time.monotonic() - began
         summary = self.stop()
         self.assertEqual(summary["focus"]["lost"], 0)
+        self.assertGreater(summary["seconds"], served - 1.5)
         decided = {line["frame"] for line in whole_lines(self.decisions) if line["name"] == "a"}
         counted = next(source["frames"] for source in summary["sources"] if source["name"] == "a")
         self.assertGreaterEqual(summary["frames"], counted)
@@ -170,6 +174,9 @@ class Healing(Case):
         self.start(0, "serve", self.config, "--confidence", "0.5")
         self.assertEqual(self.end(0), 2, self.said())
         self.assertIn("the ranks differ in --confidence", self.said())
+        self.start(0, "serve", self.config, "--passes", "2")
+        self.assertEqual(self.end(0), 2, self.said())
+        self.assertRegex(self.said(), "4 times --focus, .* --passes")
         self.assertNotIn("moves to rank 0", self.said())
         self.start(0)
         self.see_all()
